@@ -1,0 +1,54 @@
+name: napari-sparsify
+display_name: Sparsify
+categories: [Image Processing]
+contributions:
+  commands:
+    - id: napari-sparsify.learn
+      title: Learn a sparse model of an image
+      python_name: napari_sparsify.viewer.widgets:LearnWidget
+    - id: napari-sparsify.denoise
+      title: Denoise an image
+      python_name: napari_sparsify.viewer.widgets:DenoiseWidget
+    - id: napari-sparsify.reconstruct
+      title: Reconstruct undersampled MRI
+      python_name: napari_sparsify.viewer.widgets:ReconstructWidget
+    - id: napari-sparsify.get_reader
+      title: Open k-space, models and saved results
+      python_name: napari_sparsify.viewer.files:get_reader
+    - id: napari-sparsify.write_image
+      title: Save as OME-TIFF with axes and voxel size
+      python_name: napari_sparsify.viewer.files:write_image
+    - id: napari-sparsify.tissue
+      title: Open the tissue sample
+      python_name: napari_sparsify.viewer.samples:tissue
+    - id: napari-sparsify.camera
+      title: Open the camera sample
+      python_name: napari_sparsify.viewer.samples:camera
+    - id: napari-sparsify.head
+      title: Open the MRI sample
+      python_name: napari_sparsify.viewer.samples:head
+  widgets:
+    - command: napari-sparsify.denoise
+      display_name: Denoise
+    - command: napari-sparsify.learn
+      display_name: Learn transform
+    - command: napari-sparsify.reconstruct
+      display_name: Reconstruct MRI
+  readers:
+    - command: napari-sparsify.get_reader
+      filename_patterns: ["*.npy", "*.npz", "*.h5", "*.hdf5", "*.mrd", "*.cfl", "*.dat", "*.mat", "*.ome.tif"]
+  writers:
+    - command: napari-sparsify.write_image
+      display_name: OME-TIFF
+      layer_types: [image]
+      filename_extensions: [".ome.tif", ".ome.tiff"]
+  sample_data:
+    - command: napari-sparsify.tissue
+      key: tissue
+      display_name: Tissue (simulated shot noise)
+    - command: napari-sparsify.camera
+      key: camera
+      display_name: Camera (simulated white noise)
+    - command: napari-sparsify.head
+      key: head
+      display_name: MRI head (simulated k-space, 4× undersampled)

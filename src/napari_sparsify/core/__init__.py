@@ -1,0 +1,1 @@
+"""Patches, threads, progress, axes and metrics: what every method stands on."""

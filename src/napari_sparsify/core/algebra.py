@@ -1,0 +1,76 @@
+"""Small pieces of linear algebra for real and complex data alike."""
+
+import numpy as np
+
+from .types import Array
+
+
+def double(values: Array) -> Array:
+    return values.astype(np.result_type(values, np.float64))
+
+
+def single(values: Array) -> Array:
+    return values.astype(np.complex64 if np.iscomplexobj(values) else np.float32)
+
+
+def energy(values: Array) -> Array:
+    """The squared magnitude of each value."""
+    if np.iscomplexobj(values):
+        values = np.abs(values)
+    return values * values
+
+
+def row_energy(rows: Array) -> Array:
+    return np.vecdot(rows, rows).real
+
+
+def squared_norm(rows: Array) -> float:
+    return float(row_energy(rows).sum(dtype=np.float64))
+
+
+def unit_rows(rows: Array) -> Array:
+    return rows / np.maximum(np.sqrt(row_energy(rows)), 1e-20)[..., None]
+
+
+def centre_rows(rows: Array) -> Array:
+    return rows - rows.mean(axis=-1, keepdims=True)
+
+
+def gram_matrix(signals: Array) -> Array:
+    """Y Y^H, for signals that are rows."""
+    return signals.T @ signals.conj()
+
+
+def root_mean_square(values: Array) -> float:
+    """Safe from overflow and underflow at any scale."""
+    peak = float(np.abs(values).max(initial=0.0))
+    return peak * float(np.sqrt(energy(values / peak).mean())) if peak else 0.0
+
+
+def invert_positive_definite(matrices: Array) -> Array:
+    """Invert a stack of small symmetric matrices, several times faster than LAPACK's loop."""
+    factor = np.zeros_like(matrices)
+    _inverse_cholesky(matrices, factor)
+    return factor.mT @ factor
+
+
+def _inverse_cholesky(matrices: Array, out: Array) -> None:
+    """Write L^-1, where L L^T is the matrix, by halving into products over the whole stack."""
+    size = matrices.shape[-1]
+    if size <= 8:
+        # With the stack as the last axis, each step of the elimination is one long vector operation.
+        work = np.zeros((size, 2 * size, len(matrices)), matrices.dtype)
+        work[:, :size] = matrices.transpose(1, 2, 0)
+        work[np.arange(size), size + np.arange(size)] = 1
+        for row in range(size):
+            pivot = work[row, row : size + row + 1]
+            pivot /= np.sqrt(pivot[0])
+            work[row + 1 :, row : size + row + 1] -= pivot[1 : size - row, None] * pivot
+        out[...] = work[:, size:].transpose(2, 0, 1)
+        return
+    half = size // 2
+    first, second = out[:, :half, :half], out[:, half:, half:]
+    _inverse_cholesky(matrices[:, :half, :half], first)
+    coupling = first @ matrices[:, :half, half:]
+    _inverse_cholesky(matrices[:, half:, half:] - coupling.mT @ coupling, second)
+    np.negative(second @ (coupling.mT @ first), out=out[:, half:, :half])

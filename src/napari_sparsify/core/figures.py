@@ -1,0 +1,89 @@
+"""Pictures for notebooks and widgets. Figures are made without pyplot, so no screen is needed."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .types import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Drawable:
+    """Shows the figure from `plot` when it is the value of a notebook cell."""
+
+    def plot(self) -> Figure:
+        raise NotImplementedError
+
+    def _repr_png_(self) -> bytes:
+        return as_png(self.plot())
+
+
+def as_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=72)
+    return buffer.getvalue()
+
+
+def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
+    from matplotlib.figure import Figure  # slow to import, and only pictures need it
+
+    class NotebookFigure(Figure):
+        def _repr_png_(self) -> bytes:
+            return as_png(self)
+
+    figure = NotebookFigure(figsize=(max(3.6 * count, 7), 4), layout="constrained")
+    figure.suptitle(title, parse_math=False, fontsize=11)
+    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+
+
+def contrast(values: Array, *, signed: bool = False) -> tuple[float, float]:
+    """Display limits that a few extreme pixels do not decide; symmetric if `signed`."""
+    values = np.ma.compressed(np.ma.masked_invalid(values.ravel()[:: values.size // 10**6 + 1]))
+    if values.size == 0:
+        return 0.0, 1.0
+    values = np.abs(values.astype(float)) if signed else values.astype(float)
+    low, high = (float(limit) for limit in np.percentile(values, [0.1, 99.9]))
+    if high <= low:
+        high = float(values.max())
+    if signed:
+        return -(high or 1.0), high or 1.0
+    return low, high if high > low else low + (abs(low) or 1.0)
+
+
+def draw_image(
+    axes: Axes,
+    image: Array,
+    title: str,
+    limits: tuple[float, float] | None = None,
+    colormap: str = "gray",
+) -> None:
+    image = np.abs(image) if np.iscomplexobj(image) else image.astype(float)
+    low, high = limits or contrast(image)
+    if image.ndim == 3:
+        axes.imshow(np.nan_to_num(np.clip((image[..., :3] - low) / (high - low), 0, 1)))
+    else:
+        shown = axes.imshow(image, cmap=colormap, vmin=low, vmax=high)
+        if colormap != "gray":
+            axes.figure.colorbar(shown, ax=axes, shrink=0.7)
+    axes.set_title(title, fontsize=10, parse_math=False)
+    axes.set_axis_off()
+
+
+def draw_history(axes: Axes, history: Mapping[str, Sequence[float] | Array]) -> None:
+    """The first series of a history, which is the one that should fall."""
+    name, values = next(iter(history.items()))
+    axes.plot(np.arange(1, len(values) + 1), values, marker="." if len(values) < 3 else None)
+    axes.set(xlabel="Iteration", ylabel=name.replace("_", " ").capitalize())
+
+
+def describe_metrics(metrics: Mapping[str, Any] | None) -> str:
+    if not metrics:
+        return ""
+    return f"PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}"

@@ -1,0 +1,126 @@
+"""Writing files atomically, and reading them with errors that name the file."""
+
+import csv
+import json
+import math
+import os
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from .types import Array, PathLike, Shape
+
+VERSION = version("napari-sparsify")
+MAX_ARCHIVE_BYTES = 2**29
+
+
+class FileError(ValueError):
+    """A file cannot be used. The message holds its name and the cause."""
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only once it is written in full."""
+    target = Path(path).expanduser()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {target.name}: {target.parent} is not a folder.")
+    scratch = target.with_name(f".{uuid.uuid4().hex[:8]}-{target.name}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Turn whatever a parser raises on a bad file into a `FileError`."""
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file {path}.")
+    try:
+        yield
+    except (FileError, ImportError, CancelledError):
+        raise
+    except ValueError as error:
+        raise FileError(f"Cannot read {path.name} as {what}: {error}") from error
+    except Exception as error:
+        raise FileError(
+            f"Cannot read {path.name} as {what}: it is damaged or holds something else "
+            f"({type(error).__name__}: {error})."
+        ) from error
+
+
+def npy_header(stream: IO[bytes], stored_bytes: int) -> tuple[Shape, np.dtype[Any]]:
+    """The shape and type that a .npy stream declares, if it is long enough to hold them."""
+    formats = np.lib.format
+    first = formats.read_magic(stream) == (1, 0)
+    read = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
+    shape, _, dtype = read(stream)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > stored_bytes - stream.tell():
+        raise ValueError(f"it is truncated: the header declares {shape} of {dtype}.")
+    return shape, dtype
+
+
+def npz_headers(path: Path) -> dict[str, tuple[Shape, np.dtype[Any]]]:
+    headers = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            with archive.open(member) as stream:
+                headers[member.filename.removesuffix(".npy")] = npy_header(stream, member.file_size)
+    return headers
+
+
+def write_archive(
+    path: PathLike, kind: str, layout: int, fields: Mapping[str, Any], arrays: Mapping[str, Array]
+) -> None:
+    """One .npz with a JSON header that names its kind and the version of its layout."""
+    header = {"format": f"napari-sparsify {kind}", "version": layout, "written_by": VERSION}
+    members: dict[str, Any] = {"header": json.dumps({**header, **fields}), **arrays}
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, allow_pickle=False, **members)
+
+
+def archive_header(path: Path) -> dict[str, Any]:
+    """The header of one of our archives; empty for any other .npz."""
+    headers = npz_headers(path)
+    if "header" not in headers or headers["header"][1].kind != "U":
+        return {}
+    if sum(math.prod(s) * dtype.itemsize for s, dtype in headers.values()) > MAX_ARCHIVE_BYTES:
+        raise ValueError(f"it holds more than the limit of {MAX_ARCHIVE_BYTES >> 20} MB.")
+    with np.load(path) as archive:
+        return dict(json.loads(str(archive["header"])))
+
+
+def read_archive(path: Path, kind: str, layout: int) -> tuple[dict[str, Any], dict[str, Array]]:
+    header = archive_header(path)
+    if header.get("format") != f"napari-sparsify {kind}":
+        raise ValueError(f"it is not a {kind} saved by napari-sparsify.")
+    if header["version"] > layout:
+        raise ValueError(
+            f"a newer napari-sparsify ({header['written_by']}) wrote it. Upgrade to open it."
+        )
+    with np.load(path) as archive:
+        return header, {name: archive[name] for name in archive.files if name != "header"}
+
+
+def append_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Add rows, and a header to a new file. Text that a spreadsheet would run is quoted."""
+
+    def cell(value: Any) -> Any:
+        runs = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if runs else value
+
+    with path.open("a", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
+        writer = csv.writer(file)
+        if file.tell() == 0:
+            writer.writerow(rows[0])
+        writer.writerows(map(cell, row.values()) for row in rows)

@@ -1,0 +1,69 @@
+"""Scores of an image against a reference."""
+
+import math
+
+import numpy as np
+from scipy import ndimage
+from skimage.metrics import structural_similarity
+
+from .arrays import Layout
+from .types import Array, Source
+
+
+def psnr(mean_squared_error: float, peak: float) -> float:
+    if mean_squared_error == 0:
+        return math.inf
+    return 20 * math.log10(peak) - 10 * math.log10(mean_squared_error)
+
+
+def nominal_peak(low: float, high: float) -> float:
+    """The peak for PSNR: 255 or 1 for data that fill most of that scale, else the data's range."""
+    for full_scale in (1.0, 255.0):
+        if low >= 0 and full_scale / 2 < high <= full_scale:
+            return full_scale
+    return high - low or 1.0
+
+
+def compare(
+    image: Source, reference: Source, layout: Layout, peak: float | None = None
+) -> dict[str, float]:
+    """PSNR, SSIM, NMSE and HFEN of magnitudes, over the pixels that are finite in both."""
+    whole = tuple(slice(0, size) for size in layout.spatial_shape)
+
+    def planes(source: Source, index: tuple[int, ...]) -> Array:
+        values = layout.read(source, index, whole)
+        values = np.abs(values) if np.iscomplexobj(values) else values
+        return values.reshape(-1, *values.shape[-2:])
+
+    indices = list(np.ndindex(layout.batch_shape))
+    if peak is None:
+        ranges = [(np.fmin.reduce(p, None), np.fmax.reduce(p, None)) for p in
+                  (planes(reference, index) for index in indices)]  # fmt: skip
+        peak = nominal_peak(float(np.nanmin(ranges)), float(np.nanmax(ranges)))
+    sums = np.zeros(6)
+    for index in indices:
+        for ours, truth in zip(planes(image, index), planes(reference, index), strict=True):
+            sums += _plane_sums(ours / peak, truth / peak)
+    pixels, error, energy, similarity, edge_error, edge_energy = sums
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return {
+            "psnr": psnr(error / pixels, 1.0),
+            "ssim": float(similarity / pixels),
+            "nmse": float(error / energy),
+            "hfen": float(np.sqrt(edge_error / edge_energy)),
+            "peak": float(peak),
+        }
+
+
+def _plane_sums(image: Array, truth: Array) -> Array:
+    valid = np.isfinite(image) & np.isfinite(truth)
+    image, truth = np.where(valid, image, 0), np.where(valid, truth, 0)
+    window = min(7, (min(image.shape) - 1) | 1)
+    similarity = (
+        structural_similarity(image, truth, data_range=1.0, win_size=window)  # type: ignore[no-untyped-call]
+        if window > 1
+        else math.nan
+    )
+    edges = [ndimage.gaussian_laplace(plane, 1.5, radius=7) for plane in (image - truth, truth)]
+    energies = [np.sum(plane**2) for plane in (image - truth, truth, *edges)]
+    return np.array([valid.sum(), *energies[:2], similarity * valid.sum(), *energies[2:]])

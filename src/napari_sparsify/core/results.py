@@ -1,0 +1,82 @@
+"""What results that are an estimate of their input have in common."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+import numpy as np
+
+from .arrays import Layout, as_dask, is_lazy, load
+from .checks import whole_number
+from .figures import Drawable, contrast, draw_image, panels
+from .types import Array, Shape, Source
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LARGEST_PICTURE = 1024
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageResult(Drawable):
+    """An image of its source's shape. ``np.asarray(result)`` is that image."""
+
+    image: Source
+    source: Source
+    layout: Layout
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(np.asarray(self.image), dtype, copy=copy)
+
+    @property
+    def residual(self) -> Source:
+        """The input less the image: what was removed."""
+        return difference(self.source, self.image)
+
+    def plot(self, index: int | Shape | None = None) -> Figure:
+        """Input, image and residual of one plane: by default the middle one.
+
+        `index` has a position for every axis but the two that are shown and the colour axis.
+        """
+        before, after = self.planes(index)
+        figure, axes = panels(3, repr(self))
+        limits = contrast(np.abs(after) if np.iscomplexobj(after) else after)
+        draw_image(axes[0], before, "Input", limits)
+        draw_image(axes[1], after, "Result", limits)
+        residual = difference(before, after)
+        residual = residual.mean(axis=-1) if self.layout.colour else residual
+        draw_image(
+            axes[2], residual.real, "Residual", contrast(residual.real, signed=True), "RdBu_r"
+        )
+        return figure
+
+    def planes(self, index: int | Shape | None = None) -> tuple[Array, Array]:
+        """One plane of the input and of the image, cut to its centre if it is very large."""
+        shape, shown = self.layout.shape, self.layout.plane_axes
+        others = [axis for axis in range(len(shape) - self.layout.colour) if axis not in shown]
+        key: list[int | slice] = [
+            slice(max((n - _LARGEST_PICTURE) // 2, 0), (n + _LARGEST_PICTURE) // 2) for n in shape
+        ]
+        for axis, place in zip(others, plane_index([shape[a] for a in others], index), strict=True):
+            key[axis] = place
+        return np.asarray(load(self.source[tuple(key)])), np.asarray(self.image[tuple(key)])
+
+
+def plane_index(sizes: list[int], index: int | Shape | None) -> Shape:
+    if index is None:
+        return tuple(size // 2 for size in sizes)
+    places = np.atleast_1d(index).tolist()
+    if len(places) != len(sizes):
+        raise ValueError(f"index needs a position on each of {len(sizes)} axes of sizes {sizes}.")
+    return tuple(whole_number("index", p, -n, n - 1) for p, n in zip(places, sizes, strict=True))
+
+
+def difference(first: Source, second: Source) -> Source:
+    """``first - second``, lazy if either is."""
+    if is_lazy(first) or is_lazy(second):
+        chunks = (second if isinstance(second, da.Array) else as_dask(first)).chunks
+        return as_dask(first, chunks) - as_dask(second, chunks)
+    with np.errstate(invalid="ignore"):
+        return first - second

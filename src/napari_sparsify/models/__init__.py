@@ -1,0 +1,1 @@
+"""The sparse models: learning, sparse coding, mosaics and saving."""

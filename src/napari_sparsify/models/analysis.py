@@ -1,0 +1,175 @@
+"""Overcomplete analysis dictionaries and co-sparse pursuit.
+
+Equation numbers are those of Zhang, Wang, Wang and Sanei, "K-plane clustering algorithm for
+analysis dictionary learning". A sparsity of s means a co-sparsity of n - s.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+from ..core.algebra import centre_rows, double, gram_matrix, row_energy, unit_rows
+from ..core.runtime import checkpoint, map_rows, parallel_map
+from ..core.types import Array
+from .problem import Iterate, Problem
+
+_FIRST_RATE, _RATE_DECREMENT, _LEAST_RATE = 0.5, 0.00025, 0.001
+_BATCH = 16
+_COHERENCE_PENALTY = 1000.0
+_TWIN_CORRELATION = 0.95
+
+
+def cosparse_pursuit(
+    omega: Array, signals: Array, rank: int, tolerance: float | Array = np.inf
+) -> tuple[Array, Array]:
+    """Optimised backward greedy pursuit of all signals (rows) at once.
+
+    Each step projects out the row that removes the least energy (equation 4), until `rank` rows
+    are out or the next would take the squared error past `tolerance`. Returns the estimates and
+    their co-supports.
+    """
+    atoms, n = omega.shape
+    omega = unit_rows(omega).astype(signals.dtype)
+    # A vector travels with its products with all rows, so one update serves both.
+    extended = np.hstack([omega @ omega.T, omega])
+    state = np.hstack([signals @ omega.T, signals])
+    estimates = np.empty_like(signals)
+    cosupport = np.empty((len(signals), atoms), bool)
+    active = np.arange(len(signals))
+    allowance = np.broadcast_to(tolerance, len(signals)).astype(signals.dtype)
+    outside = np.ones((len(signals), atoms), signals.dtype)  # squared length beyond the span
+    basis = np.empty((len(signals), rank, atoms + n), signals.dtype)
+    spanned = 300 * np.finfo(signals.dtype).eps
+    for step in range(rank):
+        checkpoint()
+        rows = np.arange(len(active))
+        costs = np.where(
+            outside > spanned, state[:, :atoms] ** 2 / np.maximum(outside, spanned), np.inf
+        )
+        best = costs.argmin(axis=1)
+        going = costs[rows, best] < allowance
+        allowance -= np.where(going, costs[rows, best], allowance + 1)
+        direction = extended[best] - (basis[rows, :step, best][:, None] @ basis[:, :step])[:, 0]
+        direction *= (going / np.sqrt(np.maximum(outside[rows, best], spanned)))[:, None]
+        state -= np.vecdot(direction[:, atoms:], state[:, atoms:])[:, None] * direction
+        outside -= direction[:, :atoms] ** 2
+        outside[rows[going], best[going]] = 0
+        basis[:, step] = direction
+        if going.mean() < 0.7:
+            estimates[active], cosupport[active] = state[:, atoms:], outside <= spanned
+            parts = (active, state, outside, allowance, basis)
+            active, state, outside, allowance, basis = (part[going] for part in parts)
+            if len(active) == 0:
+                break
+    estimates[active], cosupport[active] = state[:, atoms:], outside <= spanned
+    return estimates, cosupport
+
+
+def encode(omega: Array, signals: Array, sparsity: int) -> Array:
+    """The analysis representation of each signal's estimate, zero on its co-support."""
+    if np.iscomplexobj(signals):
+        raise TypeError("Analysis dictionaries take real signals. Use 'square' for complex ones.")
+    rank = omega.shape[1] - sparsity
+    parts = np.array_split(signals, len(signals) // pursuit_rows(omega) + 1)
+    found = [cosparse_pursuit(omega, part, rank) for part in parts]
+    return np.concatenate([(estimates @ omega.T) * ~cosupport for estimates, cosupport in found])
+
+
+def pursuit_rows(omega: Array) -> int:
+    """How many signals to pursue at once, so that their bases stay in cache."""
+    atoms, n = omega.shape
+    return max(int(3e6 // (n * (atoms + n))), 8)
+
+
+def smallest_responses(responses: Array, count: int) -> Array:
+    """Equation 6's co-support: where each signal's `count` smallest responses are."""
+    magnitudes = np.abs(responses)
+    return magnitudes <= np.sort(magnitudes, axis=1)[:, count - 1, None]
+
+
+def learn_kplane(problem: Problem) -> Iterator[Iterate]:
+    """Algorithm 1, in small batches, with each row brought back to unit length."""
+    signals = unit_rows(problem.signals)
+    omega = unit_rows(problem.start).astype(np.float32)
+    cosparsity = omega.shape[1] - problem.sparsity
+    spread, directions = np.linalg.eigh(gram_matrix(double(signals)) / len(signals))
+    for sweep in itertools.count():
+        rate = max(_FIRST_RATE - sweep * _RATE_DECREMENT, _LEAST_RATE)  # equation 8
+        # Summed over a batch, equation 7 would overshoot along the signals' common direction.
+        # This damps each direction as a run of single updates does.
+        load = np.maximum(rate * _BATCH * spread, 1e-9)
+        damping = (directions * (-np.expm1(-load) / load)) @ directions.T
+        shuffled = signals[problem.rng.permutation(len(signals))]
+        moves = shuffled @ (rate * damping).astype(np.float32)
+        for start in range(0, len(signals), _BATCH):
+            responses = shuffled[start : start + _BATCH] @ omega.T
+            responses *= smallest_responses(responses, cosparsity)
+            omega = unit_rows(omega - responses.T @ moves[start : start + _BATCH])  # equation 7
+        responses = problem.signals @ omega.T
+        yield _iterate(omega, responses, smallest_responses(responses, cosparsity))
+
+
+def learn_subset_pursuit(problem: Problem) -> Iterator[Iterate]:
+    """Co-supports straight from the noisy signals, then each row from its subset."""
+    omega = _start(problem)
+    cosparsity = omega.shape[1] - problem.sparsity
+    while True:
+        responses = problem.signals @ omega.T
+        cosupport = smallest_responses(responses, cosparsity)
+        before = _iterate(omega, responses, cosupport)
+        omega = _update_rows(omega, problem, cosupport, penalty=0.0)
+        yield Iterate(omega, before.objective, before.nse)
+
+
+def learn_analysis_ksvd(problem: Problem) -> Iterator[Iterate]:
+    """Rubinstein, Peleg and Elad (2013): co-supports by pursuit, then each row from its subset."""
+    signals, omega = problem.signals, _start(problem)
+    rank = omega.shape[1] - problem.sparsity
+
+    def pursue(rows: slice) -> Array:
+        return cosparse_pursuit(omega, signals[rows], rank)[1]
+
+    while True:
+        cosupport = np.concatenate(list(map_rows(pursue, len(signals), pursuit_rows(omega))))
+        omega = _update_rows(omega, problem, cosupport, _COHERENCE_PENALTY * problem.grey_level**2)
+        yield _iterate(omega, signals @ omega.T, cosupport)
+
+
+def _iterate(omega: Array, responses: Array, cosupport: Array) -> Iterate:
+    error = float(np.sum(responses**2, where=cosupport, dtype=np.float64))
+    return Iterate(omega, error, error / max(np.sum(responses**2, dtype=np.float64), 1e-300))
+
+
+def _is_mean_free(signals: Array) -> bool:
+    return bool(np.sum(signals.sum(axis=1) ** 2) < 1e-6 * row_energy(signals).sum())
+
+
+def _start(problem: Problem) -> Array:
+    start = centre_rows(problem.start) if _is_mean_free(problem.signals) else problem.start
+    return unit_rows(start).astype(np.float32)
+
+
+def _update_rows(omega: Array, problem: Problem, cosupport: Array, penalty: float) -> Array:
+    """Each row becomes the direction of least energy among the signals orthogonal to it."""
+    signals, n = problem.signals, omega.shape[1]
+    whole = gram_matrix(double(signals))
+    # Mean-free signals are all orthogonal to a constant, which must not win every row.
+    barred = np.ones((1, n)) if _is_mean_free(signals) else np.empty((0, n))
+    inside = cosupport.astype(np.float32)
+    exclusive = inside.T @ (1 - inside)  # [k, j]: signals orthogonal to row k but not to row j
+
+    def least_direction(row: int) -> Array:
+        gram = whole - gram_matrix(double(signals[~cosupport[:, row]]))
+        gram += penalty * (omega.T * exclusive[:, row]) @ omega + np.trace(whole) * gram_matrix(
+            barred
+        )
+        return np.linalg.eigh(gram)[1][:, 0]
+
+    updated = np.array(list(parallel_map(least_direction, range(len(omega)))), np.float32)
+    for row in range(1, len(updated)):
+        if np.abs(updated[:row] @ updated[row]).max() > _TWIN_CORRELATION:
+            drawn = signals[problem.rng.integers(len(signals), size=n - 1 - len(barred))]
+            updated[row] = linalg.null_space(np.vstack([barred, drawn]))[:, 0]
+    return updated

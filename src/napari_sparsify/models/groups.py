@@ -1,0 +1,140 @@
+"""Groups of similar patches, and the linear filter that is learned for each.
+
+After Herbreteau and Kervrann's NL-Ridge and LIChI: each patch of a group becomes the affine
+combination of the group's patches that is best for a pilot estimate.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..core.algebra import invert_positive_definite
+from ..core.patches import boxes, even_size, patch_grid, spread_over_patches
+from ..core.runtime import parallel_map
+from ..core.types import Array, Region, Shape
+from .matching import PatchTable, nearest_patches
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Groups of `size` patches, for references every `step`, from within at least `radius`."""
+
+    patch: Shape
+    size: int
+    step: Shape
+    radius: Shape
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The groups of one part of an image. `members` are corners within `box`, (groups, size)."""
+
+    patch: Shape
+    box: Region
+    members: tuple[Array, ...]
+
+    @property
+    def pixels(self) -> Region:
+        return _covered(self.box, self.patch)
+
+    def patches(self, image: Array) -> Array:
+        """(groups, size, pixels of a patch)."""
+        return PatchTable(image[self.pixels], self.patch).take(self.members)
+
+    def values(self, by_patch: Array) -> Array:
+        return np.asarray(by_patch[self.box][self.members])
+
+    def add_patches(self, patches: Array) -> Array:
+        """The adjoint of `patches`."""
+        total = np.zeros(_shape(self.pixels), np.float32)
+        np.add.at(total.ravel(), self._pixel_places, patches.ravel())
+        return total
+
+    def add_values(self, values: Array) -> Array:
+        """The adjoint of `values`."""
+        total = np.zeros(_shape(self.box), np.float32)
+        np.add.at(
+            total.ravel(), np.ravel_multi_index(self.members, total.shape).ravel(), values.ravel()
+        )
+        return total
+
+    @cached_property
+    def _pixel_places(self) -> Array:
+        shape = _shape(self.pixels)
+        offsets = np.ravel_multi_index(tuple(np.indices(self.patch)), shape).ravel()
+        return np.asarray(
+            np.ravel_multi_index(self.members, shape).reshape(-1, 1) + offsets
+        ).ravel()
+
+
+def _shape(region: Region) -> Shape:
+    return tuple(span.stop - span.start for span in region)
+
+
+def _covered(box: Region, patch: Shape) -> Region:
+    return tuple(slice(s.start, s.stop + side - 1) for s, side in zip(box, patch, strict=True))
+
+
+def combination_weights(pilots: Array, noise_energy: Array | float) -> tuple[Array, Array]:
+    """Theta = I - a (X X^T + a I)^-1 + 1 1^T / k, for centred pilot patches X (k x n).
+
+    Also returns how much each row's estimate should count: the less noise it lets through, the more.
+    """
+    k = pilots.shape[1]
+    pilots = pilots - np.full((1, k), 1 / k, np.float32) @ pilots
+    gram = pilots @ pilots.mT
+    diagonal = gram.reshape(len(gram), -1)[:, :: k + 1]
+    # The floor keeps the condition number within what single precision can invert.
+    gram /= np.maximum(noise_energy, 1e-5 * diagonal.sum(axis=1))[:, None, None]
+    diagonal += 1
+    theta = invert_positive_definite(gram)
+    np.subtract(np.float32(1 / k), theta, out=theta)
+    theta.reshape(len(gram), -1)[:, :: k + 1] += 1
+    return theta, 1 / np.clip(np.einsum("gij,gij->gi", theta, theta), 1 / k, 1)
+
+
+def aggregate_groups(
+    guide: Array,
+    grouping: Grouping,
+    phase: Shape,
+    estimate: Callable[[Groups], tuple[list[Array], list[Array]]],
+) -> tuple[Array, Array]:
+    """Group the guide's patches, and add up what `estimate` makes of the groups.
+
+    It returns some `Groups.add_patches` and some `Groups.add_values`; both come back stacked,
+    as images. The references lie on a grid that `phase` shifts, so that any block of an image
+    forms the same groups as the whole.
+    """
+    patch = grouping.patch
+    grid = patch_grid(guide.shape, patch)
+    sharing, per_piece = ((4, 4), (5, 5)) if guide.ndim == 2 else ((2, 3, 3), (3, 3, 3))
+    runs = []
+    for count, step, shift, together in zip(grid, grouping.step, phase, sharing, strict=True):
+        corners = np.unique(np.r_[0, np.arange(-shift % step, count, step), count - 1])
+        ends = np.flatnonzero(np.diff((corners + shift) // (step * together))) + 1
+        runs.append(np.split(corners, ends))
+
+    def run(piece: Region) -> tuple[Groups, list[Array], list[Array]]:
+        references = [own[span] for own, span in zip(runs, piece, strict=True)]
+        box = tuple(
+            slice(max(own[0][0] - radius, 0), min(own[-1][-1] + radius + 1, count))
+            for own, radius, count in zip(references, grouping.radius, grid, strict=True)
+        )
+        local = [[r - span.start for r in own] for own, span in zip(references, box, strict=True)]
+        window = guide[_covered(box, patch)]
+        groups = Groups(
+            patch, box, nearest_patches(window, patch, local, grouping.radius, grouping.size)
+        )
+        return groups, *estimate(groups)
+
+    counts = tuple(map(len, runs))
+    sums = tallies = np.empty(0, np.float32)
+    for groups, images, values in parallel_map(run, boxes(counts, even_size(counts, per_piece))):
+        if sums.size == 0:
+            sums = np.zeros((len(images), *guide.shape), np.float32)
+            tallies = np.zeros((len(values), *grid), np.float32)
+        sums[:, *groups.pixels] += images
+        tallies[:, *groups.box] += values
+    return sums, spread_over_patches(tallies, (1, *patch))

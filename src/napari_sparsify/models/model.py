@@ -1,0 +1,203 @@
+"""A learned sparse model: coding with it, drawing it, and its file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..core.algebra import double, single
+from ..core.arrays import ChannelAxis, output_dtype
+from ..core.checks import whole_number
+from ..core.figures import Drawable, draw_history, draw_image, panels
+from ..core.files import read_archive, reading, write_archive
+from ..core.runtime import ProgressOption, map_rows, running
+from ..core.types import Array, PathLike, Shape
+from .approximation import Approximation, approximate, atom_response
+from .methods import METHODS, Family
+from .mosaic import Mosaic
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FILE_VERSION = 1
+MAX_PATCH_PIXELS = 1024
+MAX_ATOMS = 4096
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Drawable):
+    """A sparse model of patches or other signals.
+
+    Attributes
+    ----------
+    kind
+        The method that learned it.
+    matrices
+        (matrices, atoms, pixels). Only a union of transforms has more than one.
+    patch_shape
+        The shape that a row unfolds to, in C order.
+    sparsity
+        The default for `encode` and `approximate`.
+    mean_removed
+        Whether it models patches less their means.
+    history
+        Arrays with one value for each iteration of learning.
+    energy_share
+        Each atom's share of the training signals' energy, where known.
+    """
+
+    kind: str
+    matrices: Array
+    patch_shape: Shape
+    sparsity: int
+    mean_removed: bool = True
+    history: Mapping[str, Array] = field(default_factory=dict)
+    energy_share: Array | None = None
+
+    @classmethod
+    def of(cls, kind: str, matrix: Array, patch: Shape, *, mean_removed: bool = True) -> Model:
+        """A model that a denoiser or reconstruction learned on its way."""
+        n = math.prod(patch)
+        matrices = matrix.reshape(-1, *matrix.shape[-2:])
+        return cls(kind, matrices, patch, METHODS[kind].default_sparsity(n), mean_removed)
+
+    @property
+    def matrix(self) -> Array:
+        """(atoms, pixels of a patch): one atom a row."""
+        return np.asarray(self.matrices[0])
+
+    @property
+    def family(self) -> Family:
+        return METHODS[self.kind].family
+
+    def __repr__(self) -> str:
+        patch = "×".join(map(str, self.patch_shape))
+        nse = f", NSE {self.history['nse'][-1]:.2%}" if "nse" in self.history else ""
+        return f"Model({self.kind}, {len(self.matrix)} atoms of {patch}{nse})"
+
+    def encode(
+        self,
+        signals: ArrayLike,
+        *,
+        sparsity: int | None = None,
+        progress: ProgressOption = None,
+        workers: int | None = None,
+    ) -> Array:
+        """Sparse codes (signals, atoms) of the signals (rows), taken as they are.
+
+        `sparsity` is the number of nonzeros in a code or, for an analysis dictionary, the
+        dimension of the subspace that each signal is projected on.
+        """
+        rows = as_rows(signals, "signals", self.matrix.shape[1])
+        count = self.checked_sparsity(sparsity)
+        peak = float(np.abs(rows).max()) or 1.0
+        precise = output_dtype(rows.dtype) in (np.float64, np.complex128)
+        working = double if precise else single
+        matrix, scaled = working(self.matrix), working(double(rows) / peak)
+        with running(progress, workers):
+            parts = map_rows(
+                lambda span: self.family.encode(matrix, scaled[span], count), len(rows)
+            )
+            codes = np.concatenate(list(parts)) * peak
+        return codes[0] if np.ndim(signals) == 1 else codes
+
+    def decode(self, codes: ArrayLike) -> Array:
+        """The signals (rows) that the codes stand for."""
+        rows = as_rows(codes, "codes", len(self.matrix))
+        precise = output_dtype(rows.dtype) in (np.float64, np.complex128)
+        signals = rows @ (self._decoder if precise else single(self._decoder))
+        return signals[0] if np.ndim(codes) == 1 else signals
+
+    @cached_property
+    def _decoder(self) -> Array:
+        return self.family.decoder(double(self.matrix))
+
+    def checked_sparsity(self, sparsity: int | None) -> int:
+        if sparsity is None:
+            return self.sparsity
+        return whole_number("sparsity", sparsity, 1, min(self.matrix.shape))
+
+    def approximate(
+        self,
+        image: Any,
+        *,
+        sparsity: int | None = None,
+        axes: Sequence[int] | None = None,
+        channel_axis: ChannelAxis = "auto",
+        progress: ProgressOption = None,
+        workers: int | None = None,
+    ) -> Approximation:
+        """Rebuild the image from the sparse codes of its non-overlapping patches."""
+        with running(progress, workers):
+            return approximate(self, image, self.checked_sparsity(sparsity), axes, channel_axis)
+
+    def response(self, image: Array, atom: int) -> Array:
+        """The atom's coefficient in the patch around each pixel, over the last axes."""
+        return atom_response(self, image, whole_number("atom", atom, 0, len(self.matrix) - 1))
+
+    @property
+    def layout(self) -> Mosaic:
+        return Mosaic(math.prod(self.matrices.shape[:2]), self.patch_shape)
+
+    def mosaic(self) -> Array:
+        """The atoms as one image, each scaled to a peak of 1."""
+        return self.layout.draw(self.matrices.reshape(-1, self.matrices.shape[2]))
+
+    def plot(self) -> Figure:
+        figure, axes = panels(2 if self.history else 1, repr(self))
+        draw_image(axes[0], self.mosaic(), "Atoms", (-1, 1))
+        if self.history:
+            draw_history(axes[1], self.history)
+        return figure
+
+    def save(self, path: PathLike) -> None:
+        """Write one .npz file, atomically, at exactly this path."""
+        fields = {
+            "kind": self.kind,
+            "patch_shape": self.patch_shape,
+            "sparsity": self.sparsity,
+            "mean_removed": self.mean_removed,
+        }
+        arrays = {"matrices": self.matrices}
+        arrays |= {f"history_{name}": values for name, values in self.history.items()}
+        if self.energy_share is not None:
+            arrays["energy_share"] = self.energy_share
+        write_archive(path, "model", FILE_VERSION, fields, arrays)
+
+
+def load_model(path: PathLike) -> Model:
+    """Read a file written by `Model.save`. Nothing in it is unpickled or run."""
+    path = Path(path).expanduser()
+    with reading(path, "a model"):
+        header, arrays = read_archive(path, "model", FILE_VERSION)
+        matrices = arrays.pop("matrices")
+        patch = tuple(whole_number("a side", n, 1, MAX_PATCH_PIXELS) for n in header["patch_shape"])
+        if header["kind"] not in METHODS:
+            raise ValueError(f"its kind {header['kind']!r} is unknown. Upgrade napari-sparsify.")
+        fits = matrices.ndim == 3 and matrices.size and matrices.shape[2] == math.prod(patch)
+        if not fits or not np.isfinite(matrices).all():
+            raise ValueError("it is damaged: its matrices do not fit its patch shape.")
+        sparsity = whole_number("its sparsity", header["sparsity"], 1, MAX_PATCH_PIXELS)
+        share = arrays.pop("energy_share", None)
+        history = {name.removeprefix("history_"): values for name, values in arrays.items()}
+        mean_removed = bool(header["mean_removed"])
+        return Model(header["kind"], matrices, patch, sparsity, mean_removed, history, share)
+
+
+def as_rows(values: ArrayLike, name: str, length: int | None = None) -> Array:
+    rows = np.atleast_2d(np.asarray(values))
+    if rows.dtype.kind not in "biufc":
+        raise TypeError(f"{name} must hold numbers, not {rows.dtype}.")
+    if rows.ndim != 2 or rows.size == 0 or rows.shape[1] != (length or rows.shape[1]):
+        wanted = f"rows of {length} values" if length else "one a row"
+        raise ValueError(f"{name} must be a matrix, {wanted}, not of shape {rows.shape}.")
+    if not np.isfinite(rows).all():
+        raise ValueError(f"{name} hold NaN or infinite values. Drop those rows.")
+    return rows.astype(output_dtype(rows.dtype), copy=False)

@@ -1,0 +1,50 @@
+"""A model's atoms, laid out as one image."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.types import Array, Shape
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    """A grid of tiles with one pixel between them. A 3D atom shows its planes side by side."""
+
+    atoms: int
+    patch: Shape
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        if len(self.patch) == 1:
+            return 1, self.patch[0]
+        return self.patch[-2], math.prod(self.patch) // self.patch[-2]
+
+    @property
+    def columns(self) -> int:
+        height, width = self.tile
+        return math.ceil(math.sqrt(self.atoms * (height + 1) / (width + 1)))
+
+    def draw(self, matrix: Array) -> Array:
+        """Each atom scaled to a peak of 1, on a background of -1. Complex atoms show their
+        real part, at the phase that makes it largest."""
+        if np.iscomplexobj(matrix):
+            matrix = (matrix * np.exp(-0.5j * np.angle((matrix**2).sum(axis=1)))[:, None]).real
+        matrix = matrix / np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-30)
+        height, width = self.tile
+        rows = math.ceil(self.atoms / self.columns)
+        image = np.full((rows * (height + 1) + 1, self.columns * (width + 1) + 1), -1, np.float32)
+        for number, atom in enumerate(matrix):
+            row, column = divmod(number, self.columns)
+            top, left = row * (height + 1) + 1, column * (width + 1) + 1
+            image[top : top + height, left : left + width] = np.hstack(
+                list(atom.reshape(-1, height, self.patch[-1]))
+            )
+        return image
+
+    def atom_at(self, y: float, x: float) -> int | None:
+        height, width = self.tile
+        row, column = int(y // (height + 1)), int(x // (width + 1))
+        number = row * self.columns + column
+        return number if row >= 0 and 0 <= column < self.columns and number < self.atoms else None

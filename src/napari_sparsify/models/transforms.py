@@ -1,0 +1,168 @@
+"""Square and orthonormal sparsifying transforms, with closed-form updates.
+
+Signals are the columns of Y, as in Ravishankar and Bresler, "Closed-form optimal updates in
+transform learning". Products over the signals keep Y's precision; n x n algebra is double.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import linalg
+
+from ..core.algebra import double, energy, gram_matrix, squared_norm
+from ..core.runtime import map_rows
+from ..core.types import Array
+from .problem import Iterate, Problem
+
+# Takes the current transform and Y X^H, and returns the next transform.
+Update = Callable[[Array, Array], Array]
+
+
+def keep_largest(coefficients: Array, sparsity: int | Array) -> Array:
+    """Sparse coding: zero all but the `sparsity` largest magnitudes of each row."""
+    magnitudes = np.abs(coefficients)
+    n = magnitudes.shape[1]
+    ranked = np.sort(magnitudes, axis=1)
+    rows = np.arange(len(ranked))
+    counts = np.broadcast_to(sparsity, rows.shape)
+    cut = np.where(counts > 0, ranked[rows, np.minimum(n - counts, n - 1)], np.inf)
+    kept = magnitudes >= cut[:, None]
+    tied = np.flatnonzero((ranked[rows, n - counts - 1] == cut) & (counts < n) & (cut > 0))
+    if tied.size:
+        rank = np.argsort(np.argsort(-magnitudes[tied], axis=1, kind="stable"), axis=1)
+        kept[tied] = rank < counts[tied, None]
+    return coefficients * kept
+
+
+def regularizer(transform: Array) -> float:
+    """Q(W) = ||W||_F^2 - log |det W|."""
+    return float(energy(transform).sum() - np.linalg.slogdet(transform)[1])
+
+
+def orthonormal_update(correlation: Array) -> Array:
+    """(P2): W = V U^H, where Y X^H = U S V^H."""
+    u, _, v_h = np.linalg.svd(double(correlation))
+    return (u @ v_h).conj().T
+
+
+def anchored_orthonormal_update(transform: Array, correlation: Array) -> Array:
+    """(P2), pulled slightly toward the current transform so that unused atoms stay put."""
+    pull = 1e-4 * np.linalg.norm(correlation) / len(transform) + 1e-30
+    return orthonormal_update(correlation + pull * transform.conj().T)
+
+
+def closed_form_update(gram: Array, weight: float) -> Update:
+    """(P1): W = U (S + (S^2 + 2 lambda I)^(1/2)) Q^H L^-1 / 2.
+
+    Here Y Y^H + lambda I = L L^H, factored once, and L^-1 Y X^H = Q S U^H.
+    """
+    identity = np.eye(len(gram))
+    factor = linalg.cholesky(double(gram) + weight * identity, lower=True)
+    factor_inverse = linalg.solve_triangular(factor, identity, lower=True)
+
+    def update(_: Array, correlation: Array) -> Array:
+        q, singular, u_h = np.linalg.svd(factor_inverse @ correlation)
+        gains = (singular + np.sqrt(singular**2 + 2 * weight)) / 2
+        return (u_h.conj().T * gains) @ q.conj().T @ factor_inverse
+
+    return update
+
+
+def conjugate_gradient_update(gram: Array, weight: float, iterations: int = 128) -> Update:
+    """(P1) by Fletcher-Reeves conjugate gradients, which the closed form replaced."""
+    shifted = double(gram) + weight * np.eye(len(gram))
+    first_step = 1 / np.linalg.norm(shifted, 2)
+
+    def update(transform: Array, correlation: Array) -> Array:
+        target = correlation.conj().T
+
+        def cost(w: Array) -> float:
+            fit = np.vdot(w, w @ shifted - 2 * target).real
+            return float(fit - weight * np.linalg.slogdet(w)[1])
+
+        direction = np.zeros_like(transform)
+        previous, value, step = np.inf, cost(transform), first_step
+        for _ in range(iterations):
+            gradient = 2 * (transform @ shifted - target)
+            gradient -= weight * np.linalg.inv(transform).conj().T
+            size = energy(gradient).sum()
+            direction = size / previous * direction - gradient
+            if np.vdot(gradient, direction).real >= 0:
+                direction = -gradient
+            slope = np.vdot(gradient, direction).real
+            step *= 2
+            while (trial := cost(transform + step * direction)) > value + 0.3 * step * slope:
+                step /= 2
+                if step < 1e-9 * first_step:
+                    return transform
+            transform, value, previous = transform + step * direction, trial, size + 1e-300
+        return transform
+
+    return update
+
+
+# Each takes Y Y^H and lambda.
+UPDATES: dict[str, Callable[[Array, float], Update]] = {
+    "closed_form": closed_form_update,
+    "cg": conjugate_gradient_update,
+    "orthonormal": lambda *_: anchored_orthonormal_update,
+}
+
+
+def sparse_coding_step(
+    transform: Array, signals: Array, sparsity: int | Array
+) -> tuple[Array, float, float]:
+    """Code the signals (rows). Returns Y X^H, ||WY - X||^2 and ||WY||^2."""
+    matrix = transform.T.astype(signals.dtype)
+    counts = np.broadcast_to(sparsity, len(signals))
+
+    def code(rows: slice) -> tuple[Array, float, float]:
+        coefficients = signals[rows] @ matrix
+        codes = keep_largest(coefficients, counts[rows])
+        total = squared_norm(coefficients)
+        coefficients -= codes
+        return double(signals[rows].T @ codes.conj()), squared_norm(coefficients), total
+
+    correlations, errors, totals = zip(*map_rows(code, len(signals)), strict=True)
+    return np.sum(correlations, axis=0), sum(errors), sum(totals)
+
+
+def alternate(
+    problem: Problem, update: Update, penalty: Callable[[Array], float] = lambda _: 0.0
+) -> Iterator[Iterate]:
+    """Alternate the transform update with sparse coding."""
+    transform = problem.start
+    correlation, _, _ = sparse_coding_step(transform, problem.signals, problem.sparsity)
+    while True:
+        transform = update(transform, correlation)
+        correlation, error, total = sparse_coding_step(transform, problem.signals, problem.sparsity)
+        yield Iterate(transform, error + penalty(transform), error / total)
+
+
+def learn_square(problem: Problem) -> Iterator[Iterate]:
+    """(P1), with lambda proportional to the signals' energy so that their scale is immaterial."""
+    gram = gram_matrix(double(problem.signals))
+    weight = problem.regularization * np.trace(gram).real
+    update = UPDATES[problem.update](gram, weight)
+    return alternate(problem, update, lambda transform: weight * regularizer(transform))
+
+
+def learn_orthonormal(problem: Problem) -> Iterator[Iterate]:
+    """(P2)."""
+    return alternate(problem, anchored_orthonormal_update)
+
+
+def keep_start(problem: Problem) -> Iterator[Iterate]:
+    """The control: one iterate that measures the starting transform."""
+    yield next(alternate(problem, lambda transform, _: transform))
+
+
+def threshold_step(transform: Array, signals: Array, threshold: float) -> Array:
+    """Hard thresholding of the signals (rows), then an orthonormal update."""
+    codes = signals @ transform.T.astype(signals.dtype)
+    codes *= energy(codes) > threshold**2
+    return anchored_orthonormal_update(transform, signals.T @ codes.conj())
+
+
+def encode(transform: Array, signals: Array, sparsity: int) -> Array:
+    return keep_largest(signals @ transform.T, sparsity)
