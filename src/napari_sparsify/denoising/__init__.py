@@ -1,0 +1,1 @@
+"""Noise estimation, the denoisers, and running them over tiles, stores and folders."""

@@ -1,0 +1,100 @@
+"""What `denoise` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core.arrays import is_lazy
+from ..core.figures import describe_metrics
+from ..core.metrics import compare
+from ..core.results import ImageResult, difference
+from ..core.tiff import Calibration, write_ome_tiff
+from ..core.types import PathLike, Shape, Source
+from ..models.model import Model
+from .noise import Noise
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Denoised(ImageResult):
+    """A denoised image, in the input's units.
+
+    Attributes
+    ----------
+    image
+        An array, or a dask array if the input was lazy.
+    noise
+        The noise that was found or given.
+    models
+        What was learned: one model for each of ``noise.groups``.
+    settings
+        The method and its settings, as plain values.
+    """
+
+    noise: Noise
+    models: tuple[Model, ...]
+    settings: Mapping[str, Any]
+    reference: Source | None = None
+
+    @property
+    def error_map(self) -> Source | None:
+        """The distance of each pixel from the reference, if there is one."""
+        return None if self.reference is None else abs(difference(self.image, self.reference))
+
+    @cached_property
+    def metrics(self) -> dict[str, float] | None:
+        """ "psnr", "ssim", "nmse", "hfen" and the "peak" used, if there is a reference."""
+        return None if self.reference is None else compare(self.image, self.reference, self.layout)
+
+    def residual_structure(self, index: int | Shape | None = None) -> float:
+        """How much of one plane's residual looks like the picture: 0 for none, 1 for all of it.
+
+        This is the correlation between neighbouring pixels beyond what the noise itself has.
+        Noise alone gives under 0.1; more means that detail was removed.
+        """
+        before, after = self.planes(index)
+        residual = np.nan_to_num(difference(before, after).real, posinf=0, neginf=0).astype(float)
+        residual /= np.abs(residual).max() or 1.0
+        power = np.mean(residual**2) or 1.0
+        found = np.mean(residual[1:] * residual[:-1]) + np.mean(residual[:, 1:] * residual[:, :-1])
+        expected = np.mean([profile.correlation for profile in self.noise.profiles])
+        return float(np.clip((found / 2 / power - expected) / (1 - expected), 0, 1))
+
+    def __repr__(self) -> str:
+        score = "" if is_lazy(self.image) else describe_metrics(self.metrics)
+        parts = [self.settings["method"], "×".join(map(str, self.layout.shape)), self.noise, score]
+        return f"Denoised({', '.join(str(part) for part in parts if part)})"
+
+    def save(
+        self,
+        path: PathLike,
+        *,
+        dtype: DTypeLike | None = None,
+        axis_names: str | None = None,
+        spacing: Sequence[float] | None = None,
+        unit: str = "µm",
+    ) -> int:
+        """Write OME-TIFF with the axes, voxel size, settings and our version.
+
+        Parameters
+        ----------
+        dtype
+            An integer type rounds the values, and warns if any had to be clipped.
+        axis_names
+            A letter for each axis, such as "TZYX". By default patch axes are Z, Y and X,
+            channels are C, and other axes take the letters that remain, T first.
+        spacing, unit
+            The voxel size, one value for each axis. By default, the one given to `denoise`.
+
+        Returns
+        -------
+        The number of clipped pixels.
+        """
+        spacing = self.settings["spacing"] if spacing is None else spacing
+        calibration = Calibration.of(self.layout, axis_names, spacing, unit)
+        return write_ome_tiff(path, self.image, calibration, self.settings, dtype)
