@@ -1,0 +1,1 @@
+"""Scans and their files, sampling, coils, encoding operators and reconstruction."""

@@ -1,0 +1,1 @@
+"""Readers of raw MRI files. They never write."""

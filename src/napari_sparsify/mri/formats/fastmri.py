@@ -1,0 +1,62 @@
+"""fastMRI's HDF5 files: k-space as (slices, [coils,] readout, phase)."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from ..sampling import implied_mask
+from ..scan import Scan
+from .ismrmrd import Header
+from .options import Options, require_grid
+from .readouts import Geometry, remove_oversampling
+
+
+def is_fastmri(file: h5py.File) -> bool:
+    kspace = file.get("kspace")
+    marked = {"ismrmrd_header", "reconstruction_rss", "reconstruction_esc", "mask"} & set(file)
+    return isinstance(kspace, h5py.Dataset) and kspace.ndim in (3, 4) and bool(marked)
+
+
+def read(path: Path, file: h5py.File, options: Options) -> Scan:
+    """The readout stays the first axis of the plane, as in the data set's own images."""
+    stored = file["kspace"]
+    if stored.dtype.kind != "c" or stored.id.get_storage_size() * 1000 < stored.nbytes:
+        raise ValueError("its kspace is not complex, or declares more than the file holds.")
+    chosen = options.chosen_slices(len(stored))
+    require_grid((len(chosen), *stored.shape[1:]))
+    readout, phases = stored.shape[-2:]
+    images = file.get("reconstruction_rss", file.get("reconstruction_esc"))
+    crop = (readout, phases) if images is None else images.shape[-2:]
+    geometry = Geometry((1, phases, readout), (0, 0, 0), (1, *crop[::-1]), (0, 0, 0))
+    columns = np.ones(phases, bool)
+    if "ismrmrd_header" in file:
+        header = Header(np.ravel(file["ismrmrd_header"][()])[0])
+        declared = header.geometry()
+        crop = declared.image[:0:-1] if images is None else crop
+        geometry = replace(geometry, image=(1, *crop[::-1]))
+        if header.text(limits := "encodingLimits/kspace_encoding_step_1/maximum"):
+            centre = header.number("encodingLimits/kspace_encoding_step_1/center", 0)
+            first = max(phases // 2 - int(centre), 0)
+            columns[:first] = columns[first + int(header.number(limits, 0)) + 1 :] = False
+    if "mask" in file:
+        columns &= np.ravel(file["mask"][()]) != 0
+    slices = []
+    for number in chosen:
+        lines = stored[number].swapaxes(-1, -2).astype(np.complex64)
+        acquired = (
+            implied_mask((lines != 0).reshape(-1, phases, readout).any(axis=0)) & columns[:, None]
+        )
+        slices.append(remove_oversampling(lines * acquired, acquired, geometry.readout))
+    kspace, mask = (np.stack(part).swapaxes(-1, -2) for part in zip(*slices, strict=True))
+    scan = Scan.named(
+        kspace.reshape(len(chosen), -1, *kspace.shape[-2:]),
+        mask[:, None],
+        ["slice", "coil", "y", "x"],
+    )
+    scan = replace(scan, crop=(geometry.readout, min(crop[1], phases)))
+    if "ismrmrd_header" in file and all(declared.encoded_fov[1:]):
+        spacing = (declared.encoded_fov[2] / readout, declared.encoded_fov[1] / phases)
+        scan = replace(scan, spacing=spacing, slice_spacing=declared.image_fov[0] or None)
+    return scan

@@ -1,0 +1,161 @@
+"""`read_kspace`: the reader for each kind of file."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import h5py
+import numpy as np
+
+from ...core.checks import require_memory
+from ...core.files import FileError, npy_header, npz_headers, reading
+from ...core.runtime import ProgressOption, portion, running
+from ...core.types import Array, PathLike
+from ..extras import optional
+from ..scan import Scan
+from . import bart, fastmri, ismrmrd, twix
+from .arrays import read_variables
+from .options import Options, require_grid
+
+
+def _read_npy(path: Path, options: Options) -> Scan:
+    with path.open("rb") as file:
+        _, dtype = npy_header(file, path.stat().st_size)
+    if dtype.kind != "c":
+        raise ValueError(f"it holds {dtype} values, and k-space is complex.")
+    return read_variables(path, {path.stem: np.load(path, mmap_mode="r")}, options)
+
+
+def _read_npz(path: Path, options: Options) -> Scan:
+    headers = {n: header for n, header in npz_headers(path).items() if header[1].kind in "biufc"}
+    size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in headers.values())
+    require_memory(2 * size, "Save the k-space by itself, as .npy.")
+    with np.load(path) as archive:
+        return read_variables(path, {name: archive[name] for name in headers}, options)
+
+
+def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, Array]]:
+    """The numeric arrays in nested structs and cells, under dotted names."""
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flattened(inner, f"{name}.{key}" if name else str(key))
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        yield name, value
+
+
+def _read_mat(path: Path, options: Options) -> Scan:
+    require_memory(4 * path.stat().st_size, "Save fewer slices to a file of their own.")
+    if h5py.is_hdf5(path):
+        with h5py.File(path, "r") as file:
+            for dataset in _datasets(file).values():
+                require_grid(dataset.shape, dataset.dtype.itemsize)
+    return read_variables(path, dict(_flattened(optional("pymatreader").read_mat(path))), options)
+
+
+def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
+    found: dict[str, h5py.Dataset] = {}
+    file.visititems(
+        lambda name, item: found.update({name: item} if isinstance(item, h5py.Dataset) else {})
+    )
+    return found
+
+
+def _read_hdf5(path: Path, options: Options) -> Scan:
+    with h5py.File(path, "r") as file:
+        if ismrmrd.raw_groups(file):
+            return ismrmrd.read(path, file, options)
+        if fastmri.is_fastmri(file):
+            return fastmri.read(path, file, options)
+        datasets = _datasets(file)
+        if any(name.endswith("/header") for name in datasets):
+            raise ValueError(
+                "it holds ISMRMRD images that are already reconstructed, and no raw data."
+            )
+        numeric = {name: data for name, data in datasets.items() if data.dtype.kind in "biufc"}
+        require_grid((sum(data.nbytes for data in numeric.values()),), 1)
+        variables = {name.replace("/", "."): np.asarray(data) for name, data in numeric.items()}
+    return read_variables(path, variables, options)
+
+
+READERS: dict[str, Callable[[Path, Options], Scan]] = {
+    ".npy": _read_npy,
+    ".npz": _read_npz,
+    ".mat": _read_mat,
+    ".h5": _read_hdf5,
+    ".hdf5": _read_hdf5,
+    ".mrd": _read_hdf5,
+    ".cfl": bart.read,
+    ".hdr": bart.read,
+    ".dat": twix.read,
+}
+
+
+def holds_kspace(path: Path) -> bool:
+    """A quick look, for files whose ending other readers claim too."""
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        with path.open("rb") as file:
+            return npy_header(file, path.stat().st_size)[1].kind == "c"
+    if suffix == ".npz":
+        return any(dtype.kind == "c" for _, dtype in npz_headers(path).values())
+    if suffix in (".h5", ".hdf5"):
+        with h5py.File(path, "r") as file:
+            return bool(ismrmrd.raw_groups(file)) or any(
+                d.dtype.kind == "c" for d in _datasets(file).values()
+            )
+    return suffix in READERS
+
+
+def read_kspace(
+    path: PathLike,
+    *,
+    slices: int | slice | Sequence[int] | None = None,
+    variable: str | None = None,
+    coil_axis: int | Literal["auto"] | None = "auto",
+    axes: Sequence[str] | None = None,
+    domain: str | None = None,
+    centre: str | None = None,
+    trajectory: Any = None,
+    trajectory_units: str | None = None,
+    image_shape: Sequence[int] | None = None,
+    progress: ProgressOption = None,
+) -> Scan:
+    """Read raw MRI data: ISMRMRD, fastMRI, BART, Siemens twix, MATLAB, .npy or .npz.
+
+    Most files need no keywords. Where a file can be read in several ways, the error names the
+    keyword and its choices.
+
+    Parameters
+    ----------
+    slices
+        Read only these, counted in order of position.
+    variable
+        Which of a file's arrays or data sets is the k-space.
+    coil_axis, axes
+        For a bare array: its coil axis or None, or a name for each of its axes, such as
+        ("slice", "coil", "y", "x").
+    domain
+        "kspace", or "image" to simulate k-space from complex images.
+    centre
+        Where zero frequency is: "middle" or "corner".
+    trajectory
+        For a radial or spiral scan: an array, a variable's name or a BART file.
+    trajectory_units, image_shape
+        "cycles/pixel", "radians/pixel" or "cycles/fov", and the size of the image.
+
+    Raises
+    ------
+    ValueError
+        With the file's name and the cause, if it is ambiguous, damaged or not supported.
+    """
+    path = Path(path).expanduser()
+    if not path.exists() and Path(f"{path}.cfl").exists():  # BART names a pair without an ending
+        path = Path(f"{path}.cfl")
+    options = Options(
+        slices, variable, coil_axis, axes, domain, centre, trajectory, trajectory_units, image_shape
+    )
+    with running(progress), portion(1, "Reading"), reading(path, "k-space"):
+        if path.suffix.lower() not in READERS:
+            raise FileError(f"{path.name} is not a known kind of raw file: {', '.join(READERS)}.")
+        return READERS[path.suffix.lower()](path, options)

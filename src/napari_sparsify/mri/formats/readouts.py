@@ -1,0 +1,188 @@
+"""Assembling a scan from separate readouts, as ISMRMRD and twix files hold them."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...core.runtime import checkpoint
+from ...core.types import Array, Shape
+from ..fourier import resize, to_image, to_kspace
+from ..sampling import MAX_SIDE
+from ..scan import MAX_COILS, Scan
+from .options import Options, require_grid
+
+# No real scan leaves more of its grid empty: a header that says so is damaged.
+_MAX_ACCELERATION = 500
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The encoded grid (z, y, x) and the image's, each with its field of view in mm, or zeros."""
+
+    encoded: Shape
+    encoded_fov: tuple[float, ...]
+    image: Shape
+    image_fov: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if not all(1 <= size <= 2 * MAX_SIDE for size in (*self.encoded, *self.image)):
+            raise ValueError(
+                f"its header declares a matrix of {self.encoded}, past the limit of {MAX_SIDE} a side."
+            )
+
+    def sizes(self, axis: int) -> tuple[int, int, float]:
+        """The grid that the whole encoded field takes at the image's voxel size, the part of
+        it that is kept, and that voxel size (0 if unknown)."""
+        encoded, image = self.encoded[axis], self.image[axis]
+        if not (0 < self.encoded_fov[axis] < math.inf and 0 < self.image_fov[axis] < math.inf):
+            return encoded, min(encoded, image) if image > 1 else encoded, 0.0
+        full = max(round(image * self.encoded_fov[axis] / self.image_fov[axis]), encoded)
+        kept = min(round(full * self.image_fov[axis] / self.encoded_fov[axis]), full)
+        return full, max(kept, 1), self.encoded_fov[axis] / full
+
+    @property
+    def readout(self) -> int:
+        """The samples along x that remain once oversampling is removed."""
+        full, kept, _ = self.sizes(2)
+        return max(round(self.encoded[2] * kept / full), 1)
+
+    def fields(self) -> dict[str, Any]:
+        """The geometry of a `Scan` whose readout is no longer oversampled."""
+        axes = (0, 1, 2) if self.encoded[0] > 1 else (1, 2)
+        full, kept, spacing = zip(*map(self.sizes, axes), strict=True)
+        return {
+            "matrix": (*full[:-1], kept[-1]),
+            "crop": kept,
+            "spacing": spacing if all(spacing) else None,
+            "slice_spacing": self.image_fov[0] or None if self.encoded[0] == 1 else None,
+        }
+
+
+def remove_oversampling(kspace: Array, mask: Array, samples: int) -> tuple[Array, Array]:
+    """Shorten the last axis to `samples` by cutting the field of view."""
+    old = kspace.shape[-1]
+    if samples == old:
+        return kspace, mask
+    short = np.empty((*kspace.shape[:-1], samples), kspace.dtype)
+    for index in np.ndindex(kspace.shape[:-2]):
+        checkpoint()
+        short[index] = to_kspace(resize(to_image(kspace[index], (-1,)), (samples,)), (-1,))
+    nearest = np.rint((np.arange(samples) - samples // 2) * old / samples).astype(int) + old // 2
+    mask = mask[..., np.clip(nearest, 0, old - 1)]
+    short *= mask
+    return short, mask
+
+
+@dataclass(frozen=True)
+class Readouts:
+    """A table with one entry for each readout; `load` yields the chosen ones as (coils, samples)."""
+
+    numbers: Array
+    counters: dict[str, Array]  # "slice" and the other batch axes
+    partition: Array  # on the encoded grid
+    row: Array
+    centre: Array  # the sample at zero frequency
+    length: Array
+    coils: Array
+    load: Callable[[Array], Iterable[Array]]
+
+    def where(self, chosen: Array) -> "Readouts":
+        names = ("numbers", "partition", "row", "centre", "length", "coils")
+        columns = {name: getattr(self, name)[chosen] for name in names}
+        counters = {name: values[chosen] for name, values in self.counters.items()}
+        return replace(self, counters=counters, **columns)
+
+    def batch(self) -> tuple[list[str], Shape, Array]:
+        """The batch axes' names and sizes, and each readout's index (readouts, axes) in them."""
+        found = [np.unique(values, return_inverse=True) for values in self.counters.values()]
+        sizes = tuple(len(values) for values, _ in found)
+        return list(self.counters), sizes, np.stack([index for _, index in found], axis=1)
+
+    def coil_count(self) -> int:
+        if len(counts := np.unique(self.coils)) != 1 or not 1 <= counts[0] <= MAX_COILS:
+            raise ValueError(
+                f"its readouts have {counts.tolist()} coils; one count up to {MAX_COILS} is needed."
+            )
+        return int(counts[0])
+
+
+def order_slices(counter: Array, height: Array, options: Options) -> tuple[Array, Array]:
+    """Number each readout's slice in the order asked for, or -1 if it was not asked for.
+
+    Slices are often stored interleaved, so they are first sorted by their `height` in mm. Also
+    returns the first readout of each chosen slice.
+    """
+    _, first, own = np.unique(counter, return_index=True, return_inverse=True)
+    chosen = np.argsort(height[first], kind="stable")[options.chosen_slices(len(first))]
+    numbers = np.full(len(first), -1)
+    numbers[chosen] = np.arange(len(chosen))
+    return numbers[own], first[chosen]
+
+
+def even_step(positions: Array) -> Array | None:
+    """The vector from each slice to the next, if it is the same for all."""
+    steps = np.diff(positions, axis=0)
+    even = (
+        len(steps) and np.linalg.norm(steps[0]) > 1e-3 and np.allclose(steps, steps[0], atol=0.02)
+    )
+    return steps[0] if even else None
+
+
+def noise_covariance(readouts: Iterable[Array], coils: int) -> Array | None:
+    fitting = [noise for noise in readouts if len(noise) == coils > 1]
+    noise = np.hstack(fitting).astype(complex) if fitting else np.empty((coils, 0))
+    # With fewer samples the estimate's own error would do more harm than whitening does good.
+    if noise.shape[1] < 10 * coils or not np.isfinite(noise).all() or not noise.any():
+        return None
+    return np.asarray(noise @ noise.conj().T / noise.shape[1])
+
+
+def _grid(readouts: Readouts, geometry: Geometry) -> tuple[Array, Array]:
+    """K-space (*batch, coil, z, y, x), with repeated samples averaged, and its mask."""
+    _, sizes, index = readouts.batch()
+    depth, rows, columns = geometry.encoded
+    shape = (*sizes, readouts.coil_count(), depth, rows, columns)
+    if math.prod(sizes) * depth * rows * columns > _MAX_ACCELERATION * int(readouts.length.sum()):
+        raise ValueError(f"its header declares a grid of {shape}, far more than its data fill.")
+    require_grid(shape)
+    inside = (
+        (readouts.row >= 0)
+        & (readouts.row < rows)
+        & (readouts.partition >= 0)
+        & (readouts.partition < depth)
+    )
+    if inside.mean() < 0.9:
+        raise ValueError(f"its lines lie outside the {rows} rows that its header declares.")
+    kspace = np.zeros(shape, np.complex64)
+    counts = np.zeros((*sizes, 1, depth, rows, columns), np.float32)
+    table = readouts.where(inside)
+    places = zip(index[inside], table.partition, table.row, table.centre, strict=True)
+    for (batch, z, y, centre), values in zip(places, table.load(table.numbers), strict=True):
+        checkpoint()
+        start = columns // 2 - centre
+        first, last = max(-start, 0), min(values.shape[1], columns - start)
+        if first < last:
+            place = (*batch, slice(None), z, y, slice(start + first, start + last))
+            kspace[place] += values[:, first:last]
+            counts[place] += 1
+    kspace /= np.maximum(counts, 1)
+    return remove_oversampling(kspace, counts > 0, geometry.readout)
+
+
+def assemble(
+    readouts: Readouts, calibration_only: Array, separate: bool, geometry: Geometry, **fields: Any
+) -> Scan:
+    """Calibration lines join the image's unless they come from a `separate` acquisition."""
+    calibration = None
+    if separate and calibration_only.any() and not calibration_only.all():
+        reference = readouts.where(calibration_only)
+        counters = {k: v if k == "slice" else 0 * v for k, v in reference.counters.items()}
+        calibration = _grid(replace(reference, counters=counters), geometry)[0]
+        readouts = readouts.where(~calibration_only)
+    kspace, mask = _grid(readouts, geometry)
+    axes = [*readouts.counters, "coil", "z", "y", "x"]
+    known = {name: value for name, value in fields.items() if value is not None}
+    return Scan.named(kspace, mask, axes, calibration=calibration, **{**geometry.fields(), **known})

@@ -1,0 +1,159 @@
+"""Siemens raw data (.dat), through twixtools."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.types import Array
+from ..extras import optional
+from ..scan import Scan
+from .options import Options
+from .readouts import Geometry, Readouts, assemble, even_step, noise_covariance, order_slices
+
+_BATCH = {"repetition": "Rep", "set": "Set", "phase": "Phs", "echo": "Eco"}
+_CARTESIAN, _VOLUME, _INTEGRATED_REFERENCE = 1, 4, 2
+_ENTRY = np.dtype([("ids", "<u4", 2), ("offset", "<u8"), ("length", "<u8"), ("names", "S128")])
+
+
+def is_twix(path: Path) -> bool:
+    """Whether a measurement's header starts where the file says. Raises if the file is cut short."""
+    size, offset = path.stat().st_size, 0
+    with path.open("rb") as file:
+        first, count = np.frombuffer(file.read(8).ljust(8, b"\xff"), "<u4")
+        several = first < 10_000 and 1 <= count <= 64 and size > 10_240
+        if several:
+            last = np.frombuffer(file.read(count * _ENTRY.itemsize), _ENTRY)[-1]
+            offset = int(last["offset"])
+        file.seek(min(offset, size))
+        start = file.read(14)
+    if (
+        several
+        and offset % 512 == 0
+        and offset + int(last["length"]) > size + 1024
+        and last["names"]
+    ):
+        raise ValueError("it is truncated: its directory declares more than the file holds.")
+    return start[8:] == b"Config"
+
+
+def read(path: Path, options: Options) -> Scan:
+    if not is_twix(path):
+        raise ValueError("it is not Siemens raw data.")
+    measurements = optional("twixtools").read_twix(
+        str(path),
+        parse_pmu=False,
+        parse_geometry=False,
+        verbose=False,
+        keep_syncdata=False,
+        keep_acqend=True,
+    )
+    blocks, header = measurements[-1]["mdb"], measurements[-1]["hdr"]
+    if not blocks or not any(
+        b.is_flag_set("ACQEND") or b.is_flag_set("LASTSCANINMEAS") for b in blocks[-2:]
+    ):
+        raise ValueError("it is truncated: the measurement has no end.")
+    protocol = header["MeasYaps"]
+    auxiliary = (
+        "NOISEADJSCAN",
+        "PHASCOR",
+        "RTFEEDBACK",
+        "HPFEEDBACK",
+        "PHASESTABSCAN",
+        "REFPHASESTABSCAN",
+    )
+    lines = [
+        block
+        for block in blocks
+        if block.is_image_scan()
+        or (block.is_flag_set("PATREFSCAN") and not any(map(block.is_flag_set, auxiliary)))
+    ]
+    if not lines:
+        raise ValueError("it holds no imaging readouts.")
+    if any(block.is_flag_set("REFLECT") for block in lines):
+        raise ValueError("it has reversed readouts (EPI), whose ghost correction is not supported.")
+    if protocol["sKSpace"].get("ucTrajectory", _CARTESIAN) != _CARTESIAN:
+        raise ValueError("it is radial or spiral, and twix files do not hold the trajectory.")
+
+    def column(read_one: Any) -> Array:
+        return np.array([read_one(block.mdh) for block in lines])
+
+    def counter(name: str) -> Array:
+        return column(lambda mdh: getattr(mdh.Counter, name))
+
+    positions = column(
+        lambda mdh: [getattr(mdh.SliceData.SlicePos, a) for a in ("Sag", "Cor", "Tra")]
+    )
+    height = positions[:, np.ptp(positions, axis=0).argmax()]
+    slices, firsts = order_slices(counter("Sli"), height, options)
+    line, partition, length = counter("Lin"), counter("Par"), column(lambda mdh: mdh.SamplesInScan)
+    centres = [
+        column(lambda mdh, n=n: getattr(mdh, n)) for n in ("CenterPar", "CenterLin", "CenterCol")
+    ]
+    if "pulseq" in protocol.get("tSequenceFileName", "").lower() or not centres[1].any():
+        # Such a header does not describe the encoding, so every sample is kept as it comes.
+        if not line.any():
+            line = np.array([np.count_nonzero(slices[:n] == own) for n, own in enumerate(slices)])
+        grid = (int(partition.max()) + 1, int(line.max()) + 1, int(length.max()))
+        geometry = Geometry(grid, (0, 0, 0), grid, (0, 0, 0))
+        centres = [np.full(len(lines), size // 2) for size in grid]
+    else:
+        reach = [
+            int(np.maximum(2 * (v + 1 - c) - 1, 2 * c).max())
+            for v, c in zip((partition, line), centres, strict=False)
+        ]
+        geometry = _geometry(header, *reach)
+
+    def load(numbers: Array) -> Iterator[Array]:
+        with path.open("rb") as file:
+            for number in numbers:
+                lines[number].fid = file  # or twixtools reopens the file for every line
+                yield lines[number].data
+
+    readouts = Readouts(
+        np.arange(len(lines)),
+        {**{name: counter(field) for name, field in _BATCH.items()}, "slice": slices},
+        (partition - centres[0] + geometry.encoded[0] // 2) * (geometry.encoded[0] > 1),
+        line - centres[1] + geometry.encoded[1] // 2,
+        centres[2],
+        length,
+        column(lambda mdh: mdh.UsedChannels),
+        load,
+    ).where(slices >= 0)
+    noise = (b.data for m in measurements for b in m["mdb"] if b.is_flag_set("NOISEADJSCAN"))
+    step = even_step(positions[firsts])
+    return assemble(
+        readouts,
+        np.array([not block.is_image_scan() for block in lines])[slices >= 0],
+        protocol.get("sPat", {}).get("ucRefScanMode", 0) > _INTEGRATED_REFERENCE,
+        geometry,
+        noise_covariance=noise_covariance(noise, readouts.coil_count()),
+        slice_spacing=None if step is None else float(np.linalg.norm(step)),
+    )
+
+
+def _geometry(header: Any, partitions: int, lines: int) -> Geometry:
+    """From the protocol, widened where the counters reach further than it says."""
+    space, slab = header["MeasYaps"]["sKSpace"], header["MeasYaps"]["sSliceArray"]["asSlice"][0]
+
+    def factor(name: str, default: float) -> float:
+        return float(header["Meas"].get(name) or default)
+
+    volume = space.get("ucDimension") == _VOLUME
+    columns, readout_factor = int(space["lBaseResolution"]), factor("flReadoutOSFactor", 2)
+    fov = (slab["dThickness"], slab["dPhaseFOV"], slab["dReadoutFOV"])
+    return Geometry(
+        (
+            max(int(space["lPartitions"]), partitions) if volume else 1,
+            max(int(space["lPhaseEncodingLines"]), lines),
+            round(columns * readout_factor),
+        ),
+        (
+            fov[0] * (1 + volume * factor("dSliceOversamplingForDialog", 0)),
+            fov[1] * (1 + factor("dPhaseOversamplingForDialog", 0)),
+            fov[2] * readout_factor,
+        ),
+        (int(space["lImagesPerSlab"]) if volume else 1, round(columns * fov[1] / fov[2]), columns),
+        fov,
+    )

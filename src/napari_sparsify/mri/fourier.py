@@ -1,0 +1,69 @@
+"""Centred, orthonormal Fourier transforms, and resizing about the centre."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import fft
+
+from ..core.algebra import energy
+from ..core.types import Array, Shape
+
+PLANE = (-2, -1)
+
+
+def to_kspace(image: Array, axes: Sequence[int] = PLANE) -> Array:
+    return np.asarray(
+        fft.fftshift(fft.fftn(fft.ifftshift(image, axes), axes=axes, norm="ortho"), axes)
+    )
+
+
+def to_image(kspace: Array, axes: Sequence[int] = PLANE) -> Array:
+    return np.asarray(
+        fft.fftshift(fft.ifftn(fft.ifftshift(kspace, axes), axes=axes, norm="ortho"), axes)
+    )
+
+
+def centre_span(size: int, kept: int) -> slice:
+    """The `kept` samples whose own centre, at kept // 2, is the axis's centre, at size // 2."""
+    start = size // 2 - kept // 2
+    return slice(start, start + kept)
+
+
+def resize(array: Array, shape: Shape) -> Array:
+    """Crop or zero-pad the last axes about their centres."""
+    leading, old = array.shape[: -len(shape)], array.shape[-len(shape) :]
+    common = np.minimum(old, shape).tolist()
+    resized = np.zeros((*leading, *shape), array.dtype)
+    resized[(..., *map(centre_span, shape, common))] = array[(..., *map(centre_span, old, common))]
+    return resized
+
+
+def root_sum_of_squares(coil_images: Array, axis: int = 0) -> Array:
+    return np.asarray(np.sqrt(energy(coil_images).sum(axis=axis)))
+
+
+def unit_phase(values: Array) -> Array:
+    magnitude = np.abs(values)
+    return np.divide(values, magnitude, out=np.ones_like(values), where=magnitude > 1e-30)
+
+
+def line_energy(array: Array, axis: int) -> Array:
+    """The share of the energy at each position along one axis."""
+    magnitude = np.nan_to_num(np.abs(array), posinf=0)
+    magnitude /= magnitude.max() or 1.0
+    others = tuple(other for other in range(array.ndim) if other != axis % array.ndim)
+    totals = (magnitude * magnitude).sum(axis=others, dtype=np.float64)
+    return np.asarray(totals / (totals.sum() or 1.0))
+
+
+def middle_and_ends(array: Array, axis: int) -> tuple[float, float]:
+    """The shares of the energy in the middle eighth of an axis, and in the eighth at its ends."""
+    shares = line_energy(array, axis)
+    span = centre_span(len(shares), len(shares) // 8 | 1)
+    return float(shares[span].sum()), float(fft.fftshift(shares)[span].sum())
+
+
+def corner_axes(kspace: Array, axes: Sequence[int]) -> tuple[int, ...]:
+    """The axes along which zero frequency is at the ends, as an FFT leaves it without a shift."""
+    shares = {axis: middle_and_ends(kspace, axis) for axis in axes}
+    return tuple(axis for axis, (middle, ends) in shares.items() if ends > max(0.4, 5 * middle))

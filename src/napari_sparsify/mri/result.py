@@ -1,0 +1,98 @@
+"""What `reconstruct` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.arrays import Layout
+from ..core.figures import Drawable, contrast, describe_metrics, draw_history, draw_image, panels
+from ..core.metrics import compare
+from ..core.results import plane_index
+from ..core.types import Array, PathLike, Shape
+from ..models.model import Model
+from .export import WRITERS
+from .scan import Scan
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reconstruction(Drawable):
+    """A reconstructed scan, in the k-space's units.
+
+    Attributes
+    ----------
+    image
+        Complex, with no coil axis. With several coils its magnitude is the root sum of squares
+        of the coil images with the measured samples put back, and its phase is the first map's.
+    models, histories
+        What each slice learned, and its values at each step. Fully sampled slices have none.
+    """
+
+    image: Array
+    scan: Scan
+    models: tuple[Model, ...]
+    histories: tuple[Mapping[str, Array], ...]
+    settings: Mapping[str, Any]
+    reference: Array | None = None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.image, dtype, copy=copy)
+
+    @property
+    def history(self) -> Mapping[str, Array]:
+        """The middle slice's entry in `histories`."""
+        return self.histories[len(self.histories) // 2] if self.histories else {}
+
+    @property
+    def zero_filled(self) -> Array:
+        """The magnitude image with nothing filled in."""
+        return self.scan.zero_filled.reshape(self.image.shape)
+
+    @property
+    def error_map(self) -> Array | None:
+        """The difference of magnitudes from the reference, if there is one."""
+        if self.reference is None:
+            return None
+        return np.asarray(np.abs(np.abs(self.image) - np.abs(self.reference)))
+
+    @cached_property
+    def metrics(self) -> dict[str, float] | None:
+        """PSNR, SSIM, NMSE and HFEN of the whole magnitude image; "peak" is the reference's."""
+        if self.reference is None:
+            return None
+        layout = Layout.of(self.image.shape, channel_axis=None)
+        truth = np.abs(self.reference)
+        return compare(self.image, truth, layout, float(np.nanmax(truth)) or 1.0)
+
+    def __repr__(self) -> str:
+        parts = [self.settings["method"], repr(self.scan), describe_metrics(self.metrics)]
+        return f"Reconstruction({', '.join(filter(None, parts))})"
+
+    def plot(self, index: int | Shape | None = None) -> Figure:
+        """One plane, by default the middle one, beside zero filling and the error or history."""
+        place = plane_index(list(self.image.shape[:-2]), index)
+        magnitude, error_map = np.abs(self.image[place]), self.error_map
+        figure, axes = panels(3 if self.history or error_map is not None else 2, repr(self))
+        draw_image(axes[0], self.zero_filled[place], "Zero filled", contrast(magnitude))
+        draw_image(axes[1], magnitude, "Reconstruction")
+        if error_map is not None:
+            draw_image(axes[2], error_map[place], "Error", colormap="magma")
+        elif self.history:
+            draw_history(axes[2], self.history)
+        return figure
+
+    def save(self, path: PathLike) -> None:
+        """Write the complex image: .npy, BART's .cfl, or NIfTI (.nii, .nii.gz)."""
+        path = Path(path).expanduser()
+        for ending, write in WRITERS.items():
+            if path.name.lower().endswith(ending):
+                return write(path, self.image.reshape(self.scan.image_shape), self.scan)
+        raise ValueError(f"{path.name} must end in one of {', '.join(WRITERS)}.")

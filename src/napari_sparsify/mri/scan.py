@@ -1,0 +1,311 @@
+"""A scan: k-space with named axes, the samples that were acquired, and its geometry."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.algebra import double, root_mean_square
+from ..core.arrays import as_source, load, output_dtype
+from ..core.checks import require_memory, whole_number
+from ..core.figures import Drawable, draw_image, panels
+from ..core.results import plane_index
+from ..core.runtime import steps
+from ..core.types import Array, Shape, Source
+from .encoding import TrajectorySampler
+from .fourier import resize, root_sum_of_squares, to_image, to_kspace
+from .sampling import MAX_SIDE, implied_mask, is_full
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_COILS = 256
+ENCODED = ("z", "y", "x", "shot", "sample")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Drawable):
+    """Raw MRI data.
+
+    Attributes
+    ----------
+    data
+        Centred k-space, zero where nothing was acquired.
+    mask
+        Which samples were acquired. It broadcasts against `data`.
+    axes
+        A name for each axis of `data`: batch axes such as "slice" and "echo", then "coil" if
+        there are several, then ("y", "x"), ("z", "y", "x") or, off the grid, ("shot", "sample").
+    spacing
+        The image's voxel size in mm along (y, x) or (z, y, x), if known.
+    slice_spacing
+        The distance between slices in mm, or the thickness of a single one.
+    matrix, crop
+        The grid that the image is interpolated to, and the central part of it that is kept.
+    trajectory, density
+        For each (shot, sample): (y, x) in cycles a pixel, and optional gridding weights.
+    noise_covariance
+        Between the coils, from the file's noise scans.
+    calibration
+        K-space of a separate reference scan, with the axes of `data`.
+    affine
+        From voxels (x, y, slice) to RAS millimetres, if the orientation is known.
+    reference
+        The fully sampled image, if this scan was made by `undersample`.
+    """
+
+    data: Source
+    mask: Array
+    axes: tuple[str, ...]
+    spacing: tuple[float, ...] | None = None
+    slice_spacing: float | None = None
+    matrix: Shape | None = None
+    crop: Shape | None = None
+    trajectory: Array | None = None
+    density: Array | None = None
+    noise_covariance: Array | None = None
+    calibration: Array | None = None
+    affine: Array | None = None
+    reference: Array | None = None
+
+    def __post_init__(self) -> None:
+        if self.coils > MAX_COILS:
+            raise ValueError(
+                f"{self.coils} coils is past the limit of {MAX_COILS}. Check coil_axis."
+            )
+        if max(self.matrix or self.encoded_shape) > MAX_SIDE:
+            raise ValueError(
+                f"A matrix of {self.matrix or self.encoded_shape} is past the limit of {MAX_SIDE} a side."
+            )
+
+    @classmethod
+    def named(cls, data: Source, mask: Array | None, axes: Sequence[str], **fields: Any) -> Scan:
+        """Put the axes in order and drop those of length 1. `mask` has the same axes, or is None."""
+        last = {name: place for place, name in enumerate(("coil", *ENCODED), start=1)}
+        order = sorted(range(len(axes)), key=lambda axis: last.get(axes[axis], 0))
+        kept = tuple(
+            slice(None) if data.shape[a] > 1 or axes[a] in ENCODED[1:] else 0 for a in order
+        )
+        names = tuple(axes[a] for a, index in zip(order, kept, strict=True) if index != 0)
+        data = data.transpose(order)[kept]
+        data = data.astype(np.result_type(output_dtype(data.dtype), np.complex64), copy=False)
+        if fields.get("calibration") is not None:
+            fields["calibration"] = fields["calibration"].transpose(order)[kept]
+        if mask is None:
+            nonzero = data != 0
+            coil = (names.index("coil"),) if "coil" in names else ()
+            mask = implied_mask(np.asarray(nonzero.any(axis=coil, keepdims=True)))
+        else:
+            mask = mask.transpose(order)[kept]
+        encoded = sum(name in ENCODED for name in names)
+        mask = np.broadcast_to(mask, (*mask.shape[:-encoded], *data.shape[-encoded:]))
+        first = mask[(0,) * (mask.ndim - encoded)]
+        return cls(data, np.array(first if np.all(mask == first) else mask), names, **fields)
+
+    @classmethod
+    def from_array(cls, kspace: Any, mask: Any = None, *, coil_axis: int | None = None) -> Scan:
+        """Centred Cartesian k-space. The last two axes that are not coils are the plane.
+
+        `mask` broadcasts against the k-space, with or without its coil axis. By default it is
+        where the k-space is not zero.
+        """
+        data = as_source(kspace, "kspace")
+        data = data if hasattr(data, "transpose") else load(data[...])
+        ndim = len(data.shape)
+        coil = (
+            None
+            if coil_axis is None
+            else whole_number("coil_axis", coil_axis, -ndim, ndim - 1) % ndim
+        )
+        shape = tuple(size for axis, size in enumerate(data.shape) if axis != coil)
+        if len(shape) < 2 or min(shape[-2:]) < 8:
+            raise ValueError(
+                f"K-space of shape {data.shape} needs two last axes of at least 8 samples. "
+                "If one of them is coils, pass coil_axis."
+            )
+        names = [*batch_names(len(shape) - 2), "y", "x"]
+        if mask is not None:
+            mask = as_mask(mask)
+            if coil is not None and mask.ndim == ndim:
+                mask = mask.any(axis=coil)
+            if not broadcasts(mask.shape, shape):
+                raise ValueError(
+                    f"A mask of shape {mask.shape} does not fit k-space of {data.shape}."
+                )
+            mask = mask.reshape((1,) * (len(shape) - mask.ndim) + mask.shape)
+            mask = mask if coil is None else np.expand_dims(mask, coil)
+        if coil is not None:
+            names.insert(coil, "coil")
+        return cls.named(data, mask, names)
+
+    @classmethod
+    def from_image(cls, image: Any) -> Scan:
+        """A simulated, fully sampled, single-coil scan of an image's last two axes."""
+        source = as_source(image)
+        require_memory(50 * math.prod(source.shape), "Simulate from fewer slices.")
+        values = np.asarray(load(source[...]))
+        if values.ndim < 2 or not np.isfinite(values).all():
+            raise ValueError("To simulate a scan, the image needs two axes and only finite values.")
+        kspace = to_kspace(values.astype(output_dtype(values.dtype)))
+        return cls.from_array(kspace, np.ones(kspace.shape[-2:], bool))
+
+    @property
+    def coils(self) -> int:
+        return int(self.data.shape[self.axes.index("coil")]) if "coil" in self.axes else 1
+
+    @property
+    def batch_axes(self) -> tuple[str, ...]:
+        return tuple(name for name in self.axes if name not in (*ENCODED, "coil"))
+
+    @property
+    def batch_shape(self) -> Shape:
+        return tuple(self.data.shape[: len(self.batch_axes)])
+
+    @property
+    def encoded_shape(self) -> Shape:
+        return tuple(
+            n for n, name in zip(self.data.shape, self.axes, strict=True) if name in ENCODED
+        )
+
+    @property
+    def mask_shape(self) -> Shape:
+        """The two axes that can be undersampled: (y, x), or (z, y) of a 3D scan."""
+        return self.encoded_shape[:2]
+
+    @property
+    def image_axes(self) -> tuple[str, ...]:
+        return (*self.batch_axes, *(("z", "y", "x") if "z" in self.axes else ("y", "x")))
+
+    @property
+    def image_shape(self) -> Shape:
+        return (*self.batch_shape, *(self.crop or self.matrix or self.encoded_shape))
+
+    @property
+    def image_spacing(self) -> tuple[float, ...] | None:
+        """The step along each of `image_axes`; 1 where an axis is not space."""
+        if self.spacing is None:
+            return None
+        across = [(self.slice_spacing or 1.0) if a == "slice" else 1.0 for a in self.batch_axes]
+        return (*across, *self.spacing)
+
+    @property
+    def acceleration(self) -> float:
+        return self.mask.size / max(np.count_nonzero(self.mask), 1)
+
+    @property
+    def fully_sampled(self) -> bool:
+        mask = self.mask.any(axis=-1) if "z" in self.axes else self.mask
+        return self.trajectory is None and all(map(is_full, mask.reshape(-1, *mask.shape[-2:])))
+
+    def part(self, array: Source, index: Shape) -> Source:
+        """One batch index of an array that broadcasts against `data`, as (coils, *encoded)."""
+        array = array[(None,) * (len(self.axes) - array.ndim)]
+        array = array[tuple(i % size for i, size in zip(index, array.shape, strict=False))]
+        return array if "coil" in self.axes else array[None]
+
+    def points(self, index: Shape) -> tuple[Array, Array | None]:
+        """The acquired trajectory (samples, 2) of one batch index, and its density weights."""
+        assert self.trajectory is not None
+        mask = self.part(self.mask, index)[0]
+        trajectory = np.broadcast_to(self.trajectory, (*self.batch_shape, *mask.shape, 2))[index]
+        if self.density is None:
+            return trajectory[mask], None
+        density = np.broadcast_to(self.density, (*self.batch_shape, *mask.shape))[index]
+        return trajectory[mask], density[mask]
+
+    def finish(self, image: Array) -> Array:
+        """Interpolate an image on the encoded grid to `matrix`, and cut it to `crop`."""
+        if self.matrix is not None and image.shape[-len(self.matrix) :] != self.matrix:
+            axes = range(-len(self.matrix), 0)
+            gain = math.sqrt(math.prod(self.matrix) / math.prod(image.shape[axes[0] :]))
+            image = to_image(resize(to_kspace(image, axes), self.matrix), axes) * gain
+        return image if self.crop is None else resize(image, self.crop)
+
+    @cached_property
+    def zero_filled(self) -> Array:
+        """The magnitude image with nothing filled in; off the grid, by gridding."""
+        image = np.zeros(self.image_shape, np.finfo(self.data.dtype).dtype)
+        for index in steps(list(np.ndindex(self.batch_shape))):
+            mask = self.part(self.mask, index)[0]
+            kspace = np.where(mask, load(self.part(self.data, index)), 0)
+            if (scale := root_mean_square(kspace)) == 0:
+                continue
+            if self.trajectory is None:
+                coils = to_image(kspace / scale, range(1, kspace.ndim))
+            else:
+                trajectory, density = self.points(index)
+                sampler = TrajectorySampler(trajectory, self.matrix or (), density)
+                coils = sampler.adjoint(kspace[:, mask] / scale * sampler.gridding_weights)
+            image[index] = double(root_sum_of_squares(self.finish(coils))) * scale
+        return image
+
+    def log_magnitude(self) -> Array:
+        """log10 of k-space over all coils, for display, with gaps at the faintest level."""
+        magnitude = np.empty((*self.batch_shape, *self.encoded_shape), np.float32)
+        for index in steps(list(np.ndindex(self.batch_shape))):
+            largest = np.abs(load(self.part(self.data, index))).max(axis=0)
+            largest = np.where(self.part(self.mask, index)[0], largest, 0)
+            faintest = np.quantile(largest[largest > 0], 0.01) if largest.any() else 1.0
+            magnitude[index] = np.log10(np.maximum(largest, faintest))
+        return magnitude
+
+    def undersample(self, mask: Any) -> Scan:
+        """Keep only the samples in `mask`. This scan's image becomes the result's reference."""
+        mask = as_mask(mask)
+        if "z" in self.axes and mask.shape == self.mask_shape:
+            mask = mask[..., None]
+        if not broadcasts(mask.shape, (*self.batch_shape, *self.encoded_shape)):
+            raise ValueError(
+                f"A mask of shape {mask.shape} does not fit this scan's {self.mask_shape}."
+            )
+        if "coil" in self.axes and mask.ndim > len(self.encoded_shape):
+            mask = np.expand_dims(mask, -len(self.encoded_shape) - 1)
+        mask = as_mask(mask & self.mask)
+        complete = self.fully_sampled or self.trajectory is not None
+        reference = self.zero_filled if complete and self.reference is None else self.reference
+        # The file's density weights hold only for the whole trajectory.
+        return replace(self, data=self.data * mask, mask=mask, density=None, reference=reference)
+
+    def __repr__(self) -> str:
+        return f"Scan({self.describe()})"
+
+    def describe(self) -> str:
+        sizes = f"{'×'.join(map(str, self.data.shape))} ({', '.join(self.axes)})"
+        sampling = f"{self.acceleration:.1f}× undersampled"
+        if self.trajectory is not None:
+            sampling = "non-Cartesian"
+        return f"{sizes}, {'fully sampled' if self.fully_sampled else sampling}"
+
+    def plot(self, index: int | Shape | None = None) -> Figure:
+        """K-space and its image, at one index of the leading image axes: by default the middle."""
+        place = plane_index(list(self.image_shape[:-2]), index)
+        kspace = self.log_magnitude()[place[: len(self.batch_shape)]]
+        figure, axes = panels(2, repr(self))
+        draw_image(axes[0], kspace[len(kspace) // 2] if kspace.ndim == 3 else kspace, "log k-space")
+        draw_image(
+            axes[1], self.zero_filled[place], "Image" if self.fully_sampled else "Zero filled"
+        )
+        return figure
+
+
+def batch_names(count: int) -> list[str]:
+    return [*(f"batch{n}" for n in range(count - 2)), "frame", "slice"][-count:] if count else []
+
+
+def broadcasts(shape: Shape, onto: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(onto), strict=False)
+    return len(shape) <= len(onto) and all(size in (1, full) for size, full in pairs)
+
+
+def as_mask(mask: Any) -> Array:
+    values = np.asarray(as_source(mask, "mask"))
+    if values.ndim == 0 or not np.isfinite(values).all():
+        raise ValueError("mask must be an array that is nonzero where samples were acquired.")
+    if not values.any():
+        raise ValueError("The mask keeps no samples.")
+    return np.asarray(values != 0)
