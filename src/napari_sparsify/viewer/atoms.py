@@ -1,0 +1,94 @@
+"""Hovering over an atom names it; clicking shows its response over the image."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Layer
+
+from ..core.arrays import load
+from ..core.checks import require_memory
+from ..core.figures import contrast
+from ..models.model import Model
+from .axes import finest
+from .layers import Origin, Spec, add_layer, is_closed, record_of
+from .tasks import Task
+
+_HINT = "Atom "
+
+
+def explain_atoms(viewer: ViewerModel) -> None:
+    if _hover not in viewer.mouse_move_callbacks:
+        viewer.mouse_move_callbacks.append(_hover)
+        viewer.mouse_drag_callbacks.append(_click)
+
+
+def atom_under(viewer: ViewerModel, position: Any) -> tuple[Layer, int] | None:
+    for layer in reversed(viewer.layers):
+        if layer.visible and (model := record_of(layer).get("model")) is not None:
+            atom = model.layout.atom_at(*layer.world_to_data(position)[-2:])
+            if atom is not None:
+                return layer, atom
+    return None
+
+
+def describe_atom(model: Model, atom: int) -> str:
+    share = "" if model.energy_share is None else f": {model.energy_share[atom]:.1%} of the energy"
+    return f"{_HINT}{atom}{share}. Click for its response."
+
+
+def _hover(viewer: ViewerModel, event: Any) -> None:
+    text = viewer.canvas.overlays.text
+    if (found := atom_under(viewer, event.position)) is not None:
+        text.text, text.visible = describe_atom(record_of(found[0])["model"], found[1]), True
+    elif text.text.startswith(_HINT):
+        text.text = ""
+
+
+def _click(viewer: ViewerModel, event: Any) -> Iterator[None]:
+    found, start = atom_under(viewer, event.position), np.array(event.pos)
+    yield
+    while event.type == "mouse_move":
+        yield
+    if found is not None and np.abs(event.pos - start).max() < 3:
+        show_response(viewer, *found)
+
+
+def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> Task | None:
+    """Filter the model's own image, or else the topmost one, in place of the last response."""
+    record = record_of(mosaic)
+    images = [
+        x
+        for x in viewer.layers
+        if hasattr(x, "gamma") and record_of(x).get("role") in (None, "image", "scan")
+    ]
+    source = record["source"] and record["source"]()
+    if source not in images and not images:
+        return None
+    source = source if source in images else images[-1]
+    origin, data = Origin.of(source), finest(source)
+
+    def work(_: object) -> Spec:
+        require_memory(32 * math.prod(data.shape), "Crop the image to see an atom's response.")
+        image = load(data[...])
+        response = (
+            record["model"]
+            .response(image[..., :3].mean(axis=-1) if origin.rgb else image, atom)
+            .real
+        )
+        keywords = {"colormap": "RdBu_r", "contrast_limits": contrast(response, signed=True)}
+        return origin.image(response, "response", f"response of atom {atom}", **keywords)
+
+    def show(task: Task) -> None:
+        if not task.done() or is_closed(viewer):
+            return
+        if (error := task.exception()) is not None:
+            viewer.status = str(error)
+            return
+        for layer in [x for x in viewer.layers if record_of(x).get("role") == "response"]:
+            viewer.layers.remove(layer)
+        add_layer(viewer, task.result())
+
+    return Task(work).watch(show)

@@ -1,0 +1,54 @@
+"""Input, result and residual side by side."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from napari.components import ViewerModel
+from napari.experimental import link_layers, unlink_layers
+from napari.layers import Image, Layer
+
+from .layers import record_of
+
+
+def compare(viewer: ViewerModel, layers: Sequence[Layer]) -> ExitStack:
+    """Show one result's layers in a row. Closing the returned stack puts the view back."""
+    roles = {record_of(layer)["role"]: layer for layer in layers if layer in viewer.layers}
+    if "image" not in roles:
+        raise ValueError("The result's layer has been deleted. Run again to compare.")
+    source = record_of(roles["image"])["source"]
+    before = roles.get("input", source and source())
+    pair = [
+        layer for layer in (before, roles["image"]) if layer is not None and layer in viewer.layers
+    ]
+    difference = roles.get("residual", roles.get("error"))
+    undo = ExitStack()
+
+    def change(owner: Any, name: str, value: Any) -> None:
+        undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+    undo.callback(viewer.fit_to_view)
+    if len(pair) == 2 and viewer.layers.index(pair[0]) > viewer.layers.index(pair[1]):
+        viewer.layers.move(*map(viewer.layers.index, pair))
+    for layer in viewer.layers:
+        shown = layer in pair or layer is difference
+        if layer.visible != shown:
+            change(layer, "visible", shown)
+        if shown:
+            change(layer.name_overlay, "visible", True)
+    if difference is not None:
+        change(difference.colorbar, "visible", True)
+    if len(pair) == 2 and isinstance(pair[0], Image):
+        pair[1].contrast_limits = pair[0].contrast_limits
+        link_layers(pair, ("contrast_limits", "gamma"))
+        undo.callback(unlink_layers, pair, ("contrast_limits", "gamma"))
+    for name, value in (("shape", (1, -1)), ("stride", 1), ("spacing", 6), ("enabled", True)):
+        change(viewer.canvas.grid, name, value)
+    _fit(viewer, roles["image"])
+    return undo
+
+
+def _fit(viewer: ViewerModel, layer: Layer) -> None:
+    """napari's own fit would leave room for the hidden layers beside the image."""
+    viewer.fit_to_view(layers=[layer])

@@ -1,0 +1,44 @@
+"""Sample data that needs no network: images that scikit-image and matplotlib ship."""
+
+import gzip
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from skimage import data
+
+from ..core.types import Array
+from ..mri.sampling import sampling_mask
+from ..mri.scan import Scan
+from .layers import Origin, Spec
+from .presentation import present
+
+
+def _pair(name: str, noise: str, clean: Array, noisy: Array) -> list[Spec]:
+    limits = {"contrast_limits": (0, float(clean.max()))}
+    return [
+        (clean, {"name": f"{name} (clean)", "visible": False, **limits}, "image"),
+        (noisy, {"name": f"{name} (simulated {noise})", **limits}, "image"),
+    ]
+
+
+def tissue() -> list[Spec]:
+    """Stained colon glands, inverted to look like fluorescence, at up to 30 photons a pixel."""
+    clean = (255 - data.immunohistochemistry().mean(axis=-1, dtype=np.float32)) * (30 / 255)  # type: ignore[no-untyped-call]
+    return _pair(
+        "tissue", "shot noise", clean, np.random.default_rng(0).poisson(clean).astype(np.uint16)
+    )
+
+
+def camera() -> list[Spec]:
+    clean = data.camera()  # type: ignore[no-untyped-call]
+    noisy = np.random.default_rng(0).normal(clean, 20).astype(np.float32)
+    return _pair("camera", "white noise", clean, noisy)
+
+
+def head() -> list[Spec]:
+    """A real MRI slice, whose k-space is simulated and undersampled fourfold."""
+    with gzip.open(Path(matplotlib.get_data_path(), "sample_data", "s1045.ima.gz")) as file:
+        image = np.frombuffer(file.read(), ">u2").reshape(256, 256)
+    scan = Scan.from_image(image).undersample(sampling_mask(image.shape, acceleration=4))
+    return present(scan, Origin("head (simulated k-space)"))

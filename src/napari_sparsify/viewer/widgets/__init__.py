@@ -1,0 +1,7 @@
+"""The three dock widgets. They gather arguments and call `submit`, as a notebook does."""
+
+from .denoise import DenoiseWidget
+from .learn import LearnWidget
+from .reconstruct import ReconstructWidget
+
+__all__ = ["DenoiseWidget", "LearnWidget", "ReconstructWidget"]

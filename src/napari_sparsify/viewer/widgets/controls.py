@@ -1,0 +1,205 @@
+"""The kinds of control that the widgets are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from magicgui.widgets import CheckBox, ComboBox, Container, Label, PushButton, SpinBox, Widget
+from napari.components import ViewerModel
+from napari.layers import Image, Labels, Layer
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy, QWidget
+
+from ..axes import finest, propose
+from ..layers import record_of
+
+METHOD_NAMES = {
+    "nonlocal": "Nonlocal (best)",
+    "orthonormal": "Orthonormal transform",
+    "square": "Square transform",
+    "dct": "DCT (no learning)",
+    "kplane": "K-plane clustering",
+    "subset_pursuit": "Subset pursuit",
+    "analysis_ksvd": "Analysis K-SVD",
+    "ksvd": "K-SVD",
+}
+_ROLES = {
+    "Separate slices": "Q",
+    "Time": "T",
+    "Depth (3D patches)": "Z",
+    "Channels": "C",
+    "Rows": "Y",
+    "Columns": "X",
+}
+
+
+def is_picture(layer: Layer) -> bool:
+    """Whether a layer is something to work on, and not one of our by-products."""
+    return isinstance(layer, Image | Labels) and record_of(layer).get("role") in (
+        None,
+        "image",
+        "scan",
+        "input",
+    )
+
+
+def narrow(box: ComboBox) -> ComboBox:
+    """Keep long names from widening the dock."""
+    box.native.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.native.setMinimumContentsLength(8)
+    box.native.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+    return box
+
+
+def choice_box(label: str, tooltip: str, choices: Mapping[str, Any]) -> ComboBox:
+    return narrow(ComboBox(label=label, tooltip=tooltip, choices=list(choices.items())))
+
+
+def method_box(methods: Sequence[str], tooltip: str, **names: str) -> ComboBox:
+    return choice_box(
+        "Method", tooltip, {(METHOD_NAMES | names)[method]: method for method in methods}
+    )
+
+
+def count_box(label: str, tooltip: str, most: int, unit: str = "") -> SpinBox:
+    """A whole number, where 0 leaves the choice to the method."""
+    box = SpinBox(label=label, tooltip=tooltip, min=0, max=most)
+    box.native.setSpecialValueText("Automatic")
+    box.native.setSuffix(unit and f" {unit}")
+    return box
+
+
+def button(text: str, tooltip: str, action: Callable[[], object]) -> PushButton:
+    pressed = PushButton(text=text, tooltip=tooltip)
+    pressed.changed.connect(lambda: action())
+    return pressed
+
+
+def group(*widgets: Widget, horizontal: bool = False) -> Container[Widget]:
+    box: Container[Widget] = Container(
+        widgets=widgets, layout="horizontal" if horizontal else "vertical", labels=not horizontal
+    )
+    box.margins = (0, 0, 0, 0)
+    return box
+
+
+def note() -> Label:
+    """A label that wraps, and shows any text as text."""
+    label = Label(visible=False)
+    label.native.setTextFormat(Qt.TextFormat.PlainText)
+    label.native.setWordWrap(True)
+    label.native.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    label.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    return label
+
+
+def ask_to_save(parent: QWidget, title: str, name: str, kinds: Mapping[str, str]) -> str | None:
+    """`kinds` maps descriptions to endings. The chosen ending is added if the name has none."""
+    filters = {f"{description} (*{ending})": ending for description, ending in kinds.items()}
+    dialog = QFileDialog(
+        parent, title, name.replace("/", "_") + next(iter(kinds.values())), ";;".join(filters)
+    )
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    # With a default suffix, the dialog asks about overwriting the name that is really written.
+    dialog.setDefaultSuffix(next(iter(kinds.values())))
+    dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(filters[chosen]))
+    return dialog.selectedFiles()[0] if dialog.exec() else None
+
+
+class LayerBox(ComboBox):
+    """Lists the viewer's layers that pass a test, and keeps up with them."""
+
+    def __init__(
+        self,
+        viewer: ViewerModel,
+        label: str,
+        tooltip: str,
+        accepts: Callable[[Layer], bool] = is_picture,
+        none: str | None = None,
+    ) -> None:
+        def choices(_: object) -> list[tuple[str, Layer | None]]:
+            layers = [(layer.name, layer) for layer in reversed(viewer.layers) if accepts(layer)]
+            return [(none, None), *layers] if none else [*layers]
+
+        super().__init__(label=label, tooltip=tooltip, choices=choices)
+        narrow(self)
+        self._viewer, self._follows = viewer, none is None
+        # napari holds these weakly, so they end with the widget.
+        for event in ("inserted", "removed", "renamed"):
+            getattr(viewer.layers.events, event).connect(self._refresh)
+        viewer.layers.selection.events.active.connect(self._follow)
+        self._follow()
+
+    def _refresh(self, _: object = None) -> None:
+        try:
+            self.reset_choices()
+        except RuntimeError:  # Qt has deleted the control with its dock
+            self._viewer.layers.events.disconnect(self)
+            self._follows = False
+
+    def _follow(self, _: object = None) -> None:
+        """Take up the active layer, unless it is a result: that would be denoised twice."""
+        active = self._viewer.layers.selection.active
+        if not self._follows or active is None or "result" in record_of(active):
+            return
+        try:
+            if active in self.choices:
+                self.value = active
+        except RuntimeError:
+            self._follows = False
+
+
+class AxesBox(Container[Widget]):
+    """Shows what each axis of a layer is taken for, and lets the user change that."""
+
+    def __init__(self, source: LayerBox) -> None:
+        super().__init__(label="Axes", labels=False)
+        self.margins = (0, 0, 0, 0)
+        self._source, self._letters = source, ""
+        self.boxes: dict[int, ComboBox] = {}
+        source.changed.connect(self.propose)
+        self.propose()
+
+    def propose(self) -> None:
+        layer = self._source.value
+        self._letters = "" if layer is None else propose(layer).axes
+        self.clear()
+        self.boxes.clear()
+        shape = () if layer is None else finest(layer).shape[: layer.ndim]
+        # A plain stack needs no choice for its rows and columns.
+        plain = self._letters.removesuffix("S").endswith("YX") and len(shape) > 0
+        for axis, size in enumerate(shape[:-2] if plain else shape):
+            if size > 1:
+                roles = {
+                    f"{size}: {name}": x for name, x in _ROLES.items() if not plain or x not in "YX"
+                }
+                tooltip = f"What axis {axis}, of length {size}, is. Only depth is filtered across."
+                self.boxes[axis] = choice_box("", tooltip, roles)
+                self.boxes[axis].value = self._letters[axis]
+                self.append(self.boxes[axis])
+        self.visible = bool(self.boxes)
+
+    def settings(self, layer: Layer) -> dict[str, str]:
+        """The choice as a keyword of `submit`, for a layer shaped like the chosen one."""
+        if not self.boxes or finest(layer).shape != finest(self._source.value).shape:
+            return {}
+        letters = [
+            self.boxes[a].value if a in self.boxes else x for a, x in enumerate(self._letters)
+        ]
+        return {"axis_names": "".join(letters)}
+
+
+def chosen_layers(viewer: ViewerModel, box: LayerBox, several: CheckBox) -> list[Layer]:
+    layers = [box.value] if box.value is not None else []
+    if several.value:
+        layers = [
+            layer
+            for layer in viewer.layers
+            if layer in viewer.layers.selection and is_picture(layer)
+        ]
+    if not layers:
+        raise ValueError(
+            "Select an image layer first." if several.value else "Open an image first."
+        )
+    return layers
