@@ -21,7 +21,7 @@ def energy(values: Array) -> Array:
 
 
 def row_energy(rows: Array) -> Array:
-    return np.vecdot(rows, rows).real
+    return np.asarray(np.vecdot(rows, rows).real)
 
 
 def squared_norm(rows: Array) -> float:
@@ -33,7 +33,7 @@ def unit_rows(rows: Array) -> Array:
 
 
 def centre_rows(rows: Array) -> Array:
-    return rows - rows.mean(axis=-1, keepdims=True)
+    return np.asarray(rows - rows.mean(axis=-1, keepdims=True))
 
 
 def gram_matrix(signals: Array) -> Array:
@@ -58,7 +58,7 @@ def _inverse_cholesky(matrices: Array, out: Array) -> None:
     """Write L^-1, where L L^T is the matrix, by halving into products over the whole stack."""
     size = matrices.shape[-1]
     if size <= 8:
-        # With the stack as the last axis, each step of the elimination is one long vector operation.
+        # With the stack as the last axis, each step of the elimination is one vector operation.
         work = np.zeros((size, 2 * size, len(matrices)), matrices.dtype)
         work[:, :size] = matrices.transpose(1, 2, 0)
         work[np.arange(size), size + np.arange(size)] = 1

@@ -61,7 +61,7 @@ def load(part: Source) -> Array:
         # Data held by a cluster has to come through it; all else is read on this thread.
         held = any(hasattr(task, "client") for task in _first_tasks(part))
         part = part.compute() if held else part.compute(scheduler="synchronous")
-    return np.asanyarray(part)
+    return np.asarray(np.asanyarray(part))
 
 
 def as_dask(source: Source, chunks: Any = None) -> da.Array:
@@ -212,7 +212,7 @@ class Layout:
         """A view of ``array[self.key(...)]`` as (channels, *patch axes), without alpha."""
         colour = (len(self.shape) - 1,) if self.colour else ()
         part = part.transpose(*self.batch_axes, *colour, *self.axes)[(0,) * len(self.batch_axes)]
-        return part[:3] if self.colour else part[None]
+        return np.asarray(part[:3] if self.colour else part[None])
 
     def read(self, source: Source, index: Shape, region: Region) -> Array:
         """Double-precision (channels, *patch axes); NaN wherever there is no valid value."""

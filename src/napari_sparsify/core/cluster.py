@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.05
 
 def active_client() -> Any:
     """The client that dask would compute with, if there is one."""
-    return getattr(get_scheduler(), "__self__", None)  # type: ignore[no-untyped-call]
+    return getattr(get_scheduler(), "__self__", None)
 
 
 def spread(

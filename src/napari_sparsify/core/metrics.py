@@ -60,7 +60,7 @@ def _plane_sums(image: Array, truth: Array) -> Array:
     image, truth = np.where(valid, image, 0), np.where(valid, truth, 0)
     window = min(7, (min(image.shape) - 1) | 1)
     similarity = (
-        structural_similarity(image, truth, data_range=1.0, win_size=window)  # type: ignore[no-untyped-call]
+        structural_similarity(image, truth, data_range=1.0, win_size=window)
         if window > 1
         else math.nan
     )

@@ -29,7 +29,7 @@ def filter_patches(
         images = [np.pad(image, spare, "symmetric") for image in images]
         variance = None if variance is None else np.pad(variance, spare, "symmetric")
     shape, on_grid = images[0].shape, (slice(None, None, stride),) * len(patch)
-    noise = np.ones(patch_grid(shape, patch, stride), np.float32)
+    noise: Array = np.ones(patch_grid(shape, patch, stride), np.float32)
     if variance is not None:
         noise = patch_sums(variance, patch)[on_grid] / math.prod(patch)
     pieces = bands(noise.shape, patch, stride, values_per_band // math.prod(patch))

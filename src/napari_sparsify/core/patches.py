@@ -118,4 +118,5 @@ def bands(
 
 def dct_matrix(patch: Shape) -> Array:
     """The orthonormal DCT of a patch, one atom a row; the first row is constant."""
-    return functools.reduce(np.kron, [fft.dct(np.eye(n), axis=0, norm="ortho") for n in patch])
+    factors: list[Array] = [fft.dct(np.eye(n), axis=0, norm="ortho") for n in patch]
+    return functools.reduce(np.kron, factors)

@@ -15,12 +15,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
 from dask.system import cpu_count
-from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from .checks import whole_number
+from .tuning import keep_freed_memory, limit_this_thread, single_threaded_blas
 from .types import Array
 
 Item = TypeVar("Item")
@@ -57,7 +56,7 @@ class _Call:
     def __init__(self, listener: Callable[[Progress], object] | None, workers: int) -> None:
         self.listener = listener
         self.workers = workers
-        self.pool = ThreadPoolExecutor(workers, thread_name_prefix="sparsify")
+        self.pool = ThreadPoolExecutor(workers, "sparsify", limit_this_thread)
         self.owner = threading.get_ident()
         self.stopped = threading.Event()
         self.cancelled = _cancel_event.get() or threading.Event()
@@ -103,30 +102,6 @@ def _set(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[None
         variable.reset(token)
 
 
-class _SingleThreadedBlas:
-    """The BLAS limit is process-wide: the first call in sets it, the last one out restores it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limit = ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._users == 0:
-                self._limit.enter_context(threadpool_limits(1, user_api="blas"))
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                self._limit.close()
-
-
-_single_threaded_blas = _SingleThreadedBlas()
-
-
 @contextmanager
 def cancellable(event: threading.Event) -> Iterator[None]:
     """Calls made inside raise `CancelledError` soon after `event` is set."""
@@ -146,8 +121,8 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
     with ExitStack() as stack:
         listener = progress if callable(progress) else _bar(stack) if progress else None
         call = _Call(listener, workers)
-        _keep_freed_memory()
-        stack.enter_context(_single_threaded_blas)
+        keep_freed_memory()
+        stack.enter_context(single_threaded_blas())
         stack.callback(call.pool.shutdown, cancel_futures=True)
         stack.callback(call.stopped.set)
         stack.enter_context(_set(_call, call))
@@ -156,14 +131,6 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
         yield
         if listener is not None:
             listener(Progress(1.0, "Done", call.snapshot))
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each band's temporaries to the system, which doubles run times.
-
-    Freeing one large block raises its dynamic mmap and trim thresholds: see mallopt(3).
-    """
-    np.empty(31 << 20, np.uint8)
 
 
 def _bar(stack: ExitStack) -> Callable[[Progress], None]:

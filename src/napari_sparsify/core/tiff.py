@@ -116,7 +116,7 @@ def saved_settings(tiff: tifffile.TiffFile) -> dict[str, Any] | None:
     """The record that `write_ome_tiff` left, if this is one of our files."""
     image = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"] if tiff.ome_metadata else None
     text = image.get("Description") if isinstance(image, dict) else None
-    return dict(json.loads(text)) if str(text).startswith('{"napari-sparsify"') else None
+    return dict(json.loads(str(text))) if str(text).startswith('{"napari-sparsify"') else None
 
 
 def write_ome_tiff(
@@ -162,7 +162,7 @@ def write_ome_tiff(
         nonlocal clipped
         for plane in _planes(image, axes.index("Y")):
             if stored.kind in "iu":
-                limits, rounded = np.iinfo(stored), np.rint(plane, dtype=np.float64)
+                limits, rounded = np.iinfo(stored.name), np.rint(plane, dtype=np.float64)
                 plane = np.clip(np.nan_to_num(rounded), limits.min, limits.max)
                 clipped += int(np.count_nonzero(plane != rounded))
             yield plane.astype(stored)

@@ -31,10 +31,14 @@ class Evidence:
     noisy: Sequence[Array]
     intensity: Sequence[Array]
 
+    @property
+    def pixels(self) -> int:
+        return sum(plane.size for plane in self.noisy)
+
     def blocks(self, side: int, count: int) -> tuple[Array, Array]:
         """The mean intensity of up to `count` blocks, and their squared DCT coefficients."""
         patch = (side, side)
-        stride = int(np.clip(np.sqrt(sum(p.size for p in self.noisy) / count), 1, side // 2))
+        stride = side // 2 if self.pixels > 256 * side**2 / 4 else min(side // 2, 4)
 
         def draw(planes: Sequence[Array]) -> Array:
             return sample_patches(planes, patch, count, np.random.default_rng(0), stride)
@@ -78,7 +82,9 @@ def measure_level(
         leak = _texture_leak(bins, low / usual, middle / usual, high / usual)
         texture = np.maximum(falling - variance, 0) * leak / (1 - leak)
         pure = texture <= 0.04 * variance
-        variance = np.maximum(variance - texture, variance / 25)
+        # Where bins without texture exist, a textured one is not corrected to below them.
+        least = np.interp(intensity, intensity[pure], variance[pure]) if pure.any() else 0
+        variance = np.maximum(variance - texture, np.clip(least, variance / 25, variance))
         # Noise does not fall with intensity, so a textured bin cannot be above a brighter one.
         ceiling = np.minimum.accumulate((variance * (1 + chance))[::-1])[::-1]
         variance = np.where(pure, variance, np.minimum(variance, ceiling))
@@ -132,14 +138,14 @@ def measure_noise(evidence: Evidence, *, flat: bool) -> NoiseProfile:
     means, energies = evidence.blocks(_SPECTRUM_BLOCK, 6000)
     energies /= level.variance(means)[:, None]
     energies = energies[energies[:, 1:].any(axis=1)]
-    if len(energies) < 200:
+    if len(energies) < 150:
         return measure_level(evidence, flat=flat, white=True)
     quiet = _quiet_spectrum(energies, 0.5)
     signal_free = evidence.intensity is not evidence.noisy
     spectrum = _free_spectrum(quiet, energies, signal_free)
     if spectrum is None:
         quiet = _quiet_spectrum(energies, 2)
-        spectrum = _separable_spectrum(quiet, energies)
+        spectrum = _separable_spectrum(quiet, energies, evidence.pixels)
     if spectrum is None:
         return measure_level(evidence, flat=flat, white=True)
     spectrum = np.maximum(spectrum / spectrum.mean(), 0.02)
@@ -186,7 +192,7 @@ def _free_spectrum(quiet: Array, energies: Array, signal_free: bool) -> Array | 
     return np.where(_RADIUS < 0.31, np.minimum(smooth, ceiling), smooth)
 
 
-def _separable_spectrum(quiet: Array, energies: Array) -> Array | None:
+def _separable_spectrum(quiet: Array, energies: Array, pixels: int) -> Array | None:
     """Weak correlation along each axis, read where the other axis's frequency excludes signal."""
     n = len(quiet)
     # Fine texture tilts the spectrum too, but unlike noise it is not the same everywhere.
@@ -200,7 +206,7 @@ def _separable_spectrum(quiet: Array, energies: Array) -> Array | None:
         fit = np.linalg.lstsq(waves[1:], np.log(profile[1:]))[0]
         factors.append(
             np.exp(waves @ fit)
-            if 0.04 + 2.5 / np.sqrt(len(energies)) < abs(fit[1]) < 1.5
+            if 0.04 + 2.5 / np.sqrt(min(len(energies), pixels / 64)) < abs(fit[1]) < 1.5
             else np.ones(n)
         )
     spectrum = np.outer(*factors)

@@ -21,10 +21,10 @@ def hot_pixels(image: Array) -> Array:
     excess = np.fmax(image - highest, lowest - image)
     lone = excess > 0
     if not lone.any():
-        return lone
+        return np.asarray(lone)
     usual = np.quantile(excess[lone], 0.9)
     # The factors are not whole, so that integer data never sit exactly on a threshold.
-    return (excess > 4.0137 * usual) & (excess > 3.0137 * (highest - lowest))
+    return np.asarray((excess > 4.0137 * usual) & (excess > 3.0137 * (highest - lowest)))
 
 
 def plateaus(image: Array, side: int) -> Array:

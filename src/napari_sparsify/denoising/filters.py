@@ -137,7 +137,9 @@ class NonlocalFilter:
         # coarse scales have averaged more pixels than a group holds, and a blend beats either.
         change = pilot - grouped
         apart = ndimage.uniform_filter(change**2 / variance, 9, axes=(-2, -1))
-        return grouped + self.first.tuning.trust_in_transform * np.exp(-apart / 0.03) * change
+        return np.asarray(
+            grouped + self.first.tuning.trust_in_transform * np.exp(-apart / 0.03) * change
+        )
 
 
 def fit_dct(training: Training, patch_size: int | Sequence[int] | None = None) -> TransformFilter:

@@ -110,7 +110,9 @@ def _layout_settings(
     image: Array, calibration: Calibration, settings: dict[str, Any]
 ) -> dict[str, Any]:
     """The user's axes if any were given, else the file's."""
-    given = {name: settings[name] for name in ("axes", "channel_axis", "rgb") if name in settings}
+    given: dict[str, Any] = {
+        name: settings[name] for name in ("axes", "channel_axis", "rgb") if name in settings
+    }
     if given:
         return {"axes": None, "channel_axis": "auto", "rgb": None, **given}
     return patch_axes(calibration.axes, image.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,7 +58,7 @@ class Noise(Drawable):
                 [[p.sigma for p in g.profiles] for g in self.groups if g.channel == channel]
             )
             parts = [root_mean_square(part) for part in own.T]
-            levels += [float(np.hypot(*parts))] if len(parts) == 2 else parts
+            levels += [math.hypot(*parts)] if len(parts) == 2 else parts
         return levels[0] if len(levels) == 1 else np.array(levels)
 
     def __repr__(self) -> str:

@@ -212,7 +212,7 @@ class Plan:
     ) -> Plan:
         conditioned = [conditioner.forward(block) for block in blocks]
         # Lone missing pixels are filled well enough to learn from; areas are not.
-        gaps = [_areas(c.untouched.all(axis=0)) for c in conditioned]
+        gaps = [_areas(np.logical_and.reduce(c.untouched)) for c in conditioned]
         training = Training(
             [np.where(gap, np.nan, c.values[0]) for c, gap in zip(conditioned, gaps, strict=True)],
             [
@@ -238,15 +238,17 @@ class Plan:
         residual[conditioned.untouched] = 0
         if self.keeps_flux:
             residual -= _local_mean(residual, ~conditioned.untouched)
-        return block - residual * conditioned.scales.reshape(-1, *[1] * (block.ndim - 1))
+        return np.asarray(
+            block - residual * conditioned.scales.reshape(-1, *[1] * (block.ndim - 1))
+        )
 
 
 def _areas(mask: Array) -> Array:
-    return ndimage.binary_opening(mask, np.ones((2,) * mask.ndim)) if mask.any() else mask
+    return ndimage.binary_opening(mask, np.ones((2,) * mask.ndim, bool)) if mask.any() else mask
 
 
 def _local_mean(residual: Array, valid: Array) -> Array:
-    """What the filter took from each neighbourhood's total: weights that follow the data bias it."""
+    """What the filter took from each neighbourhood's total, as weights that follow the data do."""
 
     def blur(image: Array) -> Array:
         for _ in range(2):
@@ -255,4 +257,4 @@ def _local_mean(residual: Array, valid: Array) -> Array:
 
     if valid.all():
         return blur(residual)
-    return valid * blur(residual) / np.maximum(blur(valid.astype(np.float32)), 1e-3)
+    return np.asarray(valid * blur(residual) / np.maximum(blur(valid.astype(np.float32)), 1e-3))

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ..core.arrays import load
 from ..core.runtime import ProgressOption, running
 from ..core.types import Array, Region, Source
@@ -41,11 +43,13 @@ class Previewer:
     ) -> Array:
         """A quick first look, from the region alone and in its plane."""
         sigma = settings.get("sigma")
-        return denoise(
-            load(self.image[key]),
-            method="dct",
-            sigma=sigma,
-            strength=settings.get("strength", 1.0),
-            rgb=settings["rgb"],
-            progress=progress,
-        ).image
+        return np.asarray(
+            denoise(
+                load(self.image[key]),
+                method="dct",
+                sigma=sigma,
+                strength=settings.get("strength", 1.0),
+                rgb=settings["rgb"],
+                progress=progress,
+            ).image
+        )

@@ -70,7 +70,7 @@ class NoiseProfile:
             return np.full(intensity.shape, variance[0], np.float32)
         beyond = intensity - np.clip(intensity, known[0], known[-1])
         values = np.interp(intensity, known, variance) + self.gain * beyond
-        return np.maximum(values, variance.min() / 2).astype(np.float32)
+        return np.asarray(np.maximum(values, variance.min() / 2).astype(np.float32))
 
     def power(self, rows: int, columns: int) -> Array:
         """The spectrum at the DCT frequencies of an image of this size."""
@@ -80,7 +80,7 @@ class NoiseProfile:
         logarithm = ndimage.affine_transform(
             np.log(self.spectrum), zoom, output_shape=(rows, columns), order=1, mode="nearest"
         )
-        return np.exp(logarithm).astype(np.float32)
+        return np.asarray(np.exp(logarithm).astype(np.float32))
 
     @property
     def correlation(self) -> tuple[float, float]:

@@ -63,7 +63,9 @@ class PatchAverager:
                 for c in steps(range(len(noisy)))
             ]
         )
-        return averaged + self.noisy_weight / (self.noisy_weight + n) * (noisy - averaged)
+        return np.asarray(
+            averaged + self.noisy_weight / (self.noisy_weight + n) * (noisy - averaged)
+        )
 
 
 def adaptive_sparsity(transform: Array, patches: Array, fidelity: float) -> tuple[Array, Array]:

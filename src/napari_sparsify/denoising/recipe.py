@@ -54,7 +54,12 @@ class Recipe:
         if method is None:
             method = DEFAULT_METHOD if model is None or model.family is TRANSFORM else model.kind
         denoiser = choice("method", method, DENOISERS)
-        options = {"patch_size": patch_size, "n_atoms": n_atoms, "n_iter": n_iter, "update": update}
+        options: dict[str, Any] = {
+            "patch_size": patch_size,
+            "n_atoms": n_atoms,
+            "n_iter": n_iter,
+            "update": update,
+        }
         only_settings(method, {**options, "model": model}, denoiser.settings)
         layout = stack.layout
         order = [sorted(layout.axes).index(axis) for axis in layout.axes]

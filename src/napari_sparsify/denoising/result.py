@@ -55,7 +55,7 @@ class Denoised(ImageResult):
         """How much of one plane's residual looks like the picture: 0 for none, 1 for all of it.
 
         This is the correlation between neighbouring pixels beyond what the noise itself has.
-        Noise alone gives under 0.1; more means that detail was removed.
+        Noise alone gives under 0.05; more means that detail was removed.
         """
         before, after = self.planes(index)
         residual = np.nan_to_num(difference(before, after).real, posinf=0, neginf=0).astype(float)

@@ -42,7 +42,8 @@ def _round(
     """The next pilot, and the share of what it removes that must stay to leave `target` noise."""
 
     def estimate(groups: Groups) -> tuple[list[Array], list[Array]]:
-        sums, tallies = [], []
+        sums: list[Array] = []
+        tallies: list[Array] = []
         for part in range(len(current)):
             noise_energy = groups.values(noise[part]).mean(axis=1)
             left = 1 - np.sqrt(groups.values(removed[part]).mean(axis=1) / noise_energy)

@@ -25,8 +25,8 @@ def restore_spots(noisy: Array, denoised: Array, variance: Array) -> Array:
     centre = smooth[..., 1:-1, 1:-1]
     peaks = (centre > smooth[..., :-2, 1:-1]) & (centre > smooth[..., 2:, 1:-1])
     peaks &= (centre > smooth[..., 1:-1, :-2]) & (centre > smooth[..., 1:-1, 2:])
-    inner = (..., *[slice(_RADIUS - 1, 1 - _RADIUS)] * 2)
-    corners = np.unravel_index(np.flatnonzero(peaks[inner]), peaks[inner].shape)
+    inner = slice(_RADIUS - 1, 1 - _RADIUS)
+    corners = np.nonzero(peaks[..., inner, inner])
     if len(corners[0]) == 0:
         return denoised
 

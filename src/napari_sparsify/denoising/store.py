@@ -191,7 +191,7 @@ def _fill(
     needed, free = len(keys) * math.prod(piece) * dtype.itemsize, shutil.disk_usage(partial).free
     if needed > 2 * free:  # compression may gain a little, but not that much
         raise ValueError(
-            f"The result needs about {needed / 1e9:.1f} GB, and the disk has {free / 1e9:.1f} GB free."
+            f"The result needs {needed / 1e9:.1f} GB, and the disk has {free / 1e9:.1f} GB free."
         )
     for _ in spread(
         _Writer(fitted, path, order), keys, at_once=lanes_for(len(keys), math.prod(tile))

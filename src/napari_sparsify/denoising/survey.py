@@ -43,16 +43,16 @@ class Stack:
         layout = Layout.of(source.shape, axes, channel_axis, rgb).depth_first()
         if min(layout.spatial_shape[-2:]) < BLOCK:
             raise ValueError(
-                f"An image of shape {source.shape} is too small to denoise: axes {layout.axes[-2:]} "
-                f"need at least {BLOCK} pixels. If those are not the image's plane, pass axes= "
-                "or channel_axis=."
+                f"An image of shape {source.shape} is too small to denoise: axes "
+                f"{layout.axes[-2:]} need at least {BLOCK} pixels. If those are not its plane, "
+                "pass axes= or channel_axis=."
             )
         stack = cls(source, layout)
         if stack.is_complex and layout.colour:
             return cls(source, replace(layout, colour=False))
         if stack.channels > MAX_CHANNELS:
             raise ValueError(
-                f"{stack.channels} channels is past the limit of {MAX_CHANNELS}. Check channel_axis."
+                f"{stack.channels} channels is past the limit, {MAX_CHANNELS}. Check channel_axis."
             )
         return stack
 
@@ -101,7 +101,7 @@ class Stack:
             _in_own_units(
                 [block[part] for block in blocks],
                 lambda planes: measure_level(
-                    Evidence(planes, planes), flat=self.is_complex, white=True, count=4000
+                    Evidence(planes, planes), flat=self.is_complex, white=False, count=4000
                 ),
             )
             for part in range(self.components)

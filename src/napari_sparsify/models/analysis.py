@@ -160,16 +160,15 @@ def _update_rows(omega: Array, problem: Problem, cosupport: Array, penalty: floa
     inside = cosupport.astype(np.float32)
     exclusive = inside.T @ (1 - inside)  # [k, j]: signals orthogonal to row k but not to row j
 
-    def least_direction(row: int) -> Array:
-        gram = whole - gram_matrix(double(signals[~cosupport[:, row]]))
-        gram += penalty * (omega.T * exclusive[:, row]) @ omega + np.trace(whole) * gram_matrix(
-            barred
-        )
-        return np.linalg.eigh(gram)[1][:, 0]
+    def subset_gram(row: int) -> Array:
+        return whole - gram_matrix(signals[~cosupport[:, row]])
 
-    updated = np.array(list(parallel_map(least_direction, range(len(omega)))), np.float32)
-    for row in range(1, len(updated)):
-        if np.abs(updated[:row] @ updated[row]).max() > _TWIN_CORRELATION:
+    whole += np.trace(whole) * gram_matrix(barred)
+    omega = omega.copy()
+    for row, gram in enumerate(parallel_map(subset_gram, range(len(omega)))):
+        gram += penalty * (omega.T * exclusive[:, row]) @ omega
+        omega[row] = np.linalg.eigh(gram)[1][:, 0]
+        if np.count_nonzero(np.abs(omega @ omega[row]) > _TWIN_CORRELATION) > 1:
             drawn = signals[problem.rng.integers(len(signals), size=n - 1 - len(barred))]
-            updated[row] = linalg.null_space(np.vstack([barred, drawn]))[:, 0]
-    return updated
+            omega[row] = linalg.null_space(np.vstack([barred, drawn]))[:, 0]
+    return omega

@@ -79,7 +79,7 @@ def approximate(
         for plane, out in zip(layout.read(source, index, whole), target, strict=True):
             rebuilt, codes = _rebuild(model, plane, sparsity)
             np.copyto(out, rebuilt, where=np.isfinite(rebuilt), casting="same_kind")
-            nonzero, total = nonzero + np.count_nonzero(codes), total + codes.size
+            nonzero, total = nonzero + int(np.count_nonzero(codes)), total + codes.size
     if dtype.kind != "c":
         output = output.real
     return Approximation(output, source, layout, model, nonzero / max(total, 1))

@@ -80,7 +80,7 @@ def _covered(box: Region, patch: Shape) -> Region:
 def combination_weights(pilots: Array, noise_energy: Array | float) -> tuple[Array, Array]:
     """Theta = I - a (X X^T + a I)^-1 + 1 1^T / k, for centred pilot patches X (k x n).
 
-    Also returns how much each row's estimate should count: the less noise it lets through, the more.
+    Also returns each row's weight: the less noise it lets through, the more it counts.
     """
     k = pilots.shape[1]
     pilots = pilots - np.full((1, k), 1 / k, np.float32) @ pilots

@@ -120,14 +120,16 @@ def learn(
             stride = whole_number("stride", stride, 1, 10**6)
             needed = 40 * math.prod(patch) * min(count, pixels // stride ** len(patch))
             require_memory(needed, "Lower max_patches.")
-            signals = sample_patches(blocks, patch, count, generator, stride) if blocks else []
+            signals = (
+                sample_patches(blocks, patch, count, generator, stride) if blocks else np.empty(0)
+            )
         if len(signals) == 0:
             raise ValueError(
                 f"No patch of {patch} fits among the valid pixels. Use a larger region or mask, "
                 "or a smaller patch_size."
             )
         grey_level = float(np.ptp(np.real(signals))) / 255
-        signals = np.asarray(signals) if spec.keeps_means else centre_rows(np.asarray(signals))
+        signals = signals if spec.keeps_means else centre_rows(signals)
         options = (sparsity, n_iter, n_atoms, init, regularization, update)
         return _learn(signals, method, patch, True, grey_level, generator, *options)
 

@@ -106,7 +106,7 @@ class Model(Drawable):
                 lambda span: self.family.encode(matrix, scaled[span], count), len(rows)
             )
             codes = np.concatenate(list(parts)) * peak
-        return codes[0] if np.ndim(signals) == 1 else codes
+        return np.asarray(codes[0] if np.ndim(signals) == 1 else codes)
 
     def decode(self, codes: ArrayLike) -> Array:
         """The signals (rows) that the codes stand for."""

@@ -31,6 +31,8 @@ class Mosaic:
         real part, at the phase that makes it largest."""
         if np.iscomplexobj(matrix):
             matrix = (matrix * np.exp(-0.5j * np.angle((matrix**2).sum(axis=1)))[:, None]).real
+        # An atom's sign is arbitrary, and a negative constant would vanish in the background.
+        matrix = np.where(matrix.max(axis=1, keepdims=True) <= 0, -matrix, matrix)
         matrix = matrix / np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-30)
         height, width = self.tile
         rows = math.ceil(self.atoms / self.columns)

@@ -42,7 +42,7 @@ def regularizer(transform: Array) -> float:
 def orthonormal_update(correlation: Array) -> Array:
     """(P2): W = V U^H, where Y X^H = U S V^H."""
     u, _, v_h = np.linalg.svd(double(correlation))
-    return (u @ v_h).conj().T
+    return np.asarray((u @ v_h).conj().T)
 
 
 def anchored_orthonormal_update(transform: Array, correlation: Array) -> Array:
@@ -63,7 +63,7 @@ def closed_form_update(gram: Array, weight: float) -> Update:
     def update(_: Array, correlation: Array) -> Array:
         q, singular, u_h = np.linalg.svd(factor_inverse @ correlation)
         gains = (singular + np.sqrt(singular**2 + 2 * weight)) / 2
-        return (u_h.conj().T * gains) @ q.conj().T @ factor_inverse
+        return np.asarray((u_h.conj().T * gains) @ q.conj().T @ factor_inverse)
 
     return update
 
@@ -149,7 +149,7 @@ def learn_square(problem: Problem) -> Iterator[Iterate]:
 
 def learn_orthonormal(problem: Problem) -> Iterator[Iterate]:
     """(P2)."""
-    return alternate(problem, anchored_orthonormal_update)
+    return alternate(problem, lambda _, correlation: orthonormal_update(correlation))
 
 
 def keep_start(problem: Problem) -> Iterator[Iterate]:

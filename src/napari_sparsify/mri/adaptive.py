@@ -82,19 +82,20 @@ def solve_adaptive(
     def regroup(planes: Array, threshold: float) -> Array:
         return combine_similar_patches(planes, threshold, solver.count)
 
-    def advance(prior: Callable[..., Array], threshold: float, momentum: float) -> float:
+    def advance(prior: Callable[..., Array], threshold: float, momentum: float) -> Array:
         errors = solver.step(partial(prior, threshold=threshold), momentum)
-        history["held_out_error"].append(float(errors[held] @ weights[held]) / held_energy)
         history["threshold"].append(threshold)
         publish(Snapshot(model(), solver.images[0], history))
-        return history["held_out_error"][-1]
+        return errors
 
     # Several coils make the data term ill-conditioned, so it gets more steps and more momentum.
     count, momentum = (40, 0.8) if encoding.maps is None else (60, 0.88)
     least, chosen, best, since = np.inf, 0.0, solver.images, 0
     with portion(0.5):
         for threshold in steps(np.geomspace(0.6, 0.002, count).tolist()):
-            error, since = advance(shrink, threshold, momentum), since + 1
+            error = float(advance(shrink, threshold, momentum)[held] @ weights[held]) / held_energy
+            history["held_out_error"].append(error)
+            since += 1
             if error <= least:
                 least, chosen, best, since = error, threshold, solver.images, 0
             elif since >= _PATIENCE and threshold < 0.04:

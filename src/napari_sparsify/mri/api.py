@@ -232,7 +232,7 @@ def _calibration(scan: Scan, index: Shape, plane: Array) -> Array | None:
     total = sum(np.where(mask, part, 0) for mask, part in zip(masks, data, strict=True))
     candidates.append(total / np.maximum(sum(masks), 1))
     for candidate in candidates:
-        if can_calibrate(candidate.any(axis=(0, *range(3, candidate.ndim)))):
+        if can_calibrate(np.abs(candidate).sum(axis=(0, *range(3, candidate.ndim))) > 0):
             return candidate.astype(scan.data.dtype)
     if is_regular(plane):
         raise ValueError(

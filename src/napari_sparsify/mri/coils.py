@@ -34,9 +34,9 @@ def calibration_shape(mask: Array, most: int = CALIBRATION) -> tuple[int, int]:
     """The fully sampled block around the centre that holds the most kernels."""
     best, rows, columns = (0, 0), *mask.shape
     for height in range(1, min(most, rows) + 1):
-        full = mask[centre_span(rows, height)].all(axis=0)
+        band = mask[centre_span(rows, height)]
         widths = range(min(most, columns), 0, -1)
-        width = next((w for w in widths if full[centre_span(columns, w)].all()), 0)
+        width = next((w for w in widths if band[:, centre_span(columns, w)].all()), 0)
         if min(height, width) * height * width >= min(best) * best[0] * best[1]:
             best = (height, width)
     return best
@@ -89,7 +89,7 @@ def _pixel_operators(calibration: Array, kernel: Shape, grid: Shape) -> Array:
         span = np.s_[..., high - 1 - y : 2 * high - 1 - y, wide - 1 - x : 2 * wide - 1 - x]
         lags[span] += projector[..., y, x].transpose(0, 3, 1, 2)
     rows, columns = (_waves(n, size).conj() for n, size in zip(grid, lags.shape[2:], strict=True))
-    return np.asarray(rows @ lags @ columns.T).transpose(2, 3, 0, 1) / (high * wide)
+    return np.asarray(np.asarray(rows @ lags @ columns.T).transpose(2, 3, 0, 1) / (high * wide))
 
 
 def _aligned(vectors: Array, importance: Array) -> Array:
@@ -105,7 +105,7 @@ def _upsample(coarse: Array, shape: Shape) -> Array:
     def weights(size: int, known: int) -> Array:
         places = (np.arange(size) - size // 2) * known / size + known // 2
         apart = (places[:, None] - np.arange(known) + known / 2) % known - known / 2
-        return np.maximum(1 - np.abs(apart), 0).astype(np.float32)
+        return np.asarray(np.maximum(1 - np.abs(apart), 0).astype(np.float32))
 
     rows, columns = map(weights, shape, coarse.shape)
     return np.asarray(rows @ np.moveaxis(coarse, -1, 0).astype(np.complex64, order="C") @ columns.T)

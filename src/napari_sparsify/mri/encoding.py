@@ -84,14 +84,20 @@ class TrajectorySampler:
 
     def _sample_areas(self) -> Array:
         """The k-space area of each sample in grid cells, by Pipe and Menon's iteration."""
-        # A Gaussian window on the image is a positive kernel, about a cell wide, in k-space.
-        rows, columns = ((np.arange(n) - n // 2) / n for n in self.shape)
-        window = np.exp(-(rows[:, None] ** 2 + columns**2) / (2 * 0.17**2)).astype(np.float32)
-        areas = np.ones((1, len(self.radius)), np.float32)
+        # A Gaussian window on twice the field of view is a positive kernel a cell wide.
+        shape = tuple(2 * size for size in self.shape)
+        rows, columns = ((np.arange(n) - n // 2) / n for n in shape)
+        window = np.exp(-(rows[:, None] ** 2 + columns**2) / (2 * 0.2**2)).astype(np.float32)
+        areas = np.ones(len(self.radius), np.float32)
         for _ in range(12):
             checkpoint()
-            areas /= np.maximum(np.abs(self.forward(window * self.adjoint(areas))), 1e-6)
-        return areas[0]
+            spread = self._finufft.nufft2d1(
+                *self._points, areas.astype(np.complex64), shape, eps=1e-3, isign=1, nthreads=1
+            )
+            areas /= np.maximum(
+                np.abs(self.forward((window * spread)[None])[0]) * self._scale, 1e-6
+            )
+        return areas
 
     def _largest_gain(self, weights: Array) -> np.float32:
         image = np.random.default_rng(0).standard_normal((1, *self.shape)).astype(np.complex64)

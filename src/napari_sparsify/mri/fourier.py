@@ -34,7 +34,9 @@ def resize(array: Array, shape: Shape) -> Array:
     leading, old = array.shape[: -len(shape)], array.shape[-len(shape) :]
     common = np.minimum(old, shape).tolist()
     resized = np.zeros((*leading, *shape), array.dtype)
-    resized[(..., *map(centre_span, shape, common))] = array[(..., *map(centre_span, old, common))]
+    before = (slice(None),) * len(leading)
+    into, taken = (before + tuple(map(centre_span, sizes, common)) for sizes in (shape, old))
+    resized[into] = array[taken]
     return resized
 
 

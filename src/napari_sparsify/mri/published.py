@@ -15,8 +15,9 @@ from ..models.model import Model
 from ..models.problem import STARTS, Problem
 from ..models.synthesis import matching_pursuit
 from ..models.transforms import closed_form_update
-from .adaptive import PATCH, Solution
+from .adaptive import Solution
 from .encoding import Encoding, GridSampler
+from .priors import PATCH
 
 _PIXELS = math.prod(PATCH)
 
@@ -136,8 +137,8 @@ def solve_dlmri(
     """Ravishankar and Bresler (2011): learn a dictionary, code all patches, restore the data."""
     images = encoding.adjoint(encoding.sampler.weights * samples)
     history: dict[str, list[float]] = {"sparsification_error": []}
-    tolerance = _PIXELS * (0.023 * strength) ** 2
-    for _ in steps(range(n_iter)):
+    # At the published error throughout, the codes keep the aliasing and the image hardly moves.
+    for error in steps(np.geomspace(0.023 * strength, 0.15, n_iter)[::-1].tolist()):
         with portion(0.5):
             patches = sample_patches([_wrapped(images[0])], PATCH, 200 * _PIXELS, rng)
             start = STARTS["klt"](patches, PATCH, _PIXELS, rng).conj()
@@ -146,9 +147,11 @@ def solve_dlmri(
             )
         atoms = single(model.matrix)
 
-        def approximate(columns: Array, atoms: Array = atoms) -> tuple[Array, float]:
+        def approximate(
+            columns: Array, atoms: Array = atoms, error: float = error
+        ) -> tuple[Array, float]:
             rows = np.ascontiguousarray(columns.T)
-            rebuilt = matching_pursuit(atoms, rows, 10, tolerance) @ atoms
+            rebuilt = matching_pursuit(atoms, rows, 10, _PIXELS * error**2) @ atoms
             return np.ascontiguousarray(rebuilt.T), squared_norm(rows - rebuilt)
 
         sums, errors = zip(

@@ -78,14 +78,12 @@ class Scan(Drawable):
             raise ValueError(
                 f"{self.coils} coils is past the limit of {MAX_COILS}. Check coil_axis."
             )
-        if max(self.matrix or self.encoded_shape) > MAX_SIDE:
-            raise ValueError(
-                f"A matrix of {self.matrix or self.encoded_shape} is past the limit of {MAX_SIDE} a side."
-            )
+        if max(size := self.matrix or self.encoded_shape) > MAX_SIDE:
+            raise ValueError(f"A matrix of {size} is past the limit of {MAX_SIDE} a side.")
 
     @classmethod
     def named(cls, data: Source, mask: Array | None, axes: Sequence[str], **fields: Any) -> Scan:
-        """Put the axes in order and drop those of length 1. `mask` has the same axes, or is None."""
+        """Order the axes and drop those of length 1. `mask` has the same axes, or is None."""
         last = {name: place for place, name in enumerate(("coil", *ENCODED), start=1)}
         order = sorted(range(len(axes)), key=lambda axis: last.get(axes[axis], 0))
         kept = tuple(
@@ -195,7 +193,7 @@ class Scan(Drawable):
 
     @property
     def acceleration(self) -> float:
-        return self.mask.size / max(np.count_nonzero(self.mask), 1)
+        return self.mask.size / max(int(self.mask.sum()), 1)
 
     @property
     def fully_sampled(self) -> bool:

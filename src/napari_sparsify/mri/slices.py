@@ -90,9 +90,13 @@ class SliceReconstructor:
     def _maps(self, part: Slice, sampler: Sampler, compress: Array, samples: Array) -> Array:
         if part.maps is not None:
             maps = np.einsum("vc,mcyx->mvyx", compress, single(part.maps / np.abs(part.maps).max()))
-            return maps / np.maximum(np.sqrt((np.abs(maps) ** 2).sum(axis=1, keepdims=True)), 1e-6)
+            return np.asarray(
+                maps / np.maximum(np.sqrt((np.abs(maps) ** 2).sum(axis=1, keepdims=True)), 1e-6)
+            )
         if part.calibration is not None:
-            block = resize(part.calibration, calibration_shape(part.calibration.any(axis=0)))
+            block = resize(
+                part.calibration, calibration_shape(np.abs(part.calibration).sum(axis=0) > 0)
+            )
             return espirit_maps(
                 np.tensordot(compress, single(block / np.abs(block).max()), 1), part.shape
             )

@@ -36,10 +36,11 @@ def show(
     viewer: ViewerModel, result: Any, *, name: str | None = None, like: Layer | None = None
 ) -> list[Layer]:
     """Add layers for a model, scan or result. They take the geometry of `like`, if it is given."""
-    from .layers import Origin, add_layer, select
+    from .atoms import introduce
+    from .layers import Origin, add_layer, unwrap
     from .presentation import present
 
     origin = Origin.of(like, name) if like is not None else Origin(name)
     layers = [add_layer(viewer, spec) for spec in present(result, origin)]
-    select(viewer, layers)
+    introduce(unwrap(viewer), layers)
     return layers

@@ -1,12 +1,14 @@
 """Hovering over an atom names it; clicking shows its response over the image."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from napari import current_viewer
 from napari.components import ViewerModel
 from napari.layers import Layer
+from qtpy.QtCore import QTimer
 
 from ..core.arrays import load
 from ..core.checks import require_memory
@@ -19,10 +21,26 @@ from .tasks import Task
 _HINT = "Atom "
 
 
-def explain_atoms(viewer: ViewerModel) -> None:
+def introduce(viewer: ViewerModel, layers: Sequence[Layer]) -> None:
+    """Make a result's main layer active, bring the rest into view, and let its atoms answer."""
+    if layers and layers[0] in viewer.layers:
+        viewer.layers.selection.active = layers[0]
+        viewer.fit_to_view(layers=[layer for layer in viewer.layers if layer.visible] or None)
     if _hover not in viewer.mouse_move_callbacks:
         viewer.mouse_move_callbacks.append(_hover)
         viewer.mouse_drag_callbacks.append(_click)
+
+
+def introduce_soon() -> None:
+    """The same for a reader's or a sample's layers, which napari adds once they are returned."""
+    if (viewer := current_viewer()) is not None:
+        before = set(viewer.layers)
+
+        def later() -> None:
+            if not is_closed(viewer):
+                introduce(viewer, [x for x in viewer.layers if x not in before and record_of(x)])
+
+        QTimer.singleShot(0, later)
 
 
 def atom_under(viewer: ViewerModel, position: Any) -> tuple[Layer, int] | None:
@@ -87,8 +105,9 @@ def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> Task | None:
         if (error := task.exception()) is not None:
             viewer.status = str(error)
             return
-        for layer in [x for x in viewer.layers if record_of(x).get("role") == "response"]:
+        earlier = [x for x in viewer.layers if record_of(x).get("role") == "response"]
+        add_layer(viewer, task.result(), select=False)
+        for layer in earlier:
             viewer.layers.remove(layer)
-        add_layer(viewer, task.result())
 
     return Task(work).watch(show)

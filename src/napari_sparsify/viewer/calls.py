@@ -1,4 +1,4 @@
-"""A call whose arguments may be layers: turning them into data, and into the code that repeats it."""
+"""A call whose arguments may be layers, as data and as the code that repeats it."""
 
 from __future__ import annotations
 
@@ -225,5 +225,5 @@ def _outline(corners: Array, kind: str) -> Array:
 def _fill_outlines(shape: tuple[int, ...], outlines: tuple[Array, ...]) -> Array:
     mask = np.zeros(shape, bool)
     for outline in outlines:
-        mask |= polygon2mask(shape, outline)  # type: ignore[no-untyped-call]
+        mask |= polygon2mask(shape, outline)
     return mask

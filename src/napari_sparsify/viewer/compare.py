@@ -36,8 +36,10 @@ def compare(viewer: ViewerModel, layers: Sequence[Layer]) -> ExitStack:
         if layer.visible != shown:
             change(layer, "visible", shown)
         if shown:
+            change(layer.name_overlay, "font_size", 9)
             change(layer.name_overlay, "visible", True)
     if difference is not None:
+        change(difference.colorbar, "position", "bottom_right")
         change(difference.colorbar, "visible", True)
     if len(pair) == 2 and isinstance(pair[0], Image):
         pair[1].contrast_limits = pair[0].contrast_limits
@@ -45,10 +47,5 @@ def compare(viewer: ViewerModel, layers: Sequence[Layer]) -> ExitStack:
         undo.callback(unlink_layers, pair, ("contrast_limits", "gamma"))
     for name, value in (("shape", (1, -1)), ("stride", 1), ("spacing", 6), ("enabled", True)):
         change(viewer.canvas.grid, name, value)
-    _fit(viewer, roles["image"])
+    viewer.fit_to_view(layers=pair)
     return undo
-
-
-def _fit(viewer: ViewerModel, layer: Layer) -> None:
-    """napari's own fit would leave room for the hidden layers beside the image."""
-    viewer.fit_to_view(layers=[layer])

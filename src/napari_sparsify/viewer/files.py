@@ -23,6 +23,7 @@ from ..core.tiff import (
 from ..models.model import load_model
 from ..mri.formats.options import AmbiguousFileError
 from ..mri.formats.reader import holds_kspace, read_kspace
+from .atoms import introduce_soon
 from .axes import KEY, finest, propose
 from .layers import Origin, Spec
 from .presentation import present
@@ -39,6 +40,8 @@ def read(path: str | list[str]) -> list[Any]:
         if isinstance(path, list) and len(path) > 1
         else _read_own(Path(path[0] if isinstance(path, list) else path))
     )
+    if specs:
+        introduce_soon()
     return specs or list(builtin_reader(path)(path))
 
 
@@ -69,9 +72,8 @@ def _read_result(path: Path, origin: Origin) -> list[Spec] | None:
     image = abs(image) if image.dtype.kind == "c" else image
     rgb = calibration.axes.endswith("S")
     letters = calibration.axes.removesuffix("S")
-    units = {
-        "T": calibration.time_unit,
-        **dict.fromkeys("ZYX", calibration.spacing and calibration.unit),
+    units = {"T": calibration.time_unit} | {
+        x: calibration.unit for x in "ZYX" if calibration.spacing
     }
     scale = (calibration.spacing or (1.0,) * image.ndim)[: len(letters)]
     placed = Origin.gridded(

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
 from ..core.arrays import Layout, as_source, is_lazy, load
-from ..core.figures import contrast
 from ..core.patches import dct_matrix
-from ..core.runtime import Progress, Snapshot, running
+from ..core.runtime import Progress, running
 from ..models.learning import learn
 from ..models.model import Model
+from .atoms import introduce
 from .calls import Call, arguments_code, calibration_of, resolve, source_layers, submit_code
-from .layers import Origin, Spec, add_layer, is_closed, record_of, select, unwrap
+from .layers import Origin, Spec, is_closed, record_of, unwrap
+from .live import LiveLayers
 from .presentation import present
 from .runs import runs_of
 from .tasks import Task
 
-_LIVE_SECONDS = 0.4
 _LARGEST_APPROXIMATION = 2**22
 
 
@@ -61,10 +59,9 @@ class Job(Task):
         self.code = submit_code(written)
         self.layers: list[Layer] = []
         self._row = {"job": getattr(function, "__name__", ""), "settings": arguments_code(written)}
-        self._origin = _origin(written).noting(code=self.code, phase=phase, run=object())
+        self._origin = _origin(written).noting(code=self.code, phase=phase)
         self._specs: list[Spec] = []
-        self._live: dict[str, Layer] = {}
-        self._shown_at = time.monotonic()
+        self._live = LiveLayers(self._viewer, self._origin)
 
         def work(report: Callable[[Progress], None]) -> Any:
             def relay(progress: Progress) -> None:
@@ -84,56 +81,22 @@ class Job(Task):
             self._cancelled.set()
             return super()._advance()
         if not self._future.done():
-            self._show_live(self.progress.snapshot)
+            self._live.update(self.progress.snapshot)
             return False
-        for layer in self._live.values():
-            if layer in self._viewer.layers:
-                self._viewer.layers.remove(layer)
-        self._live.clear()
         super()._advance()
-        if self._error is not None:
-            return True
         # One layer a turn, so that the window gets to draw in between.
-        if len(self.layers) < len(self._specs):
-            self.layers.append(add_layer(self._viewer, self._specs[len(self.layers)]))
+        if self._error is None and len(self.layers) < len(self._specs):
+            self.layers.append(self._live.become(self._specs[len(self.layers)]))
             return False
         self._specs = []
-        select(self._viewer, self.layers)
+        self._live.remove()
         if self.layers:
+            introduce(self._viewer, self.layers)
             runs_of(self._viewer).add(self._row, self.layers[0], self.seconds)
         return True
 
     def cancel(self) -> bool:
         return not self.layers and super().cancel()
-
-    def _show_live(self, snapshot: Snapshot | None) -> None:
-        """Keep temporary layers with the atoms and the image as they are now."""
-        if snapshot is None or time.monotonic() - self._shown_at < _LIVE_SECONDS:
-            return
-        self._shown_at = time.monotonic()
-        origin = replace(self._origin, name="Working on", record={})
-        specs = {"atoms": present(snapshot.model, origin)[0]}
-        if snapshot.image is not None:
-            image = np.abs(snapshot.image)
-            plane = {
-                k: origin.geometry[k][-2:]
-                for k in ("scale", "translate", "units")
-                if k in origin.geometry
-            }
-            keywords = {
-                "name": "Working on the image",
-                "contrast_limits": (0, contrast(image)[1]),
-                **plane,
-            }
-            specs["image"] = (image, keywords, "image")
-        for role, (data, keywords, kind) in specs.items():
-            if role not in self._live:
-                selected = set(self._viewer.layers.selection)
-                keywords = {**keywords, "metadata": {"sparsify": {"role": "live"}}}
-                self._live[role] = add_layer(self._viewer, (data, keywords, kind))
-                self._viewer.layers.selection = selected
-            elif self._live[role] in self._viewer.layers:
-                self._live[role].data = data
 
 
 def _origin(call: Call) -> Origin:

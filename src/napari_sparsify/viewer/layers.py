@@ -106,14 +106,14 @@ class Origin:
         return {"name": name, "metadata": {KEY: noted}}
 
     def image(
-        self, data: Any, role: str, title: str, record: Mapping[str, Any] = {}, **keywords: Any
+        self, data: Any, role: str, title: str, record: Mapping[str, Any] = {}, /, **keywords: Any
     ) -> Spec:
         """An image layer that lies exactly on the source."""
         common = {"rgb": False, **self.geometry, **self.keywords(role, title, **record)}
         return data, {**common, **keywords}, "image"
 
     def beside(self, shape: Shape, side: int, share: float = 1.0) -> dict[str, Any]:
-        """Geometry for a picture to the right (1) or left (-1) of the source, `share` of its size."""
+        """Geometry for a picture right (1) or left (-1) of the source, at `share` of its size."""
         if self.bounds is None:
             return {}
         n = len(shape)
@@ -126,19 +126,18 @@ class Origin:
         return {"scale": scale, "translate": [*low[:-2], low[-2] + step / 2, left], **inherited}
 
 
-def add_layer(viewer: ViewerModel, spec: Spec) -> Layer:
+def add_layer(viewer: ViewerModel, spec: Spec, *, select: bool = True) -> Layer:
     data, keywords, kind = spec
     viewer = unwrap(viewer)
     lazy = is_lazy(data[0] if isinstance(data, list) else data)
     layer = Layer.create(data, {**keywords, "visible": False} if lazy else keywords, kind)
     if lazy and hasattr(viewer, "window"):
         _slice_in_background(viewer, layer)
+    selected = set(viewer.layers.selection)
     viewer.layers.append(layer)
     layer.visible = keywords.get("visible", True) if lazy else layer.visible
-    if "model" in record_of(layer):
-        from .atoms import explain_atoms  # which itself adds layers
-
-        explain_atoms(viewer)
+    if not select:
+        viewer.layers.selection = selected
     return layer
 
 
@@ -157,11 +156,3 @@ def _slice_in_background(viewer: ViewerModel, layer: Layer) -> None:
             alive.events.reload(layer=alive)
 
     layer.refresh = refresh
-
-
-def select(viewer: ViewerModel, layers: Sequence[Layer]) -> None:
-    """Make the main layer active, and bring pictures beside it into view unless zoomed in."""
-    if not layers or layers[0] not in viewer.layers:
-        return
-    viewer.layers.selection.active = layers[0]
-    viewer.fit_to_view()

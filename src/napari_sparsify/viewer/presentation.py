@@ -67,7 +67,7 @@ def _placed(result: ImageResult, origin: Origin) -> Origin:
 
 
 def _browsable(image: Source, origin: Origin) -> Source:
-    """A huge lazy plane gets the input's coarse levels, so only what is zoomed in on is computed."""
+    """A huge lazy plane gets the input's coarse levels, so that only close views are computed."""
     plane = slice(-3, -1) if origin.rgb else slice(-2, None)
     if not is_lazy(image) or max(image.shape[plane]) <= _LARGEST_LAZY_PLANE or not origin.levels:
         return image
@@ -212,8 +212,8 @@ def _scan(scan: Scan, origin: Origin) -> list[Spec]:
     keywords |= {"rgb": False, "contrast_limits": (contrast(kspace)[0], contrast(kspace)[1] + 0.5)}
     return [
         origin.image(image, "scan", title, record, contrast_limits=(0, contrast(image)[1])),
-        (kspace, keywords, "image"),
         _mask(scan, origin, visible=False),
+        (kspace, keywords, "image"),
     ]
 
 

@@ -33,7 +33,7 @@ def visible_region(viewer: ViewerModel, layer: Layer) -> Region | None:
     if len(shown) != 2 or min(shown) < 0:
         return None
     point = np.rint(layer.world_to_data(viewer.dims.point)).astype(int)
-    corners = [*np.array(layer.corner_pixels), [0], [1]]
+    corners = np.add(layer.corner_pixels, [[0], [1]])
     if layer.multiscale:
         corners = (corners * layer.downsample_factors[layer.data_level]).astype(int)
     key = [slice(0, size) for size in shape]
@@ -151,6 +151,6 @@ class Preview:
             "translate": translate,
             "blending": "translucent_no_depth",
         }
-        selected = set(self._viewer.layers.selection)
-        self.layer = add_layer(self._viewer, origin.image(values, "live", "preview", **keywords))
-        self._viewer.layers.selection = selected
+        self.layer = add_layer(
+            self._viewer, origin.image(values, "live", "preview", **keywords), select=False
+        )

@@ -10,6 +10,7 @@ from skimage import data
 from ..core.types import Array
 from ..mri.sampling import sampling_mask
 from ..mri.scan import Scan
+from .atoms import introduce_soon
 from .layers import Origin, Spec
 from .presentation import present
 
@@ -24,14 +25,14 @@ def _pair(name: str, noise: str, clean: Array, noisy: Array) -> list[Spec]:
 
 def tissue() -> list[Spec]:
     """Stained colon glands, inverted to look like fluorescence, at up to 30 photons a pixel."""
-    clean = (255 - data.immunohistochemistry().mean(axis=-1, dtype=np.float32)) * (30 / 255)  # type: ignore[no-untyped-call]
+    clean = (255 - data.immunohistochemistry().mean(axis=-1, dtype=np.float32)) * (30 / 255)
     return _pair(
         "tissue", "shot noise", clean, np.random.default_rng(0).poisson(clean).astype(np.uint16)
     )
 
 
 def camera() -> list[Spec]:
-    clean = data.camera()  # type: ignore[no-untyped-call]
+    clean = data.camera()
     noisy = np.random.default_rng(0).normal(clean, 20).astype(np.float32)
     return _pair("camera", "white noise", clean, noisy)
 
@@ -41,4 +42,5 @@ def head() -> list[Spec]:
     with gzip.open(Path(matplotlib.get_data_path(), "sample_data", "s1045.ima.gz")) as file:
         image = np.frombuffer(file.read(), ">u2").reshape(256, 256)
     scan = Scan.from_image(image).undersample(sampling_mask(image.shape, acceleration=4))
+    introduce_soon()
     return present(scan, Origin("head (simulated k-space)"))

@@ -20,7 +20,7 @@ _WAIT_SECONDS = 0.01
 
 
 class Task:
-    """Runs ``work(progress)``. A timer looks in on it, so no Qt object is touched off its thread."""
+    """Runs ``work(progress)``. A timer looks in on it, so Qt is never touched off its thread."""
 
     _running: set[Task] = set()  # noqa: RUF012 - keeps tasks alive that nobody else holds
 
@@ -28,7 +28,7 @@ class Task:
         self.progress = Progress(0.0, "Starting")
         self._future: Future[Any] = Future()
         self._cancelled = threading.Event()
-        self._listeners: list[Callable[[Self], None]] = []
+        self._listeners: list[Callable[[Task], None]] = []
         self._finished = self._polling = False
         self._error: BaseException | None = None
         self._started = time.monotonic()
@@ -76,7 +76,7 @@ class Task:
         self._error = CancelledError() if self._cancelled.is_set() else self._future.exception()
         return True
 
-    def watch(self, listener: Callable[[Self], None]) -> Self:
+    def watch(self, listener: Callable[[Task], None]) -> Self:
         """Call `listener` as the task goes on, and once more when it is done."""
         self._listeners.append(listener)
         return self

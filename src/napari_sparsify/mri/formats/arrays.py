@@ -117,9 +117,8 @@ def _read_slices(
         tuple(len(chosen) if a == axis else n for a, n in enumerate(data.shape)), data.itemsize
     )
     if axis is not None:
-        key = (*[slice(None)] * axis, chosen)
-        data = data[key]
-        extra = extra[key] if extra is not None and extra.shape[axis] > 1 else extra
+        data = np.moveaxis(np.moveaxis(data, axis, 0)[chosen], 0, axis)
+        extra = extra.take(chosen, axis) if extra is not None and extra.shape[axis] > 1 else extra
     return np.array(data, data.dtype.newbyteorder("="), subok=False), extra
 
 
@@ -158,10 +157,6 @@ def _require_kspace(path: Path, data: Array, space: Sequence[int]) -> None:
     if not data.any():
         return
     data = data / np.abs(data).max()
-    own, transformed = (np.sum(np.abs(a) ** 4) for a in (data, to_kspace(data, space)))
-    if transformed > 3 * own:
-        question = "its complex array looks like images, not k-space. Which is it?"
-        raise AmbiguousFileError(path, question, "domain", ["image", "kspace"])
     peaks = [
         (shares := line_energy(data, axis)).max() * np.count_nonzero(shares) for axis in space[-2:]
     ]
@@ -170,6 +165,10 @@ def _require_kspace(path: Path, data: Array, space: Sequence[int]) -> None:
             "its energy peaks along one axis only, as in a radial or spiral scan. Pass "
             "trajectory=, or domain='kspace' if it is Cartesian."
         )
+    own, transformed = (np.sum(np.abs(a) ** 4) for a in (data, to_kspace(data, space)))
+    if transformed > 3 * own:
+        question = "its complex array looks like images, not k-space. Which is it?"
+        raise AmbiguousFileError(path, question, "domain", ["image", "kspace"])
 
 
 def _with_trajectory(

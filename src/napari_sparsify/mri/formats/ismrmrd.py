@@ -96,7 +96,7 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
         line = own["idx"][f"kspace_encode_step_{step}"].astype(int)
         moved = line - int(centre) + size // 2
         # Some writers leave the centre at 0 while counting lines from the edge.
-        return line if centre == 0 and moved.max() >= size else moved
+        return np.asarray(line if centre == 0 and moved.max() >= size else moved)
 
     before, samples = own["discard_pre"].astype(int), own["number_of_samples"].astype(int)
     centre = np.where(own["center_sample"] == 0, samples // 2, own["center_sample"])

@@ -30,7 +30,7 @@ class Geometry:
     def __post_init__(self) -> None:
         if not all(1 <= size <= 2 * MAX_SIDE for size in (*self.encoded, *self.image)):
             raise ValueError(
-                f"its header declares a matrix of {self.encoded}, past the limit of {MAX_SIDE} a side."
+                f"its header declares {self.encoded}, past the limit of {MAX_SIDE} a side."
             )
 
     def sizes(self, axis: int) -> tuple[int, int, float]:
@@ -104,7 +104,7 @@ class Readouts:
     def coil_count(self) -> int:
         if len(counts := np.unique(self.coils)) != 1 or not 1 <= counts[0] <= MAX_COILS:
             raise ValueError(
-                f"its readouts have {counts.tolist()} coils; one count up to {MAX_COILS} is needed."
+                f"its lines have {counts.tolist()} coils, not one count up to {MAX_COILS}."
             )
         return int(counts[0])
 

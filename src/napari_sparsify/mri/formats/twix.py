@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from ...core.runtime import checkpoint
 from ...core.types import Array
 from ..extras import optional
 from ..scan import Scan
@@ -14,46 +15,55 @@ from .readouts import Geometry, Readouts, assemble, even_step, noise_covariance,
 
 _BATCH = {"repetition": "Rep", "set": "Set", "phase": "Phs", "echo": "Eco"}
 _CARTESIAN, _VOLUME, _INTEGRATED_REFERENCE = 1, 4, 2
+_LEAST_BLOCK = 128
 _ENTRY = np.dtype([("ids", "<u4", 2), ("offset", "<u8"), ("length", "<u8"), ("names", "S128")])
 
 
-def is_twix(path: Path) -> bool:
-    """Whether a measurement's header starts where the file says. Raises if the file is cut short."""
-    size, offset = path.stat().st_size, 0
+def _spans(file: BinaryIO, size: int) -> tuple[list[tuple[int, int]], bool]:
+    """Where each measurement starts and ends, and whether the file is VD or later."""
+    first, count = np.frombuffer(file.read(8).ljust(8, b"\xff"), "<u4").tolist()
+    if not (first < 10_000 and 1 <= count <= 64):
+        return [(0, size)], False
+    entries = np.frombuffer(file.read(count * _ENTRY.itemsize), _ENTRY)
+    return [(int(e["offset"]), int(e["offset"]) + int(e["length"] or size)) for e in entries], True
+
+
+def _measurements(path: Path) -> tuple[Any, list[list[Any]]]:
+    """The last measurement's protocol, and the blocks of all.
+
+    twixtools parses each part; its own loop over a file never ends if a length is damaged.
+    """
+    twixtools, size, measurements = optional("twixtools"), path.stat().st_size, []
     with path.open("rb") as file:
-        first, count = np.frombuffer(file.read(8).ljust(8, b"\xff"), "<u4")
-        several = first < 10_000 and 1 <= count <= 64 and size > 10_240
-        if several:
-            last = np.frombuffer(file.read(count * _ENTRY.itemsize), _ENTRY)[-1]
-            offset = int(last["offset"])
-        file.seek(min(offset, size))
-        start = file.read(14)
-    if (
-        several
-        and offset % 512 == 0
-        and offset + int(last["length"]) > size + 1024
-        and last["names"]
-    ):
-        raise ValueError("it is truncated: its directory declares more than the file holds.")
-    return start[8:] == b"Config"
+        spans, modern = _spans(file, size)
+        for start, end in spans:
+            file.seek(min(start, size))
+            opening = file.read(14)
+            length, buffers = np.frombuffer(opening[:8].ljust(8), "<u4").tolist()
+            if opening[8:] != b"Config" or buffers > 64:
+                raise ValueError("it is not Siemens raw data, or it is truncated.")
+            blocks, position = [], start + length
+            while position + _LEAST_BLOCK <= min(end, size):
+                checkpoint()
+                file.seek(position)
+                block = twixtools.mdb.Mdb(file, modern)
+                if block.dma_len < _LEAST_BLOCK:
+                    raise ValueError(f"it is damaged at byte {position}.")
+                position += int(block.dma_len)
+                if block.is_flag_set("ACQEND"):
+                    break
+                blocks += [] if block.is_flag_set("SYNCDATA") else [block]
+            else:
+                if not (blocks and position <= size and blocks[-1].is_flag_set("LASTSCANINMEAS")):
+                    raise ValueError("it is truncated: a measurement has no end.")
+            measurements.append(blocks)
+        file.seek(spans[-1][0])
+        return twixtools.twixprot.parse_twix_hdr(file), measurements
 
 
 def read(path: Path, options: Options) -> Scan:
-    if not is_twix(path):
-        raise ValueError("it is not Siemens raw data.")
-    measurements = optional("twixtools").read_twix(
-        str(path),
-        parse_pmu=False,
-        parse_geometry=False,
-        verbose=False,
-        keep_syncdata=False,
-        keep_acqend=True,
-    )
-    blocks, header = measurements[-1]["mdb"], measurements[-1]["hdr"]
-    if not blocks or not any(
-        b.is_flag_set("ACQEND") or b.is_flag_set("LASTSCANINMEAS") for b in blocks[-2:]
-    ):
-        raise ValueError("it is truncated: the measurement has no end.")
+    header, measurements = _measurements(path)
+    blocks = measurements[-1]
     protocol = header["MeasYaps"]
     auxiliary = (
         "NOISEADJSCAN",
@@ -121,7 +131,7 @@ def read(path: Path, options: Options) -> Scan:
         column(lambda mdh: mdh.UsedChannels),
         load,
     ).where(slices >= 0)
-    noise = (b.data for m in measurements for b in m["mdb"] if b.is_flag_set("NOISEADJSCAN"))
+    noise = (b.data for m in measurements for b in m if b.is_flag_set("NOISEADJSCAN"))
     step = even_step(positions[firsts])
     return assemble(
         readouts,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from magicgui.widgets import CheckBox, ComboBox, Container, Label, PushButton, SpinBox, Widget
+from magicgui.widgets import CheckBox, ComboBox, Container, FloatSpinBox, Label, PushButton, Widget
 from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 from qtpy.QtCore import Qt
@@ -40,7 +40,6 @@ def is_picture(layer: Layer) -> bool:
         None,
         "image",
         "scan",
-        "input",
     )
 
 
@@ -62,12 +61,20 @@ def method_box(methods: Sequence[str], tooltip: str, **names: str) -> ComboBox:
     )
 
 
-def count_box(label: str, tooltip: str, most: int, unit: str = "") -> SpinBox:
-    """A whole number, where 0 leaves the choice to the method."""
-    box = SpinBox(label=label, tooltip=tooltip, min=0, max=most)
-    box.native.setSpecialValueText("Automatic")
-    box.native.setSuffix(unit and f" {unit}")
-    return box
+class CountBox(FloatSpinBox):
+    """A whole number, where 0 leaves the choice to the method.
+
+    magicgui's own integer box can show neither a unit nor a word for 0.
+    """
+
+    def __init__(self, label: str, tooltip: str, most: int, unit: str = "") -> None:
+        super().__init__(label=label, tooltip=tooltip, min=0, max=most, step=1)
+        self.native.setDecimals(0)
+        self.native.setSpecialValueText("Automatic")
+        self.native.setSuffix(unit and f" {unit}")
+
+    def get_value(self) -> int:
+        return round(super().get_value())
 
 
 def button(text: str, tooltip: str, action: Callable[[], object]) -> PushButton:

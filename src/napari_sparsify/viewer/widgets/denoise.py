@@ -25,7 +25,7 @@ from ..files import layer_writer
 from ..jobs import Job
 from ..layers import record_of
 from ..preview import Preview
-from .controls import AxesBox, LayerBox, choice_box, chosen_layers, count_box, method_box
+from .controls import AxesBox, CountBox, LayerBox, choice_box, chosen_layers, method_box
 from .panel import Panel
 
 
@@ -39,7 +39,7 @@ class DenoiseWidget(Panel):
         self.axes = AxesBox(self.image)
         self.method = method_box(
             list(DENOISERS),
-            "Nonlocal gives the best picture; orthonormal is several times faster.",
+            "Nonlocal gives the best picture; orthonormal is much faster.",
             orthonormal="Orthonormal (fast)",
         )
         self.strength = FloatSlider(
@@ -56,7 +56,7 @@ class DenoiseWidget(Panel):
         )
         self.sigma = FloatSpinBox(
             label="Noise σ",
-            tooltip="White noise of this level, in the image's units, in place of the measured noise.",
+            tooltip="Assume white noise of this level, in the image's units.",
             max=1e9,
             step=0.001,
         )
@@ -78,9 +78,9 @@ class DenoiseWidget(Panel):
             text="All selected layers", tooltip="Denoise every selected layer in turn."
         )
         self.settings = {
-            "patch_size": count_box("Patch size", "The side of a patch, in pixels.", 32, "px"),
-            "n_atoms": count_box("Atoms", "The size of the dictionary, in atoms.", MAX_ATOMS),
-            "n_iter": count_box("Iterations", "Rounds of learning.", 10_000),
+            "patch_size": CountBox("Patch size", "The side of a patch, in pixels.", 32, "px"),
+            "n_atoms": CountBox("Atoms", "The size of the dictionary, in atoms.", MAX_ATOMS),
+            "n_iter": CountBox("Iterations", "Rounds of learning.", 10_000),
             "update": choice_box(
                 "Update",
                 "How the transform is updated.",
@@ -207,7 +207,8 @@ class DenoiseWidget(Panel):
     def describe(self, result: Any, layers: list[Layer], seconds: float) -> str:
         if isinstance(result, list):
             counts = Counter(row["status"] for row in result)
-            return f"Files: {', '.join(f'{n} {status}' for status, n in counts.items())}. See {LOG_NAME} beside the results."
+            files = ", ".join(f"{count} {status}" for status, count in counts.items())
+            return f"Files: {files}. See {LOG_NAME} beside the results."
         record = record_of(layers[0])
         self._draw_noise(result.noise, layers[0])
         lines = [
@@ -221,7 +222,7 @@ class DenoiseWidget(Panel):
         elif "structure" in record:
             verdict = (
                 "it looks like noise"
-                if record["structure"] < 0.1
+                if record["structure"] < 0.05
                 else "some detail was removed; try a lower strength"
             )
             lines.append(f"Structure in the residual: {record['structure']:.0%}, so {verdict}.")

@@ -12,7 +12,7 @@ from ...models.methods import METHODS
 from ...models.model import MAX_ATOMS, Model
 from ...models.problem import STARTS
 from ..layers import record_of
-from .controls import AxesBox, LayerBox, choice_box, chosen_layers, count_box, method_box
+from .controls import AxesBox, CountBox, LayerBox, choice_box, chosen_layers, method_box
 from .panel import Panel
 
 
@@ -35,11 +35,11 @@ class LearnWidget(Panel):
             text="All selected layers", tooltip="Learn one model from every selected layer."
         )
         self.settings = {
-            "patch_size": count_box("Patch size", "The side of a patch, in pixels.", 32, "px"),
-            "stride": count_box("Stride", "The distance between patches, in pixels.", 256, "px"),
-            "sparsity": count_box("Sparsity", "Coefficients kept in each patch.", 1024),
-            "n_iter": count_box("Iterations", "Rounds of sparse coding and updating.", 100_000),
-            "n_atoms": count_box("Atoms", "The size of the dictionary, in atoms.", MAX_ATOMS),
+            "patch_size": CountBox("Patch size", "The side of a patch, in pixels.", 32, "px"),
+            "stride": CountBox("Stride", "The distance between patches, in pixels.", 256, "px"),
+            "sparsity": CountBox("Sparsity", "Coefficients kept in each patch.", 1024),
+            "n_iter": CountBox("Iterations", "Rounds of sparse coding and updating.", 100_000),
+            "n_atoms": CountBox("Atoms", "The size of the dictionary, in atoms.", MAX_ATOMS),
             "init": choice_box(
                 "Start",
                 "The matrix that learning starts from.",
@@ -47,7 +47,7 @@ class LearnWidget(Panel):
             ),
             "regularization": FloatSpinBox(
                 label="Regularization",
-                tooltip="λ as a fraction of the patches' energy. More keeps the transform nearer to orthogonal.",
+                tooltip="λ as a fraction of the patches' energy. More is nearer to orthogonal.",
                 value=0.0031,
                 min=0.0001,
                 step=0.0001,
@@ -93,7 +93,8 @@ class LearnWidget(Panel):
         ours, dct = record["metrics"], record["dct_metrics"]
         self.draw_history(model.history)
         return (
-            f"Learned {len(model.matrix)} atoms in {seconds:.1f} s. NSE {model.history['nse'][-1]:.2%}, "
+            f"Learned {len(model.matrix)} atoms in {seconds:.1f} s. "
+            f"NSE {model.history['nse'][-1]:.2%}, "
             f"condition number {model.history['condition'][-1]:.3g}.\n"
             f"Rebuilt from {ours['kept']:.0%} of the coefficients: {ours['psnr']:.2f} dB. "
             f"The DCT, from {dct['kept']:.0%}: {dct['psnr']:.2f} dB.\n"

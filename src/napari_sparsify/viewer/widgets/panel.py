@@ -12,8 +12,7 @@ from magicgui.widgets import Container, ProgressBar, Widget
 from napari.components import ViewerModel
 from napari.layers import Layer
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QApplication, QFrame, QScrollArea, QVBoxLayout, QWidget
-from superqt import QCollapsible
+from qtpy.QtWidgets import QApplication, QFrame, QPushButton, QScrollArea, QVBoxLayout, QWidget
 
 from .. import submit
 from ..compare import compare
@@ -25,6 +24,7 @@ from .controls import ask_to_save, button, group, note
 from .plot import Plot
 from .runs import RunsDialog
 
+_REDRAW_SECONDS = 0.2
 _log = logging.getLogger(__name__)
 
 
@@ -54,6 +54,7 @@ class Panel(Container[Widget]):
         self.task: Task | None = None
         self.job: Job | None = None  # the last one that gave layers
         self._waiting: list[Callable[[], Task]] = []
+        self._drawn_at = 0.0
         self._comparison: ExitStack | None = None
         self.run_button = self.action(action, tooltip, self.run)
         self.cancel_button = button("Cancel", "Stop computing. No layers are added.", self.cancel)
@@ -79,16 +80,19 @@ class Panel(Container[Widget]):
 
     def lay_out(self, plain: Sequence[Widget], advanced: Sequence[Widget]) -> None:
         self._groups = [group(*plain), group(*advanced)]
-        self.advanced = QCollapsible("Advanced")
+        self.advanced = QPushButton()
+        self.advanced.setCheckable(True)
+        self.advanced.setStyleSheet("text-align: left")
         self.advanced.setToolTip("More settings of the chosen method.")
-        self.advanced.layout().setContentsMargins(0, 0, 0, 0)
-        self.advanced.addWidget(self._groups[1].native)
+        self.advanced.toggled.connect(self._show_advanced)
+        self._show_advanced(False)
         content = QWidget()
         column = QVBoxLayout(content)
         column.setContentsMargins(4, 4, 4, 4)
-        parts = [
+        parts: list[Widget | QWidget] = [
             self._groups[0],
             self.advanced,
+            self._groups[1],
             self.run_button,
             self._busy,
             self.status,
@@ -96,7 +100,7 @@ class Panel(Container[Widget]):
             *self._afterwards,
         ]
         for part in parts:
-            column.addWidget(getattr(part, "native", part))
+            column.addWidget(part.native if isinstance(part, Widget) else part)
         column.addStretch()
         scroll = QScrollArea()
         scroll.setWidget(content)
@@ -108,6 +112,10 @@ class Panel(Container[Widget]):
         self.native.layout().addWidget(scroll)
         for hidden in (self._busy, *self._afterwards):
             hidden.hide()
+
+    def _show_advanced(self, shown: bool) -> None:
+        self.advanced.setText(f"{'▼' if shown else '►'} Advanced")
+        self._groups[1].visible = shown
 
     def action(self, text: str, tooltip: str, act: Callable[[], object]) -> Any:
         """A button whose errors are shown in the panel."""
@@ -161,7 +169,8 @@ class Panel(Container[Widget]):
                 self._waiting.clear()
                 self.failed(error)
             else:
-                self.bar.value = 0
+                self.bar.value, self._drawn_at = 0, 0.0
+                self.plot.hide()
                 self.say("Starting…")
         self.run_button.enabled, self._busy.visible = self.task is None, self.task is not None
 
@@ -178,7 +187,9 @@ class Panel(Container[Widget]):
             finally:
                 self._start_next()
             return
-        progress = task.progress
+        if task.seconds - self._drawn_at < _REDRAW_SECONDS:
+            return
+        progress, self._drawn_at = task.progress, task.seconds
         self.bar.value = int(1000 * progress.fraction)
         known = task.seconds > 2 and progress.fraction > 0.03
         left = (
@@ -240,7 +251,8 @@ class Panel(Container[Widget]):
 
     def _copy_code(self) -> None:
         assert self.job is not None
-        QApplication.clipboard().setText(self.job.code)
+        if clipboard := QApplication.clipboard():
+            clipboard.setText(self.job.code)
         self.say(f"Copied:\n{self.job.code.splitlines()[2]}")
 
     def _show_runs(self) -> None:

@@ -45,7 +45,7 @@ class Plot(QWidget):
             low[1], high[1] = 0, 1.1 * high[1]
         span = np.where(high > low, high - low, 1)
         line = self.fontMetrics().height()
-        frame = QRectF(60, line + 4, self.width() - 66, self.height() - 2 * line - 8)
+        frame = QRectF(72, line + 4, self.width() - 78, self.height() - 2 * line - 8)
         painter = QPainter(self)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         # The text colour follows napari's theme.

@@ -20,9 +20,10 @@ from ...mri.scan import Scan
 from ..axes import finest
 from ..calls import Call
 from ..layers import Origin, add_layer, record_of
-from .controls import LayerBox, choice_box, count_box, is_picture, method_box
+from .controls import CountBox, LayerBox, choice_box, is_picture, method_box
 from .panel import Panel
 
+_TO_EXPERIMENT = "To experiment, choose a pattern under Undersample."
 _PAINTED = "painted"
 
 
@@ -90,7 +91,7 @@ class ReconstructWidget(Panel):
             max=3,
             step=0.05,
         )
-        self.n_iter = count_box("Iterations", "Rounds of learning and reconstruction.", 1000)
+        self.n_iter = CountBox("Iterations", "Rounds of learning and reconstruction.", 1000)
         self.phase = CheckBox(
             text="Add a phase layer", tooltip="Also show the image's phase, in radians."
         )
@@ -200,17 +201,18 @@ class ReconstructWidget(Panel):
         if isinstance(result, Scan):
             return _describe_scan(result)
         if not result.models:
-            return "Fully sampled, so there was nothing to fill in. To experiment, choose a pattern under Undersample."
+            return f"Fully sampled, so there was nothing to fill in. {_TO_EXPERIMENT}"
         self.draw_history(result.history)
         text = f"Reconstructed in {seconds:.1f} s."
         if metrics := result.metrics:
             text += (
-                f"\n{describe_metrics(metrics)}, NMSE {metrics['nmse']:.4f}, HFEN {metrics['hfen']:.3f}: "
-                f"magnitudes of the whole {'×'.join(map(str, result.image.shape))} image, peak {metrics['peak']:.3g}."
+                f"\n{describe_metrics(metrics)}, NMSE {metrics['nmse']:.4f}, "
+                f"HFEN {metrics['hfen']:.3f}: magnitudes of the whole "
+                f"{'×'.join(map(str, result.image.shape))} image, peak {metrics['peak']:.3g}."
             )
         return text
 
 
 def _describe_scan(scan: Scan) -> str:
-    advice = " To experiment, choose a pattern under Undersample." if scan.fully_sampled else ""
+    advice = f" {_TO_EXPERIMENT}" if scan.fully_sampled else ""
     return f"{scan.describe()}.{advice}"

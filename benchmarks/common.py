@@ -1,0 +1,46 @@
+"""What the benchmarks share: the data folder, scores, timing and tables."""
+
+import argparse
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import imageio.v3 as iio
+import numpy as np
+
+from napari_sparsify.core import metrics
+
+
+def data_folder(description: str | None) -> Path:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder laid out as docs/benchmarks.md says")
+    return parser.parse_args().data
+
+
+def read(path: Path) -> np.ndarray:
+    return np.asarray(np.load(path) if path.suffix == ".npy" else iio.imread(path), float)
+
+
+def with_noise(image: np.ndarray, sigma: float, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).normal(image, sigma)
+
+
+def psnr(image: Any, truth: np.ndarray, peak: float = 255) -> float:
+    return metrics.psnr(float(np.mean((np.asarray(image) - truth) ** 2)), peak)
+
+
+def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - started
+
+
+def heading(title: str, *columns: str) -> None:
+    print(f"\n{title}\n")
+    row(*columns)
+    print("|" + "---|" * len(columns))
+
+
+def row(*cells: Any) -> None:
+    texts: Sequence[str] = [f"{c:.2f}" if isinstance(c, float) else str(c) for c in cells]
+    print(f"| {' | '.join(texts)} |", flush=True)

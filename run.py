@@ -1,0 +1,85 @@
+"""Set up an environment in .venv if there is none, then run the demo or the tests.
+
+python run.py demo    open napari and run the three jobs; with no screen, save screenshot.png
+python run.py test    run the tests; further arguments go to pytest
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+HEADLESS = sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+DEBIAN_PACKAGES = (
+    "xvfb xauth libgl1 libegl1 libopengl0 libglx-mesa0 libgl1-mesa-dri libglib2.0-0 "
+    "libfontconfig1 libdbus-1-3 libx11-xcb1 libxkbcommon-x11-0 libxcb-cursor0 libxcb-icccm4 "
+    "libxcb-image0 libxcb-keysyms1 libxcb-randr0 libxcb-render-util0 libxcb-shape0 libxcb-xkb1 "
+    "fonts-dejavu-core"
+)
+
+
+def run(*command: str | Path) -> None:
+    if code := subprocess.run(command, cwd=ROOT, check=False).returncode:
+        sys.exit(code)
+
+
+def install_system_packages() -> None:
+    """What Qt needs to draw on Debian, and Xvfb where there is no screen."""
+    if not shutil.which("apt-get"):
+        if HEADLESS and not shutil.which("Xvfb"):
+            sys.exit(
+                "With no screen, napari needs Xvfb, OpenGL and Qt's xcb libraries: install them."
+            )
+        return
+    query = ["dpkg-query", "--show", "--showformat=${Status} ${Package} ${Provides}\n"]
+    listing = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
+    present = {
+        word.strip(",") for line in listing if " ok installed " in line for word in line.split()
+    }
+    missing = [
+        name for name in DEBIAN_PACKAGES.split()[0 if HEADLESS else 2 :] if name not in present
+    ]
+    if not missing:
+        return
+    install = ["apt-get", "install", "-y", "--no-install-recommends", *missing]
+    if os.geteuid() != 0:
+        sys.exit(f"Run this, then try again:\n\nsudo apt-get update && sudo {' '.join(install)}")
+    run("apt-get", "update")
+    run("env", "DEBIAN_FRONTEND=noninteractive", *install)
+
+
+def install_project() -> None:
+    """Again whenever the dependencies or the manifest change."""
+    stamp = ENVIRONMENT / "installed"
+    inputs = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "napari.yaml"))
+    wanted = hashlib.sha256(inputs).hexdigest()
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    run(PYTHON, "-m", "pip", "install", "--quiet", "--editable", ".[pyqt6,mri,dev]")
+    stamp.write_text(wanted)
+
+
+def main() -> None:
+    if sys.argv[1:2] not in (["demo"], ["test"]):
+        sys.exit(__doc__)
+    install_system_packages()
+    print("Checking the environment; the first time takes a few minutes.", flush=True)
+    install_project()
+    if sys.argv[1] == "test":
+        run(PYTHON, "-m", "pytest", *sys.argv[2:])
+    elif HEADLESS:
+        screen = ("xvfb-run", "--auto-servernum", "--server-args=-screen 0 1400x900x24")
+        run(*screen, PYTHON, "tutorials/drive_the_viewer.py", "--screenshot", "screenshot.png")
+    else:
+        run(PYTHON, "tutorials/drive_the_viewer.py")
+
+
+if __name__ == "__main__":
+    main()

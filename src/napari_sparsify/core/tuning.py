@@ -1,0 +1,63 @@
+"""Settings of the process that our threads need to run at full speed."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def limit_this_thread() -> Any:
+    """For the BLAS libraries whose limit is set thread by thread, such as MKL."""
+    return _blas().limit(limits=1)
+
+
+class _SharedLimit:
+    """OpenBLAS's limit is process-wide: the first call in sets it, the last one out restores it.
+
+    threadpoolctl lets only the thread that set it restore it, so one thread is kept for both.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._keeper, self._limit = ThreadPoolExecutor(1, "blas-limit"), ExitStack()
+                self._keeper.submit(lambda: self._limit.enter_context(limit_this_thread())).result()
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                with self._keeper:
+                    self._keeper.submit(self._limit.close).result()
+
+
+_shared_limit = _SharedLimit()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    with _shared_limit, limit_this_thread():
+        yield
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each band's temporaries to the system, which doubles run times.
+
+    Freeing one large block raises its dynamic mmap and trim thresholds: see mallopt(3).
+    """
+    np.empty(31 << 20, np.uint8)

@@ -1,0 +1,67 @@
+"""Layers that show a job's atoms and image while it works."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Layer
+
+from ..core.figures import contrast
+from ..core.runtime import Snapshot
+from .axes import KEY
+from .layers import Origin, Spec, add_layer
+from .presentation import present
+
+_UPDATE_SECONDS = 0.6
+
+
+class LiveLayers:
+    """They become the result's own layers where they can: napari is slow to remove a layer."""
+
+    def __init__(self, viewer: ViewerModel, origin: Origin) -> None:
+        self._viewer, self._origin = viewer, replace(origin, name="Working on", record={})
+        self._layers: dict[str, Layer] = {}
+        self._shown_at = time.monotonic()
+
+    def update(self, snapshot: Snapshot | None) -> None:
+        if snapshot is None or time.monotonic() - self._shown_at < _UPDATE_SECONDS:
+            return
+        self._shown_at = time.monotonic()
+        specs = {"atoms": present(snapshot.model, self._origin)[0]}
+        if snapshot.image is not None:
+            image, geometry = np.abs(snapshot.image), self._origin.geometry
+            plane = {k: geometry[k][-2:] for k in ("scale", "translate", "units") if k in geometry}
+            keywords: dict[str, Any] = {
+                "name": "Working on the image",
+                "contrast_limits": (0, contrast(image)[1]),
+            }
+            specs = {"image": (image, keywords | plane, "image"), **specs}
+        for role, (data, keywords, kind) in specs.items():
+            if role not in self._layers:
+                keywords = {**keywords, "metadata": {KEY: {"role": "live"}}}
+                self._layers[role] = add_layer(self._viewer, (data, keywords, kind), select=False)
+                return  # one new layer a turn
+            if self._layers[role] in self._viewer.layers:
+                self._layers[role].data = data
+
+    def become(self, spec: Spec) -> Layer:
+        """The layer for a part of the result: the live one that showed it, or else a new one."""
+        data, keywords, _ = spec
+        role = keywords["metadata"][KEY]["role"]
+        layer = self._layers.get(role)
+        if layer not in self._viewer.layers or layer is None or np.ndim(data) != 2:
+            return add_layer(self._viewer, spec, select=False)
+        del self._layers[role]
+        layer.data, layer.contrast_limits_range = data, keywords["contrast_limits"]
+        # The name comes last: widgets look at a layer again when it is renamed.
+        for name in [*(k for k in keywords if k not in ("rgb", "name")), "name"]:
+            setattr(layer, name, keywords[name])
+        return layer
+
+    def remove(self) -> None:
+        for layer in self._layers.values():
+            if layer in self._viewer.layers:
+                self._viewer.layers.remove(layer)
+        self._layers.clear()

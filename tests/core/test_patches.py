@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from napari_sparsify.core.algebra import invert_positive_definite
+from napari_sparsify.core.arrays import Layout
+from napari_sparsify.core.metrics import compare
+from napari_sparsify.core.overlap import filter_patches
+from napari_sparsify.core.patches import (
+    add_patches,
+    gather_patches,
+    patch_sums,
+    sample_patches,
+    spread_over_patches,
+)
+
+CASES = [((13, 17), (4, 3), 1), ((14, 16), (6, 6), 2), ((7, 9, 8), (2, 3, 4), 1)]
+
+
+@pytest.mark.parametrize(("shape", "patch", "stride"), CASES)
+def test_operators_match_their_adjoints(shape, patch, stride):
+    rng = np.random.default_rng(0)
+    image = rng.standard_normal(shape)
+    gathered, sums = gather_patches(image, patch, stride), patch_sums(image, patch)
+    columns, values = rng.standard_normal(gathered.shape), rng.standard_normal(sums.shape)
+    assert_allclose(
+        np.vdot(gathered, columns), np.vdot(image, add_patches(columns, shape, patch, stride))
+    )
+    assert_allclose(np.vdot(sums, values), np.vdot(image, spread_over_patches(values, patch)))
+
+
+@pytest.mark.parametrize(("shape", "patch", "stride"), [*CASES, ((301, 15), (8, 8), 2)])
+def test_averaging_unchanged_patches_gives_the_image(shape, patch, stride):
+    image = np.random.default_rng(0).random(shape, np.float32)
+    averaged = filter_patches([image], None, patch, lambda c, ones: (c[0], ones), stride, 2000)
+    assert_allclose(averaged, image, atol=1e-5)
+
+
+def test_sampled_patches_avoid_missing_pixels():
+    image = np.arange(100.0).reshape(10, 10)
+    image[:, 4] = np.nan
+    patches = sample_patches([image], (3, 3), 1000, np.random.default_rng(0))
+    assert len(patches) == 8 * 5 and np.isfinite(patches).all()
+
+
+@pytest.mark.parametrize("size", [1, 7, 24, 32])
+def test_stacked_inverses(size):
+    rows = np.random.default_rng(0).standard_normal((5, size, 40))
+    matrices = rows @ rows.mT + np.eye(size)
+    assert_allclose(invert_positive_definite(matrices), np.linalg.inv(matrices), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "axes", "colour"),
+    [
+        ((40, 40, 3), {}, (0, 1), True),
+        ((20, 40, 3), {}, (1, 2), False),
+        ((5, 40, 1, 40, 1), {}, (1, 3), False),
+        ((40, 2, 40), {"channel_axis": 1}, (0, 2), False),
+        ((40, 40, 4), {"channel_axis": -1}, (0, 1), False),
+        ((40, 40, 3), {"axes": (0, 1, 2)}, (0, 1, 2), False),
+    ],
+)
+def test_default_axes(shape, options, axes, colour):
+    layout = Layout.of(shape, **options)
+    assert (layout.axes, layout.colour) == (axes, colour)
+
+
+def test_metrics_agree_with_scikit_image():
+    from scenes import noisy, picture
+    from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+    clean = picture()
+    scores = compare(noisy(clean), clean, Layout.of(clean.shape))
+    assert scores["psnr"] == pytest.approx(
+        peak_signal_noise_ratio(clean, noisy(clean), data_range=255)
+    )
+    assert scores["ssim"] == pytest.approx(
+        structural_similarity(clean, noisy(clean), data_range=255)
+    )

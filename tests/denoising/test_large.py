@@ -1,0 +1,167 @@
+"""Lazy arrays, stores and clusters."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+
+import dask.array as da
+import numpy as np
+import pytest
+import xarray
+import zarr
+from distributed import Client, LocalCluster
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scenes import coil_kspace, noisy, phantom, picture, rms
+from skimage import data
+
+import napari_sparsify as nsp
+from napari_sparsify.denoising import store
+
+STACK = noisy(np.stack([picture(64)] * 12)).astype(np.float32)
+FAST = {"method": "orthonormal"}
+
+
+def contents(folder):
+    return {f.relative_to(folder): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
+
+
+@settings(max_examples=8)
+@given(st.tuples(st.integers(1, 3), st.integers(9, 64), st.integers(9, 64)), st.booleans())
+def test_chunking_does_not_change_the_result(chunks, volume):
+    options = {**FAST, "axes": (0, 1, 2) if volume else None}
+    lazy = nsp.denoise(da.from_array(STACK[:3], chunks), **options)
+    assert isinstance(lazy.image, da.Array) and isinstance(lazy.residual, da.Array)
+    assert_array_equal(lazy.image, nsp.denoise(STACK[:3], **options).image)
+
+
+def test_tiles_leave_no_seam():
+    clean = np.hstack([data.camera()[100:196], data.camera()[300:396, :200]]).astype(float)
+    whole, tiled = (np.asarray(nsp.denoise(a)) for a in (noisy(clean), da.from_array(noisy(clean))))
+    assert 0 < rms((whole - tiled)[:, 350:362]) < 0.05 * 15
+    assert rms(tiled - clean) == pytest.approx(rms(whole - clean), rel=0.003)
+
+
+def test_zarr_memmap_and_xarray(tmp_path):
+    np.save(tmp_path / "stack.npy", STACK)
+    sources = [
+        zarr.array(STACK, chunks=(5, 40, 40)),
+        np.load(tmp_path / "stack.npy", mmap_mode="r"),
+    ]
+    expected = nsp.denoise(STACK, **FAST)
+    for source in (*sources, xarray.DataArray(STACK), xarray.DataArray(STACK).chunk()):
+        result = nsp.denoise(source, **FAST)
+        assert_array_equal(np.asarray(result), expected.image)
+        assert_array_equal(result.residual[2], expected.residual[2])
+
+
+def test_nothing_reads_the_whole_array():
+    class Huge:
+        shape, dtype, chunks, read = (5000, 4096, 4096), np.dtype("u2"), (1, 256, 256), 0
+
+        def __getitem__(self, key):
+            shape = [span.stop - span.start for span in key]
+            self.read += np.prod(shape)
+            return (
+                np.random.default_rng([span.start for span in key]).poisson(30, shape).astype("u2")
+            )
+
+    huge = Huge()
+    nsp.learn(huge, n_iter=1)
+    assert nsp.estimate_noise(huge).sigma == pytest.approx(30**0.5, rel=0.05)
+    assert nsp.denoise(huge, **FAST).image[2500, :64, :64].compute().std() < 1
+    assert huge.read < 5e7
+
+
+def test_a_store_has_the_image_and_its_geometry(tmp_path):
+    path, image = tmp_path / "out.ome.zarr", np.moveaxis(STACK.reshape(2, 6, 64, 64), 0, -1)
+    options = {**FAST, "channel_axis": -1, "axes": (0, 1, 2), "spacing": (2, 0.5, 0.5)}
+    result = nsp.denoise_to_disk(image, path, **options)
+    assert_array_equal(result.image, nsp.denoise(image, **options).image)
+    (scales,) = zarr.open_group(path).attrs["ome"]["multiscales"]
+    assert [(a["name"], a.get("unit")) for a in scales["axes"][:2]] == [
+        ("c", None),
+        ("z", "micrometer"),
+    ]
+    assert scales["datasets"][0]["coordinateTransformations"][0]["scale"] == [1, 2, 0.5, 0.5]
+    assert zarr.open_array(path / "0").shape == (2, 6, 64, 64)
+
+
+def test_nothing_is_overwritten(tmp_path):
+    source = zarr.create_array(tmp_path / "in.zarr", data=STACK)
+    nsp.denoise_to_disk(source, tmp_path / "done.zarr", **FAST)
+    (tmp_path / "mine.partial").mkdir()
+    (tmp_path / "mine.partial" / "notes.txt").write_text("keep")
+    before = contents(tmp_path)
+    for name in ("in.zarr", "in.zarr/inside", "done.zarr", "mine", "."):
+        with pytest.raises(ValueError, match="hoose"):
+            nsp.denoise_to_disk(source, tmp_path / name, strength=2, **FAST)
+    with pytest.raises(ValueError, match="other data"):
+        nsp.denoise_to_disk(STACK + 1, tmp_path / "done.zarr", **FAST)
+    assert contents(tmp_path) == before
+
+
+def test_a_full_disk_is_resumed_without_redoing_anything(tmp_path, monkeypatch):
+    nsp.denoise_to_disk(STACK, tmp_path / "unbroken", **FAST)
+    write, written, room = store._Writer.__call__, [], [5]
+
+    def limited(self, key):
+        if len(written) == room[0]:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(self, key)
+        written.append(key[0].start)
+
+    monkeypatch.setattr(store._Writer, "__call__", limited)
+    with pytest.raises(OSError, match="No space"):
+        nsp.denoise_to_disk(STACK, tmp_path / "out", workers=1, **FAST)
+    assert (
+        not (tmp_path / "out").exists()
+        and "ome" not in zarr.open_group(tmp_path / "out.partial").attrs
+    )
+    room[0] = 99
+    nsp.denoise_to_disk(STACK, tmp_path / "out", **FAST)
+    assert sorted(written) == list(range(12))
+    assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
+
+
+def test_a_killed_run_resumes_to_the_same_bytes(tmp_path):
+    np.save(tmp_path / "in.npy", STACK)
+    code = (
+        "import os, glob, numpy, napari_sparsify as nsp;"
+        "nsp.denoise_to_disk(numpy.load('in.npy'), 'out', workers=1,"
+        " progress=lambda _: len(glob.glob('out.partial/0/c/*')) > 2 and os._exit(9))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 9
+    assert not (tmp_path / "out").exists()
+    for name in ("out", "unbroken"):
+        nsp.denoise_to_disk(STACK, tmp_path / name)
+    assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
+
+
+def test_a_cluster_gives_the_same_results_though_a_worker_dies(tmp_path):
+    stack = np.concatenate([STACK] * 4)
+    kspace, mask = (
+        coil_kspace(np.stack([phantom(32, 32)] * 3)),
+        nsp.sampling_mask((32, 32), acceleration=2),
+    )
+    expected = nsp.denoise_to_disk(stack, tmp_path / "local").image.compute()
+    expected_mri = nsp.reconstruct(kspace, mask, coil_axis=1).image
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, Client(cluster) as client:
+        victims = list(client.run(os.getpid).values())[:1]
+
+        def kill_one(progress):
+            if victims and progress.fraction > 0.3:
+                os.kill(victims.pop(), signal.SIGTERM if os.name == "nt" else signal.SIGKILL)
+
+        nsp.denoise_to_disk(stack, tmp_path / "cluster", progress=kill_one)
+        assert not victims and contents(tmp_path / "cluster") == contents(tmp_path / "local")
+        held = da.from_array(stack, (6, 64, 64)).persist()
+        assert_array_equal(nsp.denoise(held).image[:4].compute(), expected[:4])
+        lazy = nsp.reconstruct(da.from_array(kspace, (1, -1, -1, -1)), mask, coil_axis=1)
+        assert_allclose(lazy.image, expected_mri, atol=1e-5)

@@ -1,0 +1,43 @@
+"""Data that the tests make."""
+
+import numpy as np
+from skimage import data
+
+from napari_sparsify.mri.fourier import to_kspace
+
+
+def picture(side=96):
+    return data.camera()[90 : 90 + side, 190 : 190 + side].astype(float)
+
+
+def noisy(image, sigma=15, seed=0):
+    return np.random.default_rng(seed).normal(image, sigma)
+
+
+def rms(values):
+    return float(np.sqrt(np.mean(np.abs(values) ** 2)))
+
+
+def complex_normal(shape, seed=0):
+    parts = np.random.default_rng(seed).standard_normal((2, *shape))
+    return (parts[0] + 1j * parts[1]).astype(np.complex64)
+
+
+def phantom(rows=64, columns=64):
+    """An off-centre body with detail and a smooth phase, so that flips and shifts show."""
+    y, x = np.meshgrid(np.linspace(-1, 1, rows), np.linspace(-1, 1, columns), indexing="ij")
+    image = 0.6 * (y**2 / 0.7 + x**2 / 0.5 < 1) + 0.4 * ((y - 0.3) ** 2 + (x + 0.2) ** 2 < 0.05)
+    image -= 0.3 * ((np.abs(y + 0.35) < 0.15) & (np.abs(x - 0.15) < 0.25))
+    return image * np.exp(0.5j * (x + y**2))
+
+
+def coil_maps(shape, count=4):
+    """Smooth maps whose root sum of squares is 1."""
+    y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in shape), indexing="ij")
+    places = 1.7 * np.exp(2j * np.pi * (np.arange(count) + 0.3) / count)
+    maps = 1 / (x + 1j * y - places[:, None, None])
+    return maps / np.linalg.norm(maps, axis=0)
+
+
+def coil_kspace(image, count=4):
+    return to_kspace(coil_maps(image.shape[-2:], count) * image[..., None, :, :]).astype("c8")

@@ -1,0 +1,76 @@
+"""Every reader, on damaged copies of a good file: it opens or names the file, within a cap."""
+
+import faulthandler
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+import tifffile
+from raw_files import (
+    acquisition,
+    ismrmrd_header,
+    write_cfl,
+    write_fastmri,
+    write_ismrmrd,
+    write_twix,
+)
+from scenes import coil_kspace, noisy, phantom, picture
+from scipy.io import savemat
+
+import napari_sparsify as nsp
+from napari_sparsify.core.tiff import read_tiff
+
+KSPACE = coil_kspace(phantom(16, 16), 2)
+HEADER = ismrmrd_header((16, 16, 1), (16, 16, 1), 8, 15)
+LINES = [acquisition(KSPACE[:, row], counters={"kspace_encode_step_1": row}) for row in range(16)]
+FILES = {
+    "model.npz": (
+        lambda path: nsp.learn(picture(), patch_size=3, n_iter=1).save(path),
+        nsp.load_model,
+    ),
+    "noise.npz": (lambda path: nsp.estimate_noise(noisy(picture())).save(path), nsp.load_noise),
+    "image.tif": (lambda path: tifffile.imwrite(path, picture(16), ome=True), read_tiff),
+    "raw.npy": (lambda path: np.save(path, KSPACE), nsp.read_kspace),
+    "raw.npz": (lambda path: np.savez_compressed(path, raw=KSPACE), nsp.read_kspace),
+    "raw.mat": (lambda path: savemat(path, {"raw": KSPACE}, do_compression=True), nsp.read_kspace),
+    "raw.hdr": (lambda path: write_cfl(path.with_suffix(".cfl"), KSPACE.T[None]), nsp.read_kspace),
+    "raw.dat": (lambda path: write_twix(path, KSPACE[None], [0]), nsp.read_kspace),
+    "raw.mrd": (lambda path: write_ismrmrd(path, HEADER, LINES), nsp.read_kspace),
+    "raw.h5": (lambda path: write_fastmri(path, KSPACE[None], HEADER), nsp.read_kspace),
+}
+
+
+def damaged_copies(good):
+    rng = np.random.default_rng(0)
+    yield from (b"", b"some other text\n" * 40)
+    for _ in range(12):
+        yield good[: rng.integers(len(good))]
+    for reach in [min(300, len(good)), len(good)] * 15:
+        copy = np.frombuffer(good, np.uint8).copy()
+        copy[rng.integers(reach, size=3)] = rng.choice([0, 57, 127, 255], 3)
+        yield copy.tobytes()
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_damage_gives_a_clear_error(tmp_path, name):
+    write, read = FILES[name]
+    path = tmp_path / name
+    write(path)
+    read(path)
+    refused = 0
+    faulthandler.dump_traceback_later(120, exit=True)  # a cap on hangs, not a timing
+    tracemalloc.start()
+    try:
+        for content in damaged_copies(path.read_bytes()):
+            path.write_bytes(content)
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    read(path)
+            except ValueError as error:
+                assert name in str(error)
+                refused += 1
+        assert refused >= 10 and tracemalloc.get_traced_memory()[1] < 2e8
+    finally:
+        tracemalloc.stop()
+        faulthandler.cancel_dump_traceback_later()
