@@ -30,10 +30,13 @@ contributions:
   widgets:
     - command: napari-sparsify.denoise
       display_name: Denoise
+      tabify: true
     - command: napari-sparsify.learn
       display_name: Learn transform
+      tabify: true
     - command: napari-sparsify.reconstruct
       display_name: Reconstruct MRI
+      tabify: true
   readers:
     - command: napari-sparsify.get_reader
       filename_patterns: ["*.npy", "*.npz", "*.h5", "*.hdf5", "*.mrd", "*.cfl", "*.dat", "*.mat", "*.ome.tif"]

@@ -1,13 +1,11 @@
-"""The K-plane paper's Table 1 and Figure 1, and our OMP against scikit-learn's.
+"""The K-plane paper's Table 1 and Figure 1.
 
 Writes the mosaics to analysis-mosaics.png in the current folder.
 """
 
-import bm3d
 import numpy as np
-from common import data_folder, heading, psnr, read, row, timed, with_noise
+from common import data_folder, heading, psnr, read, row, with_noise
 from matplotlib.figure import Figure
-from sklearn.linear_model import orthogonal_mp_gram
 
 import napari_sparsify as nsp
 
@@ -36,52 +34,22 @@ PUBLISHED = {
 
 data = data_folder(__doc__)
 images = {name: read(data / f"set12/{name}.png") for name in IMAGES}
-peer_seconds = timed(bm3d.bm3d, with_noise(images["house"], 10), 10)[1]
 figure = Figure(figsize=(7, 7), layout="constrained")
-panels = figure.subplots(3, 3)
-summary = []
+gaps = {method: [] for method in PUBLISHED}
 heading("Ours (the paper's), dB", "Method", "σ", *IMAGES)
-for (method, published), own_panels in zip(PUBLISHED.items(), panels, strict=True):
-    scores, house_seconds = np.empty((len(SIGMAS), len(IMAGES))), []
-    for i, sigma in enumerate(SIGMAS):
-        for j, (name, image) in enumerate(images.items()):
-            result, seconds = timed(
-                nsp.denoise, with_noise(image, sigma), method=method, sigma=sigma
-            )
-            scores[i, j] = psnr(result, image)
-            house_seconds += [seconds] * (name == "house")
-            if sigma == 10:
-                own_panels[j].imshow(result.models[0].mosaic(), cmap="gray")
-                own_panels[j].set(title=f"{method}, {name}", xticks=[], yticks=[])
-        row(
-            method,
-            sigma,
-            *(f"{a:.2f} ({b:.2f})" for a, b in zip(scores[i], published[i], strict=True)),
-        )
-    gaps = scores - published
-    summary.append(
-        (
-            method,
-            f"{gaps.mean():+.2f}",
-            f"{gaps.min():+.2f}",
-            f"{max(house_seconds) / peer_seconds:.1f}",
-        )
-    )
+for (method, published), panels in zip(PUBLISHED.items(), figure.subplots(3, 3), strict=True):
+    for sigma, theirs in zip(SIGMAS, published, strict=True):
+        results = [
+            nsp.denoise(with_noise(x, sigma), method=method, sigma=sigma) for x in images.values()
+        ]
+        ours = list(map(psnr, results, images.values()))
+        gaps[method] += list(np.subtract(ours, theirs))
+        row(method, sigma, *(f"{a:.2f} ({b:.2f})" for a, b in zip(ours, theirs, strict=True)))
+        if sigma == 10:
+            for panel, result, name in zip(panels, results, IMAGES, strict=True):
+                panel.imshow(result.models[0].mosaic(), cmap="gray")
+                panel.set(title=f"{method}, {name}", xticks=[], yticks=[])
 figure.savefig("analysis-mosaics.png", dpi=90)
-heading(
-    "Against the paper", "Method", "Mean, dB", "Worst cell, dB", "Longest time on House over bm3d's"
-)
-for line in summary:
-    row(*line)
-
-model = nsp.learn(images["lena"], method="ksvd", n_iter=2)
-signals = np.random.default_rng(0).standard_normal((10_000, 64))
-ours = timed(model.encode, signals, sparsity=8, workers=1)[1]
-theirs = timed(
-    lambda: orthogonal_mp_gram(
-        model.matrix @ model.matrix.T, model.matrix @ signals.T, n_nonzero_coefs=8
-    )
-)[1]
-print(
-    f"\nOMP, 10,000 signals, 8 of 256 atoms, one thread: {theirs / ours:.1f}× scikit-learn's speed"
-)
+heading("Against the paper, dB", "Method", "Mean", "Worst cell")
+for method, own in gaps.items():
+    row(method, f"{np.mean(own):+.2f}", f"{min(own):+.2f}")

@@ -105,3 +105,24 @@ def test_a_folder_follows_each_file_s_axes(tmp_path):
         tifffile.imread(tmp_path / "b.denoised.ome.tif"),
         nsp.denoise(volume[:, 0], method="dct").image,
     )
+
+
+def test_voxel_sizes_in_mixed_units_or_left_out(tmp_path):
+    volume = noisy(np.zeros((4, 24, 24))).astype(np.float32)
+    plane = {"axes": "ZYX"} | {
+        f"PhysicalSize{x}{u}": v for x in "YX" for u, v in (("", 100), ("Unit", "nm"))
+    }
+    tifffile.imwrite(tmp_path / "a.ome.tif", volume, metadata=plane | {"PhysicalSizeZ": 0.5})
+    tifffile.imwrite(tmp_path / "b.ome.tif", volume, metadata=plane, compression="lzw")
+    nsp.denoise_folder(tmp_path, tmp_path, method="dct")
+    first, second = (read_tiff(tmp_path / f"{name}.denoised.ome.tif")[1] for name in "ab")
+    assert (first.spacing, first.unit) == (pytest.approx((500, 100, 100)), "nm")
+    assert second.unknown == "Z"
+
+
+@pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True}, {}], ids=str)
+def test_a_stack_that_was_cut_short_fails(tmp_path, kind):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, noisy(np.zeros((6, 32, 32))).astype(np.float32), **kind)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert nsp.denoise_folder(tmp_path, tmp_path, method="dct")[0]["status"] == "failed"

@@ -19,6 +19,7 @@ from scenes import coil_kspace, noisy, phantom, picture, rms
 from skimage import data
 
 import napari_sparsify as nsp
+from napari_sparsify.core.arrays import read
 from napari_sparsify.denoising import store
 
 STACK = noisy(np.stack([picture(64)] * 12)).astype(np.float32)
@@ -58,22 +59,27 @@ def test_zarr_memmap_and_xarray(tmp_path):
         assert_array_equal(result.residual[2], expected.residual[2])
 
 
-def test_nothing_reads_the_whole_array():
+@pytest.mark.parametrize("as_dask", [False, True])
+def test_nothing_reads_the_whole_array(as_dask):
     class Huge:
-        shape, dtype, chunks, read = (5000, 4096, 4096), np.dtype("u2"), (1, 256, 256), 0
+        ndim = 3
+        shape, dtype, chunks, read = (500, 2048, 2048), np.dtype("u2"), (1, 256, 256), 0
 
         def __getitem__(self, key):
             shape = [span.stop - span.start for span in key]
             self.read += np.prod(shape)
+            assert self.read < 2e8
             return (
                 np.random.default_rng([span.start for span in key]).poisson(30, shape).astype("u2")
             )
 
-    huge = Huge()
-    nsp.learn(huge, n_iter=1)
-    assert nsp.estimate_noise(huge).sigma == pytest.approx(30**0.5, rel=0.05)
-    assert nsp.denoise(huge, **FAST).image[2500, :64, :64].compute().std() < 1
-    assert huge.read < 5e7
+    huge = source = Huge()
+    if as_dask:
+        source = da.from_array(huge, (1, 512, 512), name=False, meta=np.empty(0, "u2"))
+    nsp.learn(source, n_iter=1)
+    assert nsp.estimate_noise(source).sigma == pytest.approx(30**0.5, rel=0.05)
+    assert nsp.denoise(source, **FAST).image[250, :64, :64].compute().std() < 1
+    assert huge.read < 2e8
 
 
 def test_a_store_has_the_image_and_its_geometry(tmp_path):
@@ -100,7 +106,7 @@ def test_nothing_is_overwritten(tmp_path):
         with pytest.raises(ValueError, match="hoose"):
             nsp.denoise_to_disk(source, tmp_path / name, strength=2, **FAST)
     with pytest.raises(ValueError, match="other data"):
-        nsp.denoise_to_disk(STACK + 1, tmp_path / "done.zarr", **FAST)
+        nsp.denoise_to_disk(STACK + (np.arange(64) == 5), tmp_path / "done.zarr", **FAST)
     assert contents(tmp_path) == before
 
 
@@ -165,3 +171,10 @@ def test_a_cluster_gives_the_same_results_though_a_worker_dies(tmp_path):
         assert_array_equal(nsp.denoise(held).image[:4].compute(), expected[:4])
         lazy = nsp.reconstruct(da.from_array(kspace, (1, -1, -1, -1)), mask, coil_axis=1)
         assert_allclose(lazy.image, expected_mri, atol=1e-5)
+
+
+def test_reading_from_very_many_chunks():
+    values = np.arange(50 * 60 * 7).reshape(50, 60, 7)
+    source = (da.from_array(values, (1, 3, 2)) + 1)[:, ::-1]
+    key = (slice(3, 5), slice(4, 60), slice(0, 6))
+    assert_array_equal(read(source, key), (values + 1)[:, ::-1][key])

@@ -69,3 +69,12 @@ def test_an_estimate_is_reused_from_its_file(tmp_path):
     assert noise._repr_png_().startswith(b"\x89PNG")
     with pytest.raises(ValueError, match="3 channels"):
         nsp.denoise(image[..., 0], noise=noise)
+
+
+@pytest.mark.parametrize("share", [0.03, 0.2])
+def test_scattered_masked_pixels(share):
+    clean = ndimage.gaussian_filter(picture(128), 2)
+    missing = np.random.default_rng(1).random(clean.shape) < share
+    result = nsp.denoise(np.ma.MaskedArray(noisy(clean) * ~missing, missing), method="dct")
+    assert result.noise.sigma == pytest.approx(15, rel=0.1)
+    assert rms((result.image - clean).compressed()) < 6 and not result.image.data[missing].any()

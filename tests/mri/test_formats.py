@@ -276,3 +276,10 @@ def test_a_missing_library_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pymatreader", None)
     with pytest.raises(ImportError, match="'mri' extra"):
         nsp.read_kspace(tmp_path / "a.mat")
+
+
+def test_a_matlab_mask_of_one_column_or_of_the_body(tmp_path):
+    rows = nsp.sampling_mask((32, 32), "lines", acceleration=2)
+    for mask in (rows[:, :1], SQUARE != 0):
+        savemat(tmp_path / "a.mat", {"kspace": to_kspace(SQUARE) * rows, "mask": mask})
+        assert_array_equal(nsp.read_kspace(tmp_path / "a.mat").mask, rows)

@@ -156,6 +156,15 @@ def test_several_layers_of_any_kind(viewer, dock, press):
     ]
 
 
+def test_deleting_a_result_ends_its_comparison_and_summary(viewer, dock, press, qtbot):
+    viewer.add_image(noisy(picture(48)))
+    widget = dock("Denoise")
+    press(widget)
+    press(widget, widget.compare_button)
+    viewer.layers.clear()
+    qtbot.waitUntil(lambda: not viewer.canvas.grid.enabled and widget.status.value == "")
+
+
 def test_compare_and_the_table_of_runs(viewer, dock, press, choose_files, tmp_path):
     clean, source = viewer.add_image(picture()), viewer.add_image(noisy(picture()), name="=noisy")
     widget = dock("Denoise")

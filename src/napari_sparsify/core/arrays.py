@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
@@ -17,6 +18,7 @@ from .patches import even_size
 from .types import Array, Region, Shape, Source
 
 ChannelAxis: TypeAlias = int | Literal["auto"] | None
+_MANY_CHUNKS = 2000
 
 
 def as_source(image: Any, name: str = "image") -> Source:
@@ -58,10 +60,33 @@ def output_dtype(dtype: Any) -> np.dtype[Any]:
 def load(part: Source) -> Array:
     """Bring a slice of a source into memory."""
     if is_dask_collection(part):
-        # Data held by a cluster has to come through it; all else is read on this thread.
-        held = any(hasattr(task, "client") for task in _first_tasks(part))
-        part = part.compute() if held else part.compute(scheduler="synchronous")
-    return np.asarray(np.asanyarray(part))
+        scheduler: Any = "synchronous"
+        if _held_by_cluster(part):  # such data has to come through it, on its workers too
+            from distributed import get_client
+
+            scheduler = get_client().get
+        part = part.compute(scheduler=scheduler)
+    return np.ma.asarray(part) if isinstance(part, np.ma.MaskedArray) else np.asarray(part)
+
+
+def read(source: Source, key: Region) -> Array:
+    """``source[key]`` in memory, at a cost that does not grow with a dask array's chunk count."""
+    many = isinstance(source, da.Array) and source.npartitions > _MANY_CHUNKS
+    if not many or _held_by_cluster(source) or isinstance(source._meta, np.ma.MaskedArray):
+        return load(source[key])
+    # Slicing would make a new graph, and dask would list all its keys again for every read.
+    spans, inside = [], []
+    for span, sizes in zip(key, source.chunks, strict=True):
+        ends = np.cumsum(sizes)
+        first, last = np.searchsorted(ends, [span.start, span.stop - 1], "right").tolist()
+        spans.append(range(first, last + 1))
+        start = span.start - (ends[first] - sizes[first])
+        inside.append(slice(start, start + span.stop - span.start))
+    keys = np.empty([len(span) for span in spans], object)
+    for place in np.ndindex(keys.shape):
+        keys[place] = (source.name, *(span[i] for span, i in zip(spans, place, strict=True)))
+    chunks = dask.get(source.dask.cull(set(keys.flat)), keys.tolist())
+    return np.asarray(da.core.concatenate3(chunks)[tuple(inside)])
 
 
 def as_dask(source: Source, chunks: Any = None) -> da.Array:
@@ -95,14 +120,14 @@ class Cached:
             pairs = list(zip(key, held, strict=True))
             if all(old.start <= new.start and new.stop <= old.stop for new, old in pairs):
                 return values[tuple(slice(n.start - o.start, n.stop - o.start) for n, o in pairs)]
-        values = load(self._source[key])
+        values = read(self._source, key)
         self._reads.append((key, values))
         return values
 
 
-def _first_tasks(array: Any) -> list[Any]:
-    layers = array.dask.layers.values()
-    return [next(iter(layer.values()), None) for layer in layers if layer.is_materialized()]
+def _held_by_cluster(array: Any) -> bool:
+    layers = [layer for layer in array.dask.layers.values() if layer.is_materialized()]
+    return any(hasattr(next(iter(layer.values()), None), "client") for layer in layers)
 
 
 def as_double(values: Array) -> Array:
@@ -212,11 +237,12 @@ class Layout:
         """A view of ``array[self.key(...)]`` as (channels, *patch axes), without alpha."""
         colour = (len(self.shape) - 1,) if self.colour else ()
         part = part.transpose(*self.batch_axes, *colour, *self.axes)[(0,) * len(self.batch_axes)]
-        return np.asarray(part[:3] if self.colour else part[None])
+        view: Array = part[:3] if self.colour else part[None]
+        return view
 
     def read(self, source: Source, index: Shape, region: Region) -> Array:
         """Double-precision (channels, *patch axes); NaN wherever there is no valid value."""
-        return self.unpack(source[self.key(index, region)])
+        return self.unpack(read(source, self.key(index, region)))
 
     def unpack(self, part: Source) -> Array:
         return as_double(self.channels_first(load(part)))

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from dask.base import get_scheduler
 
-from .runtime import checkpoint, parallel_map, running, steps
+from .runtime import checkpoint, parallel_map, run_alone, steps
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -62,5 +62,4 @@ class _Box:
         return self.value
 
     def run(self, function: Callable[[Any], Value]) -> Value:
-        with running(workers=1):
-            return function(self.value)
+        return run_alone(function, self.value)

@@ -133,6 +133,19 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
             listener(Progress(1.0, "Done", call.snapshot))
 
 
+def run_alone(function: Callable[[Item], Value], item: Item) -> Value:
+    """Run one of dask's tasks as a call of its own, on the one thread that it was given.
+
+    The context is new because dask passes contexts on, so a task can inherit a finished call.
+    """
+
+    def run() -> Value:
+        with running(workers=1):
+            return function(item)
+
+    return contextvars.Context().run(run)
+
+
 def _bar(stack: ExitStack) -> Callable[[Progress], None]:
     bar = stack.enter_context(tqdm(total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}"))
 

@@ -20,7 +20,8 @@ from .files import VERSION, reading, replacing
 from .types import Array, PathLike, Shape, Source
 
 TIFF_SUFFIXES = (".tif", ".tiff")
-_MICRONS = {"um", "micron", "microns", "µm", "μm", "\\u00B5m", "micrometer", "micrometre"}
+_MICRONS = ("um", "micron", "microns", "µm", "μm", "\\u00B5m", "micrometer", "micrometre")
+_METRES = {"nm": 1e-9, "mm": 1e-3, "cm": 1e-2, "m": 1.0} | dict.fromkeys(_MICRONS, 1e-6)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Calibration:
     spacing: tuple[float, ...] | None = None
     unit: str = "µm"
     time_unit: str | None = None
+    # Axes whose step the file did not give. `spacing` has the pixel's width there.
+    unknown: str = ""
 
     @classmethod
     def of(
@@ -69,35 +72,65 @@ def read_calibration(tiff: tifffile.TiffFile) -> Calibration:
     if "S" in axes[:-1]:
         # Separate colour planes are how tifffile stores any stack of three or four by default.
         axes = axes.replace("S", "Q")
-    steps: dict[str, float] = {}
-    unit, time_unit = "µm", None
+    if axes.endswith("S") and series.shape[-1] not in (3, 4) and "C" not in axes:
+        axes = axes.replace("S", "C")
+    lengths: dict[str, tuple[float, str]] = {}
+    interval, time_unit = None, "s"
     if tiff.ome_metadata:
         image = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
         pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
-        steps = {x: pixels[f"PhysicalSize{x}"] for x in "ZYX" if f"PhysicalSize{x}" in pixels}
-        unit = pixels.get("PhysicalSizeXUnit", unit)
-        if "TimeIncrement" in pixels:
-            steps["T"], time_unit = pixels["TimeIncrement"], pixels.get("TimeIncrementUnit", "s")
-    elif (imagej := tiff.imagej_metadata) and imagej.get("unit", "pixel") != "pixel":
-        across, down = series.keyframe.resolution
-        steps = {"X": 1 / across, "Y": 1 / down, "Z": imagej.get("spacing", 1.0)}
-        unit = imagej["unit"]
-    spacing = tuple(abs(float(steps.get(x, 1.0))) or 1.0 for x in axes) if steps else None
-    return Calibration(axes, spacing, "µm" if unit in _MICRONS else unit, time_unit)
+        named = {x: f"PhysicalSize{x}" for x in "ZYX" if pixels.get(f"PhysicalSize{x}")}
+        lengths = {x: (pixels[name], pixels.get(f"{name}Unit", "µm")) for x, name in named.items()}
+        interval, time_unit = pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s")
+    elif imagej := tiff.imagej_metadata:
+        interval, time_unit = imagej.get("finterval"), imagej.get("tunit", "s")
+        time_unit = {"sec": "s"}.get(time_unit, time_unit)
+        if (unit := imagej.get("unit", "pixel")) != "pixel":
+            across, down = series.keyframe.resolution
+            lengths = {"X": (1 / across, unit), "Y": (1 / down, imagej.get("yunit", unit))}
+            lengths["Z"] = (imagej.get("spacing", 1.0), imagej.get("zunit", unit))
+    if "X" not in lengths:
+        return Calibration(axes)
+    unit = "µm" if _METRES.get(lengths["X"][1]) == 1e-6 else lengths["X"][1]
+    steps = {
+        x: abs(size) * (_METRES.get(own, 1) / _METRES.get(unit, 1))
+        for x, (size, own) in lengths.items()
+    }
+    unknown = "".join(x for x in "ZY" if not steps.get(x))
+    steps |= dict.fromkeys(unknown, steps["X"]) | {"T": interval or 1.0}
+    spacing = tuple(float(steps.get(x, 1.0)) for x in axes)
+    return Calibration(axes, spacing, unit, time_unit if interval else None, unknown)
 
 
 def read_tiff(path: Path) -> tuple[Array, Calibration]:
     with reading(path, "a TIFF image"), tifffile.TiffFile(path) as tiff:
         first = tiff.series[0]
-        calibration = read_calibration(tiff)
-        # Smaller series are thumbnails. Equal ones are frames that were written one at a time.
-        series = [s for s in tiff.series if s.size > first.size / 4]
+        # Series with smaller planes are thumbnails. Equal ones are frames written one at a time.
+        series = [s for s in tiff.series if s.keyframe.size > first.keyframe.size / 2]
         if any(other.shape != first.shape for other in series) or (len(series) > 1 and tiff.is_ome):
             raise ValueError(f"it holds {len(series)} separate images. Save them one to a file.")
+        _require_whole(tiff, len(series) * first.size // first.keyframe.size)
+        colours = tifffile.PHOTOMETRIC(first.keyframe.photometric).name
+        # ImageJ's palettes only colour the intensities.
+        if colours == "SEPARATED" or (colours == "PALETTE" and not tiff.is_imagej):
+            raise ValueError("it has indexed or CMYK colours. Save it as grey or RGB.")
         require_memory(2 * len(series) * first.nbytes, "Open it lazily, for denoise_to_disk.")
+        calibration = read_calibration(tiff)
         if len(series) == 1:
             return first.asarray(), calibration
         return np.stack([frame.asarray() for frame in series]), Calibration("Q" + calibration.axes)
+
+
+def _require_whole(tiff: tifffile.TiffFile, planes: int) -> None:
+    """tifffile reads what it can of a stack that was cut short, and only logs the rest."""
+    declared = (tiff.imagej_metadata or {}).get("images", 1)
+    for shaped in tiff.shaped_metadata or ():
+        declared = max(declared, math.prod(shaped["shape"]) // tiff.pages.first.size)
+    # The link to the next plane, after the last one that was read, must be 0.
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    dangling = any(tiff.filehandle.read(tiff.tiff.offsetsize))
+    if dangling or planes < declared or (tiff.is_ome and None in tiff.series[0].pages):
+        raise ValueError("it is truncated: some of the planes that it declares are missing.")
 
 
 def patch_axes(letters: str, shape: Shape) -> dict[str, Any]:
@@ -149,7 +182,7 @@ def write_ome_tiff(
     record = {"napari-sparsify": VERSION, "settings": dict(settings)}
     metadata: dict[str, Any] = {"axes": axes, "Description": json.dumps(record)}
     for letter, step in zip(letters, calibration.spacing or (), strict=False):
-        if letter in "ZYX":
+        if letter in "ZYX" and letter not in calibration.unknown:
             metadata |= {
                 f"PhysicalSize{letter}": step,
                 f"PhysicalSize{letter}Unit": calibration.unit,

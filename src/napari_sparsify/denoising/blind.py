@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ..core.patches import dct_matrix, sample_patches
+from ..core.patches import dct_matrix, patch_sums, sample_patches
 from ..core.runtime import checkpoint
 from ..core.types import Array
 from .profile import NoiseProfile
@@ -102,6 +102,27 @@ def measure_level(
     deviation = np.sqrt(np.maximum(variance, 1e-3 * pooled))
     curve = NoiseProfile(1.0, intensity, deviation)
     return NoiseProfile(float(np.sqrt(curve.variance(means).mean())), intensity, deviation)
+
+
+def has_whole_blocks(planes: Sequence[Array]) -> bool:
+    """Whether missing pixels leave enough blocks to measure: over a few percent, they do not."""
+    whole = sum(np.count_nonzero(~patch_sums(np.isnan(plane), (BLOCK, BLOCK))) for plane in planes)
+    return bool(whole > 0.05 * sum(np.count_nonzero(~np.isnan(plane)) for plane in planes))
+
+
+def measure_between_neighbours(planes: Sequence[Array]) -> NoiseProfile:
+    """White noise, from the smaller differences between adjacent valid pixels."""
+    steps = np.concatenate(
+        [np.abs(np.diff(p, axis=axis)).ravel() for p in planes for axis in (0, 1)]
+    )
+    steps = steps[np.isfinite(steps)]
+    if len(steps) == 0:
+        return NoiseProfile.white(0.0)
+    # Differences within three deviations hold nearly all of the noise, and few of the edges.
+    rough = np.mean(steps) * np.sqrt(np.pi / 2)
+    for _ in range(3):
+        rough = np.sqrt(np.mean(steps[steps <= 3 * rough] ** 2))
+    return NoiseProfile.white(float(rough / np.sqrt(2)))
 
 
 def _texture_leak(bins: list[Array], low: Array, middle: Array, high: Array) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.arrays import Cached, output_dtype
 from ..core.patches import boxes, even_size
-from ..core.runtime import lanes_for, parallel_map, portion, running, steps
+from ..core.runtime import lanes_for, parallel_map, portion, run_alone, steps
 from ..core.types import Array, Region, Shape
 from .noise import Noise, NoiseGroup
 from .plan import Plan
@@ -162,10 +162,11 @@ class Fitted:
         )
 
 
-@dataclass(frozen=True)
 class _Chunks:
-    fitted: Fitted
-    tile: Shape
+    """Not a dataclass: dask would look inside one, find the source and compute all of it."""
+
+    def __init__(self, fitted: Fitted, tile: Shape) -> None:
+        self.fitted, self.tile = fitted, tile
 
     def __call__(self, block_id: Shape) -> Array:
         shape = self.fitted.stack.layout.shape
@@ -173,6 +174,4 @@ class _Chunks:
             slice(n * side, min((n + 1) * side, size))
             for n, side, size in zip(block_id, self.tile, shape, strict=True)
         )
-        # Dask runs chunks side by side, so each keeps to the thread that it was given.
-        with running(workers=1):
-            return self.fitted.denoise(key)
+        return run_alone(self.fitted.denoise, key)

@@ -208,7 +208,7 @@ def _denoise_file(file: Path, output: Path, settings: dict[str, Any]) -> dict[st
         named = Calibration.of(
             result.layout, calibration.axes, result.settings["spacing"], calibration.unit
         )
-        named = replace(named, time_unit=calibration.time_unit)
+        named = named if "spacing" in settings else replace(calibration, axes=named.axes)
         write_ome_tiff(
             output, result.image, named, {**result.settings, "source": file.name, "job": job}
         )

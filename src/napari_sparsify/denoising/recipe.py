@@ -126,7 +126,7 @@ def _oriented(model: Model, order: list[int]) -> Model:
     if len(model.patch_shape) != len(order):
         raise ValueError(
             f"The model's patches have shape {model.patch_shape}, but patches here span "
-            f"{len(order)} axes. Pass axes= to match, or another model."
+            f"{len(order)} axes. Pass axes= to match, or learn_signals with patch_shape=."
         )
     if order == sorted(order):
         return model

@@ -17,7 +17,7 @@ import dask.array as da
 import numpy as np
 import zarr
 
-from ..core.arrays import ChannelAxis, output_dtype
+from ..core.arrays import ChannelAxis, is_lazy, output_dtype
 from ..core.cluster import spread
 from ..core.files import VERSION
 from ..core.patches import boxes
@@ -92,6 +92,11 @@ def denoise_to_disk(
             raise ValueError(
                 f"{folder} already exists, and nothing is overwritten. Choose a new name."
             )
+    if target.exists() and is_lazy(stack.source):
+        # Only a sample of a lazy array is compared, which cannot show that it is unchanged.
+        raise ValueError(
+            f"{target} already holds a finished result. Open it, or choose a new name."
+        )
     order = tuple(sorted(range(len(letters)), key=lambda axis: "TCZYX".index(letters[axis])))
     with running(progress, workers):
         with portion(0.02):
@@ -129,7 +134,7 @@ def _record(folder: Path) -> dict[str, Any] | None:
 
 
 def _fingerprint(fitted: Fitted, calibration: Calibration) -> str:
-    """Stands for the settings and, through a sample, for the data."""
+    """Stands for the settings and the data, of which a lazy array gives a sample."""
     stack, recipe = fitted.stack, fitted.recipe
     given = recipe.noise and recipe.noise.as_lists()
     described = (
@@ -143,9 +148,13 @@ def _fingerprint(fitted: Fitted, calibration: Calibration) -> str:
     digest = hashlib.sha256(repr(described).encode())
     if "model" in recipe.options:
         digest.update(recipe.options["model"].matrix.tobytes())
-    for channel in range(stack.channels):
-        for block in stack.sample(stack.sample_indices(channel)):
-            digest.update(block.tobytes())
+    if is_lazy(stack.source):
+        for channel in range(stack.channels):
+            for block in stack.sample(stack.sample_indices(channel)[::4], 2**18):
+                digest.update(block.tobytes())
+    else:
+        for key in boxes(stack.layout.shape, fitted.tile_shape()):
+            digest.update(stack.source[key].tobytes())
     return digest.hexdigest()
 
 

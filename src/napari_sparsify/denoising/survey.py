@@ -13,7 +13,14 @@ from ..core.arrays import Cached, ChannelAxis, Layout, as_source
 from ..core.checks import fixed_seed
 from ..core.runtime import ProgressOption, parallel_map, portion, running
 from ..core.types import Array, Region, Seed, Shape, Source
-from .blind import BLOCK, Evidence, measure_level, measure_noise
+from .blind import (
+    BLOCK,
+    Evidence,
+    has_whole_blocks,
+    measure_between_neighbours,
+    measure_level,
+    measure_noise,
+)
 from .defects import hot_pixels, is_drawing, plateaus
 from .noise import Noise, NoiseGroup
 from .profile import NoiseProfile
@@ -141,7 +148,9 @@ def _in_own_units(
     if values.size == 0 or values.max() == values.min():
         return NoiseProfile.white(0.0)
     offset, scale = np.quantile(values, 0.5, method="lower"), np.ptp(values)
-    profile = measure([((plane - offset) / scale).astype(np.float32) for plane in planes])
+    planes = [((plane - offset) / scale).astype(np.float32) for plane in planes]
+    riddled = any(np.isnan(block).any() for block in blocks) and not has_whole_blocks(planes)
+    profile = measure_between_neighbours(planes) if riddled else measure(planes)
     return profile.rescaled(float(scale), float(offset))
 
 

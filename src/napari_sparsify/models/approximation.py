@@ -50,7 +50,7 @@ class Approximation(ImageResult):
         """The root-mean-square sparsification error over a patch around each pixel."""
         window = np.ones(self.image.ndim, int)
         window[sorted(self.layout.axes)] = self.model.patch_shape
-        residual = np.nan_to_num(self.residual, posinf=0, neginf=0)
+        residual = np.nan_to_num(np.asarray(self.residual), posinf=0, neginf=0)
         return np.sqrt(np.maximum(ndimage.uniform_filter(energy(residual), window.tolist()), 0))
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.algebra import centre_rows, double, energy, root_mean_square, single
-from ..core.arrays import ChannelAxis, Layout, as_source, is_lazy, load
+from ..core.arrays import ChannelAxis, Layout, as_source, is_lazy, load, read
 from ..core.checks import (
     choice,
     fixed_seed,
@@ -197,7 +197,7 @@ def _sample_blocks(source: Any, layout: Layout, mask: Any, images: int) -> Itera
             shifted = tuple(
                 slice(s.start + c, s.stop + c) for s, c in zip(key, corner, strict=True)
             )
-            block = layout.unpack(source[shifted])
+            block = layout.unpack(read(source, shifted))
             if mask is not None:
                 block[~layout.channels_first(mask[key])] = np.nan
             yield from block

@@ -61,7 +61,7 @@ METHODS = {
     "dct": Method(transforms.keep_start, TRANSFORM, (), 1),
     "kplane": _analysis(analysis.learn_kplane, 50, keeps_means=True),
     "subset_pursuit": _analysis(analysis.learn_subset_pursuit, 30),
-    "analysis_ksvd": _analysis(analysis.learn_analysis_ksvd, 20),
+    "analysis_ksvd": _analysis(analysis.learn_analysis_ksvd, 50),
     "ksvd": Method(
         synthesis.learn_ksvd,
         SYNTHESIS,

@@ -27,7 +27,7 @@ from .fourier import corner_axes, resize, to_image
 from .published import solve_dlmri, solve_tlmri
 from .result import Reconstruction
 from .scan import Scan
-from .slices import Slice, SliceReconstructor, can_calibrate, is_regular
+from .slices import Slice, SliceReconstructor, can_calibrate, is_regular, require_finite
 
 DEFAULT_METHOD = "orthonormal"
 # Each solver, and the settings that it takes.
@@ -139,6 +139,14 @@ def _as_scan(kspace: Any, mask: Any, coil_axis: int | None) -> tuple[Scan, Shape
             "Scan.from_image(image) and a mask."
         )
     scan = Scan.from_array(source, mask, coil_axis=coil_axis)
+    if (
+        coil_axis is None
+        and source.ndim > 2
+        and source.shape[-1] <= min(32, min(source.shape[-3:-1]) // 3)
+    ):
+        raise ValueError(
+            f"The last axis of {source.shape} looks like coils: pass coil_axis=-1. Slices go first."
+        )
     middle = tuple(size // 2 for size in scan.batch_shape)
     if corner_axes(load(scan.part(scan.data, middle)), (1, 2)):
         raise ValueError(
@@ -184,8 +192,8 @@ def _as_maps(maps: Any, scan: Scan, given_shape: Shape, coil_axis: int | None) -
 def _split(scan: Scan, index: Shape, maps: Array | None) -> list[Slice]:
     """The 2D problems of one batch index. A 3D scan gives one for each readout position."""
     kspace, mask = scan.part(scan.data, index), scan.part(scan.mask, index)[0]
-    if not is_lazy(kspace) and not np.isfinite(kspace).all(where=mask):
-        raise ValueError("Some acquired samples are NaN or infinite. Leave them out of the mask.")
+    if not is_lazy(kspace):
+        require_finite(kspace[:, mask])
     own_maps = None if maps is None else maps[index]
     if scan.trajectory is not None:
         return [Slice(kspace, mask, scan.matrix or (), scan.points(index), maps=own_maps)]

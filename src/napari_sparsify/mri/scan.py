@@ -113,6 +113,8 @@ class Scan(Drawable):
         where the k-space is not zero.
         """
         data = as_source(kspace, "kspace")
+        if isinstance(data, np.ma.MaskedArray):
+            mask, data = ~np.ma.getmaskarray(data) if mask is None else mask, data.filled(0)
         data = data if hasattr(data, "transpose") else load(data[...])
         ndim = len(data.shape)
         coil = (
@@ -149,6 +151,10 @@ class Scan(Drawable):
         values = np.asarray(load(source[...]))
         if values.ndim < 2 or not np.isfinite(values).all():
             raise ValueError("To simulate a scan, the image needs two axes and only finite values.")
+        if min(values.shape[-2:]) < 8:
+            raise ValueError(
+                f"The last two axes of {values.shape} need 8 pixels. Make colour grey first."
+            )
         kspace = to_kspace(values.astype(output_dtype(values.dtype)))
         return cls.from_array(kspace, np.ones(kspace.shape[-2:], bool))
 

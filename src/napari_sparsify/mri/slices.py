@@ -33,6 +33,11 @@ class Slice:
     maps: Array | None = None
 
 
+def require_finite(samples: Array) -> None:
+    if not np.isfinite(samples).all():
+        raise ValueError("Some acquired samples are NaN or infinite. Leave them out of the mask.")
+
+
 def can_calibrate(mask: Array) -> bool:
     return min(calibration_shape(mask)) >= LEAST_CALIBRATION
 
@@ -54,6 +59,7 @@ class SliceReconstructor:
     def __call__(self, part: Slice) -> tuple[Array, Solution | None]:
         """The complex image, and what the solver learned unless there was nothing to fill in."""
         measured = np.asarray(load(part.kspace))[:, part.mask]
+        require_finite(measured)
         if (scale := root_mean_square(measured)) == 0:
             return np.zeros(part.shape, measured.dtype), None
         sampler: Sampler = (

@@ -19,6 +19,7 @@ from .layers import Origin, Spec, add_layer, is_closed, record_of
 from .tasks import Task
 
 _HINT = "Atom "
+_HINT_MILLISECONDS = 5000
 
 
 def introduce(viewer: ViewerModel, layers: Sequence[Layer]) -> None:
@@ -38,7 +39,18 @@ def introduce_soon() -> None:
 
         def later() -> None:
             if not is_closed(viewer):
-                introduce(viewer, [x for x in viewer.layers if x not in before and record_of(x)])
+                added = [x for x in viewer.layers if x not in before and record_of(x)]
+                images = [
+                    x
+                    for x in viewer.layers
+                    if x in before and hasattr(x, "gamma") and "model" not in record_of(x)
+                ]
+                if images and len(added) == 1 and "model" in record_of(added[0]):
+                    for name, value in (
+                        Origin.of(images[-1]).beside(added[0].data.shape, 1, 0.45).items()
+                    ):
+                        setattr(added[0], name, value)
+                introduce(viewer, added)
 
         QTimer.singleShot(0, later)
 
@@ -59,10 +71,17 @@ def describe_atom(model: Model, atom: int) -> str:
 
 def _hover(viewer: ViewerModel, event: Any) -> None:
     text = viewer.canvas.overlays.text
-    if (found := atom_under(viewer, event.position)) is not None:
-        text.text, text.visible = describe_atom(record_of(found[0])["model"], found[1]), True
-    elif text.text.startswith(_HINT):
-        text.text = ""
+
+    def clear(hint: str) -> None:
+        if not is_closed(viewer) and text.text == hint and hint.startswith(_HINT):
+            text.text = ""
+
+    if (found := atom_under(viewer, event.position)) is None:
+        return clear(text.text)
+    if (hint := describe_atom(record_of(found[0])["model"], found[1])) != text.text:
+        text.text, text.visible = hint, True
+        # No event tells that the pointer has left the canvas.
+        QTimer.singleShot(_HINT_MILLISECONDS, lambda: clear(hint))
 
 
 def _click(viewer: ViewerModel, event: Any) -> Iterator[None]:
@@ -96,7 +115,11 @@ def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> Task | None:
             .response(image[..., :3].mean(axis=-1) if origin.rgb else image, atom)
             .real
         )
-        keywords = {"colormap": "RdBu_r", "contrast_limits": contrast(response, signed=True)}
+        keywords = {
+            "colormap": "RdBu_r",
+            "opacity": 0.75,
+            "contrast_limits": contrast(response, signed=True),
+        }
         return origin.image(response, "response", f"response of atom {atom}", **keywords)
 
     def show(task: Task) -> None:

@@ -105,8 +105,6 @@ def layer_writer(layer: Layer) -> Callable[[str], int]:
     image, known = finest(layer), propose(layer)
     image = image if is_lazy(image) or image.dtype != bool else image.view("u1")
     layout = Layout.of(image.shape, **patch_axes(known.axes, image.shape))
-    calibration = replace(
-        Calibration.of(layout, known.axes, known.spacing, known.unit), time_unit=known.time_unit
-    )
+    calibration = replace(known, axes=Calibration.of(layout, known.axes, None, "").axes)
     settings = layer.metadata.get(KEY, {}).get("settings", {})
     return lambda path: write_ome_tiff(path, image, calibration, settings)

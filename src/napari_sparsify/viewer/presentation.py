@@ -42,7 +42,7 @@ def _nothing(result: Any, origin: Origin) -> list[Spec]:
 @present.register
 def _model(model: Model, origin: Origin) -> list[Spec]:
     mosaic = model.mosaic()
-    keywords = origin.keywords("atoms", f"atoms ({model.kind})", model=model)
+    keywords = origin.keywords("atoms", f"{model.kind} atoms", model=model)
     keywords |= {"rgb": False, "contrast_limits": (-1, 1), **origin.beside(mosaic.shape, 1, 0.45)}
     return [(mosaic, keywords, "image")]
 
@@ -132,7 +132,8 @@ def _denoised(result: Denoised, origin: Origin) -> list[Spec]:
                     reach / 2,
                 )
             )
-    return specs + present(result.models[0], origin)
+    # A model that was given already has its layer.
+    return specs + ([] if "model" in result.settings else present(result.models[0], origin))
 
 
 def _error(error: Source, origin: Origin, metrics: Any, reach: float | None = None) -> Spec:
@@ -157,7 +158,7 @@ def _approximation(result: Approximation, origin: Origin) -> list[Spec]:
         origin.image(
             image, "approximation", "from sparse codes", record, rgb=origin.rgb, **display
         ),
-        origin.image(error, "error", "sparsification error", **keywords),
+        origin.image(error, "error", "sparse error", **keywords),
     ]
 
 

@@ -1,5 +1,6 @@
 """Bare arrays from .npy, .npz, .mat and HDF5 files, which say nothing of what they hold."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from scipy import fft
 from ...core.checks import whole_number
 from ...core.types import Array
 from ..fourier import corner_axes, line_energy, middle_and_ends, to_image, to_kspace
-from ..scan import ENCODED, Scan, batch_names, broadcasts
+from ..scan import ENCODED, Scan, batch_names
 from .options import AmbiguousFileError, Options, require_grid
 from .trajectories import normalised
 
@@ -58,18 +59,29 @@ def read_variables(path: Path, variables: Mapping[str, Array], options: Options)
         density = next((variables[n] for n in called(_DENSITY_NAMES)), None)
         return _with_trajectory(path, data, np.asarray(trajectory), density, options)
     axes = _name_axes(path, data, options)
-    mask = next((variables[n] != 0 for n in called(_MASK_NAMES)), None)
-    if mask is not None:
-        plane = [
-            size if axis in ENCODED else 1 for size, axis in zip(data.shape, axes, strict=True)
-        ]
-        if mask.shape == tuple(size for size in plane if size > 1):
-            mask = mask.reshape(plane)
-        if not broadcasts(mask.shape, data.shape):
-            raise ValueError(f"its mask of {mask.shape} does not fit its k-space of {data.shape}.")
-        mask = mask.reshape((1,) * (data.ndim - mask.ndim) + mask.shape)
-        mask = mask.any(axis=axes.index("coil"), keepdims=True) if "coil" in axes else mask
-    return cartesian_scan(path, data, axes, mask, options)
+    masks = (_sampling_mask(variables[n] != 0, data, axes) for n in called(_MASK_NAMES))
+    return cartesian_scan(path, data, axes, next(masks, None), options)
+
+
+def _sampling_mask(mask: Array, data: Array, axes: Sequence[str]) -> Array | None:
+    """A file's mask with the data's axes, unless it is something else, such as a brain mask."""
+    sizes = [size for size in mask.shape if size > 1]
+    fits = []
+    # MATLAB files lose axes of length 1, so every way of laying the mask along the data is tried.
+    for along in itertools.combinations(range(data.ndim), len(sizes)):
+        if [data.shape[a] for a in along] == sizes and any(axes[a] in ENCODED for a in along):
+            fits.append(mask.reshape([n if a in along else 1 for a, n in enumerate(data.shape)]))
+    explaining = [fit for fit in fits if not np.any(data, where=~fit)]
+    # Unlike an outline of the body, a pattern that is yet to be applied has many gaps.
+    edges = max(
+        (np.count_nonzero(np.diff(mask, axis=a), axis=a).max() for a in range(mask.ndim)), default=0
+    )
+    chosen = explaining or (fits if len(fits) == 1 and edges > 8 else [])
+    if not chosen:
+        return None
+    return (
+        np.max(chosen[0], axis=axes.index("coil"), keepdims=True) if "coil" in axes else chosen[0]
+    )
 
 
 def _name_axes(path: Path, data: Array, options: Options) -> list[str]:

@@ -78,7 +78,7 @@ def remove_oversampling(kspace: Array, mask: Array, samples: int) -> tuple[Array
 
 @dataclass(frozen=True)
 class Readouts:
-    """A table with one entry for each readout; `load` yields the chosen ones as (coils, samples)."""
+    """A table with a row for each readout; `load` yields chosen ones as (coils, samples)."""
 
     numbers: Array
     counters: dict[str, Array]  # "slice" and the other batch axes
@@ -104,7 +104,7 @@ class Readouts:
     def coil_count(self) -> int:
         if len(counts := np.unique(self.coils)) != 1 or not 1 <= counts[0] <= MAX_COILS:
             raise ValueError(
-                f"its lines have {counts.tolist()} coils, not one count up to {MAX_COILS}."
+                f"its lines have {counts.tolist()} coils, not one count to {MAX_COILS}."
             )
         return int(counts[0])
 

@@ -25,12 +25,12 @@ METHOD_NAMES = {
     "ksvd": "K-SVD",
 }
 _ROLES = {
-    "Separate slices": "Q",
-    "Time": "T",
-    "Depth (3D patches)": "Z",
-    "Channels": "C",
-    "Rows": "Y",
-    "Columns": "X",
+    "separate slices": "Q",
+    "time points": "T",
+    "planes of a volume (3D)": "Z",
+    "channels": "C",
+    "rows": "Y",
+    "columns": "X",
 }
 
 
@@ -57,7 +57,9 @@ def choice_box(label: str, tooltip: str, choices: Mapping[str, Any]) -> ComboBox
 
 def method_box(methods: Sequence[str], tooltip: str, **names: str) -> ComboBox:
     return choice_box(
-        "Method", tooltip, {(METHOD_NAMES | names)[method]: method for method in methods}
+        "Method",
+        tooltip,
+        {(METHOD_NAMES | names).get(method, method): method for method in methods},
     )
 
 
@@ -161,7 +163,7 @@ class AxesBox(Container[Widget]):
     """Shows what each axis of a layer is taken for, and lets the user change that."""
 
     def __init__(self, source: LayerBox) -> None:
-        super().__init__(label="Axes", labels=False)
+        super().__init__(label="It has", labels=False)
         self.margins = (0, 0, 0, 0)
         self._source, self._letters = source, ""
         self.boxes: dict[int, ComboBox] = {}
@@ -179,7 +181,7 @@ class AxesBox(Container[Widget]):
         for axis, size in enumerate(shape[:-2] if plain else shape):
             if size > 1:
                 roles = {
-                    f"{size}: {name}": x for name, x in _ROLES.items() if not plain or x not in "YX"
+                    f"{size} {name}": x for name, x in _ROLES.items() if not plain or x not in "YX"
                 }
                 tooltip = f"What axis {axis}, of length {size}, is. Only depth is filtered across."
                 self.boxes[axis] = choice_box("", tooltip, roles)

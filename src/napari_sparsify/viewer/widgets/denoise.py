@@ -101,10 +101,9 @@ class DenoiseWidget(Panel):
             "Denoise a folder…", "Denoise every TIFF in a folder into another.", self._folder
         )
         self.lay_out(
-            [self.image, self.axes, self.method, self.strength, self.live],
+            [self.image, self.axes, self.method, self.model, self.strength, self.live],
             [
                 self.sigma,
-                self.model,
                 self.open_button,
                 self.reference,
                 *self.settings.values(),
@@ -117,6 +116,7 @@ class DenoiseWidget(Panel):
         self.preview = Preview(viewer, self._preview_request, self.say)
         self.live.changed.connect(lambda on: self.preview.start() if on else self.preview.stop())
         self.model.changed.connect(self._follow_model)
+        self.model.native.model().rowsInserted.connect(lambda *_: self._show_settings())
         self.method.changed.connect(self._show_settings)
         self._show_settings()
 
@@ -128,9 +128,8 @@ class DenoiseWidget(Panel):
     def _show_settings(self) -> None:
         for name, control in self.settings.items():
             control.visible = name in self._applicable()
-        self.model.visible = self.open_button.visible = (
-            "model" in DENOISERS[self.method.value].settings
-        )
+        self.open_button.visible = takes_model = "model" in DENOISERS[self.method.value].settings
+        self.model.visible = takes_model and self.model.native.count() > 1
 
     def _follow_model(self) -> None:
         model = record_of(self.model.value).get("model")
@@ -212,10 +211,12 @@ class DenoiseWidget(Panel):
         record = record_of(layers[0])
         self._draw_noise(result.noise, layers[0])
         lines = [
-            f"Denoised in {seconds:.1f} s."
+            f"Made “{layers[0].name}” in {seconds:.1f} s."
             if "structure" in record
             else "Slices are loaded as you look at them."
         ]
+        if "model" in result.settings:
+            lines.append(f"With your {result.models[0].kind} model.")
         lines.append(f"Noise: {result.noise.describe()}.")
         if record.get("metrics"):
             lines.append(f"{describe_metrics(record['metrics'])}.")

@@ -94,7 +94,7 @@ class LearnWidget(Panel):
         self.draw_history(model.history)
         return (
             f"Learned {len(model.matrix)} atoms in {seconds:.1f} s. "
-            f"NSE {model.history['nse'][-1]:.2%}, "
+            f"Energy left out (NSE) {model.history['nse'][-1]:.2%}, "
             f"condition number {model.history['condition'][-1]:.3g}.\n"
             f"Rebuilt from {ours['kept']:.0%} of the coefficients: {ours['psnr']:.2f} dB. "
             f"The DCT, from {dct['kept']:.0%}: {dct['psnr']:.2f} dB.\n"

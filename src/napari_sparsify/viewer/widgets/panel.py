@@ -11,7 +11,7 @@ from typing import Any
 from magicgui.widgets import Container, ProgressBar, Widget
 from napari.components import ViewerModel
 from napari.layers import Layer
-from qtpy.QtCore import Qt
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QFrame, QPushButton, QScrollArea, QVBoxLayout, QWidget
 
 from .. import submit
@@ -72,6 +72,8 @@ class Panel(Container[Widget]):
         self.runs_button = self.action(
             "Runs…", "Show the table of all runs in this viewer.", self._show_runs
         )
+        self._summary = ""
+        self.viewer.layers.events.removed.connect(self._forget_removed)
         self._busy = group(self.bar, self.cancel_button, horizontal=True)
         self._afterwards = [
             group(self.compare_button, self.save_button, horizontal=True),
@@ -112,6 +114,31 @@ class Panel(Container[Widget]):
         self.native.layout().addWidget(scroll)
         for hidden in (self._busy, *self._afterwards):
             hidden.hide()
+
+    def _forget_removed(self, event: Any) -> None:
+        """A summary and a comparison end with the result's main layer."""
+        if self.job is None or event.value is not self.job.layers[0] or is_closed(self.viewer):
+            return
+        self.job, self._summary = None, ""
+        # napari is still removing layers, and may remove the others next.
+        QTimer.singleShot(0, self._clear_outcome)
+
+    def _clear_outcome(self) -> None:
+        if self._is_gone() or is_closed(self.viewer):
+            return
+        self._end_comparison()
+        if self.job is None and self.task is None:
+            self.say("")
+            self.plot.hide()
+            for row in self._afterwards:
+                row.hide()
+
+    def _is_gone(self) -> bool:
+        try:
+            self.native.objectName()
+        except RuntimeError:  # Qt has deleted the widget with its dock
+            return True
+        return False
 
     def _show_advanced(self, shown: bool) -> None:
         self.advanced.setText(f"{'▼' if shown else '►'} Advanced")
@@ -170,14 +197,12 @@ class Panel(Container[Widget]):
                 self.failed(error)
             else:
                 self.bar.value, self._drawn_at = 0, 0.0
-                self.plot.hide()
+                self.plot.setVisible(self.plot.isVisible() and not isinstance(self.task, Job))
                 self.say("Starting…")
         self.run_button.enabled, self._busy.visible = self.task is None, self.task is not None
 
     def _look(self, task: Task) -> None:
-        try:
-            self.native.objectName()
-        except RuntimeError:  # the dock is gone; the job still delivers its layers
+        if self._is_gone():  # the job still delivers its layers
             return
         if task.done():
             self.task = None
@@ -214,11 +239,11 @@ class Panel(Container[Widget]):
             self._waiting.clear()
             self.failed(error)
         elif not isinstance(task, Job):
-            self.say(task.result())
+            self.say(f"{self._summary}\n{task.result()}")
         else:
             self.say(self.describe(task.result(), task.layers, task.seconds))
             if task.layers and hasattr(task.result(), "save"):
-                self.job = task
+                self.job, self._summary = task, self.status.value
                 for row in self._afterwards:
                     row.show()
 
@@ -253,7 +278,7 @@ class Panel(Container[Widget]):
         assert self.job is not None
         if clipboard := QApplication.clipboard():
             clipboard.setText(self.job.code)
-        self.say(f"Copied:\n{self.job.code.splitlines()[2]}")
+        self.say(f"{self._summary}\nCopied: {self.job.code.splitlines()[2]}")
 
     def _show_runs(self) -> None:
         self.runs_dialog = RunsDialog(self.native, runs_of(self.viewer))

@@ -15,6 +15,10 @@ _POINTS = 200
 _ALIGN = Qt.AlignmentFlag
 
 
+def _rounded(value: float) -> str:
+    return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
 class Plot(QWidget):
     def __init__(self) -> None:
         super().__init__()
@@ -53,10 +57,10 @@ class Plot(QWidget):
         painter.drawText(self.rect(), _ALIGN.AlignHCenter | _ALIGN.AlignTop, self.title)
         beside = QRectF(0, frame.top(), frame.left() - 4, frame.height())
         below = QRectF(frame.left(), frame.bottom() + 2, frame.width(), line)
-        painter.drawText(beside, _ALIGN.AlignRight | _ALIGN.AlignTop, f"{high[1]:.3g}")
-        painter.drawText(beside, _ALIGN.AlignRight | _ALIGN.AlignBottom, f"{low[1]:.3g}")
-        painter.drawText(below, _ALIGN.AlignLeft, f"{low[0]:.5g}")
-        painter.drawText(below, _ALIGN.AlignRight, f"{high[0]:.5g}")
+        painter.drawText(beside, _ALIGN.AlignRight | _ALIGN.AlignTop, _rounded(high[1]))
+        painter.drawText(beside, _ALIGN.AlignRight | _ALIGN.AlignBottom, _rounded(low[1]))
+        painter.drawText(below, _ALIGN.AlignLeft, _rounded(low[0]))
+        painter.drawText(below, _ALIGN.AlignRight, _rounded(high[0]))
         painter.drawLine(frame.topLeft(), frame.bottomLeft())
         painter.drawLine(frame.bottomLeft(), frame.bottomRight())
         for number, curve in enumerate(self.curves):

@@ -23,12 +23,14 @@ from ..layers import Origin, add_layer, record_of
 from .controls import CountBox, LayerBox, choice_box, is_picture, method_box
 from .panel import Panel
 
-_TO_EXPERIMENT = "To experiment, choose a pattern under Undersample."
+_TO_EXPERIMENT = "To experiment, choose a pattern under Drop samples."
 _PAINTED = "painted"
 
 
 class ReconstructWidget(Panel):
-    save_kinds = MappingProxyType({"NIfTI": ".nii.gz", "BART": ".cfl", "NumPy": ".npy"})
+    save_kinds = MappingProxyType(
+        {"NIfTI, complex": ".nii.gz", "BART, complex": ".cfl", "NumPy, complex": ".npy"}
+    )
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(
@@ -50,7 +52,7 @@ class ReconstructWidget(Panel):
             viewer, "Scan", "A raw scan, or any image to simulate one from.", is_picture
         )
         self.pattern = choice_box(
-            "Undersample",
+            "Drop samples",
             "For an experiment: throw samples away, and score the result against the full image.",
             {
                 "No": None,
