@@ -1,4 +1,9 @@
+import os
+
 from hypothesis import settings
+
+# Empty means no file, so the tests leave the user's own napari settings alone.
+os.environ["NAPARI_CONFIG"] = ""
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -9,10 +9,9 @@ from napari_sparsify.viewer.tasks import Task
 
 
 @pytest.fixture(autouse=True)
-def _needs_a_screen(tmp_path, monkeypatch):
+def _needs_a_screen():
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
         pytest.fail("These tests need a screen or Xvfb. `python run.py test` installs Xvfb.")
-    monkeypatch.setenv("NAPARI_CONFIG", str(tmp_path / "settings.yaml"))
 
 
 @pytest.fixture

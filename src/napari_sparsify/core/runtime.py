@@ -136,14 +136,10 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
 def run_alone(function: Callable[[Item], Value], item: Item) -> Value:
     """Run one of dask's tasks as a call of its own, on the one thread that it was given.
 
-    The context is new because dask passes contexts on, so a task can inherit a finished call.
+    Dask passes contexts on, so the task may have inherited a call that is not its own.
     """
-
-    def run() -> Value:
-        with running(workers=1):
-            return function(item)
-
-    return contextvars.Context().run(run)
+    with _set(_call, None), _set(_cancel_event, None), running(workers=1):
+        return function(item)
 
 
 def _bar(stack: ExitStack) -> Callable[[Progress], None]:

@@ -15,9 +15,10 @@ from ..models.learning import patch_shape
 from ..models.methods import TRANSFORM
 from ..models.model import MAX_ATOMS, Model
 from ..models.transforms import UPDATES
+from .conditioning import Conditioner
 from .methods import DEFAULT_METHOD, DENOISERS
 from .noise import Noise, NoiseGroup
-from .plan import Conditioner, Plan
+from .plan import Plan
 from .profile import NoiseProfile
 from .survey import Stack
 

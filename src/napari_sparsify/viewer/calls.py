@@ -25,9 +25,13 @@ from ..mri.scan import Scan
 from .axes import finest, propose
 from .layers import record_of, unwrap
 
-# The functions that take an image's axes, and those among them that take its voxel size.
-_TAKE_AXES = (denoise, denoise_to_disk, estimate_noise, learn)
-_TAKE_SPACING = (denoise, denoise_to_disk)
+# The keywords that a source layer fills in for each function.
+_PROPOSED: dict[Callable[..., Any], tuple[str, ...]] = {
+    learn: ("axes", "channel_axis"),
+    estimate_noise: ("axes", "channel_axis", "rgb"),
+    denoise: ("axes", "channel_axis", "rgb", "spacing"),
+    denoise_to_disk: ("axes", "channel_axis", "rgb", "spacing", "axis_names", "unit"),
+}
 
 
 @dataclass(frozen=True)
@@ -121,11 +125,6 @@ def calibration_of(layer: Layer, axis_names: str | None) -> Calibration:
     return replace(proposal, axes=letters)
 
 
-def axis_settings(layer: Layer, axis_names: str | None) -> dict[str, Any]:
-    calibration = calibration_of(layer, axis_names)
-    return {**patch_axes(calibration.axes, finest(layer).shape), "spacing": calibration.spacing}
-
-
 def resolve(call: Call) -> Call:
     """Replace layers by their data, and fill in what the source layer says of its axes."""
     sources, function = source_layers(call), call.function
@@ -135,31 +134,30 @@ def resolve(call: Call) -> Call:
         _data(value, names[min(place, 1)], function, sources)
         for place, value in enumerate(call.args)
     ]
-    if not sources or function not in _TAKE_AXES:
-        return Call(function, args, kwargs)
-    axis_names = kwargs.pop("axis_names", None)
-    proposed = axis_settings(sources[0], axis_names)
-    if {"axes", "channel_axis", "rgb"} & set(kwargs):
-        # A layer that napari does not show as colour is not taken for colour.
-        proposed = {
-            "spacing": proposed["spacing"],
-            "rgb": proposed["rgb"] and "channel_axis" not in kwargs,
+    if sources and function in _PROPOSED:
+        proposed = _propose_settings(sources, kwargs.pop("axis_names", None), kwargs)
+        kwargs = {k: v for k, v in proposed.items() if k in _PROPOSED[function]} | kwargs
+    return Call(function, args, kwargs)
+
+
+def _propose_settings(
+    sources: list[Layer], axis_names: str | None, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    calibration = calibration_of(sources[0], axis_names)
+    roles = patch_axes(calibration.axes, finest(sources[0]).shape)
+    scale = {"spacing": calibration.spacing, "unit": calibration.unit}
+    if {"axes", "channel_axis", "rgb"} & set(given):
+        # Even so, a layer that napari does not show as colour is not taken for colour.
+        return {
+            **scale,
+            "axis_names": axis_names,
+            "rgb": roles["rgb"] and "channel_axis" not in given,
         }
-    elif len({finest(layer).ndim for layer in sources}) > 1:
-        proposed = {}
-    elif function is denoise_to_disk:
-        proposed["axis_names"] = calibration_of(sources[0], axis_names).axes
-    if function is denoise_to_disk:
-        proposed = {"axis_names": axis_names, **proposed, "unit": propose(sources[0]).unit}
-    if function not in _TAKE_SPACING:
-        proposed.pop("spacing", None)
-    if function is learn:
-        proposed.pop("rgb", None)
-        if (model_axes := kwargs.get("patch_size")) is not None and np.ndim(model_axes):
-            proposed["axes"] = proposed.get("axes", ())[-len(model_axes) :] or None
-    if (model := kwargs.get("model")) is not None and "axes" in proposed and axis_names is None:
-        proposed["axes"] = proposed["axes"][-len(model.patch_shape) :]
-    return Call(function, args, proposed | kwargs)
+    if len({finest(layer).ndim for layer in sources}) > 1:
+        return {}
+    if (model := given.get("model")) is not None and axis_names is None:
+        roles["axes"] = roles["axes"][-max(len(model.patch_shape), 2) :]
+    return {**scale, **roles, "axis_names": calibration.axes}
 
 
 def _data(value: Any, name: str, function: Callable[..., Any], sources: list[Layer]) -> Any:

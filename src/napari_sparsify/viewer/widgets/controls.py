@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from magicgui.widgets import CheckBox, ComboBox, Container, FloatSpinBox, Label, PushButton, Widget
+from magicgui.widgets import (
+    CheckBox,
+    ComboBox,
+    Container,
+    FloatSlider,
+    FloatSpinBox,
+    Label,
+    PushButton,
+    Widget,
+)
 from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 from qtpy.QtCore import Qt
@@ -77,6 +86,16 @@ class CountBox(FloatSpinBox):
 
     def get_value(self) -> int:
         return round(super().get_value())
+
+
+class StrengthSlider(FloatSlider):
+    def __init__(self, tooltip: str) -> None:
+        super().__init__(label="Strength", tooltip=tooltip, value=1, min=0.2, max=3, step=0.05)
+
+    @property
+    def factor(self) -> float | None:
+        """None for the default, which then stays out of the copied code."""
+        return None if self.value == 1 else round(float(self.value), 2)
 
 
 def button(text: str, tooltip: str, action: Callable[[], object]) -> PushButton:

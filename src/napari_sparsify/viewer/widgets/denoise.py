@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import CheckBox, FloatSlider, FloatSpinBox
+from magicgui.widgets import CheckBox, FloatSpinBox
 from napari.components import ViewerModel
 from napari.layers import Layer
 from qtpy.QtWidgets import QFileDialog
@@ -25,7 +25,15 @@ from ..files import layer_writer
 from ..jobs import Job
 from ..layers import record_of
 from ..preview import Preview
-from .controls import AxesBox, CountBox, LayerBox, choice_box, chosen_layers, method_box
+from .controls import (
+    AxesBox,
+    CountBox,
+    LayerBox,
+    StrengthSlider,
+    choice_box,
+    chosen_layers,
+    method_box,
+)
 from .panel import Panel
 
 
@@ -42,14 +50,7 @@ class DenoiseWidget(Panel):
             "Nonlocal gives the best picture; orthonormal is much faster.",
             orthonormal="Orthonormal (fast)",
         )
-        self.strength = FloatSlider(
-            label="Strength",
-            tooltip="A factor on the noise level: above 1 smooths more.",
-            value=1,
-            min=0.2,
-            max=3,
-            step=0.05,
-        )
+        self.strength = StrengthSlider("A factor on the noise level: above 1 smooths more.")
         self.live = CheckBox(
             text="Live preview",
             tooltip="Denoise just the visible part, as you pan, zoom and change settings.",
@@ -142,7 +143,7 @@ class DenoiseWidget(Panel):
         takes_model = "model" in DENOISERS[self.method.value].settings
         options = {
             "method": self.method.value,
-            "strength": None if self.strength.value == 1 else round(self.strength.value, 2),
+            "strength": self.strength.factor,
             "sigma": self.sigma.value or None,
             "model": self.model.value if takes_model else None,
             **{name: self.settings[name].value or None for name in self._applicable()},

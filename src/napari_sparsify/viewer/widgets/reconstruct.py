@@ -4,7 +4,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import CheckBox, FloatSlider, FloatSpinBox
+from magicgui.widgets import CheckBox, FloatSpinBox
 from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 from qtpy.QtWidgets import QFileDialog
@@ -20,7 +20,7 @@ from ...mri.scan import Scan
 from ..axes import finest
 from ..calls import Call
 from ..layers import Origin, add_layer, record_of
-from .controls import CountBox, LayerBox, choice_box, is_picture, method_box
+from .controls import CountBox, LayerBox, StrengthSlider, choice_box, is_picture, method_box
 from .panel import Panel
 
 _TO_EXPERIMENT = "To experiment, choose a pattern under Drop samples."
@@ -85,14 +85,7 @@ class ReconstructWidget(Panel):
             square="TLMRI, as published",
             ksvd="DLMRI, as published",
         )
-        self.strength = FloatSlider(
-            label="Strength",
-            tooltip="A factor on the threshold: above 1 is smoother.",
-            value=1,
-            min=0.2,
-            max=3,
-            step=0.05,
-        )
+        self.strength = StrengthSlider("A factor on the threshold: above 1 is smoother.")
         self.n_iter = CountBox("Iterations", "Rounds of learning and reconstruction.", 1000)
         self.phase = CheckBox(
             text="Add a phase layer", tooltip="Also show the image's phase, in radians."
@@ -161,7 +154,7 @@ class ReconstructWidget(Panel):
             layer,
             mask=mask,
             method=self.method.value,
-            strength=None if self.strength.value == 1 else round(self.strength.value, 2),
+            strength=self.strength.factor,
             n_iter=self.n_iter.value or None if "n_iter" in SOLVERS[self.method.value][1] else None,
             reference=self.reference.value,
             phase=self.phase.value or None,
