@@ -232,3 +232,11 @@ def test_saving(tmp_path):
 def test_bad_input_is_named(kspace, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         nsp.reconstruct(kspace, **options)
+
+
+def test_given_weights_get_their_scale_though_most_samples_are_sparse():
+    along = (np.arange(128) + 0.5) / 128 - 0.5
+    spokes = (along * np.exp(1j * np.pi * np.arange(16)[:, None] / 16)).ravel()
+    points = np.stack([spokes.real, spokes.imag], axis=-1)
+    weights = TrajectorySampler(points, (64, 64), 7 * np.abs(spokes)).gridding_weights
+    assert weights.sum() == pytest.approx(np.pi * 32**2, rel=0.15)

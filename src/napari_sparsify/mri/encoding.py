@@ -64,7 +64,9 @@ class TrajectorySampler:
         self.radius: Array = 2 * np.hypot(*trajectory.T)
         areas = self._sample_areas()
         if density is not None:
-            areas = density * (np.median(areas) / np.median(density[density > 0]))
+            # Our areas level off at one cell, so only dense samples can give the weights a scale.
+            dense = (areas <= np.quantile(areas[density > 0], 0.05)) & (density > 0)
+            areas = density * (areas[dense].sum() / density[dense].sum())
         self.gridding_weights: Array = areas.astype(np.float32)
         # Where samples are sparser than the grid, weighting them up would only shorten the step.
         weights = np.minimum(self.gridding_weights, 1)
