@@ -3,6 +3,7 @@
 Importing this package imports neither napari nor Qt.
 """
 
+from .core.errors import AmbiguousFileError
 from .core.files import VERSION as __version__
 from .core.runtime import Progress
 from .denoising.api import denoise
@@ -15,7 +16,6 @@ from .models.approximation import Approximation
 from .models.learning import learn, learn_signals
 from .models.model import Model, load_model
 from .mri.api import reconstruct
-from .mri.formats.options import AmbiguousFileError
 from .mri.formats.reader import read_kspace
 from .mri.result import Reconstruction
 from .mri.sampling import sampling_mask

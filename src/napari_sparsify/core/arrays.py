@@ -14,6 +14,7 @@ import numpy as np
 from dask.base import is_dask_collection
 
 from .checks import whole_number
+from .errors import InputError, InputTypeError
 from .patches import even_size
 from .types import Array, Region, Shape, Source
 
@@ -28,18 +29,18 @@ def as_source(image: Any, name: str = "image") -> Source:
     elif hasattr(image, "__dataclass_fields__") and hasattr(image, "image"):  # one of our results
         image = image.image
     if isinstance(image, str | bytes) or hasattr(image, "__fspath__"):
-        raise TypeError(f"{name} must be an array, not a path. Read the file first.")
+        raise InputTypeError(f"{name} must be an array, not a path. Read the file first.")
     if hasattr(image, "as_layer_data_tuple") or hasattr(image, "shapes"):
-        raise TypeError(
+        raise InputTypeError(
             f"{name} is a napari layer or pyramid. Use submit(viewer, function, layer), or pass "
             "layer.data (layer.data[0] if it is multiscale)."
         )
     if not isinstance(image, np.ndarray) and not is_lazy(image):
         image = np.asarray(image)
     if np.dtype(image.dtype).kind not in "biufc":
-        raise TypeError(f"{name} must hold numbers, not {image.dtype}.")
+        raise InputTypeError(f"{name} must hold numbers, not {image.dtype}.")
     if not all(size > 0 for size in image.shape):
-        raise ValueError(f"{name} has shape {image.shape}: every axis needs a known size above 0.")
+        raise InputError(f"{name} has shape {image.shape}: every axis needs a known size above 0.")
     return image
 
 
@@ -161,16 +162,16 @@ class Layout:
     ) -> Layout:
         ndim = len(shape)
         if ndim < 2:
-            raise ValueError(f"An image needs at least two axes; this has shape {shape}.")
+            raise InputError(f"An image needs at least two axes; this has shape {shape}.")
 
         def position(name: str, axis: object) -> int:
             return whole_number(name, axis, -ndim, ndim - 1) % ndim
 
         if axes is not None and not isinstance(axes, Sequence | np.ndarray):
-            raise TypeError(f"axes must list two or three axes, such as (1, 2), not {axes!r}.")
+            raise InputTypeError(f"axes must list two or three axes, such as (1, 2), not {axes!r}.")
         spanned = None if axes is None else sorted(position("axes", axis) for axis in axes)
         if rgb and (ndim < 3 or shape[-1] not in (3, 4)):
-            raise ValueError(f"rgb=True needs a last axis of 3 or 4, but the shape is {shape}.")
+            raise InputError(f"rgb=True needs a last axis of 3 or 4, but the shape is {shape}.")
         if isinstance(channel_axis, str) and channel_axis == "auto":
             looks_rgb = ndim > 2 and shape[-1] in (3, 4) and min(shape[-3:-1]) > 30
             colour = looks_rgb and ndim - 1 not in (spanned or ()) if rgb is None else rgb
@@ -178,17 +179,17 @@ class Layout:
         else:
             channel = None if channel_axis is None else position("channel_axis", channel_axis)
             if rgb and channel != ndim - 1:
-                raise ValueError("With rgb=True the channels are the last axis: omit channel_axis.")
+                raise InputError("With rgb=True the channels are the last axis: omit channel_axis.")
             colour = channel == ndim - 1 and shape[-1] == 3 if rgb is None else rgb
         if spanned is None:
             spanned = [a for a in range(ndim) if a != channel and shape[a] > 1][-2:]
         elif len(set(spanned)) != len(spanned) or len(spanned) not in (2, 3):
-            raise ValueError(f"axes must be two or three different axes, not {axes}.")
+            raise InputError(f"axes must be two or three different axes, not {axes}.")
         elif channel in spanned:
-            raise ValueError(f"Axis {channel} is both in axes and the channel_axis. Choose one.")
+            raise InputError(f"Axis {channel} is both in axes and the channel_axis. Choose one.")
         spanned = [axis for axis in spanned if shape[axis] > 1]
         if len(spanned) < 2:
-            raise ValueError(
+            raise InputError(
                 f"An image of shape {shape} is too small: patches need two axes longer than 1."
             )
         return cls(tuple(int(n) for n in shape), tuple(spanned), channel, colour)

@@ -6,8 +6,8 @@ from numbers import Integral, Real
 from typing import TypeVar
 
 import numpy as np
-import psutil
 
+from .errors import InputError, InputTypeError
 from .types import Seed
 
 Entry = TypeVar("Entry")
@@ -15,25 +15,25 @@ Entry = TypeVar("Entry")
 
 def whole_number(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+        raise InputTypeError(f"{name} must be a whole number, not {value!r}.")
     if not low <= int(value) <= high:
-        raise ValueError(f"{name} must be between {low} and {high}, not {value}.")
+        raise InputError(f"{name} must be between {low} and {high}, not {value}.")
     return int(value)
 
 
 def positive_number(name: str, value: object, *, or_zero: bool = False) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be one number, not {value!r}.")
+        raise InputTypeError(f"{name} must be one number, not {value!r}.")
     number = float(value)
     if not math.isfinite(number) or number < 0 or (number == 0 and not or_zero):
         bound = "zero or more" if or_zero else "above zero"
-        raise ValueError(f"{name} must be finite and {bound}, not {value}.")
+        raise InputError(f"{name} must be finite and {bound}, not {value}.")
     return number
 
 
 def choice(name: str, value: object, table: Mapping[str, Entry]) -> Entry:
     if not isinstance(value, str) or value not in table:
-        raise ValueError(f"{name}={value!r} is unknown. Choose from {', '.join(map(repr, table))}.")
+        raise InputError(f"{name}={value!r} is unknown. Choose from {', '.join(map(repr, table))}.")
     return table[value]
 
 
@@ -41,7 +41,7 @@ def only_settings(method: str, given: Mapping[str, object], known: Collection[st
     """Refuse a setting that the method would silently ignore."""
     for name, value in given.items():
         if value is not None and name not in known:
-            raise ValueError(f"{name} does not apply to method={method!r}. Leave it out.")
+            raise InputError(f"{name} does not apply to method={method!r}. Leave it out.")
 
 
 def fixed_seed(rng: Seed) -> int:
@@ -49,14 +49,3 @@ def fixed_seed(rng: Seed) -> int:
     if isinstance(rng, Integral) and int(rng) >= 0:
         return int(rng)
     return int(np.random.default_rng(rng).integers(2**63))
-
-
-def available_memory() -> int:
-    return int(psutil.virtual_memory().available)
-
-
-def require_memory(needed: float, cure: str) -> None:
-    if needed > (free := available_memory()):
-        raise ValueError(
-            f"This needs {needed / 1e9:.1f} GB of memory and {free / 1e9:.1f} GB are free. {cure}"
-        )

@@ -15,14 +15,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from .errors import FileError, InputError
 from .types import Array, PathLike, Shape
 
 VERSION = version("napari-sparsify")
 MAX_ARCHIVE_BYTES = 2**29
-
-
-class FileError(ValueError):
-    """A file cannot be used. The message holds its name and the cause."""
 
 
 @contextmanager
@@ -66,7 +63,7 @@ def npy_header(stream: IO[bytes], stored_bytes: int) -> tuple[Shape, np.dtype[An
     read = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
     shape, _, dtype = read(stream)
     if not dtype.hasobject and math.prod(shape) * dtype.itemsize > stored_bytes - stream.tell():
-        raise ValueError(f"it is truncated: the header declares {shape} of {dtype}.")
+        raise InputError(f"it is truncated: the header declares {shape} of {dtype}.")
     return shape, dtype
 
 
@@ -95,7 +92,7 @@ def archive_header(path: Path) -> dict[str, Any]:
     if "header" not in headers or headers["header"][1].kind != "U":
         return {}
     if sum(math.prod(s) * dtype.itemsize for s, dtype in headers.values()) > MAX_ARCHIVE_BYTES:
-        raise ValueError(f"it holds more than the limit of {MAX_ARCHIVE_BYTES >> 20} MB.")
+        raise InputError(f"it holds more than the limit of {MAX_ARCHIVE_BYTES >> 20} MB.")
     with np.load(path) as archive:
         return dict(json.loads(str(archive["header"])))
 
@@ -103,9 +100,9 @@ def archive_header(path: Path) -> dict[str, Any]:
 def read_archive(path: Path, kind: str, layout: int) -> tuple[dict[str, Any], dict[str, Array]]:
     header = archive_header(path)
     if header.get("format") != f"napari-sparsify {kind}":
-        raise ValueError(f"it is not a {kind} saved by napari-sparsify.")
+        raise InputError(f"it is not a {kind} saved by napari-sparsify.")
     if header["version"] > layout:
-        raise ValueError(
+        raise InputError(
             f"a newer napari-sparsify ({header['written_by']}) wrote it. Upgrade to open it."
         )
     with np.load(path) as archive:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .arrays import Layout, as_dask, is_lazy, load
 from .checks import whole_number
+from .errors import InputError
 from .figures import Drawable, contrast, draw_image, panels
 from .types import Array, Shape, Source
 
@@ -69,7 +70,7 @@ def plane_index(sizes: list[int], index: int | Shape | None) -> Shape:
         return tuple(size // 2 for size in sizes)
     places = np.atleast_1d(index).tolist()
     if len(places) != len(sizes):
-        raise ValueError(f"index needs a position on each of {len(sizes)} axes of sizes {sizes}.")
+        raise InputError(f"index needs a position on each of {len(sizes)} axes of sizes {sizes}.")
     return tuple(whole_number("index", p, -n, n - 1) for p, n in zip(places, sizes, strict=True))
 
 

@@ -19,6 +19,7 @@ from dask.system import cpu_count
 from tqdm import tqdm
 
 from .checks import whole_number
+from .errors import InputTypeError
 from .tuning import keep_freed_memory, limit_this_thread, single_threaded_blas
 from .types import Array
 
@@ -117,7 +118,7 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
         return
     workers = cpu_count() if workers is None else whole_number("workers", workers, 1, 1024)
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
-        raise TypeError("progress must be a callable, or True for a progress bar.")
+        raise InputTypeError("progress must be a callable, or True for a progress bar.")
     with ExitStack() as stack:
         listener = progress if callable(progress) else _bar(stack) if progress else None
         call = _Call(listener, workers)

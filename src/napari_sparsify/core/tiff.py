@@ -15,8 +15,9 @@ import tifffile
 from numpy.typing import DTypeLike
 
 from .arrays import Layout, is_lazy
-from .checks import require_memory
+from .errors import InputError
 from .files import VERSION, reading, replacing
+from .memory import require_memory
 from .types import Array, PathLike, Shape, Source
 
 TIFF_SUFFIXES = (".tif", ".tiff")
@@ -47,11 +48,11 @@ class Calibration:
             or len(set(known)) < len(known)
             or set(known) - {*"TCZYXS"}
         ):
-            raise ValueError(
+            raise InputError(
                 f"axis_names needs one of T, C, Z, Y, X, S for each of {layout.shape}."
             )
         if spacing is not None and len(spacing) != len(letters):
-            raise ValueError(f"spacing needs a value for each axis of {layout.shape}.")
+            raise InputError(f"spacing needs a value for each axis of {layout.shape}.")
         roles = dict(zip(reversed(layout.depth_first().axes), "XYZ", strict=False))
         if layout.channel_axis is not None:
             roles[layout.channel_axis] = "S" if layout.colour else "C"
@@ -108,12 +109,12 @@ def read_tiff(path: Path) -> tuple[Array, Calibration]:
         # Series with smaller planes are thumbnails. Equal ones are frames written one at a time.
         series = [s for s in tiff.series if s.keyframe.size > first.keyframe.size / 2]
         if any(other.shape != first.shape for other in series) or (len(series) > 1 and tiff.is_ome):
-            raise ValueError(f"it holds {len(series)} separate images. Save them one to a file.")
+            raise InputError(f"it holds {len(series)} separate images. Save them one to a file.")
         _require_whole(tiff, len(series) * first.size // first.keyframe.size)
         colours = tifffile.PHOTOMETRIC(first.keyframe.photometric).name
         # ImageJ's palettes only colour the intensities.
         if colours == "SEPARATED" or (colours == "PALETTE" and not tiff.is_imagej):
-            raise ValueError("it has indexed or CMYK colours. Save it as grey or RGB.")
+            raise InputError("it has indexed or CMYK colours. Save it as grey or RGB.")
         require_memory(2 * len(series) * first.nbytes, "Open it lazily, for denoise_to_disk.")
         calibration = read_calibration(tiff)
         if len(series) == 1:
@@ -130,7 +131,7 @@ def _require_whole(tiff: tifffile.TiffFile, planes: int) -> None:
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     dangling = any(tiff.filehandle.read(tiff.tiff.offsetsize))
     if dangling or planes < declared or (tiff.is_ome and None in tiff.series[0].pages):
-        raise ValueError("it is truncated: some of the planes that it declares are missing.")
+        raise InputError("it is truncated: some of the planes that it declares are missing.")
 
 
 def patch_axes(letters: str, shape: Shape) -> dict[str, Any]:
@@ -161,15 +162,15 @@ def write_ome_tiff(
 ) -> int:
     """Write plane by plane, atomically. Returns how many pixels an integer type clipped."""
     if Path(path).suffix.lower() not in TIFF_SUFFIXES:
-        raise ValueError(f"{Path(path).name} must end in .ome.tif or .tif: the format is OME-TIFF.")
+        raise InputError(f"{Path(path).name} must end in .ome.tif or .tif: the format is OME-TIFF.")
     stored = np.dtype(image.dtype if dtype is None else dtype).newbyteorder("=")
     if stored.kind not in "iufc" or (stored.kind in "iu" and stored.itemsize > 4):
-        raise ValueError(f"OME-TIFF cannot hold {stored}. Use a float, or 8 to 32 bit integers.")
+        raise InputError(f"OME-TIFF cannot hold {stored}. Use a float, or 8 to 32 bit integers.")
     if image.dtype.kind == "c" and stored.kind != "c":
-        raise ValueError("The image is complex. Leave dtype out, or save its magnitude.")
+        raise InputError("The image is complex. Leave dtype out, or save its magnitude.")
     letters = calibration.axes
     if any(x == "Q" and size > 1 for x, size in zip(letters, image.shape, strict=True)):
-        raise ValueError(
+        raise InputError(
             f"OME-TIFF holds five axes and colour, not {image.shape}. Save it in parts."
         )
     # The format wants Y, X and colour last.

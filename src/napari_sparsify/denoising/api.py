@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.arrays import ChannelAxis, as_source, is_lazy, output_dtype
-from ..core.checks import require_memory
+from ..core.errors import InputError
+from ..core.memory import require_memory
 from ..core.runtime import ProgressOption, portion, running
 from ..core.types import Array, Seed, Source
 from ..models.model import Model
@@ -110,7 +111,7 @@ def denoise(
     if reference is not None:
         reference = as_source(reference, "reference")
         if reference.shape != shape:
-            raise ValueError(f"The reference has shape {reference.shape}, and the image {shape}.")
+            raise InputError(f"The reference has shape {reference.shape}, and the image {shape}.")
     if not lazy:
         size = math.prod(shape) * output_dtype(stack.source.dtype).itemsize
         cure = "Use denoise_to_disk, or pass a dask array for a lazy result."

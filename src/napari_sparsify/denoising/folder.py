@@ -15,7 +15,8 @@ import numpy as np
 import tifffile
 
 from ..core.checks import choice
-from ..core.files import FileError, append_csv
+from ..core.errors import FileError, InputError
+from ..core.files import append_csv
 from ..core.runtime import ProgressOption, portion, running, steps
 from ..core.tiff import (
     TIFF_SUFFIXES,
@@ -74,7 +75,7 @@ def denoise_folder(
     source, destination = Path(source).expanduser(), Path(destination).expanduser()
     share_noise, share_model = choice("share", share, SHARING)
     if not source.is_dir():
-        raise ValueError(f"{source} is not a folder.")
+        raise InputError(f"{source} is not a folder.")
     files = sorted(
         file
         for file in source.iterdir()
@@ -83,7 +84,7 @@ def denoise_folder(
         and not file.name.endswith(_SUFFIX)
     )
     if not files:
-        raise ValueError(f"{source} holds no .tif or .tiff files.")
+        raise InputError(f"{source} holds no .tif or .tiff files.")
     with running(progress, workers):
         with portion(0.05):
             first = next(_stacks(files, settings), None)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import choice, fixed_seed, only_settings, positive_number, whole_number
+from ..core.errors import InputError, InputTypeError
 from ..core.types import Array, Seed
 from ..models.learning import patch_shape
 from ..models.methods import TRANSFORM
@@ -51,7 +52,7 @@ class Recipe:
         rng: Seed = 0,
     ) -> Recipe:
         if model is not None and not isinstance(model, Model):
-            raise TypeError("model must be a Model from learn or load_model.")
+            raise InputTypeError("model must be a Model from learn or load_model.")
         if method is None:
             method = DEFAULT_METHOD if model is None or model.family is TRANSFORM else model.kind
         denoiser = choice("method", method, DENOISERS)
@@ -75,9 +76,9 @@ class Recipe:
         options = {name: value for name, value in options.items() if value is not None}
         if model is not None:
             if options:
-                raise ValueError(f"{', '.join(options)} only applies when no model is given.")
+                raise InputError(f"{', '.join(options)} only applies when no model is given.")
             if model.family is not denoiser.family:
-                raise ValueError(
+                raise InputError(
                     f"method={method!r} cannot use a {model.kind!r} model. Leave it out."
                 )
             options = {"model": _oriented(model, order)}
@@ -125,7 +126,7 @@ class Recipe:
 def _oriented(model: Model, order: list[int]) -> Model:
     """The model with its patch axes in the order in which slices are read."""
     if len(model.patch_shape) != len(order):
-        raise ValueError(
+        raise InputError(
             f"The model's patches have shape {model.patch_shape}, but patches here span "
             f"{len(order)} axes. Pass axes= to match, or learn_signals with patch_shape=."
         )
@@ -138,12 +139,14 @@ def _oriented(model: Model, order: list[int]) -> Model:
 def _known_noise(stack: Stack, sigma: Any, noise: Noise | None) -> Noise | None:
     if noise is not None:
         if sigma is not None:
-            raise ValueError("Pass sigma or noise, not both.")
+            raise InputError("Pass sigma or noise, not both.")
         if not isinstance(noise, Noise):
-            raise TypeError("noise must come from estimate_noise. For a plain number, use sigma=.")
+            raise InputTypeError(
+                "noise must come from estimate_noise. For a plain number, use sigma=."
+            )
         parts = len(noise.groups[0].profiles)
         if noise.channels not in (1, stack.channels) or parts not in (1, stack.components):
-            raise ValueError(
+            raise InputError(
                 f"The noise estimate has {noise.channels * parts} channels, and the image "
                 f"{stack.channels * stack.components}. Estimate it with the same channel_axis."
             )
@@ -153,7 +156,7 @@ def _known_noise(stack: Stack, sigma: Any, noise: Noise | None) -> Noise | None:
     count = 3 if stack.layout.colour else stack.channels
     levels = [positive_number("sigma", s, or_zero=True) for s in np.ravel(sigma).tolist()]
     if len(levels) not in (1, count):
-        raise ValueError(f"sigma must be one number, or one for each of the {count} channels.")
+        raise InputError(f"sigma must be one number, or one for each of the {count} channels.")
     by_channel = [levels] if stack.layout.colour else [[level] for level in levels]
     if stack.is_complex:
         by_channel = [[level / np.sqrt(2)] * 2 for level in levels]
@@ -172,4 +175,4 @@ def _spacing(stack: Stack, spacing: Sequence[float] | None) -> tuple[float, ...]
         if len(values) == len(axes):
             steps = dict(zip(axes, values, strict=True))
             return tuple(steps.get(axis, 1.0) for axis in every)
-    raise ValueError("spacing needs a value for each axis of the image, or for each of axes.")
+    raise InputError("spacing needs a value for each axis of the image, or for each of axes.")

@@ -19,6 +19,7 @@ import zarr
 
 from ..core.arrays import ChannelAxis, is_lazy, output_dtype
 from ..core.cluster import spread
+from ..core.errors import InputError
 from ..core.files import VERSION
 from ..core.patches import boxes
 from ..core.runtime import ProgressOption, lanes_for, portion, running
@@ -76,25 +77,25 @@ def denoise_to_disk(
     calibration = Calibration.of(stack.layout, axis_names, recipe.spacing, unit)
     letters = calibration.axes.replace("S", "C")
     if "Q" in letters or len(set(letters)) < len(letters):
-        raise ValueError(
+        raise InputError(
             f"OME-Zarr holds at most the axes T, C, Z, Y and X, not {calibration.axes}."
         )
     if any(
         (p / name).exists() for p in target.parents for name in ("zarr.json", ".zarray", ".zgroup")
     ):
-        raise ValueError(f"{target} is inside another zarr store. Choose a folder outside it.")
+        raise InputError(f"{target} is inside another zarr store. Choose a folder outside it.")
     for folder in (target, partial):
         if (
             _record(folder) is None
             and folder.exists()
             and (folder == target or _holds_files(folder))
         ):
-            raise ValueError(
+            raise InputError(
                 f"{folder} already exists, and nothing is overwritten. Choose a new name."
             )
     if target.exists() and is_lazy(stack.source):
         # Only a sample of a lazy array is compared, which cannot show that it is unchanged.
-        raise ValueError(
+        raise InputError(
             f"{target} already holds a finished result. Open it, or choose a new name."
         )
     order = tuple(sorted(range(len(letters)), key=lambda axis: "TCZYX".index(letters[axis])))
@@ -108,7 +109,7 @@ def denoise_to_disk(
         }
         existing = _record(target) or _record(partial)
         if existing is not None and existing["job"] != record["job"]:
-            raise ValueError(
+            raise InputError(
                 f"{target if target.exists() else partial} holds a run with other data or "
                 "settings. Repeat that call to resume it, or choose a new name."
             )
@@ -199,7 +200,7 @@ def _fill(
     keys = [key for key in boxes(source.shape, piece) if not is_done(key)]
     needed, free = len(keys) * math.prod(piece) * dtype.itemsize, shutil.disk_usage(partial).free
     if needed > 2 * free:  # compression may gain a little, but not that much
-        raise ValueError(
+        raise InputError(
             f"The result needs {needed / 1e9:.1f} GB, and the disk has {free / 1e9:.1f} GB free."
         )
     for _ in spread(

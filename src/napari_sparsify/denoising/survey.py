@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.arrays import Cached, ChannelAxis, Layout, as_source
 from ..core.checks import fixed_seed
+from ..core.errors import InputError
 from ..core.runtime import ProgressOption, parallel_map, portion, running
 from ..core.types import Array, Region, Seed, Shape, Source
 from .blind import (
@@ -49,7 +50,7 @@ class Stack:
         source = as_source(image)
         layout = Layout.of(source.shape, axes, channel_axis, rgb).depth_first()
         if min(layout.spatial_shape[-2:]) < BLOCK:
-            raise ValueError(
+            raise InputError(
                 f"An image of shape {source.shape} is too small to denoise: axes "
                 f"{layout.axes[-2:]} need at least {BLOCK} pixels. If those are not its plane, "
                 "pass axes= or channel_axis=."
@@ -58,7 +59,7 @@ class Stack:
         if stack.is_complex and layout.colour:
             return cls(source, replace(layout, colour=False))
         if stack.channels > MAX_CHANNELS:
-            raise ValueError(
+            raise InputError(
                 f"{stack.channels} channels is past the limit, {MAX_CHANNELS}. Check channel_axis."
             )
         return stack

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from ..core.algebra import centre_rows, double, gram_matrix, row_energy, unit_rows
+from ..core.errors import InputTypeError
 from ..core.runtime import checkpoint, map_rows, parallel_map
 from ..core.types import Array
 from .problem import Iterate, Problem
@@ -70,7 +71,9 @@ def cosparse_pursuit(
 def encode(omega: Array, signals: Array, sparsity: int) -> Array:
     """The analysis representation of each signal's estimate, zero on its co-support."""
     if np.iscomplexobj(signals):
-        raise TypeError("Analysis dictionaries take real signals. Use 'square' for complex ones.")
+        raise InputTypeError(
+            "Analysis dictionaries take real signals. Use 'square' for complex ones."
+        )
     rank = omega.shape[1] - sparsity
     parts = np.array_split(signals, len(signals) // pursuit_rows(omega) + 1)
     found = [cosparse_pursuit(omega, part, rank) for part in parts]

@@ -13,7 +13,8 @@ from scipy import ndimage
 
 from ..core.algebra import energy, root_mean_square, single
 from ..core.arrays import ChannelAxis, Layout, as_double, as_source, load, output_dtype
-from ..core.checks import require_memory
+from ..core.errors import InputError
+from ..core.memory import require_memory
 from ..core.metrics import compare
 from ..core.results import ImageResult
 from ..core.runtime import steps
@@ -65,7 +66,7 @@ def approximate(
         axes = (0, 1, 2)
     layout = Layout.of(source.shape, axes, channel_axis)
     if len(layout.axes) != len(patch):
-        raise ValueError(
+        raise InputError(
             f"The model's patches have shape {patch}, so axes must name {len(patch)} axes. "
             "A model of plain signals works through encode and decode."
         )
@@ -112,7 +113,7 @@ def _rebuild(model: Model, plane: Array, sparsity: int) -> tuple[Array, Array]:
 def atom_response(model: Model, image: Array, atom: int) -> Array:
     values = as_double(np.asanyarray(image))
     if not 2 <= len(model.patch_shape) <= values.ndim:
-        raise ValueError(f"Patches of {model.patch_shape} do not fit an image of {values.shape}.")
+        raise InputError(f"Patches of {model.patch_shape} do not fit an image of {values.shape}.")
     kernel = model.matrix[atom].reshape(
         (1,) * (values.ndim - len(model.patch_shape)) + model.patch_shape
     )

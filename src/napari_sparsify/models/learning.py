@@ -10,14 +10,9 @@ from numpy.typing import ArrayLike
 
 from ..core.algebra import centre_rows, double, energy, root_mean_square, single
 from ..core.arrays import ChannelAxis, Layout, as_source, is_lazy, load, read
-from ..core.checks import (
-    choice,
-    fixed_seed,
-    only_settings,
-    positive_number,
-    require_memory,
-    whole_number,
-)
+from ..core.checks import choice, fixed_seed, only_settings, positive_number, whole_number
+from ..core.errors import InputError, InputTypeError
+from ..core.memory import require_memory
 from ..core.patches import sample_patches
 from ..core.runtime import ProgressOption, Snapshot, checkpoint, portion, publish, running, steps
 from ..core.types import Array, Seed, Shape
@@ -96,10 +91,10 @@ def learn(
     sources = [as_source(one) for one in (image if several else [image])]
     masks = mask if several and isinstance(mask, list | tuple) else [mask] * len(sources)
     if len(masks) != len(sources):
-        raise ValueError(f"There are {len(sources)} images but {len(masks)} masks.")
+        raise InputError(f"There are {len(sources)} images but {len(masks)} masks.")
     layouts = [Layout.of(source.shape, axes, channel_axis) for source in sources]
     if len({len(layout.axes) for layout in layouts}) > 1:
-        raise ValueError("Some images are flat and some are volumes. Learn from one kind.")
+        raise InputError("Some images are flat and some are volumes. Learn from one kind.")
     smallest = tuple(np.min([layout.spatial_shape for layout in layouts], axis=0).tolist())
     usual = spec.patch_size if len(smallest) == 2 else tuple(min(4, n) for n in smallest)
     patch = patch_shape(usual if patch_size is None else patch_size, smallest)
@@ -124,7 +119,7 @@ def learn(
                 sample_patches(blocks, patch, count, generator, stride) if blocks else np.empty(0)
             )
         if len(signals) == 0:
-            raise ValueError(
+            raise InputError(
                 f"No patch of {patch} fits among the valid pixels. Use a larger region or mask, "
                 "or a smaller patch_size."
             )
@@ -159,7 +154,7 @@ def learn_signals(
     n = whole_number("The length of a signal", rows.shape[1], 2, MAX_PATCH_PIXELS)
     patch = (n,) if patch_shape is None else tuple(int(side) for side in patch_shape)
     if math.prod(patch) != n:
-        raise ValueError(f"patch_shape {patch} does not hold the {n} values of a signal.")
+        raise InputError(f"patch_shape {patch} does not hold the {n} values of a signal.")
     generator = np.random.default_rng(fixed_seed(rng))
     with running(progress, workers):
         options = (sparsity, n_iter, n_atoms, init, regularization, update)
@@ -170,12 +165,12 @@ def patch_shape(size: int | Sequence[int], within: Shape) -> Shape:
     """Check a user's patch size against the image and the limits."""
     sides = list(size) if isinstance(size, Sequence | np.ndarray) else [size] * len(within)
     if len(sides) != len(within):
-        raise ValueError(f"A patch of {size} does not fit {len(within)} axes. Check axes=.")
+        raise InputError(f"A patch of {size} does not fit {len(within)} axes. Check axes=.")
     patch = tuple(whole_number("patch_size", side, 1, MAX_PATCH_PIXELS) for side in sides)
     if not 4 <= math.prod(patch) <= MAX_PATCH_PIXELS:
-        raise ValueError(f"A patch must hold 4 to {MAX_PATCH_PIXELS} pixels, unlike {patch}.")
+        raise InputError(f"A patch must hold 4 to {MAX_PATCH_PIXELS} pixels, unlike {patch}.")
     if any(np.greater(patch, within)):
-        raise ValueError(f"An image of {within} is too small for patches of {patch}.")
+        raise InputError(f"An image of {within} is too small for patches of {patch}.")
     return patch
 
 
@@ -211,9 +206,9 @@ def _crop_to_mask(mask: Any, layout: Layout) -> tuple[Array, Shape, Layout]:
     inside = inside.reshape((1,) * (len(layout.shape) - inside.ndim) + inside.shape)
     fits = all(m in (1, n) for m, n in zip(inside.shape, layout.shape, strict=False))
     if inside.ndim != len(layout.shape) or not fits:
-        raise ValueError(f"A mask of shape {mask.shape} does not fit an image of {layout.shape}.")
+        raise InputError(f"A mask of shape {mask.shape} does not fit an image of {layout.shape}.")
     if not inside.any():
-        raise ValueError("The mask is empty. Mark the region to learn from.")
+        raise InputError("The mask is empty. Mark the region to learn from.")
     box = [
         slice(0, size) if inside.shape[axis] == 1 else slice(used.min(), used.max() + 1)
         for axis, (size, used) in enumerate(zip(layout.shape, np.nonzero(inside), strict=True))
@@ -242,7 +237,9 @@ def _learn(
              "init": init, "regularization": regularization, "update": update}  # fmt: skip
     only_settings(method, given, spec.settings)
     if spec.family is ANALYSIS and np.iscomplexobj(signals):
-        raise TypeError(f"{method!r} takes real data. Use 'square' or 'ksvd' for complex data.")
+        raise InputTypeError(
+            f"{method!r} takes real data. Use 'square' or 'ksvd' for complex data."
+        )
     fewest = n if spec.family is ANALYSIS else 1
     atoms = whole_number(
         "n_atoms", spec.atoms(n) if n_atoms is None else n_atoms, fewest, MAX_ATOMS
@@ -251,7 +248,7 @@ def _learn(
     sparsity = min(spec.default_sparsity(n), most) if sparsity is None else sparsity
     scale = root_mean_square(signals)
     if scale == 0 or (mean_removed and not np.any(signals != signals[:, :1])):
-        raise ValueError("The data are constant, so there is nothing to learn.")
+        raise InputError("The data are constant, so there is nothing to learn.")
     signals = single(signals / scale)
     start = choice("init", spec.init if init is None else init, STARTS)(signals, patch, atoms, rng)
     problem = Problem(

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from ..core.algebra import double, single
 from ..core.arrays import ChannelAxis, output_dtype
 from ..core.checks import whole_number
+from ..core.errors import InputError, InputTypeError
 from ..core.figures import Drawable, draw_history, draw_image, panels
 from ..core.files import read_archive, reading, write_archive
 from ..core.runtime import ProgressOption, map_rows, running
@@ -180,10 +181,10 @@ def load_model(path: PathLike) -> Model:
         matrices = arrays.pop("matrices")
         patch = tuple(whole_number("a side", n, 1, MAX_PATCH_PIXELS) for n in header["patch_shape"])
         if header["kind"] not in METHODS:
-            raise ValueError(f"its kind {header['kind']!r} is unknown. Upgrade napari-sparsify.")
+            raise InputError(f"its kind {header['kind']!r} is unknown. Upgrade napari-sparsify.")
         fits = matrices.ndim == 3 and matrices.size and matrices.shape[2] == math.prod(patch)
         if not fits or not np.isfinite(matrices).all():
-            raise ValueError("it is damaged: its matrices do not fit its patch shape.")
+            raise InputError("it is damaged: its matrices do not fit its patch shape.")
         sparsity = whole_number("its sparsity", header["sparsity"], 1, MAX_PATCH_PIXELS)
         share = arrays.pop("energy_share", None)
         history = {name.removeprefix("history_"): values for name, values in arrays.items()}
@@ -194,10 +195,10 @@ def load_model(path: PathLike) -> Model:
 def as_rows(values: ArrayLike, name: str, length: int | None = None) -> Array:
     rows = np.atleast_2d(np.asarray(values))
     if rows.dtype.kind not in "biufc":
-        raise TypeError(f"{name} must hold numbers, not {rows.dtype}.")
+        raise InputTypeError(f"{name} must hold numbers, not {rows.dtype}.")
     if rows.ndim != 2 or rows.size == 0 or rows.shape[1] != (length or rows.shape[1]):
         wanted = f"rows of {length} values" if length else "one a row"
-        raise ValueError(f"{name} must be a matrix, {wanted}, not of shape {rows.shape}.")
+        raise InputError(f"{name} must be a matrix, {wanted}, not of shape {rows.shape}.")
     if not np.isfinite(rows).all():
-        raise ValueError(f"{name} hold NaN or infinite values. Drop those rows.")
+        raise InputError(f"{name} hold NaN or infinite values. Drop those rows.")
     return rows.astype(output_dtype(rows.dtype), copy=False)

@@ -9,16 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import as_source, is_lazy, load
-from ..core.checks import (
-    available_memory,
-    choice,
-    fixed_seed,
-    only_settings,
-    positive_number,
-    require_memory,
-    whole_number,
-)
+from ..core.checks import choice, fixed_seed, only_settings, positive_number, whole_number
 from ..core.cluster import spread
+from ..core.errors import InputError, InputTypeError
+from ..core.memory import available_memory, require_memory
 from ..core.runtime import ProgressOption, running, worker_count
 from ..core.types import Array, Seed, Shape
 from .adaptive import Solution, solve_adaptive
@@ -129,12 +123,12 @@ def _as_scan(kspace: Any, mask: Any, coil_axis: int | None) -> tuple[Scan, Shape
     """The scan, and the shape of its image: an array's axes of length 1 are kept."""
     if isinstance(kspace, Scan):
         if coil_axis is not None:
-            raise ValueError("A Scan names its own coil axis. Leave coil_axis out.")
+            raise InputError("A Scan names its own coil axis. Leave coil_axis out.")
         scan = kspace if mask is None else kspace.undersample(mask)
         return scan, scan.image_shape
     source = as_source(kspace, "kspace")
     if np.dtype(source.dtype).kind != "c":
-        raise TypeError(
+        raise InputTypeError(
             f"K-space must be complex, not {source.dtype}. To experiment on an image, pass "
             "Scan.from_image(image) and a mask."
         )
@@ -144,12 +138,12 @@ def _as_scan(kspace: Any, mask: Any, coil_axis: int | None) -> tuple[Scan, Shape
         and source.ndim > 2
         and source.shape[-1] <= min(32, min(source.shape[-3:-1]) // 3)
     ):
-        raise ValueError(
+        raise InputError(
             f"The last axis of {source.shape} looks like coils: pass coil_axis=-1. Slices go first."
         )
     middle = tuple(size // 2 for size in scan.batch_shape)
     if corner_axes(load(scan.part(scan.data, middle)), (1, 2)):
-        raise ValueError(
+        raise InputError(
             "The k-space has its centre at the edge. Apply np.fft.fftshift to it first."
         )
     return scan, tuple(np.delete(source.shape, [] if coil_axis is None else coil_axis).tolist())
@@ -162,7 +156,7 @@ def _reference(reference: Any, shape: Shape) -> Array | None:
         reference.zero_filled if isinstance(reference, Scan) else as_source(reference, "reference")
     )
     if np.squeeze(image).shape != tuple(size for size in shape if size > 1):
-        raise ValueError(f"The reference has shape {image.shape}, and the image will have {shape}.")
+        raise InputError(f"The reference has shape {image.shape}, and the image will have {shape}.")
     return np.asarray(image).reshape(shape)
 
 
@@ -170,9 +164,9 @@ def _as_maps(maps: Any, scan: Scan, given_shape: Shape, coil_axis: int | None) -
     """Maps as (*batch, sets, coils, *grid)."""
     values = np.asarray(as_source(maps, "maps"))
     if scan.coils == 1:
-        raise ValueError("maps need k-space with several coils. Pass coil_axis.")
+        raise InputError("maps need k-space with several coils. Pass coil_axis.")
     if not np.isfinite(values).all() or not values.any():
-        raise ValueError("maps must be finite, and not all zero.")
+        raise InputError("maps must be finite, and not all zero.")
     grid = scan.encoded_shape if scan.trajectory is None else scan.matrix or ()
     one = (scan.coils, *grid)
     if coil_axis is not None and values.shape == given_shape:
@@ -182,7 +176,7 @@ def _as_maps(maps: Any, scan: Scan, given_shape: Shape, coil_axis: int | None) -
     if values.shape == (*scan.batch_shape, *one):
         values = np.expand_dims(values, len(scan.batch_shape))
     elif values.shape not in (one, (1, *one), (2, *one)):
-        raise ValueError(
+        raise InputError(
             f"maps of shape {values.shape} do not fit: they need (coils, ...) = {one}."
         )
     sets = values.shape[-len(one) - 1] if values.ndim > len(one) else 1
@@ -199,7 +193,7 @@ def _split(scan: Scan, index: Shape, maps: Array | None) -> list[Slice]:
         return [Slice(kspace, mask, scan.matrix or (), scan.points(index), maps=own_maps)]
     plane = mask.any(axis=-1) if "z" in scan.axes else mask
     if min(plane.shape) < 6:
-        raise ValueError(
+        raise InputError(
             f"A plane of {plane.shape} is too small to reconstruct: 6 a side is the least."
         )
     calibration = _calibration(scan, index, plane) if scan.coils > 1 and maps is None else None
@@ -243,7 +237,7 @@ def _calibration(scan: Scan, index: Shape, plane: Array) -> Array | None:
         if can_calibrate(np.abs(candidate).sum(axis=(0, *range(3, candidate.ndim))) > 0):
             return candidate.astype(scan.data.dtype)
     if is_regular(plane):
-        raise ValueError(
+        raise InputError(
             f"The undersampling is regular and the centre has under {LEAST_CALIBRATION} fully "
             "sampled lines, so coil maps cannot be found. Pass maps=, or acquire calibration lines."
         )

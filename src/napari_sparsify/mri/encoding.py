@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 from scipy import fft
 
+from ..core.errors import optional
 from ..core.runtime import checkpoint
 from ..core.types import Array, Shape
-from .extras import optional
 
 
 class Sampler(Protocol):
@@ -57,7 +57,7 @@ class TrajectorySampler:
     """The non-uniform FFT at `trajectory` (samples, 2): (y, x) in cycles a pixel."""
 
     def __init__(self, trajectory: Array, shape: Shape, density: Array | None = None) -> None:
-        self._finufft = optional("finufft")
+        self._finufft = optional("finufft", "mri")
         self.shape = shape
         self._points = [np.ascontiguousarray(2 * np.pi * k, np.float32) for k in trajectory.T]
         self._scale = np.float32(np.prod(shape) ** -0.5)

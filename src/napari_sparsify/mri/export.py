@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..core.errors import optional
 from ..core.files import VERSION, replacing
 from ..core.types import Array
-from .extras import optional
 from .formats.bart import DIMENSIONS, VOLUME_AXES
 from .scan import Scan
 
@@ -32,7 +32,7 @@ def _write_cfl(path: Path, image: Array, scan: Scan) -> None:
 
 
 def _write_nifti(path: Path, image: Array, scan: Scan) -> None:
-    nibabel = optional("nibabel")
+    nibabel = optional("nibabel", "mri")
     names = list(scan.image_axes)
     steps = dict(zip(names, scan.image_spacing or [1.0] * len(names), strict=True))
     depth = "z" if "z" in names else "slice"

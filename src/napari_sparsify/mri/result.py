@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.arrays import Layout
+from ..core.errors import InputError
 from ..core.figures import Drawable, contrast, describe_metrics, draw_history, draw_image, panels
 from ..core.metrics import compare
 from ..core.results import plane_index
@@ -95,4 +96,4 @@ class Reconstruction(Drawable):
         for ending, write in WRITERS.items():
             if path.name.lower().endswith(ending):
                 return write(path, self.image.reshape(self.scan.image_shape), self.scan)
-        raise ValueError(f"{path.name} must end in one of {', '.join(WRITERS)}.")
+        raise InputError(f"{path.name} must end in one of {', '.join(WRITERS)}.")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..core.checks import choice, fixed_seed, positive_number, whole_number
+from ..core.errors import InputError
 from ..core.runtime import checkpoint
 from ..core.types import Array, Seed, Shape
 from .fourier import centre_span
@@ -43,15 +44,15 @@ def sampling_mask(
     """
     draw, by_rows = choice("pattern", pattern, PATTERNS)
     if np.ndim(shape) != 1 or len(shape) != 2:
-        raise ValueError(f"shape must be (rows, columns), not {shape}.")
+        raise InputError(f"shape must be (rows, columns), not {shape}.")
     rows, columns = (whole_number("A side of shape", side, 2, MAX_SIDE) for side in shape)
     if positive_number("acceleration", acceleration) < 1:
-        raise ValueError(f"acceleration must be at least 1, not {acceleration}.")
+        raise InputError(f"acceleration must be at least 1, not {acceleration}.")
     grid = (rows, 1) if by_rows else (rows, columns)
     total = math.prod(grid)
     count = max(round(total / acceleration), 1)
     if abs(total / count / acceleration - 1) > 0.03:
-        raise ValueError(
+        raise InputError(
             f"{total} {'rows' if by_rows else 'samples'} cannot give {acceleration}× within 3%: "
             f"the nearest is {total / count:.2f}×. Ask for that, or use another pattern."
         )
@@ -61,7 +62,7 @@ def sampling_mask(
     centre = np.zeros(grid, bool)
     centre[tuple(centre_span(size, min(max(side, 1), size)) for size in grid)] = True
     if centre.sum() > count:
-        raise ValueError(f"A centre of {side} alone is more than {acceleration}× allows. Lower it.")
+        raise InputError(f"A centre of {side} alone is more than {acceleration}× allows. Lower it.")
     mask = draw(centre, count, np.random.default_rng(fixed_seed(rng)))
     return np.broadcast_to(mask, (rows, columns)).copy()
 

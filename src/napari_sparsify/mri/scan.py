@@ -12,8 +12,10 @@ import numpy as np
 
 from ..core.algebra import double, root_mean_square
 from ..core.arrays import as_source, load, output_dtype
-from ..core.checks import require_memory, whole_number
+from ..core.checks import whole_number
+from ..core.errors import InputError
 from ..core.figures import Drawable, draw_image, panels
+from ..core.memory import require_memory
 from ..core.results import plane_index
 from ..core.runtime import steps
 from ..core.types import Array, Shape, Source
@@ -75,11 +77,11 @@ class Scan(Drawable):
 
     def __post_init__(self) -> None:
         if self.coils > MAX_COILS:
-            raise ValueError(
+            raise InputError(
                 f"{self.coils} coils is past the limit of {MAX_COILS}. Check coil_axis."
             )
         if max(size := self.matrix or self.encoded_shape) > MAX_SIDE:
-            raise ValueError(f"A matrix of {size} is past the limit of {MAX_SIDE} a side.")
+            raise InputError(f"A matrix of {size} is past the limit of {MAX_SIDE} a side.")
 
     @classmethod
     def named(cls, data: Source, mask: Array | None, axes: Sequence[str], **fields: Any) -> Scan:
@@ -124,7 +126,7 @@ class Scan(Drawable):
         )
         shape = tuple(size for axis, size in enumerate(data.shape) if axis != coil)
         if len(shape) < 2 or min(shape[-2:]) < 8:
-            raise ValueError(
+            raise InputError(
                 f"K-space of shape {data.shape} needs two last axes of at least 8 samples. "
                 "If one of them is coils, pass coil_axis."
             )
@@ -134,7 +136,7 @@ class Scan(Drawable):
             if coil is not None and mask.ndim == ndim:
                 mask = mask.any(axis=coil)
             if not broadcasts(mask.shape, shape):
-                raise ValueError(
+                raise InputError(
                     f"A mask of shape {mask.shape} does not fit k-space of {data.shape}."
                 )
             mask = mask.reshape((1,) * (len(shape) - mask.ndim) + mask.shape)
@@ -150,9 +152,9 @@ class Scan(Drawable):
         require_memory(50 * math.prod(source.shape), "Simulate from fewer slices.")
         values = np.asarray(load(source[...]))
         if values.ndim < 2 or not np.isfinite(values).all():
-            raise ValueError("To simulate a scan, the image needs two axes and only finite values.")
+            raise InputError("To simulate a scan, the image needs two axes and only finite values.")
         if min(values.shape[-2:]) < 8:
-            raise ValueError(
+            raise InputError(
                 f"The last two axes of {values.shape} need 8 pixels. Make colour grey first."
             )
         kspace = to_kspace(values.astype(output_dtype(values.dtype)))
@@ -264,7 +266,7 @@ class Scan(Drawable):
         if "z" in self.axes and mask.shape == self.mask_shape:
             mask = mask[..., None]
         if not broadcasts(mask.shape, (*self.batch_shape, *self.encoded_shape)):
-            raise ValueError(
+            raise InputError(
                 f"A mask of shape {mask.shape} does not fit this scan's {self.mask_shape}."
             )
         if "coil" in self.axes and mask.ndim > len(self.encoded_shape):
@@ -309,7 +311,7 @@ def broadcasts(shape: Shape, onto: Shape) -> bool:
 def as_mask(mask: Any) -> Array:
     values = np.asarray(as_source(mask, "mask"))
     if values.ndim == 0 or not np.isfinite(values).all():
-        raise ValueError("mask must be an array that is nonzero where samples were acquired.")
+        raise InputError("mask must be an array that is nonzero where samples were acquired.")
     if not values.any():
-        raise ValueError("The mask keeps no samples.")
+        raise InputError("The mask keeps no samples.")
     return np.asarray(values != 0)

@@ -10,6 +10,7 @@ from scipy import fft
 
 from ..core.algebra import root_mean_square, single
 from ..core.arrays import load
+from ..core.errors import InputError
 from ..core.runtime import portion
 from ..core.types import Array, Shape, Source
 from .adaptive import Solution, solve_uncalibrated
@@ -35,7 +36,7 @@ class Slice:
 
 def require_finite(samples: Array) -> None:
     if not np.isfinite(samples).all():
-        raise ValueError("Some acquired samples are NaN or infinite. Leave them out of the mask.")
+        raise InputError("Some acquired samples are NaN or infinite. Leave them out of the mask.")
 
 
 def can_calibrate(mask: Array) -> bool:

@@ -11,8 +11,8 @@ from napari.layers import Layer
 from qtpy.QtCore import QTimer
 
 from ..core.arrays import load
-from ..core.checks import require_memory
 from ..core.figures import contrast
+from ..core.memory import require_memory
 from ..models.model import Model
 from .axes import finest
 from .layers import Origin, Spec, add_layer, is_closed, record_of

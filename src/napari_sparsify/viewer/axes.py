@@ -6,7 +6,8 @@ from pathlib import Path
 import tifffile
 from napari.layers import Layer
 
-from ..core.files import FileError, reading
+from ..core.errors import FileError
+from ..core.files import reading
 from ..core.tiff import TIFF_SUFFIXES, Calibration, read_calibration
 from ..core.types import Shape, Source
 

@@ -14,6 +14,7 @@ from napari.layers import Image, Labels, Layer, Shapes
 from skimage.draw import polygon2mask
 
 from ..core.arrays import load
+from ..core.errors import InputError, InputTypeError
 from ..core.tiff import Calibration, patch_axes
 from ..core.types import Array
 from ..denoising.api import denoise
@@ -118,7 +119,7 @@ def calibration_of(layer: Layer, axis_names: str | None) -> Calibration:
         or len(set(named)) < len(named)
         or not {*"YX"} <= {*named} <= {*"TCZYXS"}
     ):
-        raise ValueError(
+        raise InputError(
             f"The axes need Y and X, and no role twice: one of T, C, Z, Y, X, S or Q for each of "
             f"{finest(layer).shape}, not {axis_names!r}."
         )
@@ -169,13 +170,13 @@ def _data(value: Any, name: str, function: Callable[..., Any], sources: list[Lay
     record = record_of(value)
     if name == "model":
         if "model" not in record:
-            raise ValueError(f"The layer {value.name!r} holds no model. Choose a layer of atoms.")
+            raise InputError(f"The layer {value.name!r} holds no model. Choose a layer of atoms.")
         return record["model"]
     if name == "mask" and function is learn and sources:
         masks = [_region(value, source) for source in sources]
         return masks if len(masks) > 1 else masks[0]
     if not isinstance(value, Image | Labels):
-        raise TypeError(f"{value.name!r} is a {type(value).__name__} layer. Choose an image.")
+        raise InputTypeError(f"{value.name!r} is a {type(value).__name__} layer. Choose an image.")
     if function is reconstruct and name != "mask":
         if "scan" in record:
             return record["scan"]
@@ -204,7 +205,7 @@ def _region(region: Layer, source: Layer) -> Any:
         ]
         return Call(_fill_outlines, [shape[-2:], tuple(outlines)])
     if not isinstance(region, Labels | Image):
-        raise TypeError(f"{region.name!r} cannot mark a region. Use a Shapes or Labels layer.")
+        raise InputTypeError(f"{region.name!r} cannot mark a region. Use a Shapes or Labels layer.")
     return Call(lambda data: load(data[...]) != 0, [finest(region)])
 
 

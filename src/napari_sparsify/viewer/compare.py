@@ -8,6 +8,7 @@ from napari.components import ViewerModel
 from napari.experimental import link_layers, unlink_layers
 from napari.layers import Image, Layer
 
+from ..core.errors import InputError
 from .layers import record_of
 
 
@@ -15,7 +16,7 @@ def compare(viewer: ViewerModel, layers: Sequence[Layer]) -> ExitStack:
     """Show one result's layers in a row. Closing the returned stack puts the view back."""
     roles = {record_of(layer)["role"]: layer for layer in layers if layer in viewer.layers}
     if "image" not in roles:
-        raise ValueError("The result's layer has been deleted. Run again to compare.")
+        raise InputError("The result's layer has been deleted. Run again to compare.")
     source = record_of(roles["image"])["source"]
     before = roles.get("input", source and source())
     pair = [

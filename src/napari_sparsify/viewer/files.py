@@ -10,6 +10,7 @@ from napari.layers import Layer
 from napari_builtins.io import napari_get_reader as builtin_reader
 
 from ..core.arrays import Layout, is_lazy
+from ..core.errors import AmbiguousFileError, InputError
 from ..core.figures import contrast
 from ..core.files import archive_header, reading
 from ..core.tiff import (
@@ -21,7 +22,6 @@ from ..core.tiff import (
     write_ome_tiff,
 )
 from ..models.model import load_model
-from ..mri.formats.options import AmbiguousFileError
 from ..mri.formats.reader import holds_kspace, read_kspace
 from .atoms import introduce_soon
 from .axes import KEY, finest, propose
@@ -58,7 +58,7 @@ def _read_own(path: Path) -> list[Spec] | None:
         return present(read_kspace(path), origin)
     except AmbiguousFileError as error:
         if error.keyword != "domain":
-            raise ValueError(f"{error} In napari, use Open raw file in Reconstruct MRI.") from error
+            raise InputError(f"{error} In napari, use Open raw file in Reconstruct MRI.") from error
     # Complex images, such as a saved reconstruction, are shown as what they are.
     return present(read_kspace(path, domain="image", coil_axis=None), origin)[:1]
 

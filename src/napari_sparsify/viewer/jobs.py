@@ -12,6 +12,7 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 
 from ..core.arrays import Layout, as_source, is_lazy, load
+from ..core.errors import InputTypeError
 from ..core.patches import dct_matrix
 from ..core.runtime import Progress, running
 from ..models.learning import learn
@@ -49,7 +50,7 @@ class Job(Task):
     ) -> None:
         self._viewer = unwrap(viewer)
         if not isinstance(self._viewer, ViewerModel) or not callable(function):
-            raise TypeError(
+            raise InputTypeError(
                 "submit takes a napari viewer, a function such as denoise, and its arguments."
             )
         written = Call(function, args, kwargs)

@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 
 from ..core.arrays import as_dask, is_lazy, load
+from ..core.errors import InputTypeError
 from ..core.figures import contrast
 from ..core.results import ImageResult, difference
 from ..core.tiff import Calibration
@@ -29,7 +30,9 @@ _LARGEST_LAZY_PLANE = 2048
 
 @singledispatch
 def present(result: Any, origin: Origin) -> list[Spec]:
-    raise TypeError(f"Cannot show a {type(result).__name__}: pass a model, a scan or a result.")
+    raise InputTypeError(
+        f"Cannot show a {type(result).__name__}: pass a model, a scan or a result."
+    )
 
 
 @present.register(Noise)

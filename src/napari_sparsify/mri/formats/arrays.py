@@ -9,10 +9,11 @@ import numpy as np
 from scipy import fft
 
 from ...core.checks import whole_number
+from ...core.errors import AmbiguousFileError, InputError
 from ...core.types import Array
 from ..fourier import corner_axes, line_energy, middle_and_ends, to_image, to_kspace
 from ..scan import ENCODED, Scan, batch_names
-from .options import AmbiguousFileError, Options, require_grid
+from .options import Options, require_grid
 from .trajectories import normalised
 
 _MOST_COILS = 64
@@ -32,7 +33,7 @@ def read_variables(path: Path, variables: Mapping[str, Array], options: Options)
         n for n, v in variables.items() if v.dtype.kind == "c" and sum(np.greater(v.shape, 1)) >= 2
     ]
     if not planes:
-        raise ValueError("it holds no complex array of two or more axes, so no k-space.")
+        raise InputError("it holds no complex array of two or more axes, so no k-space.")
     candidates = [name for name in planes if name not in called(_TRAJECTORY_NAMES)] or planes
     candidates = [name for name in candidates if name in called(_KSPACE_NAMES)] or candidates
     if options.variable not in planes and (len(candidates) > 1 or options.variable):
@@ -88,7 +89,7 @@ def _name_axes(path: Path, data: Array, options: Options) -> list[str]:
     if options.axes is not None:
         names = list(options.axes)
         if len(set(names)) != data.ndim or len(names) != data.ndim or not {"y", "x"} <= set(names):
-            raise ValueError(
+            raise InputError(
                 f"axes must name each axis of {data.shape} once, with 'y' and 'x' among them."
             )
         return names
@@ -107,7 +108,7 @@ def _name_axes(path: Path, data: Array, options: Options) -> list[str]:
         coil = whole_number("coil_axis", coil, -data.ndim, data.ndim - 1) % data.ndim
     rest = sorted((axis for axis in long if axis != coil), key=lambda axis: data.shape[axis])
     if len(rest) < 2:
-        raise ValueError(f"without its coil axis, its shape {data.shape} holds no plane.")
+        raise InputError(f"without its coil axis, its shape {data.shape} holds no plane.")
     # A third axis is encoded if its energy gathers in the middle, as along the other two.
     third = len(rest) > 2 and data.shape[rest[-3]] >= 8 and middle_and_ends(data, rest[-3])[0] > 0.5
     space = sorted(rest[-3:] if third and options.domain != "image" else rest[-2:])
@@ -139,7 +140,7 @@ def cartesian_scan(
 ) -> Scan:
     data, mask = _read_slices(data, axes, options, mask)
     if not np.isfinite(data).all(where=True if mask is None else mask):
-        raise ValueError("it holds NaN or infinite samples.")
+        raise InputError("it holds NaN or infinite samples.")
     scan = Scan.named(data if mask is None else np.where(mask, data, 0), mask, axes)
     space = tuple(range(-len(scan.encoded_shape), 0))
     middle = scan.part(scan.data, tuple(size // 2 for size in scan.batch_shape))
@@ -173,7 +174,7 @@ def _require_kspace(path: Path, data: Array, space: Sequence[int]) -> None:
         (shares := line_energy(data, axis)).max() * np.count_nonzero(shares) for axis in space[-2:]
     ]
     if min(peaks) < 1.8 and max(peaks) > 10:
-        raise ValueError(
+        raise InputError(
             "its energy peaks along one axis only, as in a radial or spiral scan. Pass "
             "trajectory=, or domain='kspace' if it is Cartesian."
         )
@@ -192,11 +193,11 @@ def _with_trajectory(
     elif trajectory.shape[-1] not in (2, 3):
         trajectory = np.moveaxis(trajectory, 0, -1)
     if trajectory.shape[-1] not in (2, 3) or trajectory[..., 2:].any() or trajectory.ndim > 3:
-        raise ValueError(f"a trajectory of {trajectory.shape} is not supported: it must be 2D.")
+        raise InputError(f"a trajectory of {trajectory.shape} is not supported: it must be 2D.")
     shape = trajectory.shape[:-1]
     starts = [a for a in range(data.ndim) if data.shape[a : a + len(shape)] == shape]
     if not starts:
-        raise ValueError(f"its trajectory of {shape} does not match its data of {data.shape}.")
+        raise InputError(f"its trajectory of {shape} does not match its data of {data.shape}.")
     if density is not None:
         density = np.abs(density) if density.shape == shape and density.any() else None
     if len(shape) == 1:

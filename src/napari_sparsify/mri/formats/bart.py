@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...core.errors import InputError
 from ...core.types import Array
 from ..scan import Scan
 from .arrays import cartesian_scan, off_grid_scan
@@ -20,14 +21,14 @@ def read_cfl(path: Path) -> Array:
     """A read-only view of the file, with all 16 dimensions."""
     header, values = path.with_suffix(".hdr"), path.with_suffix(".cfl")
     if not (header.is_file() and values.is_file()):
-        raise ValueError(f"both {header.name} and {values.name} are needed, in one folder.")
+        raise InputError(f"both {header.name} and {values.name} are needed, in one folder.")
     with header.open(encoding="utf-8-sig", errors="replace") as file:
         lines = [line.strip() for line in file.read(2**16).splitlines() if line.strip()]
     if "# Dimensions" not in lines[:-1]:
-        raise ValueError(f"{header.name} has no '# Dimensions'.")
+        raise InputError(f"{header.name} has no '# Dimensions'.")
     sizes = [int(word) for word in lines[lines.index("# Dimensions") + 1].split()]
     if min(sizes) < 1 or len(sizes) > 16 or 8 * math.prod(sizes) != values.stat().st_size:
-        raise ValueError(
+        raise InputError(
             f"{header.name} declares {sizes}, but {values.name} holds "
             f"{values.stat().st_size // 8} values: it is truncated, or they are not a pair."
         )
@@ -46,12 +47,12 @@ def read(path: Path, options: Options) -> Scan:
             trajectory = read_cfl(path.parent / trajectory)
         trajectory = np.squeeze(np.real(trajectory))
         if trajectory.shape != (3, *data.shape[1:3]) or trajectory[2].any():
-            raise ValueError(f"the trajectory must be 2D, with shape {(3, *data.shape[1:3])}.")
+            raise InputError(f"the trajectory must be 2D, with shape {(3, *data.shape[1:3])}.")
         names[1:3] = "sample", "shot"
         return off_grid_scan(path, data, names, trajectory[:2].T, None, options, "cycles/fov")
     space = [place for place in range(3) if data.shape[place] > 1]
     if len(space) < 2:
-        raise ValueError(f"its first three dimensions, {data.shape[:3]}, hold no plane.")
+        raise InputError(f"its first three dimensions, {data.shape[:3]}, hold no plane.")
     for place, name in zip(space, VOLUME_AXES if len(space) == 3 else "yx", strict=True):
         names[place] = name
     return cartesian_scan(path, data, names, None, options)

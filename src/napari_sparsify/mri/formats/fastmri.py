@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from ...core.errors import InputError
 from ..sampling import implied_mask
 from ..scan import Scan
 from .ismrmrd import Header
@@ -23,7 +24,7 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
     """The readout stays the first axis of the plane, as in the data set's own images."""
     stored = file["kspace"]
     if stored.dtype.kind != "c" or stored.id.get_storage_size() * 1000 < stored.nbytes:
-        raise ValueError("its kspace is not complex, or declares more than the file holds.")
+        raise InputError("its kspace is not complex, or declares more than the file holds.")
     chosen = options.chosen_slices(len(stored))
     require_grid((len(chosen), *stored.shape[1:]))
     readout, phases = stored.shape[-2:]

@@ -8,9 +8,10 @@ from xml.etree import ElementTree
 import h5py
 import numpy as np
 
+from ...core.errors import AmbiguousFileError, InputError
 from ...core.types import Array
 from ..scan import Scan
-from .options import AmbiguousFileError, Options, require_grid
+from .options import Options, require_grid
 from .readouts import Geometry, Readouts, assemble, even_step, noise_covariance, order_slices
 from .trajectories import normalised
 
@@ -34,7 +35,7 @@ class Header:
 
     def geometry(self) -> Geometry:
         if not self.text("encodedSpace/matrixSize/x"):
-            raise ValueError("its header has no encoded matrix size.")
+            raise InputError("its header has no encoded matrix size.")
         encoded = tuple(int(self.number(f"encodedSpace/matrixSize/{a}", 1)) or 1 for a in "zyx")
         image = [int(self.number(f"reconSpace/matrixSize/{a}", 0)) for a in "zyx"]
         encoded_fov, image_fov = (
@@ -59,7 +60,7 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
     group = file[options.variable or groups[0]]
     header, records = Header(np.ravel(group["xml"][()])[0]), group["data"]
     if len(records) * 100 > path.stat().st_size:
-        raise ValueError(f"it declares {len(records)} readouts, more than the file can hold.")
+        raise InputError(f"it declares {len(records)} readouts, more than the file can hold.")
     heads = records.fields("head")[:]
 
     def flagged(*flags: int) -> Array:
@@ -79,11 +80,11 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
 
     imaging = ~flagged(*_NOT_IMAGE) & (heads["encoding_space_ref"] == 0)
     if not imaging.any():
-        raise ValueError("it holds no imaging readouts, only noise or other auxiliary scans.")
+        raise InputError("it holds no imaging readouts, only noise or other auxiliary scans.")
     kind, geometry = header.text("trajectory"), header.geometry()
     on_grid = kind in ("cartesian", "")
     if kind == "epi" or (on_grid and flagged(_REVERSED)[imaging].any()):
-        raise ValueError("it has reversed readouts (EPI), whose ghost correction is not supported.")
+        raise InputError("it has reversed readouts (EPI), whose ghost correction is not supported.")
     numbers = np.flatnonzero(imaging)
     height = np.vecdot(heads["position"][numbers], heads["slice_dir"][numbers])
     slices, firsts = order_slices(heads["idx"]["slice"][numbers], height, options)
@@ -117,7 +118,7 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
         separate = header.text("parallelImaging/calibrationMode") in ("separate", "external")
         scan = assemble(readouts, alone, separate, geometry, noise_covariance=covariance)
     elif own["trajectory_dimensions"].min() < 2 or geometry.encoded[0] > 1:
-        raise ValueError(
+        raise InputError(
             f"it is a {kind} scan that is 3D or has no stored trajectory: not supported."
         )
     else:

@@ -2,25 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from ...core.checks import choice, require_memory
-from ...core.files import FileError
+from ...core.checks import choice
+from ...core.errors import InputError
+from ...core.memory import require_memory
 from ...core.types import Array, Shape
 
 FEWER_SLICES = "Read fewer slices with slices=."
-
-
-class AmbiguousFileError(FileError):
-    """The file can be read in several ways. Pass `keyword` with one of `choices`."""
-
-    def __init__(self, path: Path, question: str, keyword: str, choices: Sequence[Any]) -> None:
-        listed = " or ".join(f"{keyword}={option!r}" for option in choices)
-        super().__init__(f"{path.name}: {question} Pass {listed}.")
-        self.question, self.keyword, self.choices = question, keyword, list(choices)
 
 
 @dataclass(frozen=True)
@@ -49,7 +40,7 @@ class Options:
         except IndexError:
             chosen = np.arange(0)
         if len(chosen) == 0 or len(set(chosen.tolist())) < len(chosen):
-            raise ValueError(f"slices={self.slices} must pick distinct slices among its {count}.")
+            raise InputError(f"slices={self.slices} must pick distinct slices among its {count}.")
         return chosen
 
 

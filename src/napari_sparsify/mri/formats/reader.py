@@ -8,11 +8,11 @@ from typing import Any, Literal
 import h5py
 import numpy as np
 
-from ...core.checks import require_memory
-from ...core.files import FileError, npy_header, npz_headers, reading
+from ...core.errors import FileError, InputError, optional
+from ...core.files import npy_header, npz_headers, reading
+from ...core.memory import require_memory
 from ...core.runtime import ProgressOption, portion, running
 from ...core.types import Array, PathLike
-from ..extras import optional
 from ..scan import Scan
 from . import bart, fastmri, ismrmrd, twix
 from .arrays import read_variables
@@ -23,7 +23,7 @@ def _read_npy(path: Path, options: Options) -> Scan:
     with path.open("rb") as file:
         _, dtype = npy_header(file, path.stat().st_size)
     if dtype.kind != "c":
-        raise ValueError(f"it holds {dtype} values, and k-space is complex.")
+        raise InputError(f"it holds {dtype} values, and k-space is complex.")
     return read_variables(path, {path.stem: np.load(path, mmap_mode="r")}, options)
 
 
@@ -50,7 +50,9 @@ def _read_mat(path: Path, options: Options) -> Scan:
         with h5py.File(path, "r") as file:
             for dataset in _datasets(file).values():
                 require_grid(dataset.shape, dataset.dtype.itemsize)
-    return read_variables(path, dict(_flattened(optional("pymatreader").read_mat(path))), options)
+    return read_variables(
+        path, dict(_flattened(optional("pymatreader", "mri").read_mat(path))), options
+    )
 
 
 def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
@@ -69,7 +71,7 @@ def _read_hdf5(path: Path, options: Options) -> Scan:
             return fastmri.read(path, file, options)
         datasets = _datasets(file)
         if any(name.endswith("/header") for name in datasets):
-            raise ValueError(
+            raise InputError(
                 "it holds ISMRMRD images that are already reconstructed, and no raw data."
             )
         numeric = {name: data for name, data in datasets.items() if data.dtype.kind in "biufc"}

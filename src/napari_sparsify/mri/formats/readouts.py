@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.errors import InputError
 from ...core.runtime import checkpoint
 from ...core.types import Array, Shape
 from ..fourier import resize, to_image, to_kspace
@@ -29,7 +30,7 @@ class Geometry:
 
     def __post_init__(self) -> None:
         if not all(1 <= size <= 2 * MAX_SIDE for size in (*self.encoded, *self.image)):
-            raise ValueError(
+            raise InputError(
                 f"its header declares {self.encoded}, past the limit of {MAX_SIDE} a side."
             )
 
@@ -103,7 +104,7 @@ class Readouts:
 
     def coil_count(self) -> int:
         if len(counts := np.unique(self.coils)) != 1 or not 1 <= counts[0] <= MAX_COILS:
-            raise ValueError(
+            raise InputError(
                 f"its lines have {counts.tolist()} coils, not one count to {MAX_COILS}."
             )
         return int(counts[0])
@@ -146,7 +147,7 @@ def _grid(readouts: Readouts, geometry: Geometry) -> tuple[Array, Array]:
     depth, rows, columns = geometry.encoded
     shape = (*sizes, readouts.coil_count(), depth, rows, columns)
     if math.prod(sizes) * depth * rows * columns > _MAX_ACCELERATION * int(readouts.length.sum()):
-        raise ValueError(f"its header declares a grid of {shape}, far more than its data fill.")
+        raise InputError(f"its header declares a grid of {shape}, far more than its data fill.")
     require_grid(shape)
     inside = (
         (readouts.row >= 0)
@@ -155,7 +156,7 @@ def _grid(readouts: Readouts, geometry: Geometry) -> tuple[Array, Array]:
         & (readouts.partition < depth)
     )
     if inside.mean() < 0.9:
-        raise ValueError(f"its lines lie outside the {rows} rows that its header declares.")
+        raise InputError(f"its lines lie outside the {rows} rows that its header declares.")
     kspace = np.zeros(shape, np.complex64)
     counts = np.zeros((*sizes, 1, depth, rows, columns), np.float32)
     table = readouts.where(inside)

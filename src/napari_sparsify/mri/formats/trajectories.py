@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from ...core.checks import choice, whole_number
+from ...core.errors import AmbiguousFileError, InputError
 from ...core.types import Array, Shape
 from ..sampling import MAX_SIDE
-from .options import AmbiguousFileError, Options
+from .options import Options
 
 
 def normalised(
@@ -16,7 +17,7 @@ def normalised(
 ) -> tuple[Array, Shape]:
     """The trajectory (..., 2) in cycles a pixel, and the image's shape."""
     if not np.isfinite(trajectory).all() or not trajectory.any():
-        raise ValueError("its trajectory is all zero or not finite.")
+        raise InputError("its trajectory is all zero or not finite.")
     if options.image_shape is not None:
         rows, columns = (whole_number("image_shape", n, 8, MAX_SIDE) for n in options.image_shape)
         matrix = (rows, columns)
@@ -39,7 +40,7 @@ def normalised(
         units = fits[0]
     trajectory = trajectory / (2 * choice("trajectory_units", units, edges))
     if np.abs(trajectory).max() > 0.75:
-        raise ValueError(
+        raise InputError(
             f"in {units}, its trajectory leaves k-space. Check trajectory_units and image_shape."
         )
     return trajectory, matrix or (own if units == "cycles/fov" else _supported_shape(trajectory))

@@ -6,9 +6,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ...core.errors import InputError, optional
 from ...core.runtime import checkpoint
 from ...core.types import Array
-from ..extras import optional
 from ..scan import Scan
 from .options import Options
 from .readouts import Geometry, Readouts, assemble, even_step, noise_covariance, order_slices
@@ -33,7 +33,7 @@ def _measurements(path: Path) -> tuple[Any, list[list[Any]]]:
 
     twixtools parses each part; its own loop over a file never ends if a length is damaged.
     """
-    twixtools, size, measurements = optional("twixtools"), path.stat().st_size, []
+    twixtools, size, measurements = optional("twixtools", "mri"), path.stat().st_size, []
     with path.open("rb") as file:
         spans, modern = _spans(file, size)
         for start, end in spans:
@@ -41,21 +41,21 @@ def _measurements(path: Path) -> tuple[Any, list[list[Any]]]:
             opening = file.read(14)
             length, buffers = np.frombuffer(opening[:8].ljust(8), "<u4").tolist()
             if opening[8:] != b"Config" or buffers > 64:
-                raise ValueError("it is not Siemens raw data, or it is truncated.")
+                raise InputError("it is not Siemens raw data, or it is truncated.")
             blocks, position = [], start + length
             while position + _LEAST_BLOCK <= min(end, size):
                 checkpoint()
                 file.seek(position)
                 block = twixtools.mdb.Mdb(file, modern)
                 if block.dma_len < _LEAST_BLOCK:
-                    raise ValueError(f"it is damaged at byte {position}.")
+                    raise InputError(f"it is damaged at byte {position}.")
                 position += int(block.dma_len)
                 if block.is_flag_set("ACQEND"):
                     break
                 blocks += [] if block.is_flag_set("SYNCDATA") else [block]
             else:
                 if not (blocks and position <= size and blocks[-1].is_flag_set("LASTSCANINMEAS")):
-                    raise ValueError("it is truncated: a measurement has no end.")
+                    raise InputError("it is truncated: a measurement has no end.")
             measurements.append(blocks)
         file.seek(spans[-1][0])
         return twixtools.twixprot.parse_twix_hdr(file), measurements
@@ -80,11 +80,11 @@ def read(path: Path, options: Options) -> Scan:
         or (block.is_flag_set("PATREFSCAN") and not any(map(block.is_flag_set, auxiliary)))
     ]
     if not lines:
-        raise ValueError("it holds no imaging readouts.")
+        raise InputError("it holds no imaging readouts.")
     if any(block.is_flag_set("REFLECT") for block in lines):
-        raise ValueError("it has reversed readouts (EPI), whose ghost correction is not supported.")
+        raise InputError("it has reversed readouts (EPI), whose ghost correction is not supported.")
     if protocol["sKSpace"].get("ucTrajectory", _CARTESIAN) != _CARTESIAN:
-        raise ValueError("it is radial or spiral, and twix files do not hold the trajectory.")
+        raise InputError("it is radial or spiral, and twix files do not hold the trajectory.")
 
     def column(read_one: Any) -> Array:
         return np.array([read_one(block.mdh) for block in lines])

@@ -20,6 +20,7 @@ from napari.layers import Image, Labels, Layer
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy, QWidget
 
+from ...core.errors import InputError
 from ..axes import finest, propose
 from ..layers import record_of
 
@@ -227,7 +228,7 @@ def chosen_layers(viewer: ViewerModel, box: LayerBox, several: CheckBox) -> list
             if layer in viewer.layers.selection and is_picture(layer)
         ]
     if not layers:
-        raise ValueError(
+        raise InputError(
             "Select an image layer first." if several.value else "Open an image first."
         )
     return layers

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,6 +12,7 @@ from napari.layers import Layer
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QFrame, QPushButton, QScrollArea, QVBoxLayout, QWidget
 
+from ...core.errors import in_plain_words
 from .. import submit
 from ..compare import compare
 from ..jobs import Job
@@ -25,18 +24,6 @@ from .plot import Plot
 from .runs import RunsDialog
 
 _REDRAW_SECONDS = 0.2
-_log = logging.getLogger(__name__)
-
-
-def in_plain_words(error: BaseException) -> str:
-    if isinstance(error, CancelledError):
-        return "Cancelled."
-    if isinstance(error, MemoryError):
-        return "There is not enough memory. Crop the image, or close other programs."
-    if isinstance(error, ValueError | TypeError | OSError | ImportError):
-        return str(error)
-    _log.error("A job failed", exc_info=error)
-    return f"This failed unexpectedly ({type(error).__name__}: {error})."
 
 
 def _duration(seconds: float) -> str:

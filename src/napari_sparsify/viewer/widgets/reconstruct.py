@@ -9,10 +9,10 @@ from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 from qtpy.QtWidgets import QFileDialog
 
+from ...core.errors import AmbiguousFileError, InputError
 from ...core.figures import describe_metrics
 from ...core.types import Shape
 from ...mri.api import SOLVERS, reconstruct
-from ...mri.formats.options import AmbiguousFileError
 from ...mri.formats.reader import READERS, read_kspace
 from ...mri.fourier import resize
 from ...mri.sampling import PATTERNS, sampling_mask
@@ -131,7 +131,7 @@ class ReconstructWidget(Panel):
     def _chosen(self) -> tuple[Layer, Shape]:
         """The layer, and the shape of a mask for it."""
         if (layer := self.scan.value) is None:
-            raise ValueError("Open a raw file or an image first.")
+            raise InputError("Open a raw file or an image first.")
         scan = record_of(layer).get("scan")
         return layer, tuple(
             finest(layer).shape[: layer.ndim][-2:]
@@ -142,7 +142,7 @@ class ReconstructWidget(Panel):
         mask = None
         if self.pattern.value == _PAINTED:
             if (mask := self.mask.value) is None:
-                raise ValueError("Choose a mask layer, or make one to paint.")
+                raise InputError("Choose a mask layer, or make one to paint.")
         elif self.pattern.value is not None:
             mask = Call(
                 sampling_mask,

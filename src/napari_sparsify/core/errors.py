@@ -1,0 +1,72 @@
+"""Errors that the user can mend, and telling them from faults of this package."""
+
+import importlib
+import logging
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from pathlib import Path
+from typing import Any
+
+_log = logging.getLogger("napari_sparsify")
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the cure."""
+
+
+class InputTypeError(TypeError):
+    """Input of the wrong kind. The message names the cause and the cure."""
+
+
+class FileError(InputError):
+    """A file cannot be used. The message holds its name and the cause."""
+
+
+class AmbiguousFileError(FileError):
+    """The file can be read in several ways. Pass `keyword` with one of `choices`.
+
+    `labels` describe the choices, for a person who is asked.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        question: str,
+        keyword: str,
+        choices: Sequence[Any],
+        labels: Sequence[str] = (),
+    ) -> None:
+        self.path, self.question, self.keyword = path, question, keyword
+        self.choices, self.labels = list(choices), list(labels)
+        options = [f"{keyword}={option!r}" for option in choices]
+        described = [f"{option} ({label})" for option, label in zip(options, labels, strict=False)]
+        super().__init__(f"{path.name}: {question} Pass {' or '.join(described or options)}.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self.question, self.keyword, self.choices, self.labels)
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a library that only one of the package's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs {module.partition('.')[0]}, from napari-sparsify's {extra!r} extra. "
+            f'In the project\'s folder, run: pip install ".[{extra}]"'
+        ) from error
+
+
+def in_plain_words(error: BaseException) -> str:
+    """What to tell the user. An error that is not theirs is logged with its traceback."""
+    if isinstance(error, CancelledError):
+        return "Cancelled."
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Crop the image, or close other programs."
+    if isinstance(error, InputError | InputTypeError | OSError | ImportError):
+        return str(error)
+    _log.error("An unexpected error", exc_info=error)
+    return (
+        f"This failed unexpectedly ({type(error).__name__}: {error}). "
+        "The log has the traceback, for a bug report."
+    )
