@@ -19,9 +19,12 @@ PACKAGE = ROOT / "src" / "napari_sparsify"
 MAY_IMPORT = {
     "core": set(),
     "models": {"core"},
-    "denoising": {"core", "models"},
-    "mri": {"core", "models"},
-    "viewer": {"core", "models", "denoising", "mri"},
+    "priors": {"core", "models"},
+    "io": {"core", "models"},
+    "denoising": {"core", "models", "priors", "io"},
+    "mri": {"core", "models", "priors", "io"},
+    "app": {"core", "models", "priors", "io", "denoising", "mri"},
+    "viewer": {"core", "models", "priors", "io", "denoising", "mri", "app"},
 }
 GUI = {"napari", "napari_builtins", "qtpy", "magicgui", "superqt"}
 

@@ -32,7 +32,7 @@ def test_operators_match_their_adjoints(shape, patch, stride):
 @pytest.mark.parametrize(("shape", "patch", "stride"), [*CASES, ((301, 15), (8, 8), 2)])
 def test_averaging_unchanged_patches_gives_the_image(shape, patch, stride):
     image = np.random.default_rng(0).random(shape, np.float32)
-    averaged = filter_patches([image], None, patch, lambda c, ones: (c[0], ones), stride, 2000)
+    averaged = filter_patches([image], np.ones(shape), patch, lambda c, v: (c[0], v), stride, 2000)
     assert_allclose(averaged, image, atol=1e-5)
 
 

@@ -9,8 +9,8 @@ from skimage import data
 
 import napari_sparsify as nsp
 from napari_sparsify.denoising.methods import DENOISERS
-from napari_sparsify.denoising.published import adaptive_sparsity
 from napari_sparsify.models.transforms import keep_largest
+from napari_sparsify.priors.pursuit import adaptive_sparsity
 
 both = pytest.mark.parametrize("method", ["nonlocal", "orthonormal"])
 

@@ -8,6 +8,7 @@ from scenes import coil_kspace, coil_maps, complex_normal, phantom, rms
 
 import napari_sparsify as nsp
 from napari_sparsify.core.patches import add_patches, gather_patches
+from napari_sparsify.mri.adaptive import solve, solve_adaptive
 from napari_sparsify.mri.api import SOLVERS
 from napari_sparsify.mri.coils import espirit_maps, virtual_coils
 from napari_sparsify.mri.encoding import Encoding, GridSampler, TrajectorySampler
@@ -15,6 +16,7 @@ from napari_sparsify.mri.formats.bart import read_cfl
 from napari_sparsify.mri.fourier import resize, to_image, to_kspace
 from napari_sparsify.mri.published import patch_gram, patch_response
 from napari_sparsify.mri.sampling import PATTERNS
+from napari_sparsify.priors.aliasing import WrappedShrinkage
 
 
 def gain(result, truth):
@@ -22,7 +24,7 @@ def gain(result, truth):
     return rms(result.zero_filled - np.abs(truth)) / rms(np.abs(result.image) - np.abs(truth))
 
 
-@pytest.mark.parametrize("shape", [(16, 16), (15, 22)])
+@pytest.mark.parametrize("shape", [(16, 16), (15, 22), (31,), (7, 10, 12)])
 @pytest.mark.parametrize("on_grid", [True, False])
 def test_encoding_is_the_centred_fft_and_matches_its_adjoint(shape, on_grid):
     mask = np.random.default_rng(0).random(shape) < 0.4
@@ -30,12 +32,35 @@ def test_encoding_is_the_centred_fft_and_matches_its_adjoint(shape, on_grid):
     sampler = GridSampler(mask) if on_grid else TrajectorySampler(points, shape)
     encoding = Encoding(sampler, complex_normal((2, 3, *shape)))
     images, samples = complex_normal((2, *shape), 1), complex_normal((3, mask.sum()), 2)
-    assert_allclose(sampler.forward(images), to_kspace(images)[:, mask], atol=2e-3)
+    assert_allclose(
+        sampler.forward(images), to_kspace(images, range(1, images.ndim))[:, mask], atol=2e-3
+    )
     forward, backward = (
         np.vdot(encoding.forward(images), samples),
         np.vdot(images, encoding.adjoint(samples)),
     )
     assert forward == pytest.approx(backward, rel=1e-3)
+
+
+def test_the_solver_takes_any_prior_in_any_dimension():
+    class Nonnegative(WrappedShrinkage):
+        def __call__(self, noisy, variance, origin):
+            return np.maximum(noisy, 0)
+
+    truth = np.abs(phantom(24, 28))[..., None] * (np.abs(np.arange(16) - 7) < 5)
+    radius = np.linalg.norm(np.indices(truth.shape).T - np.floor_divide(truth.shape, 2), axis=-1).T
+    encoding = Encoding(
+        GridSampler(np.random.default_rng(0).random(truth.shape) < 3 / (radius + 1))
+    )
+    samples = encoding.forward(truth[None]).astype("c8")
+    own = Nonnegative.starting(truth.shape, "dct")
+    solutions = (
+        solve_adaptive("orthonormal", encoding, samples, 1, np.random.default_rng(0)),
+        solve(encoding, samples, 1, np.random.default_rng(0), own, own),
+    )
+    assert solutions[0].model.patch_shape == (4, 4, 4)
+    assert rms(solutions[0].images - truth) < 0.3 * rms(encoding.adjoint(samples) - truth)
+    assert rms(solutions[0].images - truth) < 0.5 * rms(solutions[1].images - truth)
 
 
 def test_p4_s_shortcuts_equal_sums_over_wrapped_patches():

@@ -127,6 +127,6 @@ def denoise(
 
 def result_of(fitted: Fitted, image: Source, reference: Source | None = None) -> Denoised:
     stack = fitted.stack
-    models = tuple(plan.filter.model for plan in fitted.plans)
+    models = tuple(plan.prior.models[0] for plan in fitted.plans)
     settings = fitted.recipe.settings(stack)
     return Denoised(image, stack.source, stack.layout, fitted.noise, models, settings, reference)

@@ -106,7 +106,7 @@ class Fitted:
 
     @property
     def _halo(self) -> Shape:
-        return tuple(np.max([plan.filter.halo for plan in self.plans], axis=0).tolist())
+        return tuple(np.max([plan.prior.halo for plan in self.plans], axis=0).tolist())
 
     def _denoise_slice(self, stack: Stack, index: Shape, region: Region, outer: Region) -> Array:
         layout = stack.layout

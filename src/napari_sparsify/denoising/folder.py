@@ -159,7 +159,9 @@ def _with_shared(
             noise.save(noise_path)
         if share_model and not model_path.exists():
             group = (recipe.noise or noise).groups[0]
-            replace(recipe, strength=1.0).fit(first, group, pools[0]).filter.model.save(model_path)
+            replace(recipe, strength=1.0).fit(first, group, pools[0]).prior.models[0].save(
+                model_path
+            )
     shared = {**settings, "method": recipe.method}
     if share_noise:
         shared["noise"] = load_noise(noise_path)

@@ -26,8 +26,8 @@ from .slices import Slice, SliceReconstructor, can_calibrate, is_regular, requir
 DEFAULT_METHOD = "orthonormal"
 # Each solver, and the settings that it takes.
 SOLVERS: dict[str, tuple[Callable[..., Solution], tuple[str, ...]]] = {
-    "orthonormal": (solve_adaptive, ()),
-    "dct": (partial(solve_adaptive, learns=False), ()),
+    "orthonormal": (partial(solve_adaptive, "orthonormal"), ()),
+    "dct": (partial(solve_adaptive, "dct"), ()),
     "square": (solve_tlmri, ("n_iter",)),
     "ksvd": (solve_dlmri, ("n_iter",)),
 }

@@ -1,4 +1,4 @@
-"""How one slice's coil images become its samples, on a grid or off it."""
+"""How coil images of any dimension become their samples, on a grid or off it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from ..core.types import Array, Shape
 
 
 class Sampler(Protocol):
-    """A Fourier sampling operator F on (coils, y, x), with weights D such that ||F^H D F|| <= 1."""
+    """A Fourier sampling operator F on (coils, *shape), with weights D: ||F^H D F|| <= 1."""
+
+    @property
+    def shape(self) -> Shape: ...
 
     @property
     def weights(self) -> Array: ...
@@ -32,7 +35,8 @@ class GridSampler:
     """The centred, orthonormal FFT, at the mask's samples in C order."""
 
     def __init__(self, mask: Array) -> None:
-        self.shape = mask.shape
+        self.shape: Shape = mask.shape
+        self._axes = range(1, mask.ndim + 1)
         sizes = np.array(mask.shape)[:, None]
         frequencies = np.array(np.nonzero(mask)) - sizes // 2
         # Indices and a phase ramp stand in for shifting whole arrays twice in each transform.
@@ -40,28 +44,29 @@ class GridSampler:
         turns = (frequencies * (sizes // 2) / sizes).sum(axis=0)
         self._ramp = np.exp(2j * np.pi * turns).astype(np.complex64)
         self.weights: Array = np.ones(len(self._places), np.float32)
-        self.radius: Array = np.hypot(*(2 * frequencies / sizes))
+        self.radius: Array = np.linalg.norm(2 * frequencies / sizes, axis=0)
 
     def forward(self, images: Array) -> Array:
-        spectra = fft.fft2(images, norm="ortho").reshape(len(images), -1)
+        spectra = fft.fftn(images, axes=self._axes, norm="ortho").reshape(len(images), -1)
         return np.asarray(spectra.take(self._places, axis=1) * self._ramp)
 
     def adjoint(self, samples: Array) -> Array:
         spectra = np.zeros((len(samples), *self.shape), np.complex64)
         for spectrum, values in zip(spectra, samples * self._ramp.conj(), strict=True):
             spectrum.reshape(-1)[self._places] = values
-        return np.asarray(fft.ifft2(spectra, norm="ortho", overwrite_x=True))
+        return np.asarray(fft.ifftn(spectra, axes=self._axes, norm="ortho", overwrite_x=True))
 
 
 class TrajectorySampler:
-    """The non-uniform FFT at `trajectory` (samples, 2): (y, x) in cycles a pixel."""
+    """The non-uniform FFT at `trajectory` (samples, axes), in cycles a pixel. Up to 3D."""
 
     def __init__(self, trajectory: Array, shape: Shape, density: Array | None = None) -> None:
-        self._finufft = optional("finufft", "mri")
+        finufft = optional("finufft", "mri")
+        self._spread, self._sample = (getattr(finufft, f"nufft{len(shape)}d{n}") for n in (1, 2))
         self.shape = shape
         self._points = [np.ascontiguousarray(2 * np.pi * k, np.float32) for k in trajectory.T]
         self._scale = np.float32(np.prod(shape) ** -0.5)
-        self.radius: Array = 2 * np.hypot(*trajectory.T)
+        self.radius: Array = 2 * np.linalg.norm(trajectory, axis=1)
         areas = self._sample_areas()
         if density is not None:
             # Our areas level off at one cell, so only dense samples can give the weights a scale.
@@ -74,26 +79,24 @@ class TrajectorySampler:
 
     def forward(self, images: Array) -> Array:
         images = np.ascontiguousarray(images, np.complex64)
-        samples = self._finufft.nufft2d2(*self._points, images, eps=1e-4, isign=-1, nthreads=1)
+        samples = self._sample(*self._points, images, eps=1e-4, isign=-1, nthreads=1)
         return np.asarray(samples * self._scale).reshape(len(images), -1)
 
     def adjoint(self, samples: Array) -> Array:
         samples = np.ascontiguousarray(samples * self._scale, np.complex64)
-        images = self._finufft.nufft2d1(
-            *self._points, samples, self.shape, eps=1e-4, isign=1, nthreads=1
-        )
+        images = self._spread(*self._points, samples, self.shape, eps=1e-4, isign=1, nthreads=1)
         return np.asarray(images).reshape(len(samples), *self.shape)
 
     def _sample_areas(self) -> Array:
         """The k-space area of each sample in grid cells, by Pipe and Menon's iteration."""
         # A Gaussian window on twice the field of view is a positive kernel a cell wide.
         shape = tuple(2 * size for size in self.shape)
-        rows, columns = ((np.arange(n) - n // 2) / n for n in shape)
-        window = np.exp(-(rows[:, None] ** 2 + columns**2) / (2 * 0.2**2)).astype(np.float32)
+        places = np.ix_(*((np.arange(n) - n // 2) / n for n in shape))
+        window = np.exp(-sum(place**2 for place in places) / (2 * 0.2**2)).astype(np.float32)
         areas = np.ones(len(self.radius), np.float32)
         for _ in range(12):
             checkpoint()
-            spread = self._finufft.nufft2d1(
+            spread = self._spread(
                 *self._points, areas.astype(np.complex64), shape, eps=1e-3, isign=1, nthreads=1
             )
             areas /= np.maximum(
@@ -110,9 +113,9 @@ class TrajectorySampler:
 
 @dataclass(frozen=True)
 class Encoding:
-    """A = F S: images (maps, y, x) to samples (coils, samples).
+    """A = F S: images (maps, *shape) to samples (coils, samples).
 
-    `maps` is (maps, coils, y, x), with orthogonal vectors of length at most 1 at each pixel.
+    `maps` is (maps, coils, *shape), with orthogonal vectors of length at most 1 at each pixel.
     Without maps, each coil is its own image.
     """
 

@@ -9,6 +9,7 @@ from ..core.algebra import energy
 from ..core.types import Array, Shape
 
 PLANE = (-2, -1)
+_PHASE_BANDWIDTH = 0.025  # cycles a pixel
 
 
 def to_kspace(image: Array, axes: Sequence[int] = PLANE) -> Array:
@@ -47,6 +48,14 @@ def root_sum_of_squares(coil_images: Array, axis: int = 0) -> Array:
 def unit_phase(values: Array) -> Array:
     magnitude = np.abs(values)
     return np.divide(values, magnitude, out=np.ones_like(values), where=magnitude > 1e-30)
+
+
+def smooth_phase(images: Array) -> Array:
+    """The phase of each image's lowest frequencies, as unit numbers."""
+    axes = range(1, images.ndim)
+    frequencies = np.ix_(*(fft.fftfreq(n).astype(np.float32) for n in images.shape[1:]))
+    window = np.exp(-sum(f**2 for f in frequencies) / (2 * _PHASE_BANDWIDTH**2))
+    return unit_phase(fft.ifftn(fft.fftn(images, axes=axes) * window, axes=axes))
 
 
 def line_energy(array: Array, axis: int) -> Array:

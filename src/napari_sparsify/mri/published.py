@@ -17,8 +17,8 @@ from ..models.synthesis import matching_pursuit
 from ..models.transforms import closed_form_update
 from .adaptive import Solution
 from .encoding import Encoding, GridSampler
-from .priors import PATCH
 
+PATCH = (6, 6)
 _PIXELS = math.prod(PATCH)
 
 

@@ -4,6 +4,7 @@ After Herbreteau and Kervrann's NL-Ridge and LIChI: each patch of a group become
 combination of the group's patches that is best for a pilot estimate.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -95,7 +96,51 @@ def combination_weights(pilots: Array, noise_energy: Array | float) -> tuple[Arr
     return theta, 1 / np.clip(np.einsum("gij,gij->gi", theta, theta), 1 / k, 1)
 
 
-def aggregate_groups(
+def filter_groups(
+    current: Array,
+    pilot: Array | None,
+    guide: Array,
+    noise: Array,
+    grouping: Grouping,
+    phase: Shape,
+    removed: Array | None = None,
+    target: float = 0.0,
+) -> tuple[Array, Array]:
+    """Filter (sets, components, *axes) in the guide's groups. A set's components share filters.
+
+    The filters are learned from `pilot`, or from `current` itself. `noise` is each patch's noise
+    energy for each set, of which earlier rounds have `removed` some. Also returns, for each set,
+    the share of what is taken out that must stay, to leave `target` of the noise's deviation.
+    """
+
+    def estimate(groups: Groups) -> tuple[list[Array], list[Array]]:
+        sums: list[Array] = []
+        tallies: list[Array] = []
+        for number, images in enumerate(current):
+            energy = groups.values(noise[number]).mean(axis=1)
+            left = np.ones_like(energy)
+            if removed is not None:
+                left -= np.sqrt(groups.values(removed[number]).mean(axis=1) / energy)
+                left = np.maximum(left, target + 0.01)
+            patches = list(map(groups.patches, images))
+            pilots = patches if pilot is None else list(map(groups.patches, pilot[number]))
+            joined = pilots[0] if len(pilots) == 1 else np.concatenate(pilots, axis=2)
+            theta, weights = combination_weights(joined, energy * left**2)
+            weights *= math.prod(grouping.patch) / energy[:, None]
+            theta *= weights[..., None]
+            sums += [groups.add_patches(theta @ own) for own in patches]
+            tallies.append(groups.add_values(weights))
+            if target:
+                tallies.append(groups.add_values(weights * (target / left)[:, None]))
+        return sums, tallies
+
+    sums, tallies = _aggregate_groups(guide, grouping, phase, estimate)
+    weights = tallies[::2] if target else tallies
+    kept = tallies[1::2] / weights if target else np.zeros_like(weights)
+    return sums.reshape(current.shape) / weights[:, None], kept
+
+
+def _aggregate_groups(
     guide: Array,
     grouping: Grouping,
     phase: Shape,
@@ -109,7 +154,9 @@ def aggregate_groups(
     """
     patch = grouping.patch
     grid = patch_grid(guide.shape, patch)
-    sharing, per_piece = ((4, 4), (5, 5)) if guide.ndim == 2 else ((2, 3, 3), (3, 3, 3))
+    # Along each axis: the references that share a search window, and such runs in a piece of work.
+    sharing = (4,) * guide.ndim if guide.ndim <= 2 else (*[2] * (guide.ndim - 2), 3, 3)
+    per_piece = (5 if guide.ndim <= 2 else 3,) * guide.ndim
     runs = []
     for count, step, shift, together in zip(grid, grouping.step, phase, sharing, strict=True):
         corners = np.unique(np.r_[0, np.arange(-shift % step, count, step), count - 1])

@@ -21,8 +21,7 @@ from ..models.model import MAX_ATOMS, Model
 from ..models.problem import STARTS, Problem
 from ..models.synthesis import matching_pursuit
 from ..models.transforms import UPDATES, sparse_coding_step
-from .filters import chosen_patch
-from .plan import Training
+from .prior import Prior, Sample
 
 _P3_REGULARIZATION = 0.031
 _P3_PATCHES = 32_000
@@ -31,7 +30,7 @@ _PURSUIT_GAIN = 1.15
 
 
 @dataclass(frozen=True)
-class PatchAverager:
+class PatchAverager(Prior):
     """Estimates each mean-free patch (rows, with noise of 1) and averages them equally.
 
     `noisy_weight` counts the noisy pixel as that many patches, as K-SVD denoising does.
@@ -41,6 +40,10 @@ class PatchAverager:
     estimate: Callable[[Array], Array]
     patches_at_once: int = 4096
     noisy_weight: float = 0.0
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.model,)
 
     @property
     def halo(self) -> Shape:
@@ -97,21 +100,21 @@ def adaptive_sparsity(transform: Array, patches: Array, fidelity: float) -> tupl
 
 
 def fit_square(
-    training: Training,
+    sample: Sample,
     model: Model | None = None,
     patch_size: int | Sequence[int] | None = None,
     n_iter: int = 11,
     update: str = "closed_form",
 ) -> PatchAverager:
     """(P3): rounds of transform learning, each on new patches with their own sparsities."""
-    fidelity = 0.01 * training.grey_level  # tau = 0.01 / sigma, on a scale of 0..255
+    fidelity = 0.01 * sample.grey_level  # tau = 0.01 / sigma, on a scale of 0..255
     make_update = choice("update", update, UPDATES)
     if model is None:
-        patch = chosen_patch(training, patch_size, 8, 4)
+        patch = sample.patch(8, 4, patch_size)
         transform = dct_matrix(patch)
         kind = "orthonormal" if update == "orthonormal" else "square"
         for number in steps(range(n_iter)):
-            patches = training.patches(patch, _P3_PATCHES)
+            patches = sample.patches(patch, _P3_PATCHES)
             gram = double(gram_matrix(patches))
             if np.trace(gram) == 0:
                 break
@@ -139,7 +142,7 @@ def _sparsities(transform: Array, patches: Array, fidelity: float) -> Array:
 
 def _learn_dictionary(
     method: str,
-    training: Training,
+    sample: Sample,
     patch: Shape,
     patches: Array,
     n_atoms: int | None,
@@ -149,18 +152,18 @@ def _learn_dictionary(
 ) -> Model:
     spec, n = METHODS[method], math.prod(patch)
     atoms = whole_number("n_atoms", spec.atoms(n) if n_atoms is None else n_atoms, n, MAX_ATOMS)
-    start = STARTS[spec.init](patches, patch, atoms, training.rng)
+    start = STARTS[spec.init](patches, patch, atoms, sample.rng)
     if len(patches) < n:
         return Model.of(method, start, patch)
     problem = Problem(
-        patches, start, sparsity, training.rng, grey_level=training.grey_level, tolerance=tolerance
+        patches, start, sparsity, sample.rng, grey_level=sample.grey_level, tolerance=tolerance
     )
     return run_learner(method, problem, patch, n_iter or spec.n_iter)
 
 
 def fit_analysis(
     method: str,
-    training: Training,
+    sample: Sample,
     model: Model | None = None,
     patch_size: int | Sequence[int] | None = None,
     n_atoms: int | None = None,
@@ -169,14 +172,14 @@ def fit_analysis(
     """Learn from 20,000 noisy patches, then denoise by co-sparse pursuit."""
     if model is None:
         spec = METHODS[method]
-        patch = chosen_patch(training, patch_size, spec.patch_size, 4)
-        patches = training.patches(patch, 120_000, keep_means=spec.keeps_means)
+        patch = sample.patch(spec.patch_size, 4, patch_size)
+        patches = sample.patches(patch, 120_000, keep_means=spec.keeps_means)
         detailed = patches[row_energy(centre_rows(patches)) > 1.5**2 * patches.shape[1]]
         if not spec.keeps_means and len(detailed) >= 20 * patches.shape[1]:
             patches = detailed
         sparsity = spec.default_sparsity(patches.shape[1])
         model = _learn_dictionary(
-            method, training, patch, patches[:20_000], n_atoms, n_iter, sparsity
+            method, sample, patch, patches[:20_000], n_atoms, n_iter, sparsity
         )
     omega = model.matrix
     n = omega.shape[1]
@@ -194,25 +197,25 @@ def fit_analysis(
 
 
 def fit_ksvd(
-    training: Training,
+    sample: Sample,
     model: Model | None = None,
     patch_size: int | Sequence[int] | None = None,
     n_atoms: int | None = None,
     n_iter: int = 12,
 ) -> PatchAverager:
     """K-SVD denoising, as Elad and Aharon (2006) describe it."""
-    patch = model.patch_shape if model else chosen_patch(training, patch_size, 8, 4)
+    patch = model.patch_shape if model else sample.patch(8, 4, patch_size)
     n = math.prod(patch)
     tolerance = _PURSUIT_GAIN**2 * n
     if model is None:
-        patches = training.patches(patch, 60_000)
+        patches = sample.patches(patch, 60_000)
         patches = patches[row_energy(patches) > tolerance]
         model = _learn_dictionary(
-            "ksvd", training, patch, patches, n_atoms, n_iter, n // 2, tolerance
+            "ksvd", sample, patch, patches, n_atoms, n_iter, n // 2, tolerance
         )
     atoms = single(model.matrix)
 
     def estimate(rows: Array) -> Array:
         return matching_pursuit(atoms, rows, min(n // 2, len(atoms)), tolerance) @ atoms
 
-    return PatchAverager(model, estimate, 2048, noisy_weight=30 * training.grey_level)
+    return PatchAverager(model, estimate, 2048, noisy_weight=30 * sample.grey_level)

@@ -1,0 +1,1 @@
+"""What removes white noise from a block of any dimension: shrinkage, groups and pursuit."""

@@ -1,0 +1,87 @@
+"""Shrinking the coefficients of overlapping patches in a square transform."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.overlap import filter_patches
+from ..core.types import Array, Shape
+
+# Takes a guide's coefficients, one patch a column, and each patch's noise variance. Returns a gain
+# for each coefficient, and how much noise those leave in each patch.
+Rule = Callable[[Array, Array], tuple[Array, Array]]
+
+# A pilot has lost some signal, so its gains trust it more than Wiener's formula would.
+_WIENER_NOISE = 0.7
+
+
+def hard_threshold(threshold: float) -> Rule:
+    """Keep the mean, and the coefficients beyond `threshold` deviations of the noise."""
+
+    def rule(coefficients: Array, noise: Array) -> tuple[Array, Array]:
+        gains = np.abs(coefficients)
+        np.greater(gains, threshold * np.sqrt(noise), out=gains, casting="unsafe")
+        gains[0] = 1
+        return gains, gains.sum(axis=0) * noise
+
+    return rule
+
+
+def wiener(pilot: Array, noise: Array) -> tuple[Array, Array]:
+    """Keep the mean, and the share of each coefficient's energy that the pilot says is signal."""
+    gains = pilot * pilot
+    gains /= gains + _WIENER_NOISE * noise
+    gains[0] = 1
+    return gains, np.einsum("ij,ij->j", gains, gains) * noise
+
+
+def garrote(coefficients: Array, noise: Array) -> tuple[Array, Array]:
+    """max(1 - noise / c^2, 0). It is continuous, which an iteration needs to settle."""
+    gains = np.square(coefficients)
+    np.maximum(gains, noise, out=gains)
+    np.subtract(1, np.divide(noise, gains, out=gains), out=gains)
+    return gains, 1 + gains.sum(axis=0)
+
+
+@dataclass(frozen=True)
+class Shrinker:
+    """Analyses every patch, scales its coefficients by a rule, and averages what they give."""
+
+    analysis: Array
+    synthesis: Array
+    patch: Shape
+    stride: int = 1
+
+    @classmethod
+    def keeping_means(cls, transform: Array, patch: Shape, stride: int = 1) -> Shrinker:
+        """For any transform. The first coefficient is the patch's mean, and no other has any."""
+        n = transform.shape[1]
+        if np.iscomplexobj(transform):
+            transform = np.vstack([transform.real, transform.imag])
+        centred = transform - transform.mean(axis=1, keepdims=True)
+        # Unit rows give every coefficient the noise of one pixel, whatever the transform's scale.
+        norms = np.linalg.norm(centred, axis=1)
+        used = norms > 1e-3 * norms.max()
+        analysis = np.vstack([np.full(n, n**-0.5), centred[used] / norms[used, None]])
+        synthesis = np.linalg.pinv(analysis)
+        return cls(analysis.astype(np.float32), synthesis.astype(np.float32), patch, stride)
+
+    def __call__(
+        self, noisy: Array, variance: Array, rule: Rule, pilot: Array | None = None
+    ) -> Array:
+        """The gains follow the pilot's coefficients if there is one, and else the image's own."""
+
+        def estimate(columns: list[Array], noise: Array) -> tuple[Array, Array]:
+            coefficients = self.analysis @ columns[0]
+            gains, left = rule(coefficients if pilot is None else self.analysis @ columns[1], noise)
+            # A patch counts for more the less noise is left in it.
+            weights = 1 / left
+            coefficients *= gains
+            coefficients *= weights
+            return self.synthesis @ coefficients, weights
+
+        images = [noisy] if pilot is None else [noisy, pilot]
+        return filter_patches(images, variance, self.patch, estimate, self.stride)

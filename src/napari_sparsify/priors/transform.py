@@ -1,0 +1,122 @@
+"""The fast denoiser: a transform learned from the image, applied at three scales."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..core.algebra import row_energy
+from ..core.patches import dct_matrix
+from ..core.runtime import Snapshot, portion, publish, steps
+from ..core.types import Array, Shape
+from ..models.model import Model
+from ..models.transforms import threshold_step
+from .prior import Prior, Sample
+from .pyramid import coarser, merge
+from .shrinkage import Shrinker, hard_threshold, wiener
+
+_COARSE_SCALES = 2
+_LEARNING_BATCH = 3000
+# In deviations of the noise. Lower, and the transform learns the noise.
+_LEARNING_THRESHOLD = 3.0
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What suits one kind of noise."""
+
+    # Patches with less energy than this, over the noise's, are not learned from.
+    least_energy: float
+    threshold: float
+    coarse_side: int
+    coarse_reach: float
+    trust_in_transform: float
+
+
+# A microscope's noise has long tails, which a transform would learn from faint patches, and its
+# images are smooth, which favours the coarse scales. Whitening is never exact, so correlated
+# noise needs a margin.
+TUNINGS = {
+    "even": Tuning(1.3, 2.7, 6, 1.0, 0.25),
+    "uneven": Tuning(3.0, 2.7, 8, 1.2, 0.4),
+    "correlated": Tuning(3.0, 3.0, 8, 1.2, 0.9),
+}
+
+
+@dataclass(frozen=True)
+class TransformPrior(Prior):
+    """Hard thresholding, then Wiener filtering guided by it. `fit` takes `n_iter` steps of (P2)."""
+
+    model: Model
+    tuning: Tuning
+    n_iter: int = 0
+    stride: int = 1
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.model,)
+
+    @property
+    def halo(self) -> Shape:
+        patch = self.model.patch_shape
+        return (*(2 * side for side in patch[:-2]), *(max(32, 2 * side) for side in patch[-2:]))
+
+    def fit(self, sample: Sample) -> TransformPrior:
+        if self.n_iter == 0:
+            return self
+        transform, patch = self.model.matrix, self.model.patch_shape
+        patches = sample.patches(patch, 4 * _LEARNING_BATCH)
+        patches = patches[row_energy(patches) / patches.shape[1] > self.tuning.least_energy]
+        if len(patches) >= 4 * patches.shape[1]:
+            batches = np.array_split(patches, -(-len(patches) // _LEARNING_BATCH))
+            for step in steps(range(self.n_iter)):
+                batch = batches[step % len(batches)]
+                transform = threshold_step(transform, batch, _LEARNING_THRESHOLD)
+                publish(Snapshot(Model.of("orthonormal", transform, patch)))
+        return replace(self, model=Model.of("orthonormal", transform, patch))
+
+    def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
+        parts = steps(range(len(noisy)))
+        return np.stack([self._denoise(noisy[part], variance[part], 0) for part in parts])
+
+    @cached_property
+    def _shrinkers(self) -> tuple[Shrinker, Shrinker]:
+        """For the image's own scale, and for the coarser ones."""
+        patch = self.model.patch_shape
+        coarse = tuple(min(side, self.tuning.coarse_side) for side in patch)
+        return (
+            Shrinker.keeping_means(self.model.matrix, patch, self.stride),
+            Shrinker.keeping_means(dct_matrix(coarse), coarse, self.stride),
+        )
+
+    def _denoise(self, noisy: Array, variance: Array, level: int) -> Array:
+        shrink = self._shrinkers[level > 0]
+        with portion(0.3):
+            pilot = shrink(noisy, variance, hard_threshold(self.tuning.threshold))
+        with portion(0.45):
+            denoised = shrink(noisy, variance, wiener, pilot)
+        room = all(np.greater_equal(noisy.shape[-2:], np.multiply(shrink.patch[-2:], 2)))
+        if level == _COARSE_SCALES or not room:
+            return denoised
+        with portion(0.25):
+            coarse = self._denoise(*coarser(noisy, variance), level + 1)
+        return merge(denoised, coarse, self.tuning.coarse_reach)
+
+
+def fit_dct(sample: Sample, patch_size: int | Sequence[int] | None = None) -> TransformPrior:
+    patch = sample.patch(8, 5, patch_size)
+    return TransformPrior(Model.of("dct", dct_matrix(patch), patch), TUNINGS[sample.noise_kind])
+
+
+def fit_orthonormal(
+    sample: Sample,
+    model: Model | None = None,
+    patch_size: int | Sequence[int] | None = None,
+    n_iter: int = 12,
+) -> TransformPrior:
+    if model is not None:
+        return TransformPrior(model, TUNINGS[sample.noise_kind])
+    return replace(fit_dct(sample, patch_size), n_iter=n_iter).fit(sample)
