@@ -13,11 +13,11 @@ contributions:
       title: Reconstruct undersampled MRI
       python_name: napari_sparsify.viewer.widgets:ReconstructWidget
     - id: napari-sparsify.get_reader
-      title: Open k-space, models and saved results
+      title: Open images, k-space and models
       python_name: napari_sparsify.viewer.files:get_reader
-    - id: napari-sparsify.write_image
-      title: Save as OME-TIFF with axes and voxel size
-      python_name: napari_sparsify.viewer.files:write_image
+    - id: napari-sparsify.write_layers
+      title: Save with axes, voxel size and channels
+      python_name: napari_sparsify.viewer.files:write_layers
     - id: napari-sparsify.tissue
       title: Open the tissue sample
       python_name: napari_sparsify.viewer.samples:tissue
@@ -39,12 +39,24 @@ contributions:
       tabify: true
   readers:
     - command: napari-sparsify.get_reader
-      filename_patterns: ["*.npy", "*.npz", "*.h5", "*.hdf5", "*.mrd", "*.cfl", "*.dat", "*.mat", "*.ome.tif"]
+      accepts_directories: true
+      filename_patterns:
+        ["*.tif", "*.tiff", "*.btf", "*.ome", "*.zarr", "*.czi", "*.nd2", "*.lif", "*.nii", "*.nii.gz",
+         "*.dcm", "*.ima", "*.png", "*.jpg", "*.jpeg",
+         "*.npy", "*.npz", "*.h5", "*.hdf5", "*.mrd", "*.cfl", "*.dat", "*.mat"]
   writers:
-    - command: napari-sparsify.write_image
+    - command: napari-sparsify.write_layers
       display_name: OME-TIFF
-      layer_types: [image]
+      layer_types: [image+]
       filename_extensions: [".ome.tif", ".ome.tiff"]
+    - command: napari-sparsify.write_layers
+      display_name: OME-Zarr
+      layer_types: [image+]
+      filename_extensions: [".ome.zarr"]
+    - command: napari-sparsify.write_layers
+      display_name: NIfTI
+      layer_types: [image+]
+      filename_extensions: [".nii.gz", ".nii"]
   sample_data:
     - command: napari-sparsify.tissue
       key: tissue

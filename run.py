@@ -5,6 +5,7 @@ python run.py test    run the tests; further arguments go to pytest
 """
 
 import hashlib
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -30,7 +31,7 @@ def run(*command: str | Path) -> None:
 
 
 def install_system_packages() -> None:
-    """What Qt needs to draw on Debian, and Xvfb where there is no screen."""
+    """What Debian needs: for Qt to draw, for a screen where there is none, and for venv."""
     if not shutil.which("apt-get"):
         if HEADLESS and not shutil.which("Xvfb"):
             sys.exit(
@@ -45,6 +46,9 @@ def install_system_packages() -> None:
     missing = [
         name for name in DEBIAN_PACKAGES.split()[0 if HEADLESS else 2 :] if name not in present
     ]
+    # Debian's own Python can make no environment without this package.
+    if not importlib.util.find_spec("ensurepip"):
+        missing.append(f"python{sys.version_info.major}.{sys.version_info.minor}-venv")
     if not missing:
         return
     install = ["apt-get", "install", "-y", "--no-install-recommends", *missing]
@@ -62,7 +66,7 @@ def install_project() -> None:
     if stamp.exists() and stamp.read_text() == wanted:
         return
     venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    run(PYTHON, "-m", "pip", "install", "--quiet", "--editable", ".[pyqt6,mri,dev]")
+    run(PYTHON, "-m", "pip", "install", "--quiet", "--editable", ".[pyqt6,formats,mri,dev]")
     stamp.write_text(wanted)
 
 

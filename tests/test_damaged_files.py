@@ -5,6 +5,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import PIL.Image
 import pytest
 import tifffile
 from raw_files import (
@@ -17,9 +18,9 @@ from raw_files import (
 )
 from scenes import coil_kspace, noisy, phantom, picture
 from scipy.io import savemat
+from vendor_files import counts
 
 import napari_sparsify as nsp
-from napari_sparsify.core.tiff import read_tiff
 
 KSPACE = coil_kspace(phantom(16, 16), 2)
 HEADER = ismrmrd_header((16, 16, 1), (16, 16, 1), 8, 15)
@@ -30,7 +31,9 @@ FILES = {
         nsp.load_model,
     ),
     "noise.npz": (lambda path: nsp.estimate_noise(noisy(picture())).save(path), nsp.load_noise),
-    "image.tif": (lambda path: tifffile.imwrite(path, picture(16), ome=True), read_tiff),
+    "image.tif": (lambda path: tifffile.imwrite(path, picture(16), ome=True), nsp.read_image),
+    "image.nii.gz": (lambda path: nsp.denoise(picture(16), sigma=0).save(path), nsp.read_image),
+    "image.png": (lambda path: PIL.Image.fromarray(counts(16, 16)).save(path), nsp.read_image),
     "raw.npy": (lambda path: np.save(path, KSPACE), nsp.read_kspace),
     "raw.npz": (lambda path: np.savez_compressed(path, raw=KSPACE), nsp.read_kspace),
     "raw.mat": (lambda path: savemat(path, {"raw": KSPACE}, do_compression=True), nsp.read_kspace),

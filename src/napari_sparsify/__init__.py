@@ -3,15 +3,18 @@
 Importing this package imports neither napari nor Qt.
 """
 
+from .core.axes import Axes, Axis, Channel
 from .core.errors import AmbiguousFileError
 from .core.files import VERSION as __version__
+from .core.image import Image
 from .core.runtime import Progress
 from .denoising.api import denoise
-from .denoising.folder import denoise_folder
-from .denoising.noise import Noise, load_noise
+from .denoising.batch.folder import denoise_folder
+from .denoising.batch.store import denoise_to_disk
+from .denoising.noise.estimate import Noise, load_noise
+from .denoising.noise.survey import estimate_noise
 from .denoising.result import Denoised
-from .denoising.store import denoise_to_disk
-from .denoising.survey import estimate_noise
+from .io.formats import read_image
 from .models.approximation import Approximation
 from .models.learning import learn, learn_signals
 from .models.model import Model, load_model
@@ -26,7 +29,11 @@ from .viewer.notebook import keep_kernel_answering
 __all__ = [
     "AmbiguousFileError",
     "Approximation",
+    "Axes",
+    "Axis",
+    "Channel",
     "Denoised",
+    "Image",
     "Model",
     "Noise",
     "Progress",
@@ -41,6 +48,7 @@ __all__ = [
     "learn_signals",
     "load_model",
     "load_noise",
+    "read_image",
     "read_kspace",
     "reconstruct",
     "sampling_mask",

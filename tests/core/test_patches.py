@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from napari_sparsify.core.algebra import invert_positive_definite
-from napari_sparsify.core.arrays import Layout
+from napari_sparsify.core.axes import Axes
+from napari_sparsify.core.choosing import choose
 from napari_sparsify.core.metrics import compare
 from napari_sparsify.core.overlap import filter_patches
 from napari_sparsify.core.patches import (
@@ -62,8 +63,8 @@ def test_stacked_inverses(size):
     ],
 )
 def test_default_axes(shape, options, axes, colour):
-    layout = Layout.of(shape, **options)
-    assert (layout.axes, layout.colour) == (axes, colour)
+    chosen = choose(Axes.unnamed(shape), **options)
+    assert (chosen.spanned, chosen.colour) == (axes, colour)
 
 
 def test_metrics_agree_with_scikit_image():
@@ -71,7 +72,7 @@ def test_metrics_agree_with_scikit_image():
     from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
     clean = picture()
-    scores = compare(noisy(clean), clean, Layout.of(clean.shape))
+    scores = compare(noisy(clean), clean, choose(Axes.unnamed(clean.shape)))
     assert scores["psnr"] == pytest.approx(
         peak_signal_noise_ratio(clean, noisy(clean), data_range=255)
     )

@@ -20,7 +20,8 @@ from skimage import data
 
 import napari_sparsify as nsp
 from napari_sparsify.core.arrays import read
-from napari_sparsify.denoising import store
+from napari_sparsify.core.slices import sample_indices
+from napari_sparsify.denoising.batch import store
 
 STACK = noisy(np.stack([picture(64)] * 12)).astype(np.float32)
 FAST = {"method": "orthonormal"}
@@ -112,15 +113,15 @@ def test_nothing_is_overwritten(tmp_path):
 
 def test_a_full_disk_is_resumed_without_redoing_anything(tmp_path, monkeypatch):
     nsp.denoise_to_disk(STACK, tmp_path / "unbroken", **FAST)
-    write, written, room = store._Writer.__call__, [], [5]
+    write, written, room = store._Writer.write, [], [5]
 
-    def limited(self, key):
+    def limited(self, key, stack):
         if len(written) == room[0]:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(self, key)
+        write(self, key, stack)
         written.append(key[0].start)
 
-    monkeypatch.setattr(store._Writer, "__call__", limited)
+    monkeypatch.setattr(store._Writer, "write", limited)
     with pytest.raises(OSError, match="No space"):
         nsp.denoise_to_disk(STACK, tmp_path / "out", workers=1, **FAST)
     assert (
@@ -131,6 +132,21 @@ def test_a_full_disk_is_resumed_without_redoing_anything(tmp_path, monkeypatch):
     nsp.denoise_to_disk(STACK, tmp_path / "out", **FAST)
     assert sorted(written) == list(range(12))
     assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
+
+
+def test_a_resumed_run_does_not_mix_old_input_with_new(tmp_path):
+    source = zarr.create_array({}, data=np.concatenate([STACK] * 4), chunks=(1, 64, 64))
+
+    def stop(_):
+        if len(list(tmp_path.glob("out.partial/0/c/*"))) > 8:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        nsp.denoise_to_disk(source, tmp_path / "out", workers=1, progress=stop, sigma=15)
+    sampled = {index for (index,) in sample_indices((48,), 16)}
+    source[min(set(range(8)) - sampled)] += 100
+    resumed = nsp.denoise_to_disk(source, tmp_path / "out", sigma=15)
+    assert_array_equal(resumed.image, nsp.denoise(source[:], sigma=15).image)
 
 
 def test_a_killed_run_resumes_to_the_same_bytes(tmp_path):

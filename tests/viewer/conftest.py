@@ -1,17 +1,24 @@
 import os
 import sys
 
+import npe2
 import pytest
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog
 
-from napari_sparsify.viewer.tasks import Task
+from napari_sparsify.app.tasks import Task
 
 
 @pytest.fixture(autouse=True)
 def _needs_a_screen():
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
         pytest.fail("These tests need a screen or Xvfb. `python run.py test` installs Xvfb.")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _plugins():
+    """Only a window looks for plugins by itself."""
+    npe2.PluginManager.instance().discover()
 
 
 @pytest.fixture

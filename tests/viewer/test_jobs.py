@@ -10,7 +10,6 @@ import dask.array as da
 import numpy as np
 import pytest
 from jupyter_client.manager import start_new_kernel
-from napari.components import ViewerModel
 from numpy.testing import assert_array_equal
 from qtpy.QtCore import QTimer
 from scenes import noisy, phantom, picture
@@ -18,7 +17,6 @@ from scenes import noisy, phantom, picture
 import napari_sparsify as nsp
 from napari_sparsify.denoising.plan import Plan
 from napari_sparsify.mri.fourier import to_kspace
-from napari_sparsify.viewer.axes import propose
 
 FOREVER = {"n_iter": 10**6}
 
@@ -91,20 +89,6 @@ def test_a_huge_lazy_plane_is_computed_only_where_it_is_zoomed_in(viewer, qtbot,
     assert job.layers[0].data[0] is job.result().image and not calls
 
 
-@pytest.mark.parametrize(
-    ("shape", "keywords", "letters"),
-    [
-        ((9, 40, 40), {}, "QYX"),
-        ((9, 2, 40, 40), {}, "QCYX"),
-        ((40, 40, 2), {}, "YXC"),
-        ((9, 40, 40, 3), {"rgb": True}, "QYXS"),
-        ((3, 9, 40, 40), {"axis_labels": ("Time (s)", "depth", "a", "b")}, "TZYX"),
-    ],
-)
-def test_proposed_axes(shape, keywords, letters):
-    assert propose(ViewerModel().add_image(np.zeros(shape), **keywords)).axes == letters
-
-
 def test_samples_and_dropped_files(viewer, tmp_path):
     for key in ("tissue", "camera", "head"):
         assert any(
@@ -125,18 +109,6 @@ def test_samples_and_dropped_files(viewer, tmp_path):
     (tmp_path / "cut.npy").write_bytes((tmp_path / "k.npy").read_bytes()[:999])
     with pytest.raises(ValueError, match="truncated"):
         opened("cut.npy")
-
-
-def test_the_writer_keeps_geometry(viewer, tmp_path):
-    source = viewer.add_image(
-        noisy(np.zeros((3, 20, 20))), scale=(2, 0.5, 0.5), units="um", axis_labels=tuple("zyx")
-    )
-    (layer, *_) = nsp.show(viewer, nsp.denoise(source.data, method="dct"), like=source)
-    layer.save(str(tmp_path / "a.ome.tif"), plugin="napari-sparsify")
-    (opened,) = viewer.open(tmp_path / "a.ome.tif", plugin="napari-sparsify")
-    assert_array_equal(opened.data, layer.data)
-    assert (tuple(opened.scale), opened.units, opened.rgb) == ((2, 0.5, 0.5), source.units, False)
-    assert opened.metadata["sparsify"]["settings"]["method"] == "dct"
 
 
 def test_run_all_and_an_interrupt_in_a_real_kernel():

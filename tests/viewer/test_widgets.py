@@ -82,14 +82,15 @@ def test_only_the_chosen_method_s_settings_show(dock):
         ("nonlocal", ["patch_size"]),
     ):
         widget.method.value = method
-        assert [name for name, box in widget.settings.items() if not box.native.isHidden()] == shown
+        own = ("patch_size", "n_atoms", "n_iter", "update")
+        assert [name for name in own if not widget.controls[name].native.isHidden()] == shown
 
 
 def test_a_model_learned_in_a_region_is_saved_and_used(viewer, dock, press, choose_files, tmp_path):
     source = viewer.add_image(noisy(picture()), scale=(2, 2))
     shapes = viewer.add_shapes([[0, 0], [81, 101]], shape_type="rectangle")
     learner, denoiser = dock("Learn transform"), dock("Denoise")
-    learner.region.value, learner.settings["n_iter"].value = shapes, 5
+    learner.region.value, learner.controls["n_iter"].value = shapes, 5
     press(learner)
     assert_array_equal(
         learner.job.result().matrix, nsp.learn(source.data[:41, :51], n_iter=5).matrix
@@ -133,7 +134,9 @@ def test_axes_come_from_the_file_and_can_be_changed(viewer, dock, press, choose_
     press(widget, widget.save_button)
     (opened,) = viewer.open(tmp_path / "out.ome.tif", plugin="napari-sparsify")
     assert_array_equal(opened.data, widget.job.layers[0].data)
-    assert (tuple(opened.scale), opened.axis_labels) == ((1, 2, 0.5, 0.5), tuple("tzyx"))
+    saved = nsp.read_image(tmp_path / "out.ome.tif").axes
+    assert [(a.name, a.step) for a in saved] == [("t", None), ("z", 2), ("y", 0.5), ("x", 0.5)]
+    widget.image.value = viewer.layers[0]
     widget.axes.boxes[1].value = "Q"
     press(widget)
     assert widget.job.result().settings["axes"] == [2, 3]
@@ -227,7 +230,7 @@ def test_to_disk_and_a_folder(viewer, dock, press, choose_files, tmp_path, qtbot
     assert_array_equal(widget.job.layers[0].data, nsp.denoise(image).image)
     assert '"micrometer"' in (tmp_path / "a.ome.zarr" / "zarr.json").read_text()
     press(widget, widget.folder_button)
-    assert "1 done" in widget.status.value
+    assert "2 done" in widget.status.value
 
 
 def test_an_ambiguous_raw_file_is_asked_about(viewer, dock, press, choose_files, tmp_path):
@@ -280,7 +283,7 @@ def test_any_error_frees_the_widget(viewer, dock, press, monkeypatch, error):
 def test_learning_shows_itself_and_can_be_cancelled(viewer, dock, press, qtbot):
     viewer.add_image(picture())
     widget = dock("Learn transform")
-    widget.settings["n_iter"].value = 100_000
+    widget.controls["n_iter"].value = 100_000
     press(widget, wait=False)
     qtbot.waitUntil(lambda: len(viewer.layers) == 2 and bool(widget.plot.curves), timeout=30_000)
     assert not widget.run_button.enabled

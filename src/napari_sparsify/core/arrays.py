@@ -1,35 +1,29 @@
-"""Users' arrays: what counts as an image, which axes are which, and bounded reading."""
+"""Users' arrays: what counts as one, and bounded reading."""
 
 from __future__ import annotations
 
-import math
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
 
-from .checks import whole_number
 from .errors import InputError, InputTypeError
-from .patches import even_size
-from .types import Array, Region, Shape, Source
+from .types import Array, Region, Source
 
-ChannelAxis: TypeAlias = int | Literal["auto"] | None
 _MANY_CHUNKS = 2000
 
 
 def as_source(image: Any, name: str = "image") -> Source:
     """Unwrap and check an image without reading it."""
-    if hasattr(image, "dims") and hasattr(image, "data"):  # xarray
-        image = image.data
-    elif hasattr(image, "__dataclass_fields__") and hasattr(image, "image"):  # one of our results
+    if hasattr(image, "__dataclass_fields__") and hasattr(image, "image"):  # one of our results
         image = image.image
+    elif hasattr(image, "data") and (hasattr(image, "dims") or hasattr(image, "coarser")):
+        image = image.data  # a DataArray or an Image
     if isinstance(image, str | bytes) or hasattr(image, "__fspath__"):
-        raise InputTypeError(f"{name} must be an array, not a path. Read the file first.")
+        raise InputTypeError(f"{name} must be an array, not a path. Open it with read_image.")
     if hasattr(image, "as_layer_data_tuple") or hasattr(image, "shapes"):
         raise InputTypeError(
             f"{name} is a napari layer or pyramid. Use submit(viewer, function, layer), or pass "
@@ -137,139 +131,3 @@ def as_double(values: Array) -> Array:
     if values.dtype.kind in "fc" or np.ma.is_masked(values):
         double[~np.isfinite(double) | np.ma.getmaskarray(values)] = np.nan
     return double
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The role of each axis of an array.
-
-    A *slice* is what one index of the batch axes selects: the patch axes, plus the channel axis
-    if that is colour. Channels that are not colour are a batch axis.
-    """
-
-    shape: Shape
-    axes: tuple[int, ...]
-    channel_axis: int | None
-    colour: bool
-
-    @classmethod
-    def of(
-        cls,
-        shape: Shape,
-        axes: Sequence[int] | None = None,
-        channel_axis: ChannelAxis = "auto",
-        rgb: bool | None = None,
-    ) -> Layout:
-        ndim = len(shape)
-        if ndim < 2:
-            raise InputError(f"An image needs at least two axes; this has shape {shape}.")
-
-        def position(name: str, axis: object) -> int:
-            return whole_number(name, axis, -ndim, ndim - 1) % ndim
-
-        if axes is not None and not isinstance(axes, Sequence | np.ndarray):
-            raise InputTypeError(f"axes must list two or three axes, such as (1, 2), not {axes!r}.")
-        spanned = None if axes is None else sorted(position("axes", axis) for axis in axes)
-        if rgb and (ndim < 3 or shape[-1] not in (3, 4)):
-            raise InputError(f"rgb=True needs a last axis of 3 or 4, but the shape is {shape}.")
-        if isinstance(channel_axis, str) and channel_axis == "auto":
-            looks_rgb = ndim > 2 and shape[-1] in (3, 4) and min(shape[-3:-1]) > 30
-            colour = looks_rgb and ndim - 1 not in (spanned or ()) if rgb is None else rgb
-            channel = ndim - 1 if colour else None
-        else:
-            channel = None if channel_axis is None else position("channel_axis", channel_axis)
-            if rgb and channel != ndim - 1:
-                raise InputError("With rgb=True the channels are the last axis: omit channel_axis.")
-            colour = channel == ndim - 1 and shape[-1] == 3 if rgb is None else rgb
-        if spanned is None:
-            spanned = [a for a in range(ndim) if a != channel and shape[a] > 1][-2:]
-        elif len(set(spanned)) != len(spanned) or len(spanned) not in (2, 3):
-            raise InputError(f"axes must be two or three different axes, not {axes}.")
-        elif channel in spanned:
-            raise InputError(f"Axis {channel} is both in axes and the channel_axis. Choose one.")
-        spanned = [axis for axis in spanned if shape[axis] > 1]
-        if len(spanned) < 2:
-            raise InputError(
-                f"An image of shape {shape} is too small: patches need two axes longer than 1."
-            )
-        return cls(tuple(int(n) for n in shape), tuple(spanned), channel, colour)
-
-    @property
-    def spatial_shape(self) -> Shape:
-        return tuple(self.shape[axis] for axis in self.axes)
-
-    @property
-    def plane_axes(self) -> tuple[int, ...]:
-        """The two patch axes that make a frame: the last two, unless one of them is thin."""
-        if min(self.spatial_shape[-2:]) >= 16:
-            return self.axes[-2:]
-        return tuple(sorted(sorted(self.axes, key=lambda axis: self.shape[axis])[-2:]))
-
-    def depth_first(self) -> Layout:
-        """The same layout, with slices read so that their last two axes are `plane_axes`."""
-        depth = tuple(axis for axis in self.axes if axis not in self.plane_axes)
-        return replace(self, axes=depth + self.plane_axes)
-
-    @property
-    def batch_axes(self) -> tuple[int, ...]:
-        taken = (*self.axes, self.channel_axis) if self.colour else self.axes
-        return tuple(axis for axis in range(len(self.shape)) if axis not in taken)
-
-    @property
-    def batch_shape(self) -> Shape:
-        return tuple(self.shape[axis] for axis in self.batch_axes)
-
-    def channel_of(self, index: Shape) -> int:
-        """Which separate channel the slice at `index` belongs to."""
-        if self.channel_axis is None or self.colour:
-            return 0
-        return index[self.batch_axes.index(self.channel_axis)]
-
-    def key(self, index: Shape, region: Region) -> Region:
-        """The slices, one an axis, that select `region` of the slice at `index`."""
-        key = [slice(0, size) for size in self.shape]
-        for axis, place in zip(self.batch_axes, index, strict=True):
-            key[axis] = slice(place, place + 1)
-        for axis, span in zip(self.axes, region, strict=True):
-            key[axis] = span
-        return tuple(key)
-
-    def channels_first(self, part: Array) -> Array:
-        """A view of ``array[self.key(...)]`` as (channels, *patch axes), without alpha."""
-        colour = (len(self.shape) - 1,) if self.colour else ()
-        part = part.transpose(*self.batch_axes, *colour, *self.axes)[(0,) * len(self.batch_axes)]
-        view: Array = part[:3] if self.colour else part[None]
-        return view
-
-    def read(self, source: Source, index: Shape, region: Region) -> Array:
-        """Double-precision (channels, *patch axes); NaN wherever there is no valid value."""
-        return self.unpack(read(source, self.key(index, region)))
-
-    def unpack(self, part: Source) -> Array:
-        return as_double(self.channels_first(load(part)))
-
-    def sample_indices(self, count: int) -> list[Shape]:
-        """Up to `count` slices, spread over all batch axes."""
-        total = math.prod(self.batch_shape)
-        if total <= count:
-            return list(np.ndindex(self.batch_shape))
-        # Random within even strata: a plain stride could meet one channel only.
-        jitter = np.random.default_rng(0).random(count)
-        picks = np.unique(((np.arange(count) + jitter) * total / count).astype(np.int64))
-        return [tuple(int(i) for i in np.unravel_index(p, self.batch_shape)) for p in picks]
-
-    def sample_regions(self, pixels: int) -> list[Region]:
-        """The whole slice, or windows spread over it that hold about `pixels` together."""
-        shape = self.spatial_shape
-        if math.prod(shape) <= pixels:
-            return [tuple(slice(0, size) for size in shape)]
-        size = even_size(shape, (256, 256) if len(shape) == 2 else (16, 128, 128))
-        grid = tuple(math.ceil(n / side) for n, side in zip(shape, size, strict=True))
-        # The central window comes first: it is the likeliest to hold the specimen.
-        corners = [tuple((n - side) // 2 for n, side in zip(shape, size, strict=True))]
-        cells = Layout(grid, (), None, False).sample_indices(max(pixels // math.prod(size) - 1, 1))
-        corners += [tuple(map(min, np.multiply(c, size), np.subtract(shape, size))) for c in cells]
-        return [
-            tuple(slice(int(c), int(c) + side) for c, side in zip(corner, size, strict=True))
-            for corner in dict.fromkeys(corners)
-        ]

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,26 +17,39 @@ from typing import IO, Any
 import numpy as np
 
 from .errors import FileError, InputError
+from .runtime import checkpoint
 from .types import Array, PathLike, Shape
 
 VERSION = version("napari-sparsify")
 MAX_ARCHIVE_BYTES = 2**29
+SCRATCH_PREFIX = ".sparsify-"
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only once it is written in full."""
-    target = Path(path).expanduser()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {target.name}: {target.parent} is not a folder.")
-    scratch = target.with_name(f".{uuid.uuid4().hex[:8]}-{target.name}")
+    """Yield a scratch path that takes the place of `path` only once it is written in full.
+
+    A link is followed, and a cancelled call replaces nothing.
+    """
+    target = Path(path).expanduser().resolve()
+    scratch = scratch_beside(target)
     try:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        checkpoint()
+        if target.is_file():
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def scratch_beside(target: Path) -> Path:
+    """A hidden name in the same folder, with the same ending."""
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {target.name}: {target.parent} is not a folder.")
+    return target.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}-{target.name[-48:]}")
 
 
 @contextmanager
@@ -45,7 +59,7 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise FileNotFoundError(f"There is no file {path}.")
     try:
         yield
-    except (FileError, ImportError, CancelledError):
+    except (FileError, ImportError, CancelledError, MemoryError, PermissionError):
         raise
     except ValueError as error:
         raise FileError(f"Cannot read {path.name} as {what}: {error}") from error
@@ -77,10 +91,14 @@ def npz_headers(path: Path) -> dict[str, tuple[Shape, np.dtype[Any]]]:
 
 
 def write_archive(
-    path: PathLike, kind: str, layout: int, fields: Mapping[str, Any], arrays: Mapping[str, Array]
+    path: PathLike,
+    kind: str,
+    file_version: int,
+    fields: Mapping[str, Any],
+    arrays: Mapping[str, Array],
 ) -> None:
-    """One .npz with a JSON header that names its kind and the version of its layout."""
-    header = {"format": f"napari-sparsify {kind}", "version": layout, "written_by": VERSION}
+    """One .npz with a JSON header that names its kind and the version of its format."""
+    header = {"format": f"napari-sparsify {kind}", "version": file_version, "written_by": VERSION}
     members: dict[str, Any] = {"header": json.dumps({**header, **fields}), **arrays}
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, allow_pickle=False, **members)
@@ -97,11 +115,13 @@ def archive_header(path: Path) -> dict[str, Any]:
         return dict(json.loads(str(archive["header"])))
 
 
-def read_archive(path: Path, kind: str, layout: int) -> tuple[dict[str, Any], dict[str, Array]]:
+def read_archive(
+    path: Path, kind: str, file_version: int
+) -> tuple[dict[str, Any], dict[str, Array]]:
     header = archive_header(path)
     if header.get("format") != f"napari-sparsify {kind}":
         raise InputError(f"it is not a {kind} saved by napari-sparsify.")
-    if header["version"] > layout:
+    if header["version"] > file_version:
         raise InputError(
             f"a newer napari-sparsify ({header['written_by']}) wrote it. Upgrade to open it."
         )

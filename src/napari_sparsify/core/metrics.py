@@ -6,7 +6,8 @@ import numpy as np
 from scipy import ndimage
 from skimage.metrics import structural_similarity
 
-from .arrays import Layout
+from .axes import Axes
+from .slices import read_slice, whole
 from .types import Array, Source
 
 
@@ -25,17 +26,16 @@ def nominal_peak(low: float, high: float) -> float:
 
 
 def compare(
-    image: Source, reference: Source, layout: Layout, peak: float | None = None
+    image: Source, reference: Source, axes: Axes, peak: float | None = None
 ) -> dict[str, float]:
     """PSNR, SSIM, NMSE and HFEN of magnitudes, over the pixels that are finite in both."""
-    whole = tuple(slice(0, size) for size in layout.spatial_shape)
 
     def planes(source: Source, index: tuple[int, ...]) -> Array:
-        values = layout.read(source, index, whole)
+        values = read_slice(source, axes, index, whole(axes.spanned_shape))
         values = np.abs(values) if np.iscomplexobj(values) else values
         return values.reshape(-1, *values.shape[-2:])
 
-    indices = list(np.ndindex(layout.batch_shape))
+    indices = list(np.ndindex(axes.batch_shape))
     if peak is None:
         ranges = [(np.fmin.reduce(p, None), np.fmax.reduce(p, None)) for p in
                   (planes(reference, index) for index in indices)]  # fmt: skip

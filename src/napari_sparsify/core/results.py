@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 
-from .arrays import Layout, as_dask, is_lazy, load
+from .arrays import as_dask, is_lazy, load
+from .axes import Axes
 from .checks import whole_number
 from .errors import InputError
 from .figures import Drawable, contrast, draw_image, panels
@@ -26,7 +27,7 @@ class ImageResult(Drawable):
 
     image: Source
     source: Source
-    layout: Layout
+    axes: Axes
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(np.asarray(self.image), dtype, copy=copy)
@@ -47,7 +48,7 @@ class ImageResult(Drawable):
         draw_image(axes[0], before, "Input", limits)
         draw_image(axes[1], after, "Result", limits)
         residual = difference(before, after)
-        residual = residual.mean(axis=-1) if self.layout.colour else residual
+        residual = residual.mean(axis=-1) if self.axes.colour else residual
         draw_image(
             axes[2], residual.real, "Residual", contrast(residual.real, signed=True), "RdBu_r"
         )
@@ -55,8 +56,8 @@ class ImageResult(Drawable):
 
     def planes(self, index: int | Shape | None = None) -> tuple[Array, Array]:
         """One plane of the input and of the image, cut to its centre if it is very large."""
-        shape, shown = self.layout.shape, self.layout.plane_axes
-        others = [axis for axis in range(len(shape) - self.layout.colour) if axis not in shown]
+        shape, shown = self.axes.shape, self.axes.plane
+        others = [axis for axis in range(len(shape) - self.axes.colour) if axis not in shown]
         key: list[int | slice] = [
             slice(max((n - _LARGEST_PICTURE) // 2, 0), (n + _LARGEST_PICTURE) // 2) for n in shape
         ]

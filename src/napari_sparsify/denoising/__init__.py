@@ -1,1 +1,1 @@
-"""Noise estimation, the denoisers, and running them over tiles, stores and folders."""
+"""The call, its options, the plan and its tiles."""

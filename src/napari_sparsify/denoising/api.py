@@ -4,18 +4,20 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.arrays import ChannelAxis, as_source, is_lazy, output_dtype
+from ..core.arrays import as_source, is_lazy, output_dtype
+from ..core.choosing import ChannelAxis, UnitOption
 from ..core.errors import InputError
 from ..core.memory import require_memory
 from ..core.runtime import ProgressOption, portion, running
 from ..core.types import Array, Seed, Source
 from ..models.model import Model
-from .fitted import Fitted
 from .methods import DENOISERS
-from .noise import Noise
-from .recipe import Recipe
+from .noise.estimate import Noise
+from .options import Options
+from .planner import Planner
 from .result import Denoised
-from .survey import Stack
+from .stack import Stack
+from .tiles import Tiles
 
 
 def denoise(
@@ -29,7 +31,9 @@ def denoise(
     axes: Sequence[int] | None = None,
     channel_axis: ChannelAxis = "auto",
     rgb: bool | None = None,
+    axis_names: str | None = None,
     spacing: Sequence[float] | None = None,
+    unit: UnitOption = None,
     patch_size: int | Sequence[int] | None = None,
     n_atoms: int | None = None,
     n_iter: int | None = None,
@@ -44,7 +48,8 @@ def denoise(
     Parameters
     ----------
     image
-        A real or complex array. A dask, zarr or memory-mapped array gives a lazy result.
+        A real or complex array; or, with their axes, what `read_image` returns, a `DataArray` or
+        an OME-Zarr group. A dask, zarr or memory-mapped array gives a lazy result.
     method
         "nonlocal" (the default, and the best), "orthonormal" (fast), "dct" (the same without
         learning), or as published: "square", "kplane", "subset_pursuit", "analysis_ksvd", "ksvd".
@@ -58,16 +63,21 @@ def denoise(
     model
         A model to use in place of one learned now.
     axes
-        The two or three axes that a patch spans; by default the last two that are longer than 1
-        and are not the channels. Slices along other axes are never mixed.
+        The two or three axes that a patch spans; by default those that the image names as
+        space, or else the last two that are longer than 1 and are not the channels.
+        Slices along other axes are never mixed.
     channel_axis
         Channels each get their own noise estimate and model. "auto" takes a last axis of 3 or 4
         as colour wherever napari would; None means no channels.
     rgb
         Whether the last axis is colour, which is filtered jointly with alpha left as it is. By
         default it is when "auto" finds it, or when `channel_axis` is a last axis of 3.
-    spacing
-        The voxel size, for each axis or each of `axes`. It shapes 3D patches and is saved.
+    axis_names
+        A letter for each axis, such as "TZYX", in place of what the image says: also C for
+        channels, S for colour, Q for separate slices and ? for unknown.
+    spacing, unit
+        The voxel size, for each axis or each of `axes`, and its unit: one for space, or one for
+        each. They shape 3D patches and are saved. The unit is by default the image's, or µm.
     patch_size, n_atoms, n_iter, update
         Settings of the methods that have them; see the manual.
     reference
@@ -92,22 +102,27 @@ def denoise(
     >>> bool(np.std(denoise(noisy).image - clean) < 3)
     True
     """
-    stack = Stack.of(image, axes, channel_axis, rgb)
-    recipe = Recipe.of(
-        stack,
-        method=method,
-        sigma=sigma,
-        noise=noise,
-        strength=strength,
-        model=model,
-        spacing=spacing,
-        patch_size=patch_size,
-        n_atoms=n_atoms,
-        n_iter=n_iter,
-        update=update,
-        rng=rng,
-    )
-    shape, lazy = stack.layout.shape, is_lazy(stack.source)
+    settings: dict[str, Any] = {
+        "method": method,
+        "sigma": sigma,
+        "noise": noise,
+        "strength": strength,
+        "model": model,
+        "axes": axes,
+        "channel_axis": channel_axis,
+        "rgb": rgb,
+        "axis_names": axis_names,
+        "spacing": spacing,
+        "unit": unit,
+        "patch_size": patch_size,
+        "n_atoms": n_atoms,
+        "n_iter": n_iter,
+        "update": update,
+        "rng": rng,
+    }
+    stack = Stack.of(image, settings)
+    options = Options.of(stack, settings)
+    shape, lazy = stack.axes.shape, is_lazy(stack.source)
     if reference is not None:
         reference = as_source(reference, "reference")
         if reference.shape != shape:
@@ -116,17 +131,19 @@ def denoise(
         size = math.prod(shape) * output_dtype(stack.source.dtype).itemsize
         cure = "Use denoise_to_disk, or pass a dask array for a lazy result."
         require_memory(size + min(100 * size, 5e8), cure)
-    fitting = DENOISERS[recipe.method].fitting_share
+    fitting = DENOISERS[options.method].fitting_share
     fitting /= fitting + (1 - fitting) * max(math.prod(shape) / 2**18, 1)
     with running(progress, workers):
         with portion(1 if lazy else fitting):
-            fitted = Fitted.of(stack, recipe)
+            tiles = Tiles(stack, Planner.fit(stack, options))
         with portion(0 if lazy else 1 - fitting, "Denoising"):
-            return result_of(fitted, fitted.lazy() if lazy else fitted.compute(), reference)
+            return result_of(tiles, tiles.lazy() if lazy else tiles.compute(), reference)
 
 
-def result_of(fitted: Fitted, image: Source, reference: Source | None = None) -> Denoised:
-    stack = fitted.stack
-    models = tuple(plan.prior.models[0] for plan in fitted.plans)
-    settings = fitted.recipe.settings(stack)
-    return Denoised(image, stack.source, stack.layout, fitted.noise, models, settings, reference)
+def result_of(tiles: Tiles, image: Source, reference: Source | None = None) -> Denoised:
+    stack, planner = tiles.stack, tiles.planner
+    models = tuple(plan.prior.models[0] for plan in planner.plans)
+    settings = planner.options.settings() | stack.settings()
+    return Denoised(
+        image, stack.source, stack.axes, planner.noise, models, settings, reference, stack.name
+    )

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from ..core.types import Array, Shape
 from ..priors.prior import Prior, Sample
-from .conditioning import Conditioner
+from .noise.conditioning import Conditioner
 from .spots import restore_spots
 
 _FLUX_WINDOW = 45
@@ -30,6 +30,7 @@ class Plan:
         blocks: list[Array],
         conditioner: Conditioner,
         fit_prior: Callable[[Sample], Prior],
+        *,
         shape: Shape,
         spacing: tuple[float, ...],
         seed: int,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +11,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.arrays import is_lazy
+from ..core.choosing import UnitOption, renamed, rescaled
 from ..core.figures import describe_metrics
+from ..core.image import Image
 from ..core.metrics import compare
 from ..core.results import ImageResult, difference
-from ..core.tiff import Calibration, write_ome_tiff
 from ..core.types import PathLike, Shape, Source
+from ..io.formats import write_image
 from ..models.model import Model
-from .noise import Noise
+from .noise.estimate import Noise
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,10 +30,12 @@ class Denoised(ImageResult):
     ----------
     image
         An array, or a dask array if the input was lazy.
+    axes
+        Each axis's role, step, unit and origin, and the channels, as the input had them.
     noise
         The noise that was found or given.
     models
-        What was learned: one model for each of ``noise.groups``.
+        What was learned: one model for each of ``noise.kinds``.
     settings
         The method and its settings, as plain values.
     """
@@ -40,6 +44,11 @@ class Denoised(ImageResult):
     models: tuple[Model, ...]
     settings: Mapping[str, Any]
     reference: Source | None = None
+    name: str = ""
+
+    @property
+    def saved_settings(self) -> dict[str, Any]:
+        return {**self.settings, "measured_noise": self.noise.summary()}
 
     @property
     def error_map(self) -> Source | None:
@@ -49,7 +58,7 @@ class Denoised(ImageResult):
     @cached_property
     def metrics(self) -> dict[str, float] | None:
         """ "psnr", "ssim", "nmse", "hfen" and the "peak" used, if there is a reference."""
-        return None if self.reference is None else compare(self.image, self.reference, self.layout)
+        return None if self.reference is None else compare(self.image, self.reference, self.axes)
 
     def residual_structure(self, index: int | Shape | None = None) -> float:
         """How much of one plane's residual looks like the picture: 0 for none, 1 for all of it.
@@ -67,7 +76,7 @@ class Denoised(ImageResult):
 
     def __repr__(self) -> str:
         score = "" if is_lazy(self.image) else describe_metrics(self.metrics)
-        parts = [self.settings["method"], "×".join(map(str, self.layout.shape)), self.noise, score]
+        parts = [self.settings["method"], "×".join(map(str, self.axes.shape)), self.noise, score]
         return f"Denoised({', '.join(str(part) for part in parts if part)})"
 
     def save(
@@ -77,24 +86,27 @@ class Denoised(ImageResult):
         dtype: DTypeLike | None = None,
         axis_names: str | None = None,
         spacing: Sequence[float] | None = None,
-        unit: str = "µm",
+        unit: UnitOption = None,
     ) -> int:
-        """Write OME-TIFF with the axes, voxel size, settings and our version.
+        """Write .ome.tif, .ome.zarr or .nii.gz, with the axes, channels, settings and noise.
 
         Parameters
         ----------
         dtype
             An integer type rounds the values, and warns if any had to be clipped.
-        axis_names
-            A letter for each axis, such as "TZYX". By default patch axes are Z, Y and X,
-            channels are C, and other axes take the letters that remain, T first.
-        spacing, unit
-            The voxel size, one value for each axis. By default, the one given to `denoise`.
+        axis_names, spacing, unit
+            As in `denoise`, in place of what the result has. An axis that nothing has named is
+            stored as T, or else as Z or C.
 
         Returns
         -------
         The number of clipped pixels.
         """
-        spacing = self.settings["spacing"] if spacing is None else spacing
-        calibration = Calibration.of(self.layout, axis_names, spacing, unit)
-        return write_ome_tiff(path, self.image, calibration, self.settings, dtype)
+        axes = renamed(self.axes, axis_names)
+        if unit is not None and self.settings["unit"] is None:
+            # The steps came with no unit, so this one names theirs and does not convert them.
+            axes = replace(axes, items=tuple(replace(axis, unit=None) for axis in axes))
+        axes = rescaled(axes, spacing, unit)
+        return write_image(
+            path, Image(self.image, axes, self.name, settings=self.saved_settings), dtype
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +12,22 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.algebra import energy, root_mean_square, single
-from ..core.arrays import ChannelAxis, Layout, as_double, as_source, load, output_dtype
+from ..core.arrays import as_double, is_lazy, load, output_dtype, read
+from ..core.choosing import ChannelAxis, choose
 from ..core.errors import InputError
+from ..core.image import Image, as_image
 from ..core.memory import require_memory
 from ..core.metrics import compare
+from ..core.patches import dct_matrix
 from ..core.results import ImageResult
 from ..core.runtime import steps
+from ..core.slices import components_first, read_slice, sample_key, slice_key, whole
 from ..core.types import Array
 
 if TYPE_CHECKING:
     from .model import Model
+
+_MOST_PIXELS_SCORED = 2**22
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +45,7 @@ class Approximation(ImageResult):
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        return {**compare(self.image, self.source, self.layout), "kept": self.kept}
+        return {**compare(self.image, self.source, self.axes), "kept": self.kept}
 
     @property
     def psnr(self) -> float:
@@ -50,7 +56,7 @@ class Approximation(ImageResult):
     def error_map(self) -> Array:
         """The root-mean-square sparsification error over a patch around each pixel."""
         window = np.ones(self.image.ndim, int)
-        window[sorted(self.layout.axes)] = self.model.patch_shape
+        window[sorted(self.axes.spanned)] = self.model.patch_shape
         residual = np.nan_to_num(np.asarray(self.residual), posinf=0, neginf=0)
         return np.sqrt(np.maximum(ndimage.uniform_filter(energy(residual), window.tolist()), 0))
 
@@ -61,11 +67,14 @@ class Approximation(ImageResult):
 def approximate(
     model: Model, image: Any, sparsity: int, axes: Sequence[int] | None, channel_axis: ChannelAxis
 ) -> Approximation:
-    source, patch = as_source(image), model.patch_shape
+    given, patch = as_image(image), model.patch_shape
+    source = given.data
     if axes is None and len(patch) == len(source.shape) == 3:
         axes = (0, 1, 2)
-    layout = Layout.of(source.shape, axes, channel_axis)
-    if len(layout.axes) != len(patch):
+    chosen = choose(given.axes, axes, channel_axis)
+    if axes is None and len(patch) == 2:
+        chosen = replace(chosen, spanned=chosen.plane)
+    if len(chosen.spanned) != len(patch):
         raise InputError(
             f"The model's patches have shape {patch}, so axes must name {len(patch)} axes. "
             "A model of plain signals works through encode and decode."
@@ -73,17 +82,34 @@ def approximate(
     require_memory(24 * math.prod(source.shape), "Approximate a part of the image.")
     dtype = output_dtype(source.dtype)
     output = np.array(load(source[...]), np.result_type(dtype, single(model.matrix)), subok=False)
-    whole = tuple(slice(0, size) for size in layout.spatial_shape)
+    region = whole(chosen.spanned_shape)
     nonzero = total = 0
-    for index in steps(list(np.ndindex(layout.batch_shape))):
-        target = layout.channels_first(output[layout.key(index, whole)])
-        for plane, out in zip(layout.read(source, index, whole), target, strict=True):
+    for index in steps(list(np.ndindex(chosen.batch_shape))):
+        target = components_first(chosen, output[slice_key(chosen, index, region)])
+        for plane, out in zip(read_slice(source, chosen, index, region), target, strict=True):
             rebuilt, codes = _rebuild(model, plane, sparsity)
             np.copyto(out, rebuilt, where=np.isfinite(rebuilt), casting="same_kind")
             nonzero, total = nonzero + int(np.count_nonzero(codes)), total + codes.size
     if dtype.kind != "c":
         output = output.real
-    return Approximation(output, source, layout, model, nonzero / max(total, 1))
+    return Approximation(output, source, chosen, model, nonzero / max(total, 1))
+
+
+def against_dct(
+    model: Model,
+    image: Any,
+    axes: Sequence[int] | None = None,
+    channel_axis: ChannelAxis = "auto",
+) -> tuple[Approximation, Approximation]:
+    """An image rebuilt by a model, and by the DCT at the same sparsity. A large one is sampled."""
+    given = as_image(image)
+    if is_lazy(given.data) or math.prod(given.shape) > _MOST_PIXELS_SCORED:
+        chosen = choose(given.axes, axes, channel_axis)
+        part = read(given.data, sample_key(chosen))
+        given = Image(part, chosen.resized(part.shape))
+    dct = type(model).of("dct", dct_matrix(model.patch_shape), model.patch_shape)
+    ours = model.approximate(given, axes=axes, channel_axis=channel_axis)
+    return ours, approximate(dct, given, model.sparsity, axes, channel_axis)
 
 
 def _rebuild(model: Model, plane: Array, sparsity: int) -> tuple[Array, Array]:

@@ -3,18 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.algebra import centre_rows, double, energy, root_mean_square, single
-from ..core.arrays import ChannelAxis, Layout, as_source, is_lazy, load, read
+from ..core.arrays import as_source, is_lazy, load, read
+from ..core.axes import Axes
 from ..core.checks import choice, fixed_seed, only_settings, positive_number, whole_number
+from ..core.choosing import ChannelAxis, choose
 from ..core.errors import InputError, InputTypeError
+from ..core.image import as_image
 from ..core.memory import require_memory
 from ..core.patches import sample_patches
 from ..core.runtime import ProgressOption, Snapshot, checkpoint, portion, publish, running, steps
+from ..core.slices import components_first, sample_indices, sample_regions, slice_key, unpack
 from ..core.types import Array, Seed, Shape
 from .methods import ANALYSIS, METHODS, TRANSFORM
 from .model import MAX_ATOMS, MAX_PATCH_PIXELS, Model, as_rows
@@ -51,7 +55,7 @@ def learn(
     Parameters
     ----------
     image
-        A real or complex array, or a list of them. Large and lazy arrays are sampled.
+        An image as `denoise` takes it, or a list of them. Large and lazy arrays are sampled.
     method
         "square", "orthonormal", "dct", "kplane", "subset_pursuit", "analysis_ksvd" or "ksvd".
         Settings left at None take the method's published values.
@@ -87,15 +91,18 @@ def learn(
     (64, 64)
     """
     spec = choice("method", method, METHODS)
-    several = isinstance(image, list | tuple) and len(image) > 0 and np.ndim(image[0]) >= 2
-    sources = [as_source(one) for one in (image if several else [image])]
+    several = isinstance(image, list | tuple) and len(image) > 0 and not _is_row(image[0])
+    images = [as_image(one) for one in (image if several else [image])]
+    sources = [one.data for one in images]
     masks = mask if several and isinstance(mask, list | tuple) else [mask] * len(sources)
     if len(masks) != len(sources):
         raise InputError(f"There are {len(sources)} images but {len(masks)} masks.")
-    layouts = [Layout.of(source.shape, axes, channel_axis) for source in sources]
-    if len({len(layout.axes) for layout in layouts}) > 1:
+    chosen = [choose(one.axes, axes, channel_axis) for one in images]
+    if axes is None and patch_size is not None and np.shape(patch_size) == (2,):
+        chosen = [replace(own, spanned=own.plane) for own in chosen]
+    if len({len(own.spanned) for own in chosen}) > 1:
         raise InputError("Some images are flat and some are volumes. Learn from one kind.")
-    smallest = tuple(np.min([layout.spatial_shape for layout in layouts], axis=0).tolist())
+    smallest = tuple(np.min([own.spanned_shape for own in chosen], axis=0).tolist())
     usual = spec.patch_size if len(smallest) == 2 else tuple(min(4, n) for n in smallest)
     patch = patch_shape(usual if patch_size is None else patch_size, smallest)
     count = whole_number("max_patches", max_patches, 1, 10**8)
@@ -104,8 +111,8 @@ def learn(
         with portion(0.02, "Sampling patches"):
             blocks = [
                 block
-                for source, layout, own_mask in zip(sources, layouts, masks, strict=True)
-                for block in _sample_blocks(source, layout, own_mask, len(sources))
+                for source, own, own_mask in zip(sources, chosen, masks, strict=True)
+                for block in _sample_blocks(source, own, own_mask, len(sources))
                 if all(np.greater_equal(block.shape, patch))
             ]
             pixels = sum(int(np.isfinite(block).sum()) for block in blocks)
@@ -125,8 +132,8 @@ def learn(
             )
         grey_level = float(np.ptp(np.real(signals))) / 255
         signals = signals if spec.keeps_means else centre_rows(signals)
-        options = (sparsity, n_iter, n_atoms, init, regularization, update)
-        return _learn(signals, method, patch, True, grey_level, generator, *options)
+        options = _Options(method, sparsity, n_iter, n_atoms, init, regularization, update)
+        return _learn(signals, patch, options, generator, mean_removed=True, grey_level=grey_level)
 
 
 def learn_signals(
@@ -157,8 +164,17 @@ def learn_signals(
         raise InputError(f"patch_shape {patch} does not hold the {n} values of a signal.")
     generator = np.random.default_rng(fixed_seed(rng))
     with running(progress, workers):
-        options = (sparsity, n_iter, n_atoms, init, regularization, update)
-        return _learn(double(rows), method, patch, False, 0.0, generator, *options)
+        options = _Options(method, sparsity, n_iter, n_atoms, init, regularization, update)
+        return _learn(double(rows), patch, options, generator, mean_removed=False)
+
+
+def _is_row(item: Any) -> bool:
+    """Whether a list's item is a row of pixels, and not an image of its own."""
+    return (
+        np.ndim(item) < 2
+        if isinstance(item, list | tuple)
+        else getattr(item, "ndim", 2) < 2 or np.isscalar(item)
+    )
 
 
 def patch_shape(size: int | Sequence[int], within: Shape) -> Shape:
@@ -174,63 +190,69 @@ def patch_shape(size: int | Sequence[int], within: Shape) -> Shape:
     return patch
 
 
-def _sample_blocks(source: Any, layout: Layout, mask: Any, images: int) -> Iterator[Array]:
+def _sample_blocks(source: Any, axes: Axes, mask: Any, images: int) -> Iterator[Array]:
     """Parts of the image, with NaN outside the mask."""
-    corner = (0,) * len(layout.shape)
+    corner = (0,) * len(axes.shape)
     if mask is not None:
-        mask, corner, layout = _crop_to_mask(as_source(mask, "mask"), layout)
+        mask, corner, axes = _crop_to_mask(as_source(mask, "mask"), axes)
     budget = _SAMPLED_PIXELS // images
-    whole = not is_lazy(source) and math.prod(layout.shape) <= budget
-    indices = layout.sample_indices(2**16 if whole else _SAMPLED_SLICES)
+    whole = not is_lazy(source) and math.prod(axes.shape) <= budget
+    indices = sample_indices(axes.batch_shape, 2**16 if whole else _SAMPLED_SLICES)
     if mask is not None and not whole:
-        occupied = np.argwhere(mask.any(axis=tuple(set(range(mask.ndim)) - set(layout.batch_axes))))
+        occupied = np.argwhere(mask.any(axis=tuple(set(range(mask.ndim)) - set(axes.batch_axes))))
         indices = [tuple(i) for i in occupied[:: math.ceil(len(occupied) / _SAMPLED_SLICES)]]
     for index in indices:
-        for region in layout.sample_regions(budget // len(indices)):
+        for region in sample_regions(axes.spanned_shape, budget // len(indices)):
             checkpoint()
-            key = layout.key(index, region)
+            key = slice_key(axes, index, region)
             shifted = tuple(
                 slice(s.start + c, s.stop + c) for s, c in zip(key, corner, strict=True)
             )
-            block = layout.unpack(read(source, shifted))
+            block = unpack(axes, read(source, shifted))
             if mask is not None:
-                block[~layout.channels_first(mask[key])] = np.nan
+                block[~components_first(axes, mask[key])] = np.nan
             yield from block
 
 
-def _crop_to_mask(mask: Any, layout: Layout) -> tuple[Array, Shape, Layout]:
+def _crop_to_mask(mask: Any, axes: Axes) -> tuple[Array, Shape, Axes]:
     require_memory(2 * math.prod(mask.shape), "Pass a mask of one plane: it repeats over the rest.")
     inside = load(mask[...]) != 0
-    if layout.colour and inside.shape != layout.shape:
+    if axes.colour and inside.shape != axes.shape:
         inside = inside[..., None]
-    inside = inside.reshape((1,) * (len(layout.shape) - inside.ndim) + inside.shape)
-    fits = all(m in (1, n) for m, n in zip(inside.shape, layout.shape, strict=False))
-    if inside.ndim != len(layout.shape) or not fits:
-        raise InputError(f"A mask of shape {mask.shape} does not fit an image of {layout.shape}.")
+    inside = inside.reshape((1,) * (len(axes.shape) - inside.ndim) + inside.shape)
+    fits = all(m in (1, n) for m, n in zip(inside.shape, axes.shape, strict=False))
+    if inside.ndim != len(axes.shape) or not fits:
+        raise InputError(f"A mask of shape {mask.shape} does not fit an image of {axes.shape}.")
     if not inside.any():
         raise InputError("The mask is empty. Mark the region to learn from.")
     box = [
         slice(0, size) if inside.shape[axis] == 1 else slice(used.min(), used.max() + 1)
-        for axis, (size, used) in enumerate(zip(layout.shape, np.nonzero(inside), strict=True))
+        for axis, (size, used) in enumerate(zip(axes.shape, np.nonzero(inside), strict=True))
     ]
-    cropped = np.broadcast_to(inside, layout.shape)[tuple(box)]
-    return cropped, tuple(span.start for span in box), replace(layout, shape=cropped.shape)
+    cropped = np.broadcast_to(inside, axes.shape)[tuple(box)]
+    return cropped, tuple(span.start for span in box), axes.resized(cropped.shape)
+
+
+class _Options(NamedTuple):
+    method: str
+    sparsity: int | None
+    n_iter: int | None
+    n_atoms: int | None
+    init: str | None
+    regularization: float | None
+    update: str | None
 
 
 def _learn(
     signals: Array,
-    method: str,
     patch: Shape,
-    mean_removed: bool,
-    grey_level: float,
+    options: _Options,
     rng: np.random.Generator,
-    sparsity: int | None,
-    n_iter: int | None,
-    n_atoms: int | None,
-    init: str | None,
-    regularization: float | None,
-    update: str | None,
+    *,
+    mean_removed: bool,
+    grey_level: float = 0.0,
 ) -> Model:
+    method, sparsity, n_iter, n_atoms, init, regularization, update = options
     spec, n = METHODS[method], signals.shape[1]
     # The control ignores n_iter, so that one loop over methods can include it.
     given = {"n_atoms": None if n_atoms == n and spec.family is TRANSFORM else n_atoms,

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.algebra import double, single
-from ..core.arrays import ChannelAxis, output_dtype
+from ..core.arrays import output_dtype
 from ..core.checks import whole_number
+from ..core.choosing import ChannelAxis
 from ..core.errors import InputError, InputTypeError
 from ..core.figures import Drawable, draw_history, draw_image, panels
 from ..core.files import read_archive, reading, write_archive
@@ -41,7 +42,7 @@ class Model(Drawable):
     kind
         The method that learned it.
     matrices
-        (matrices, atoms, pixels). Only a union of transforms has more than one.
+        (1, atoms, pixels), as the file holds `matrix`.
     patch_shape
         The shape that a row unfolds to, in C order.
     sparsity
@@ -144,12 +145,12 @@ class Model(Drawable):
         return atom_response(self, image, whole_number("atom", atom, 0, len(self.matrix) - 1))
 
     @property
-    def layout(self) -> Mosaic:
+    def grid(self) -> Mosaic:
         return Mosaic(math.prod(self.matrices.shape[:2]), self.patch_shape)
 
     def mosaic(self) -> Array:
         """The atoms as one image, each scaled to a peak of 1."""
-        return self.layout.draw(self.matrices.reshape(-1, self.matrices.shape[2]))
+        return self.grid.draw(self.matrices.reshape(-1, self.matrices.shape[2]))
 
     def plot(self) -> Figure:
         figure, axes = panels(2 if self.history else 1, repr(self))
@@ -185,6 +186,8 @@ def load_model(path: PathLike) -> Model:
         fits = matrices.ndim == 3 and matrices.size and matrices.shape[2] == math.prod(patch)
         if not fits or not np.isfinite(matrices).all():
             raise InputError("it is damaged: its matrices do not fit its patch shape.")
+        if len(matrices) > 1:
+            raise InputError(f"it holds {len(matrices)} matrices, and a model has one.")
         sparsity = whole_number("its sparsity", header["sparsity"], 1, MAX_PATCH_PIXELS)
         share = arrays.pop("energy_share", None)
         history = {name.removeprefix("history_"): values for name, values in arrays.items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..core.arrays import as_source, is_lazy, load
 from ..core.checks import choice, fixed_seed, only_settings, positive_number, whole_number
 from ..core.cluster import spread
 from ..core.errors import InputError, InputTypeError
+from ..core.image import Image
 from ..core.memory import available_memory, require_memory
 from ..core.runtime import ProgressOption, running, worker_count
 from ..core.types import Array, Seed, Shape
@@ -24,12 +25,19 @@ from .scan import Scan
 from .slices import Slice, SliceReconstructor, can_calibrate, is_regular, require_finite
 
 DEFAULT_METHOD = "orthonormal"
-# Each solver, and the settings that it takes.
-SOLVERS: dict[str, tuple[Callable[..., Solution], tuple[str, ...]]] = {
-    "orthonormal": (partial(solve_adaptive, "orthonormal"), ()),
-    "dct": (partial(solve_adaptive, "dct"), ()),
-    "square": (solve_tlmri, ("n_iter",)),
-    "ksvd": (solve_dlmri, ("n_iter",)),
+
+
+@dataclass(frozen=True)
+class Solver:
+    solve: Callable[..., Solution]
+    settings: tuple[str, ...] = ()
+
+
+SOLVERS = {
+    "orthonormal": Solver(partial(solve_adaptive, "orthonormal")),
+    "dct": Solver(partial(solve_adaptive, "dct")),
+    "square": Solver(solve_tlmri, ("n_iter",)),
+    "ksvd": Solver(solve_dlmri, ("n_iter",)),
 }
 
 
@@ -86,8 +94,10 @@ def reconstruct(
     >>> result.metrics["psnr"] > 40
     True
     """
-    solve, known = choice("method", method, SOLVERS)
-    only_settings(method, {"n_iter": n_iter}, known)
+    solve = choice("method", method, SOLVERS).solve
+    only_settings(method, {"n_iter": n_iter}, SOLVERS[method].settings)
+    if isinstance(kspace, Image) and kspace.scan is not None:
+        kspace = kspace.scan
     if n_iter is not None:
         solve = partial(solve, n_iter=whole_number("n_iter", n_iter, 1, 10**4))
     strength, seed = positive_number("strength", strength), fixed_seed(rng)

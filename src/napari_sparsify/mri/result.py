@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import Layout
+from ..core.axes import Axes, Axis
+from ..core.choosing import choose
 from ..core.errors import InputError
 from ..core.figures import Drawable, contrast, describe_metrics, draw_history, draw_image, panels
+from ..core.image import Image
 from ..core.metrics import compare
 from ..core.results import plane_index
 from ..core.types import Array, PathLike, Shape
+from ..io.formats import ENDINGS, ending_of, write_image
 from ..models.model import Model
-from .export import WRITERS
+from .export import write_cfl, write_npy
 from .scan import Scan
 
 if TYPE_CHECKING:
@@ -48,6 +51,15 @@ class Reconstruction(Drawable):
         return np.array(self.image, dtype, copy=copy)
 
     @property
+    def axes(self) -> Axes:
+        """The scan's geometry, with the axes of length 1 that a bare array had."""
+        axes = self.scan.image_geometry
+        for place, size in enumerate(self.image.shape):
+            if len(axes) < self.image.ndim and axes.shape[place : place + 1] != (size,):
+                axes = axes.inserted(place, Axis("", 1))
+        return axes
+
+    @property
     def history(self) -> Mapping[str, Array]:
         """The middle slice's entry in `histories`."""
         return self.histories[len(self.histories) // 2] if self.histories else {}
@@ -69,9 +81,9 @@ class Reconstruction(Drawable):
         """PSNR, SSIM, NMSE and HFEN of the whole magnitude image; "peak" is the reference's."""
         if self.reference is None:
             return None
-        layout = Layout.of(self.image.shape, channel_axis=None)
+        planes = choose(Axes.unnamed(self.image.shape), channel_axis=None)
         truth = np.abs(self.reference)
-        return compare(self.image, truth, layout, float(np.nanmax(truth)) or 1.0)
+        return compare(self.image, truth, planes, float(np.nanmax(truth)) or 1.0)
 
     def __repr__(self) -> str:
         parts = [self.settings["method"], repr(self.scan), describe_metrics(self.metrics)]
@@ -91,9 +103,15 @@ class Reconstruction(Drawable):
         return figure
 
     def save(self, path: PathLike) -> None:
-        """Write the complex image: .npy, BART's .cfl, or NIfTI (.nii, .nii.gz)."""
-        path = Path(path).expanduser()
-        for ending, write in WRITERS.items():
-            if path.name.lower().endswith(ending):
-                return write(path, self.image.reshape(self.scan.image_shape), self.scan)
-        raise InputError(f"{path.name} must end in one of {', '.join(WRITERS)}.")
+        """Write the complex image: .nii.gz, .nii, .ome.tif, .ome.zarr, BART's .cfl or .npy."""
+        path, image = Path(path).expanduser(), self.image.reshape(self.scan.image_shape)
+        if path.suffix.lower() == ".npy":
+            write_npy(path, image)
+        elif path.suffix.lower() == ".cfl":
+            write_cfl(path, image, self.scan)
+        elif ending_of(path) and ENDINGS[ending_of(path)].write:
+            write_image(path, Image(image, self.scan.image_geometry, settings=self.settings))
+        else:
+            raise InputError(
+                f"{path.name} must end in .nii.gz, .nii, .ome.tif, .ome.zarr, .cfl or .npy."
+            )

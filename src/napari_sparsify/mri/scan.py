@@ -12,6 +12,7 @@ import numpy as np
 
 from ..core.algebra import double, root_mean_square
 from ..core.arrays import as_source, load, output_dtype
+from ..core.axes import Axes, Axis
 from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.figures import Drawable, draw_image, panels
@@ -19,6 +20,7 @@ from ..core.memory import require_memory
 from ..core.results import plane_index
 from ..core.runtime import steps
 from ..core.types import Array, Shape, Source
+from ..io.nifti import placed
 from .encoding import TrajectorySampler
 from .fourier import resize, root_sum_of_squares, to_image, to_kspace
 from .sampling import MAX_SIDE, implied_mask, is_full
@@ -191,13 +193,23 @@ class Scan(Drawable):
     def image_shape(self) -> Shape:
         return (*self.batch_shape, *(self.crop or self.matrix or self.encoded_shape))
 
-    @property
-    def image_spacing(self) -> tuple[float, ...] | None:
-        """The step along each of `image_axes`; 1 where an axis is not space."""
-        if self.spacing is None:
-            return None
-        across = [(self.slice_spacing or 1.0) if a == "slice" else 1.0 for a in self.batch_axes]
-        return (*across, *self.spacing)
+    @cached_property
+    def image_geometry(self) -> Axes:
+        """The image's axes, with its voxel size and its place in the scanner."""
+        space = [name for name in self.image_axes if name in ENCODED]
+        steps: dict[str, float | None] = dict(zip(space, self.spacing or (), strict=False))
+        steps["slice"] = self.slice_spacing if self.spacing else None
+        sizes = dict(zip(self.image_axes, self.image_shape, strict=True))
+        items = [Axis.named(name, size, steps.get(name), "mm") for name, size in sizes.items()]
+        if "z" in sizes:
+            axes = Axes.of(items)
+        elif "slice" in sizes:
+            axes = Axes.of([replace(a, role="z") if a.name == "slice" else a for a in items])
+        else:
+            lone = Axis.named("z", 1, steps["slice"], "mm")
+            axes = Axes.of(items, omitted=(lone,) if lone.step or self.affine is not None else ())
+        axes = axes if self.affine is None else placed(axes, self.affine, "mm", "scanner")
+        return replace(axes, spanned=tuple(range(len(axes) - len(space), len(axes))))
 
     @property
     def acceleration(self) -> float:

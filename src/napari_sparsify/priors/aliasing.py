@@ -102,4 +102,5 @@ class SelfSimilarity(Prior):
 
     def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
         noise = np.broadcast_to(math.prod(self.grouping.patch) * variance, (1, *noisy.shape[1:]))
-        return filter_groups(noisy[None], None, noisy[0], noise, self.grouping, origin)[0][0]
+        filtered, _ = filter_groups(noisy[None], None, noisy[0], noise, self.grouping, origin)
+        return np.asarray(filtered[0])

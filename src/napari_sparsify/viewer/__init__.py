@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 def submit(viewer: ViewerModel, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Job:
     """Start ``function(*args, **kwargs)`` in the background, and return at once.
 
-    The result comes back as new layers. Layers may stand in for arrays, scans, models, masks and
-    references. Unless `axes` or `channel_axis` is given, they follow the layer's axis names, or
-    ``axis_names="TZYX"``.
+    The result comes back as new layers. Layers and files may stand in for images, scans, models,
+    masks and references, and a list of layers for an image's channels. Axes follow the layer's
+    labels and units, or ``axis_names="TZYX"``.
 
     Examples
     --------
@@ -35,12 +35,16 @@ def submit(viewer: ViewerModel, function: Callable[..., Any], *args: Any, **kwar
 def show(
     viewer: ViewerModel, result: Any, *, name: str | None = None, like: Layer | None = None
 ) -> list[Layer]:
-    """Add layers for a model, scan or result. They take the geometry of `like`, if it is given."""
+    """Add layers for an image, model, scan or result, or for a list of them.
+
+    They take the geometry of `like`, if it is given.
+    """
+    from ..app.outcomes import review
     from .atoms import introduce
     from .layers import Origin, add_layer, unwrap
-    from .presentation import present
+    from .presentation import present_outcome
 
     origin = Origin.of(like, name) if like is not None else Origin(name)
-    layers = [add_layer(viewer, spec) for spec in present(result, origin)]
+    layers = [add_layer(viewer, spec) for spec in present_outcome(review(result), origin)]
     introduce(unwrap(viewer), layers)
     return layers

@@ -10,13 +10,14 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from qtpy.QtCore import QTimer
 
+from ..app.tasks import Task
 from ..core.arrays import load
+from ..core.errors import in_plain_words
 from ..core.figures import contrast
 from ..core.memory import require_memory
 from ..models.model import Model
-from .axes import finest
-from .layers import Origin, Spec, add_layer, is_closed, record_of
-from .tasks import Task
+from .layers import Origin, Spec, add_layer, finest, is_picture, record_of, source_of
+from .qt import QT, is_closed
 
 _HINT = "Atom "
 _HINT_MILLISECONDS = 5000
@@ -26,10 +27,21 @@ def introduce(viewer: ViewerModel, layers: Sequence[Layer]) -> None:
     """Make a result's main layer active, bring the rest into view, and let its atoms answer."""
     if layers and layers[0] in viewer.layers:
         viewer.layers.selection.active = layers[0]
+        for layer in filter(is_picture, layers):
+            _take_over_channel(layer)
         viewer.fit_to_view(layers=[layer for layer in viewer.layers if layer.visible] or None)
     if _hover not in viewer.mouse_move_callbacks:
         viewer.mouse_move_callbacks.append(_hover)
         viewer.mouse_drag_callbacks.append(_click)
+
+
+def _take_over_channel(layer: Layer) -> None:
+    """A channel's result adds to the other channels in its source's place, and not as well."""
+    source = source_of(layer)
+    if source is not None and (layer.blending == "additive" or "channels_of" in record_of(source)):
+        source.visible = False
+        if "channels_of" not in record_of(layer):
+            layer.blending = "additive"
 
 
 def introduce_soon() -> None:
@@ -58,7 +70,7 @@ def introduce_soon() -> None:
 def atom_under(viewer: ViewerModel, position: Any) -> tuple[Layer, int] | None:
     for layer in reversed(viewer.layers):
         if layer.visible and (model := record_of(layer).get("model")) is not None:
-            atom = model.layout.atom_at(*layer.world_to_data(position)[-2:])
+            atom = model.grid.atom_at(*layer.world_to_data(position)[-2:])
             if atom is not None:
                 return layer, atom
     return None
@@ -96,12 +108,8 @@ def _click(viewer: ViewerModel, event: Any) -> Iterator[None]:
 def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> Task | None:
     """Filter the model's own image, or else the topmost one, in place of the last response."""
     record = record_of(mosaic)
-    images = [
-        x
-        for x in viewer.layers
-        if hasattr(x, "gamma") and record_of(x).get("role") in (None, "image", "scan")
-    ]
-    source = record["source"] and record["source"]()
+    images = list(filter(is_picture, viewer.layers))
+    source = source_of(mosaic)
     if source not in images and not images:
         return None
     source = source if source in images else images[-1]
@@ -126,11 +134,11 @@ def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> Task | None:
         if not task.done() or is_closed(viewer):
             return
         if (error := task.exception()) is not None:
-            viewer.status = str(error)
+            viewer.status = in_plain_words(error)
             return
         earlier = [x for x in viewer.layers if record_of(x).get("role") == "response"]
         add_layer(viewer, task.result(), select=False)
         for layer in earlier:
             viewer.layers.remove(layer)
 
-    return Task(work).watch(show)
+    return Task(work, QT).watch(show)

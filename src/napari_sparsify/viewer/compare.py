@@ -9,16 +9,15 @@ from napari.experimental import link_layers, unlink_layers
 from napari.layers import Image, Layer
 
 from ..core.errors import InputError
-from .layers import record_of
+from .layers import record_of, source_of
 
 
 def compare(viewer: ViewerModel, layers: Sequence[Layer]) -> ExitStack:
     """Show one result's layers in a row. Closing the returned stack puts the view back."""
-    roles = {record_of(layer)["role"]: layer for layer in layers if layer in viewer.layers}
+    roles = {record_of(layer)["role"]: layer for layer in layers[::-1] if layer in viewer.layers}
     if "image" not in roles:
         raise InputError("The result's layer has been deleted. Run again to compare.")
-    source = record_of(roles["image"])["source"]
-    before = roles.get("input", source and source())
+    before = roles.get("input", source_of(roles["image"]))
     pair = [
         layer for layer in (before, roles["image"]) if layer is not None and layer in viewer.layers
     ]

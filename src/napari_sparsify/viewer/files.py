@@ -1,32 +1,28 @@
 """The reader and the writer that napari calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import tifffile
+from napari import current_viewer
 from napari.layers import Layer
 from napari_builtins.io import napari_get_reader as builtin_reader
 
-from ..core.arrays import Layout, is_lazy
-from ..core.errors import AmbiguousFileError, InputError
-from ..core.figures import contrast
+from ..core.axes import Axes
+from ..core.errors import AmbiguousFileError, FileError, InputError
 from ..core.files import archive_header, reading
-from ..core.tiff import (
-    TIFF_SUFFIXES,
-    Calibration,
-    patch_axes,
-    read_tiff,
-    saved_settings,
-    write_ome_tiff,
-)
+from ..core.image import Image
+from ..io import formats
 from ..models.model import load_model
 from ..mri.formats.reader import holds_kspace, read_kspace
 from .atoms import introduce_soon
-from .axes import KEY, finest, propose
-from .layers import Origin, Spec
+from .inputs import axes_of, image_of_layers
+from .layers import Origin, Spec, finest, is_picture, unwrap
 from .presentation import present
+
+# Each scene is at least one layer, and napari grows slow with many.
+_MOST_SCENES = 12
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]]:
@@ -35,25 +31,21 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]]:
 
 
 def read(path: str | list[str]) -> list[Any]:
-    specs = (
-        None
-        if isinstance(path, list) and len(path) > 1
-        else _read_own(Path(path[0] if isinstance(path, list) else path))
-    )
-    if specs:
-        introduce_soon()
-    return specs or list(builtin_reader(path)(path))
+    paths = [Path(one) for one in (path if isinstance(path, list) else [path])]
+    one_image = len(paths) == 1 or all(formats.format_of(one) is formats.DICOM for one in paths)
+    if not one_image or (specs := _read_own(paths[0])) is None:
+        return list(builtin_reader(path)(path))
+    introduce_soon()
+    return specs
 
 
 def _read_own(path: Path) -> list[Spec] | None:
     origin = Origin(path.name.partition(".")[0])
     with reading(path, "data"):
-        if path.suffix.lower() in TIFF_SUFFIXES:
-            return _read_result(path, origin)
         if path.suffix.lower() == ".npz" and archive_header(path):
             return present(load_model(path), origin)
         if not holds_kspace(path):
-            return None
+            return _read_scenes(path) if formats.format_of(path) else None
     try:
         return present(read_kspace(path), origin)
     except AmbiguousFileError as error:
@@ -63,48 +55,52 @@ def _read_own(path: Path) -> list[Spec] | None:
     return present(read_kspace(path, domain="image", coil_axis=None), origin)[:1]
 
 
-def _read_result(path: Path, origin: Origin) -> list[Spec] | None:
-    with tifffile.TiffFile(path) as tiff:
-        saved = saved_settings(tiff)
-    if saved is None:
-        return None
-    image, calibration = read_tiff(path)
-    image = abs(image) if image.dtype.kind == "c" else image
-    rgb = calibration.axes.endswith("S")
-    letters = calibration.axes.removesuffix("S")
-    units = {"T": calibration.time_unit} | {
-        x: calibration.unit for x in "ZYX" if calibration.spacing
-    }
-    scale = (calibration.spacing or (1.0,) * image.ndim)[: len(letters)]
-    placed = Origin.gridded(
-        origin.name,
-        image.shape[: len(letters)],
-        letters.lower(),
-        scale,
-        [units.get(x) or "pixel" for x in letters],
-    )
-    record = {
-        "settings": saved["settings"],
-        "version": saved["napari-sparsify"],
-        "calibration": calibration,
-    }
-    return [placed.image(image, "image", "", record, rgb=rgb, contrast_limits=contrast(image))]
+def _read_scenes(path: Path) -> list[Spec]:
+    """Every scene, with only the first in view."""
+    scenes, specs = formats.read_scenes(path), []
+    if len(scenes) > _MOST_SCENES:
+        raise FileError(
+            f"{path.name} holds {len(scenes)} scenes. Choose one with Open image in Sparsify's "
+            "Denoise widget."
+        )
+    for number in range(len(scenes)):
+        image = formats.opened(path, scenes, number)
+        own = present(image, _origin_for(image))
+        specs += [
+            (data, {**keywords, "visible": number == 0}, kind) for data, keywords, kind in own
+        ]
+    return specs
 
 
-def write_image(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
-    """Save an image layer as OME-TIFF with its axes, voxel size and our settings."""
-    kept = ("scale", "units", "axis_labels", "metadata", "rgb", "multiscale")
-    keywords = {key: attributes[key] for key in kept if key in attributes}
-    layer = Layer.create(data, {**keywords, "visible": False, "contrast_limits": (0, 1)}, "image")
-    layer_writer(layer)(path)
+def _origin_for(image: Image) -> Origin:
+    """A result lies on its source, if that is open, though another reader gave it no scale."""
+
+    def grid(axes: Axes) -> list[Any]:
+        return [axes.directions, *((a.size, a.step, a.unit, a.origin) for a in axes)]
+
+    if "method" in image.settings and (viewer := unwrap(current_viewer())) is not None:
+        for layer in filter(is_picture, viewer.layers):
+            if finest(layer).shape == image.shape and grid(axes_of(layer)) == grid(image.axes):
+                return replace(Origin.of(layer, image.name), layer=None)
+    return Origin(image.name)
+
+
+def write_layers(path: str, described: list[Spec]) -> list[str]:
+    """Save an image layer, or several as the channels of one image."""
+    layer_writer([_layer_for(data, attributes) for data, attributes, _ in described])(path)
     return [path]
 
 
-def layer_writer(layer: Layer) -> Callable[[str], int]:
-    """Reads the layer now, and returns what writes it to a path on any thread."""
-    image, known = finest(layer), propose(layer)
-    image = image if is_lazy(image) or image.dtype != bool else image.view("u1")
-    layout = Layout.of(image.shape, **patch_axes(known.axes, image.shape))
-    calibration = replace(known, axes=Calibration.of(layout, known.axes, None, "").axes)
-    settings = layer.metadata.get(KEY, {}).get("settings", {})
-    return lambda path: write_ome_tiff(path, image, calibration, settings)
+def _layer_for(data: Any, attributes: dict[str, Any]) -> Layer:
+    """napari hands a writer no layers, and only they know the files that they came from."""
+    viewer = unwrap(current_viewer())
+    for layer in viewer.layers if viewer is not None else ():
+        if layer.metadata is attributes.get("metadata") and layer.name == attributes["name"]:
+            return layer
+    return Layer.create(data, {**attributes, "visible": False}, "image")
+
+
+def layer_writer(layers: Sequence[Layer]) -> Callable[[str], int]:
+    """Looks at the layers now, and returns what writes them to a path on any thread."""
+    image = image_of_layers(layers)
+    return lambda path: formats.write_image(path, image())

@@ -1,8 +1,8 @@
-"""A call that runs in the background and ends as layers."""
+"""A job that ends as layers."""
 
 from __future__ import annotations
 
-import math
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,25 +10,31 @@ from typing import Any
 
 from napari.components import ViewerModel
 from napari.layers import Layer
+from napari.utils.notifications import show_error
 
-from ..core.arrays import Layout, as_source, is_lazy, load
-from ..core.errors import InputTypeError
-from ..core.patches import dct_matrix
-from ..core.runtime import Progress, running
-from ..models.learning import learn
-from ..models.model import Model
+from ..app import jobs
+from ..app.calls import Call
+from ..app.outcomes import Outcome
+from ..app.runs import Runs
+from ..core.errors import InputTypeError, in_plain_words
 from .atoms import introduce
-from .calls import Call, arguments_code, calibration_of, resolve, source_layers, submit_code
-from .layers import Origin, Spec, is_closed, record_of, unwrap
+from .inputs import LayerInput, with_inputs
+from .layers import Origin, Spec, record_of, unwrap
 from .live import LiveLayers
-from .presentation import present
-from .runs import runs_of
-from .tasks import Task
+from .presentation import present_outcome
+from .qt import QT, is_closed
 
-_LARGEST_APPROXIMATION = 2**22
+_runs: dict[int, Runs] = {}
 
 
-class Job(Task):
+def runs_of(viewer: ViewerModel) -> Runs:
+    if id(viewer) not in _runs:
+        _runs[id(viewer)] = Runs()
+        weakref.finalize(viewer, _runs.pop, id(viewer))
+    return _runs[id(viewer)]
+
+
+class Job(jobs.Job):
     """What `submit` returns.
 
     Attributes
@@ -53,86 +59,72 @@ class Job(Task):
             raise InputTypeError(
                 "submit takes a napari viewer, a function such as denoise, and its arguments."
             )
-        written = Call(function, args, kwargs)
-        options = dict(kwargs)
-        listener, phase = options.pop("progress", None), options.pop("phase", False)
-        call = resolve(Call(function, args, options))
-        self.code = submit_code(written)
+        given = Call.of(function, args, kwargs)
+        self._written = written = given.changed(lambda _, value: with_inputs(value))
+        self.code = (
+            "import napari_sparsify as nsp\n\n"
+            f"job = nsp.submit(viewer, {written.function_code}, {written.arguments_code})\n"
+            "result = job.result()\n"
+        )
+        layers = [one.layer for one in written.sources if isinstance(one, LayerInput)]
+        options = dict(given.kwargs)
+        phase = options.pop("phase", False)
+        names = options.pop("axis_names", None) if layers else None
+        call = replace(given, kwargs=options).changed(
+            lambda _, value: with_inputs(value, names if value is given.first else None)
+        )
         self.layers: list[Layer] = []
-        self._row = {"job": getattr(function, "__name__", ""), "settings": arguments_code(written)}
-        self._origin = _origin(written).noting(code=self.code, phase=phase)
+        self._origin = _origin(layers, written.first).noting({"code": self.code, "phase": phase})
         self._specs: list[Spec] = []
         self._live = LiveLayers(self._viewer, self._origin)
+        super().__init__(call, QT)
 
-        def work(report: Callable[[Progress], None]) -> Any:
-            def relay(progress: Progress) -> None:
-                report(progress)
-                if callable(listener):
-                    listener(progress)
-
-            with running(relay, call.kwargs.get("workers")):
-                result = call(progress=relay) if call.accepts("progress") else call()
-                self._specs = _layers_for(result, call, self._origin)
-            return result
-
-        super().__init__(work)
+    def prepare(self, outcome: Outcome) -> None:
+        self._specs = present_outcome(outcome, self._origin)
 
     def _advance(self) -> bool:
         if is_closed(self._viewer):
             self._cancelled.set()
             return super()._advance()
+        try:
+            if not self._show_more():
+                return False
+        except Exception as error:  # the result matters more than its picture
+            self.trouble, self._specs = error, []
+            if not self._future.done():
+                return False
+        super()._advance()
+        if self._error is None and self.trouble is not None and not self._listeners:
+            show_error(f"Sparsify could not show the result. {in_plain_words(self.trouble)}")
+        if self._error is not None and not self.heeded and not self._cancelled.is_set():
+            show_error(f"Sparsify's job failed. {in_plain_words(self._error)}")
+        return True
+
+    def _show_more(self) -> bool:
+        """Add at most one layer, so that the window gets to draw. Returns whether all are there."""
         if not self._future.done():
-            self._live.update(self.progress.snapshot)
+            self._live.update(self.progress.snapshot if self.trouble is None else None)
             return False
         super()._advance()
-        # One layer a turn, so that the window gets to draw in between.
         if self._error is None and len(self.layers) < len(self._specs):
             self.layers.append(self._live.become(self._specs[len(self.layers)]))
             return False
         self._specs = []
         self._live.remove()
-        if self.layers:
+        if self.layers and self.outcome is not None:
             introduce(self._viewer, self.layers)
-            runs_of(self._viewer).add(self._row, self.layers[0], self.seconds)
+            runs_of(self._viewer).add(
+                self.layers[0].name, self._written, self.outcome, self.seconds
+            )
         return True
 
     def cancel(self) -> bool:
         return not self.layers and super().cancel()
 
 
-def _origin(call: Call) -> Origin:
-    sources = source_layers(call)
-    if not sources:
-        named = bool(call.args) and isinstance(call.args[0], str | Path)
-        return Origin(Path(call.args[0]).name.partition(".")[0] if named else None)
-    layer, record = sources[0], record_of(sources[0])
-    if record.get("role") == "kspace":  # it lies beside the scan's image, not on it
+def _origin(layers: Sequence[Layer], first: Any) -> Origin:
+    if not layers:
+        return Origin(Path(first).name.partition(".")[0] if isinstance(first, str | Path) else None)
+    if (record := record_of(layers[0])).get("role") == "kspace":  # beside the image, not on it
         return Origin(record["name"])
-    origin = Origin.of(layer, record.get("name"))
-    return replace(origin, calibration=calibration_of(layer, call.kwargs.get("axis_names")))
-
-
-def _layers_for(result: Any, call: Call, origin: Origin) -> list[Spec]:
-    if call.function is not learn or not call.args:
-        return present(result, origin)
-    image = as_source(call.args[0][0] if isinstance(call.args[0], list | tuple) else call.args[0])
-    axes = {name: call.kwargs[name] for name in ("axes", "channel_axis") if name in call.kwargs}
-    whole = not is_lazy(image) and math.prod(image.shape) <= _LARGEST_APPROXIMATION
-    if not whole:
-        layout = Layout.of(image.shape, **axes)
-        image = load(
-            image[layout.key(layout.sample_indices(1)[0], layout.sample_regions(2**18)[0])]
-        )
-    ours = result.approximate(image, **axes)
-    control = Model.of("dct", dct_matrix(result.patch_shape), result.patch_shape)
-    baseline = control.approximate(image, sparsity=result.sparsity, **axes)
-    settings = {k: v for k, v in call.kwargs.items() if isinstance(v, str | int | float | tuple)}
-    noted = origin.noting(
-        metrics=ours.metrics,
-        dct_metrics=baseline.metrics,
-        settings={"method": result.kind, **settings},
-    )
-    details = present(ours, origin) if whole else []
-    return present(result, noted) + [
-        (data, {**kw, "visible": False}, kind) for data, kw, kind in details
-    ]
+    return Origin.of_layers(layers)

@@ -2,25 +2,49 @@
 
 from __future__ import annotations
 
-import copy
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 from napari.components import ViewerModel
-from napari.layers import Layer
+from napari.layers import Image, Labels, Layer
 
 from ..core.arrays import is_lazy
+from ..core.axes import Axes
 from ..core.files import VERSION
-from ..core.tiff import Calibration
 from ..core.types import Shape, Source
-from .axes import KEY, finest, propose
+from ..models.model import Model
+from ..mri.scan import Scan
+from .geometry import Geometry, geometry_of_axes, geometry_of_layer
 
+KEY = "sparsify"
 # What napari's readers return: the data, its keywords and the kind of layer.
 Spec: TypeAlias = tuple[Any, dict[str, Any], str]
-_GEOMETRY = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
+_DISPLAY = ("colormap", "contrast_limits", "gamma", "blending")
+
+
+class Record(TypedDict, total=False):
+    """What this plugin notes in the metadata of a layer that it makes."""
+
+    role: str
+    version: str
+    source: weakref.ref[Layer] | None
+    code: str
+    settings: Mapping[str, Any]
+    metrics: Mapping[str, float] | None
+    result: Any
+    model: Model
+    scan: Scan
+    # The scan's own name, which its results take in place of the layer's.
+    name: str
+    phase: bool
+    # The image's axes, which hold for as long as the layer has this geometry.
+    axes: Axes
+    geometry: Geometry
+    # The same for the layers that are channels of one image.
+    channels_of: str
 
 
 def unwrap(value: Any) -> Any:
@@ -28,20 +52,32 @@ def unwrap(value: Any) -> Any:
     return value.__wrapped__ if type(value).__name__.endswith("Proxy") else value
 
 
-def is_closed(viewer: ViewerModel) -> bool:
-    # napari has no public way to ask this.
-    if not hasattr(viewer, "window"):
-        return False
-    try:
-        viewer.window._qt_window.objectName()
-    except (AttributeError, RuntimeError):
-        return True
-    return False
+def record_of(layer: Layer | None) -> Record:
+    record: Record = {} if layer is None else layer.metadata.get(KEY, {})
+    return record
 
 
-def record_of(layer: Layer | None) -> Mapping[str, Any]:
-    """What this plugin noted on a layer that it made."""
-    return {} if layer is None else dict(layer.metadata.get(KEY, {}))
+def source_of(layer: Layer) -> Layer | None:
+    reference = record_of(layer).get("source")
+    return None if reference is None else reference()
+
+
+def finest(layer: Layer) -> Source:
+    """The layer's array at full resolution."""
+    return layer.data[0] if getattr(layer, "multiscale", False) else layer.data
+
+
+def is_picture(layer: Layer) -> bool:
+    """Whether a layer is something to work on, and not one of our by-products."""
+    role = record_of(layer).get("role", "image")
+    return isinstance(layer, Image | Labels) and role in ("image", "scan")
+
+
+def channel_layers(layers: Sequence[Layer], layer: Layer) -> list[Layer]:
+    """Those that are channels of one image with `layer`, or just that layer."""
+    image = record_of(layer).get("channels_of")
+    found = [other for other in layers if image and record_of(other).get("channels_of") == image]
+    return found or [layer]
 
 
 @dataclass(frozen=True)
@@ -49,68 +85,59 @@ class Origin:
     """What new layers need to know of their source, copied so that it may change or go."""
 
     name: str | None = None
-    geometry: Mapping[str, Any] = field(default_factory=dict)
+    geometry: Geometry = field(default_factory=dict)
     display: Mapping[str, Any] = field(default_factory=dict)
     # The source's lowest and highest corner in the world.
     bounds: Any = None
     levels: Sequence[Source] = ()
-    rgb: bool | None = None
-    calibration: Calibration | None = None
+    rgb: bool = False
     layer: weakref.ref[Layer] | None = None
-    record: Mapping[str, Any] = field(default_factory=dict)
+    record: Record = field(default_factory=Record)
+    # One for each source, if there are several.
+    parts: tuple[Origin, ...] = ()
 
     @classmethod
     def of(cls, layer: Layer, name: str | None = None) -> Origin:
         layer = unwrap(layer)
-        geometry = {
-            key: copy.deepcopy(getattr(layer, key))
-            for key in _GEOMETRY
-            if key not in ("units", "affine")
-        }
-        geometry |= {"units": layer.units, "affine": layer.affine.affine_matrix.copy()}
-        shown = (
-            ("colormap", "contrast_limits", "gamma", "blending") if hasattr(layer, "gamma") else ()
-        )
         return cls(
-            name or layer.name,
-            geometry,
-            {key: getattr(layer, key) for key in shown},
+            name or record_of(layer).get("name") or layer.name,
+            geometry_of_layer(layer),
+            {key: getattr(layer, key) for key in _DISPLAY if isinstance(layer, Image)},
             np.array(layer.extent.world),
-            list(layer.data) if layer.multiscale else [finest(layer)],
+            list(layer.data) if getattr(layer, "multiscale", False) else [layer.data],
             bool(getattr(layer, "rgb", False)),
-            propose(layer),
             weakref.ref(layer),
         )
 
     @classmethod
-    def gridded(
-        cls,
-        name: str | None,
-        shape: Shape,
-        labels: Sequence[str],
-        scale: Sequence[float],
-        units: Sequence[str],
-    ) -> Origin:
-        geometry = {"scale": tuple(scale), "units": tuple(units), "axis_labels": tuple(labels)}
-        return cls(
-            name, geometry, bounds=np.array([np.zeros(len(shape)), np.subtract(shape, 1) * scale])
+    def of_layers(cls, layers: Sequence[Layer]) -> Origin:
+        parts = tuple(map(cls.of, layers))
+        return replace(parts[0], parts=parts if len(parts) > 1 else ())
+
+    def placed(self, axes: Axes) -> Origin:
+        """With the geometry of these axes, in place of a source layer's."""
+        items = axes.items[: len(axes) - axes.colour]
+        ends = [[a.origin, a.origin + (a.step or 1) * (a.size - 1)] for a in items]
+        bounds = np.sort(np.transpose(ends), axis=0)
+        return Origin(
+            self.name, geometry_of_axes(axes), {}, bounds, (), axes.colour, self.layer, self.record
         )
 
-    def noting(self, **record: Any) -> Origin:
-        return replace(self, record={**self.record, **record})
+    def noting(self, record: Record) -> Origin:
+        return replace(self, record=self.record | record)
 
-    def keywords(self, role: str, title: str, **record: Any) -> dict[str, Any]:
+    def keywords(self, role: str, title: str, record: Record | None = None) -> dict[str, Any]:
         """The name and metadata of a layer that plays `role` in a result."""
-        noted = {"role": role, "version": VERSION, "source": self.layer, **self.record, **record}
+        own: Record = {"role": role, "version": VERSION, "source": self.layer}
         name = " ".join(filter(None, [self.name, title]))
-        return {"name": name, "metadata": {KEY: noted}}
+        return {"name": name or None, "metadata": {KEY: own | self.record | (record or {})}}
 
     def image(
-        self, data: Any, role: str, title: str, record: Mapping[str, Any] = {}, /, **keywords: Any
+        self, data: Any, role: str, title: str, record: Record | None = None, /, **keywords: Any
     ) -> Spec:
         """An image layer that lies exactly on the source."""
-        common = {"rgb": False, **self.geometry, **self.keywords(role, title, **record)}
-        return data, {**common, **keywords}, "image"
+        noted = self.noting({"geometry": self.geometry}).keywords(role, title, record)
+        return data, {"rgb": False, **self.geometry, **noted, **keywords}, "image"
 
     def beside(self, shape: Shape, side: int, share: float = 1.0) -> dict[str, Any]:
         """Geometry for a picture right (1) or left (-1) of the source, at `share` of its size."""

@@ -10,8 +10,7 @@ from napari.layers import Layer
 
 from ..core.figures import contrast
 from ..core.runtime import Snapshot
-from .axes import KEY
-from .layers import Origin, Spec, add_layer
+from .layers import KEY, Origin, Spec, add_layer
 from .presentation import present
 
 _UPDATE_SECONDS = 0.6

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import uuid
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import singledispatch
 from typing import Any
@@ -10,42 +12,61 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from ..core.arrays import as_dask, is_lazy, load
+from ..app.outcomes import Outcome, review
+from ..core.arrays import as_dask, is_lazy, read
+from ..core.axes import Axes
+from ..core.choosing import choose
 from ..core.errors import InputTypeError
 from ..core.figures import contrast
-from ..core.results import ImageResult, difference
-from ..core.tiff import Calibration
+from ..core.image import Image, as_image
+from ..core.results import difference
+from ..core.slices import sample_key
 from ..core.types import Source
-from ..denoising.noise import Noise
+from ..denoising.noise.estimate import Noise
 from ..denoising.result import Denoised
 from ..models.approximation import Approximation
 from ..models.model import Model
 from ..mri.result import Reconstruction
 from ..mri.scan import Scan
-from .layers import Origin, Spec
+from .layers import Origin, Record, Spec
 
 _DIVERGING = "RdBu_r"
 _LARGEST_LAZY_PLANE = 2048
+_MOST_CHANNEL_LAYERS = 16
+
+
+def present_outcome(outcome: Outcome, origin: Origin) -> list[Spec]:
+    origin = origin.noting({"settings": dict(outcome.settings), "metrics": outcome.metrics})
+    details = [] if outcome.rebuilt is None else present(outcome.rebuilt, replace(origin, parts=()))
+    hidden = [(data, {**keywords, "visible": False}, kind) for data, keywords, kind in details]
+    return present(outcome.result, origin) + hidden
 
 
 @singledispatch
 def present(result: Any, origin: Origin) -> list[Spec]:
     raise InputTypeError(
-        f"Cannot show a {type(result).__name__}: pass a model, a scan or a result."
+        f"Cannot show a {type(result).__name__}: pass an image, a model, a scan or a result."
     )
 
 
 @present.register(Noise)
-@present.register(list)
+@present.register(dict)
+@present.register(type(None))
 def _nothing(result: Any, origin: Origin) -> list[Spec]:
-    """Noise estimates and folder logs have no picture."""
+    """Noise estimates and the rows of a folder's log have no picture."""
     return []
+
+
+@present.register(list)
+@present.register(tuple)
+def _several(results: Any, origin: Origin) -> list[Spec]:
+    return [spec for result in results for spec in present_outcome(review(result), origin)]
 
 
 @present.register
 def _model(model: Model, origin: Origin) -> list[Spec]:
     mosaic = model.mosaic()
-    keywords = origin.keywords("atoms", f"{model.kind} atoms", model=model)
+    keywords = origin.keywords("atoms", f"{model.kind} atoms", {"model": model})
     keywords |= {"rgb": False, "contrast_limits": (-1, 1), **origin.beside(mosaic.shape, 1, 0.45)}
     return [(mosaic, keywords, "image")]
 
@@ -55,18 +76,72 @@ def _real(values: Source) -> Source:
     return abs(values) if values.dtype.kind == "c" else values
 
 
-def _placed(result: ImageResult, origin: Origin) -> Origin:
-    layout = result.layout
-    rgb = layout.colour if origin.rgb is None else origin.rgb
-    shape = layout.shape[:-1] if rgb else layout.shape
-    if not origin.geometry:
-        spacing = getattr(result, "settings", {}).get("spacing") or [1.0] * len(shape)
-        labels = [str(axis) for axis in range(-len(shape), 0)]
-        plain = Origin.gridded(
-            origin.name, shape, labels, spacing[: len(shape)], ["pixel"] * len(shape)
+def _views(axes: Axes, origin: Origin) -> Iterator[tuple[Origin, Any, Record]]:
+    """Each layer that shows an image: where it lies, what selects it, and its own record.
+
+    Channels get a layer each if they came so, or if they have names or colours.
+    """
+    place = axes.channel_axis
+    count = 1 if place is None else axes[place].size
+    told = any(channel.name or channel.colour for channel in axes.channels)
+    apart = (told or (place or 0) >= len(axes) - 2) and 1 < count <= _MOST_CHANNEL_LAYERS
+    on_source = bool(origin.levels) and origin.levels[0].shape == axes.shape
+    if place is None or not (origin.parts or (apart and not on_source)):
+        own = origin if origin.geometry else _coloured(origin.placed(axes), axes)
+        yield own, ..., {"axes": axes}
+        return
+    image = uuid.uuid4().hex
+    for number in range(count):
+        single = axes.of_channel(number)
+        if origin.parts:
+            own = replace(origin.parts[number], record=origin.record)
+        else:
+            label = "".join(channel.name for channel in single.channels) or f"channel {number}"
+            own = origin if origin.geometry else origin.placed(single)
+            own = replace(own, name=f"{origin.name or ''} {label}".strip())
+            # As napari does, the first covers what is below, and the others add to it.
+            blending = "additive" if number else "translucent_no_depth"
+            own = _coloured(replace(own, display={"blending": blending}), single)
+        yield own, (*[slice(None)] * place, number), {"axes": single, "channels_of": image}
+
+
+def _coloured(origin: Origin, axes: Axes) -> Origin:
+    colour = axes.channels[0].colour if len(axes.channels) == 1 else None
+    shown = {} if colour in (None, "#FFFFFF") else {"colormap": colour}
+    return replace(origin, display={**origin.display, **shown})
+
+
+def _display(origin: Origin, values: Source, axes: Axes) -> dict[str, Any]:
+    """The source's, or else limits from a sample of the values."""
+    display = {"rgb": origin.rgb, **origin.display}
+    if "contrast_limits" not in display and not (origin.rgb and values.dtype == np.uint8):
+        sample = read(values, sample_key(choose(axes))) if is_lazy(values) else values
+        display["contrast_limits"] = contrast(_real(sample))
+    return display
+
+
+@present.register
+def _image(image: Image, origin: Origin) -> list[Spec]:
+    origin = replace(origin, name=image.name if origin.layer is None else origin.name)
+    large = max(image.shape[: len(image.axes) - image.axes.colour][-2:]) > _LARGEST_LAZY_PLANE
+    specs = []
+    for own, key, record in _views(image.axes, origin.noting({"settings": image.settings})):
+        levels = [_real(level[key]) for level in (image.data, *image.coarser * large)]
+        display = _display(own, levels[0], record["axes"]) | {"multiscale": len(levels) > 1}
+        title = "result" * (origin.layer is not None)
+        specs.append(
+            own.image(levels if levels[1:] else levels[0], "image", title, record, **display)
         )
-        origin = replace(plain, record=origin.record)
-    return replace(origin, rgb=rgb)
+    return specs
+
+
+@present.register(np.ndarray)
+@present.register(da.Array)
+def _array(array: Any, origin: Origin) -> list[Spec]:
+    on_source = bool(origin.levels) and origin.levels[0].shape == array.shape
+    keywords = _display(origin, array, as_image(array).axes) if on_source else {}
+    own = origin if on_source else Origin(origin.name, record=origin.record)
+    return [own.image(_real(array), "image", "result", **keywords)]
 
 
 def _browsable(image: Source, origin: Origin) -> Source:
@@ -84,83 +159,49 @@ def _browsable(image: Source, origin: Origin) -> Source:
 
 @present.register
 def _denoised(result: Denoised, origin: Origin) -> list[Spec]:
-    origin, lazy = _placed(result, origin), is_lazy(result.image)
-    image = _real(result.image)
-    known = origin.calibration or Calibration("Q" * image.ndim, result.settings["spacing"])
-    record = {"result": result, "settings": dict(result.settings), "calibration": known}
-    record |= {} if lazy else {"metrics": result.metrics, "structure": result.residual_structure()}
-    display = dict(origin.display)
-    if "contrast_limits" not in display:
-        middle = result.layout.key(
-            result.layout.sample_indices(1)[0], result.layout.sample_regions(2**18)[0]
-        )
-        display["contrast_limits"] = contrast(_real(load(result.source[middle])))
-    shown = _browsable(image, origin)
-    specs = [
-        origin.image(
-            shown,
-            "image",
-            "denoised",
-            record,
-            rgb=origin.rgb,
-            multiscale=shown is not image,
-            **display,
-        )
-    ]
+    origin = replace(origin, name=origin.name or result.name or None)
     reach = 3 * float(np.max(result.noise.sigma)) or 1.0
-    hidden = {"visible": False, "multiscale": False}
-    if shown is image:
-        residual = (
-            result.residual if image is result.image else difference(_real(result.source), image)
-        )
-        if origin.rgb:
-            residual = residual[..., :3].mean(axis=-1)
-        limits = (-reach, reach)
-        specs.append(
-            origin.image(
-                _real(residual),
-                "residual",
-                "residual",
-                colormap=_DIVERGING,
-                contrast_limits=limits,
-                **hidden,
-            )
-        )
-        if (error := result.error_map) is not None:
-            specs.append(
-                _error(
-                    error[..., :3].mean(axis=-1) if origin.rgb else error,
-                    origin,
-                    record.get("metrics"),
-                    reach / 2,
-                )
-            )
+    images, details, errors = [], [], result.error_map
+    views = list(_views(result.axes, origin))
+    for own, key, record in views:
+        image, source = (_real(a if key is ... else a[key]) for a in (result.image, result.source))
+        shown = _browsable(image, own)
+        display = _display(own, source, record["axes"]) | {"multiscale": shown is not image}
+        images.append(own.image(shown, "image", "denoised", record | {"result": result}, **display))
+        if shown is image:
+            residual = _grey(difference(source, image), own)
+            keywords = {"colormap": _DIVERGING, "contrast_limits": (-reach, reach)}
+            details.append(own.image(residual, "residual", "residual", visible=False, **keywords))
+            if errors is not None:
+                details.append(_error(_grey(errors[key], own), own, reach / 2))
     # A model that was given already has its layer.
-    return specs + ([] if "model" in result.settings else present(result.models[0], origin))
+    atoms = [] if "model" in result.settings else present(result.models[0], views[0][0])
+    return images + details + atoms
 
 
-def _error(error: Source, origin: Origin, metrics: Any, reach: float | None = None) -> Spec:
-    error = _real(error)
+def _grey(values: Source, origin: Origin) -> Source:
+    return values[..., :3].mean(axis=-1) if origin.rgb else values
+
+
+def _error(error: Source, origin: Origin, reach: float | None = None) -> Spec:
+    error, metrics = _real(error), origin.record.get("metrics")
     limits = (0, reach if isinstance(error, da.Array) else contrast(error)[1])
     title = "error" + (
         f" ({metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f})" if metrics else ""
     )
     keywords = {"colormap": "magma", "contrast_limits": limits, "visible": False}
-    return origin.image(error, "error", title, {"metrics": metrics}, **keywords)
+    return origin.image(error, "error", title, **keywords)
 
 
 @present.register
 def _approximation(result: Approximation, origin: Origin) -> list[Spec]:
-    origin = _placed(result, origin)
-    image = _real(result.image)
-    display = origin.display or {"contrast_limits": contrast(image)}
-    record = {"result": result, "metrics": result.metrics}
-    error = result.error_map[..., :3].mean(axis=-1) if origin.rgb else result.error_map
+    origin = origin if origin.geometry else origin.placed(result.axes)
+    image, error = _real(result.image), _grey(result.error_map, origin)
+    display = _display(origin, image, result.axes)
+    record: Record = {"result": result, "metrics": result.metrics, "axes": result.axes}
     keywords = {"colormap": "magma", "contrast_limits": (0, contrast(error)[1]), "visible": False}
     return [
-        origin.image(
-            image, "approximation", "from sparse codes", record, rgb=origin.rgb, **display
-        ),
+        origin.image(image, "approximation", "from sparse codes", record, **display),
         origin.image(error, "error", "sparse error", **keywords),
     ]
 
@@ -171,12 +212,14 @@ def _scan_origin(scan: Scan, origin: Origin, shape: tuple[int, ...]) -> Origin:
         origin.levels[0].shape[: -1 if origin.rgb else None]
     ) == math.prod(shape):
         return replace(origin, rgb=False)
-    units = [
-        "mm" if scan.spacing and a in ("slice", "z", "y", "x") else "pixel" for a in scan.image_axes
-    ]
-    scale = scan.image_spacing or [1.0] * len(units)
-    own = Origin.gridded(origin.name, scan.image_shape, scan.image_axes, scale, units)
-    return replace(own, record=origin.record, layer=origin.layer)
+    return origin.placed(scan.image_geometry)
+
+
+def _scan_axes(scan: Scan, origin: Origin) -> Record:
+    """A scan that was simulated from a layer knows less of its axes than that layer does."""
+    simulated = bool(origin.levels) and not scan.spacing and scan.affine is None
+    fits = not origin.levels or origin.levels[0].shape == scan.image_shape
+    return {"axes": scan.image_geometry} if fits and not simulated else {}
 
 
 def _on(origin: Origin, image: Source, scan: Scan) -> Source:
@@ -211,11 +254,17 @@ def _scan(scan: Scan, origin: Origin) -> list[Spec]:
         else "gridded"
     )
     image, kspace = _on(origin, scan.zero_filled, scan), scan.log_magnitude()
-    record = {"scan": scan, "name": origin.name}
-    keywords = {**origin.keywords("kspace", "k-space", **record), **origin.beside(kspace.shape, -1)}
+    record: Record = {"scan": scan, "name": origin.name or ""}
+    keywords = {**origin.keywords("kspace", "k-space", record), **origin.beside(kspace.shape, -1)}
     keywords |= {"rgb": False, "contrast_limits": (contrast(kspace)[0], contrast(kspace)[1] + 0.5)}
     return [
-        origin.image(image, "scan", title, record, contrast_limits=(0, contrast(image)[1])),
+        origin.image(
+            image,
+            "scan",
+            title,
+            record | _scan_axes(scan, origin),
+            contrast_limits=(0, contrast(image)[1]),
+        ),
         _mask(scan, origin, visible=False),
         (kspace, keywords, "image"),
     ]
@@ -228,7 +277,7 @@ def _reconstruction(result: Reconstruction, origin: Origin) -> list[Spec]:
     image = _on(origin, result.image, scan)
     magnitude = np.abs(image)
     display = {"contrast_limits": (0, contrast(magnitude)[1])}
-    record = {"result": result, "settings": dict(result.settings), "metrics": result.metrics}
+    record = _scan_axes(scan, origin) | {"result": result}
     specs = [
         origin.image(magnitude, "image", "reconstruction", record, **display),
         origin.image(
@@ -237,7 +286,7 @@ def _reconstruction(result: Reconstruction, origin: Origin) -> list[Spec]:
     ]
     if result.error_map is not None:
         specs += [
-            _error(_on(origin, result.error_map, scan), origin, result.metrics),
+            _error(_on(origin, result.error_map, scan), origin),
             _mask(scan, origin, True),
         ]
     if origin.record.get("phase"):

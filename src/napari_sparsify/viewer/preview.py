@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
-from qtpy.QtCore import QTimer
 
-from ..core.types import Region
+from ..app.calls import Call
+from ..app.preview import Preview, Previewer
+from ..core.errors import InputError, InputTypeError
+from ..core.types import Array, Region
 from ..denoising.api import denoise
-from ..denoising.preview import Previewer
-from .axes import finest
-from .calls import Call, resolve
-from .layers import Origin, add_layer, is_closed
-from .tasks import Task
+from .inputs import axes_of, image_of, with_inputs
+from .layers import Origin, add_layer, finest
+from .qt import QT, is_closed
 
-_LOOK_MILLISECONDS = 100
+_LOOK_SECONDS = 0.1
 _LARGEST_SIDE = 1024
-# Up to this many pixels, the exact preview comes soon enough without a rough one first.
-_QUICK_PIXELS = 320**2
 
 
 def visible_region(viewer: ViewerModel, layer: Layer) -> Region | None:
@@ -46,8 +42,8 @@ def visible_region(viewer: ViewerModel, layer: Layer) -> Region | None:
     return tuple(key) if all(span.stop > span.start for span in key) else None
 
 
-class Preview:
-    """Asks `request` what to preview, a few times a second. Work on an older answer is dropped."""
+class PreviewLayer:
+    """Asks `request` what to preview, a few times a second."""
 
     def __init__(
         self,
@@ -57,87 +53,55 @@ class Preview:
     ) -> None:
         self._viewer, self._request, self._report = viewer, request, report
         self.layer: Layer | None = None
-        self.exact = False
         self._wanted: Any = None
-        self._task: Task | None = None
         self._previewer: Previewer | None = None
-        self._timer = QTimer()
-        self._timer.timeout.connect(self._look)
+        self._preview = Preview(self._place, report, QT)
+        self._stop_looking: Callable[[], None] = lambda: None
+
+    @property
+    def exact(self) -> bool:
+        return self._preview.exact
 
     def start(self) -> None:
-        self._timer.start(_LOOK_MILLISECONDS)
+        self._stop_looking = QT.every(_LOOK_SECONDS, self._look)
 
     def stop(self) -> None:
-        self._timer.stop()
-        self._drop()
+        self._stop_looking()
+        self._preview.drop()
         self._wanted = self._previewer = None
         self._remove_layer()
 
-    def _drop(self) -> None:
-        if self._task is not None:
-            self._task.cancel()
-        self._task, self.exact = None, False
-
     def _remove_layer(self) -> None:
-        if (
-            self.layer is not None
-            and not is_closed(self._viewer)
-            and self.layer in self._viewer.layers
-        ):
-            self._viewer.layers.remove(self.layer)
-        self.layer = None
+        layer, self.layer = self.layer, None
+        if layer is not None and not is_closed(self._viewer) and layer in self._viewer.layers:
+            self._viewer.layers.remove(layer)
 
     def _look(self) -> None:
         if is_closed(self._viewer) or (request := self._request()) is None:
             return self.stop()
         source, options = request
         key = visible_region(self._viewer, source)
-        wanted = (source, id(finest(source)), key, dict(options))
+        wanted = (source, id(finest(source)), axes_of(source), key, dict(options))
         if wanted == self._wanted:
             return
-        if self._wanted is None or wanted[:2] != self._wanted[:2]:
-            self._previewer = Previewer(finest(source))
+        if self._previewer is None or wanted[:3] != self._wanted[:3]:
+            self._previewer = Previewer(image_of(source))
             self._remove_layer()
         self._wanted = wanted
-        self._drop()
         if key is None:
+            self._preview.drop()
             self._remove_layer()
             return self._report("Preview shows a 2D view of the image.")
         try:
-            settings = resolve(Call(denoise, [source], options)).kwargs
-        except ValueError as error:
-            return self._report(str(error))
-        pixels = math.prod(span.stop - span.start for span in key)
-        quick = (
-            pixels <= _QUICK_PIXELS
-            and len(settings["axes"]) == 2
-            and settings.get("method") in (None, "nonlocal", "orthonormal", "dct")
-        )
-        self._begin(source, key, settings, exact=quick)
+            call = Call(denoise, (), {name: with_inputs(value) for name, value in options.items()})
+            self._preview.request(self._previewer, key, call.resolved().computed().kwargs)
+        except (InputError, InputTypeError) as error:
+            self._report(str(error))
 
-    def _begin(
-        self, source: Layer, key: Region, settings: Mapping[str, Any], *, exact: bool
-    ) -> None:
-        assert self._previewer is not None
-        compute = self._previewer.exact if exact else self._previewer.rough
-
-        def show(task: Task) -> None:
-            if task is not self._task or not task.done() or is_closed(self._viewer):
-                return
-            if task.exception() is None:
-                self._place(source, key, task.result())
-                self.exact = exact
-                self._report(
-                    "Preview of the visible part." if exact else "Rough preview; refining…"
-                )
-            elif exact:
-                self._report(str(task.exception()))
-            if not exact:
-                self._begin(source, key, settings, exact=True)
-
-        self._task = Task(partial(compute, key, settings)).watch(show)
-
-    def _place(self, source: Layer, key: Region, values: Any) -> None:
+    def _place(self, key: Region, values: Array) -> None:
+        if is_closed(self._viewer):
+            return
+        source = self._wanted[0]
         origin = Origin.of(source)
         corner = np.array([span.start for span in key[: source.ndim]], float)
         linear = source._transforms["data2physical"].linear_matrix

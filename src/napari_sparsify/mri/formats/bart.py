@@ -17,9 +17,20 @@ VOLUME_AXES = ("x", "z", "y")
 _AVERAGE = 14
 
 
+def pair_of(path: Path) -> tuple[Path, Path]:
+    """The header and the values that either one's name stands for, in any case of the endings."""
+
+    def with_ending(ending: str) -> Path:
+        spellings = [path.with_suffix(ending), path.with_suffix(ending.upper())]
+        own = [path] if path.suffix.lower() == ending else filter(Path.exists, spellings)
+        return next(iter(own), spellings[0])
+
+    return with_ending(".hdr"), with_ending(".cfl")
+
+
 def read_cfl(path: Path) -> Array:
     """A read-only view of the file, with all 16 dimensions."""
-    header, values = path.with_suffix(".hdr"), path.with_suffix(".cfl")
+    header, values = pair_of(path)
     if not (header.is_file() and values.is_file()):
         raise InputError(f"both {header.name} and {values.name} are needed, in one folder.")
     with header.open(encoding="utf-8-sig", errors="replace") as file:

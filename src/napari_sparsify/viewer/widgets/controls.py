@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from magicgui.widgets import (
@@ -16,25 +16,19 @@ from magicgui.widgets import (
     Widget,
 )
 from napari.components import ViewerModel
-from napari.layers import Image, Labels, Layer
+from napari.layers import Layer
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy, QWidget
 
+from ...app.settings import Choice, Count, Factor, Flag, Setting
+from ...core.choosing import letters_of
 from ...core.errors import InputError
-from ..axes import finest, propose
-from ..layers import record_of
+from ..inputs import axes_of
+from ..layers import finest, is_picture, record_of
+from ..qt import is_gone
 
-METHOD_NAMES = {
-    "nonlocal": "Nonlocal (best)",
-    "orthonormal": "Orthonormal transform",
-    "square": "Square transform",
-    "dct": "DCT (no learning)",
-    "kplane": "K-plane clustering",
-    "subset_pursuit": "Subset pursuit",
-    "analysis_ksvd": "Analysis K-SVD",
-    "ksvd": "K-SVD",
-}
 _ROLES = {
+    "slices (automatic)": "?",
     "separate slices": "Q",
     "time points": "T",
     "planes of a volume (3D)": "Z",
@@ -42,15 +36,6 @@ _ROLES = {
     "rows": "Y",
     "columns": "X",
 }
-
-
-def is_picture(layer: Layer) -> bool:
-    """Whether a layer is something to work on, and not one of our by-products."""
-    return isinstance(layer, Image | Labels) and record_of(layer).get("role") in (
-        None,
-        "image",
-        "scan",
-    )
 
 
 def narrow(box: ComboBox) -> ComboBox:
@@ -63,14 +48,6 @@ def narrow(box: ComboBox) -> ComboBox:
 
 def choice_box(label: str, tooltip: str, choices: Mapping[str, Any]) -> ComboBox:
     return narrow(ComboBox(label=label, tooltip=tooltip, choices=list(choices.items())))
-
-
-def method_box(methods: Sequence[str], tooltip: str, **names: str) -> ComboBox:
-    return choice_box(
-        "Method",
-        tooltip,
-        {(METHOD_NAMES | names).get(method, method): method for method in methods},
-    )
 
 
 class CountBox(FloatSpinBox):
@@ -89,14 +66,24 @@ class CountBox(FloatSpinBox):
         return round(super().get_value())
 
 
-class StrengthSlider(FloatSlider):
-    def __init__(self, tooltip: str) -> None:
-        super().__init__(label="Strength", tooltip=tooltip, value=1, min=0.2, max=3, step=0.05)
-
-    @property
-    def factor(self) -> float | None:
-        """None for the default, which then stays out of the copied code."""
-        return None if self.value == 1 else round(float(self.value), 2)
+def control_for(setting: Setting) -> Any:
+    if isinstance(setting, Choice):
+        return choice_box(setting.label, setting.help, setting.options)
+    if isinstance(setting, Count):
+        return CountBox(setting.label, setting.help, setting.most, setting.unit)
+    if isinstance(setting, Flag):
+        return CheckBox(text=setting.label, tooltip=setting.help, value=setting.default)
+    control = (FloatSlider if isinstance(setting, Factor) else FloatSpinBox)(
+        label=setting.label,
+        tooltip=setting.help,
+        value=setting.default,
+        min=setting.least,
+        max=setting.most,
+        step=setting.step,
+    )
+    if not isinstance(setting, Factor):
+        control.native.setSpecialValueText(setting.unset)
+    return control
 
 
 def button(text: str, tooltip: str, action: Callable[[], object]) -> PushButton:
@@ -161,22 +148,15 @@ class LayerBox(ComboBox):
         self._follow()
 
     def _refresh(self, _: object = None) -> None:
-        try:
+        if not is_gone(self):
             self.reset_choices()
-        except RuntimeError:  # Qt has deleted the control with its dock
-            self._viewer.layers.events.disconnect(self)
-            self._follows = False
 
     def _follow(self, _: object = None) -> None:
         """Take up the active layer, unless it is a result: that would be denoised twice."""
         active = self._viewer.layers.selection.active
-        if not self._follows or active is None or "result" in record_of(active):
-            return
-        try:
-            if active in self.choices:
-                self.value = active
-        except RuntimeError:
-            self._follows = False
+        fresh = self._follows and active is not None and "result" not in record_of(active)
+        if fresh and not is_gone(self) and active in self.choices:
+            self.value = active
 
 
 class AxesBox(Container[Widget]):
@@ -192,17 +172,16 @@ class AxesBox(Container[Widget]):
 
     def propose(self) -> None:
         layer = self._source.value
-        self._letters = "" if layer is None else propose(layer).axes
+        self._letters = "" if layer is None else letters_of(axes_of(layer))
         self.clear()
         self.boxes.clear()
         shape = () if layer is None else finest(layer).shape[: layer.ndim]
         # A plain stack needs no choice for its rows and columns.
-        plain = self._letters.removesuffix("S").endswith("YX") and len(shape) > 0
+        plain = self._letters.removesuffix("S").endswith(("YX", "ZX", "ZY"))
+        taken = self._letters.removesuffix("S")[-2:] if plain else ""
         for axis, size in enumerate(shape[:-2] if plain else shape):
             if size > 1:
-                roles = {
-                    f"{size} {name}": x for name, x in _ROLES.items() if not plain or x not in "YX"
-                }
+                roles = {f"{size} {name}": x for name, x in _ROLES.items() if x not in taken}
                 tooltip = f"What axis {axis}, of length {size}, is. Only depth is filtered across."
                 self.boxes[axis] = choice_box("", tooltip, roles)
                 self.boxes[axis].value = self._letters[axis]
@@ -210,13 +189,13 @@ class AxesBox(Container[Widget]):
         self.visible = bool(self.boxes)
 
     def settings(self, layer: Layer) -> dict[str, str]:
-        """The choice as a keyword of `submit`, for a layer shaped like the chosen one."""
+        """A changed choice as a keyword of `submit`, for a layer shaped like the chosen one."""
         if not self.boxes or finest(layer).shape != finest(self._source.value).shape:
             return {}
         letters = [
             self.boxes[a].value if a in self.boxes else x for a, x in enumerate(self._letters)
         ]
-        return {"axis_names": "".join(letters)}
+        return {} if letters == list(self._letters) else {"axis_names": "".join(letters)}
 
 
 def chosen_layers(viewer: ViewerModel, box: LayerBox, several: CheckBox) -> list[Layer]:

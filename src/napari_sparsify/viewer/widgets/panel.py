@@ -4,47 +4,60 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from magicgui.widgets import Container, ProgressBar, Widget
 from napari.components import ViewerModel
-from napari.layers import Layer
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QFrame, QPushButton, QScrollArea, QVBoxLayout, QWidget
 
-from ...core.errors import in_plain_words
+from ...app.jobs import Queue, describe_progress
+from ...app.operations import Operation
+from ...app.outcomes import Outcome
+from ...app.tasks import Task
+from ...core.errors import AmbiguousFileError, in_plain_words
+from ...core.runtime import Progress, running
 from .. import submit
 from ..compare import compare
-from ..jobs import Job
-from ..layers import is_closed, unwrap
-from ..runs import runs_of
-from ..tasks import Task
-from .controls import ask_to_save, button, group, note
+from ..jobs import Job, runs_of
+from ..layers import unwrap
+from ..qt import QT, is_closed, is_gone
+from .controls import ask_to_save, button, choice_box, control_for, group, note
 from .plot import Plot
 from .runs import RunsDialog
 
 _REDRAW_SECONDS = 0.2
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
-
-
 class Panel(Container[Widget]):
-    """Subclasses make their controls, then call `lay_out`."""
+    """A view of an operation. Subclasses add their other controls, then call `lay_out`."""
 
+    operation: Operation
     save_kinds: Mapping[str, str]
 
     def __init__(self, viewer: ViewerModel, action: str, tooltip: str) -> None:
         super().__init__(labels=False)
         self.viewer = unwrap(viewer)
-        self.task: Task | None = None
-        self.job: Job | None = None  # the last one that gave layers
-        self._waiting: list[Callable[[], Task]] = []
+        self.job: Job | None = None  # the last one whose result can be saved
+        self._queue = Queue(self._look, self._fail, self._show_whether_busy)
+        self.controls = {name: control_for(own) for name, own in self.operation.settings.items()}
+        self.method = self.controls["method"]
+        self.method.changed.connect(self.show_settings)
+        self._reading: tuple[Callable[..., Any], str, dict[str, Any]] | None = None
+        self.answer = choice_box(
+            "Read it with", "The file can be read in several ways. Choose one.", {}
+        )
+        self.answer_button = self.action(
+            "Open this way", "Read the file with this choice.", self._answer
+        )
+        self.answer.visible = self.answer_button.visible = False
         self._drawn_at = 0.0
         self._comparison: ExitStack | None = None
         self.run_button = self.action(action, tooltip, self.run)
-        self.cancel_button = button("Cancel", "Stop computing. No layers are added.", self.cancel)
+        self.cancel_button = button(
+            "Cancel", "Stop computing. No layers are added.", self._queue.cancel
+        )
         self.bar = ProgressBar(max=1000, tooltip="How much of the job is done, in percent.")
         self.status, self.plot = note(), Plot()
         self.compare_button = self.action(
@@ -66,6 +79,21 @@ class Panel(Container[Widget]):
             group(self.compare_button, self.save_button, horizontal=True),
             group(self.code_button, self.runs_button, horizontal=True),
         ]
+
+    @property
+    def task(self) -> Task | None:
+        return self._queue.task
+
+    def values(self) -> dict[str, Any]:
+        values = {name: control.value for name, control in self.controls.items()}
+        # A slider's steps add up to 1.2000000000000002.
+        return {k: round(v, 10) if isinstance(v, float) else v for k, v in values.items()}
+
+    def show_settings(self) -> None:
+        with_model = self.values().get("model") is not None
+        names = self.operation.applicable(self.method.value, with_model=with_model)
+        for name, control in self.controls.items():
+            control.visible = name in names
 
     def lay_out(self, plain: Sequence[Widget], advanced: Sequence[Widget]) -> None:
         self._groups = [group(*plain), group(*advanced)]
@@ -101,17 +129,18 @@ class Panel(Container[Widget]):
         self.native.layout().addWidget(scroll)
         for hidden in (self._busy, *self._afterwards):
             hidden.hide()
+        self.show_settings()
 
     def _forget_removed(self, event: Any) -> None:
         """A summary and a comparison end with the result's main layer."""
-        if self.job is None or event.value is not self.job.layers[0] or is_closed(self.viewer):
+        if self.job is None or event.value not in self.job.layers[:1] or is_closed(self.viewer):
             return
         self.job, self._summary = None, ""
         # napari is still removing layers, and may remove the others next.
         QTimer.singleShot(0, self._clear_outcome)
 
     def _clear_outcome(self) -> None:
-        if self._is_gone() or is_closed(self.viewer):
+        if self._is_over():
             return
         self._end_comparison()
         if self.job is None and self.task is None:
@@ -120,12 +149,9 @@ class Panel(Container[Widget]):
             for row in self._afterwards:
                 row.hide()
 
-    def _is_gone(self) -> bool:
-        try:
-            self.native.objectName()
-        except RuntimeError:  # Qt has deleted the widget with its dock
-            return True
-        return False
+    def _is_over(self) -> bool:
+        """A job still delivers its layers when its dock has been closed."""
+        return is_gone(self) or is_closed(self.viewer)
 
     def _show_advanced(self, shown: bool) -> None:
         self.advanced.setText(f"{'▼' if shown else '►'} Advanced")
@@ -148,68 +174,66 @@ class Panel(Container[Widget]):
     def run(self) -> None:
         raise NotImplementedError
 
-    def describe(self, result: Any, layers: list[Layer], seconds: float) -> str:
-        """The outcome in a few lines; this may also draw it."""
-        raise NotImplementedError
+    def draw(self, job: Job) -> None:
+        self.draw_history(getattr(job.result(), "history", {}))
+
+    def describe(self, outcome: Outcome, seconds: float) -> str:
+        return outcome.summary(seconds)
+
+    def file_name(self, job: Job) -> str:
+        return str(job.layers[0].name) if job.layers else "result"
 
     def save(self, job: Job, path: str) -> Callable[[], object]:
         """What writes the job's result, to be called in the background."""
-        return lambda: job.result().save(path)
-
-    def failed(self, error: BaseException) -> None:
-        self.say(in_plain_words(error))
+        return partial(job.result().save, path)
 
     def submit(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         """Run now, or after the jobs that this panel already has."""
-        given = {
-            name: value
-            for name, value in kwargs.items()
-            if value is not None or name == "coil_axis"
-        }
-        self._waiting.append(lambda: submit(self.viewer, function, *args, **given))
-        self._start_next()
+        given = {k: v for k, v in kwargs.items() if v is not None or k == "coil_axis"}
+        self._queue.add(lambda: submit(self.viewer, function, *args, **given))
 
-    def cancel(self) -> None:
-        self._waiting.clear()
+    def read(self, reader: Callable[..., Any], path: str, options: dict[str, Any]) -> None:
+        """Open a file. If it is ambiguous, the panel asks."""
+        self._reading = reader, path, options
+        self.answer.visible = self.answer_button.visible = False
+        self.submit(reader, path, **options)
+
+    def _answer(self) -> None:
+        assert self._reading is not None
+        reader, path, options = self._reading
+        self.read(reader, path, options | dict([self.answer.value]))
+
+    def _fail(self, error: BaseException) -> None:
+        if self._is_over():
+            return
+        if not isinstance(error, AmbiguousFileError) or self._reading is None:
+            return self.say(in_plain_words(error))
+        labels = error.labels or [f"{error.keyword} = {option}" for option in error.choices]
+        options = [(error.keyword, option) for option in error.choices]
+        self.answer.choices = list(zip(labels, options, strict=True))
+        self.answer.visible = self.answer_button.visible = True
+        self.say(f"About this file: {error.question} Choose above.")
+
+    def _show_whether_busy(self) -> None:
+        if self._is_over():
+            return
         if self.task is not None:
-            self.task.cancel()
-
-    def _start_next(self) -> None:
-        if self.task is None and self._waiting:
             self._end_comparison()
-            try:
-                self.task = self._waiting.pop(0)().watch(self._look)
-            except Exception as error:
-                self._waiting.clear()
-                self.failed(error)
-            else:
-                self.bar.value, self._drawn_at = 0, 0.0
-                self.plot.setVisible(self.plot.isVisible() and not isinstance(self.task, Job))
-                self.say("Starting…")
+            self.bar.value, self._drawn_at = 0, 0.0
+            self.plot.setVisible(self.plot.isVisible() and not isinstance(self.task, Job))
+            self.say("Starting…")
         self.run_button.enabled, self._busy.visible = self.task is None, self.task is not None
 
     def _look(self, task: Task) -> None:
-        if self._is_gone():  # the job still delivers its layers
+        if self._is_over():
             return
         if task.done():
-            self.task = None
-            try:
-                if not is_closed(self.viewer):
-                    self._finish(task)
-            finally:
-                self._start_next()
-            return
+            return self._finish(task)
         if task.seconds - self._drawn_at < _REDRAW_SECONDS:
             return
         progress, self._drawn_at = task.progress, task.seconds
         self.bar.value = int(1000 * progress.fraction)
-        known = task.seconds > 2 and progress.fraction > 0.03
-        left = (
-            f", about {_duration(task.seconds * (1 / progress.fraction - 1))} left"
-            if known
-            else "…"
-        )
-        self.say(progress.stage + left)
+        self.say(describe_progress(task))
         if progress.snapshot is not None:
             self.draw_history(progress.snapshot.history)
 
@@ -222,17 +246,17 @@ class Panel(Container[Widget]):
             )
 
     def _finish(self, task: Task) -> None:
-        if (error := task.exception()) is not None:
-            self._waiting.clear()
-            self.failed(error)
-        elif not isinstance(task, Job):
-            self.say(f"{self._summary}\n{task.result()}")
-        else:
-            self.say(self.describe(task.result(), task.layers, task.seconds))
-            if task.layers and hasattr(task.result(), "save"):
-                self.job, self._summary = task, self.status.value
-                for row in self._afterwards:
-                    row.show()
+        if not isinstance(task, Job) or task.outcome is None:
+            return self.say(f"{self._summary}\n{task.result()}")
+        self.draw(task)
+        text = self.describe(task.outcome, task.seconds)
+        if task.trouble is not None:
+            text += f"\nIt could not be shown. {in_plain_words(task.trouble)}"
+        self.say(text)
+        if hasattr(task.result(), "save"):
+            self.job, self._summary = task, text
+            for row in self._afterwards:
+                row.show()
 
     def _toggle_comparison(self) -> None:
         if self._comparison is not None:
@@ -250,16 +274,16 @@ class Panel(Container[Widget]):
     def _save(self) -> None:
         assert self.job is not None
         if path := ask_to_save(
-            self.native, "Save the result", self.job.layers[0].name, self.save_kinds
+            self.native, "Save the result", self.file_name(self.job), self.save_kinds
         ):
             write = self.save(self.job, path)
 
-            def work(_: object) -> str:
-                write()
+            def work(report: Callable[[Progress], None]) -> str:
+                with running(report):
+                    write()
                 return f"Saved {path}"
 
-            self._waiting.append(lambda: Task(work))
-            self._start_next()
+            self._queue.add(lambda: Task(work, QT, undoable=False))
 
     def _copy_code(self) -> None:
         assert self.job is not None

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from ..runs import Runs
+from ...app.runs import Runs
 from .controls import ask_to_save, note
 
 
@@ -19,8 +19,9 @@ class RunsDialog(QDialog):
         self.setWindowTitle("Sparsify runs")
         self.resize(860, 300)
         self._runs, self._status = runs, note()
-        self.table = QTableWidget(len(runs.rows), len(runs.rows[0]))
-        self.table.setHorizontalHeaderLabels(list(runs.rows[0]))
+        columns = list(runs.rows[0]) if runs.rows else []
+        self.table = QTableWidget(len(runs.rows), len(columns))
+        self.table.setHorizontalHeaderLabels(columns)
         self.table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
         for row, values in enumerate(runs.rows):
             for column, value in enumerate(values.values()):

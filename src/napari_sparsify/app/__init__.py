@@ -1,0 +1,1 @@
+"""The three tools with no toolkit: their settings, jobs, runs, previews and code."""

@@ -1,0 +1,110 @@
+"""A call whose arguments may be layers or files, as values and as the code that repeats it."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .inputs import FileInput, Input, as_anything
+from .operations import operation_of
+
+
+@dataclass(frozen=True)
+class Call:
+    """It may itself be an argument, and is then computed on the job's thread."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Call:
+        if isinstance(function, partial):
+            return cls.of(function.func, (*function.args, *args), {**function.keywords, **kwargs})
+        return cls(function, args, kwargs)
+
+    def computed(self) -> Call:
+        return self.changed(lambda _, value: value.result() if isinstance(value, Call) else value)
+
+    def result(self) -> Any:
+        ready = self.computed()
+        return ready.function(*ready.args, **ready.kwargs)
+
+    @property
+    def parameters(self) -> list[str]:
+        return list(inspect.signature(self.function).parameters)
+
+    def _positional(self) -> list[tuple[str, Any]]:
+        names = self.parameters + ["data"] * len(self.args)
+        return list(zip(names, self.args, strict=False))
+
+    def changed(self, change: Callable[[str, Any], Any]) -> Call:
+        """With ``change(parameter, value)`` in place of each argument."""
+        args = [change(name, value) for name, value in self._positional()]
+        return Call(self.function, args, {k: change(k, v) for k, v in self.kwargs.items()})
+
+    @property
+    def first(self) -> Any:
+        """The argument that is worked on."""
+        return self.args[0] if self.args else self.kwargs.get(next(iter(self.parameters), ""))
+
+    def _inputs(self, name: str, value: Any) -> list[Input]:
+        items = value if isinstance(value, list | tuple) else [value]
+        if name in operation_of(self.function).takers:
+            items = [FileInput(Path(x)) if isinstance(x, str | os.PathLike) else x for x in items]
+        return list(items) if all(isinstance(item, Input) for item in items) else []
+
+    @property
+    def sources(self) -> list[Input]:
+        return self._inputs(next(iter(self.parameters), ""), self.first)
+
+    def resolved(self) -> Call:
+        """With its layers taken as they are now. What takes time is left for `computed`."""
+        takers, sources = operation_of(self.function).takers, self.sources
+
+        def taken(name: str, value: Any) -> Any:
+            if given := self._inputs(name, value):
+                return Call(takers.get(name, as_anything)(given, sources))
+            if isinstance(value, list | tuple) and any(isinstance(x, Input) for x in value):
+                items = [taken(name, item) for item in value]
+                return Call(lambda *computed: list(computed), items)
+            return value
+
+        return self.changed(taken)
+
+    @property
+    def function_code(self) -> str:
+        function = self.function
+        ours = getattr(function, "__module__", "").startswith("napari_sparsify")
+        name = getattr(function, "__name__", "")
+        wrapped = hasattr(function, "__wrapped__")
+        return "nsp." * ours + name if name.isidentifier() and not wrapped else "function"
+
+    @property
+    def arguments_code(self) -> str:
+        positional = [_as_code(value, name) for name, value in self._positional()]
+        named = [f"{k}={_as_code(v, k)}" for k, v in self.kwargs.items() if k != "progress"]
+        return ", ".join(positional + named)
+
+
+def _as_code(value: Any, name: str) -> str:
+    """Python for an argument. What has no literal form is left as a variable of that `name`."""
+    if isinstance(value, Input):
+        return value.code
+    if isinstance(value, Call):
+        return f"{value.function_code}({value.arguments_code})"
+    if isinstance(value, list | tuple):
+        items = ", ".join(_as_code(item, name) for item in value)
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if isinstance(value, Path | np.generic):
+        value = str(value) if isinstance(value, Path) else value.item()
+    return repr(value) if value is None or isinstance(value, str | int | float | slice) else name

@@ -1,0 +1,128 @@
+"""What stands in for an argument, such as a file or a layer, and the ways to take it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..core.arrays import load
+from ..core.image import Image, joined
+from ..core.types import Array, Source
+from ..io.formats import format_of, read_image, stem_of
+from ..models.model import load_model
+from ..mri.formats.reader import holds_kspace, read_kspace
+from ..mri.scan import Scan
+
+# Taking an input is quick, and gives a function that does any reading on the job's thread.
+Later: TypeAlias = Callable[[], Any]
+
+
+class Input(ABC):
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def code(self) -> str:
+        """Python that gives it again."""
+
+    @abstractmethod
+    def image(self) -> Callable[[], Image]: ...
+
+    @abstractmethod
+    def model(self) -> Later: ...
+
+    def scan(self) -> Later:
+        """Its scan, or one simulated from its image."""
+        image = self.image()
+        return lambda: image().scan or Scan.from_image(_grey(image()))
+
+    def anything(self) -> Later:
+        """For a parameter of which nothing is known."""
+        return self.image()
+
+    def region(self, source: Input) -> Later:
+        """A mask of the pixels of `source`."""
+        image = self.image()
+        return lambda: load(image().data[...]) != 0
+
+
+@dataclass(frozen=True)
+class FileInput(Input):
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return stem_of(self.path) if format_of(self.path) else self.path.stem
+
+    @property
+    def code(self) -> str:
+        return repr(str(self.path))
+
+    def image(self) -> Callable[[], Image]:
+        return partial(read_image, self.path)
+
+    def model(self) -> Later:
+        return partial(load_model, self.path)
+
+    def scan(self) -> Later:
+        return partial(read_kspace, self.path) if holds_kspace(self.path) else super().scan()
+
+
+def _grey(image: Image) -> Source:
+    return image[..., :3].mean(axis=-1, dtype=np.float32) if image.axes.colour else image.data
+
+
+def _each(parts: Sequence[Later]) -> Later:
+    return parts[0] if len(parts) == 1 else lambda: [part() for part in parts]
+
+
+# Turns the inputs that were given for one parameter into its value. It sees the call's sources too.
+Taker: TypeAlias = Callable[[Sequence[Input], Sequence[Input]], Later]
+
+
+def as_anything(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    return _each([one.anything() for one in given])
+
+
+def as_images(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    return _each([one.image() for one in given])
+
+
+def as_channels(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    """One image. Several inputs are its channels."""
+    images = [one.image() for one in given]
+    return lambda: joined([image() for image in images])
+
+
+def as_model(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    return _each([one.model() for one in given])
+
+
+def as_scan(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    return _each([one.scan() for one in given])
+
+
+def as_scan_or_grey(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    image = given[0].image()
+    return lambda: image().scan or _grey(image())
+
+
+def as_copy(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    """For a small array that the user may go on painting."""
+    values: Array = np.array(given[0].image()())
+    return lambda: values
+
+
+def as_regions(given: Sequence[Input], sources: Sequence[Input]) -> Later:
+    if not sources:
+        return as_images(given, sources)
+    regions = [*given] * (len(sources) if len(given) == 1 else 1)
+    return _each([region.region(source) for region, source in zip(regions, sources, strict=True)])

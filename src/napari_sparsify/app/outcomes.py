@@ -1,0 +1,136 @@
+"""A result with its scores, and what to tell the user of it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import singledispatch
+from typing import Any
+
+from ..core.arrays import is_lazy
+from ..core.figures import describe_metrics
+from ..core.image import Image
+from ..denoising.batch.listing import LOG_NAME
+from ..denoising.result import Denoised
+from ..models.approximation import Approximation, against_dct
+from ..models.model import Model
+from ..mri.result import Reconstruction
+from ..mri.scan import Scan
+from .calls import Call
+
+TO_EXPERIMENT = "To experiment, choose a pattern under Drop samples."
+# Noise alone leaves less structure than this in a residual.
+_NOISE_LIKE = 0.05
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Scores take time, so they are worked out once, on the job's thread."""
+
+    result: Any
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    metrics: Mapping[str, float] | None = None
+    structure: float | None = None
+    dct_metrics: Mapping[str, float] | None = None
+    # The image that a model was learned from, rebuilt by it.
+    rebuilt: Approximation | None = None
+
+    def summary(self, seconds: float) -> str:
+        return _summary(self.result, self, f"in {seconds:.1f} s")
+
+
+@singledispatch
+def review(result: Any, call: Call | None = None) -> Outcome:
+    """`call` has the computed arguments that gave the result."""
+    return Outcome(result, getattr(result, "settings", {}), getattr(result, "metrics", None))
+
+
+@review.register
+def _review_denoised(result: Denoised, call: Call | None = None) -> Outcome:
+    if is_lazy(result.image):
+        return Outcome(result, result.saved_settings)
+    return Outcome(result, result.saved_settings, result.metrics, result.residual_structure())
+
+
+@review.register
+def _review_model(model: Model, call: Call | None = None) -> Outcome:
+    image = call and (call.first[0] if isinstance(call.first, list | tuple) else call.first)
+    if call is None or "signals" in call.parameters or len(getattr(image, "shape", ())) < 2:
+        return Outcome(model, {"method": model.kind})
+    axes = {name: call.kwargs[name] for name in ("axes", "channel_axis") if name in call.kwargs}
+    ours, dct = against_dct(model, image, **axes)
+    plain = {k: v for k, v in call.kwargs.items() if isinstance(v, str | int | float | tuple)}
+    whole = math.prod(ours.image.shape) == math.prod(getattr(image, "shape", ()))
+    settings = {"method": model.kind, **plain}
+    return Outcome(model, settings, ours.metrics, None, dct.metrics, ours if whole else None)
+
+
+@singledispatch
+def _summary(result: Any, outcome: Outcome, took: str) -> str:
+    return f"Done {took}."
+
+
+@_summary.register
+def _of_image(image: Image, outcome: Outcome, took: str) -> str:
+    return f"Opened {image.name}: {repr(image.axes).removeprefix('Axes(').removesuffix(')')}."
+
+
+@_summary.register(list)
+def _of_folder(rows: list[Mapping[str, Any]], outcome: Outcome, took: str) -> str:
+    counts = Counter(row["status"] for row in rows)
+    files = ", ".join(f"{count} {status}" for status, count in counts.items())
+    return f"Files: {files}. See {LOG_NAME} beside the results."
+
+
+@_summary.register
+def _of_denoised(result: Denoised, outcome: Outcome, took: str) -> str:
+    lazy = is_lazy(result.image)
+    lines = ["Slices are loaded as you look at them." if lazy else f"Denoised {took}."]
+    if "model" in result.settings:
+        lines.append(f"With your {result.models[0].kind} model.")
+    lines.append(f"Noise: {result.noise.describe()}.")
+    if outcome.metrics:
+        lines.append(f"{describe_metrics(outcome.metrics)}.")
+    elif outcome.structure is not None:
+        verdict = "some detail was removed; try a lower strength"
+        verdict = "it looks like noise" if outcome.structure < _NOISE_LIKE else verdict
+        lines.append(f"Structure in the residual: {outcome.structure:.0%}, so {verdict}.")
+    return "\n".join(lines)
+
+
+@_summary.register
+def _of_model(model: Model, outcome: Outcome, took: str) -> str:
+    text = f"Learned {len(model.matrix)} atoms {took}."
+    if (ours := outcome.metrics) and (dct := outcome.dct_metrics):
+        text += (
+            f" Energy left out (NSE) {model.history['nse'][-1]:.2%}, "
+            f"condition number {model.history['condition'][-1]:.3g}.\n"
+            f"Rebuilt from {ours['kept']:.0%} of the coefficients: {ours['psnr']:.2f} dB. "
+            f"The DCT, from {dct['kept']:.0%}: {dct['psnr']:.2f} dB."
+        )
+    return text
+
+
+def describe_scan(scan: Scan) -> str:
+    return f"{scan.describe()}. {TO_EXPERIMENT * scan.fully_sampled}".strip()
+
+
+@_summary.register
+def _of_scan(scan: Scan, outcome: Outcome, took: str) -> str:
+    return describe_scan(scan)
+
+
+@_summary.register
+def _of_reconstruction(result: Reconstruction, outcome: Outcome, took: str) -> str:
+    if not result.models:
+        return f"Fully sampled, so there was nothing to fill in. {TO_EXPERIMENT}"
+    text = f"Reconstructed {took}."
+    if metrics := outcome.metrics:
+        text += (
+            f"\n{describe_metrics(metrics)}, NMSE {metrics['nmse']:.4f}, "
+            f"HFEN {metrics['hfen']:.3f}: magnitudes of the whole "
+            f"{'×'.join(map(str, result.image.shape))} image, peak {metrics['peak']:.3g}."
+        )
+    return text

@@ -1,0 +1,107 @@
+"""Denoising just the part of an image that is on screen."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import load
+from ..core.errors import in_plain_words
+from ..core.runtime import ProgressOption, running
+from ..core.types import Array, Region
+from ..denoising.api import denoise
+from ..denoising.methods import DENOISERS
+from ..denoising.noise.survey import Survey, survey
+from ..denoising.options import Options
+from ..denoising.planner import Planner
+from ..denoising.stack import Stack
+from ..denoising.tiles import Tiles
+from .tasks import Loop, Task
+
+# Up to this many pixels, the exact preview comes soon enough without a rough one first.
+_QUICK_PIXELS = 320**2
+
+
+@dataclass
+class Previewer:
+    """Gives what the full run would give in a region, fitting again only when settings change."""
+
+    image: Any
+    _surveys: dict[str, Survey] = field(default_factory=dict)
+    _last: tuple[Mapping[str, Any], Tiles] | None = None
+
+    def exact(
+        self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
+    ) -> Array:
+        with running(progress):
+            if (last := self._last) is None or last[0] != settings:
+                left = dict(settings)
+                stack = Stack.of(self.image, left)
+                options, axes = Options.of(stack, left), repr(stack.settings())
+                if options.noise is None and axes not in self._surveys:
+                    self._surveys[axes] = survey(stack.cached())
+                planner = Planner.fit(stack, options, self._surveys.get(axes))
+                self._last = last = settings, Tiles(stack, planner)
+            return last[1].denoise(key)
+
+    def rough(
+        self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
+    ) -> Array:
+        """A quick first look, from the region alone and in its plane."""
+        axes = Stack.of(self.image, dict(settings)).axes
+        own = {name: settings[name] for name in ("sigma", "strength") if name in settings}
+        part = load(self.image[key])
+        return np.asarray(denoise(part, method="dct", rgb=axes.colour, progress=progress, **own))
+
+    def is_quick(self, key: Region, settings: Mapping[str, Any]) -> bool:
+        left = dict(settings)
+        stack = Stack.of(self.image, left)
+        small = math.prod(span.stop - span.start for span in key) <= _QUICK_PIXELS
+        fast = DENOISERS[Options.of(stack, left).method].keeps_flux
+        return small and fast and len(stack.axes.spanned) == 2
+
+
+class Preview:
+    """Shows a rough version where the exact one is slow. Work on an older request is dropped."""
+
+    def __init__(
+        self,
+        show: Callable[[Region, Array], None],
+        report: Callable[[str], None],
+        loop: Loop | None = None,
+    ) -> None:
+        self._show, self._report, self._loop = show, report, loop
+        self.task: Task | None = None
+        self.exact = False
+
+    def drop(self) -> None:
+        if self.task is not None:
+            self.task.cancel()
+        self.task, self.exact = None, False
+
+    def request(self, previewer: Previewer, key: Region, settings: Mapping[str, Any]) -> None:
+        self.drop()
+
+        def begin(exact: bool) -> None:
+            compute = previewer.exact if exact else previewer.rough
+            self.task = Task(partial(compute, key, settings), self._loop)
+            self.task.watch(partial(look, exact))
+
+        def look(exact: bool, task: Task) -> None:
+            if task is not self.task or not task.done():
+                return
+            if (error := task.exception()) is None:
+                self._show(key, task.result())
+                self.exact = exact
+                self._report(
+                    "Preview of the visible part." if exact else "Rough preview; refining…"
+                )
+            elif exact:
+                self._report(in_plain_words(error))
+            if not exact:
+                begin(True)
+
+        begin(previewer.is_quick(key, settings))

@@ -1,0 +1,180 @@
+"""Work on a background thread, whose progress and end are handled on the thread that began it."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager
+from typing import Any, Protocol, Self
+
+from ..core.runtime import Progress, cancellable
+
+_POLL_SECONDS = 0.03
+_WAIT_SECONDS = 0.01
+
+
+class Loop(Protocol):
+    """A toolkit's event loop."""
+
+    def every(self, seconds: float, act: Callable[[], None]) -> Callable[[], None]:
+        """Call `act` at this interval, until the returned function is called."""
+
+    def turn(self) -> None:
+        """Handle the events that are waiting."""
+
+
+class Task:
+    """Runs ``work(progress)``. The loop looks in on it, so a view is never touched off its thread.
+
+    With no loop, a task moves on whenever it is asked whether it is done.
+    """
+
+    _running: set[Task] = set()  # noqa: RUF012 - keeps tasks alive that nobody else holds
+
+    def __init__(
+        self,
+        work: Callable[[Callable[[Progress], None]], Any],
+        loop: Loop | None = None,
+        *,
+        undoable: bool = True,
+    ) -> None:
+        """Work that is not `undoable`, such as saving, counts as done once it has succeeded."""
+        self._undoable = undoable
+        self.progress = Progress(0.0, "Starting")
+        self._future: Future[Any] = Future()
+        self._cancelled = threading.Event()
+        self._listeners: list[Callable[[Task], None]] = []
+        self._finished = self._polling = False
+        self._error: BaseException | None = None
+        self._started = time.monotonic()
+        self._seconds: float | None = None
+        self._owner = threading.get_ident()
+        self._loop, self._waiters = loop, 0
+        self._stop_polling = loop.every(_POLL_SECONDS, self._poll) if loop else lambda: None
+        self._running.add(self)
+        threading.Thread(target=self._run, args=(work,), name="sparsify-job", daemon=True).start()
+
+    def _run(self, work: Callable[[Callable[[Progress], None]], Any]) -> None:
+        try:
+            with cancellable(self._cancelled):
+                value = work(lambda progress: setattr(self, "progress", progress))
+        except BaseException as error:
+            self._future.set_exception(error)
+        else:
+            self._future.set_result(value)
+        self._seconds = self.seconds
+
+    def _poll(self) -> None:
+        if self._finished or self._polling or threading.get_ident() != self._owner:
+            return
+        self._polling = True
+        try:
+            try:
+                self._finished = self._advance()
+            except Exception as error:
+                self._error, self._finished = error, True
+                self._cancelled.set()
+            if self._finished:
+                self._stop_polling()
+                self._running.discard(self)
+            for listener in self._listeners:
+                listener(self)
+        finally:
+            self._polling = False
+
+    def _advance(self) -> bool:
+        """Act on what the thread has done so far. Returns whether all is over."""
+        if not self._future.done():
+            return False
+        too_late = not self._undoable and self._future.exception() is None
+        cancelled = self._cancelled.is_set() and not too_late
+        self._error = CancelledError() if cancelled else self._future.exception()
+        return True
+
+    def watch(self, listener: Callable[[Task], None]) -> Self:
+        """Call `listener` as the task goes on, and once more when it is done."""
+        self._listeners.append(listener)
+        return self
+
+    @property
+    def heeded(self) -> bool:
+        """Whether anyone would learn of a failure."""
+        return bool(self._listeners or self._waiters)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started if self._seconds is None else self._seconds
+
+    def cancel(self) -> bool:
+        """Stop the computing. Returns False if it is too late for that."""
+        if not self._finished:
+            self._cancelled.set()
+        return not self._finished
+
+    def cancelled(self) -> bool:
+        return self.done() and isinstance(self._error, CancelledError)
+
+    def done(self) -> bool:
+        self._poll()
+        return self._finished
+
+    def exception(self) -> BaseException | None:
+        """What a finished task raised, if anything."""
+        return self._error
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait, with the window alive, and return the result or raise its error.
+
+        Interrupting the wait cancels the task.
+        """
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        with self._interruptible() as interrupted:
+            while not self._turn() and not interrupted:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"The job is still running after {timeout} s.")
+                time.sleep(_WAIT_SECONDS)
+        if self._error is not None:
+            raise self._error
+        return self._future.result()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._wait().__await__()
+
+    async def _wait(self) -> Any:
+        try:
+            with self._interruptible() as interrupted:
+                while not self._turn() and not interrupted:
+                    await asyncio.sleep(_WAIT_SECONDS)
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        return self.result()
+
+    def _turn(self) -> bool:
+        if self._loop is not None and threading.get_ident() == self._owner:
+            self._loop.turn()
+        return self.done()
+
+    @contextmanager
+    def _interruptible(self) -> Iterator[list[int]]:
+        """Catch Ctrl-C here: raised inside a toolkit's callback, it would be lost or abort."""
+        interrupted: list[int] = []
+        if threading.current_thread() is not threading.main_thread():
+            yield interrupted
+            return
+        previous = signal.signal(signal.SIGINT, lambda number, _: interrupted.append(number))
+        self._waiters += 1
+        try:
+            yield interrupted
+        finally:
+            self._waiters -= 1
+            signal.signal(signal.SIGINT, previous or signal.default_int_handler)
+        if interrupted:
+            self.cancel()
+            if callable(previous):
+                previous(signal.SIGINT, None)
+            raise KeyboardInterrupt

@@ -1,0 +1,214 @@
+"""Applying a user's keywords to an image's axes, and filling in what nothing has named."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from .axes import FEW, SPACE, Axes, Role
+from .checks import positive_number, whole_number
+from .errors import InputError, InputTypeError
+from .units import parse_unit, quantity_of
+
+ChannelAxis: TypeAlias = int | Literal["auto"] | None
+UnitOption: TypeAlias = str | Sequence[str | None] | None
+
+# What each letter of ``axis_names`` stands for.
+LETTERS: dict[str, Role] = {
+    "T": "series",
+    "C": "channel",
+    "Z": "z",
+    "Y": "y",
+    "X": "x",
+    "S": "colour",
+    "Q": "slices",
+    "?": "unknown",
+}
+# napari takes a last axis of 3 or 4 for colour when the two before it are longer than this.
+_LEAST_COLOUR_SIDE = 30
+
+
+def letters_of(axes: Axes) -> str:
+    letter = {role: letter for letter, role in LETTERS.items()}
+    return "".join(letter[axis.role] for axis in axes)
+
+
+def choose(
+    known: Axes,
+    axes: Sequence[int] | None = None,
+    channel_axis: ChannelAxis = "auto",
+    rgb: bool | None = None,
+    axis_names: str | None = None,
+    spacing: Sequence[float] | None = None,
+    unit: UnitOption = None,
+) -> Axes:
+    """The axes as these keywords of `denoise` describe them, with those that a patch spans."""
+    if len(known) < 2:
+        raise InputError(f"An image needs at least two axes; this has shape {known.shape}.")
+    if axes is not None and not isinstance(axes, Sequence | np.ndarray):
+        raise InputTypeError(f"axes must list two or three axes, such as (1, 2), not {axes!r}.")
+    spanned = None if axes is None else sorted(position(known, "axes", axis) for axis in axes)
+    if spanned is not None and (len(set(spanned)) != len(spanned) or len(spanned) not in (2, 3)):
+        raise InputError(f"axes must be two or three different axes, not {axes}.")
+    known = _with_channels(renamed(known, axis_names), spanned or [], channel_axis, rgb)
+    if spanned is None:
+        named = [place for place, x in enumerate((axis_names or "").upper()) if x in "ZYX"]
+        earlier = [a for a in known.spanned if a not in known.having("channel", "colour")]
+        kept = axis_names is None and len(earlier) > 1
+        spanned = sorted(earlier if kept else {*_usual_span(known), *named})[-3:]
+    spanned = [place for place in spanned if known[place].size > 1]
+    if len(spanned) < 2:
+        raise InputError(
+            f"An image of shape {known.shape} is too small: patches need two axes longer than 1."
+        )
+    known = replace(known, spanned=tuple(spanned))
+    depth_first = [place for place in spanned if place not in known.plane] + list(known.plane)
+    free = [role for role in SPACE if not known.having(role)]
+    for place in reversed(depth_first):
+        if known[place].role == "unknown" and free:
+            known = recast(known, place, free.pop())
+    return rescaled(known, spacing, unit)
+
+
+def position(known: Axes, name: str, axis: object) -> int:
+    return whole_number(name, axis, -len(known), len(known) - 1) % len(known)
+
+
+def recast(known: Axes, place: int, role: Role) -> Axes:
+    """Give an axis another role. Time never becomes a length, nor a length time."""
+    axis = known[place]
+    if role == axis.role or (role in SPACE and quantity_of(axis.unit) == "time"):
+        return known
+    unit = axis.unit
+    if role == "series" and quantity_of(unit) == "length":
+        unit = None
+    elif role in SPACE and unit is None and axis.step and axis.role == "unknown":
+        unit = next((known[other].unit for other in known.having("x", "y")), None)
+    name = {"series": "t", "channel": "c", "colour": "rgb", "slices": "slice", "unknown": ""}
+    # A name that gave the old role would now mislead.
+    label = axis.name if axis.role == "unknown" and axis.name else name.get(role, role)
+    channels = () if "channel" in (role, axis.role) else known.channels
+    return replace(known.changed(place, role=role, unit=unit, name=label), channels=channels)
+
+
+def renamed(known: Axes, axis_names: str | None) -> Axes:
+    if axis_names is None:
+        return known
+    letters = str(axis_names).upper()
+    once = [letter for letter in letters if letter in "CZYXS"]
+    if (
+        len(letters) != len(known)
+        or len(set(once)) < len(once)
+        or not set(letters) <= set(LETTERS)
+        or ("S" in letters and (letters[-1] != "S" or known.shape[-1] not in (3, 4)))
+    ):
+        raise InputError(
+            f"axis_names needs one of T, C, Z, Y, X, S (colour, last) or Q for each of "
+            f"{known.shape}, and no role twice, not {axis_names!r}."
+        )
+    for place, letter in enumerate(letters):
+        known = recast(known, place, LETTERS[letter])
+    return known
+
+
+def _with_channels(
+    known: Axes, spanned: Sequence[int], channel_axis: ChannelAxis, rgb: bool | None
+) -> Axes:
+    shape, last = known.shape, len(known) - 1
+    if rgb and (len(shape) < 3 or shape[-1] not in (3, 4)):
+        raise InputError(f"rgb=True needs a last axis of 3 or 4, but the shape is {shape}.")
+    unnamed = known[last].role == "unknown"
+    if isinstance(channel_axis, str) and channel_axis == "auto":
+        for place in set(known.having("channel", "colour")) & set(spanned):
+            known = recast(known, place, "unknown")
+        looks_rgb = (
+            len(shape) > 2 and shape[-1] in (3, 4) and min(shape[-3:-1]) > _LEAST_COLOUR_SIDE
+        )
+        if not (rgb or known.colour or (unnamed and looks_rgb and last not in spanned)):
+            return known
+        channel: int | None = last
+        colour = rgb is None or rgb
+    else:
+        channel = None if channel_axis is None else position(known, "channel_axis", channel_axis)
+        if rgb and channel != last and not known.colour:
+            raise InputError("With rgb=True the channels are the last axis: omit channel_axis.")
+        usual = known.colour or (unnamed and shape[-1] == 3)
+        colour = channel == last and (usual if rgb is None else rgb)
+    if channel in spanned:
+        raise InputError(f"Axis {channel} is both in axes and the channel_axis. Choose one.")
+    displaced = [] if colour else known.having("channel")
+    if known.colour and (rgb is False or (channel is None and not rgb)):
+        displaced.append(last)
+    for place in set(displaced) - {channel}:
+        known = recast(known, place, "slices")
+    return known if channel is None else recast(known, channel, "colour" if colour else "channel")
+
+
+def _usual_span(known: Axes) -> list[int]:
+    """The axes of space; where they make no plane, with the last other axes that do."""
+
+    def long(*roles: Role) -> list[int]:
+        return [place for place in known.having(*roles) if known[place].size > 1]
+
+    space = long(*SPACE)
+    missing = 2 if not known.having("y", "x") else 2 - len(space)
+    space += long("unknown")[::-1][: max(missing, 0)]
+    return space + long("series", "slices")[::-1][: max(2 - len(space), 0)]
+
+
+def guessed(known: Axes) -> Axes:
+    """For layers and files, which may have channels anywhere and not say so.
+
+    The plane is the last two axes that are not short, and a lone short axis is channels.
+    """
+    if not known.having("y", "x"):
+        free = known.having("unknown")
+        plane = sorted(sorted(free, key=lambda place: min(known[place].size, 2 * FEW))[-2:])
+        for place, role in zip(reversed(plane), reversed(SPACE), strict=False):
+            known = recast(known, place, role)
+    short = [place for place in known.having("unknown") if 1 < known[place].size <= FEW]
+    if len(short) == 1 and not known.having("channel", "colour"):
+        return recast(known, short[0], "channel")
+    last = len(known) - 1
+    return recast(known, last, "slices") if last in short else known
+
+
+def rescaled(known: Axes, spacing: Sequence[float] | None, unit: UnitOption) -> Axes:
+    """Convert to `unit`, and then set the steps. One unit is that of space: by default, µm."""
+    units: dict[int, str | None] = {}
+    if isinstance(unit, str):
+        units = dict.fromkeys(known.having(*SPACE), unit)
+    elif unit is not None:
+        units = dict(zip(_places_of(known, "unit", len(unit)), unit, strict=True))
+    steps = {}
+    if spacing is not None:
+        values = [positive_number("spacing", step) for step in np.ravel(spacing).tolist()]
+        steps = dict(zip(_places_of(known, "spacing", len(values)), values, strict=True))
+    for place in {*units, *steps} - {*known.having("channel", "colour")}:
+        axis = known[place]
+        factor, symbol = parse_unit(units.get(place, axis.unit or "µm" * (axis.role in SPACE)))
+        if axis.role in SPACE and symbol is not None and quantity_of(symbol) != "length":
+            raise InputError(
+                f"{symbol!r} is not a unit of length, and axis {place} is space. Use one such "
+                "as 'µm', 'nm' or 'mm'; for time, name that axis T in axis_names."
+            )
+        if quantity_of(symbol) == "time" and axis.role == "unknown":
+            axis = replace(axis, name=axis.name or "t", role="series")
+        if axis.unit is None:
+            axis = replace(axis, step=axis.step and axis.step * factor)
+        axis = axis.in_unit(symbol)
+        if place in steps:
+            axis = replace(axis, step=steps[place] * factor, positions=())
+        axis = replace(axis, unit=symbol if axis.step or axis.origin else None)
+        known = known.changed(place, **vars(axis))
+    return known
+
+
+def _places_of(known: Axes, name: str, count: int) -> Sequence[int]:
+    every = range(len(known))
+    without_channels = [place for place in every if place not in known.having("channel", "colour")]
+    for places in (every, without_channels, sorted(known.spanned)):
+        if len(places) == count:
+            return places
+    raise InputError(f"{name} needs a value for each axis of {known.shape}, or for each of axes.")

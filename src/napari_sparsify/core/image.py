@@ -1,0 +1,145 @@
+"""An array with its axes, and making one of whatever a user passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+
+from .arrays import as_dask, as_source, is_lazy
+from .axes import Axes, Axis, Channel
+from .errors import InputError
+from .types import Array, Shape, Source
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Image(NDArrayOperatorsMixin):
+    """An array that knows its axes. It acts as its `data`, and arithmetic keeps the axes.
+
+    Attributes
+    ----------
+    data
+        A NumPy array, or a dask array that is read as it is needed.
+    coarser
+        The other levels of a multiscale image.
+    settings
+        What was saved with it, if it is a result of ours.
+    scan
+        The MRI scan that it shows, if any.
+    """
+
+    data: Source
+    axes: Axes
+    name: str = ""
+    coarser: tuple[Source, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    scan: Any = None
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.data.shape)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "data":
+            raise AttributeError(name)
+        return getattr(self.data, name)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.data[key]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(np.asarray(self.data), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        # ``image -= 1`` makes a new image, and leaves the file's or layer's pixels as they are.
+        if any(isinstance(out, Image) for out in options.get("out", ())):
+            del options["out"]
+        plain = [value.data if isinstance(value, Image) else value for value in inputs]
+        values = getattr(ufunc, method)(*plain, **options)
+        same = getattr(values, "shape", None) == self.shape
+        return Image(values, self.axes, self.name) if same else values
+
+    def astype(self, dtype: DTypeLike, **options: Any) -> Image:
+        return Image(self.data.astype(dtype, **options), self.axes, self.name)
+
+    def __repr__(self) -> str:
+        return f"Image({self.name!r}, {self.data.dtype}, {self.axes})"
+
+
+# Each returns an image for the objects that it knows, and otherwise None. Formats add their own.
+ADAPTERS: list[Callable[[Any], Image | None]] = []
+
+
+def as_image(value: Any, name: str = "image") -> Image:
+    """An array, `Image`, result, `DataArray` or OME-Zarr group, with what it says of its axes."""
+    if isinstance(getattr(value, "axes", None), Axes) and not isinstance(value, Image):
+        value = Image(value.image, value.axes)
+    elif hasattr(value, "dims") and hasattr(value, "coords"):
+        value = Image(value.data, _axes_of_data_array(value), str(value.name or ""))
+    value = next(filter(lambda image: image is not None, (a(value) for a in ADAPTERS)), value)
+    if isinstance(value, Image):
+        return replace(value, data=as_source(value.data, name))
+    source = as_source(value, name)
+    return Image(source, Axes.unnamed(source.shape))
+
+
+def joined(images: Sequence[Image]) -> Image:
+    """One image, whose channels are these."""
+    first, *others = images
+    if not others:
+        return first
+    grids = [[(a.size, a.step, a.unit, a.origin) for a in image.axes] for image in images]
+    for image, grid in zip(images, grids, strict=True):
+        if image.axes.having("channel", "colour"):
+            raise InputError(f"{image.name!r} has channels of its own. Take it by itself.")
+        if grid != grids[0]:
+            raise InputError(
+                f"{first.name!r} and {image.name!r} differ in shape, scale or position, so they "
+                "are not channels of one image. Take them one at a time."
+            )
+    place = first.axes.channel_place
+    channels = tuple((*image.axes.channels, Channel(image.name))[0] for image in images)
+    axes = first.axes.inserted(place, Axis.named("c", len(images)))
+    spanned = tuple(axis + (axis >= place) for axis in first.axes.spanned)
+    parts = [image.data for image in images]
+    lazy = any(map(is_lazy, parts))
+    data = da.stack(list(map(as_dask, parts)), place) if lazy else np.stack(parts, place)
+    words = [image.name.split() for image in images]
+    name = " ".join(word for word in words[0] if all(word in own for own in words))
+    axes = replace(axes, channels=channels, spanned=spanned)
+    return Image(data, axes, name, settings=first.settings)
+
+
+def _axes_of_data_array(array: Any) -> Axes:
+    channels: list[Channel] = []
+
+    def axis_of(name: Any, size: int) -> Axis:
+        axis = Axis.named(str(name), size)
+        if name not in array.coords:
+            return axis
+        coordinate = array.coords[name]
+        values = np.atleast_1d(coordinate.values)
+        unit = coordinate.attrs.get("units", coordinate.attrs.get("unit"))
+        counts = unit is None and np.array_equal(values, np.arange(size))
+        if axis.role == "channel" and not counts:
+            channels[:] = [Channel(str(value)) for value in values]
+        elif values.dtype.kind in "mM":
+            since = values - values[0] if values.dtype.kind == "M" else values
+            return Axis.at(str(name), since / np.timedelta64(1, "s"), "s")
+        elif values.dtype.kind in "iuf" and not counts:
+            return Axis.at(str(name), values, unit and str(unit))
+        return axis
+
+    scalars = [axis_of(name, 1) for name, values in array.coords.items() if values.ndim == 0]
+    items = [axis_of(name, size) for name, size in zip(array.dims, array.shape, strict=True)]
+    present = {axis.role for axis in items}
+    omitted = [a for a in scalars if a.origin and a.role in {"z", "series"} - present]
+    return Axes.of(items, channels, omitted=tuple(omitted))

@@ -1,0 +1,74 @@
+"""Reading an array slice by slice, and choosing a bounded sample of its slices."""
+
+import math
+
+import numpy as np
+
+from .arrays import as_double, load, read
+from .axes import Axes
+from .patches import even_size
+from .types import Array, Region, Shape, Source
+
+
+def whole(shape: Shape) -> Region:
+    return tuple(slice(0, size) for size in shape)
+
+
+def slice_key(axes: Axes, index: Shape, region: Region) -> Region:
+    """What selects `region` of the slice at `index`, keeping every axis."""
+    key = list(whole(axes.shape))
+    for axis, place in zip(axes.batch_axes, index, strict=True):
+        key[axis] = slice(place, place + 1)
+    for axis, span in zip(axes.spanned, region, strict=True):
+        key[axis] = span
+    return tuple(key)
+
+
+def components_first(axes: Axes, part: Array) -> Array:
+    """A view of ``array[slice_key(...)]`` as (colours, *spanned axes), without alpha."""
+    colour = (len(axes) - 1,) if axes.colour else ()
+    part = part.transpose(*axes.batch_axes, *colour, *axes.spanned)[(0,) * len(axes.batch_axes)]
+    view: Array = part[:3] if axes.colour else part[None]
+    return view
+
+
+def unpack(axes: Axes, part: Source) -> Array:
+    """Double-precision (colours, *spanned axes); NaN wherever there is no valid value."""
+    return as_double(components_first(axes, load(part)))
+
+
+def read_slice(source: Source, axes: Axes, index: Shape, region: Region) -> Array:
+    return unpack(axes, read(source, slice_key(axes, index, region)))
+
+
+def sample_indices(shape: Shape, count: int) -> list[Shape]:
+    """Up to `count` indices, spread over all axes of `shape`."""
+    total = math.prod(shape)
+    if total <= count:
+        return list(np.ndindex(shape))
+    # Random within even strata: a plain stride could meet one channel only.
+    jitter = np.random.default_rng(0).random(count)
+    picks = np.unique(((np.arange(count) + jitter) * total / count).astype(np.int64))
+    return [tuple(int(i) for i in np.unravel_index(pick, shape)) for pick in picks]
+
+
+def sample_regions(shape: Shape, pixels: int) -> list[Region]:
+    """The whole of a slice, or windows spread over it that hold about `pixels` together."""
+    if math.prod(shape) <= pixels:
+        return [whole(shape)]
+    size = even_size(shape, (256, 256) if len(shape) == 2 else (16, 128, 128))
+    grid = tuple(math.ceil(n / side) for n, side in zip(shape, size, strict=True))
+    # The central window comes first: it is the likeliest to hold the specimen.
+    corners = [tuple((n - side) // 2 for n, side in zip(shape, size, strict=True))]
+    cells = sample_indices(grid, max(pixels // math.prod(size) - 1, 1))
+    corners += [tuple(map(min, np.multiply(c, size), np.subtract(shape, size))) for c in cells]
+    return [
+        tuple(slice(int(c), int(c) + side) for c, side in zip(corner, size, strict=True))
+        for corner in dict.fromkeys(corners)
+    ]
+
+
+def sample_key(axes: Axes) -> Region:
+    """A small part of one slice that stands for the array."""
+    region = sample_regions(axes.spanned_shape, 2**18)[0]
+    return slice_key(axes, sample_indices(axes.batch_shape, 1)[0], region)

@@ -1,0 +1,1 @@
+"""Denoising to a store, and whole folders."""

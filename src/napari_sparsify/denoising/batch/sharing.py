@@ -1,0 +1,154 @@
+"""One noise estimate and one model for a folder's files, as far as they stand for each file."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import InputError
+from ...core.files import replacing
+from ...core.types import Array
+from ...models.model import Model, load_model
+from ..methods import DENOISERS
+from ..noise.estimate import Noise, NoiseKind, load_noise
+from ..noise.survey import Signature, disagreement, measure_blocks, signature_of
+from ..options import Options
+from ..planner import fit_plan
+from ..stack import LEAST_SAMPLE_PIXELS, Stack
+
+# Whether the noise estimate and the model are shared.
+SHARING = {
+    "none": (False, False),
+    "noise": (True, False),
+    "model": (False, True),
+    "both": (True, True),
+}
+_NOISE_NAME, _SETTINGS_NAME = "shared-noise.npz", "shared-settings.json"
+_SLICES_A_FILE = 2
+
+
+@dataclass
+class _Pool:
+    """Samples of one channel, from the files whose noise agrees there."""
+
+    stack: Stack
+    channel: int
+    signature: Signature
+    blocks: list[Array]
+
+    def measured(self) -> NoiseKind:
+        profiles = measure_blocks(self.blocks, flat=self.stack.is_complex)
+        return NoiseKind(self.channel, profiles, self.signature)
+
+
+def _pools(stacks: Iterable[Stack]) -> list[_Pool]:
+    found = []
+    for stack in stacks:
+        for channel in range(stack.channels):
+            indices = stack.sample_indices(channel)
+            for index in indices[:: -(-len(indices) // _SLICES_A_FILE)]:
+                blocks = stack.sample([index], LEAST_SAMPLE_PIXELS)
+                # The pool needs the image's axes and type, and not its pixels.
+                light = replace(stack, source=np.empty(0, stack.source.dtype))
+                found.append(_Pool(light, channel, signature_of(stack, index), blocks))
+    pools: list[_Pool] = []
+    # Files with the widest range of intensities go first, so that the others fall within it.
+    for new in sorted(found, key=lambda pool: -len(pool.signature[0].intensity)):
+        for pool in pools:
+            alike = (pool.channel, pool.blocks[0].ndim) == (new.channel, new.blocks[0].ndim)
+            if alike and disagreement(new.stack, new.signature, pool.signature) <= 1:
+                pool.blocks += new.blocks
+                break
+        else:
+            pools.append(new)
+    return sorted(pools, key=lambda pool: (pool.channel, -len(pool.blocks)))
+
+
+@dataclass
+class Shared:
+    """`models` has one for flat images and one for volumes, by the axes that their patches span."""
+
+    noise: Noise | None = None
+    models: dict[int, Model] = field(default_factory=dict)
+
+    @classmethod
+    def fit(
+        cls, stacks: Iterable[Stack], options: Options, folder: Path, noise: bool, model: bool
+    ) -> Shared:
+        """What an earlier run saved in `folder`, with whatever it lacks fitted to `stacks`."""
+        shared = cls()
+        noise &= options.noise is None
+        model &= "model" in DENOISERS[options.method].settings and "model" not in options.own
+        pools = _pools(stacks) if noise or model else []
+        if noise and pools:
+            if not (folder / _NOISE_NAME).exists():
+                Noise(tuple(pool.measured() for pool in pools)).save(folder / _NOISE_NAME)
+            shared.noise = load_noise(folder / _NOISE_NAME)
+        if model:
+            shared._fit_models(pools, options, folder)
+        return shared
+
+    def _fit_models(self, pools: list[_Pool], options: Options, folder: Path) -> None:
+        saved = sorted(folder.glob("shared-model*.npz"))
+        self.models = {len(model.patch_shape): model for model in map(load_model, saved)}
+        asked = {name: value for name, value in options.settings().items() if name in options.own}
+        asked["family"] = DENOISERS[options.method].family.name
+        record = folder / _SETTINGS_NAME
+        before = json.loads(record.read_text()) if record.exists() else {"family": asked["family"]}
+        if saved and before != asked:
+            raise InputError(
+                f"{folder} has a shared model that was learned with other settings, {before}. "
+                "Repeat those, or choose another destination."
+            )
+        with replacing(record) as scratch:
+            scratch.write_text(json.dumps(asked))
+        for pool in pools:
+            axes = len(pool.stack.axes.spanned)
+            if axes not in self.models and len(options.own.get("patch_size", [0] * axes)) >= axes:
+                kind = options.noise.kinds[0] if options.noise else pool.measured()
+                plan = fit_plan(pool.stack, replace(options, strength=1.0), kind, pool.blocks)
+                name = f"shared-model-{axes}d.npz" if self.models else "shared-model.npz"
+                plan.prior.models[0].save(folder / name)
+                self.models[axes] = load_model(folder / name)
+
+    def for_image(self, stack: Stack, settings: dict[str, Any]) -> tuple[dict[str, Any], str]:
+        """The settings with what is shared and suits this image, and a note of what does not."""
+        notes = []
+        if self.noise is not None:
+            if (noise := self._noise_for(stack)) is None:
+                notes.append(
+                    "Its noise is unlike the shared estimate, so it was measured by itself."
+                )
+            else:
+                settings = {**settings, "noise": noise}
+                if len(self.noise.kinds) > self.noise.channels:
+                    notes.append("The files differ in noise. It shares that of those like it.")
+        if self.models:
+            model = self.models.get(len(stack.axes.spanned))
+            if model is None or any(map(int.__gt__, model.patch_shape, stack.axes.spanned_shape)):
+                notes.append("No shared model fits its axes, so it learned its own.")
+            else:
+                learning = ("patch_size", "n_atoms", "n_iter", "update")
+                settings = {k: v for k, v in settings.items() if k not in learning} | {
+                    "model": model
+                }
+        return settings, " ".join(notes)
+
+    def _noise_for(self, stack: Stack) -> Noise | None:
+        """The shared kinds of noise that the image has, if all its sampled slices have one."""
+        assert self.noise is not None
+        kinds, used = self.noise.kinds, set()
+        for channel in range(stack.channels):
+            for index in stack.sample_indices(channel):
+                signature = signature_of(stack, index)
+                own = [n for n, kind in enumerate(kinds) if kind.channel == channel]
+                fits = [n for n in own if disagreement(stack, signature, kinds[n].signature) <= 1]
+                if not fits:
+                    return None
+                used.add(fits[0])
+        return Noise(tuple(kinds[number] for number in sorted(used)))

@@ -1,0 +1,1 @@
+"""Measuring an image's noise, and making it white."""

@@ -1,0 +1,143 @@
+"""An image's noise, for each channel and each set of slices that share it, and its file."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...core.algebra import root_mean_square
+from ...core.figures import Drawable, draw_image, panels
+from ...core.files import read_archive, reading, write_archive
+from ...core.types import Array, PathLike
+from .profile import NoiseProfile
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+FILE_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseKind:
+    """The noise that some slices of one channel share.
+
+    `profiles` has one entry for each colour, or for the real and imaginary parts. `signature`
+    is the quick measurement by which other slices are matched to it.
+    """
+
+    channel: int
+    profiles: tuple[NoiseProfile, ...]
+    signature: tuple[NoiseProfile, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Noise(Drawable):
+    """What `estimate_noise` found, in the image's units."""
+
+    kinds: tuple[NoiseKind, ...]
+
+    @property
+    def channels(self) -> int:
+        return max(kind.channel for kind in self.kinds) + 1
+
+    @property
+    def profiles(self) -> tuple[NoiseProfile, ...]:
+        return tuple(profile for kind in self.kinds for profile in kind.profiles)
+
+    @property
+    def sigma(self) -> float | Array:
+        """The noise's root mean square: one number, or one for each channel or colour."""
+        levels = []
+        for channel in range(self.channels):
+            own = np.array(
+                [[p.sigma for p in k.profiles] for k in self.kinds if k.channel == channel]
+            )
+            parts = [root_mean_square(part) for part in own.T]
+            levels += [math.hypot(*parts)] if len(parts) == 2 else parts
+        return levels[0] if len(levels) == 1 else np.array(levels)
+
+    def __repr__(self) -> str:
+        return f"Noise({self.describe()})"
+
+    def describe(self) -> str:
+        levels = ", ".join(f"{level:.3g}" for level in np.atleast_1d(self.sigma))
+        varies = any(len(profile.intensity) > 1 for profile in self.profiles)
+        correlation = max(max(profile.correlation) for profile in self.profiles)
+        return f"σ {levels}, {'varies with intensity' if varies else 'even'}, " + (
+            f"correlation {correlation:.2f}" if correlation > 0 else "white"
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """Plain values, for a saved result."""
+        curves = [
+            {
+                "channel": kind.channel,
+                "intensity": p.intensity.tolist(),
+                "deviation": p.deviation.tolist(),
+                "correlation": list(p.correlation),
+            }
+            for kind in self.kinds
+            for p in kind.profiles
+        ]
+        return {"sigma": np.asarray(self.sigma).tolist(), "curves": curves}
+
+    def draw_curves(self, axes: Axes) -> None:
+        for profile in self.profiles:
+            if len(profile.intensity) > 1:
+                axes.plot(profile.intensity, profile.deviation, ".-")
+            else:
+                axes.axhline(profile.sigma)
+        axes.set(xlabel="Intensity", ylabel="Noise σ")
+        axes.set_ylim(0, 1.1 * max(profile.deviation.max() for profile in self.profiles) or 1)
+
+    def plot(self) -> Figure:
+        figure, axes = panels(2, repr(self))
+        self.draw_curves(axes[0])
+        power = np.log2(self.profiles[0].power(16, 16))
+        draw_image(axes[1], power, "log₂ power; zero frequency at top left", (-4, 4), "RdBu_r")
+        return figure
+
+    def save(self, path: PathLike) -> None:
+        """Write one .npz file, atomically, for `load_noise`."""
+        write_archive(path, "noise estimate", FILE_VERSION, {"groups": self.as_lists()}, {})
+
+    def as_lists(self) -> list[dict[str, Any]]:
+        def plain(profile: NoiseProfile) -> dict[str, Any]:
+            return {name: np.asarray(value).tolist() for name, value in vars(profile).items()}
+
+        return [
+            {
+                "channel": kind.channel,
+                "profiles": list(map(plain, kind.profiles)),
+                "signature": list(map(plain, kind.signature)),
+            }
+            for kind in self.kinds
+        ]
+
+
+def load_noise(path: PathLike) -> Noise:
+    """Read a file written by `Noise.save`."""
+
+    def profile(fields: dict[str, Any]) -> NoiseProfile:
+        intensity, deviation = np.array([fields["intensity"], fields["deviation"]], float)
+        spectrum = None if fields["spectrum"] is None else np.array(fields["spectrum"], float)
+        return NoiseProfile(float(fields["sigma"]), intensity, deviation, spectrum)
+
+    path = Path(path).expanduser()
+    with reading(path, "a noise estimate"):
+        header, _ = read_archive(path, "noise estimate", FILE_VERSION)
+        return Noise(
+            tuple(
+                NoiseKind(
+                    int(kind["channel"]),
+                    tuple(map(profile, kind["profiles"])),
+                    tuple(map(profile, kind["signature"])),
+                )
+                for kind in header["groups"]
+            )
+        )

@@ -1,0 +1,92 @@
+"""The noise of one channel: its level against intensity, and its spectrum."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from ...core.types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseProfile:
+    """Noise of one channel, in the image's units.
+
+    Attributes
+    ----------
+    sigma
+        The standard deviation, as a root mean square over the pixels.
+    intensity, deviation
+        Points of the standard deviation against intensity. Variance is linear between them.
+    spectrum
+        Relative power, with mean 1, at the frequencies of a square DCT. None for white noise.
+    """
+
+    sigma: float
+    intensity: Array
+    deviation: Array
+    spectrum: Array | None = None
+
+    @classmethod
+    def white(cls, sigma: float, intensity: float = 0.0) -> NoiseProfile:
+        return cls(sigma, np.full(1, intensity), np.full(1, sigma))
+
+    def scaled(self, factor: float) -> NoiseProfile:
+        """Noise `factor` times as strong, on the same image."""
+        return replace(self, sigma=self.sigma * factor, deviation=self.deviation * factor)
+
+    def distance(self, other: NoiseProfile) -> float:
+        """The mean log ratio of the two variances, over this profile's intensities."""
+        if self.sigma == 0 or other.sigma == 0:
+            return 0.0 if self.sigma == other.sigma else np.inf
+        own, other = self.rescaled(1 / self.sigma), other.rescaled(1 / self.sigma)
+        with np.errstate(divide="ignore", over="ignore"):
+            return float(np.abs(np.log(other.variance(own.intensity) / own.deviation**2)).mean())
+
+    def rescaled(self, factor: float, shift: float = 0.0) -> NoiseProfile:
+        """The noise of ``image * factor + shift``."""
+        return NoiseProfile(
+            self.sigma * factor,
+            self.intensity * factor + shift,
+            self.deviation * factor,
+            self.spectrum,
+        )
+
+    @property
+    def gain(self) -> float:
+        """The rise of variance with intensity: for shot noise, the size of one photon."""
+        top = int(np.argmax(self.deviation))
+        if top == 0 or self.deviation[-1] <= self.deviation[0]:
+            return 0.0
+        rise = self.deviation[top] ** 2 - self.deviation[0] ** 2
+        return float(rise / (self.intensity[top] - self.intensity[0]))
+
+    def variance(self, intensity: Array) -> Array:
+        """The variance at each intensity; past the ends it follows the curve's overall slope."""
+        known, variance = self.intensity, self.deviation**2
+        if len(known) == 1:
+            return np.full(intensity.shape, variance[0], np.float32)
+        beyond = intensity - np.clip(intensity, known[0], known[-1])
+        values = np.interp(intensity, known, variance) + self.gain * beyond
+        return np.asarray(np.maximum(values, variance.min() / 2).astype(np.float32))
+
+    def power(self, rows: int, columns: int) -> Array:
+        """The spectrum at the DCT frequencies of an image of this size."""
+        if self.spectrum is None:
+            return np.ones((rows, columns), np.float32)
+        zoom = len(self.spectrum) / np.array([rows, columns])
+        logarithm = ndimage.affine_transform(
+            np.log(self.spectrum), zoom, output_shape=(rows, columns), order=1, mode="nearest"
+        )
+        return np.asarray(np.exp(logarithm).astype(np.float32))
+
+    @property
+    def correlation(self) -> tuple[float, float]:
+        """The correlation of a pixel's noise with that of the next row and the next column."""
+        if self.spectrum is None:
+            return 0.0, 0.0
+        n = len(self.spectrum)
+        lag = np.cos(np.pi * (np.arange(n) + 0.5) / n)
+        return float(self.spectrum.mean(1) @ lag / n), float(self.spectrum.mean(0) @ lag / n)

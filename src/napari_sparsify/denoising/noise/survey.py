@@ -1,0 +1,178 @@
+"""Looking at a bounded sample of an array to find its noise, and which slices share it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...core.checks import fixed_seed
+from ...core.choosing import ChannelAxis
+from ...core.runtime import ProgressOption, parallel_map, portion, running
+from ...core.types import Array, Seed, Shape
+from ..stack import LEAST_SAMPLE_PIXELS, Stack
+from .blind import (
+    BLOCK,
+    Evidence,
+    has_whole_blocks,
+    measure_between_neighbours,
+    measure_level,
+    measure_noise,
+)
+from .defects import hot_pixels, is_drawing, plateaus
+from .estimate import Noise, NoiseKind
+from .profile import NoiseProfile
+
+Signature = tuple[NoiseProfile, ...]
+# Each kind of noise, with the sampled slices that have it.
+Survey = list[tuple[NoiseKind, list[Shape]]]
+
+
+def signature_of(stack: Stack, index: Shape) -> Signature:
+    """A quick measurement of one slice's noise, to compare with others'."""
+
+    def measure(planes: list[Array]) -> NoiseProfile:
+        return measure_level(
+            Evidence(planes, planes), flat=stack.is_complex, white=False, count=4000
+        )
+
+    blocks = stack.sample([index], LEAST_SAMPLE_PIXELS)
+    parts = range(stack.components)
+    return tuple(_in_own_units([block[part] for block in blocks], measure) for part in parts)
+
+
+def disagreement(stack: Stack, signature: Signature, other: Signature) -> float:
+    """Up to 1 where chance and content explain the difference between two slices' noise."""
+    if len(signature) != len(other):
+        return math.inf
+    pixels = min(math.prod(stack.axes.spanned_shape), LEAST_SAMPLE_PIXELS)
+    return max(map(NoiseProfile.distance, signature, other)) / (0.22 + 9 / math.sqrt(pixels))
+
+
+def _in_own_units(
+    blocks: list[Array], measure: Callable[[list[Array]], NoiseProfile]
+) -> NoiseProfile:
+    """Run a measurement on the blocks' planes, normalised, with their defects left out."""
+    planes = []
+    for block in blocks:
+        block = np.where(hot_pixels(block), np.nan, block)
+        flat = plateaus(block, BLOCK)
+        for plane, blank in zip(
+            *(a.reshape(-1, *block.shape[-2:]) for a in (block, flat)), strict=True
+        ):
+            planes.append(np.where(blank | is_drawing(plane), np.nan, plane))
+    values = np.concatenate([plane[np.isfinite(plane)][::7] for plane in planes])
+    if values.size == 0 or values.max() == values.min():
+        return NoiseProfile.white(0.0)
+    offset, scale = np.quantile(values, 0.5, method="lower"), np.ptp(values)
+    planes = [((plane - offset) / scale).astype(np.float32) for plane in planes]
+    riddled = any(np.isnan(block).any() for block in blocks) and not has_whole_blocks(planes)
+    profile = measure_between_neighbours(planes) if riddled else measure(planes)
+    return profile.rescaled(float(scale), float(offset))
+
+
+def measure_slices(stack: Stack, indices: Sequence[Shape], signature: Signature) -> NoiseKind:
+    """Measure the noise of these slices, from their differences with neighbours where they can."""
+    windows = stack.windows(indices)
+    volume = len(stack.axes.spanned) == 3
+    neighbours = {} if volume else {index: stack.neighbour(index) for index in indices}
+    paired = not volume and all(
+        other is not None and disagreement(stack, signature_of(stack, other), signature) <= 1
+        for other in neighbours.values()
+    )
+    blocks = [stack.read(*window) for window in windows]
+    if paired:
+        others = [stack.read(neighbours[index] or index, region) for index, region in windows]
+        blocks = [np.stack(pair, axis=1) for pair in zip(blocks, others, strict=True)]
+    # The planes of a volume may be resampled, and so share noise that would cancel between them.
+    profiles = measure_blocks(blocks, flat=stack.is_complex, least_ratio=0.85 if volume else 0.3)
+    return NoiseKind(stack.channel_of(indices[0]), profiles, signature)
+
+
+def measure_blocks(
+    blocks: list[Array], *, flat: bool, least_ratio: float = 0.85
+) -> tuple[NoiseProfile, ...]:
+    """The noise of each component of the blocks. In 3D blocks, planes are compared in pairs.
+
+    Their differences are the evidence if their noise is between `least_ratio` and 1 times that
+    of the planes themselves: more means that the scene changes.
+    """
+    paired = all(block.ndim == 4 and block.shape[1] > 1 for block in blocks)
+    if paired:
+        blocks = [block[:, : block.shape[1] // 2 * 2] for block in blocks]
+
+    def measure(planes: list[Array]) -> NoiseProfile:
+        alone = Evidence(planes, planes)
+        if not paired:
+            return measure_noise(alone, flat=flat)
+        pairs = list(zip(planes[::2], planes[1::2], strict=True))
+        changes = [(a - b) * np.float32(0.5**0.5) for a, b in pairs]
+        means = [(a + b) / 2 for a, b in pairs]
+        between = Evidence(changes, means)
+        own, changing = (
+            measure_level(e, flat=True, white=False, count=4000).sigma for e in (alone, between)
+        )
+        related = _spread(changes) < 0.95 * _spread(planes)
+        usable = related and least_ratio * own < changing < 1.05 * own
+        return measure_noise(between if usable else alone, flat=flat)
+
+    parts = range(len(blocks[0]))
+    return tuple(_in_own_units([block[part] for block in blocks], measure) for part in parts)
+
+
+def _spread(planes: list[Array]) -> float:
+    return sum(float(p[np.isfinite(p)].var()) for p in planes if np.isfinite(p).any()) / len(planes)
+
+
+def survey(stack: Stack) -> Survey:
+    """The kinds of noise in a sample of the slices, each with the slices that have it."""
+    found: list[tuple[Signature, list[Shape]]] = []
+    indices = [index for c in range(stack.channels) for index in stack.sample_indices(c)]
+    with portion(0.3):
+        signatures = dict(
+            zip(indices, parallel_map(partial(signature_of, stack), indices), strict=True)
+        )
+    # Slices with the widest range of intensities go first, so that the others fall within it.
+    for index in sorted(indices, key=lambda i: -len(signatures[i][0].intensity)):
+        for signature, members in found:
+            same_channel = stack.channel_of(members[0]) == stack.channel_of(index)
+            if same_channel and disagreement(stack, signatures[index], signature) <= 1:
+                members.append(index)
+                break
+        else:
+            found.append((signatures[index], [index]))
+    found.sort(key=lambda kind: (stack.channel_of(kind[1][0]), min(kind[1])))
+    with portion(0.7):
+        kinds = parallel_map(lambda kind: measure_slices(stack, kind[1], kind[0]), found)
+        return [(kind, members) for kind, (_, members) in zip(kinds, found, strict=True)]
+
+
+def estimate_noise(
+    image: Any,
+    *,
+    axes: Sequence[int] | None = None,
+    channel_axis: ChannelAxis = "auto",
+    rgb: bool | None = None,
+    progress: ProgressOption = None,
+    workers: int | None = None,
+    rng: Seed = 0,
+) -> Noise:
+    """Measure an image's noise: its level against intensity, and its spatial correlation.
+
+    Each channel is measured by itself, from a bounded sample. In a stack, differences between
+    neighbouring frames are used where they hold the same noise and less of the specimen. The
+    parameters are those of `denoise`, which takes the result as ``noise=``.
+
+    Examples
+    --------
+    >>> noisy = np.random.default_rng(0).normal(100, 5, (256, 256))
+    >>> round(estimate_noise(noisy).sigma)
+    5
+    """
+    stack = Stack.of(image, {"axes": axes, "channel_axis": channel_axis, "rgb": rgb})
+    fixed_seed(rng)
+    with running(progress, workers), portion(1, "Measuring noise"):
+        return Noise(tuple(kind for kind, _ in survey(stack.cached())))

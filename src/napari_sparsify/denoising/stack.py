@@ -1,0 +1,132 @@
+"""The input of denoising: an image seen as slices of real components."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Cached
+from ..core.axes import Axes
+from ..core.choosing import choose, recast
+from ..core.errors import InputError
+from ..core.image import as_image
+from ..core.slices import read_slice, sample_indices, sample_regions
+from ..core.types import Array, Region, Shape, Source
+
+MAX_CHANNELS = 512
+LEAST_SIDE = 8
+# The keywords of `denoise` that describe the image, and not what to do with it.
+AXIS_KEYWORDS = ("axes", "channel_axis", "rgb", "axis_names", "spacing", "unit")
+# A sample takes up to this many slices of each channel, and about this many pixels of them all.
+_SLICES = 16
+_PIXELS = 2**21
+LEAST_SAMPLE_PIXELS = 2**18
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A slice is read as (components, *spanned axes), with its plane last.
+
+    Components are the colours, or the real and imaginary parts.
+    """
+
+    source: Source
+    axes: Axes
+    name: str = ""
+    # A voxel size that came with no unit is taken as µm until the user says otherwise.
+    unit_assumed: bool = False
+
+    @classmethod
+    def of(cls, image: Any, settings: dict[str, Any]) -> Stack:
+        """Takes the keywords that describe the image out of `settings`."""
+        given = as_image(image)
+        keywords = {name: settings.pop(name) for name in AXIS_KEYWORDS if name in settings}
+        axes = choose(given.axes, **keywords)
+        patch = getattr(settings.get("model"), "patch_shape", settings.get("patch_size"))
+        flat = keywords.get("axes") is None and patch is not None and np.shape(patch) == (2,)
+        depth = () if flat else tuple(a for a in axes.spanned if a not in axes.plane)
+        axes = replace(axes, spanned=depth + axes.plane)
+        if min(axes.spanned_shape[-2:]) < LEAST_SIDE:
+            raise InputError(
+                f"An image of shape {axes.shape} is too small to denoise: axes "
+                f"{axes.plane} need at least {LEAST_SIDE} pixels. If those are not its plane, "
+                "pass axes= or channel_axis=."
+            )
+        if np.dtype(given.dtype).kind == "c" and axes.colour:
+            axes = recast(axes, len(axes) - 1, "channel" if axes.channel_axis is None else "slices")
+        assumed = keywords.get("unit") is None and not any(axis.unit for axis in given.axes)
+        stack = cls(given.data, axes, given.name, assumed)
+        if stack.channels > MAX_CHANNELS:
+            raise InputError(
+                f"{stack.channels} channels is past the limit, {MAX_CHANNELS}. Check channel_axis."
+            )
+        return stack
+
+    def cached(self) -> Stack:
+        return replace(self, source=Cached(self.source))
+
+    def settings(self) -> dict[str, Any]:
+        """The axes as keywords of `denoise`, in plain values."""
+        axes = self.axes
+        return {
+            "axes": sorted(axes.spanned),
+            "channel_axis": len(axes) - 1 if axes.colour else axes.channel_axis,
+            "rgb": axes.colour,
+            "spacing": [abs(a.step or 1.0) for a in axes] if any(a.step for a in axes) else None,
+            "unit": None if self.unit_assumed else [axis.unit for axis in axes],
+        }
+
+    @property
+    def is_complex(self) -> bool:
+        return bool(np.dtype(self.source.dtype).kind == "c")
+
+    @property
+    def components(self) -> int:
+        return 2 if self.is_complex else 3 if self.axes.colour else 1
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.axes.channel_axis is None else self.axes[self.axes.channel_axis].size
+
+    def channel_of(self, index: Shape) -> int:
+        axis = self.axes.channel_axis
+        return 0 if axis is None else index[self.axes.batch_axes.index(axis)]
+
+    def split(self, values: Array) -> Array:
+        return np.concatenate([values.real, values.imag]) if self.is_complex else values
+
+    def read(self, index: Shape, region: Region) -> Array:
+        return self.split(read_slice(self.source, self.axes, index, region))
+
+    @property
+    def _sizes_in_a_channel(self) -> list[int]:
+        axes = self.axes
+        return [1 if axis == axes.channel_axis else axes[axis].size for axis in axes.batch_axes]
+
+    def sample_indices(self, channel: int) -> list[Shape]:
+        own = [channel * (axis == self.axes.channel_axis) for axis in self.axes.batch_axes]
+        indices = sample_indices(tuple(self._sizes_in_a_channel), _SLICES)
+        return [tuple(a + b for a, b in zip(index, own, strict=True)) for index in indices]
+
+    def windows(
+        self, indices: Sequence[Shape], pixels: int = _PIXELS
+    ) -> list[tuple[Shape, Region]]:
+        each = max(pixels // len(indices), LEAST_SAMPLE_PIXELS)
+        regions = sample_regions(self.axes.spanned_shape, each)
+        return [(index, region) for index in indices for region in regions]
+
+    def sample(self, indices: Sequence[Shape], pixels: int = _PIXELS) -> list[Array]:
+        """Blocks (components, *axes) that hold about `pixels` of these slices together."""
+        return [self.read(*window) for window in self.windows(indices, pixels)]
+
+    def neighbour(self, index: Shape) -> Shape | None:
+        """The next slice along the longest batch axis that is not the channels."""
+        sizes = self._sizes_in_a_channel
+        if max(sizes, default=0) < 2:
+            return None
+        place = int(np.argmax(sizes))
+        step = 1 if index[place] + 1 < sizes[place] else -1
+        return (*index[:place], index[place] + step, *index[place + 1 :])

@@ -1,0 +1,1 @@
+"""Images in and out, with their axes: one module for each format."""

@@ -1,0 +1,117 @@
+"""Zeiss CZI files, through Zeiss's own library, which joins a mosaic's tiles."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, fromstring
+
+import numpy as np
+
+from ..core.axes import Axes, Axis, Channel
+from ..core.errors import optional
+from ..core.image import Image
+from ..core.types import Array, Region
+from .scenes import Scene, lazy_array, wavelength
+
+# The format's dimensions, in the order in which they are read.
+_NAMES = {"B": "batch", "V": "view", "I": "view (illumination)", "R": "view (rotation)"}
+_NAMES |= {"H": "phase", "T": "t", "C": "c", "Z": "z"}
+_TYPES = {"Gray8": "u1", "Gray16": "u2", "Bgr24": "u1", "Bgr48": "u2"}
+_CHUNK_SIDE = 4096
+
+
+def _open(path: Path) -> Any:
+    return optional("pylibCZIrw.czi", "formats").CziReader(str(path))
+
+
+def _read(
+    scene: int | None, corner: Sequence[int], starts: Mapping[str, int], czi: Any, key: Region
+) -> Array:
+    plane = {x: starts[x] + span.start for x, span in zip(_NAMES, key, strict=False)}
+    rows, columns = key[len(_NAMES) : len(_NAMES) + 2]
+    box = (
+        corner[0] + columns.start,
+        corner[1] + rows.start,
+        columns.stop - columns.start,
+        rows.stop - rows.start,
+    )
+    values: Array = czi.read(roi=box, plane=plane, scene=scene)
+    return np.broadcast_to(values[..., ::-1], (*values.shape[:2], key[-1].stop))  # BGR to RGB
+
+
+def _indices(czi: Any) -> dict[int | None, dict[str, set[int]]]:
+    """For each scene, the indices that it has along each dimension: they need not start at 0."""
+    found: dict[int | None, dict[str, set[int]]] = {}
+
+    def note(_: int, block: Any) -> bool:
+        place = block.coordinate.to_dict()
+        own = found.setdefault(place.get("S"), {letter: set() for letter in _NAMES})
+        for letter, indices in own.items():
+            indices.add(place.get(letter, 0))
+        return True
+
+    czi.enumerate_subblocks(note)
+    return found
+
+
+def read(path: Path) -> list[Scene]:
+    czi = _open(path)
+    try:
+        root, indices = fromstring(czi.raw_metadata), _indices(czi)
+        boxes = czi.scenes_bounding_rectangle_no_pyramid or {
+            None: czi.total_bounding_rectangle_no_pyramid
+        }
+        types = {czi.get_channel_pixel_type(c) for own in indices.values() for c in own["C"]}
+    finally:
+        czi.close()
+    dtype = np.result_type(*(_TYPES.get(name, "f4") for name in types))
+    samples = 3 if any(name.startswith("Bgr") for name in types) else 1
+    scenes = []
+    for number, box in sorted(boxes.items()):
+        starts = {letter: min(own) for letter, own in indices[number].items()}
+        sizes = {x: max(own) - starts[x] + 1 for x, own in indices[number].items()}
+        described = root.find(f".//Information/Image/Dimensions/S/Scenes/Scene[@Index='{number}']")
+        items = [
+            _axis(root, described, x, size) for x, size in {**sizes, "Y": box.h, "X": box.w}.items()
+        ]
+        channels = _channels(root)[starts["C"] : starts["C"] + sizes["C"]]
+        axes = Axes.of([*items, Axis.named("rgb", samples)], channels)
+        chunk = (*[1] * len(_NAMES), _CHUNK_SIDE, _CHUNK_SIDE, samples)
+        data = lazy_array(
+            path, _open, partial(_read, number, (box.x, box.y), starts), axes.shape, chunk, dtype
+        )
+        name = "" if described is None else described.get("Name", "")
+        scenes.append(Scene(Image(data, axes, name), (path,), number or 0))
+    return scenes
+
+
+def _axis(root: Element, scene: Element | None, letter: str, size: int) -> Axis:
+    name = _NAMES.get(letter, letter.lower())
+    if letter == "T":
+        times = ".//Information/Image/Dimensions/T/Positions"
+        offsets = root.findtext(f"{times}/List/Offsets", "").split()
+        if len(offsets) == size:
+            return Axis.at(name, np.array(offsets, float), "s")
+        return Axis.named(name, size, float(root.findtext(f"{times}/Interval/Increment") or 0), "s")
+    if letter not in "ZYX":
+        return Axis.named(name, size)
+    # Steps are in metres, and the stage's positions in micrometres.
+    metres = float(root.findtext(f".//Scaling/Items/Distance[@Id='{letter}']/Value") or 0)
+    origin = root.findtext(f".//Information/Image/Dimensions/{letter}/StartPosition") or 0
+    if scene is not None:
+        centre = dict(zip("XY", scene.findtext("CenterPosition", "").split(","), strict=False))
+        position = scene.find("Positions/Position")
+        origin = (centre if position is None else position.attrib).get(letter) or origin
+    return Axis.named(name, size, float(f"{metres * 1e6:.12g}"), "µm", float(origin))
+
+
+def _channels(root: Element) -> list[Channel]:
+    displayed = root.findall(".//DisplaySetting/Channels/Channel")
+    channels = []
+    for number, own in enumerate(root.findall(".//Information/Image/Dimensions/Channels/Channel")):
+        colours = [e.findtext("Color") for e in (*displayed[number : number + 1], own)]
+        colour = next((f"#{text[-6:].upper()}" for text in colours if text), None)
+        lines = (wavelength(own.findtext(f"{x}Wavelength")) for x in ("Excitation", "Emission"))
+        channels.append(Channel(own.get("Name", ""), colour, *lines))
+    return channels

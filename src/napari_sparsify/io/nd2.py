@@ -1,0 +1,76 @@
+"""Nikon ND2 files. Each stage position is a scene."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.axes import Axes, Axis, Channel
+from ..core.errors import optional
+from ..core.image import Image
+from ..core.types import Array, Region
+from .scenes import Scene, hex_colour, lazy_array, plane_chunks, wavelength
+
+_FRAME = ("C", "Y", "X", "S")
+# Each time stamp takes a read of its own. Past this many, the first and last give the step.
+_MOST_TIME_STAMPS = 2000
+
+
+def _open(path: Path) -> Any:
+    return optional("nd2", "formats").ND2File(path)
+
+
+def _frame_number(loops: Mapping[str, int], place: Mapping[str, int]) -> int:
+    index = [place.get(letter, 0) for letter in loops]
+    return int(np.ravel_multi_index(index, list(loops.values()))) if loops else 0
+
+
+def _read(loops: Mapping[str, int], position: int, file: Any, key: Region) -> Array:
+    place = dict(zip((x for x in loops if x != "P"), (span.start for span in key), strict=False))
+    frame: Array = file.read_frame(_frame_number(loops, {**place, "P": position}))
+    return frame
+
+
+def read(path: Path) -> list[Scene]:
+    with _open(path) as file:
+        return [_scene(path, file, position) for position in range(file.sizes.get("P", 1))]
+
+
+def _scene(path: Path, file: Any, position: int) -> Scene:
+    loops = {letter: size for letter, size in file.sizes.items() if letter not in _FRAME}
+    sizes = {letter: size for letter, size in file.sizes.items() if letter != "P"}
+
+    def stamp(**place: int) -> Any:
+        return file.frame_metadata(_frame_number(loops, {"P": position, **place})).channels[0]
+
+    measured = {letter: Axis.named(letter.lower(), size) for letter, size in sizes.items()}
+    name, channels = "", []
+    if file.is_legacy:
+        for letter, step in zip("XYZ", file.voxel_size(), strict=True):
+            if step != 1 and letter in sizes:
+                measured[letter] = Axis.named(letter.lower(), sizes[letter], step, "µm")
+    else:
+        first = stamp()
+        name, volume = first.position.name or "", first.volume
+        for letter, known, step in zip(
+            "XYZ", volume.axesCalibrated, volume.axesCalibration, strict=True
+        ):
+            origin = getattr(first.position.stagePositionUm, letter.lower())
+            stepped = known and letter in sizes
+            measured[letter] = Axis.named(
+                letter.lower(), sizes.get(letter, 1), step * stepped, "µm", origin
+            )
+        if count := sizes.get("T"):
+            picks = range(count) if count <= _MOST_TIME_STAMPS else (0, count - 1)
+            seconds = [stamp(T=number).time.relativeTimeMs / 1000 for number in picks]
+            measured["T"] = Axis.at("t", np.interp(np.arange(count), picks, seconds), "s")
+    for own in (entry.channel for entry in file.metadata.channels or ()):
+        lines = map(wavelength, (own.excitationLambdaNm, own.emissionLambdaNm))
+        channels.append(Channel(own.name, hex_colour(*own.color[:3]), *lines))
+    omitted = tuple(axis for letter, axis in measured.items() if letter not in sizes)
+    axes = Axes.of([measured[letter] for letter in sizes], channels, omitted=omitted)
+    chunk = plane_chunks(axes.shape, sum(letter in _FRAME for letter in sizes))
+    data = lazy_array(path, _open, partial(_read, loops, position), axes.shape, chunk, file.dtype)
+    return Scene(Image(data, axes, name), (path,), position)

@@ -1,0 +1,169 @@
+"""NIfTI, whose axes (x, y, z, t, ...) are read in reverse, as images have them in Python."""
+
+import gzip
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.axes import Axes, Axis
+from ..core.errors import InputError, optional
+from ..core.files import VERSION, replacing, scratch_beside
+from ..core.image import Image
+from ..core.memory import require_memory
+from ..core.types import Array, Region
+from ..core.units import UNITS, convert, quantity_of
+from .pixels import Pixels
+from .record import KEY, Slots, checked, parse_record
+from .scenes import Scene, lazy_array, plane_chunks
+
+_NAMES = ("x", "y", "z", "t", "c", "", "")
+_UNITS = {"m": "meter", "mm": "mm", "µm": "micron", "s": "sec", "ms": "msec", "µs": "usec"}
+_STANDARD = ("dim", "pixdim", "xyzt_units", "toffset", "sform_code", "srow_x", "srow_y", "srow_z")
+_LONGEST_AXIS = 2**15 - 1  # of NIfTI-1
+
+
+def placed(axes: Axes, affine: Array, unit: str | None, frame: str | None) -> Axes:
+    """Put the axes "x", "y" and "z" where an affine from voxels to the world has them."""
+    roles = [axis.role for axis in axes.every]
+    places = [roles.index(role) for role in "xyz"]  # type: ignore[arg-type]
+    steps = np.linalg.norm(affine[:3, :3], axis=0)
+    if not np.isfinite(affine).all() or not steps.all():
+        raise InputError("its affine is damaged.")
+    every, matrix = list(axes.every), np.eye(len(roles))
+    for place, step, origin in zip(places, steps.tolist(), affine[:3, 3].tolist(), strict=True):
+        every[place] = replace(every[place], step=step, unit=unit, origin=origin)
+    matrix[np.ix_(places, places)] = affine[:3, :3] / steps
+    items, omitted = tuple(every[: len(axes)]), tuple(every[len(axes) :])
+    return replace(axes, items=items, omitted=omitted, frame=frame).directed(matrix)
+
+
+def _standard_fields(header: Any) -> list[Any]:
+    return [header[name].tolist() for name in _STANDARD]
+
+
+def _open(path: Path) -> Any:
+    return optional("nibabel", "formats").load(path, mmap=False).dataobj
+
+
+def _read(proxy: Any, key: Region) -> Array:
+    if proxy.dtype.names:  # RGB
+        values = proxy[key[:-1][::-1]].T
+        return np.stack([values[name] for name in proxy.dtype.names], axis=-1)
+    return np.asarray(proxy[key[::-1]].T)
+
+
+def read(path: Path) -> list[Scene]:
+    volume = optional("nibabel", "formats").load(path, mmap=False)
+    header, proxy = volume.header, volume.dataobj
+    length, duration = header.get_xyzt_units()
+    items: list[Axis] = []
+    for name, size, step in zip(_NAMES, volume.shape, header.get_zooms(), strict=False):
+        unit = {"t": duration, "c": None, "": None}.get(name, length)
+        known = unit is not None and (step != 1 or unit != "unknown")
+        # Single precision holds seven digits, and more would be noise.
+        items.insert(0, Axis.named(name, size, float(f"{step:.7g}") if known else None, unit))
+    if len(items) > 3:
+        items[-4] = replace(items[-4], origin=float(header["toffset"]))
+    colours = len(proxy.dtype.names or ())
+    axes = Axes.of(
+        [*items, *([Axis.named("rgb", colours)] if colours else [])],
+        omitted=(Axis.named("z", 1),) if len(items) < 3 else (),
+    )
+    if codes := [form for form in ("sform_code", "qform_code") if header[form]]:
+        unit = Axis.named("x", 1, 1.0, length).unit
+        axes = placed(axes, volume.affine, unit, header.get_value_label(codes[0]))
+    texts = (
+        extension.get_content() for extension in header.extensions if extension.get_code() == 6
+    )
+    records = [parse_record(text.rstrip(b"\0").decode("latin-1")) for text in texts]
+    record = checked(next(filter(None, records), None), _standard_fields(header))
+    scaled = (proxy.slope, proxy.inter) != (1, 0)
+    dtype = np.dtype(
+        "u1" if colours else np.result_type(proxy.dtype, "f4") if scaled else proxy.dtype
+    )
+    chunk = plane_chunks(axes.shape, min(len(items), 3) + bool(colours))
+    if path.suffix.lower() == ".gz":  # a compressed stream can only be read from its start
+        require_memory(2 * np.prod(axes.shape, dtype=float) * dtype.itemsize, "Unzip it first.")
+        chunk = axes.shape
+    elif (
+        path.stat().st_size
+        < proxy.offset + np.prod(volume.shape, dtype=float) * proxy.dtype.itemsize
+    ):
+        raise InputError("it is truncated.")
+    return [
+        Scene(
+            Image(lazy_array(path, _open, _read, axes.shape, chunk, dtype), axes),
+            (path,),
+            0,
+            record,
+        )
+    ]
+
+
+def _nearest_unit(unit: str | None) -> str | None:
+    """The unit of NIfTI's that is closest to this one."""
+    if unit not in UNITS:
+        return None
+    own = [other for other in _UNITS if quantity_of(other) == quantity_of(unit)]
+    return min(own, key=lambda other: abs(np.log(UNITS[other].size / UNITS[unit].size) + 0.1))
+
+
+def _header(slots: Slots, dtype: np.dtype[Any]) -> Any:
+    nibabel = optional("nibabel", "formats")
+    count = max("XYZTC".index(letter) for letter in (*slots.places, "Z")) + 1
+    shape = [slots[letter].size for letter in "XYZTC"[:count]]
+    header = nibabel.Nifti1Header() if max(shape) <= _LONGEST_AXIS else nibabel.Nifti2Header()
+    header.set_data_shape(shape)
+    header.set_data_dtype(dtype)
+    length, duration = _nearest_unit(slots["X"].unit), _nearest_unit(slots["T"].unit)
+    header.set_xyzt_units(
+        _UNITS.get(length or "", "unknown"), _UNITS.get(duration or "", "unknown")
+    )
+    space, time = [slots[letter] for letter in "XYZ"], slots["T"]
+    steps = [convert(axis.step, axis.unit, length) if axis.step else 1.0 for axis in space]
+    affine = np.diag([*steps, 1.0])
+    affine[:3, 3] = [convert(axis.origin, axis.unit, length) for axis in space]
+    places = [slots.places[letter] for letter in "XYZ" if letter in slots.places]
+    n = len(places)
+    affine[:n, :n] = slots.axes.direction_matrix[np.ix_(places, places)] @ affine[:n, :n]
+    # With both form codes at 0, NIfTI says that the orientation is unknown.
+    located = slots.axes.frame or not np.array_equal(affine, np.diag(np.abs([*steps, 1.0])))
+    if located:
+        header.set_sform(affine, slots.axes.frame or "aligned")
+        square = affine[:3, :3] / np.abs(steps)
+        if np.allclose(square.T @ square, np.eye(3), atol=1e-4):  # a qform holds no shear
+            header.set_qform(affine, slots.axes.frame or "aligned")
+    interval = convert(time.step, time.unit, duration) if time.step else 1.0
+    header.set_zooms(np.abs([*steps, interval, 1.0])[:count])
+    header["toffset"] = convert(time.origin, time.unit, duration)
+    header["descrip"] = f"{KEY} {VERSION}{'' if slots.axes.frame else '; orientation unknown'}"
+    return header
+
+
+def write(path: Path, image: Image, pixels: Pixels) -> None:
+    slots = Slots.of(image.axes, "CTZYX", "NIfTI")
+    header = _header(slots, pixels.dtype)
+    record = json.dumps(slots.record(image.settings, _standard_fields(header)))
+    header.extensions.append(
+        optional("nibabel", "formats").nifti1.Nifti1Extension(6, record.encode())
+    )
+    with replacing(path) as scratch:
+        plain = scratch_beside(scratch) if path.suffix.lower() == ".gz" else scratch
+        try:
+            with plain.open("wb") as file:
+                header.write_to(file)
+                pixels.write(file, header.get_data_offset(), slots)
+            if plain != scratch:
+                with (
+                    plain.open("rb") as file,
+                    scratch.open("wb") as out,
+                    gzip.GzipFile("", "wb", 1, out, 0) as packed,
+                ):
+                    shutil.copyfileobj(file, packed)
+        finally:
+            if plain != scratch:
+                plain.unlink(missing_ok=True)

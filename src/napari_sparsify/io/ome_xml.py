@@ -1,0 +1,142 @@
+"""OME-XML, as schema 2016-06 has it: one image's axes and channels, in and out."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
+
+from ..core.axes import Axis, Channel
+from ..core.files import VERSION
+from ..core.units import convert, parse_unit
+from .record import Slots
+from .scenes import hex_colour, wavelength
+
+_NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+_TYPES = {
+    "float32": "float",
+    "float64": "double",
+    "complex64": "complex",
+    "complex128": "double-complex",
+}
+# For each letter: the attribute with its step, the one with a plane's position, the usual unit.
+_FIELDS = {x: (f"PhysicalSize{x}", f"Position{x}", "µm") for x in "XYZ"}
+_FIELDS["T"] = ("TimeIncrement", "DeltaT", "s")
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def _children(element: Element, name: str) -> list[Element]:
+    return element.findall(f"{{*}}{name}")
+
+
+def _measure(element: Element, name: str, unit: str | None) -> float:
+    """An attribute in `unit`, which it is taken to have if it names none."""
+    factor, own = parse_unit(element.get(f"{name}Unit"))
+    return convert(float(element.attrib[name]) * factor, own, unit)
+
+
+def read_axis(pixels: Element, letter: str, axis: Axis) -> Axis:
+    """The axis with the step and positions that the image gives for its letter."""
+    if letter not in _FIELDS:
+        return axis
+    step_name, position_name, usual = _FIELDS[letter]
+    others = [f"The{x}" for x in "ZCT" if x != letter]
+    planes = {
+        int(plane.get(f"The{letter}", 0)): plane
+        for plane in _children(pixels, "Plane")
+        if position_name in plane.attrib and not any(int(plane.get(x, 0)) for x in others)
+    }
+    step = float(pixels.get(step_name) or 0)
+    factor, unit = parse_unit(pixels.get(f"{step_name}Unit", usual))
+    places = [_measure(planes[index], position_name, unit) for index in sorted(planes)]
+    stepped = Axis.named(axis.name, axis.size, step * factor, unit, places[0] if places else 0.0)
+    if len(places) < max(axis.size, 2):
+        return stepped
+    measured = Axis.at(axis.name, places[: axis.size], unit)
+    if not step or not measured.step:
+        return stepped if step else measured
+    return replace(
+        stepped,
+        step=np.copysign(stepped.step or 0, measured.step).item(),
+        positions=measured.positions,
+    )
+
+
+def read_channels(pixels: Element) -> list[Channel]:
+    def channel(element: Element) -> Channel:
+        packed = int(element.get("Color", 0)) % 2**32
+        nanometres = (
+            wavelength(name in element.attrib and _measure(element, name, "nm"))
+            for name in ("ExcitationWavelength", "EmissionWavelength")
+        )
+        colour = hex_colour(*packed.to_bytes(4)[:3]) if packed >> 8 else None
+        return Channel(element.get("Name") or element.get("Fluor") or "", colour, *nanometres)
+
+    return list(map(channel, _children(pixels, "Channel")))
+
+
+def standard_fields(pixels: Element) -> list[dict[str, str]]:
+    parts = [pixels, *_children(pixels, "Channel"), *_children(pixels, "Plane")[:1]]
+    return [part.attrib for part in parts]
+
+
+def _add(parent: Element, name: str, attributes: Mapping[str, Any]) -> Element:
+    given = {key: value for key, value in attributes.items() if value is not None}
+    return SubElement(parent, name, {k: _NOT_XML.sub("\ufffd", str(v)) for k, v in given.items()})
+
+
+def _with_unit(name: str, value: float | None, unit: str | None) -> dict[str, Any]:
+    return {name: value, f"{name}Unit": unit} if value is not None and unit else {}
+
+
+def describe(slots: Slots, dtype: np.dtype[Any], name: str) -> tuple[Element, Element, Element]:
+    """The document for one image, its Description to fill in, and its Pixels."""
+    root = Element("OME", xmlns=_NAMESPACE, Creator=f"napari-sparsify {VERSION}")
+    image = _add(root, "Image", {"ID": "Image:0", "Name": name or None})
+    description = SubElement(image, "Description")
+    leading = [x for x in "TZC" if x not in slots.places] + [x for x in slots.places if x in "TZC"]
+    samples = slots["S"].size
+    attributes: dict[str, Any] = {
+        "ID": "Pixels:0",
+        "DimensionOrder": "XY" + "".join(reversed(leading)),
+        "Type": _TYPES.get(dtype.name, dtype.name),
+        "Interleaved": "true" if samples > 1 else None,
+        **{f"Size{x}": slots[x].size * (samples if x == "C" else 1) for x in "XYZCT"},
+    }
+    units = {x: slots[x].unit or (None if x == "T" else "pixel") for x in _FIELDS}
+    for letter, (step_name, _, _) in _FIELDS.items():
+        step = slots[letter].step
+        attributes |= _with_unit(step_name, step and abs(step), units[letter])
+    pixels = _add(image, "Pixels", attributes)
+    channels = slots.axes.channels
+    if len(channels) != slots["C"].size:
+        channels = (channels or (Channel(),))[:1] * slots["C"].size
+    for number, channel in enumerate(channels):
+        rgba = channel.colour and bytes.fromhex(f"{channel.colour[1:]}FF")
+        attributes = {
+            "ID": f"Channel:0:{number}",
+            "Name": channel.name or None,
+            "SamplesPerPixel": samples,
+            "Color": int.from_bytes(rgba, signed=True) if rgba else None,
+            **_with_unit("ExcitationWavelength", channel.excitation, "nm"),
+            **_with_unit("EmissionWavelength", channel.emission, "nm"),
+        }
+        _add(pixels, "Channel", attributes)
+    counts = [slots[letter].size for letter in leading]
+    _add(pixels, "TiffData", {"IFD": 0, "PlaneCount": np.prod(counts)})
+    placed = [
+        x for x in _FIELDS if slots[x].origin or slots[x].positions or (slots[x].step or 0) < 0
+    ]
+    for index in np.ndindex(*counts) if placed else ():
+        at = dict(zip(leading, index, strict=True))
+        attributes = {f"The{letter}": place for letter, place in at.items()}
+        for x in placed:
+            attributes |= _with_unit(_FIELDS[x][1], slots[x].position(at.get(x, 0)), units[x])
+        _add(pixels, "Plane", attributes)
+    return root, description, pixels
+
+
+def as_bytes(root: Element) -> bytes:
+    return b'<?xml version="1.0" encoding="UTF-8"?>' + tostring(root, "unicode").encode()

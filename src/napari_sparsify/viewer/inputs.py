@@ -1,0 +1,152 @@
+"""A layer as an image with its axes, and as an argument of a call."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari import layers as napari_layers
+from napari.layers import Labels, Layer, Shapes
+from skimage.draw import polygon2mask
+
+from ..app.inputs import Input, Later
+from ..core.axes import Axes, Channel
+from ..core.choosing import choose, recast
+from ..core.errors import InputError, InputTypeError
+from ..core.image import Image, joined
+from ..core.types import Array, Shape
+from ..io.formats import format_of, read_scenes
+from ..io.scenes import hex_colour
+from .geometry import as_shown, geometry_of_layer
+from .layers import finest, record_of, unwrap
+
+
+def axes_of(layer: Layer) -> Axes:
+    """What the layer says of its axes, and where it is silent, what its file or result said."""
+    shape, record = tuple(finest(layer).shape), record_of(layer)
+    known, before = record.get("axes"), record.get("geometry")
+    if known is None or len(known) != len(shape):
+        known, before = _axes_in_file(layer.source.path, shape) or Axes.unnamed(shape), None
+    elif known.shape != shape:
+        known = Axes.of(known.resized(shape).items, known.channels)
+    last = len(shape) - 1
+    if (rgb := getattr(layer, "rgb", False)) != known.colour:
+        known = recast(known, last, "colour" if rgb else "unknown")
+    return as_shown(known, before, geometry_of_layer(layer))
+
+
+def _axes_in_file(name: str | None, shape: Shape) -> Axes | None:
+    if name is None or not (path := Path(name)).exists():
+        return None
+    return _axes_by_shape(path, path.stat().st_mtime_ns).get(shape)
+
+
+@lru_cache(maxsize=16)
+def _axes_by_shape(path: Path, _changed_at: int) -> dict[Shape, Axes]:
+    try:
+        scenes = read_scenes(path) if format_of(path) else []
+    except (InputError, OSError, ImportError, MemoryError):
+        return {}  # another reader has opened the pixels, and they can do without
+    alike = [[other for other in scenes if other.image.shape == s.image.shape] for s in scenes]
+    # Other readers open the first scene; or else there is no telling which of its like this is.
+    sure = [s for s, same in zip(scenes, alike, strict=True) if len(same) == 1 or s is scenes[0]]
+    return {scene.image.shape: scene.image.axes for scene in sure}
+
+
+def image_of(layer: Layer) -> Image:
+    if not isinstance(layer, napari_layers.Image | Labels):
+        raise InputTypeError(f"{layer.name!r} is a {type(layer).__name__} layer. Choose an image.")
+    record, axes = record_of(layer), axes_of(layer)
+    settings = record.get("settings", {})
+    return Image(finest(layer), axes, layer.name, settings=settings, scan=record.get("scan"))
+
+
+def as_channel(layer: Layer) -> Image:
+    """Its image, as a channel that has the layer's name and colour if it has none of its own."""
+    image = image_of(layer)
+    if image.axes.channels or not hasattr(layer, "gamma"):
+        return image
+    channel = Channel(layer.name, hex_colour(*255 * layer.colormap.colors[-1, :3]))
+    return replace(image, axes=replace(image.axes, channels=(channel,)))
+
+
+def image_of_layers(layers: Sequence[Layer]) -> Callable[[], Image]:
+    """Looks at the layers now, and returns what joins them on any thread."""
+    return partial(joined, list(map(as_channel if len(layers) > 1 else image_of, layers)))
+
+
+@dataclass(frozen=True)
+class LayerInput(Input):
+    layer: Layer
+    axis_names: str | None = None
+    among_others: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(self.layer.name)
+
+    @property
+    def code(self) -> str:
+        return f"viewer.layers[{self.name!r}]"
+
+    def image(self) -> Callable[[], Image]:
+        image = as_channel(self.layer) if self.among_others else image_of(self.layer)
+        if self.axis_names is not None:
+            image = replace(image, axes=choose(image.axes, axis_names=self.axis_names))
+        return lambda: image
+
+    def model(self) -> Later:
+        if (model := record_of(self.layer).get("model")) is None:
+            raise InputError(f"The layer {self.name!r} holds no model. Choose a layer of atoms.")
+        return lambda: model
+
+    def anything(self) -> Later:
+        return self.model() if "model" in record_of(self.layer) else self.image()
+
+    def region(self, source: Input) -> Later:
+        """Shapes mark their outline's inside on every slice."""
+        region = self.layer
+        if not isinstance(region, Shapes) or not isinstance(source, LayerInput):
+            return super().region(source)
+        target = source.layer
+
+        def in_pixels(vertex: Array) -> Array:
+            world = ([0.0] * target.ndim + list(region.data_to_world(vertex)))[-target.ndim :]
+            return np.asarray(target.world_to_data(world))[-2:]
+
+        outlines = [
+            _outline(np.array(list(map(in_pixels, vertices))), kind)
+            for vertices, kind in zip(copy.deepcopy(region.data), region.shape_type, strict=True)
+            if kind in ("rectangle", "ellipse", "polygon")
+        ]
+        return partial(_filled, finest(target).shape[: target.ndim][-2:], outlines)
+
+
+def with_inputs(value: Any, axis_names: str | None = None) -> Any:
+    """An argument with inputs in place of its layers."""
+    value = unwrap(value)
+    if isinstance(value, list | tuple) and any(isinstance(unwrap(x), Layer) for x in value):
+        items = [with_inputs(item, axis_names) for item in value]
+        several = len(items) > 1
+        return [replace(x, among_others=several) if isinstance(x, LayerInput) else x for x in items]
+    return LayerInput(value, axis_names) if isinstance(value, Layer) else value
+
+
+def _outline(corners: Array, kind: str) -> Array:
+    if kind != "ellipse":
+        return corners
+    angles = np.linspace(0, 2 * np.pi, 64)[:, None]
+    first, second = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2
+    return np.asarray(corners.mean(axis=0) + np.cos(angles) * first + np.sin(angles) * second)
+
+
+def _filled(shape: Shape, outlines: Sequence[Array]) -> Array:
+    mask = np.zeros(shape, bool)
+    for outline in outlines:
+        mask |= polygon2mask(shape, outline)
+    return mask

@@ -1,0 +1,39 @@
+"""Qt's event loop as the one that looks in on tasks, and telling what Qt has deleted."""
+
+from collections.abc import Callable
+from typing import Any
+
+from napari.components import ViewerModel
+from qtpy.compat import isalive
+from qtpy.QtCore import QCoreApplication, QTimer
+
+
+class QtLoop:
+    """With no application, as beside a bare `ViewerModel`, tasks move on when they are asked."""
+
+    def every(self, seconds: float, act: Callable[[], None]) -> Callable[[], None]:
+        timer = QTimer()
+        if QCoreApplication.instance() is not None:
+            timer.timeout.connect(act)
+            timer.start(round(1000 * seconds))
+        return timer.stop
+
+    def turn(self) -> None:
+        if QCoreApplication.instance() is not None:
+            QCoreApplication.processEvents()
+
+
+QT = QtLoop()
+
+
+def is_gone(widget: Any) -> bool:
+    """Whether Qt has deleted a magicgui widget, as it does with a closed dock."""
+    return not isalive(widget.native)  # type: ignore[no-untyped-call]
+
+
+def is_closed(viewer: ViewerModel) -> bool:
+    if not hasattr(viewer, "window"):
+        return False
+    # napari has no public way to ask this.
+    window = getattr(viewer.window, "_qt_window", None)
+    return window is None or not isalive(window)  # type: ignore[no-untyped-call]

@@ -1,0 +1,91 @@
+"""The tools with no toolkit."""
+
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
+from scenes import noisy, picture
+
+import napari_sparsify as nsp
+from napari_sparsify.app.calls import Call
+from napari_sparsify.app.jobs import Job, Queue
+from napari_sparsify.app.operations import DENOISE, DENOISE_FOLDER, LEARN, RECONSTRUCT
+from napari_sparsify.app.preview import Preview, Previewer
+from napari_sparsify.app.runs import Runs
+from napari_sparsify.core import memory
+from napari_sparsify.core.errors import InputError, in_plain_words
+
+
+def test_nothing_here_needs_qt():
+    code = "import sys, napari_sparsify.app.runs, napari_sparsify.app.preview, "
+    code += "napari_sparsify.app.jobs; sys.exit(bool({'qtpy', 'napari'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("operation", [DENOISE, LEARN, RECONSTRUCT])
+def test_settings_are_the_function_s_own(operation):
+    assert {*operation.settings, *operation.takers} <= {*Call(operation.function).parameters}
+    defaults = {name: setting.default for name, setting in operation.settings.items()}
+    assert operation.keywords(defaults) == {"method": defaults["method"]}
+
+
+def test_only_settings_that_apply_are_passed():
+    values = {"method": "dct", "n_iter": 5, "patch_size": 6, "recursive": True, "model": "m"}
+    assert DENOISE.keywords(values | {"model": None}) == {"method": "dct", "patch_size": 6}
+    assert DENOISE_FOLDER.keywords(values | {"method": "ksvd"}) == {
+        "method": "ksvd",
+        "recursive": True,
+        "model": "m",
+    }
+
+
+def test_files_become_arguments_and_jobs_take_turns(tmp_path):
+    image, runs, errors = noisy(picture(48)), Runs(), []
+    tifffile.imwrite(tmp_path / "a.tif", image)
+    calls = [Call(nsp.denoise, [tmp_path / "a.tif"], {"sigma": s}) for s in (15, -1, 15)]
+    finished = []
+    queue = Queue(lambda job: job.done() and finished.append(job), errors.append, lambda: None)
+    for call in calls:
+        queue.add(lambda call=call: Job(call))
+    while queue.task is not None:
+        queue.task.done()
+        time.sleep(0.01)
+    (job,) = finished
+    assert_array_equal(job.result().image, nsp.denoise(image, sigma=15).image)
+    assert "sigma" in str(errors[0]) and "Noise: σ 15" in job.outcome.summary(1)
+    runs.add("a", job.call, job.outcome, 1)
+    assert runs.rows[0]["settings"] == f"{str(tmp_path / 'a.tif')!r}, sigma=15"
+
+
+def test_a_preview_is_rough_and_then_exact():
+    volume, shown = noisy(np.stack([picture(48)] * 6)), []
+    preview = Preview(lambda _, values: shown.append(values), lambda _: None)
+    key = (slice(2, 3), slice(8, 40), slice(0, 48))
+    preview.request(Previewer(volume), key, {"axes": (0, 1, 2)})
+    while not preview.exact:
+        preview.task.result(60)
+    assert len(shown) == 2
+    assert_allclose(shown[1], nsp.denoise(volume, axes=(0, 1, 2)).image[key], atol=1e-3)
+
+
+def test_our_faults_are_told_from_the_user_s(caplog):
+    assert in_plain_words(InputError("Choose an image.")) == "Choose an image."
+    assert not caplog.records
+    assert "unexpectedly" in in_plain_words(ValueError("shapes differ"))
+    assert caplog.records[0].exc_info
+
+
+def test_a_container_s_memory_limit_counts(tmp_path, monkeypatch):
+    (tmp_path / "cgroup").write_text("0::/slurm/job\n")
+    (tmp_path / "slurm" / "job").mkdir(parents=True)
+    files = {"memory.max": "9000", "memory.current": "5000", "memory.stat": "inactive_file 100\n"}
+    for name, text in files.items():
+        (tmp_path / "slurm" / name).write_text(text)
+        (tmp_path / "slurm" / "job" / name).write_text(text.replace("9000", "max"))
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    assert memory.available_memory() == 4100

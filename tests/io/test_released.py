@@ -1,0 +1,53 @@
+"""Files that commit 982884c wrote."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import napari_sparsify as nsp
+from napari_sparsify.core.files import read_archive, write_archive
+
+RELEASED = Path(__file__).parents[1] / "released"
+VALUES = np.arange(480.0).reshape(2, 3, 8, 10)
+RAMP = np.add.outer(np.arange(96), np.arange(96)) / 4
+
+
+def test_a_model_and_a_noise_estimate_open_and_work():
+    model, noise = nsp.load_model(RELEASED / "model.npz"), nsp.load_noise(RELEASED / "noise.npz")
+    assert (model.kind, model.patch_shape, len(model.history["nse"])) == ("square", (3, 3), 2)
+    assert noise.sigma == pytest.approx(np.sqrt([RAMP.mean(), 4 * RAMP.mean()]), rel=0.1)
+    clean = np.array([RAMP, 4 * RAMP])
+    image = np.random.default_rng(1).poisson(clean)
+    result = nsp.denoise(image, model=model, noise=noise, channel_axis=0)
+    assert np.std(result.image - clean) < 0.3 * np.std(image - clean)
+
+
+def test_a_model_file_with_two_matrices_is_refused(tmp_path):
+    header, arrays = read_archive(RELEASED / "model.npz", "model", 1)
+    arrays["matrices"] = np.concatenate([arrays["matrices"]] * 2)
+    write_archive(tmp_path / "two.npz", "model", 1, header, arrays)
+    with pytest.raises(ValueError, match=r"two\.npz"):
+        nsp.load_model(tmp_path / "two.npz")
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "steps", "unit"),
+    [
+        ("volume.ome.tif", VALUES, [None, 2, 0.5, 0.25], "µm"),
+        ("volume.ome.zarr", VALUES, [None, 2, 0.5, 0.25], "nm"),
+        ("um.ome.tif", VALUES[0], [None, 3, 3], "µm"),
+        ("scan.nii.gz", VALUES[0] * (1 + 1j), [3, 0.5, 0.75], "mm"),
+    ],
+)
+def test_results_open_whole(name, values, steps, unit):
+    image = nsp.read_image(RELEASED / name)
+    assert_allclose(image, values, atol=1e-3)
+    assert ([axis.step for axis in image.axes], image.axes["x"].unit) == (steps, unit)
+    assert name == "scan.nii.gz" or image.settings["method"] == "nonlocal"
+
+
+def test_a_bart_result_opens():
+    scan = nsp.read_kspace(RELEASED / "scan.cfl", domain="image", coil_axis=None)
+    assert_array_equal(np.rint(scan.zero_filled / 2**0.5), VALUES[0])

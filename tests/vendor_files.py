@@ -1,0 +1,92 @@
+"""Small DICOM, CZI and OME files, as other programs write them."""
+
+import numpy as np
+import pydicom
+import tifffile
+import zarr
+from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
+
+
+def counts(*shape, dtype="u2", seed=0):
+    return np.random.default_rng(seed).poisson(60, shape).astype(dtype)
+
+
+def write_dicom(folder, volume, series=1, prefix="IM", **fields):
+    """Sagittal slices 3 mm apart with pixels of 0.5 × 0.75 mm, named against their order."""
+    folder.mkdir(exist_ok=True)
+    for number, plane in enumerate(volume):
+        frame = pydicom.Dataset()
+        frame.SOPClassUID = MRImageStorage
+        frame.set_pixel_data(plane, "MONOCHROME2", 16)
+        frame.SeriesInstanceUID = generate_uid(entropy_srcs=[str(series)])
+        frame.SeriesNumber, frame.PixelSpacing = series, [0.5, 0.75]
+        frame.ImageOrientationPatient = [0, 1, 0, 0, 0, -1]
+        frame.ImagePositionPatient = [10 - 3 * number, 20, 30]
+        frame.update(fields)
+        frame.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        frame.save_as(folder / f"{prefix}{series}_{99 - number}", enforce_file_format=True)
+
+
+def write_czi(path, scenes):
+    """Each scene is (t, c, z, y, x), with steps of 2, 0.5 and 0.5 µm."""
+    from pylibCZIrw import czi
+
+    with czi.create_czi(str(path)) as file:
+        for number, scene in enumerate(scenes):
+            for t, c, z in np.ndindex(scene.shape[:3]):
+                plane = {"T": t, "C": c, "Z": z}
+                file.write(scene[t, c, z], (500 * number, 0), plane, scene=number)
+        sizes = {"scale_z": 2e-6, "scale_y": 5e-7, "scale_x": 5e-7}
+        file.write_metadata(channel_names={0: "DAPI", 1: "GFP"}, **sizes)
+
+
+def write_ome_set(folder, images, companion=False):
+    """One file for each frame of each image. Returns their names."""
+    names = [[f"p{p}_t{t}.ome.tif" for t in range(len(image))] for p, image in enumerate(images)]
+    urn = "urn:uuid:00000000-0000-0000-0000-0000000000{}{}".format
+
+    def document(own, body):
+        space = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+        return f'<?xml version="1.0"?><OME xmlns="{space}" UUID="{own}">{body}</OME>'
+
+    body = "".join(
+        f'<Image ID="Image:{p}"><Pixels ID="Pixels:{p}" DimensionOrder="XYZCT" Type="uint16" '
+        f'SizeX="{image.shape[2]}" SizeY="{image.shape[1]}" SizeZ="1" SizeC="1" '
+        f'SizeT="{len(image)}" PhysicalSizeX="0.2" PhysicalSizeY="0.2">'
+        f'<Channel ID="Channel:{p}:0" SamplesPerPixel="1"/>'
+        + "".join(
+            f'<TiffData FirstT="{t}" IFD="0" PlaneCount="1">'
+            f'<UUID FileName="{name}">{urn(p, t)}</UUID></TiffData>'
+            for t, name in enumerate(names[p])
+        )
+        + "</Pixels></Image>"
+        for p, image in enumerate(images)
+    )
+    if companion:
+        (folder / "set.companion.ome").write_text(document(urn(9, 9), body))
+        body = f'<BinaryOnly MetadataFile="set.companion.ome" UUID="{urn(9, 9)}"/>'
+    for p, image in enumerate(images):
+        for t, frame in enumerate(image):
+            text = document(urn(p, t), body)
+            tifffile.imwrite(folder / names[p][t], frame, metadata=None, description=text)
+    return names
+
+
+def write_ome_zarr(path, volume, version):
+    """(t, c, z, y, x) with steps of 5 min, 2, 0.2 and 0.2 µm, at y = 100 and x = 50."""
+    group = zarr.open_group(path, mode="w", zarr_format={"0.4": 2, "0.5": 3}[version])
+    axes = [{"name": "t", "type": "time", "unit": "minute"}, {"name": "c", "type": "channel"}]
+    axes += [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
+    datasets = []
+    for level, step in enumerate((1, 2)):
+        group.create_array(str(level), data=volume[..., ::step, ::step])
+        changes = [
+            {"type": "scale", "scale": [5, 1, 2, 0.2 * step, 0.2 * step]},
+            {"type": "translation", "translation": [0, 0, 0, 100, 50]},
+        ]
+        datasets.append({"path": str(level), "coordinateTransformations": changes})
+    channels = [{"label": "DAPI", "color": "0000FF"}, {"label": "GFP", "color": "00FF00"}]
+    scales = {"version": version, "axes": axes, "datasets": datasets}
+    metadata = {"multiscales": [scales], "omero": {"channels": channels}}
+    group.attrs.update(metadata if version == "0.4" else {"ome": metadata})
+    return group
