@@ -1,4 +1,6 @@
-"""Small DICOM, CZI and OME files, as other programs write them."""
+"""Small DICOM, CZI, LIF and OME files, as other programs write them."""
+
+import struct
 
 import numpy as np
 import pydicom
@@ -38,6 +40,41 @@ def write_czi(path, scenes):
                 file.write(scene[t, c, z], (500 * number, 0), plane, scene=number)
         sizes = {"scale_z": 2e-6, "scale_y": 5e-7, "scale_x": 5e-7}
         file.write_metadata(channel_names={0: "DAPI", 1: "GFP"}, **sizes)
+
+
+def lif_image(name, values, channels, unit="m"):
+    """(y, x) or (c, y, x) bytes, or (y, x, 3) for colour tags. `channels` are (tag, LUT, byte)."""
+    colour = channels[0][0] != 0
+    rows, columns = values.shape[:2] if colour else values.shape[-2:]
+    stride, step = 3 if colour else 1, 2e-7 if unit else 1
+    described = "".join(
+        f'<ChannelDescription DataType="0" ChannelTag="{tag}" Resolution="8" Min="0" Max="255" '
+        f'NameOfMeasuredQuantity="" Unit="" LUTName="{lut}" IsLUTInverted="0" BytesInc="{byte}" '
+        'BitInc="0"/>'
+        for tag, lut, byte in channels
+    )
+    dimensions = "".join(
+        f'<DimensionDescription DimID="{number}" NumberOfElements="{size}" Origin="0" '
+        f'Length="{step * (size - 1)}" Unit="{unit}" BytesInc="{byte}" BitInc="0"/>'
+        for number, size, byte in ((1, columns, stride), (2, rows, stride * columns))
+    )
+    layout = f"<Channels>{described}</Channels><Dimensions>{dimensions}</Dimensions>"
+    return name, f"<Image><ImageDescription>{layout}</ImageDescription></Image>", values.tobytes()
+
+
+def write_lif(path, elements):
+    """Each element is its name, the XML of its data, and its bytes."""
+    children, blocks = "", b""
+    for number, (name, data, stored) in enumerate(elements):
+        key = f"MemBlock_{number}"
+        memory = f'<Memory Size="{len(stored)}" MemoryBlockID="{key}"/>'
+        children += f'<Element Name="{name}"><Data>{data}</Data>{memory}</Element>'
+        blocks += struct.pack("<IIBQBI", 0x70, 14 + 2 * len(key), 0x2A, len(stored), 0x2A, len(key))
+        blocks += key.encode("utf-16-le") + stored
+    project = f'<Element Name="project"><Children>{children}</Children></Element>'
+    xml = f'<LMSDataContainerHeader Version="2">{project}</LMSDataContainerHeader>'
+    header = struct.pack("<IIBI", 0x70, 2 * len(xml) + 5, 0x2A, len(xml))
+    path.write_bytes(header + xml.encode("utf-16-le") + blocks)
 
 
 def write_ome_set(folder, images, companion=False):

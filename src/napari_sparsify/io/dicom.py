@@ -1,6 +1,6 @@
 """DICOM series, from files of one frame or of many."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -16,12 +16,14 @@ from ..core.image import Image
 from ..core.runtime import steps
 from ..core.types import Array, Region
 from .nifti import placed
-from .scenes import Scene, lazy_array, plane_chunks
+from .scenes import Scene, lazy_array, plane_chunks, refused
 
 # Positions that differ by less than this, in mm, are one slice.
 _SAME_PLACE = 0.01
 # Slices may stray from an even grid by this share of their distance, as rounded positions do.
 _STRAY = 0.1
+# Direction cosines that differ by less than this are one orientation.
+_SAME_WAY = 1e-3
 _ECHO_TIMES = ("EchoTime", "EffectiveEchoTime")
 _FRAME_ORDER = ("TemporalPositionIdentifier", "TemporalPositionIndex", "TriggerTime")
 
@@ -54,7 +56,6 @@ class _Frame:
     @property
     def stack(self) -> tuple[Any, ...]:
         """What the frames of one image share. Magnitude and phase often have one series."""
-        orientation = np.round(self.numbers("ImageOrientationPatient"), 3) + 0.0
         kind = tuple(np.ravel(self.get("FrameType", "ImageType", default=())).tolist())
         size = (self.header.Rows, self.header.Columns)
         return (
@@ -62,7 +63,7 @@ class _Frame:
             self.get("SeriesInstanceUID", default=""),
             kind,
             size,
-            tuple(orientation.tolist()),
+            self.numbers("ImageOrientationPatient"),
         )
 
 
@@ -89,20 +90,39 @@ def read(path: Path) -> list[Scene]:
     if not path.is_dir():
         own = _series_of(path, path.stat().st_mtime_ns)
         files = [file for file in files if _series_of(file, file.stat().st_mtime_ns) == own]
-    stacks = defaultdict(list)
+    stacks: dict[tuple[Any, ...], list[_Frame]] = defaultdict(list)
     for file in steps(files):
         with reading(file, "DICOM"):
             header = pydicom.dcmread(file, stop_before_pixels=True)
             for number in range(int(header.get("NumberOfFrames") or 1) if "Rows" in header else 0):
                 frame = _Frame(file.absolute(), number, header)
-                stacks[frame.stack].append(frame)
-    return [_scene(stacks[key]) for key in sorted(stacks)]
+                stack = frame.stack
+                stacks[next((key for key in stacks if _alike(key, stack)), stack)].append(frame)
+    return [_scene_or_refusal(stacks[key]) for key in sorted(stacks)]
 
 
-def _scene(frames: list[_Frame]) -> Scene:
+def _alike(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
+    """Rounding the orientations would split a series that lies where they round apart."""
+    if one[:-1] != other[:-1] or len(one[-1]) != len(other[-1]):
+        return False
+    return all(abs(a - b) < _SAME_WAY for a, b in zip(one[-1], other[-1], strict=True))
+
+
+def _scene_or_refusal(frames: list[_Frame]) -> Scene:
+    first, files = frames[0], tuple(dict.fromkeys(frame.path for frame in frames))
+    name = " ".join(str(first.get(k, default="")) for k in ("SeriesNumber", "SeriesDescription"))
+    try:
+        return Scene(replace(_image(frames), name=name.strip()), files, first.number)
+    except InputError as error:
+        return refused(name.strip(), files, first.number, str(error))
+
+
+def _image(frames: list[_Frame]) -> Image:
     first = frames[0]
     if "MOSAIC" in first.stack[2]:
         raise InputError("its slices are tiled in Siemens mosaics. Convert it with dcm2niix first.")
+    if first.get("PhotometricInterpretation") == "PALETTE COLOR":
+        raise InputError("its pixels are numbers in a palette. Save it as grey or RGB.")
     across = np.reshape(
         first.numbers("ImageOrientationPatient", default=(1, 0, 0, 0, 1, 0)), (2, 3)
     )
@@ -111,7 +131,8 @@ def _scene(frames: list[_Frame]) -> Scene:
     corners = np.array(
         [own[0].numbers("ImagePositionPatient", default=(0, 0, 0)) for own in slices]
     )
-    step = normal * first.numbers("SpacingBetweenSlices", "SliceThickness", default=[1])[0]
+    depths = (*first.numbers("SpacingBetweenSlices"), *first.numbers("SliceThickness"))
+    step = normal * next(filter(None, depths), 1.0)  # a lone slice's spacing may be given as 0
     if len(slices) > 1:
         step = (corners[-1] - corners[0]) / (len(slices) - 1)
     uneven = np.linalg.norm(np.diff(corners, axis=0) - step, axis=1) > _STRAY * np.linalg.norm(step)
@@ -140,9 +161,7 @@ def _scene(frames: list[_Frame]) -> Scene:
     leading = axes.shape[: len(repeats) + 1]
     chunk = plane_chunks(axes.shape, len(axes) - len(leading))
     data = lazy_array(first.path, Path, partial(_read, planes, leading), axes.shape, chunk, dtype)
-    name = " ".join(str(first.get(k, default="")) for k in ("SeriesNumber", "SeriesDescription"))
-    files = tuple(dict.fromkeys(frame.path for frame in frames))
-    return Scene(Image(data, axes, name.strip()), files, first.number)
+    return Image(data, axes)
 
 
 def _by_position(frames: list[_Frame], normal: Array) -> list[list[_Frame]]:
@@ -165,8 +184,10 @@ def _by_position(frames: list[_Frame], normal: Array) -> list[list[_Frame]]:
 
 def _repeats(frames: list[_Frame]) -> list[Axis]:
     """The axes of echoes and of time that one slice's frames make."""
-    echoes = sorted({frame.numbers(*_ECHO_TIMES, default=[0])[0] for frame in frames})
-    echoes = echoes if len(echoes) > 1 and len(frames) % len(echoes) == 0 else [0.0]
+    counts = Counter(frame.numbers(*_ECHO_TIMES, default=[0])[0] for frame in frames)
+    if len(set(counts.values())) > 1:
+        raise InputError("its echoes have unequal numbers of frames: some may be missing.")
+    echoes = sorted(counts) if len(counts) > 1 else [0.0]
     count, first = len(frames) // len(echoes), frames[0]
     triggers = [frame.numbers("TriggerTime", default=[0])[0] for frame in frames[:count]]
     interval = first.numbers("FrameTime", "RepetitionTime", default=[0])[0] if count > 1 else 0

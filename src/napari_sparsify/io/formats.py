@@ -73,12 +73,19 @@ def format_of(path: Path) -> Format | None:
 def read_scenes(path: Path) -> list[Scene]:
     """Every image of a file, with its pixels not yet read."""
     if (known := format_of(path)) is None and path.exists():
+        if path.is_dir():
+            raise FileError(
+                f"{path.name} is a folder, but no zarr store, and has no DICOM files of its own. "
+                "Pass a file or a folder inside it."
+            )
         names = ", ".join(dict.fromkeys(known.name for known in FORMATS))
         raise FileError(f"{path.name} is not a known kind of image: {names}.")
     with reading(path, known.name if known else "an image"):
         scenes = known.read(path) if known else []
         if not scenes:
             raise InputError("it holds no image.")
+        if all(scene.refusal for scene in scenes):
+            raise InputError(scenes[0].refusal)
         return [replace(scene, image=restored(scene.image, scene.record)) for scene in scenes]
 
 
@@ -90,6 +97,9 @@ def opened(path: Path, scenes: Sequence[Scene], number: int, lazy: bool | None =
     """One scene's image under its full name, in memory unless it is large or in a store."""
     name = f"{stem_of(path)} {scene_label(scenes[number], number) * (len(scenes) > 1)}".strip()
     image = replace(scenes[number].image, name=name)
+    if scenes[number].refusal:
+        label = scene_label(scenes[number], number)
+        raise FileError(f"Cannot read {label!r} in {path.name}: {scenes[number].refusal}")
     if lazy is None:
         lazy = image.nbytes > _LAZY_FROM_BYTES or format_of(path) is ZARR
     if lazy or not is_lazy(image.data):
@@ -140,7 +150,7 @@ def read_image(
         if len(chosen) != 1:
             lacking = "" if scene is None else f", and scene={scene!r} does not pick one"
             labels = [
-                f"{name}, {'×'.join(map(str, own.image.shape))}"
+                f"{name}, {'unreadable' if own.refusal else '×'.join(map(str, own.image.shape))}"
                 for name, own in zip(names, scenes, strict=True)
             ]
             question = f"it holds {len(scenes)} scenes{lacking}. Which one?"

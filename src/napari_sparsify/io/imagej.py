@@ -8,11 +8,14 @@ import numpy as np
 import tifffile
 
 from ..core.axes import Axis, Channel
-from .scenes import hex_colour
+from ..core.image import Image
+from .scenes import hex_colour, on_every_level
 
 # Programs write these dots an inch when they know no size.
 _PLACEHOLDER_DPI = (1, 2.54, 72, 96)
-_RESOLUTION_UNITS = {2: ("in", 1.0), 3: ("cm", 2.54)}
+# A screen's or a printer's. A measured size may come near these, so they must match closely.
+_PRINTING_DPI = (100, 120, 144, 150, 200, 300, 600)
+_RESOLUTION_UNITS = {2: ("in", 1.0), 3: ("cm", 2.54), 4: ("mm", 25.4), 5: ("µm", 25400.0)}
 
 
 def _unescaped(unit: Any) -> str:
@@ -43,9 +46,20 @@ def read_resolution(page: tifffile.TiffPage, letter: str, axis: Axis) -> Axis:
     if letter not in "YX" or page.resolutionunit not in _RESOLUTION_UNITS:
         return axis
     unit, per_inch = _RESOLUTION_UNITS[page.resolutionunit]
-    if np.isclose(_dots(page, "X") * per_inch, _PLACEHOLDER_DPI, rtol=0.02).any():
+    dpi = _dots(page, "X") * per_inch
+    printed = np.isclose(dpi, _PRINTING_DPI, rtol=2e-4).any()
+    if printed or np.isclose(dpi, _PLACEHOLDER_DPI, rtol=0.02).any():
         return axis
     return Axis.named(axis.name, axis.size, 1 / _dots(page, letter), unit).in_unit("µm")
+
+
+def calibrated(fields: Mapping[str, Any], image: Image) -> Image:
+    """ImageJ stores signed 16-bit values as unsigned ones, with a straight line to undo that."""
+    offset, slope = fields.get("c0", 0), fields.get("c1", 1)
+    if fields.get("cf") != 0 or image.dtype.kind != "u" or (offset, slope) == (0, 1):
+        return image
+    dtype = "i2" if (offset, slope, image.dtype.itemsize) == (-32768, 1, 2) else "f4"
+    return on_every_level(image, lambda data: (data * float(slope) + offset).astype(dtype))
 
 
 def read_channels(fields: Mapping[str, Any], count: int) -> list[Channel]:

@@ -1,6 +1,6 @@
 """Leica LIF files. Each of a project's images is a scene."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,11 @@ from ..core.axes import Axes, Axis, Channel
 from ..core.errors import InputError, optional
 from ..core.image import Image
 from ..core.types import Array, Region
-from .scenes import Scene, lazy_array, plane_chunks
+from .scenes import Scene, lazy_array, plane_chunks, refused
 
-# liffile's letters, with each one's unit in the file and the unit to show it in.
-_AXES = {x: (x.lower(), "m", "µm") for x in "XYZ"} | {"T": ("t", "s", "s")}
-_AXES |= {"λ": ("wavelength", "m", "nm"), "Λ": ("wavelength (excitation)", "m", "nm")}
+# liffile's letters, with each one's number in the file and the unit to show it in.
+_AXES = {x: (x.lower(), str(n), "µm") for n, x in enumerate("XYZ", 1)} | {"T": ("t", "4", "s")}
+_AXES |= {"λ": ("wavelength", "5", "nm"), "Λ": ("wavelength (excitation)", "9", "nm")}
 _NAMES = {"C": "c", "S": "rgb", "M": "tile", "A": "view"}
 _COLOURS = {"red": "#FF0000", "green": "#00FF00", "blue": "#0000FF", "gray": "#FFFFFF"}
 _COLOURS |= {"cyan": "#00FFFF", "magenta": "#FF00FF", "yellow": "#FFFF00"}
@@ -23,49 +23,74 @@ def _open(path: Path) -> Any:
     return optional("liffile", "formats").LifFile(path)
 
 
-def _read(number: int, file: Any, key: Region) -> Array:
-    # A copy-on-write map, because liffile turns BGR to RGB in place.
-    values: Array = file.images[number].asarray(mode="c", out="memmap")
-    return values[key]
+def _images(file: Any) -> list[Any]:
+    """liffile keeps only the last of the images that share a name. The others follow here."""
+    images = list(file.images)
+    listed = {image.xml_element for image in images}
+    return images + [
+        optional("liffile", "formats").LifImage(file, element, element.get("Name", ""))
+        for element in file.xml_element.iter("Element")
+        if element not in listed and element.find("./Data/Image") is not None
+    ]
+
+
+def _open_image(number: int, path: Path) -> Any:
+    return _OpenImage(file := _open(path), _images(file)[number])
+
+
+@dataclass
+class _OpenImage:
+    file: Any
+    image: Any
+
+    def read(self, key: Region) -> Array:
+        # A copy-on-write map, because liffile turns BGR to RGB in place.
+        values: Array = self.image.asarray(mode="c", out="memmap")
+        return values[key]
+
+    def close(self) -> None:
+        self.file.close()
 
 
 def read(path: Path) -> list[Scene]:
+    scenes = []
     with _open(path) as file:
-        return [_scene(path, number, image) for number, image in enumerate(file.images)]
+        for number, image in enumerate(_images(file)):
+            try:
+                scenes.append(_scene(path, number, image))
+            except ValueError as error:
+                scenes.append(refused(image.path, (path,), number, str(error)))
+    return scenes
 
 
 def _scene(path: Path, number: int, image: Any) -> Scene:
+    if image.is_flim:
+        raise InputError("it holds raw photon arrivals. Export it as an image first.")
+    if len(image.sizes) < 2:
+        raise InputError("it holds a line or a point, which is no image.")
+    layout = image.xml_element.find("./Data/Image/ImageDescription")
+    units = {own.get("DimID"): own.get("Unit") for own in layout.iterfind("Dimensions/*")}
     items = []
     for letter, size in image.sizes.items():
-        name, unit, shown = _AXES.get(letter, (_NAMES.get(letter, ""), None, None))
-        known = shown is not None and letter in image.coords
+        name, dimension, shown = _AXES.get(letter, (_NAMES.get(letter, ""), "", ""))
+        # Without a unit, the length only counts the pixels.
+        known = units.get(dimension) and letter in image.coords
         items.append(
-            Axis.at(name, image.coords[letter], unit).in_unit(shown)
-            if shown and known
+            Axis.at(name, image.coords[letter], units[dimension]).in_unit(shown)
+            if known
             else Axis.named(name, size)
         )
-    described = image.xml_element.findall("./Data/Image/ImageDescription/Channels/*")
-    dyes = image.xml_element.findall(
-        "./Data/Image/ImageDescription/Channels/*/ChannelProperty[Key='DyeName']/Value"
-    )
-    channels = [Channel("", _COLOURS.get(own.get("LUTName", "").lower())) for own in described]
-    if len(dyes) == len(channels):
-        channels = [
-            replace(own, name=(dye.text or "").removeprefix("Leica/"))
-            for own, dye in zip(channels, dyes, strict=True)
-        ]
-    axes = Axes.of(items, channels)
-    if image.is_flim:
-        failure = InputError(
-            f"{image.name} holds raw photon arrivals. Export it as an image first."
+    # The pixels have the channels in the order of their bytes.
+    described = sorted(layout.iterfind("Channels/*"), key=lambda own: int(own.get("BytesInc", 0)))
+    channels = [
+        Channel(
+            own.findtext("ChannelProperty[Key='DyeName']/Value", "").removeprefix("Leica/"),
+            _COLOURS.get(own.get("LUTName", "").lower()),
         )
-        read_part: Any = partial(_refuse, failure)
-    else:
-        read_part = partial(_read, number)
-    chunk = plane_chunks(axes.shape, len(axes) if axes.colour else min(len(axes), 2))
-    data = lazy_array(path, _open, read_part, axes.shape, chunk, image.dtype)
+        for own in described
+    ]
+    axes = Axes.of(items, channels)
+    chunk = plane_chunks(axes.shape, len(axes) if axes.colour else 2)
+    opener = partial(_open_image, number)
+    data = lazy_array(path, opener, _OpenImage.read, axes.shape, chunk, image.dtype)
     return Scene(Image(data, axes, image.path), (path,), number)
-
-
-def _refuse(failure: InputError, *_: object) -> Array:
-    raise failure

@@ -30,6 +30,11 @@ def _frame_number(loops: Mapping[str, int], place: Mapping[str, int]) -> int:
 def _read(loops: Mapping[str, int], position: int, file: Any, key: Region) -> Array:
     place = dict(zip((x for x in loops if x != "P"), (span.start for span in key), strict=False))
     frame: Array = file.read_frame(_frame_number(loops, {**place, "P": position}))
+    count = file.components_per_channel
+    if count == 3 and not file.is_legacy:  # stored as BGR, which the library leaves so
+        return frame[..., ::-1]
+    if count not in (1, 3):  # the library counts these as channels, but leaves them last
+        return np.moveaxis(frame, -1, -3)
     return frame
 
 

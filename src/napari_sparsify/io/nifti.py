@@ -145,7 +145,7 @@ def _header(slots: Slots, dtype: np.dtype[Any]) -> Any:
 
 
 def write(path: Path, image: Image, pixels: Pixels) -> None:
-    slots = Slots.of(image.axes, "CTZYX", "NIfTI")
+    slots = Slots.of(image.axes, "CTZYX", "NIfTI", volume=True)
     header = _header(slots, pixels.dtype)
     record = json.dumps(slots.record(image.settings, _standard_fields(header)))
     header.extensions.append(

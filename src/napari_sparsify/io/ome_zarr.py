@@ -58,8 +58,27 @@ def _images(node: Any, name: str) -> Iterator[tuple[Image, Mapping[str, Any] | N
         for scales in metadata["multiscales"]:
             yield _multiscale(node, scales, name)
     else:
-        for key, member in sorted(node.members(), key=lambda pair: (len(pair[0]), pair[0])):
-            yield from _images(member, f"{name}/{key}".lstrip("/"))
+        members = dict(node.members())
+        # xarray keeps each axis's positions in a short array of the axis's name.
+        lines = {k: m for k, m in members.items() if isinstance(m, zarr.Array) and m.ndim < 2}
+        for key in sorted(members.keys() - lines.keys(), key=lambda key: (len(key), key)):
+            inner = f"{name}/{key}".lstrip("/")
+            if isinstance(members[key], zarr.Array):
+                image = _plain_array(members[key], inner)
+                items = [_positioned(axis, lines.get(axis.name)) for axis in image.axes]
+                yield replace(image, axes=Axes.of(items)), None
+            else:
+                yield from _images(members[key], inner)
+
+
+def _positioned(axis: Axis, line: Any) -> Axis:
+    if line is None or line.shape != (axis.size,) or line.dtype.kind not in "iuf":
+        return axis
+    if axis.role in ("channel", "colour"):
+        return axis
+    # Dates are stored as, say, "seconds since 2020-01-01".
+    unit = str(line.attrs.get("units", "")).partition(" since ")[0]
+    return Axis.at(axis.name, line[:], unit)
 
 
 def _plain_array(array: Any, name: str) -> Image:

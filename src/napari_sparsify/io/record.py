@@ -33,13 +33,19 @@ class Slots:
     places: Mapping[str, int]
 
     @classmethod
-    def of(cls, axes: Axes, order: str, format_name: str) -> Slots:
-        """`order` has the format's letters. Without S, colour is stored as channels."""
+    def of(cls, axes: Axes, order: str, format_name: str, *, volume: bool = False) -> Slots:
+        """`order` has the format's letters. Without S, colour is stored as channels.
+
+        A `volume` keeps x, y and z in their own places, even where one has length 1.
+        """
         every = axes.every
         space = [place for role in SPACE for place in axes.having(role)]
         # A scan across depth has no y. Its plane goes where every program looks for a plane.
         plane = [*axes.having("y"), *axes.having("x")]
         plane = plane if len(plane) == 2 else list(axes.plane if axes.spanned else space[-2:])
+        roles = [axis.role for axis in every]
+        if volume and "y" in roles and "x" in roles:
+            plane = [roles.index("y"), roles.index("x")]
         places = dict(zip("YX", plane, strict=True))
 
         def urgency(place: int) -> tuple[bool, bool, bool, bool]:

@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.errors import FileError
+from ..core.axes import Axes, Axis
+from ..core.errors import FileError, InputError
 from ..core.files import reading
 from ..core.image import Image
 from ..core.types import Array, Region, Shape, Source
@@ -25,12 +27,14 @@ class Scene:
 
     `files` are all that it is stored in, and `start` is where in the first it begins: together
     they tell when two files of a set hold the same image. `record` is what we saved with it.
+    `refusal` says why its pixels cannot be read.
     """
 
     image: Image
     files: tuple[Path, ...]
     start: int = 0
     record: Mapping[str, Any] | None = None
+    refusal: str = ""
 
 
 class _Reopened:
@@ -80,6 +84,18 @@ def lazy_array(
         meta=np.empty((0,) * len(shape), native),
         name=f"read-{uuid.uuid4().hex}",
     )
+
+
+def refused(name: str, files: tuple[Path, ...], start: int, why: str) -> Scene:
+    """A scene that cannot be read. It keeps its number, and the others can still be opened."""
+    # An ordinary plane stands in, so that no complaint about its shape hides the cause.
+    axes = Axes.of([Axis.named(letter, 64) for letter in "yx"])
+    data = lazy_array(files[0], Path, partial(_refuse, why), axes.shape, axes.shape, "u1")
+    return Scene(Image(data, axes, name), files, start, refusal=why)
+
+
+def _refuse(why: str, *_: object) -> Array:
+    raise InputError(why)
 
 
 def plane_chunks(shape: Shape, plane_axes: int) -> Shape:

@@ -151,6 +151,8 @@ def _scene(
     data, *coarser = (_lazy(path, tiff, number, level) for level in levels)
     name = "" if described is None else described.get("Name", "")
     image = with_plain_colours(Image(data, axes, name, tuple(coarser)), page, series.kind)
+    if described is None:
+        image = imagej.calibrated(tiff.imagej_metadata or {}, image)
     return Scene(image, tuple(files), page.offset, record)
 
 
