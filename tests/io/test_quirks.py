@@ -8,6 +8,7 @@ import PIL.Image
 import pytest
 import tifffile
 import xarray
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from vendor_files import counts, lif_image, write_dicom, write_lif
 
@@ -131,3 +132,17 @@ def test_every_image_of_a_lif_is_read_whatever_is_beside_it(tmp_path):
     rows = nsp.denoise_folder(tmp_path, tmp_path / "out", method="dct", workers=1)
     assert [row["status"] for row in rows] == ["failed", "failed", "done", "done"]
     assert "photon arrivals" in rows[0]["note"]
+
+
+def test_a_dicom_file_that_was_copied_is_no_time_point(tmp_path):
+    volume = counts(3, 9, 9)
+    write_dicom(tmp_path, volume)
+    for file in list(tmp_path.iterdir()):
+        file.with_name(f"{file.name} copy").write_bytes(file.read_bytes())
+    assert_array_equal(nsp.read_image(tmp_path), volume)
+
+
+def test_values_that_xarray_packed_are_unpacked(tmp_path):
+    stored = counts(9, 9)
+    zarr.create_array(tmp_path / "a.zarr", data=stored, attributes={"scale_factor": 0.5})
+    assert_array_equal(nsp.read_image(tmp_path / "a.zarr"), stored / 2)

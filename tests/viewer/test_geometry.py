@@ -13,7 +13,7 @@ from vendor_files import counts, write_czi, write_dicom, write_ome_zarr
 
 import napari_sparsify as nsp
 from napari_sparsify.core.choosing import letters_of
-from napari_sparsify.viewer import presentation
+from napari_sparsify.viewer import files, presentation
 from napari_sparsify.viewer.inputs import axes_of
 
 FAST = {"method": "dct", "sigma": 8}
@@ -183,3 +183,14 @@ def test_cancel_during_save_keeps_the_old_file(viewer, dock, press, choose_files
     press(widget, widget.save_button, wait=False)
     press(widget, widget.cancel_button)
     assert (widget.status.value, path.read_text()) == ("Cancelled.", "old")
+
+
+def test_a_refused_scene_is_named_and_the_others_open(tmp_path, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(files, "show_warning", warnings.append)
+    for series in (1, 2):
+        write_dicom(tmp_path, np.ones((5, 9, 9), np.uint16), series)
+    (tmp_path / "IM1_97").unlink()
+    ((data, keywords, _),) = files.read(str(tmp_path))
+    assert data.shape == (5, 9, 9) and keywords["visible"]
+    assert len(warnings) == 1 and "missing" in warnings[0]

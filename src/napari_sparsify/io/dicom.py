@@ -1,5 +1,6 @@
 """DICOM series, from files of one frame or of many."""
 
+import filecmp
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -91,9 +92,14 @@ def read(path: Path) -> list[Scene]:
         own = _series_of(path, path.stat().st_mtime_ns)
         files = [file for file in files if _series_of(file, file.stat().st_mtime_ns) == own]
     stacks: dict[tuple[Any, ...], list[_Frame]] = defaultdict(list)
+    seen: dict[str, Path] = {}
     for file in steps(files):
         with reading(file, "DICOM"):
             header = pydicom.dcmread(file, stop_before_pixels=True)
+            # A file that was exported twice is not a second time point.
+            twin = seen.setdefault(str(header.get("SOPInstanceUID")), file)
+            if twin != file and filecmp.cmp(twin, file, shallow=False):
+                continue
             for number in range(int(header.get("NumberOfFrames") or 1) if "Rows" in header else 0):
                 frame = _Frame(file.absolute(), number, header)
                 stack = frame.stack

@@ -84,9 +84,10 @@ def _positioned(axis: Axis, line: Any) -> Axis:
 def _plain_array(array: Any, name: str) -> Image:
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
     labels = zip(names or [""] * array.ndim, array.shape, strict=True)
-    return Image(
-        da.from_zarr(array), Axes.of([Axis.named(n or "", size) for n, size in labels]), name
-    )
+    data = da.from_zarr(array)
+    if {"scale_factor", "add_offset"} & set(array.attrs):  # xarray packs floats into integers
+        data = data * array.attrs.get("scale_factor", 1.0) + array.attrs.get("add_offset", 0.0)
+    return Image(data, Axes.of([Axis.named(n or "", size) for n, size in labels]), name)
 
 
 def _multiscale(

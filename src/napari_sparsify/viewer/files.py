@@ -7,6 +7,7 @@ from typing import Any
 
 from napari import current_viewer
 from napari.layers import Layer
+from napari.utils.notifications import show_warning
 from napari_builtins.io import napari_get_reader as builtin_reader
 
 from ..core.axes import Axes
@@ -63,12 +64,16 @@ def _read_scenes(path: Path) -> list[Spec]:
             f"{path.name} holds {len(scenes)} scenes. Choose one with Open image in Sparsify's "
             "Denoise widget."
         )
-    for number in range(len(scenes)):
-        image = formats.opened(path, scenes, number)
+    for number, scene in enumerate(scenes):
+        if scene.refusal:
+            label = formats.scene_label(scene, number)
+            # Qt takes a message with a tag in it for HTML.
+            text = f"{label} in {path.name} was left out: {scene.refusal}"
+            show_warning(text.replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"))
+            continue
+        image, shown = formats.opened(path, scenes, number), not specs
         own = present(image, _origin_for(image))
-        specs += [
-            (data, {**keywords, "visible": number == 0}, kind) for data, keywords, kind in own
-        ]
+        specs += [(data, {**keywords, "visible": shown}, kind) for data, keywords, kind in own]
     return specs
 
 

@@ -49,7 +49,7 @@ def _axes_in_file(name: str | None, shape: Shape) -> Axes | None:
 @lru_cache(maxsize=16)
 def _axes_by_shape(path: Path, _changed_at: int) -> dict[Shape, Axes]:
     try:
-        scenes = read_scenes(path) if format_of(path) else []
+        scenes = [s for s in read_scenes(path) if not s.refusal] if format_of(path) else []
     except (InputError, OSError, ImportError, MemoryError):
         return {}  # another reader has opened the pixels, and they can do without
     alike = [[other for other in scenes if other.image.shape == s.image.shape] for s in scenes]
