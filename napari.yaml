@@ -12,6 +12,9 @@ contributions:
     - id: napari-sparsify.reconstruct
       title: Reconstruct undersampled MRI
       python_name: napari_sparsify.viewer.widgets:ReconstructWidget
+    - id: napari-sparsify.traces
+      title: Plot a denoised series's traces
+      python_name: napari_sparsify.viewer.widgets:TracesWidget
     - id: napari-sparsify.get_reader
       title: Open images, k-space and models
       python_name: napari_sparsify.viewer.files:get_reader
@@ -21,6 +24,9 @@ contributions:
     - id: napari-sparsify.tissue
       title: Open the tissue sample
       python_name: napari_sparsify.viewer.samples:tissue
+    - id: napari-sparsify.neurons
+      title: Open the movie sample
+      python_name: napari_sparsify.viewer.samples:neurons
     - id: napari-sparsify.camera
       title: Open the camera sample
       python_name: napari_sparsify.viewer.samples:camera
@@ -36,6 +42,9 @@ contributions:
       tabify: true
     - command: napari-sparsify.reconstruct
       display_name: Reconstruct MRI
+      tabify: true
+    - command: napari-sparsify.traces
+      display_name: Traces
       tabify: true
   readers:
     - command: napari-sparsify.get_reader
@@ -61,6 +70,9 @@ contributions:
     - command: napari-sparsify.tissue
       key: tissue
       display_name: Tissue (simulated shot noise)
+    - command: napari-sparsify.neurons
+      key: neurons
+      display_name: Firing neurons (simulated movie)
     - command: napari-sparsify.camera
       key: camera
       display_name: Camera (simulated white noise)

@@ -1,6 +1,7 @@
 """Data that the tests make."""
 
 import numpy as np
+from scipy import ndimage, signal
 from skimage import data
 
 from napari_sparsify.mri.fourier import to_kspace
@@ -41,3 +42,13 @@ def coil_maps(shape, count=4):
 
 def coil_kspace(image, count=4):
     return to_kspace(coil_maps(image.shape[-2:], count) * image[..., None, :, :]).astype("c8")
+
+
+def firing(frames=100):
+    """Photons from nine cells that fire on a still background, and each cell's mask."""
+    rng, (y, x) = np.random.default_rng(4), np.indices((48, 48))
+    cells = [np.hypot(y - row, x - column) < 4.5 for row in (9, 24, 39) for column in (9, 24, 39)]
+    traces = 2 + signal.lfilter([4], [1, -0.88], rng.random((9, frames)) < 0.03)
+    shapes = ndimage.gaussian_filter(np.array(cells, float), (0, 0.7, 0.7))
+    background = 1 + ndimage.gaussian_filter(picture(48), 1) / 150
+    return background + np.tensordot(traces.T, shapes, 1), cells

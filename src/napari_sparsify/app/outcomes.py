@@ -88,6 +88,8 @@ def _of_folder(rows: list[Mapping[str, Any]], outcome: Outcome, took: str) -> st
 def _of_denoised(result: Denoised, outcome: Outcome, took: str) -> str:
     lazy = is_lazy(result.image)
     lines = ["Slices are loaded as you look at them." if lazy else f"Denoised {took}."]
+    if (series := result.settings["series_axis"]) is not None:
+        lines.append(f"Its {result.axes[series].size} frames were filtered as a series.")
     if "model" in result.settings:
         lines.append(f"With your {result.models[0].kind} model.")
     lines.append(f"Noise: {result.noise.describe()}.")

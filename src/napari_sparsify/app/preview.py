@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import load
+from ..core.arrays import contains, load, within
 from ..core.errors import in_plain_words
 from ..core.runtime import ProgressOption, running
 from ..core.types import Array, Region
@@ -23,6 +23,8 @@ from .tasks import Loop, Task
 
 # Up to this many pixels, the exact preview comes soon enough without a rough one first.
 _QUICK_PIXELS = 320**2
+_ROUGH_PIXELS = 2**20
+_LEAST_ROUGH_FRAMES = 5
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Previewer:
     image: Any
     _surveys: dict[str, Survey] = field(default_factory=dict)
     _last: tuple[Mapping[str, Any], Tiles] | None = None
+    # A series's frames come many at once, so stepping through those costs nothing.
+    _held: tuple[Mapping[str, Any], Region, Array] | None = None
 
     def exact(
         self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
@@ -45,23 +49,54 @@ class Previewer:
                     self._surveys[axes] = survey(stack.cached())
                 planner = Planner.fit(stack, options, self._surveys.get(axes))
                 self._last = last = settings, Tiles(stack, planner)
-            return last[1].denoise(key)
+            if (values := self._held_at(key, settings)) is None:
+                around = last[1].at_no_cost(key)
+                self._held = held = settings, around, last[1].denoise(around)
+                values = held[2][within(key, around)]
+            return values
+
+    def _held_at(self, key: Region, settings: Mapping[str, Any]) -> Array | None:
+        if (held := self._held) is None or held[0] != settings or not contains(held[1], key):
+            return None
+        return held[2][within(key, held[1])]
 
     def rough(
         self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
     ) -> Array:
-        """A quick first look, from the region alone and in its plane."""
-        axes = Stack.of(self.image, dict(settings)).axes
+        """A quick first look, from the region alone: in its plane, and a few frames of a series."""
+        stack = Stack.of(self.image, dict(settings))
         own = {name: settings[name] for name in ("sigma", "strength") if name in settings}
-        part = load(self.image[key])
-        return np.asarray(denoise(part, method="dct", rgb=axes.colour, progress=progress, **own))
+        around, method = list(key), "dct"
+        if (axis := stack.series) is not None:
+            size, pixels = stack.axes[axis].size, math.prod(s.stop - s.start for s in key)
+            count = min(max(_ROUGH_PIXELS // pixels, _LEAST_ROUGH_FRAMES), size)
+            start = min(max(key[axis].start - count // 2, 0), size - count)
+            around[axis], method = slice(start, start + count), "orthonormal"
+        plane = [
+            place for place in stack.frames.axes.plane if key[place].stop - key[place].start > 1
+        ]
+        result = denoise(
+            load(self.image[tuple(around)]),
+            method=method,
+            axes=plane if len(plane) == 2 else None,
+            series_axis=axis,
+            rgb=stack.axes.colour,
+            progress=progress,
+            **own,
+        )
+        return np.asarray(result)[within(key, tuple(around))]
 
     def is_quick(self, key: Region, settings: Mapping[str, Any]) -> bool:
-        left = dict(settings)
+        """It reads no pixels, so whatever may be a series counts as slow."""
+        if self._held_at(key, settings) is not None:
+            return True
+        left = {**settings, "series_axis": None}
         stack = Stack.of(self.image, left)
         small = math.prod(span.stop - span.start for span in key) <= _QUICK_PIXELS
         fast = DENOISERS[Options.of(stack, left).method].keeps_flux
-        return small and fast and len(stack.axes.spanned) == 2
+        others = [stack.axes[place] for place in stack.axes.batch_axes]
+        apart = all(axis.role in ("channel", "slices") or axis.size == 1 for axis in others)
+        return small and fast and apart and len(stack.axes.spanned) == 2
 
 
 class Preview:

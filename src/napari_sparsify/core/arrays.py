@@ -70,18 +70,20 @@ def read(source: Source, key: Region) -> Array:
     if not many or _held_by_cluster(source) or isinstance(source._meta, np.ma.MaskedArray):
         return load(source[key])
     # Slicing would make a new graph, and dask would list all its keys again for every read.
-    spans, inside = [], []
+    spans = []
     for span, sizes in zip(key, source.chunks, strict=True):
         ends = np.cumsum(sizes)
         first, last = np.searchsorted(ends, [span.start, span.stop - 1], "right").tolist()
-        spans.append(range(first, last + 1))
-        start = span.start - (ends[first] - sizes[first])
-        inside.append(slice(start, start + span.stop - span.start))
-    keys = np.empty([len(span) for span in spans], object)
+        starts = {n: int(ends[n] - sizes[n]) for n in range(first, last + 1)}
+        spans.append([(n, slice(max(span.start - s, 0), span.stop - s)) for n, s in starts.items()])
+    # Each chunk is cut as soon as it is read: a small window of many frames holds none whole.
+    keys, cuts = np.empty([len(span) for span in spans], object), {}
     for place in np.ndindex(keys.shape):
-        keys[place] = (source.name, *(span[i] for span, i in zip(spans, place, strict=True)))
-    chunks = dask.get(source.dask.cull(set(keys.flat)), keys.tolist())
-    return np.asarray(da.core.concatenate3(chunks)[tuple(inside)])
+        numbers, inside = zip(*(span[i] for span, i in zip(spans, place, strict=True)), strict=True)
+        keys[place] = (f"cut-{source.name}", *numbers)
+        cuts[keys[place]] = (da.chunk.getitem, (source.name, *numbers), inside)
+    graph = source.dask.cull({chunk for _, chunk, _ in cuts.values()})
+    return np.asarray(da.core.concatenate3(dask.get({**graph, **cuts}, keys.tolist())))
 
 
 def as_dask(source: Source, chunks: Any = None) -> da.Array:
@@ -102,6 +104,16 @@ class _Unread:
         return np.asarray(self.source[key])
 
 
+def contains(outer: Region, inner: Region) -> bool:
+    return all(o.start <= i.start and i.stop <= o.stop for o, i in zip(outer, inner, strict=True))
+
+
+def within(inner: Region, outer: Region) -> Region:
+    """What selects ``array[inner]`` from ``array[outer]``."""
+    pairs = zip(inner, outer, strict=True)
+    return tuple(slice(i.start - o.start, i.stop - o.start) for i, o in pairs)
+
+
 class Cached:
     """A source that keeps its latest reads, and answers from any that contains the request."""
 
@@ -112,9 +124,8 @@ class Cached:
 
     def __getitem__(self, key: Region) -> Array:
         for held, values in tuple(self._reads):
-            pairs = list(zip(key, held, strict=True))
-            if all(old.start <= new.start and new.stop <= old.stop for new, old in pairs):
-                return values[tuple(slice(n.start - o.start, n.stop - o.start) for n, o in pairs)]
+            if contains(held, key):
+                return values[within(key, held)]
         values = read(self._source, key)
         self._reads.append((key, values))
         return values

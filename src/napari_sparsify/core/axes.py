@@ -34,14 +34,15 @@ FEW = 4
 # Positions that are within this share of a step of an even grid are that grid.
 _EVEN = 1e-3
 # A patch axis that is thinner than this is not part of the plane.
-_THIN = 16
+THIN = 16
 
 
 @dataclass(frozen=True)
 class Axis:
     """One axis. Its pixels lie at ``origin + step * index``, or at `positions` if those are uneven.
 
-    `step` is None where it is unknown, and `unit` is None for pixels.
+    `step` is None where it is unknown, and `unit` is None for pixels. A role is only `assumed`
+    where the file's program gives it to any stack, as ImageJ does with Z.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Axis:
     unit: str | None = None
     origin: float = 0.0
     positions: tuple[float, ...] = ()
+    assumed: bool = field(default=False, compare=False)
 
     @classmethod
     def named(
@@ -214,7 +216,7 @@ class Axes:
     @property
     def plane(self) -> tuple[int, ...]:
         """The two spanned axes that make a frame: the last two, unless one of them is thin."""
-        if min(self.spanned_shape[-2:]) >= _THIN:
+        if min(self.spanned_shape[-2:]) >= THIN:
             return self.spanned[-2:]
         return tuple(sorted(sorted(self.spanned, key=lambda place: self.items[place].size)[-2:]))
 

@@ -31,7 +31,7 @@ _LEAST_COLOUR_SIDE = 30
 
 def letters_of(axes: Axes) -> str:
     letter = {role: letter for letter, role in LETTERS.items()}
-    return "".join(letter[axis.role] for axis in axes)
+    return "".join("?" if a.assumed and a.step is None else letter[a.role] for a in axes)
 
 
 def choose(
@@ -108,7 +108,8 @@ def renamed(known: Axes, axis_names: str | None) -> Axes:
             f"{known.shape}, and no role twice, not {axis_names!r}."
         )
     for place, letter in enumerate(letters):
-        known = recast(known, place, LETTERS[letter])
+        if letter != "?" or not known[place].assumed:
+            known = recast(known.changed(place, assumed=False), place, LETTERS[letter])
     return known
 
 

@@ -52,11 +52,11 @@ def sample_indices(shape: Shape, count: int) -> list[Shape]:
     return [tuple(int(i) for i in np.unravel_index(pick, shape)) for pick in picks]
 
 
-def sample_regions(shape: Shape, pixels: int) -> list[Region]:
+def sample_regions(shape: Shape, pixels: int, window: Shape | None = None) -> list[Region]:
     """The whole of a slice, or windows spread over it that hold about `pixels` together."""
     if math.prod(shape) <= pixels:
         return [whole(shape)]
-    size = even_size(shape, (256, 256) if len(shape) == 2 else (16, 128, 128))
+    size = even_size(shape, window or ((256, 256) if len(shape) == 2 else (16, 128, 128)))
     grid = tuple(math.ceil(n / side) for n, side in zip(shape, size, strict=True))
     # The central window comes first: it is the likeliest to hold the specimen.
     corners = [tuple((n - side) // 2 for n, side in zip(shape, size, strict=True))]

@@ -16,6 +16,7 @@ from .noise.estimate import Noise
 from .options import Options
 from .planner import Planner
 from .result import Denoised
+from .series import SeriesAxis
 from .stack import Stack
 from .tiles import Tiles
 
@@ -29,6 +30,7 @@ def denoise(
     strength: float = 1.0,
     model: Model | None = None,
     axes: Sequence[int] | None = None,
+    series_axis: SeriesAxis = "auto",
     channel_axis: ChannelAxis = "auto",
     rgb: bool | None = None,
     axis_names: str | None = None,
@@ -65,7 +67,11 @@ def denoise(
     axes
         The two or three axes that a patch spans; by default those that the image names as
         space, or else the last two that are longer than 1 and are not the channels.
-        Slices along other axes are never mixed.
+    series_axis
+        An axis along which one scene repeats, such as time, echoes or diffusion directions: its
+        frames are filtered together. "auto" takes an axis that is named so, or an unnamed one of
+        over four slices that clearly show one scene. None keeps all slices apart, and so do
+        frames that have nothing in common. The result's settings say which was taken.
     channel_axis
         Channels each get their own noise estimate and model. "auto" takes a last axis of 3 or 4
         as colour wherever napari would; None means no channels.
@@ -109,6 +115,7 @@ def denoise(
         "strength": strength,
         "model": model,
         "axes": axes,
+        "series_axis": series_axis,
         "channel_axis": channel_axis,
         "rgb": rgb,
         "axis_names": axis_names,
@@ -130,7 +137,7 @@ def denoise(
     if not lazy:
         size = math.prod(shape) * output_dtype(stack.source.dtype).itemsize
         cure = "Use denoise_to_disk, or pass a dask array for a lazy result."
-        require_memory(size + min(100 * size, 5e8), cure)
+        require_memory(size + min(100 * size, 5e8 if stack.series is None else 8e8), cure)
     fitting = DENOISERS[options.method].fitting_share
     fitting /= fitting + (1 - fitting) * max(math.prod(shape) / 2**18, 1)
     with running(progress, workers):
@@ -145,5 +152,13 @@ def result_of(tiles: Tiles, image: Source, reference: Source | None = None) -> D
     models = tuple(plan.prior.models[0] for plan in planner.plans)
     settings = planner.options.settings() | stack.settings()
     return Denoised(
-        image, stack.source, stack.axes, planner.noise, models, settings, reference, stack.name
+        image,
+        stack.source,
+        stack.result_axes,
+        planner.noise,
+        models,
+        settings,
+        reference,
+        stack.name,
+        tiles,
     )

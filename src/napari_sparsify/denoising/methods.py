@@ -1,12 +1,17 @@
 """The table of denoisers. A new one is one module and one entry here."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+from ..core.checks import choice
+from ..core.errors import InputTypeError
+from ..core.types import Shape
 from ..models.methods import ANALYSIS, SYNTHESIS, TRANSFORM, Family
-from ..priors import pursuit, rounds, transform
+from ..models.model import Model
+from ..priors import pursuit, rounds, series, transform
 from ..priors.prior import Prior
 
 
@@ -19,6 +24,8 @@ class Denoiser:
     # The part of the time that fitting takes on an ordinary image, for the progress bar.
     fitting_share: float
     keeps_flux: bool = False
+    # Makes the prior for a series of this shape, from the fitted one.
+    along_series: Callable[[Prior, Shape], series.SeriesPrior] | None = None
 
     @property
     def settings(self) -> tuple[str, ...]:
@@ -27,12 +34,23 @@ class Denoiser:
 
 DEFAULT_METHOD = "nonlocal"
 DENOISERS = {
-    "nonlocal": Denoiser(rounds.fit_nonlocal, TRANSFORM, 0.1, keeps_flux=True),
-    "orthonormal": Denoiser(transform.fit_orthonormal, TRANSFORM, 0.4, keeps_flux=True),
-    "dct": Denoiser(transform.fit_dct, TRANSFORM, 0.3, keeps_flux=True),
+    "nonlocal": Denoiser(rounds.fit_nonlocal, TRANSFORM, 0.1, True, series.best_series),
+    "orthonormal": Denoiser(transform.fit_orthonormal, TRANSFORM, 0.4, True, series.fast_series),
+    "dct": Denoiser(transform.fit_dct, TRANSFORM, 0.3, True, series.fixed_series),
     "square": Denoiser(pursuit.fit_square, TRANSFORM, 0.7),
     "kplane": Denoiser(partial(pursuit.fit_analysis, "kplane"), ANALYSIS, 0.5),
     "subset_pursuit": Denoiser(partial(pursuit.fit_analysis, "subset_pursuit"), ANALYSIS, 0.4),
     "analysis_ksvd": Denoiser(partial(pursuit.fit_analysis, "analysis_ksvd"), ANALYSIS, 0.8),
     "ksvd": Denoiser(pursuit.fit_ksvd, SYNTHESIS, 0.7),
 }
+
+
+def method_of(settings: Mapping[str, Any]) -> str:
+    """The method that these keywords of `denoise` ask for."""
+    method, model = settings.get("method"), settings.get("model")
+    if model is not None and not isinstance(model, Model):
+        raise InputTypeError("model must be a Model from learn or load_model.")
+    if method is None:
+        method = DEFAULT_METHOD if model is None or model.family is TRANSFORM else model.kind
+    choice("method", method, DENOISERS)
+    return str(method)

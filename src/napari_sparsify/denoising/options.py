@@ -11,10 +11,9 @@ import numpy as np
 from ..core.checks import choice, fixed_seed, only_settings, positive_number, whole_number
 from ..core.errors import InputError, InputTypeError
 from ..models.learning import patch_shape
-from ..models.methods import TRANSFORM
 from ..models.model import MAX_ATOMS, Model
 from ..models.transforms import UPDATES
-from .methods import DEFAULT_METHOD, DENOISERS
+from .methods import DENOISERS, method_of
 from .noise.estimate import Noise, NoiseKind
 from .noise.profile import NoiseProfile
 from .stack import Stack
@@ -39,18 +38,13 @@ class Options:
         """Check the keywords of `denoise` that `Stack.of` has left."""
         if unknown := sorted(set(settings) - {*_OWN, *_COMMON}):
             raise InputTypeError(f"{', '.join(unknown)} is not a setting here. See help(denoise).")
-        method, sigma, noise, strength, model, rng = (
-            settings.get(*item) for item in _COMMON.items()
-        )
-        if model is not None and not isinstance(model, Model):
-            raise InputTypeError("model must be a Model from learn or load_model.")
-        if method is None:
-            method = DEFAULT_METHOD if model is None or model.family is TRANSFORM else model.kind
-        denoiser = choice("method", method, DENOISERS)
+        _, sigma, noise, strength, model, rng = (settings.get(*item) for item in _COMMON.items())
+        method = method_of(settings)
+        denoiser = DENOISERS[method]
         options: dict[str, Any] = {name: settings.get(name) for name in _OWN}
         patch_size, update = options["patch_size"], options["update"]
         only_settings(method, {**options, "model": model}, denoiser.settings)
-        axes = stack.axes
+        axes = stack.frames.axes
         order = [sorted(axes.spanned).index(axis) for axis in axes.spanned]
         if patch_size is not None:
             patch = patch_shape(patch_size, tuple(axes[a].size for a in sorted(axes.spanned)))

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from ..core.types import Array, Shape
 from ..priors.prior import Prior, Sample
-from .noise.conditioning import Conditioner
+from .noise.conditioning import Conditioned, Conditioner
 from .spots import restore_spots
 
 _FLUX_WINDOW = 45
@@ -53,20 +53,31 @@ class Plan:
         return cls(conditioner, fit_prior(sample), keeps_flux)
 
     def apply(self, block: Array, origin: Shape) -> Array:
-        """Denoise a double-precision block (components, *axes) that starts at `origin`."""
+        """Denoise, in place, a double-precision block (components, *axes) at `origin`."""
         conditioned = self.conditioner.forward(block)
         if conditioned.untouched.all():
             return block
+        residual = self._residual(block, conditioned, origin)
+        scales = conditioned.scales.reshape(-1, *[1] * (block.ndim - 1))
+
+        def subtract(run: slice) -> None:
+            own, untouched = (
+                self.conditioner.backward(residual[:, run]),
+                conditioned.untouched[:, run],
+            )
+            own[untouched] = 0
+            if self.keeps_flux:
+                own -= _local_mean(own, ~untouched)
+            block[:, run] -= own * scales
+
+        self.conditioner.in_runs(subtract, block[0])
+        return block
+
+    def _residual(self, block: Array, conditioned: Conditioned, origin: Shape) -> Array:
         denoised = self.prior(conditioned.values, conditioned.variance, origin)
         if self.keeps_flux and min(block.shape[-2:]) > 16:
             denoised = restore_spots(conditioned.values, denoised, conditioned.variance)
-        residual = self.conditioner.backward(conditioned.values - denoised)
-        residual[conditioned.untouched] = 0
-        if self.keeps_flux:
-            residual -= _local_mean(residual, ~conditioned.untouched)
-        return np.asarray(
-            block - residual * conditioned.scales.reshape(-1, *[1] * (block.ndim - 1))
-        )
+        return np.asarray(conditioned.values - denoised)
 
 
 def _areas(mask: Array) -> Array:

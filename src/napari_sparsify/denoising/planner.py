@@ -5,15 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from ..core.runtime import parallel_map, portion
+from ..core.slices import sample_indices
 from ..core.types import Array, Shape
 from .methods import DENOISERS
 from .noise.conditioning import Conditioner
 from .noise.estimate import Noise, NoiseKind
-from .noise.survey import Survey, disagreement, measure_slices, signature_of, survey
+from .noise.lasting import frame_levels
+from .noise.survey import Survey, disagreement, measure_slices, signature_of, some_frames, survey
 from .options import Options
 from .plan import Plan
-from .stack import Stack
+from .series_plan import SAME_LEVEL, SeriesPlan
+from .stack import LEAST_SAMPLE_PIXELS, Stack
+
+_WATCHED_FRAMES = 16
 
 
 def _conditioner(
@@ -21,21 +28,52 @@ def _conditioner(
 ) -> Conditioner:
     profiles = [profile.scaled(options.strength) for profile in kind.profiles]
     profiles *= stack.components // len(profiles)
-    return Conditioner.fit(blocks, profiles, blind=options.sigma is None)
+    if stack.series is None:
+        profiles = [profile.in_mean(1) for profile in profiles]
+        return Conditioner.fit(blocks, profiles, blind=options.sigma is None)
+    frames = some_frames(blocks, LEAST_SAMPLE_PIXELS)
+    return replace(Conditioner.fit(frames, profiles, blind=options.sigma is None), series=True)
 
 
 def fit_plan(stack: Stack, options: Options, kind: NoiseKind, blocks: list[Array]) -> Plan:
     """`blocks` are a sample of the slices that have this kind of noise."""
-    denoiser, axes = DENOISERS[options.method], stack.axes
-    return Plan.fit(
-        blocks,
-        _conditioner(stack, options, kind, blocks),
-        partial(denoiser.fit, **options.own),
+    denoiser, axes = DENOISERS[options.method], stack.frames.axes
+    conditioner = _conditioner(stack, options, kind, blocks)
+    fit = partial(
+        Plan.fit,
+        fit_prior=partial(denoiser.fit, **options.own),
         shape=axes.spanned_shape,
         spacing=axes.relative_steps(axes.spanned),
         seed=options.seed,
         keeps_flux=denoiser.keeps_flux,
     )
+    if stack.series is None or denoiser.along_series is None:
+        return fit(blocks, conditioner)
+    # The patches' model serves the mean picture, so that is what it learns from.
+    frames = blocks[0].shape[1]
+    profiles = tuple(profile.in_mean(frames) for profile in conditioner.profiles)
+    means = [block.mean(axis=1) for block in blocks]
+    still = fit(means, replace(conditioner, profiles=profiles, series=False)).prior
+    prior = denoiser.along_series(still, stack.axes.spanned_shape)
+    return SeriesPlan(conditioner, prior, denoiser.keeps_flux, blind=options.sigma is None)
+
+
+def _following_level(stack: Stack, options: Options, plan: Plan, index: Shape) -> Plan:
+    """If the noise's level changes along this series, a plan that measures it in every frame."""
+    if not isinstance(plan, SeriesPlan) or not plan.blind or not options.strength:
+        return plan
+    _, (_, *window) = stack.windows([index], 1)[0]
+    times = sample_indices(stack.axes.spanned_shape[:1], _WATCHED_FRAMES)
+    frames = np.concatenate([stack.read(index, (slice(t, t + 1), *window)) for (t,) in times], 1)
+    conditioned = plan.conditioner.forward(frames)
+    levels = frame_levels(conditioned.values, conditioned.variance, conditioned.untouched)
+    levels = levels[np.isfinite(levels)]
+    if len(levels) == 0 or np.divide(*np.quantile(levels, [0.85, 0.15])) < SAME_LEVEL:
+        return plan
+    shares = [
+        1 + profile.fixed_share(profile.intensity).mean() for profile in plan.conditioner.profiles
+    ]
+    return replace(plan, usual_level=float(np.mean(shares)) / options.strength**2)
 
 
 @dataclass(frozen=True)
@@ -67,13 +105,15 @@ class Planner:
             )
         planner = cls(options, Noise(tuple(kind for kind, _ in found)), plans)
         for plan, (_, members) in zip(plans, found, strict=True) if given is None else ():
-            planner._chosen.update(dict.fromkeys(members, plan))
+            for index in members:
+                planner._chosen[index] = _following_level(stack, options, plan, index)
         return planner
 
     def plan_for(self, stack: Stack, index: Shape) -> Plan:
         """The plan whose noise the slice has; or else the nearest, with the slice's own noise."""
         if index not in self._chosen:
-            self._chosen[index] = self._choose(stack, index)
+            plan = self._choose(stack, index)
+            self._chosen[index] = _following_level(stack, self.options, plan, index)
         return self._chosen[index]
 
     def _choose(self, stack: Stack, index: Shape) -> Plan:

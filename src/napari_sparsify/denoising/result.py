@@ -9,17 +9,29 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import ndimage
 
-from ..core.arrays import is_lazy
+from ..core.arrays import as_double, is_lazy, load
+from ..core.checks import whole_number
 from ..core.choosing import UnitOption, renamed, rescaled
+from ..core.errors import InputError
 from ..core.figures import describe_metrics
 from ..core.image import Image
 from ..core.metrics import compare
 from ..core.results import ImageResult, difference
-from ..core.types import PathLike, Shape, Source
+from ..core.runtime import running
+from ..core.types import Array, PathLike, Shape, Source
 from ..io.formats import write_image
 from ..models.model import Model
 from .noise.estimate import Noise
+from .tiles import Tiles
+
+
+def _pixel(indices: Array, shape: Shape) -> Shape:
+    if indices.shape != (len(shape),):
+        raise InputError("A pixel needs an index for every axis but the series.")
+    pairs = zip(indices.tolist(), shape, strict=True)
+    return tuple(whole_number("An index", at, -size, size - 1) % size for at, size in pairs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +49,7 @@ class Denoised(ImageResult):
     models
         What was learned: one model for each of ``noise.kinds``.
     settings
-        The method and its settings, as plain values.
+        The method and its settings, as plain values. "series_axis" is the one that was taken.
     """
 
     noise: Noise
@@ -45,6 +57,7 @@ class Denoised(ImageResult):
     settings: Mapping[str, Any]
     reference: Source | None = None
     name: str = ""
+    _tiles: Tiles | None = None
 
     @property
     def saved_settings(self) -> dict[str, Any]:
@@ -73,6 +86,51 @@ class Denoised(ImageResult):
         found = np.mean(residual[1:] * residual[:-1]) + np.mean(residual[:, 1:] * residual[:, :-1])
         expected = np.mean([profile.correlation for profile in self.noise.profiles])
         return float(np.clip((found / 2 / power - expected) / (1 - expected), 0, 1))
+
+    def traces(self, where: Sequence[int] | Array, frames: slice = slice(None)) -> Array:
+        """The input's and the result's values along the series, as two rows.
+
+        Parameters
+        ----------
+        where
+            A pixel, with an index for every axis but the series; or a boolean mask of those axes,
+            whose mean is taken.
+        frames
+            A part of the series. A lazy result computes only that.
+        """
+        series = self._series()
+        shape = (*self.axes.shape[:series], *self.axes.shape[series + 1 :])
+        mask = np.asarray(where)
+        if mask.dtype != bool:
+            key = [slice(at, at + 1) for at in _pixel(mask, shape)]
+            mask = np.ones([1] * len(shape), bool)
+        elif mask.shape == shape and mask.any():
+            key = list(ndimage.find_objects(mask.view(np.uint8))[0])
+            mask = mask[tuple(key)]
+        else:
+            raise InputError(f"The mask must have shape {shape}, and mark at least one pixel.")
+        key.insert(series, frames)
+        parts = (np.moveaxis(load(a[tuple(key)]), series, 0) for a in (self.source, self.image))
+        return np.stack([as_double(part[:, mask]).mean(axis=1) for part in parts])
+
+    def series_atoms(self, pixel: Sequence[int], frame: int = 0) -> tuple[range, Array]:
+        """What was learned along the series around a pixel, given as for `traces`.
+
+        Returns
+        -------
+        The frames that were filtered together with `frame`, and the atoms over those: one a row,
+        of length 1, strongest first. Where nothing changes, there are none.
+        """
+        series, point = self._series(), list(pixel)
+        assert self._tiles is not None
+        point.insert(series, frame)
+        with running():
+            return self._tiles.atoms_at(_pixel(np.array(point), self.axes.shape))
+
+    def _series(self) -> int:
+        if self.settings["series_axis"] is None:
+            raise InputError("This result has no series. Denoise it with series_axis=.")
+        return int(self.settings["series_axis"])
 
     def __repr__(self) -> str:
         score = "" if is_lazy(self.image) else describe_metrics(self.metrics)

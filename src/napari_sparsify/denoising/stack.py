@@ -10,27 +10,34 @@ import numpy as np
 
 from ..core.arrays import Cached
 from ..core.axes import Axes
-from ..core.choosing import choose, recast
+from ..core.choosing import recast
 from ..core.errors import InputError
 from ..core.image import as_image
+from ..core.patches import boxes, even_size
 from ..core.slices import read_slice, sample_indices, sample_regions
 from ..core.types import Array, Region, Shape, Source
+from .methods import DENOISERS, method_of
+from .series import find_series
 
 MAX_CHANNELS = 512
 LEAST_SIDE = 8
 # The keywords of `denoise` that describe the image, and not what to do with it.
-AXIS_KEYWORDS = ("axes", "channel_axis", "rgb", "axis_names", "spacing", "unit")
+AXIS_KEYWORDS = ("axes", "series_axis", "channel_axis", "rgb", "axis_names", "spacing", "unit")
 # A sample takes up to this many slices of each channel, and about this many pixels of them all.
 _SLICES = 16
 _PIXELS = 2**21
 LEAST_SAMPLE_PIXELS = 2**18
+# A series is sampled in clips of this size, which hold about this many pixels together.
+_CLIPS = {2: (32, 96, 96), 3: (32, 4, 64, 64)}
+_SERIES_PIXELS = 5 * 2**18
 
 
 @dataclass(frozen=True)
 class Stack:
     """A slice is read as (components, *spanned axes), with its plane last.
 
-    Components are the colours, or the real and imaginary parts.
+    Components are the colours, or the real and imaginary parts. If there is a `series`, it is the
+    first of the spanned axes, so that a slice is a whole movie.
     """
 
     source: Source
@@ -38,14 +45,25 @@ class Stack:
     name: str = ""
     # A voxel size that came with no unit is taken as µm until the user says otherwise.
     unit_assumed: bool = False
+    series: int | None = None
+    # The axes as the result has them, which a series does not change.
+    described: Axes | None = None
 
     @classmethod
     def of(cls, image: Any, settings: dict[str, Any]) -> Stack:
         """Takes the keywords that describe the image out of `settings`."""
         given = as_image(image)
         keywords = {name: settings.pop(name) for name in AXIS_KEYWORDS if name in settings}
-        axes = choose(given.axes, **keywords)
         patch = getattr(settings.get("model"), "patch_shape", settings.get("patch_size"))
+        series_axis, method = keywords.pop("series_axis", "auto"), method_of(settings)
+        if DENOISERS[method].along_series is None:
+            if series_axis not in ("auto", None):
+                raise InputError(f"method={method!r} filters frames apart. Leave series_axis out.")
+            series_axis = None
+        known = given.axes
+        if patch is not None and np.shape(patch) == (3,):  # such patches are for a volume
+            known = replace(known, items=tuple(replace(axis, assumed=False) for axis in known))
+        axes, series = find_series(given.data, known, keywords, series_axis)
         flat = keywords.get("axes") is None and patch is not None and np.shape(patch) == (2,)
         depth = () if flat else tuple(a for a in axes.spanned if a not in axes.plane)
         axes = replace(axes, spanned=depth + axes.plane)
@@ -59,20 +77,35 @@ class Stack:
             axes = recast(axes, len(axes) - 1, "channel" if axes.channel_axis is None else "slices")
         assumed = keywords.get("unit") is None and not any(axis.unit for axis in given.axes)
         stack = cls(given.data, axes, given.name, assumed)
+        if series is not None:
+            working = replace(axes.changed(series, role="series"), spanned=(series, *axes.spanned))
+            stack = replace(stack, axes=working, series=series, described=axes)
         if stack.channels > MAX_CHANNELS:
             raise InputError(
                 f"{stack.channels} channels is past the limit, {MAX_CHANNELS}. Check channel_axis."
             )
         return stack
 
+    @property
+    def frames(self) -> Stack:
+        """The same with the frames of its series as slices of their own."""
+        if self.series is None:
+            return self
+        return replace(self, axes=replace(self.axes, spanned=self.axes.spanned[1:]), series=None)
+
+    @property
+    def result_axes(self) -> Axes:
+        return self.described or self.axes
+
     def cached(self) -> Stack:
         return replace(self, source=Cached(self.source))
 
     def settings(self) -> dict[str, Any]:
         """The axes as keywords of `denoise`, in plain values."""
-        axes = self.axes
+        axes = self.frames.axes
         return {
             "axes": sorted(axes.spanned),
+            "series_axis": self.series,
             "channel_axis": len(axes) - 1 if axes.colour else axes.channel_axis,
             "rgb": axes.colour,
             "spacing": [abs(a.step or 1.0) for a in axes] if any(a.step for a in axes) else None,
@@ -114,8 +147,16 @@ class Stack:
     def windows(
         self, indices: Sequence[Shape], pixels: int = _PIXELS
     ) -> list[tuple[Shape, Region]]:
+        clip = None if self.series is None else _CLIPS[len(self.axes.spanned) - 1]
+        pixels = min(pixels, _SERIES_PIXELS) if clip else pixels
         each = max(pixels // len(indices), LEAST_SAMPLE_PIXELS)
-        regions = sample_regions(self.axes.spanned_shape, each)
+        regions = sample_regions(self.axes.spanned_shape, each, clip)
+        if clip and regions[0][0].stop - regions[0][0].start > clip[0]:
+            # The series is small enough to be taken whole.
+            spans = boxes(
+                self.axes.spanned_shape[:1], even_size(self.axes.spanned_shape[:1], clip[:1])
+            )
+            regions = [(*span, *regions[0][1:]) for span in spans]
         return [(index, region) for index in indices for region in regions]
 
     def sample(self, indices: Sequence[Shape], pixels: int = _PIXELS) -> list[Array]:

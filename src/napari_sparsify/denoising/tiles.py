@@ -6,6 +6,7 @@ import itertools
 import math
 import uuid
 from dataclasses import dataclass
+from functools import cached_property
 
 import dask.array as da
 import numpy as np
@@ -16,10 +17,17 @@ from ..core.runtime import lanes_for, parallel_map, portion, run_alone, steps
 from ..core.slices import components_first, slice_key, unpack
 from ..core.types import Array, Region, Shape
 from .planner import Planner
+from .series_plan import SeriesPlan
 from .stack import Stack
+from .windows import FADE, chunk_edges, crossfade, faded, windows_of
 
 # Blocks start on this grid, so that strides and coarse scales fall as in the whole image.
 _ALIGNMENT = (2, 8, 8)
+# In a window of a series, by the axes of a frame. More frames teach more, and leave smaller tiles.
+_MOST_FRAMES = {2: 256, 3: 72}
+# In one block of a series. Each takes about 100 bytes while it is filtered.
+_MOST_VALUES = 6 * 2**20
+_LONGEST_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -29,21 +37,78 @@ class Tiles:
     stack: Stack
     planner: Planner
 
-    def with_halo(self, key: Region) -> Region:
-        """The part of the input that the result at `key` is made from."""
-        axes, grown = self.stack.axes, list(key)
+    @cached_property
+    def windows(self) -> list[slice]:
+        """The runs of a series's frames that are filtered together."""
+        frames, *space = self.stack.axes.spanned_shape
+        return windows_of(frames, _MOST_FRAMES[len(space)])
+
+    def _windows_at(self, span: slice) -> list[slice]:
+        return [w for w in self.windows if w.start < span.stop and span.start < w.stop]
+
+    def _along_series(self, key: Region, span: slice) -> Region:
+        return tuple(span if axis == self.stack.series else own for axis, own in enumerate(key))
+
+    @cached_property
+    def _halos(self) -> list[int]:
+        """Along each axis of a frame."""
         halos = np.max([plan.prior.halo for plan in self.planner.plans], axis=0).tolist()
+        return list(halos[self.stack.series is not None :])
+
+    def _padded(self, key: Region) -> Region:
+        axes, grown, halos = self.stack.frames.axes, list(key), self._halos
         for axis, halo, grid in zip(axes.spanned, halos, _ALIGNMENT[-len(halos) :], strict=True):
             start = max(key[axis].start - halo, 0) // grid * grid
             grown[axis] = slice(start, min(key[axis].stop + halo, axes[axis].size))
         return tuple(grown)
 
-    def denoise(self, key: Region, stack: Stack | None = None) -> Array:
+    def with_halo(self, key: Region) -> Region:
+        """The part of the input that the result at `key` is made from."""
+        if self.stack.series is not None:
+            windows = self._windows_at(key[self.stack.series])
+            key = self._along_series(key, slice(windows[0].start, windows[-1].stop))
+        return self._padded(key)
+
+    def at_no_cost(self, key: Region) -> Region:
+        """`key` with all the frames that are computed along with its own."""
+        if self.stack.series is None:
+            return key
+        span, edges = key[self.stack.series], chunk_edges(self.windows)
+        start, stop = (
+            max(e for e in edges if e <= span.start),
+            min(e for e in edges if e >= span.stop),
+        )
+        return self._along_series(key, slice(start, stop))
+
+    def denoise(self, key: Region, stack: Stack | None = None, out: Array | None = None) -> Array:
         """The result for ``source[key]``, where `key` has a slice with bounds for every axis.
 
         `stack` is a cached copy that has read `with_halo` already.
         """
-        axes, outer = self.stack.axes, self.with_halo(key)
+        if out is None:
+            out = np.empty([s.stop - s.start for s in key], output_dtype(self.stack.source.dtype))
+        if (axis := self.stack.series) is None:
+            out[...] = self.filtered(key, stack)
+            return out
+        span = key[axis]
+
+        def frames(array: Array, first: int, start: int, stop: int) -> Array:
+            start, stop = (min(max(edge, span.start), span.stop) - first for edge in (start, stop))
+            return array[(*[slice(None)] * axis, slice(start, stop))]
+
+        for window in steps(self._windows_at(span)):
+            own = self.filtered(self._along_series(key, window), stack)
+            shared = window.start + FADE * (window.start > 0)
+            earlier = frames(out, span.start, window.start, shared)
+            later = frames(own, window.start, window.start, shared)
+            earlier[...] = crossfade(earlier, later, axis, max(span.start - window.start, 0))
+            rest = (shared, window.stop)
+            frames(out, span.start, *rest)[...] = frames(own, window.start, *rest)
+        return out
+
+    def filtered(self, key: Region, stack: Stack | None = None) -> Array:
+        """One block by itself. Along a series, `key` is one of the windows."""
+        axes, outer = self.stack.axes, self._padded(key)
         spans = [range(key[axis].start, key[axis].stop) for axis in axes.batch_axes]
         output = np.empty([s.stop - s.start for s in key], output_dtype(self.stack.source.dtype))
         # One read serves all the slices, however the source is chunked.
@@ -65,7 +130,7 @@ class Tiles:
 
     def _denoise_slice(self, stack: Stack, index: Shape, region: Region) -> Array:
         with portion(0):
-            plan = self.planner.plan_for(stack, index)
+            plan = self.planner.plan_for(stack if stack.series is None else self.stack, index)
         raw = stack.source[slice_key(stack.axes, index, region)]
         denoised = plan.apply(stack.split(unpack(stack.axes, raw)), tuple(s.start for s in region))
         if stack.is_complex:
@@ -75,15 +140,51 @@ class Tiles:
         np.copyto(components_first(stack.axes, output), denoised, "same_kind", ~np.isnan(denoised))
         return output
 
+    def atoms_at(self, point: Shape) -> tuple[range, Array]:
+        """The frames of the window at a point of the array, and the atoms of a tile around it."""
+        stack, axes = self.stack, self.stack.axes
+        index = tuple(point[axis] for axis in axes.batch_axes)
+        frame, *pixel = (point[axis] for axis in axes.spanned)
+        plan, window = (
+            self.planner.plan_for(stack, index),
+            self._windows_at(slice(frame, frame + 1))[-1],
+        )
+        assert isinstance(plan, SeriesPlan)
+        region = [window]
+        for at, side, size in zip(
+            pixel, plan.prior.subspace.tile, axes.spanned_shape[1:], strict=True
+        ):
+            start = max(min(at - side // 2, size - side), 0)
+            region.append(slice(start, min(start + side, size)))
+        atoms = plan.atoms(stack.read(index, tuple(region)))
+        return range(window.start, window.stop), atoms
+
     def shape(self, *, small: bool = False) -> Shape:
         """The size of the parts. Small ones come sooner; large ones spend less on their halos."""
         axes = self.stack.axes
-        if len(axes.spanned) == 2:
-            limit: Shape = (512, 512) if small else (1024, 1024)
+        if self.stack.series is not None:
+            size = (axes.spanned_shape[0], *self._frame_tile())
+        elif len(axes.spanned) == 2:
+            size = even_size(axes.spanned_shape, (512, 512) if small else (1024, 1024))
         else:
-            limit = (32, 256, 256) if small or self.stack.components > 1 else (48, 256, 256)
-        sides = dict(zip(axes.spanned, even_size(axes.spanned_shape, limit), strict=True))
+            depth = 32 if small or self.stack.components > 1 else 48
+            size = even_size(axes.spanned_shape, (depth, 256, 256))
+        sides = dict(zip(axes.spanned, size, strict=True))
         return tuple(a.size if a.role == "colour" else sides.get(n, 1) for n, a in enumerate(axes))
+
+    def _frame_tile(self) -> Shape:
+        """The longest side is cut until a window of the tile, with its halo, is small enough."""
+        shape, counts = self.stack.frames.axes.spanned_shape, [1] * len(self._halos)
+        depth = self.stack.components * max(window.stop - window.start for window in self.windows)
+        while True:
+            grids = zip(shape, counts, _ALIGNMENT[-len(shape) :], strict=True)
+            size = [min(math.ceil(n / count / grid) * grid, n) for n, count, grid in grids]
+            read = [
+                min(s + 2 * halo, n) for s, halo, n in zip(size, self._halos, shape, strict=True)
+            ]
+            if depth * math.prod(read) <= _MOST_VALUES and max(size) <= _LONGEST_SIDE:
+                return tuple(size)
+            counts[int(np.argmax(np.divide(size, self._halos)))] += 1
 
     def compute(self) -> Array:
         source = self.stack.source
@@ -91,7 +192,7 @@ class Tiles:
         tile = self.shape()
 
         def fill(key: Region) -> None:
-            output[key] = self.denoise(key)
+            self.denoise(key, out=output[key])
 
         keys = list(boxes(source.shape, tile))
         for _ in parallel_map(fill, keys, at_once=lanes_for(len(keys), math.prod(tile))):
@@ -101,26 +202,30 @@ class Tiles:
         return output
 
     def lazy(self) -> da.Array:
-        source, tile = self.stack.source, self.shape(small=True)
-        dtype = output_dtype(source.dtype)
-        return da.map_blocks(
-            _Chunks(self, tile),
-            chunks=da.core.normalize_chunks(tile, source.shape),
+        source, series = self.stack.source, self.stack.series
+        tile, dtype = self.shape(small=True), output_dtype(source.dtype)
+        spans = [
+            [box[0] for box in boxes((n,), (side,))]
+            for n, side in zip(source.shape, tile, strict=True)
+        ]
+        if series is not None:
+            spans[series] = self.windows
+        blocks = da.map_blocks(
+            _Chunks(self, spans),
+            chunks=tuple(tuple(span.stop - span.start for span in own) for own in spans),
             dtype=dtype,
             meta=np.empty((0,) * len(tile), dtype),
             name=f"denoise-{uuid.uuid4().hex}",
         )
+        return blocks if series is None else faded(blocks, self.windows, series)
 
 
 class _Chunks:
     """Not a dataclass: dask would look inside one, find the source and compute all of it."""
 
-    def __init__(self, tiles: Tiles, tile: Shape) -> None:
-        self.tiles, self.tile = tiles, tile
+    def __init__(self, tiles: Tiles, spans: list[list[slice]]) -> None:
+        self.tiles, self.spans = tiles, spans
 
     def __call__(self, block_id: Shape) -> Array:
-        key = tuple(
-            slice(n * side, min((n + 1) * side, size))
-            for n, side, size in zip(block_id, self.tile, self.tiles.stack.axes.shape, strict=True)
-        )
-        return run_alone(self.tiles.denoise, key)
+        key = tuple(own[n] for own, n in zip(self.spans, block_id, strict=True))
+        return run_alone(self.tiles.filtered, key)

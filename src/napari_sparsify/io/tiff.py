@@ -146,6 +146,8 @@ def _scene(
         Axis("s", a.size) if x == "S" else measure(x, a)
         for x, a in zip(series.axes, items, strict=True)
     ]
+    if record is None:
+        items = [replace(a, assumed=a.role == "z" and a.step is None) for a in items]
     lone = [measure(x, Axis.named(x.lower(), 1)) for x in "TZ" if x not in sizes]
     axes = Axes.of(items, channels, omitted=tuple(a for a in lone if a.step or a.origin))
     data, *coarser = (_lazy(path, tiff, number, level) for level in levels)

@@ -4,8 +4,9 @@ After Herbreteau and Kervrann's NL-Ridge and LIChI: each patch of a group become
 combination of the group's patches that is best for a pilot estimate.
 """
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,12 +21,16 @@ from .matching import PatchTable, nearest_patches
 
 @dataclass(frozen=True)
 class Grouping:
-    """Groups of `size` patches, for references every `step`, from within at least `radius`."""
+    """Groups of `size` patches, for references every `step`, from within at least `radius`.
+
+    Along each axis, so many references `together` share a search window.
+    """
 
     patch: Shape
     size: int
     step: Shape
     radius: Shape
+    together: Shape | None = None
 
 
 @dataclass(frozen=True)
@@ -105,12 +110,14 @@ def filter_groups(
     phase: Shape,
     removed: Array | None = None,
     target: float = 0.0,
+    wanted: Array | None = None,
 ) -> tuple[Array, Array]:
     """Filter (sets, components, *axes) in the guide's groups. A set's components share filters.
 
     The filters are learned from `pilot`, or from `current` itself. `noise` is each patch's noise
     energy for each set, of which earlier rounds have `removed` some. Also returns, for each set,
     the share of what is taken out that must stay, to leave `target` of the noise's deviation.
+    Pixels that are not `wanted` get the pilot.
     """
 
     def estimate(groups: Groups) -> tuple[list[Array], list[Array]]:
@@ -134,10 +141,17 @@ def filter_groups(
                 tallies.append(groups.add_values(weights * (target / left)[:, None]))
         return sums, tallies
 
-    sums, tallies = _aggregate_groups(guide, grouping, phase, estimate)
+    sums, tallies = _aggregate_groups(guide, grouping, phase, estimate, wanted)
     weights = tallies[::2] if target else tallies
+    if wanted is not None:
+        weights[:, ~wanted] = 1
     kept = tallies[1::2] / weights if target else np.zeros_like(weights)
-    return sums.reshape(current.shape) / weights[:, None], kept
+    filtered = sums.reshape(current.shape)
+    filtered /= weights[:, None]
+    if wanted is not None and pilot is not None:
+        np.copyto(filtered, pilot, where=~wanted)
+        kept[:, ~wanted] = target
+    return filtered, kept
 
 
 def _aggregate_groups(
@@ -145,6 +159,7 @@ def _aggregate_groups(
     grouping: Grouping,
     phase: Shape,
     estimate: Callable[[Groups], tuple[list[Array], list[Array]]],
+    wanted: Array | None,
 ) -> tuple[Array, Array]:
     """Group the guide's patches, and add up what `estimate` makes of the groups.
 
@@ -156,6 +171,7 @@ def _aggregate_groups(
     grid = patch_grid(guide.shape, patch)
     # Along each axis: the references that share a search window, and such runs in a piece of work.
     sharing = (4,) * guide.ndim if guide.ndim <= 2 else (*[2] * (guide.ndim - 2), 3, 3)
+    sharing = grouping.together or sharing
     per_piece = (5 if guide.ndim <= 2 else 3,) * guide.ndim
     runs = []
     for count, step, shift, together in zip(grid, grouping.step, phase, sharing, strict=True):
@@ -163,13 +179,21 @@ def _aggregate_groups(
         ends = np.flatnonzero(np.diff((corners + shift) // (step * together))) + 1
         runs.append(np.split(corners, ends))
 
-    def run(piece: Region) -> tuple[Groups, list[Array], list[Array]]:
-        references = [own[span] for own, span in zip(runs, piece, strict=True)]
+    def is_wanted(references: Sequence[Array]) -> bool:
+        box = tuple(slice(own[0], own[-1] + 1) for own in references)
+        return wanted is None or bool(wanted[_covered(box, patch)].any())
+
+    def run(references: list[Sequence[Array]]) -> tuple[Groups, list[Array], list[Array]]:
         box = tuple(
-            slice(max(own[0][0] - radius, 0), min(own[-1][-1] + radius + 1, count))
-            for own, radius, count in zip(references, grouping.radius, grid, strict=True)
+            slice(
+                max(min(r[0] for r in own) - radius, 0),
+                min(max(r[-1] for r in own) + radius + 1, count),
+            )
+            for own, radius, count in zip(
+                zip(*references, strict=True), grouping.radius, grid, strict=True
+            )
         )
-        local = [[r - span.start for r in own] for own, span in zip(references, box, strict=True)]
+        local = [[r - span.start for r, span in zip(own, box, strict=True)] for own in references]
         window = guide[_covered(box, patch)]
         groups = Groups(
             patch, box, nearest_patches(window, patch, local, grouping.radius, grouping.size)
@@ -177,8 +201,12 @@ def _aggregate_groups(
         return groups, *estimate(groups)
 
     counts = tuple(map(len, runs))
+    pieces: list[list[Sequence[Array]]] = [
+        list(filter(is_wanted, itertools.product(*map(list.__getitem__, runs, piece))))
+        for piece in boxes(counts, even_size(counts, per_piece))
+    ]
     sums = tallies = np.empty(0, np.float32)
-    for groups, images, values in parallel_map(run, boxes(counts, even_size(counts, per_piece))):
+    for groups, images, values in parallel_map(run, filter(None, pieces)):
         if sums.size == 0:
             sums = np.zeros((len(images), *guide.shape), np.float32)
             tallies = np.zeros((len(values), *grid), np.float32)

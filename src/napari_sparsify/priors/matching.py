@@ -1,6 +1,5 @@
 """Finding the patches that are most like each reference patch."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -38,9 +37,9 @@ def nearest_patches(
 ) -> tuple[Array, ...]:
     """The corners, (references, count) for each axis, of each reference's nearest patches.
 
-    `references` has runs of positions for each axis. The references of one run on each axis share
-    a search window, so that one matrix product gives all their distances. Every group includes
-    its reference.
+    Each entry of `references` has a run of positions for each axis. The references on that grid
+    share a search window, so that one matrix product gives all their distances. Every group
+    includes its reference.
     """
     image = image - np.median(image[(slice(None, None, 4),) * image.ndim])
     table = PatchTable(image, patch)
@@ -48,7 +47,7 @@ def nearest_patches(
     grid = half_norms.shape
     count = min(count, math.prod(min(r + 1, n) for r, n in zip(radius, grid, strict=True)))
     found = []
-    for own in itertools.product(*references):
+    for own in references:
         window = tuple(
             slice(max(c[0] - r, 0), c[-1] + r + 1) for c, r in zip(own, radius, strict=True)
         )

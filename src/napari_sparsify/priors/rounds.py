@@ -18,22 +18,33 @@ from .prior import Prior, Sample
 from .transform import TransformPrior, fit_orthonormal
 
 _ROUNDS = 6
+# The share of the noise's deviation that is left, which falls evenly from here to none.
+_FIRST_TARGET = 0.75
 
 
 def filter_in_rounds(
-    noisy: Array, pilot: Array, variance: Array, grouping: Grouping, origin: Shape
+    noisy: Array,
+    pilot: Array,
+    variance: Array,
+    grouping: Grouping,
+    origin: Shape,
+    rounds: int = _ROUNDS,
+    first_target: float = _FIRST_TARGET,
+    wanted: Array | None = None,
 ) -> Array:
-    """LIChI on (components, *axes). All components share the groups of the first."""
+    """LIChI on (components, *axes), where it is `wanted`. All share the first's groups."""
+    if wanted is not None and not wanted.any():
+        return pilot
     noise = patch_sums(variance, (1, *grouping.patch))
     current = noisy
-    for number in steps(range(1, _ROUNDS + 1)):
-        target = 0.75 * (1 - number / _ROUNDS)
+    for number in steps(range(1, rounds + 1)):
+        target = first_target * (1 - number / rounds)
         # Each round moves the references, so that no pixel is always at a patch's edge.
         phase = tuple(start + number * (2 + axis) for axis, start in enumerate(origin))
         guide = pilot[0] if number == 1 else current[0]
         removed = patch_sums((noisy - current) ** 2, (1, *grouping.patch))
         filtered, kept = filter_groups(
-            current[:, None], pilot[:, None], guide, noise, grouping, phase, removed, target
+            current[:, None], pilot[:, None], guide, noise, grouping, phase, removed, target, wanted
         )
         pilot = filtered[:, 0]
         current = pilot + kept * (current - pilot)

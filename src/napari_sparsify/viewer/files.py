@@ -58,7 +58,8 @@ def _read_own(path: Path) -> list[Spec] | None:
 
 def _read_scenes(path: Path) -> list[Spec]:
     """Every scene, with only the first in view."""
-    scenes, specs = formats.read_scenes(path), []
+    scenes = formats.read_scenes(path)
+    specs: list[Spec] = []
     if len(scenes) > _MOST_SCENES:
         raise FileError(
             f"{path.name} holds {len(scenes)} scenes. Choose one with Open image in Sparsify's "

@@ -45,6 +45,7 @@ class Record(TypedDict, total=False):
     geometry: Geometry
     # The same for the layers that are channels of one image.
     channels_of: str
+    channel: int
 
 
 def unwrap(value: Any) -> Any:

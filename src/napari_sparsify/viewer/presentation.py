@@ -102,7 +102,11 @@ def _views(axes: Axes, origin: Origin) -> Iterator[tuple[Origin, Any, Record]]:
             # As napari does, the first covers what is below, and the others add to it.
             blending = "additive" if number else "translucent_no_depth"
             own = _coloured(replace(own, display={"blending": blending}), single)
-        yield own, (*[slice(None)] * place, number), {"axes": single, "channels_of": image}
+        yield (
+            own,
+            (*[slice(None)] * place, number),
+            {"axes": single, "channels_of": image, "channel": number},
+        )
 
 
 def _coloured(origin: Origin, axes: Axes) -> Origin:

@@ -1,4 +1,4 @@
-"""Sample data that needs no network: images that scikit-image and matplotlib ship."""
+"""Sample data that needs no network: made from images that scikit-image and matplotlib ship."""
 
 import gzip
 from pathlib import Path
@@ -7,6 +7,7 @@ import matplotlib
 import numpy as np
 from skimage import data
 
+from ..app.samples import firing_neurons
 from ..core.types import Array
 from ..mri.sampling import sampling_mask
 from ..mri.scan import Scan
@@ -29,6 +30,16 @@ def tissue() -> list[Spec]:
     return _pair(
         "tissue", "shot noise", clean, np.random.default_rng(0).poisson(clean).astype(np.uint16)
     )
+
+
+def neurons() -> list[Spec]:
+    """A calcium movie at a few photons a pixel, with a label for each cell."""
+    clean, noisy, cells = firing_neurons()
+    axes = {"axis_labels": ("t", "y", "x")}
+    movies = [
+        (a, {**own, **axes}, kind) for a, own, kind in _pair("neurons", "movie", clean, noisy)
+    ]
+    return [(cells, {"name": "neurons (cells)", "visible": False}, "labels"), *movies]
 
 
 def camera() -> list[Spec]:

@@ -16,7 +16,7 @@ from ...core.types import Array
 from ...models.model import Model, load_model
 from ..methods import DENOISERS
 from ..noise.estimate import Noise, NoiseKind, load_noise
-from ..noise.survey import Signature, disagreement, measure_blocks, signature_of
+from ..noise.survey import Signature, disagreement, measure_blocks, measure_clips, signature_of
 from ..options import Options
 from ..planner import fit_plan
 from ..stack import LEAST_SAMPLE_PIXELS, Stack
@@ -42,7 +42,8 @@ class _Pool:
     blocks: list[Array]
 
     def measured(self) -> NoiseKind:
-        profiles = measure_blocks(self.blocks, flat=self.stack.is_complex)
+        measure = measure_blocks if self.stack.series is None else measure_clips
+        profiles = measure(self.blocks, flat=self.stack.is_complex)
         return NoiseKind(self.channel, profiles, self.signature)
 
 
@@ -61,6 +62,7 @@ def _pools(stacks: Iterable[Stack]) -> list[_Pool]:
     for new in sorted(found, key=lambda pool: -len(pool.signature[0].intensity)):
         for pool in pools:
             alike = (pool.channel, pool.blocks[0].ndim) == (new.channel, new.blocks[0].ndim)
+            alike &= (pool.stack.series is None) == (new.stack.series is None)
             if alike and disagreement(new.stack, new.signature, pool.signature) <= 1:
                 pool.blocks += new.blocks
                 break
@@ -108,7 +110,7 @@ class Shared:
         with replacing(record) as scratch:
             scratch.write_text(json.dumps(asked))
         for pool in pools:
-            axes = len(pool.stack.axes.spanned)
+            axes = len(pool.stack.frames.axes.spanned)
             if axes not in self.models and len(options.own.get("patch_size", [0] * axes)) >= axes:
                 kind = options.noise.kinds[0] if options.noise else pool.measured()
                 plan = fit_plan(pool.stack, replace(options, strength=1.0), kind, pool.blocks)
@@ -129,8 +131,9 @@ class Shared:
                 if len(self.noise.kinds) > self.noise.channels:
                     notes.append("The files differ in noise. It shares that of those like it.")
         if self.models:
-            model = self.models.get(len(stack.axes.spanned))
-            if model is None or any(map(int.__gt__, model.patch_shape, stack.axes.spanned_shape)):
+            shape = stack.frames.axes.spanned_shape
+            model = self.models.get(len(shape))
+            if model is None or any(map(int.__gt__, model.patch_shape, shape)):
                 notes.append("No shared model fits its axes, so it learned its own.")
             else:
                 learning = ("patch_size", "n_atoms", "n_iter", "update")

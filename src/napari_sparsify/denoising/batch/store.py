@@ -32,8 +32,10 @@ from ..planner import Planner
 from ..result import Denoised
 from ..stack import Stack
 from ..tiles import Tiles
+from ..windows import GRID
 
 _PIXELS_AT_ONCE = 2**23
+_SERIES_PIXELS_AT_ONCE = 3 * 2**23
 _DIGESTS = "inputs"
 
 
@@ -58,7 +60,7 @@ def denoise_to_disk(
         As in `denoise`, without `reference`.
     """
     stack = Stack.of(image, settings)
-    options, slots = Options.of(stack, settings), ome_zarr.slots_of(stack.axes)
+    options, slots = Options.of(stack, settings), ome_zarr.slots_of(stack.result_axes)
     target = Path(path).expanduser().resolve()
     partial = target.with_name(f"{target.name}.partial")
     ome_zarr.require_own_place(target)
@@ -91,7 +93,7 @@ def denoise_to_disk(
             shutil.rmtree(partial / _DIGESTS)
             partial.rename(target)
     stored = da.from_zarr(zarr.open_array(target / "0", mode="r"))
-    return result_of(tiles, in_recorded_order(stored, stack.axes, slots.order))
+    return result_of(tiles, in_recorded_order(stored, stack.result_axes, slots.order))
 
 
 def _holds_files(folder: Path) -> bool:
@@ -120,7 +122,7 @@ def _fingerprint(tiles: Tiles) -> str:
             for block in stack.sample(stack.sample_indices(channel)):
                 digest.update(block.tobytes())
     else:
-        for key in boxes(stack.axes.shape, tiles.shape()):
+        for key in boxes(stack.axes.shape, _chunk_shape(tiles)):
             digest.update(stack.source[key].tobytes())
     return digest.hexdigest()
 
@@ -137,7 +139,7 @@ class _Writer:
     def is_written(self, key: Region) -> bool:
         """A power cut can leave a chunk empty, though its digest was written after it."""
         spans = zip(
-            self.slots.stored_key(key), self.slots.arranged(self.tiles.shape()), strict=True
+            self.slots.stored_key(key), self.slots.arranged(_chunk_shape(self.tiles)), strict=True
         )
         ranges = [range(span.start // side, math.ceil(span.stop / side)) for span, side in spans]
         chunks = (
@@ -163,7 +165,7 @@ class _Writer:
 
 
 def _fill(tiles: Tiles, partial: Path, slots: Slots) -> None:
-    source, tile = tiles.stack.source, tiles.shape()
+    source, tile = tiles.stack.source, _chunk_shape(tiles)
     dtype, writer = output_dtype(source.dtype), _Writer(tiles, partial, slots)
     if not (partial / "0" / "zarr.json").exists():
         ome_zarr.create_level(partial, 0, slots, slots.shape, slots.arranged(tile), dtype)
@@ -176,16 +178,28 @@ def _fill(tiles: Tiles, partial: Path, slots: Slots) -> None:
         raise InputError(
             f"The result needs {needed / 1e9:.1f} GB, and the disk has {free / 1e9:.1f} GB free."
         )
-    for _ in spread(writer, keys, at_once=lanes_for(len(keys), math.prod(tile))):
+    for _ in spread(writer, keys, at_once=lanes_for(len(keys), math.prod(tiles.shape()))):
         pass
     for scratch in list(partial.rglob("*.partial")):
         scratch.unlink()
+
+
+def _chunk_shape(tiles: Tiles) -> Shape:
+    """A tile; of a series, a few frames of one, so that looking at a frame reads little else."""
+    return tuple(
+        min(n, GRID) if axis == tiles.stack.series else n for axis, n in enumerate(tiles.shape())
+    )
 
 
 def _piece_shape(stack: Stack, tile: Shape) -> Shape:
     """A tile, deepened along batch axes so that the input's chunks are decoded fewer times."""
     source, piece = stack.source, list(tile)
     chunks = getattr(source, "chunksize", None) or getattr(source, "chunks", None) or tile
+    if stack.series is not None:
+        # The windows at a piece's ends are filtered twice, so it holds many.
+        frames = source.shape[stack.series]
+        runs = math.ceil(frames * math.prod(tile) / tile[stack.series] / _SERIES_PIXELS_AT_ONCE)
+        piece[stack.series] = math.ceil(frames / runs / GRID) * GRID
     for axis in reversed(stack.axes.batch_axes):
         piece[axis] = max(min(chunks[axis], _PIXELS_AT_ONCE // math.prod(piece)), 1)
     return tuple(piece)

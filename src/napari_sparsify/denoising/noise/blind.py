@@ -18,7 +18,7 @@ from .profile import NoiseProfile
 BLOCK = 8
 _SPECTRUM_BLOCK = 16
 _ORDER = np.add.outer(np.arange(BLOCK), np.arange(BLOCK)).ravel()
-_LOW, _HIGH = (_ORDER >= 1) & (_ORDER <= 5), _ORDER >= 8
+LOW, HIGH = (_ORDER >= 1) & (_ORDER <= 5), _ORDER >= 8
 _MIDDLE = (_ORDER == 6) | (_ORDER == 7)
 # Distance from zero frequency, where 1 is the Nyquist frequency along one axis.
 _RADIUS = np.hypot(*np.indices((_SPECTRUM_BLOCK,) * 2)) / _SPECTRUM_BLOCK
@@ -62,7 +62,7 @@ def measure_level(
     means, energies = evidence.blocks(BLOCK, count)
     if len(means) == 0:
         return NoiseProfile.white(0.0)
-    low, middle, high = (energies[:, band].mean(axis=1) for band in (_LOW, _MIDDLE, _HIGH))
+    low, middle, high = (energies[:, band].mean(axis=1) for band in (LOW, _MIDDLE, HIGH))
     bins = _intensity_bins(means, 1 if flat else 16)
     flattest = [members[low[members] <= 2 * np.quantile(low[members], 0.1)] for members in bins]
     intensity, variance, falling = (

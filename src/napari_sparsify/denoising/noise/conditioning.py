@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft, ndimage
 
-from ...core.runtime import checkpoint
+from ...core.runtime import map_rows, portion
 from ...core.types import Array
 from .blind import Evidence, measure_level
 from .defects import fill, hot_pixels, plateaus
 from .profile import NoiseProfile
 
 _PLATEAU_SIDE = 16
+_PIXELS_AT_ONCE = 2**17
 # Photons come in lumps: where they are few, noise has longer tails than its variance tells.
 _PHOTON_ALLOWANCE = 0.1
 
@@ -40,6 +41,8 @@ class Conditioner:
     profiles: tuple[NoiseProfile, ...]
     mixing: Array
     excess: Array
+    # Whether blocks are (components, frames, *axes).
+    series: bool = False
 
     @classmethod
     def fit(cls, blocks: list[Array], profiles: Sequence[NoiseProfile], blind: bool) -> Conditioner:
@@ -74,34 +77,46 @@ class Conditioner:
             return "correlated"
         return "uneven" if any(len(profile.intensity) > 1 for profile in self.profiles) else "even"
 
+    def in_runs(self, work: Callable[[slice], object], image: Array) -> None:
+        """Call `work` for all of an image; for a series, in runs of frames that fit the cache."""
+        count = max(_PIXELS_AT_ONCE // image[0].size, 1) if self.series else len(image)
+        with portion(0):
+            for _ in map_rows(work, len(image), count):
+                pass
+
     def forward(self, block: Array) -> Conditioned:
         values, variance = np.empty((2, *block.shape), np.float32)
-        untouched, scales = np.empty(block.shape, bool), np.empty(len(block))
-        for part, (image, profile) in enumerate(zip(block, self.profiles, strict=True)):
-            checkpoint()
-            untouched[part] = _untouched(image, profile)
-            valid = image[~untouched[part]]
-            offset = float(np.quantile(valid[::17], 0.5, method="lower")) if valid.size else 0.0
-            # Single precision cannot resolve noise far below the image's range.
-            scales[part] = (
-                max(profile.sigma, 1e-7 * float(np.ptp(valid)) if valid.size else 0) or 1.0
-            )
-            units = np.where(untouched[part], 0, image - offset) / scales[part]
-            values[part] = fill(units.astype(np.float32), untouched[part])
-            local = profile.rescaled(1 / scales[part], -offset / scales[part])
-            varies = len(local.intensity) > 1
-            intensity = (
-                ndimage.gaussian_filter(values[part], 1.5, axes=(-2, -1))
-                if varies
-                else values[part]
-            )
-            allowance = np.float32(_PHOTON_ALLOWANCE * local.gain**2)
-            variance[part] = np.maximum(local.variance(intensity) + allowance, 1e-4)
-            values[part] = _shape_spectrum(values[part], profile, -0.5)
+        untouched = np.empty(block.shape, bool)
+        parts = zip(block, self.profiles, values, variance, untouched, strict=True)
+        scales = np.array([self._forward_component(*part) for part in parts])
         if len(block) > 1:
             values = np.tensordot(self.mixing, values, 1)
             variance = np.tensordot(self.excess[:, None] * self.mixing**2, variance, 1)
         return Conditioned(values, variance, untouched, scales)
+
+    def _forward_component(
+        self, image: Array, profile: NoiseProfile, values: Array, variance: Array, untouched: Array
+    ) -> float:
+        """Fills the last three, and returns the unit of `values`."""
+        self.in_runs(lambda run: np.copyto(untouched[run], _untouched(image[run], profile)), image)
+        valid = image[~untouched] if untouched.any() else image.ravel()
+        offset = float(np.quantile(valid[::17], 0.5, method="lower")) if valid.size else 0.0
+        # Single precision cannot resolve noise far below the image's range.
+        scale = max(profile.sigma, 1e-7 * float(np.ptp(valid)) if valid.size else 0) or 1.0
+        del valid
+        local = profile.rescaled(1 / scale, -offset / scale)
+        allowance = np.float32(_PHOTON_ALLOWANCE * local.gain**2)
+
+        def convert(run: slice) -> None:
+            units = np.where(untouched[run], 0, image[run] - offset) / scale
+            intensity = filled = fill(units.astype(np.float32), untouched[run])
+            if len(local.intensity) > 1:
+                intensity = ndimage.gaussian_filter(filled, 1.5, axes=(-2, -1))
+            variance[run] = np.maximum(local.variance(intensity) + allowance, 1e-4)
+            values[run] = _shape_spectrum(filled, profile, -0.5)
+
+        self.in_runs(convert, image)
+        return scale
 
     def backward(self, residual: Array) -> Array:
         residual = np.tensordot(self.mixing.T, residual, 1) if len(residual) > 1 else residual

@@ -68,9 +68,15 @@ class Noise(Drawable):
         levels = ", ".join(f"{level:.3g}" for level in np.atleast_1d(self.sigma))
         varies = any(len(profile.intensity) > 1 for profile in self.profiles)
         correlation = max(max(profile.correlation) for profile in self.profiles)
-        return f"σ {levels}, {'varies with intensity' if varies else 'even'}, " + (
-            f"correlation {correlation:.2f}" if correlation > 0 else "white"
-        )
+        parts = [f"σ {levels}", "varies with intensity" if varies else "even"]
+        parts.append(f"correlation {correlation:.2f}" if correlation > 0 else "white")
+        if lag := max(len(profile.lags) for profile in self.profiles):
+            parts.append(f"shared by {lag + 1} frames")
+        if fixed := [
+            profile.fixed.mean() for profile in self.profiles if profile.fixed is not None
+        ]:
+            parts.append(f"with a fixed pattern of {max(fixed):.2g}")
+        return ", ".join(parts)
 
     def summary(self) -> dict[str, Any]:
         """Plain values, for a saved result."""
@@ -80,6 +86,8 @@ class Noise(Drawable):
                 "intensity": p.intensity.tolist(),
                 "deviation": p.deviation.tolist(),
                 "correlation": list(p.correlation),
+                "lags": list(p.lags),
+                "fixed": np.asarray(p.fixed).tolist(),
             }
             for kind in self.kinds
             for p in kind.profiles
@@ -126,7 +134,9 @@ def load_noise(path: PathLike) -> Noise:
     def profile(fields: dict[str, Any]) -> NoiseProfile:
         intensity, deviation = np.array([fields["intensity"], fields["deviation"]], float)
         spectrum = None if fields["spectrum"] is None else np.array(fields["spectrum"], float)
-        return NoiseProfile(float(fields["sigma"]), intensity, deviation, spectrum)
+        lags = tuple(map(float, fields.get("lags", ())))
+        fixed = fields.get("fixed") and np.array([fields["fixed"], deviation], float)[0]
+        return NoiseProfile(float(fields["sigma"]), intensity, deviation, spectrum, lags, fixed)
 
     path = Path(path).expanduser()
     with reading(path, "a noise estimate"):

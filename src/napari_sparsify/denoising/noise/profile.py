@@ -22,12 +22,19 @@ class NoiseProfile:
         Points of the standard deviation against intensity. Variance is linear between them.
     spectrum
         Relative power, with mean 1, at the frequencies of a square DCT. None for white noise.
+    lags
+        In a series, its correlation with the next frame, the one after, and so on while it has any.
+    fixed
+        In a series, the deviation at each `intensity` of a further pattern that is the same in
+        all frames; or None.
     """
 
     sigma: float
     intensity: Array
     deviation: Array
     spectrum: Array | None = None
+    lags: tuple[float, ...] = ()
+    fixed: Array | None = None
 
     @classmethod
     def white(cls, sigma: float, intensity: float = 0.0) -> NoiseProfile:
@@ -35,7 +42,22 @@ class NoiseProfile:
 
     def scaled(self, factor: float) -> NoiseProfile:
         """Noise `factor` times as strong, on the same image."""
-        return replace(self, sigma=self.sigma * factor, deviation=self.deviation * factor)
+        fixed = None if self.fixed is None else self.fixed * factor
+        return replace(
+            self, sigma=self.sigma * factor, deviation=self.deviation * factor, fixed=fixed
+        )
+
+    def in_mean(self, frames: int) -> NoiseProfile:
+        """All the noise in the mean of so many frames. In one frame, the pattern is noise too."""
+        changing = self.scaled(frames**-0.5)
+        deviation = np.hypot(changing.deviation, 0 if self.fixed is None else self.fixed)
+        ratio = np.mean(deviation / changing.deviation) if self.fixed is not None else 1.0
+        return NoiseProfile(changing.sigma * float(ratio), self.intensity, deviation, self.spectrum)
+
+    def fixed_share(self, intensity: Array) -> Array:
+        """The fixed pattern's variance over the changing noise's."""
+        shares = 0 * self.deviation if self.fixed is None else (self.fixed / self.deviation) ** 2
+        return np.asarray(np.interp(intensity, self.intensity, shares))
 
     def distance(self, other: NoiseProfile) -> float:
         """The mean log ratio of the two variances, over this profile's intensities."""
@@ -47,12 +69,7 @@ class NoiseProfile:
 
     def rescaled(self, factor: float, shift: float = 0.0) -> NoiseProfile:
         """The noise of ``image * factor + shift``."""
-        return NoiseProfile(
-            self.sigma * factor,
-            self.intensity * factor + shift,
-            self.deviation * factor,
-            self.spectrum,
-        )
+        return replace(self.scaled(factor), intensity=self.intensity * factor + shift)
 
     @property
     def gain(self) -> float:

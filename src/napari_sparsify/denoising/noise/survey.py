@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +13,13 @@ import numpy as np
 from ...core.checks import fixed_seed
 from ...core.choosing import ChannelAxis
 from ...core.runtime import ProgressOption, parallel_map, portion, running
+from ...core.slices import sample_indices
 from ...core.types import Array, Seed, Shape
+from ..series import SeriesAxis
 from ..stack import LEAST_SAMPLE_PIXELS, Stack
 from .blind import (
     BLOCK,
+    HIGH,
     Evidence,
     has_whole_blocks,
     measure_between_neighbours,
@@ -24,7 +28,13 @@ from .blind import (
 )
 from .defects import hot_pixels, is_drawing, plateaus
 from .estimate import Noise, NoiseKind
+from .lasting import measure_lags, persistence
 from .profile import NoiseProfile
+
+_PAIRED_PIXELS = 2**18
+# As a share of the noise that is left in a clip's mean. Less may be an error of measuring.
+_LEAST_PATTERN = 0.3
+_MOST_UNEVEN_PATTERN = 4
 
 Signature = tuple[NoiseProfile, ...]
 # Each kind of noise, with the sampled slices that have it.
@@ -40,8 +50,21 @@ def signature_of(stack: Stack, index: Shape) -> Signature:
         )
 
     blocks = stack.sample([index], LEAST_SAMPLE_PIXELS)
+    if stack.series is not None:
+        blocks = some_frames(blocks, LEAST_SAMPLE_PIXELS // 2)
     parts = range(stack.components)
     return tuple(_in_own_units([block[part] for block in blocks], measure) for part in parts)
+
+
+def some_frames(clips: list[Array], pixels: int, lag: int = 0) -> list[Array]:
+    """Frames that hold about `pixels` together. With a `lag`, each is paired with a later one."""
+    starts = [(clip, at) for clip in clips for at in range(clip.shape[1] - lag)]
+    count = math.ceil(pixels / clips[0][0, 0].size / (2 if lag else 1))
+    picked = [starts[number] for (number,) in sample_indices((len(starts),), count)]
+    if not lag:
+        return [clip[:, at] for clip, at in picked]
+    pairs = [np.stack([clip[:, at], clip[:, at + lag]], axis=-3) for clip, at in picked]
+    return [pair.reshape(len(pair), -1, *pair.shape[-2:]) for pair in pairs]
 
 
 def disagreement(stack: Stack, signature: Signature, other: Signature) -> float:
@@ -76,6 +99,9 @@ def _in_own_units(
 
 def measure_slices(stack: Stack, indices: Sequence[Shape], signature: Signature) -> NoiseKind:
     """Measure the noise of these slices, from their differences with neighbours where they can."""
+    if stack.series is not None:
+        profiles = measure_clips(stack.sample(indices), flat=stack.is_complex)
+        return NoiseKind(stack.channel_of(indices[0]), profiles, signature)
     windows = stack.windows(indices)
     volume = len(stack.axes.spanned) == 3
     neighbours = {} if volume else {index: stack.neighbour(index) for index in indices}
@@ -87,8 +113,8 @@ def measure_slices(stack: Stack, indices: Sequence[Shape], signature: Signature)
     if paired:
         others = [stack.read(neighbours[index] or index, region) for index, region in windows]
         blocks = [np.stack(pair, axis=1) for pair in zip(blocks, others, strict=True)]
-    # The planes of a volume may be resampled, and so share noise that would cancel between them.
-    profiles = measure_blocks(blocks, flat=stack.is_complex, least_ratio=0.85 if volume else 0.3)
+    # Noise that neighbours share cancels between them, but it is still there in each.
+    profiles = measure_blocks(blocks, flat=stack.is_complex, least_ratio=0.85 if volume else 0.97)
     return NoiseKind(stack.channel_of(indices[0]), profiles, signature)
 
 
@@ -123,6 +149,43 @@ def measure_blocks(
     return tuple(_in_own_units([block[part] for block in blocks], measure) for part in parts)
 
 
+def measure_clips(clips: list[Array], *, flat: bool) -> tuple[NoiseProfile, ...]:
+    """The noise of each component of a series, from clips (components, frames, *axes)."""
+    profiles = []
+    for part in range(len(clips[0])):
+        own = [clip[part : part + 1] for clip in clips if clip.shape[1] > 1]
+        lags = measure_lags([clip[0] for clip in own])
+        pairs = some_frames(own, _PAIRED_PIXELS, len(lags) + 1)
+        (changing,) = measure_blocks(pairs, flat=flat, least_ratio=0)
+        profiles.append(replace(changing, lags=lags, fixed=_fixed_pattern(own, changing, lags)))
+    return tuple(profiles)
+
+
+def _fixed_pattern(
+    clips: list[Array], changing: NoiseProfile, lags: tuple[float, ...]
+) -> Array | None:
+    """White noise in the clips' means beyond what averaging leaves, at each of the intensities."""
+
+    def measure(planes: list[Array]) -> NoiseProfile:
+        flat = len(changing.intensity) == 1
+        return measure_level(Evidence(planes, planes), flat=flat, white=True, count=4000)
+
+    if changing.sigma == 0:
+        return None
+    frames = max(clip.shape[1] for clip in clips)
+    means = [clip[0].mean(axis=0) for clip in clips if clip.shape[1] == frames]
+    found = _in_own_units(means, measure).rescaled(1 / changing.sigma)
+    unit = changing.rescaled(1 / changing.sigma)
+    finest = float(changing.power(BLOCK, BLOCK).ravel()[HIGH].mean())
+    left = persistence(lags, frames) / frames
+    beyond = found.variance(unit.intensity) / finest / unit.deviation**2 - left
+    # A detector's pattern is at all intensities, and a specimen's fine texture only at some.
+    beyond = np.minimum(beyond, _MOST_UNEVEN_PATTERN * np.quantile(beyond, 0.25))
+    if np.median(beyond) < _LEAST_PATTERN * left:
+        return None
+    return np.asarray(np.sqrt(np.maximum(beyond, 0)) * changing.deviation)
+
+
 def _spread(planes: list[Array]) -> float:
     return sum(float(p[np.isfinite(p)].var()) for p in planes if np.isfinite(p).any()) / len(planes)
 
@@ -154,6 +217,7 @@ def estimate_noise(
     image: Any,
     *,
     axes: Sequence[int] | None = None,
+    series_axis: SeriesAxis = "auto",
     channel_axis: ChannelAxis = "auto",
     rgb: bool | None = None,
     progress: ProgressOption = None,
@@ -162,9 +226,9 @@ def estimate_noise(
 ) -> Noise:
     """Measure an image's noise: its level against intensity, and its spatial correlation.
 
-    Each channel is measured by itself, from a bounded sample. In a stack, differences between
-    neighbouring frames are used where they hold the same noise and less of the specimen. The
-    parameters are those of `denoise`, which takes the result as ``noise=``.
+    Each channel is measured by itself, from a bounded sample. In a series, it also finds what the
+    frames share: noise that lasts for several, and a fixed pattern. The parameters are
+    those of `denoise`, which takes the result as ``noise=``.
 
     Examples
     --------
@@ -172,7 +236,9 @@ def estimate_noise(
     >>> round(estimate_noise(noisy).sigma)
     5
     """
-    stack = Stack.of(image, {"axes": axes, "channel_axis": channel_axis, "rgb": rgb})
+    stack = Stack.of(
+        image, {"axes": axes, "series_axis": series_axis, "channel_axis": channel_axis, "rgb": rgb}
+    )
     fixed_seed(rng)
     with running(progress, workers), portion(1, "Measuring noise"):
         return Noise(tuple(kind for kind, _ in survey(stack.cached())))

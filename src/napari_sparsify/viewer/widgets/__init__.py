@@ -3,5 +3,6 @@
 from .denoise import DenoiseWidget
 from .learn import LearnWidget
 from .reconstruct import ReconstructWidget
+from .traces import TracesWidget
 
-__all__ = ["DenoiseWidget", "LearnWidget", "ReconstructWidget"]
+__all__ = ["DenoiseWidget", "LearnWidget", "ReconstructWidget", "TracesWidget"]

@@ -30,7 +30,7 @@ from ..qt import is_gone
 _ROLES = {
     "slices (automatic)": "?",
     "separate slices": "Q",
-    "time points": "T",
+    "frames of a series": "T",
     "planes of a volume (3D)": "Z",
     "channels": "C",
     "rows": "Y",
@@ -182,7 +182,7 @@ class AxesBox(Container[Widget]):
         for axis, size in enumerate(shape[:-2] if plain else shape):
             if size > 1:
                 roles = {f"{size} {name}": x for name, x in _ROLES.items() if x not in taken}
-                tooltip = f"What axis {axis}, of length {size}, is. Only depth is filtered across."
+                tooltip = f"What axis {axis} is. Filters reach across depth and across a series."
                 self.boxes[axis] = choice_box("", tooltip, roles)
                 self.boxes[axis].value = self._letters[axis]
                 self.append(self.boxes[axis])

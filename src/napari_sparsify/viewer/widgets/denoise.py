@@ -23,7 +23,7 @@ from ..jobs import Job
 from ..layers import channel_layers, record_of
 from ..preview import PreviewLayer
 from ..qt import is_gone
-from .controls import AxesBox, LayerBox, chosen_layers
+from .controls import AxesBox, LayerBox, chosen_layers, group
 from .panel import Panel
 
 
@@ -75,6 +75,10 @@ class DenoiseWidget(Panel):
         self.folder_button = self.action(
             "Denoise a folder…", "Denoise every image in a folder into another.", self._folder
         )
+        self.traces_button = self.action(
+            "Traces", "Plot a pixel's or a label's values over the series.", self._show_traces
+        )
+        self._afterwards.insert(0, group(self.traces_button))
         self.lay_out(
             [
                 *(self.image_button, self.answer, self.answer_button),
@@ -176,6 +180,9 @@ class DenoiseWidget(Panel):
                 **DENOISE_FOLDER.keywords(self.values()),
             )
 
+    def _show_traces(self) -> None:
+        self.viewer.window.add_plugin_dock_widget("napari-sparsify", "Traces")[0].raise_()
+
     def file_name(self, job: Job) -> str:
         return f"{job.result().name} denoised".strip()
 
@@ -187,6 +194,7 @@ class DenoiseWidget(Panel):
 
     def draw(self, job: Job) -> None:
         if isinstance(result := job.result(), Denoised) and job.layers:
+            self.traces_button.visible = result.settings["series_axis"] is not None
             curves = [
                 (p.intensity, p.deviation)
                 if len(p.intensity) > 1

@@ -10,8 +10,8 @@ from qtpy.QtWidgets import QWidget
 
 from ...core.types import Array
 
-_COLOURS = ("#3b9dff", "#f28e2b", "#3cb371", "#e15759")
-_POINTS = 200
+COLOURS = ("#3b9dff", "#f28e2b", "#3cb371", "#e15759")
+_STRETCHES = 300
 _ALIGN = Qt.AlignmentFlag
 
 
@@ -19,24 +19,38 @@ def _rounded(value: float) -> str:
     return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
+def _thinned(points: Array) -> Array:
+    """The lowest and highest point of each stretch, so that no transient drops out."""
+    if len(points) <= 2 * _STRETCHES:
+        return points
+    stretches = np.array_split(points, _STRETCHES)
+    return np.vstack([s[sorted({s[:, 1].argmin(), s[:, 1].argmax()})] for s in stretches])
+
+
 class Plot(QWidget):
-    def __init__(self) -> None:
+    def __init__(self, height: int = 120) -> None:
         super().__init__()
         self.curves: list[Array] = []
         self.title = ""
-        self.setFixedHeight(120)
+        # Where a vertical line is drawn.
+        self.marker: float | None = None
+        self.setFixedHeight(height)
         self.hide()
 
     def draw(
-        self, title: str, curves: Sequence[tuple[ArrayLike, ArrayLike]], *, from_zero: bool = False
+        self,
+        title: str,
+        curves: Sequence[tuple[ArrayLike, ArrayLike]],
+        *,
+        from_zero: bool = False,
+        colours: Sequence[str] = COLOURS,
+        scaled: bool = True,
     ) -> None:
+        """Without a `scaled` height, the vertical axis has no numbers."""
         points = [np.column_stack(curve).astype(float) for curve in curves]
-        points = [own[np.isfinite(own).all(axis=1)][:: len(own) // _POINTS + 1] for own in points]
-        self.title, self.curves, self._from_zero = (
-            title,
-            [own for own in points if len(own) > 1],
-            from_zero,
-        )
+        points = [_thinned(own[np.isfinite(own).all(axis=1)]) for own in points]
+        self.title, self.curves = title, [own for own in points if len(own) > 1]
+        self._from_zero, self._colours, self._scaled = from_zero, colours, scaled
         self.setVisible(bool(self.curves))
         self.update()
 
@@ -57,8 +71,12 @@ class Plot(QWidget):
         painter.drawText(self.rect(), _ALIGN.AlignHCenter | _ALIGN.AlignTop, self.title)
         beside = QRectF(0, frame.top(), frame.left() - 4, frame.height())
         below = QRectF(frame.left(), frame.bottom() + 2, frame.width(), line)
-        painter.drawText(beside, _ALIGN.AlignRight | _ALIGN.AlignTop, _rounded(high[1]))
-        painter.drawText(beside, _ALIGN.AlignRight | _ALIGN.AlignBottom, _rounded(low[1]))
+        if self._scaled:
+            painter.drawText(beside, _ALIGN.AlignRight | _ALIGN.AlignTop, _rounded(high[1]))
+            painter.drawText(beside, _ALIGN.AlignRight | _ALIGN.AlignBottom, _rounded(low[1]))
+        if self.marker is not None and low[0] <= self.marker <= high[0]:
+            at = frame.left() + (self.marker - low[0]) / span[0] * frame.width()
+            painter.drawLine(QPointF(at, frame.top()), QPointF(at, frame.bottom()))
         painter.drawText(below, _ALIGN.AlignLeft, _rounded(low[0]))
         painter.drawText(below, _ALIGN.AlignRight, _rounded(high[0]))
         painter.drawLine(frame.topLeft(), frame.bottomLeft())
@@ -68,6 +86,10 @@ class Plot(QWidget):
                 frame.left(),
                 frame.bottom(),
             ]
-            painter.setPen(QPen(QColor(_COLOURS[number % len(_COLOURS)]), 2))
+            painter.setPen(
+                QPen(
+                    QColor(self._colours[number % len(self._colours)]), 2 if len(curve) < 100 else 1
+                )
+            )
             painter.drawPolyline(QPolygonF([QPointF(x, y) for x, y in places]))
         painter.end()

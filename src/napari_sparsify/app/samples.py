@@ -1,0 +1,26 @@
+"""A simulated movie, for trying things with no data at hand."""
+
+import numpy as np
+from scipy import ndimage, signal
+from skimage import data
+
+from ..core.types import Array
+
+
+def firing_neurons() -> tuple[Array, Array, Array]:
+    """Calcium imaging at about three photons a pixel: the clean movie, the noisy one, and labels.
+
+    The movies are (160, 112, 112), and the labels mark each of 25 cells.
+    """
+    frames, side, rng = 160, 112, np.random.default_rng(0)
+    centres = 12 + 22 * np.argwhere(np.ones((5, 5))) + rng.uniform(-5, 5, (25, 2))
+    offsets = np.indices((side, side)) - centres[..., None, None]
+    distance = np.hypot(*np.moveaxis(offsets / rng.uniform(3.5, 5.5, (25, 2, 1, 1)), 1, 0))
+    # The indicator stays out of the nucleus, so a cell is a ring.
+    shapes = ndimage.gaussian_filter((distance < 1) - 0.5 * (distance < 0.5), 0.8, axes=(1, 2))
+    spikes = (rng.random((25, frames)) < 0.025) * rng.uniform(0.8, 2.5, (25, frames))
+    traces = rng.uniform(1.5, 3.5, (25, 1)) * (1 + signal.lfilter([1], [1, -0.88], spikes))
+    neuropil = 1 + 2 * (1 - data.immunohistochemistry()[: 2 * side : 2, : 2 * side : 2, 2] / 255)
+    clean = (neuropil + np.tensordot(traces.T, shapes, 1)).astype(np.float32)
+    labels = (distance.argmin(axis=0) + 1) * (distance.min(axis=0) < 1)
+    return clean, rng.poisson(clean).astype(np.uint16), labels.astype(np.uint8)

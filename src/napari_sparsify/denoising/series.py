@@ -1,0 +1,171 @@
+"""Which axis is a series: one along which a single scene repeats."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from scipy import fft
+
+from ..core.arrays import Cached
+from ..core.axes import FEW, THIN, Axes
+from ..core.choosing import choose, position, recast
+from ..core.errors import InputError
+from ..core.slices import read_slice, sample_indices
+from ..core.types import Array, Source
+
+SeriesAxis: TypeAlias = int | Literal["auto"] | None
+
+# Frames are one scene if they share this much of their detail, and unrelated below the second.
+_ALIKE = 0.3
+_UNLIKE = 0.15
+_PAIRS = 8
+_WINDOW = 128
+# In pixels. Finer detail is mostly noise, and coarser detail is the illumination.
+_FINE, _COARSE = 1.5, 5.0
+_DEVIATIONS = 4.0
+
+
+def find_series(
+    source: Source, known: Axes, keywords: dict[str, Any], series_axis: SeriesAxis
+) -> tuple[Axes, int | None]:
+    """The axes that `choose` makes of the keywords, and their series. It reads a few frames."""
+    if series_axis is None:
+        return choose(known, **keywords), None
+    source = Cached(source)
+    if isinstance(series_axis, str) and series_axis == "auto":
+        usual = choose(known, **keywords)
+        named = [place for place in usual.having("series") if place in usual.batch_axes]
+        named = [place for place in named if usual[place].size > 1]
+        if not named:
+            return _unnamed_series(source, known, keywords, usual)
+        place = max(named, key=lambda place: usual[place].size)
+    else:
+        place = position(known, "series_axis", series_axis)
+    axes = _beside(known, keywords, place)
+    unrelated = axes[place].size == 1 or _likeness(source, axes, place, 1)[1] < _UNLIKE
+    return axes, None if unrelated else place
+
+
+def _beside(known: Axes, keywords: dict[str, Any], series: int) -> Axes:
+    """The axes, with patches that do not span `series`."""
+    given = keywords.get("axes")
+    channel = keywords.get("channel_axis")
+    if known[series].role == "unknown":
+        known = recast(known, series, "series")
+    axes = choose(known, **keywords)
+    if given is not None and series in axes.spanned:
+        raise InputError(f"Axis {series} is both in axes and the series_axis. Choose one.")
+    if axes[series].role == "colour" or (
+        channel not in ("auto", None) and series == axes.channel_axis
+    ):
+        raise InputError(f"Axis {series} is both the channels and the series_axis. Choose one.")
+    free = [p for p in known.having("unknown") if axes[p].role in ("y", "x", "unknown")]
+    wide = [place for place in free if known[place].size >= THIN]
+    if given is None and len(wide) > 1 and set(axes.spanned) <= set(free):
+        keywords = {**keywords, "axes": wide[-2:]}
+        return choose(known, **keywords)
+    rest = [place for place in axes.spanned if place != series]
+    if len(rest) < 2:
+        raise InputError(f"Beside the series_axis, shape {known.shape} leaves no picture.")
+    return replace(axes, spanned=tuple(rest))
+
+
+def _unnamed_series(
+    source: Source, known: Axes, keywords: dict[str, Any], usual: Axes
+) -> tuple[Axes, int | None]:
+    """Of the axes whose neighbours are clearly alike, the one whose far slices are most alike."""
+    places = [place for place in usual.having("unknown") if place in usual.batch_axes]
+    last = len(known) - 1
+    if keywords.get("axes") is None:
+        # MATLAB and NIfTI arrays have their frames last.
+        bare = all(axis.role == "unknown" for axis in known) and keywords.get("axis_names") is None
+        places += [last] * (bare and bool(places) and usual[last].role == "x")
+        places += [p for p in usual.spanned if usual[p].assumed and usual[p].step is None]
+    found: list[tuple[float, int, Axes]] = []
+    apart = usual
+    for place in (place for place in places if known[place].size > FEW):
+        axes = _beside(known, keywords, place)
+        in_plane = place in usual.plane
+        if in_plane and min(axes[side].size for side in axes.plane) < THIN:
+            continue
+        clearly, at_most = _likeness(source, axes, place, 1, in_plane)
+        if clearly > _ALIKE:
+            lag = min(known[place].size // 2, 32)
+            lasting = _likeness(source, axes, place, lag, in_plane)[0] if len(places) > 1 else 1.0
+            if in_plane and min(usual.spanned_shape) < THIN:
+                return axes, place
+            # Any picture's neighbouring columns are alike, so the last axis needs more than that.
+            if not in_plane or lasting > max([2 * _ALIKE, *(2 * other for other, *_ in found)]):
+                found.append((lasting, place, axes))
+        elif at_most < _UNLIKE and usual[place].assumed:
+            apart = axes
+    if not found:
+        return apart, None
+    _, place, axes = max(found, key=lambda entry: entry[0])
+    return axes, place
+
+
+def _likeness(
+    source: Source, axes: Axes, series: int, lag: int, crossed: bool = False
+) -> tuple[float, float]:
+    """The share of their detail that slices `lag` apart have in common: at least, and at most.
+
+    With `crossed`, stripes are no detail: a movie's columns all have those of its bleaching.
+    """
+    axes = replace(axes, spanned=axes.plane)
+    place, sizes = axes.batch_axes.index(series), list(axes.batch_shape)
+    sizes[place] -= lag
+    sums = []
+    for number, index in enumerate(sample_indices(tuple(sizes), _PAIRS)):
+        # Every second window is central, where the specimen is likeliest to be.
+        shares = (0.5, 0.5) if number % 2 == 0 else np.random.default_rng(number).random(2)
+        starts = [
+            int(s * max(n - _WINDOW, 0)) for s, n in zip(shares, axes.spanned_shape, strict=True)
+        ]
+        region = tuple(
+            slice(start, min(start + _WINDOW, n))
+            for start, n in zip(starts, axes.spanned_shape, strict=True)
+        )
+        later = (*index[:place], index[place] + lag, *index[place + 1 :])
+        pair = [_grey(read_slice(source, axes, at, region)) for at in (index, later)]
+        for axis in (0, 1) * crossed:
+            pair = [plane - plane.mean(axis, keepdims=True) for plane in pair]
+        sums.append(_compared(*pair))
+    common, detail, chance = np.sum(sums, axis=0)
+    common, doubt = abs(common), _DEVIATIONS * np.sqrt(chance)
+    clearly = common / max(detail, common) if common > doubt else 0.0
+    return clearly, (common + doubt / 2) / (detail - doubt) if detail > doubt else 1.0
+
+
+def _grey(parts: Array) -> Array:
+    """Echoes differ in phase, so complex slices are compared by their magnitudes."""
+    plane = (np.abs(parts) if np.iscomplexobj(parts) else parts).mean(axis=0)
+    valid = plane[np.isfinite(plane)]
+    if valid.size == 0:
+        return np.zeros(plane.shape)
+    # Hot pixels are the same in all frames, whatever those show.
+    low, middle, high = np.sort(valid)[[valid.size // 500, valid.size // 2, -1 - valid.size // 500]]
+    return np.asarray(
+        (np.nan_to_num(plane, nan=middle).clip(low, high) - middle) / (high - low or 1)
+    )
+
+
+def _compared(first: Array, second: Array) -> tuple[float, float, float]:
+    """The detail in common, the detail beyond white noise, and the first's variance by chance."""
+    squares = np.add.outer(*((np.pi * np.arange(n) / n) ** 2 for n in first.shape))
+    band = np.exp(-squares * _FINE**2 / 2) - np.exp(-squares * _COARSE**2 / 2)
+    details, beyond, energies = [], [], []
+    for plane in (first, second):
+        spectrum = fft.dctn(plane, norm="ortho")
+        details.append(spectrum * band)
+        noise = np.mean(spectrum[squares >= squares.max() / 2] ** 2)
+        energies.append(np.mean(details[-1] ** 2))
+        beyond.append(max(energies[-1] - noise * np.mean(band**2), 0))
+    scale = np.sqrt(energies[0] * energies[1])
+    if scale == 0:
+        return 0.0, 0.0, 0.0
+    independent = np.sum(band**2) ** 2 / np.sum(band**4)
+    common = np.mean(details[0] * details[1]) / scale
+    return common, np.sqrt(beyond[0] * beyond[1]) / scale, 1 / independent

@@ -1,0 +1,62 @@
+"""Denoising traces over time with undecimated Haar wavelets, which keep an onset sharp."""
+
+import numpy as np
+
+from ..core.types import Array
+
+_LEVELS = 4
+# In deviations of the noise. Lower leaves blips in a still trace, and higher delays a weak onset.
+_THRESHOLD = 3.2
+# Below 1, peaks keep more of their height.
+_WIENER_NOISE = 0.5
+# The median of a squared normal variable.
+_MEDIAN_SQUARE = 0.455
+
+
+def _analysed(traces: Array, levels: int) -> list[Array]:
+    """Each level's details, and then the smooth rest, of the traces joined to their mirrors."""
+    smooth, bands = np.concatenate([traces, traces[..., ::-1]], axis=-1), []
+    for level in range(levels):
+        before = np.roll(smooth, 2**level, axis=-1)
+        bands.append((smooth - before) / 2)
+        smooth = smooth - bands[-1]
+    return [*bands, smooth]
+
+
+def _synthesised(bands: list[Array]) -> Array:
+    *details, smooth = bands
+    for level, detail in reversed(list(enumerate(details))):
+        smooth = (smooth + detail + np.roll(smooth - detail, -(2**level), axis=-1)) / 2
+    return smooth[..., : smooth.shape[-1] // 2]
+
+
+def denoise_traces(
+    traces: Array, variance: Array, *, optional: bool = False
+) -> tuple[Array, Array]:
+    """The traces along the last axis, and the share of the noise that each point keeps.
+
+    An `optional` trace may be nothing but noise, so its smooth part has to stand out too.
+    """
+    count = traces.shape[-1]
+    levels = min(_LEVELS, count.bit_length() - 1)
+    bands = _analysed(traces, levels)
+    noise = [np.concatenate([variance, variance[..., ::-1]], axis=-1)]
+    for level in range(levels):
+        noise.append((noise[-1] + np.roll(noise[-1], 2**level, axis=-1)) / 4)
+    noise = [*noise[1:], noise[-1]]
+    shrunk = levels + optional
+    clear = [
+        band * (band * band > _THRESHOLD**2 * own) if level < shrunk else band
+        for level, (band, own) in enumerate(zip(bands, noise, strict=True))
+    ]
+    pilots, kept = _analysed(_synthesised(clear), levels), np.zeros_like(traces)
+    for level, (band, own, pilot) in enumerate(zip(bands, noise, pilots, strict=True)):
+        energy = pilot * pilot
+        if not optional and level < 2:
+            # Where the order of the frames means nothing, every detail holds some signal.
+            usual = np.median((band * band / own)[..., :count], axis=-1, keepdims=True)
+            energy += own * np.maximum(usual / _MEDIAN_SQUARE - 1 - 4 / count**0.5, 0) / 2
+        gains = energy / (energy + _WIENER_NOISE * own) if level < shrunk else np.ones_like(band)
+        band *= gains
+        kept += gains[..., :count] / 2 ** min(level + 1, levels)
+    return _synthesised(bands), kept

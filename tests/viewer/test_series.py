@@ -1,0 +1,90 @@
+"""Movies in the real viewer."""
+
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
+from scenes import firing, noisy, picture
+
+import napari_sparsify as nsp
+
+
+@pytest.fixture
+def plotted(qtbot):
+    def curves(widget):
+        qtbot.waitUntil(lambda: widget.task is None, timeout=60_000)
+        return [curve[:, 1] for curve in widget.plot.curves]
+
+    return curves
+
+
+def test_traces_follow_the_pointer_and_labels(viewer, dock, press, plotted):
+    clean, cells = firing()
+    movie, geometry = (
+        np.random.default_rng(0).poisson(clean),
+        {"scale": (2, 2), "translate": (5, 0)},
+    )
+    labels = viewer.add_labels(cells[0] * 3 + cells[4] * 7, **geometry)
+    viewer.add_image(movie, scale=(0.1, 2, 2), translate=(0, 5, 0))
+    widget = dock("Denoise")
+    press(widget)
+    assert "100 frames were filtered as a series" in widget.status.value
+    press(widget, widget.traces_button)
+    traces, result = dock("Traces"), widget.job.result()
+    viewer.cursor.position = (0, 5 + 2 * 9, 2 * 10)
+    assert_array_equal(plotted(traces), [movie[:, 9, 10], result.image[:, 9, 10]])
+    assert 0 < len(traces.atoms.curves) <= 6
+    viewer.dims.set_current_step(0, 30)
+    assert traces.plot.marker == pytest.approx(30)
+    traces.labels_layer.value = labels
+    labels.selected_label = 7
+    assert_allclose(plotted(traces)[0], movie[:, cells[4]].mean(axis=1))
+    viewer.cursor.position = (0, 5 + 2 * 9, 2 * 9)
+    assert_allclose(plotted(traces)[0], movie[:, cells[0]].mean(axis=1))
+    traces.held.value = True
+    viewer.cursor.position = (0, 5 + 2 * 24, 2 * 24)
+    assert plotted(traces) and traces.plot.title.startswith("Label 3")
+    viewer.layers.remove(widget.job.layers[0])
+    assert "first" in traces.status.value and not traces.plot.isVisible()
+
+
+def test_traces_of_a_channel_with_a_label_painted_on_one_frame(viewer, dock, plotted):
+    movie = noisy(np.stack([[picture(32), 2 * picture(32)]] * 6))
+    layers = viewer.add_image(movie, channel_axis=1)
+    job = nsp.submit(viewer, nsp.denoise, layers, method="dct")
+    assert job.result().settings["series_axis"] == 1
+    labels = viewer.add_labels(np.zeros((6, 32, 32), "u1"))
+    labels.data[2, 4:9, 5:8] = 1
+    viewer.dims.set_current_step(0, 2)
+    traces = dock("Traces")
+    traces.series.value, traces.labels_layer.value = job.layers[1], labels
+    assert_allclose(plotted(traces)[0], movie[:, 1, 4:9, 5:8].mean(axis=(1, 2)))
+    assert traces.plot.marker == 2
+
+
+def test_the_preview_is_the_series_result_on_every_frame(viewer, dock, qtbot):
+    movie = noisy(np.stack([picture(40)] * 10))
+    viewer.add_image(movie)
+    widget, expected = dock("Denoise"), nsp.denoise(movie).image
+    widget.live.value = True
+    for frame in (4, 7):
+        viewer.dims.set_current_step(0, frame)
+        qtbot.wait(300)
+        qtbot.waitUntil(lambda: widget.preview.exact, timeout=60_000)
+        assert_array_equal(widget.preview.layer.data[0], expected[frame])
+    widget.live.value = False
+
+
+@pytest.mark.parametrize(
+    ("letter", "series", "axes"), [("?", 0, 2), ("Z", None, 3), ("Q", None, 2)]
+)
+def test_a_stack_that_imagej_calls_z(viewer, dock, press, tmp_path, letter, series, axes):
+    movie = noisy(np.stack([picture(32)] * 6)).astype("f4")
+    tifffile.imwrite(tmp_path / "a.tif", movie, imagej=True, metadata={"axes": "ZYX"})
+    viewer.open(tmp_path / "a.tif", plugin="napari-sparsify")
+    widget = dock("Denoise")
+    assert widget.axes.boxes[0].value == "?"
+    widget.axes.boxes[0].value, widget.method.value = letter, "dct"
+    press(widget)
+    settings = widget.job.result().settings
+    assert (settings["series_axis"], len(settings["axes"])) == (series, axes)
