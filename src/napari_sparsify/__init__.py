@@ -8,6 +8,7 @@ from .core.errors import AmbiguousFileError
 from .core.files import VERSION as __version__
 from .core.image import Image
 from .core.runtime import Progress
+from .core.samples import firing_neurons
 from .denoising.api import denoise
 from .denoising.batch.folder import denoise_folder
 from .denoising.batch.store import denoise_to_disk
@@ -44,6 +45,7 @@ __all__ = [
     "denoise_folder",
     "denoise_to_disk",
     "estimate_noise",
+    "firing_neurons",
     "learn",
     "learn_signals",
     "load_model",

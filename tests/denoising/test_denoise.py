@@ -119,7 +119,8 @@ def test_volumes_gain_from_their_depth(method, depth, order):
     clean = np.stack([picture(48)] * depth).transpose(order)
     plane = tuple(axis for axis in range(3) if order[axis])
     flat, solid = (
-        nsp.denoise(noisy(clean, 25), method=method, sigma=25, axes=a) for a in (plane, (0, 1, 2))
+        nsp.denoise(noisy(clean, 25), method=method, sigma=25, axes=a, series_axis=None)
+        for a in (plane, (0, 1, 2))
     )
     assert rms(solid.image - clean) < 0.93 * rms(flat.image - clean)
 

@@ -112,7 +112,8 @@ def test_nothing_is_overwritten(tmp_path):
 
 
 def test_a_full_disk_is_resumed_without_redoing_anything(tmp_path, monkeypatch):
-    nsp.denoise_to_disk(STACK, tmp_path / "unbroken", **FAST)
+    apart = {**FAST, "series_axis": None}
+    nsp.denoise_to_disk(STACK, tmp_path / "unbroken", **apart)
     write, written, room = store._Writer.write, [], [5]
 
     def limited(self, key, stack):
@@ -123,13 +124,13 @@ def test_a_full_disk_is_resumed_without_redoing_anything(tmp_path, monkeypatch):
 
     monkeypatch.setattr(store._Writer, "write", limited)
     with pytest.raises(OSError, match="No space"):
-        nsp.denoise_to_disk(STACK, tmp_path / "out", workers=1, **FAST)
+        nsp.denoise_to_disk(STACK, tmp_path / "out", workers=1, **apart)
     assert (
         not (tmp_path / "out").exists()
         and "ome" not in zarr.open_group(tmp_path / "out.partial").attrs
     )
     room[0] = 99
-    nsp.denoise_to_disk(STACK, tmp_path / "out", **FAST)
+    nsp.denoise_to_disk(STACK, tmp_path / "out", **apart)
     assert sorted(written) == list(range(12))
     assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
 
@@ -137,29 +138,31 @@ def test_a_full_disk_is_resumed_without_redoing_anything(tmp_path, monkeypatch):
 def test_a_resumed_run_does_not_mix_old_input_with_new(tmp_path):
     source = zarr.create_array({}, data=np.concatenate([STACK] * 4), chunks=(1, 64, 64))
 
+    options = {"sigma": 15, "series_axis": None}
+
     def stop(_):
         if len(list(tmp_path.glob("out.partial/0/c/*"))) > 8:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        nsp.denoise_to_disk(source, tmp_path / "out", workers=1, progress=stop, sigma=15)
+        nsp.denoise_to_disk(source, tmp_path / "out", workers=1, progress=stop, **options)
     sampled = {index for (index,) in sample_indices((48,), 16)}
     source[min(set(range(8)) - sampled)] += 100
-    resumed = nsp.denoise_to_disk(source, tmp_path / "out", sigma=15)
-    assert_array_equal(resumed.image, nsp.denoise(source[:], sigma=15).image)
+    resumed = nsp.denoise_to_disk(source, tmp_path / "out", **options)
+    assert_array_equal(resumed.image, nsp.denoise(source[:], **options).image)
 
 
 def test_a_killed_run_resumes_to_the_same_bytes(tmp_path):
     np.save(tmp_path / "in.npy", STACK)
     code = (
         "import os, glob, numpy, napari_sparsify as nsp;"
-        "nsp.denoise_to_disk(numpy.load('in.npy'), 'out', workers=1,"
+        "nsp.denoise_to_disk(numpy.load('in.npy'), 'out', workers=1, series_axis=None,"
         " progress=lambda _: len(glob.glob('out.partial/0/c/*')) > 2 and os._exit(9))"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 9
     assert not (tmp_path / "out").exists()
     for name in ("out", "unbroken"):
-        nsp.denoise_to_disk(STACK, tmp_path / name)
+        nsp.denoise_to_disk(STACK, tmp_path / name, series_axis=None)
     assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
 
 

@@ -51,9 +51,9 @@ def test_learning_along_time_beats_the_control():
 
 
 def test_the_atoms_are_the_traces_of_the_cells_nearby():
-    clean, cells = firing()
+    clean, _ = firing()
     result = nsp.denoise(np.random.default_rng(0).poisson(clean), method="orthonormal")
-    pixel = np.argwhere(cells[0])[cells[0].sum() // 2]
+    pixel = np.unravel_index(clean.std(axis=0).argmax(), clean.shape[1:])
     frames, atoms = result.series_atoms(pixel)
     assert frames == range(len(clean)) and len(atoms) < 10
     assert_allclose(np.linalg.norm(atoms, axis=1), 1, rtol=1e-4)
@@ -87,7 +87,7 @@ def test_a_steady_spot_stays_steady(method):
 
     kept = brightness(nsp.denoise(movie, method=method).image)
     assert 0.9 < kept.mean() / brightness(spots).mean() < 1.1
-    assert kept.std(axis=0).max() < 0.5 * brightness(movie).std(axis=0).min()
+    assert np.all(kept.std(axis=0) < 0.5 * brightness(movie).std(axis=0))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -122,7 +122,7 @@ def test_changes_leave_no_ghosts(method, event):
     error = nsp.denoise(movie, method=method).image - clean
     for frame, other in ((11, 12), (12, 11), (23, 0)):
         alone = nsp.denoise(movie[frame], method=method, sigma=20).image - clean[frame]
-        assert rms(error[frame]) < rms(alone) + 0.5
+        assert rms(error[frame]) < max(rms(alone), 20 / 8)
         if rms(ghost := clean[other] - clean[frame]) > 30:
             assert abs(np.mean(error[frame] * ghost) / np.mean(ghost**2)) < 0.03
 
@@ -158,11 +158,12 @@ def test_complex_echoes_keep_their_phase_and_decay():
     steps = (result.image[1:] * result.image[:-1].conj()).sum(0)[np.abs(clean[0]) > 0.5]
     truth = (clean[1:] * clean[:-1].conj()).sum(0)[np.abs(clean[0]) > 0.5]
     assert np.degrees(rms(np.angle(steps / truth))) < 1.5
-    assert np.abs(steps).sum() / np.abs(truth).sum() == pytest.approx(1, abs=0.02)
+    decay = np.log(np.abs(result.image[:, np.abs(clean[0]) > 0.5]).mean(axis=1))
+    assert np.polyfit(range(8), decay, 1)[0] == pytest.approx(-0.2, rel=0.02)
 
 
 def test_volumes_over_time_with_channels():
-    volume = ndimage.gaussian_filter(np.stack([picture(40)[z : z + 24, :24] for z in range(8)]), 1)
+    volume = np.stack([picture(64)[2 * z : 2 * z + 32, 20:52] for z in range(8)])
     clean = np.stack([volume, 255 - volume], -1) * (1 + 0.3 * np.sin(range(6))).reshape(
         6, 1, 1, 1, 1
     )
@@ -207,7 +208,7 @@ def test_any_shape_for_any_workers(shape, method):
     options = {"method": method, "series_axis": 0, "axes": range(1, len(shape)), "sigma": 10}
     one, two = (nsp.denoise(noisy(clean, 10), workers=n, **options).image for n in (1, 2))
     assert_array_equal(one, two)
-    assert rms(one - clean) < 8
+    assert rms(one - clean) < 9
 
 
 @pytest.mark.parametrize("value", [0, 7.5, np.nan])

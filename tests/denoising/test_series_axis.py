@@ -13,6 +13,7 @@ from skimage import data
 import napari_sparsify as nsp
 from napari_sparsify.denoising import tiles
 from napari_sparsify.denoising.series_plan import SeriesPlan
+from napari_sparsify.denoising.windows import windows_of
 
 MOVIE = noisy(np.stack([picture(40)] * 20)).astype("f4")
 
@@ -91,7 +92,7 @@ def test_bad_choices_are_named(options, message):
 
 
 def test_a_single_image_has_no_series():
-    with pytest.raises(ValueError, match="two axes|no picture"):
+    with pytest.raises(ValueError, match=r"two axes|no picture"):
         nsp.denoise(MOVIE[0], series_axis=0)
 
 
@@ -109,8 +110,9 @@ def test_windows_leave_no_seam_in_time(long_movie):
     assert_array_equal(np.isinf(denoised), np.isinf(movie))
     error = (denoised - clean)[:, 8:]
     steps = np.diff(error - error.mean(axis=(1, 2), keepdims=True), axis=0).std(axis=(1, 2))
-    # A hard cut would step by all that two windows differ.
-    assert steps.max() < 0.5 * rms(error[100] - error[350]) and rms(error) < 2
+    # A hard cut would step by all that two windows differ, which is about the whole error.
+    edges = [edge - 1 for w in windows_of(700, 256) for edge in (w.start, w.stop)][1:-1]
+    assert len(edges) == 4 and steps[edges].max() < 0.25 * rms(error) and rms(error) < 2
 
 
 def test_a_lazy_series_is_the_same_and_filters_each_window_once(long_movie, monkeypatch):

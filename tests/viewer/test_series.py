@@ -66,6 +66,8 @@ def test_the_preview_is_the_series_result_on_every_frame(viewer, dock, qtbot):
     movie = noisy(np.stack([picture(40)] * 10))
     viewer.add_image(movie)
     widget, expected = dock("Denoise"), nsp.denoise(movie).image
+    qtbot.wait(100)
+    viewer.fit_to_view(margin=0.3)
     widget.live.value = True
     for frame in (4, 7):
         viewer.dims.set_current_step(0, frame)

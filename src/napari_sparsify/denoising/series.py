@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
@@ -17,11 +18,12 @@ from ..core.types import Array, Source
 
 SeriesAxis: TypeAlias = int | Literal["auto"] | None
 
-# Frames are one scene if they share this much of their detail, and unrelated below the second.
+# Frames are one scene if they share this much of their detail.
 _ALIKE = 0.3
-_UNLIKE = 0.15
-_PAIRS = 8
+# Of slices that fill the window, and of small ones.
+_FEWEST_PAIRS, _MOST_PAIRS = 5, 16
 _WINDOW = 128
+_CUBE = 64
 # In pixels. Finer detail is mostly noise, and coarser detail is the illumination.
 _FINE, _COARSE = 1.5, 5.0
 _DEVIATIONS = 4.0
@@ -44,7 +46,7 @@ def find_series(
     else:
         place = position(known, "series_axis", series_axis)
     axes = _beside(known, keywords, place)
-    unrelated = axes[place].size == 1 or _likeness(source, axes, place, 1)[1] < _UNLIKE
+    unrelated = axes[place].size == 1 or _likeness(source, axes, place, 1)[1] < _ALIKE
     return axes, None if unrelated else place
 
 
@@ -76,35 +78,52 @@ def _unnamed_series(
     source: Source, known: Axes, keywords: dict[str, Any], usual: Axes
 ) -> tuple[Axes, int | None]:
     """Of the axes whose neighbours are clearly alike, the one whose far slices are most alike."""
+    free = keywords.get("axes") is None
     places = [place for place in usual.having("unknown") if place in usual.batch_axes]
-    last = len(known) - 1
-    if keywords.get("axes") is None:
-        # MATLAB and NIfTI arrays have their frames last.
-        bare = all(axis.role == "unknown" for axis in known) and keywords.get("axis_names") is None
-        places += [last] * (bare and bool(places) and usual[last].role == "x")
-        places += [p for p in usual.spanned if usual[p].assumed and usual[p].step is None]
-    found: list[tuple[float, int, Axes]] = []
-    apart = usual
+    places += [p for p in usual.spanned if free and usual[p].assumed and usual[p].step is None]
+    best: tuple[Axes, int | None] = usual, None
+    most = -1.0
     for place in (place for place in places if known[place].size > FEW):
         axes = _beside(known, keywords, place)
-        in_plane = place in usual.plane
-        if in_plane and min(axes[side].size for side in axes.plane) < THIN:
-            continue
-        clearly, at_most = _likeness(source, axes, place, 1, in_plane)
-        if clearly > _ALIKE:
-            lag = min(known[place].size // 2, 32)
-            lasting = _likeness(source, axes, place, lag, in_plane)[0] if len(places) > 1 else 1.0
-            if in_plane and min(usual.spanned_shape) < THIN:
-                return axes, place
-            # Any picture's neighbouring columns are alike, so the last axis needs more than that.
-            if not in_plane or lasting > max([2 * _ALIKE, *(2 * other for other, *_ in found)]):
-                found.append((lasting, place, axes))
-        elif at_most < _UNLIKE and usual[place].assumed:
-            apart = axes
-    if not found:
-        return apart, None
-    _, place, axes = max(found, key=lambda entry: entry[0])
-    return axes, place
+        clearly, at_most = _likeness(source, axes, place, 1)
+        if clearly > _ALIKE and (lasting := _lasting(source, axes, place)) > most:
+            best, most = (axes, place), lasting
+        elif at_most < _ALIKE and usual[place].assumed and best[1] is None:
+            best = axes, None
+    bare = keywords.get("axis_names") is None and all(axis.role == "unknown" for axis in known)
+    thin = min(usual.spanned_shape) < THIN
+    if free and bare and places and (thin or most >= 0) and usual[-1].role == "x":
+        return _frames_last(source, known, keywords, thin, most) or best
+    return best
+
+
+def _frames_last(
+    source: Source, known: Axes, keywords: dict[str, Any], thin: bool, rival: float
+) -> tuple[Axes, int] | None:
+    """MATLAB's and NIfTI's arrays have their frames last, and then a picture's rows look alike.
+
+    So do any picture's columns. The last axis must outlast its `rival` by far, unless the usual
+    plane is too `thin` to be a picture.
+    """
+    last = len(known) - 1
+    axes = _beside(known, keywords, last)
+    if known[last].size <= FEW or min(axes.spanned_shape) < THIN or not (thin or rival < 0.5):
+        return None
+    # One read serves all, since this cuts across the chunks of an ordinary movie.
+    sides = [
+        min(axis.size, _CUBE if p in (*axes.spanned, last) else 1) for p, axis in enumerate(axes)
+    ]
+    starts = [(axis.size - side) // 2 for axis, side in zip(axes, sides, strict=True)]
+    cube = source[tuple(slice(at, at + side) for at, side in zip(starts, sides, strict=True))]
+    if thin:
+        found = _likeness(cube, axes.resized(sides), last, 1, crossed=True)[0] > _ALIKE
+    else:
+        found = _lasting(cube, axes.resized(sides), last, crossed=True) > 2 * max(rival, _ALIKE)
+    return (axes, last) if found else None
+
+
+def _lasting(source: Source, axes: Axes, series: int, crossed: bool = False) -> float:
+    return _likeness(source, axes, series, min(axes[series].size // 2, _CUBE // 2), crossed)[0]
 
 
 def _likeness(
@@ -117,8 +136,9 @@ def _likeness(
     axes = replace(axes, spanned=axes.plane)
     place, sizes = axes.batch_axes.index(series), list(axes.batch_shape)
     sizes[place] -= lag
-    sums = []
-    for number, index in enumerate(sample_indices(tuple(sizes), _PAIRS)):
+    pixels = math.prod(min(size, _WINDOW) for size in axes.spanned_shape)
+    count, sums = min(_FEWEST_PAIRS * _WINDOW**2 // pixels, _MOST_PAIRS), []
+    for number, index in enumerate(sample_indices(tuple(sizes), count)):
         # Every second window is central, where the specimen is likeliest to be.
         shares = (0.5, 0.5) if number % 2 == 0 else np.random.default_rng(number).random(2)
         starts = [

@@ -75,16 +75,22 @@ class SeriesPrior(Prior):
 
     def _scene(self, noisy: Array, variance: Array, origin: Shape, fixed: Array | None) -> Array:
         frames, share = noisy.shape[1], 1.0 if self.grouping is None else 0.2
-        pattern = np.float32(0) if fixed is None else np.maximum(fixed - _UNNOTICED / frames, 0)
-        mean, in_mean = noisy.mean(axis=1), pattern + np.float32(1 / frames)
+        # A frame with more noise counts for less.
+        weights = 1 / variance[0].reshape(frames, -1).mean(axis=1)
+        weights /= weights.sum()
+        mean, in_mean = (
+            np.tensordot(w, a, (0, 1)) for w, a in ((weights, noisy), (weights**2, variance))
+        )
+        pattern = np.float32(0) if fixed is None else np.maximum(fixed * frames - _UNNOTICED, 0)
         with portion(0.1 * share):
-            picture = self.still(mean, variance.mean(axis=1) * in_mean, origin[1:])
+            picture = self.still(mean, in_mean * (1 + pattern), origin[1:])
         if frames == 1:
             return picture[:, None]
         if fixed is not None:
-            noisy = noisy - ((mean - picture) * pattern / in_mean)[:, None]
+            lasting = (mean - picture) * pattern / (1 + pattern)
+            noisy, mean = noisy - lasting[:, None], mean - lasting
         with portion(0.4 * share):
-            learned, kept = self.subspace(noisy, variance, picture, origin[1:])
+            learned, kept = self.subspace(noisy - mean[:, None], variance, picture, origin[1:])
         # A transient's own frames would favour the filters that blunt it.
         kept = ndimage.uniform_filter1d(kept, min(self.waves.window[0], len(kept)), axis=0)
         if self.grouping is None:
@@ -113,7 +119,10 @@ class SeriesPrior(Prior):
     def _with_waves(
         self, noisy: Array, variance: Array, picture: Array, learned: Array, kept: Array
     ) -> Array:
-        moving, kept_by_waves = self.waves(noisy - picture[:, None], variance)
+        # A window of waves has one level of noise.
+        level = np.sqrt(variance.mean(axis=tuple(range(2, variance.ndim)), keepdims=True))
+        moving, kept_by_waves = self.waves((noisy - picture[:, None]) / level, variance / level**2)
+        moving *= level
         moving += picture[:, None] - learned
         kept_by_waves += _LEAST_KEPT
         moving *= _share_of_other(kept / (_EVEN_WITH_WAVES[self.waves.refined] * kept_by_waves))

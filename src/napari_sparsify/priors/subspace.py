@@ -32,10 +32,13 @@ from .traces import denoise_traces
 
 # Atoms are looked for in this share of each axis's frequencies, where a specimen's energy is.
 _LOW_SHARE = 0.46
+# Noise passes the edge in one tile of six, and this in one of a hundred. More loses faint cells.
+_EDGE_MARGIN = 1.03
 _IMAGE_THRESHOLD = 2.7
 _IMAGE_WIENER_NOISE = 0.8
 # In units of the noise. It keeps an image that shrinkage has emptied from getting a huge trace.
 _RIDGE = 10.0
+# The share of an image's energy from which it borrows the mean picture.
 _MOSTLY = 0.65
 _VALUES_AT_ONCE = 2**19
 
@@ -53,15 +56,17 @@ class Subspace:
     rounds: int
 
     def __call__(
-        self, noisy: Array, variance: Array, picture: Array, origin: Shape
+        self, changes: Array, variance: Array, picture: Array, origin: Shape
     ) -> tuple[Array, Array]:
-        """Filter (components, frames, *axes), whose denoised mean is `picture`.
+        """The frames, from their `changes` (components, frames, *axes) and denoised mean.
 
         Also returns the share of the noise that the atoms keep, (frames, *axes).
         """
-        tiling = _Tiling(noisy, variance, picture, self.tile, origin)
+        tiling = _Tiling(changes, variance, picture, self.tile, origin)
+        shape = changes.shape
+        del changes
         total = np.zeros_like(tiling.changes)
-        kept = np.empty((len(tiling.corners), noisy.shape[1]), np.float32)
+        kept = np.empty((len(tiling.corners), shape[1]), np.float32)
         count = max(_VALUES_AT_ONCE // (math.prod(tiling.tile) * total.shape[-1]), 1)
         batches = [range(len(kept))[at : at + count] for at in range(0, len(kept), count)]
 
@@ -73,15 +78,15 @@ class Subspace:
             kept[batch] = share
             for number, tile in zip(batch, tiles, strict=True):
                 total[tiling.region(number)] += tile.reshape(*tiling.tile, -1)
-        denoised = np.moveaxis(total, -1, 0).reshape(noisy.shape) * tiling.scale
+        denoised = np.moveaxis(total, -1, 0).reshape(shape) * tiling.scale
         denoised += picture[:, None]
         grid = kept.reshape(*map(len, tiling.starts), -1)
         return denoised, along(grid, [cover.T for cover in tiling.covers])
 
     def atoms(self, noisy: Array, variance: Array) -> Array:
         """Unit traces (atoms, components, frames) of a block that is one tile, strongest first."""
-        origin = (0,) * len(self.tile)
-        tiles = _Tiling(noisy, variance, noisy.mean(axis=1), noisy.shape[2:], origin).gather(
+        mean, origin = noisy.mean(axis=1), (0,) * len(self.tile)
+        tiles = _Tiling(noisy - mean[:, None], variance, mean, noisy.shape[2:], origin).gather(
             range(1)
         )
         images, traces, _ = self._factors(tiles)
@@ -182,9 +187,9 @@ class _Tiling:
     """A block's departures from its mean, scaled so that all pixels have the same noise."""
 
     def __init__(
-        self, noisy: Array, variance: Array, picture: Array, tile: Shape, origin: Shape
+        self, changes: Array, variance: Array, picture: Array, tile: Shape, origin: Shape
     ) -> None:
-        shape, self.parts = noisy.shape[2:], len(noisy)
+        shape, self.parts = changes.shape[2:], len(changes)
         self.tile = tuple(map(min, tile, shape))
         self.starts = [
             window_starts(n, side, max(side // 2, 1), start)
@@ -197,7 +202,7 @@ class _Tiling:
         ]
         self.covers = [cover / cover.sum(axis=0) for cover in covers]
         self.scale = np.sqrt(variance.mean(axis=(0, 1)))
-        changes = (noisy - noisy.mean(axis=1, keepdims=True)) / self.scale
+        changes = changes / self.scale
         self.changes = np.ascontiguousarray(np.moveaxis(changes.reshape(-1, *shape), 0, -1))
         self.known = np.moveaxis(
             np.stack([np.ones_like(picture[0]), picture[0]]) / self.scale, 0, -1
@@ -259,7 +264,7 @@ def _principal_atoms(coarse: Array) -> tuple[Array, Array]:
     energies, vectors = np.linalg.eigh(
         coarse.mT @ coarse if frames <= pixels else coarse @ coarse.mT
     )
-    used = energies > (math.sqrt(pixels) + math.sqrt(frames)) ** 2
+    used = energies > _EDGE_MARGIN * (math.sqrt(pixels) + math.sqrt(frames)) ** 2
     strongest = slice(-max(used.sum(axis=1).max(), 1), None)
     atoms, used = vectors[..., strongest].mT, used[:, strongest]
     if frames > pixels:

@@ -7,6 +7,8 @@ from ..core.types import Array
 _LEVELS = 4
 # In deviations of the noise. Lower leaves blips in a still trace, and higher delays a weak onset.
 _THRESHOLD = 3.2
+# Most optional traces are still, and a blip in one makes a steady spot blink.
+_OPTIONAL_THRESHOLD = 4.2
 # Below 1, peaks keep more of their height.
 _WIENER_NOISE = 0.5
 # The median of a squared normal variable.
@@ -44,9 +46,9 @@ def denoise_traces(
     for level in range(levels):
         noise.append((noise[-1] + np.roll(noise[-1], 2**level, axis=-1)) / 4)
     noise = [*noise[1:], noise[-1]]
-    shrunk = levels + optional
+    shrunk, threshold = levels + optional, _OPTIONAL_THRESHOLD if optional else _THRESHOLD
     clear = [
-        band * (band * band > _THRESHOLD**2 * own) if level < shrunk else band
+        band * (band * band > threshold**2 * own) if level < shrunk else band
         for level, (band, own) in enumerate(zip(bands, noise, strict=True))
     ]
     pilots, kept = _analysed(_synthesised(clear), levels), np.zeros_like(traces)

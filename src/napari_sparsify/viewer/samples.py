@@ -7,7 +7,7 @@ import matplotlib
 import numpy as np
 from skimage import data
 
-from ..app.samples import firing_neurons
+from ..core.samples import firing_neurons
 from ..core.types import Array
 from ..mri.sampling import sampling_mask
 from ..mri.scan import Scan

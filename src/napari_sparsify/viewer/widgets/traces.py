@@ -102,6 +102,7 @@ class TracesWidget(Container[Widget]):
         viewer.mouse_double_click_callbacks.append(self._toggle_hold)
         self.labels_layer.changed.connect(self._watch_labels)
         self.series.changed.connect(self._start_over)
+        viewer.layers.events.removed.connect(self._forget_removed)
         self._follow_result()
         self._start_over()
 
@@ -113,6 +114,11 @@ class TracesWidget(Container[Widget]):
         self.atoms.hide()
         self.held.value = False
         self._say("Point at the image." if self.series.value else "Denoise a movie first.")
+
+    def _forget_removed(self, event: Any) -> None:
+        if not is_gone(self) and _series_of(event.value) is not None:
+            self.series.reset_choices()
+            self._start_over()
 
     def _follow_result(self, _: object = None) -> None:
         if (

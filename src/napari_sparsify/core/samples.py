@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage, signal
 from skimage import data
 
-from ..core.types import Array
+from .types import Array
 
 
 def firing_neurons() -> tuple[Array, Array, Array]:
