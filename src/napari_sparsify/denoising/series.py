@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from scipy import fft
 
 from ..core.arrays import Cached
 from ..core.axes import FEW, THIN, Axes
 from ..core.choosing import choose, position, recast
 from ..core.errors import InputError
+from ..core.likeness import likeness
 from ..core.slices import read_slice, sample_indices
 from ..core.types import Array, Source
 
@@ -24,9 +24,6 @@ _ALIKE = 0.3
 _FEWEST_PAIRS, _MOST_PAIRS = 5, 16
 _WINDOW = 128
 _CUBE = 64
-# In pixels. Finer detail is mostly noise, and coarser detail is the illumination.
-_FINE, _COARSE = 1.5, 5.0
-_DEVIATIONS = 4.0
 
 
 def find_series(
@@ -137,7 +134,7 @@ def _likeness(
     place, sizes = axes.batch_axes.index(series), list(axes.batch_shape)
     sizes[place] -= lag
     pixels = math.prod(min(size, _WINDOW) for size in axes.spanned_shape)
-    count, sums = min(_FEWEST_PAIRS * _WINDOW**2 // pixels, _MOST_PAIRS), []
+    count, pairs = min(_FEWEST_PAIRS * _WINDOW**2 // pixels, _MOST_PAIRS), []
     for number, index in enumerate(sample_indices(tuple(sizes), count)):
         # Every second window is central, where the specimen is likeliest to be.
         shares = (0.5, 0.5) if number % 2 == 0 else np.random.default_rng(number).random(2)
@@ -149,43 +146,10 @@ def _likeness(
             for start, n in zip(starts, axes.spanned_shape, strict=True)
         )
         later = (*index[:place], index[place] + lag, *index[place + 1 :])
-        pair = [_grey(read_slice(source, axes, at, region)) for at in (index, later)]
-        for axis in (0, 1) * crossed:
-            pair = [plane - plane.mean(axis, keepdims=True) for plane in pair]
-        sums.append(_compared(*pair))
-    common, detail, chance = np.sum(sums, axis=0)
-    common, doubt = abs(common), _DEVIATIONS * np.sqrt(chance)
-    clearly = common / max(detail, common) if common > doubt else 0.0
-    return clearly, (common + doubt / 2) / (detail - doubt) if detail > doubt else 1.0
+        pairs.append([_grey(read_slice(source, axes, at, region)) for at in (index, later)])
+    return likeness(pairs, crossed=crossed)
 
 
 def _grey(parts: Array) -> Array:
     """Echoes differ in phase, so complex slices are compared by their magnitudes."""
-    plane = (np.abs(parts) if np.iscomplexobj(parts) else parts).mean(axis=0)
-    valid = plane[np.isfinite(plane)]
-    if valid.size == 0:
-        return np.zeros(plane.shape)
-    # Hot pixels are the same in all frames, whatever those show.
-    low, middle, high = np.sort(valid)[[valid.size // 500, valid.size // 2, -1 - valid.size // 500]]
-    return np.asarray(
-        (np.nan_to_num(plane, nan=middle).clip(low, high) - middle) / (high - low or 1)
-    )
-
-
-def _compared(first: Array, second: Array) -> tuple[float, float, float]:
-    """The detail in common, the detail beyond white noise, and the first's variance by chance."""
-    squares = np.add.outer(*((np.pi * np.arange(n) / n) ** 2 for n in first.shape))
-    band = np.exp(-squares * _FINE**2 / 2) - np.exp(-squares * _COARSE**2 / 2)
-    details, beyond, energies = [], [], []
-    for plane in (first, second):
-        spectrum = fft.dctn(plane, norm="ortho")
-        details.append(spectrum * band)
-        noise = np.mean(spectrum[squares >= squares.max() / 2] ** 2)
-        energies.append(np.mean(details[-1] ** 2))
-        beyond.append(max(energies[-1] - noise * np.mean(band**2), 0))
-    scale = np.sqrt(energies[0] * energies[1])
-    if scale == 0:
-        return 0.0, 0.0, 0.0
-    independent = np.sum(band**2) ** 2 / np.sum(band**4)
-    common = np.mean(details[0] * details[1]) / scale
-    return common, np.sqrt(beyond[0] * beyond[1]) / scale, 1 / independent
+    return np.asarray((np.abs(parts) if np.iscomplexobj(parts) else parts).mean(axis=0))

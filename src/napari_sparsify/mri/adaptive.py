@@ -6,27 +6,31 @@ threshold stops. The last steps use all the data, and filter groups of similar p
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.algebra import energy
+from ..core.algebra import energy, row_energy
 from ..core.runtime import Snapshot, portion, publish, steps
 from ..core.types import Array, Shape
 from ..models.model import Model
 from ..priors.aliasing import SelfSimilarity, WrappedShrinkage
+from ..priors.frames import GroupedPictures, TileShrinkage
+from ..priors.given import Denoiser, GivenPrior
 from ..priors.prior import Prior, Sample
-from .encoding import Encoding, Sampler
+from .encoding import Encoding, Sampler, SeriesEncoding
 from .fourier import smooth_phase
 
 _HELD_OUT = 0.05
-_PATIENCE = 5
+_USUAL_ALIASING = 0.02
+_GROUPS_OVER_TILES = 3.0
 
 
 @dataclass(frozen=True)
 class Solution:
     images: Array
-    model: Model
+    model: Model | None
     history: dict[str, list[float]]
 
 
@@ -42,10 +46,11 @@ class _Solver:
     real, so that one half of k-space tells of the other, and yet a rough phase is not lost.
     """
 
-    def __init__(self, encoding: Encoding, samples: Array, weights: Array) -> None:
+    def __init__(self, encoding: Encoding | SeriesEncoding, samples: Array, weights: Array) -> None:
         self.encoding, self.samples, self.weights = encoding, samples, weights
         self.images = self.previous = self.estimate = encoding.adjoint(weights * samples)
         self.count = 0
+        self._brightest = int(row_energy(self.images[0].reshape(len(self.images[0]), -1)).argmax())
 
     def step(
         self, prior: Prior, threshold: float, momentum: float, rng: np.random.Generator
@@ -54,7 +59,11 @@ class _Solver:
         sample's squared error before the data were put back."""
         ahead = self.images + np.float32(momentum) * (self.images - self.previous)
         if self.count % 4 == 0:
-            self._phase = smooth_phase(ahead)
+            # Frames share one phase, since how theirs differ is what a series's prior learns.
+            series = isinstance(self.encoding, SeriesEncoding)
+            self._phase = (
+                smooth_phase(ahead[:, self._brightest])[:, None] if series else smooth_phase(ahead)
+            )
         turned = ahead * self._phase.conj()
         parts, variance = np.concatenate([turned.real, turned.imag]), np.array(threshold**2, "f4")
         shape = parts.shape[1:]
@@ -65,75 +74,131 @@ class _Solver:
         filtered = prior(parts, variance, _shifted_origin(self.count, len(shape)))
         real, imaginary = np.split(filtered, 2)
         self.estimate = (real + 1j * imaginary) * self._phase
-        missed = self.samples - self.encoding.forward(self.estimate)
-        self.previous = self.images
-        self.images = self.estimate + self.encoding.adjoint(self.weights * missed)
+        correction, errors = self.encoding.correction(self.estimate, self.samples, self.weights)
+        self.previous, self.images = self.images, self.estimate + correction
         self.count += 1
-        return prior, np.asarray(energy(missed).sum(axis=0))
+        return prior, errors
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The thresholds that are tried, and the factors on the chosen one for the steps after that.
+
+    The `settling` steps use the first prior and the `finishing` ones the last. The estimate is the
+    mean of so many `averaged` last steps.
+    """
+
+    tried: Sequence[float]
+    momentum: float
+    patience: int
+    settling: int
+    finishing: Sequence[float]
+    averaged: int = 1
+
+
+def _falling(first: float, last: float, count: int) -> list[float]:
+    return list(np.geomspace(first, last, count).tolist())
+
+
+# By whether there are frames and coils. Several coils make the data term ill-conditioned, so it
+# gets more steps and more momentum. A series's tiles move at random, which a mean evens out.
+_SCHEDULES = {
+    (False, False): Schedule(_falling(0.6, 0.002, 40), 0.8, 5, 3, _falling(2.0, 1.1, 10)),
+    (False, True): Schedule(_falling(0.6, 0.002, 60), 0.88, 5, 3, _falling(2.0, 1.1, 10)),
+    (True, False): Schedule(_falling(0.2, 0.002, 90), 0.82, 8, 12, [1.0] * 10, 8),
+    (True, True): Schedule(_falling(0.2, 0.002, 90), 0.88, 8, 12, [1.0] * 10, 8),
+}
 
 
 def solve(
-    encoding: Encoding,
+    encoding: Encoding | SeriesEncoding,
     samples: Array,
     strength: float,
     rng: np.random.Generator,
     prior: Prior,
     last_prior: Prior,
+    last_level: Callable[[float], float] = float,
 ) -> Solution:
     """Reconstruct samples that are scaled so that the zero-filled image peaks at 1.
 
-    `prior` acts while the threshold falls, and `last_prior` once it has been chosen.
+    `prior` acts while the threshold falls, and `last_prior` once it has been chosen, at the
+    `last_level` for that choice.
     """
-    weights = encoding.sampler.weights
-    held = (rng.random(len(weights)) < _HELD_OUT) & (encoding.sampler.radius > 0.15)
-    held_energy = float(energy(samples).sum(axis=0)[held] @ weights[held]) or 1.0
+    weights = encoding.weights
+    schedule = _SCHEDULES[isinstance(encoding, SeriesEncoding), encoding.maps is not None]
+    held = (rng.random(len(weights)) < _HELD_OUT) & (encoding.radius > 0.15)
+    held_energy = float(energy(samples[:, held]).sum(axis=0) @ weights[held]) or 1.0
     solver = _Solver(encoding, samples, weights * ~held)
     history: dict[str, list[float]] = {"held_out_error": [], "threshold": []}
 
     def advance(acting: Prior, threshold: float, momentum: float) -> tuple[Prior, Array]:
         history["threshold"].append(threshold)
-        publish(Snapshot(prior.models[0], solver.images[0], history))
+        publish(Snapshot(next(iter(prior.models), None), solver.images[0], history))
         return solver.step(acting, threshold, momentum, rng)
 
-    # Several coils make the data term ill-conditioned, so it gets more steps and more momentum.
-    count, momentum = (40, 0.8) if encoding.maps is None else (60, 0.88)
     least, chosen, best, since = np.inf, 0.0, solver.images, 0
-    with portion(0.5):
-        for threshold in steps(np.geomspace(0.6, 0.002, count).tolist()):
-            prior, errors = advance(prior, threshold, momentum)
+    with portion(0.55):
+        for threshold in steps(schedule.tried):
+            prior, errors = advance(prior, threshold, schedule.momentum)
             error = float(errors[held] @ weights[held]) / held_energy
             history["held_out_error"].append(error)
             since += 1
             if error <= least:
                 least, chosen, best, since = error, threshold, solver.images, 0
-            elif since >= _PATIENCE and threshold < 0.04:
+            elif since >= schedule.patience and threshold < 0.04:
                 break
     solver.images = solver.previous = best
     solver.weights = weights
-    with portion(0.05):
-        for _ in steps(range(3)):
-            prior, _errors = advance(prior, chosen * strength, momentum)
-    # With one coil, a low threshold leaves aliasing that the groups can still remove. With
-    # several, what is left is mostly noise, and the groups should tread lightly.
-    level = chosen**0.6 * 0.02**0.4 if encoding.maps is None else 0.7 * chosen
-    with portion(0.45):
-        for factor in steps(np.geomspace(2.0, 1.1, 10).tolist()):
-            last_prior, _errors = advance(last_prior, factor * level * strength, 0.6)
-    return Solution(solver.estimate, prior.models[0], history)
+    with portion(0.07):
+        for _ in steps(range(schedule.settling)):
+            prior, _errors = advance(prior, chosen * strength, schedule.momentum)
+    mean = np.zeros_like(best)
+    with portion(0.38):
+        for number, factor in enumerate(steps(schedule.finishing)):
+            last_prior, _errors = advance(last_prior, factor * last_level(chosen) * strength, 0.6)
+            if number >= len(schedule.finishing) - schedule.averaged:
+                mean += solver.estimate / schedule.averaged
+    return Solution(mean, next(iter(prior.models), None), history)
 
 
 def solve_adaptive(
-    kind: str, encoding: Encoding, samples: Array, strength: float, rng: np.random.Generator
+    kind: str,
+    encoding: Encoding | SeriesEncoding,
+    samples: Array,
+    strength: float,
+    rng: np.random.Generator,
 ) -> Solution:
     """`solve` with an "orthonormal" or "dct" transform, and then groups."""
+    if isinstance(encoding, SeriesEncoding):
+        shape = encoding.frames[0].sampler.shape
+        tiles = TileShrinkage.starting((len(encoding.frames), *shape), kind)
+        grouped = GroupedPictures(SelfSimilarity.of(shape), tiles, _GROUPS_OVER_TILES)
+        return solve(encoding, samples, strength, rng, tiles, grouped)
+
+    def level(chosen: float) -> float:
+        """With one coil, a low threshold leaves aliasing that the groups can still remove. With
+        several, what is left is mostly noise, and the groups should tread lightly."""
+        return float(chosen**0.6 * _USUAL_ALIASING**0.4 if encoding.maps is None else 0.7 * chosen)
+
     shape = encoding.sampler.shape
     priors = WrappedShrinkage.starting(shape, kind), SelfSimilarity.of(shape)
-    return solve(encoding, samples, strength, rng, *priors)
+    return solve(encoding, samples, strength, rng, *priors, level)
+
+
+def solve_given(
+    function: Denoiser,
+    encoding: Encoding | SeriesEncoding,
+    samples: Array,
+    strength: float,
+    rng: np.random.Generator,
+) -> Solution:
+    return solve(encoding, samples, strength, rng, GivenPrior(function), GivenPrior(function))
 
 
 def solve_uncalibrated(sampler: Sampler, samples: Array) -> Array:
     """Rough images of each coil by itself: enough to find coil maps from."""
-    solver = _Solver(Encoding(sampler), samples, sampler.weights)
+    peak = np.abs(sampler.adjoint(samples * sampler.weights)).max()
+    solver = _Solver(Encoding(sampler), samples / peak, sampler.weights)
     prior, rng = WrappedShrinkage.starting(sampler.shape, "dct"), np.random.default_rng(0)
     for threshold in steps(np.geomspace(0.6, 0.01, 24).tolist()):
         solver.step(prior, threshold, 0.8, rng)

@@ -1,28 +1,33 @@
-"""`reconstruct`: from a scan to a result, slice by slice."""
+"""`reconstruct`: from a scan or an array to a result."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_source, is_lazy, load
+from ..core.arrays import as_source, load
 from ..core.checks import choice, fixed_seed, only_settings, positive_number, whole_number
 from ..core.cluster import spread
 from ..core.errors import InputError, InputTypeError
 from ..core.image import Image
 from ..core.memory import available_memory, require_memory
-from ..core.runtime import ProgressOption, running, worker_count
+from ..core.runtime import ProgressOption, portion, running, worker_count
 from ..core.types import Array, Seed, Shape
-from .adaptive import Solution, solve_adaptive
-from .coils import CALIBRATION, LEAST_CALIBRATION
-from .fourier import corner_axes, resize, to_image
+from ..priors.given import Denoiser
+from .adaptive import Solution, solve_adaptive, solve_given
+from .assembly import Assembly
+from .coils import Receiver
+from .fourier import corner_axes, middle_and_ends
+from .maps import given_maps
+from .problems import Problem, problems_of
 from .published import solve_dlmri, solve_tlmri
+from .reconstructor import Reconstructor
 from .result import Reconstruction
-from .scan import Scan
-from .slices import Slice, SliceReconstructor, can_calibrate, is_regular, require_finite
+from .scan import Scan, array_names
+from .series import SeriesAxes, chosen_axes, repeating_axes
 
 DEFAULT_METHOD = "orthonormal"
 
@@ -31,11 +36,13 @@ DEFAULT_METHOD = "orthonormal"
 class Solver:
     solve: Callable[..., Solution]
     settings: tuple[str, ...] = ()
+    # Whether it does more than 2D images by themselves.
+    general: bool = False
 
 
 SOLVERS = {
-    "orthonormal": Solver(partial(solve_adaptive, "orthonormal")),
-    "dct": Solver(partial(solve_adaptive, "dct")),
+    "orthonormal": Solver(partial(solve_adaptive, "orthonormal"), general=True),
+    "dct": Solver(partial(solve_adaptive, "dct"), general=True),
     "square": Solver(solve_tlmri, ("n_iter",)),
     "ksvd": Solver(solve_dlmri, ("n_iter",)),
 }
@@ -48,7 +55,10 @@ def reconstruct(
     method: str = DEFAULT_METHOD,
     strength: float = 1.0,
     coil_axis: int | None = None,
+    axes: Sequence[str] | None = None,
+    series_axis: SeriesAxes = "auto",
     maps: Any = None,
+    prior: Denoiser | None = None,
     n_iter: int | None = None,
     reference: Any = None,
     progress: ProgressOption = None,
@@ -61,7 +71,7 @@ def reconstruct(
     ----------
     kspace
         A `Scan`, or centred k-space (orthonormal FFT) whose last two axes, coils aside, are the
-        plane. Other axes are reconstructed in parallel, on a dask cluster if one is active.
+        plane. Slices are reconstructed in parallel, on a dask cluster if one is active.
     mask
         Nonzero where samples were acquired; the others are ignored. By default the scan's own,
         or where the array is not zero. Given with a `Scan`, it undersamples that scan.
@@ -70,11 +80,19 @@ def reconstruct(
         published: "square" (TLMRI) and "ksvd" (DLMRI).
     strength
         Multiplies the final threshold: above 1 is smoother, below 1 keeps more.
-    coil_axis
-        The array's coil axis, if it has one.
+    coil_axis, axes
+        The array's coil axis, if it has one; or a name for each axis, as for `read_kspace`. A 3D
+        scan needs names, such as ("coil", "z", "y", "x").
+    series_axis
+        The axes, by number or name, along which one anatomy repeats: their frames are
+        reconstructed together. "auto" takes those named as echoes, phases, repetitions or frames,
+        and an unnamed one of over four that clearly hold one anatomy. None keeps all apart.
     maps
-        Coil sensitivities with the shape of the k-space, or (coils, y, x) for all slices, or
-        (sets, coils, y, x). By default ESPIRiT finds them.
+        Coil sensitivities: (coils, y, x) for all slices, (sets, coils, y, x), the k-space's shape,
+        an earlier result's `maps`, or a .cfl or .npy file. By default ESPIRiT finds them.
+    prior
+        Your own ``prior(image, sigma)`` in place of the method's. It takes a complex image,
+        volume or series whose peak is near 1, and returns it without noise of that deviation.
     n_iter
         Rounds of "square" or "ksvd".
     reference
@@ -94,69 +112,108 @@ def reconstruct(
     >>> result.metrics["psnr"] > 40
     True
     """
-    solve = choice("method", method, SOLVERS).solve
-    only_settings(method, {"n_iter": n_iter}, SOLVERS[method].settings)
-    if isinstance(kspace, Image) and kspace.scan is not None:
-        kspace = kspace.scan
+    solver = choice("method", method, SOLVERS)
+    only_settings(method, {"n_iter": n_iter}, solver.settings)
+    solve = solver.solve
     if n_iter is not None:
         solve = partial(solve, n_iter=whole_number("n_iter", n_iter, 1, 10**4))
+    if prior is not None:
+        if not callable(prior) or method != DEFAULT_METHOD:
+            raise InputTypeError("prior must be a function of (image, sigma), with no method.")
+        solve, method = partial(solve_given, prior), "own prior"
     strength, seed = positive_number("strength", strength), fixed_seed(rng)
+    automatic = isinstance(series_axis, str) and series_axis == "auto"
     with running(progress, workers):
-        scan, shape = _as_scan(kspace, mask, coil_axis)
-        require_memory(2 * math.prod(shape) * scan.data.dtype.itemsize, "Read fewer slices.")
+        scan, names, shape = _as_scan(kspace, mask, coil_axis, axes)
+        require_memory(3 * math.prod(shape) * scan.data.dtype.itemsize, "Read fewer slices.")
         reference = _reference(scan.reference if reference is None else reference, shape)
-        if maps is not None:
-            maps = _as_maps(maps, scan, np.shape(kspace), coil_axis)
-        slices = [
-            part for index in np.ndindex(scan.batch_shape) for part in _split(scan, index, maps)
-        ]
-        each = 100 * max(scan.coils, 4) * math.prod(slices[0].shape)
-        require_memory(each, "Compress the coils or lower the matrix size first.")
-        lanes = int(available_memory() / 2 // each) if len(slices) >= worker_count() else 1
-        worker = SliceReconstructor(solve, strength, seed, scan.noise_covariance)
-        images, solutions = zip(*spread(worker, slices, at_once=max(lanes, 1)), strict=True)
-        image = np.stack(images).reshape(*scan.batch_shape, -1, *slices[0].shape)
-        image = np.moveaxis(image, -3, -1) if "z" in scan.axes else image[..., 0, :, :]
-        solved = [solution for solution in solutions if solution is not None]
-        settings = {"method": method, "strength": strength, "n_iter": n_iter, "rng": seed}
-        return Reconstruction(
-            scan.finish(image).reshape(shape),
-            scan,
-            tuple(solution.model for solution in solved),
-            tuple({k: np.array(v) for k, v in solution.history.items()} for solution in solved),
-            settings,
-            reference,
+        series = () if automatic else chosen_axes(scan, names, series_axis)
+        if series and not solver.general:
+            raise InputError(f"method={method!r} solves frames apart. Leave series_axis out.")
+        if automatic or series_axis is None:
+            _refuse_unnamed_depth(scan, names)
+        with portion(0.02):
+            repeating, receiver = repeating_axes(scan), Receiver.of(scan)
+        series = repeating if automatic and solver.general else series
+        shared = tuple(name for name in scan.batch_axes if name in (*series, *repeating))
+        maps = None if maps is None else given_maps(maps, scan, names)
+        problems = list(problems_of(scan, shared, maps, flat=not solver.general))
+        one_contrast = not {"echo", "contrast"} & set(shared)
+        worker = Reconstructor(
+            solve, strength, seed, receiver, _joint(scan, shared, series), one_contrast
         )
+        assembly = Assembly(scan, shared)
+        with portion(0.98):
+            solved = spread(worker, problems, at_once=_lanes(problems))
+            for problem, own in zip(problems, solved, strict=True):
+                assembly.add(problem, own)
+        places = [names.index(name) for name in series]
+        settings = {"method": method, "strength": strength, "n_iter": n_iter, "rng": seed}
+        taken = {"series_axis": places if len(places) > 1 else next(iter(places), None)}
+        return assembly.result(shape, settings | taken, reference, receiver)
 
 
-def _as_scan(kspace: Any, mask: Any, coil_axis: int | None) -> tuple[Scan, Shape]:
-    """The scan, and the shape of its image: an array's axes of length 1 are kept."""
+def _joint(scan: Scan, shared: tuple[str, ...], series: tuple[str, ...]) -> Array:
+    """Among the frames that share their maps, each row has those that are solved together."""
+    sizes = [scan.batch_shape[scan.batch_axes.index(name)] for name in shared]
+    order = sorted(range(len(shared)), key=lambda place: shared[place] in series)
+    together = math.prod(size for name, size in zip(shared, sizes, strict=True) if name in series)
+    return np.arange(math.prod(sizes)).reshape(sizes).transpose(order).reshape(-1, together)
+
+
+def _lanes(problems: Sequence[Problem]) -> int:
+    """How many are solved side by side. A few take turns, and each then has all the threads."""
+    frames, coils = problems[0].kspace.shape[:2]
+    each = math.prod(problems[0].shape) * (frames * (150 + 16 * coils) + 60 * coils)
+    require_memory(each, "Compress the coils, or reconstruct fewer frames at once.")
+    return max(int(available_memory() / 2 // each), 1) if len(problems) >= worker_count() else 1
+
+
+def _as_scan(
+    kspace: Any, mask: Any, coil_axis: int | None, axes: Sequence[str] | None
+) -> tuple[Scan, Sequence[str], Shape]:
+    """The scan, the names of the given axes, and the image's shape with any axes of length 1."""
+    if isinstance(kspace, Image) and kspace.scan is not None:
+        kspace = kspace.scan
     if isinstance(kspace, Scan):
-        if coil_axis is not None:
-            raise InputError("A Scan names its own coil axis. Leave coil_axis out.")
+        if coil_axis is not None or axes is not None:
+            raise InputError("A Scan names its own axes. Leave coil_axis and axes out.")
         scan = kspace if mask is None else kspace.undersample(mask)
-        return scan, scan.image_shape
+        return scan, scan.axes, scan.image_shape
     source = as_source(kspace, "kspace")
     if np.dtype(source.dtype).kind != "c":
         raise InputTypeError(
             f"K-space must be complex, not {source.dtype}. To experiment on an image, pass "
             "Scan.from_image(image) and a mask."
         )
-    scan = Scan.from_array(source, mask, coil_axis=coil_axis)
-    if (
-        coil_axis is None
-        and source.ndim > 2
-        and source.shape[-1] <= min(32, min(source.shape[-3:-1]) // 3)
-    ):
+    scan = Scan.from_array(source, mask, coil_axis=coil_axis, axes=axes)
+    shape = source.shape
+    unnamed = coil_axis is None and axes is None
+    if unnamed and len(shape) > 2 and shape[-1] <= min(32, min(shape[-3:-1]) // 3):
         raise InputError(
-            f"The last axis of {source.shape} looks like coils: pass coil_axis=-1. Slices go first."
+            f"The last axis of {shape} looks like coils: pass coil_axis=-1. Slices go first."
         )
-    middle = tuple(size // 2 for size in scan.batch_shape)
-    if corner_axes(load(scan.part(scan.data, middle)), (1, 2)):
+    middle = load(scan.part(scan.data, tuple(size // 2 for size in scan.batch_shape)))
+    if corner_axes(middle, range(1, middle.ndim)):
         raise InputError(
             "The k-space has its centre at the edge. Apply np.fft.fftshift to it first."
         )
-    return scan, tuple(np.delete(source.shape, [] if coil_axis is None else coil_axis).tolist())
+    names = array_names(shape, coil_axis, axes)
+    kept = tuple(size for name, size in zip(names, shape, strict=True) if name != "coil")
+    return scan, names, kept if axes is None else scan.image_shape
+
+
+def _refuse_unnamed_depth(scan: Scan, names: Sequence[str]) -> None:
+    """Along a third encoded axis, the energy gathers in the middle as along the other two."""
+    if not scan.guessed or len(scan.grid) == 3 or not scan.batch_axes or scan.batch_shape[-1] < 8:
+        return
+    last = load(scan.data[tuple(size // 2 for size in scan.batch_shape[:-1])])
+    if middle_and_ends(last, 0)[0] > 0.5 and scan.trajectory is None:
+        three = tuple("z" if name == scan.batch_axes[-1] else name for name in names)
+        raise InputError(
+            f"The energy of axis {names.index(scan.batch_axes[-1])} gathers in its middle, as in "
+            f"3D k-space. Pass axes={three} if it is that, or axes={tuple(names)} if it is slices."
+        )
 
 
 def _reference(reference: Any, shape: Shape) -> Array | None:
@@ -168,87 +225,3 @@ def _reference(reference: Any, shape: Shape) -> Array | None:
     if np.squeeze(image).shape != tuple(size for size in shape if size > 1):
         raise InputError(f"The reference has shape {image.shape}, and the image will have {shape}.")
     return np.asarray(image).reshape(shape)
-
-
-def _as_maps(maps: Any, scan: Scan, given_shape: Shape, coil_axis: int | None) -> Array:
-    """Maps as (*batch, sets, coils, *grid)."""
-    values = np.asarray(as_source(maps, "maps"))
-    if scan.coils == 1:
-        raise InputError("maps need k-space with several coils. Pass coil_axis.")
-    if not np.isfinite(values).all() or not values.any():
-        raise InputError("maps must be finite, and not all zero.")
-    grid = scan.encoded_shape if scan.trajectory is None else scan.matrix or ()
-    one = (scan.coils, *grid)
-    if coil_axis is not None and values.shape == given_shape:
-        values = np.moveaxis(values, coil_axis, -3).reshape(scan.data.shape)
-    elif coil_axis == -1 or coil_axis == len(given_shape) - 1:
-        values = np.moveaxis(values, -1, 0) if values.shape == (*grid, scan.coils) else values
-    if values.shape == (*scan.batch_shape, *one):
-        values = np.expand_dims(values, len(scan.batch_shape))
-    elif values.shape not in (one, (1, *one), (2, *one)):
-        raise InputError(
-            f"maps of shape {values.shape} do not fit: they need (coils, ...) = {one}."
-        )
-    sets = values.shape[-len(one) - 1] if values.ndim > len(one) else 1
-    return np.broadcast_to(values, (*scan.batch_shape, sets, *one))
-
-
-def _split(scan: Scan, index: Shape, maps: Array | None) -> list[Slice]:
-    """The 2D problems of one batch index. A 3D scan gives one for each readout position."""
-    kspace, mask = scan.part(scan.data, index), scan.part(scan.mask, index)[0]
-    if not is_lazy(kspace):
-        require_finite(kspace[:, mask])
-    own_maps = None if maps is None else maps[index]
-    if scan.trajectory is not None:
-        return [Slice(kspace, mask, scan.matrix or (), scan.points(index), maps=own_maps)]
-    plane = mask.any(axis=-1) if "z" in scan.axes else mask
-    if min(plane.shape) < 6:
-        raise InputError(
-            f"A plane of {plane.shape} is too small to reconstruct: 6 a side is the least."
-        )
-    calibration = _calibration(scan, index, plane) if scan.coils > 1 and maps is None else None
-    whole = Slice(kspace, plane, plane.shape, None, calibration, own_maps)
-    if "z" not in scan.axes:
-        return [whole]
-    require_memory(3 * kspace.nbytes, "Compress the coils first.")
-    kspace = to_image(np.where(mask, load(kspace), 0), (-1,))
-    calibration = None if calibration is None else to_image(calibration, (-1,))
-    return [
-        replace(
-            whole,
-            kspace=kspace[..., x],
-            calibration=None if calibration is None else calibration[..., x],
-            maps=None if own_maps is None else own_maps[..., x],
-        )
-        for x in range(kspace.shape[-1])
-    ]
-
-
-def _calibration(scan: Scan, index: Shape, plane: Array) -> Array | None:
-    """Central k-space from a reference scan or from other frames, where the slice needs it."""
-    if can_calibrate(plane) or not plane.any():
-        return None
-    centre = (*np.minimum(CALIBRATION, plane.shape).tolist(), *scan.encoded_shape[2:])
-    candidates = (
-        [] if scan.calibration is None else [resize(scan.part(scan.calibration, index), centre)]
-    )
-    # Interleaved frames of one slice fill the centre between them.
-    moving = [name in ("repetition", "phase", "frame") for name in scan.batch_axes]
-    frames = [
-        other
-        for other in np.ndindex(scan.batch_shape)
-        if all(free or i == j for free, i, j in zip(moving, other, index, strict=True))
-    ]
-    masks = [resize(scan.part(scan.mask, other), centre) for other in frames]
-    data = (resize(load(scan.part(scan.data, other)), centre) for other in frames)
-    total = sum(np.where(mask, part, 0) for mask, part in zip(masks, data, strict=True))
-    candidates.append(total / np.maximum(sum(masks), 1))
-    for candidate in candidates:
-        if can_calibrate(np.abs(candidate).sum(axis=(0, *range(3, candidate.ndim))) > 0):
-            return candidate.astype(scan.data.dtype)
-    if is_regular(plane):
-        raise InputError(
-            f"The undersampling is regular and the centre has under {LEAST_CALIBRATION} fully "
-            "sampled lines, so coil maps cannot be found. Pass maps=, or acquire calibration lines."
-        )
-    return None

@@ -1,72 +1,132 @@
 """Coil arrays: noise whitening, compression and ESPIRiT sensitivity maps (Uecker et al. 2014)."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import linalg
 
-from ..core.algebra import double, energy, gram_matrix, single
-from ..core.runtime import checkpoint
+from ..core.algebra import double, energy, gram_matrix, root_mean_square, single
+from ..core.arrays import load
+from ..core.runtime import checkpoint, parallel_map
+from ..core.slices import sample_indices
 from ..core.types import Array, Shape
-from .fourier import centre_span, root_sum_of_squares, unit_phase
+from .calibration import Calibration
+from .fourier import root_sum_of_squares, unit_phase
+from .scan import Scan
+from .screening import coil_variances
 
 MAX_VIRTUAL_COILS = 16
-LEAST_CALIBRATION = 8
-CALIBRATION = 28
 _MAP_GRID = 48
+# A volume gets maps for planes this far apart along x, and for at most so many.
+_PLANE_STEP = 2
+_MOST_PLANES = 32
+_SAMPLED_PARTS = 8
+_SAMPLES_OF_A_PART = 2**15
 
 
-def virtual_coils(samples: Array, noise_covariance: Array | None) -> tuple[Array, Array]:
-    """Matrices to and from fewer coils with independent, equal noise and nearly all the signal."""
-    coils = len(samples)
+@dataclass(frozen=True)
+class Receiver:
+    """What all of a scan's parts share: the coils' noise, and a phase reference.
+
+    Every map's phase is set so that the coils' sum along `direction` is real.
+    """
+
+    covariance: Array | None
+    direction: Array
+    noisy_coils: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, scan: Scan) -> Receiver:
+        if scan.coils == 1:
+            return cls(None, np.ones(1, np.complex64))
+        indices = sample_indices(scan.batch_shape, _SAMPLED_PARTS)
+        parts, radii = zip(*(_some_samples(scan, index) for index in indices), strict=True)
+        samples = double(np.nan_to_num(np.concatenate(parts, axis=1), posinf=0, neginf=0))
+        if not samples.any():
+            return cls(None, np.ones(scan.coils, np.complex64))
+        samples /= root_mean_square(samples)
+        covariance, variances = scan.noise_covariance, np.ones(scan.coils)
+        if (
+            covariance is None
+            and (variances := coil_variances(samples, np.concatenate(radii))).max() > 1
+        ):
+            covariance = np.diag(variances)
+        direction = np.linalg.eigh(gram_matrix(samples.T / np.sqrt(variances)))[1][:, -1]
+        direction *= unit_phase(direction).conj()[np.abs(direction).argmax()]
+        return cls(covariance, single(direction), tuple(np.flatnonzero(variances > 1).tolist()))
+
+
+def _some_samples(scan: Scan, index: Shape) -> tuple[Array, Array]:
+    """(coils, samples), with all of the centre's, and their distances from it."""
+    mask = scan.part(scan.mask, index)[0]
+    places = (
+        (np.argwhere(mask) / mask.shape - 0.5) if scan.trajectory is None else scan.points(index)[0]
+    )
+    radius = np.linalg.norm(places, axis=1)
+    kept = (np.arange(len(radius)) % (len(radius) // _SAMPLES_OF_A_PART + 1) == 0) | (radius < 0.04)
+    return load(scan.part(scan.data, index))[:, mask][:, kept], radius[kept]
+
+
+def virtual_coils(frames: Sequence[Array], noise_covariance: Array | None) -> tuple[Array, Array]:
+    """Matrices to and from fewer coils with independent, equal noise and nearly all the signal.
+
+    Each frame is (coils, samples).
+    """
+    coils = len(frames[0])
     whitening = np.eye(coils)
-    if noise_covariance is not None and (power := np.trace(noise_covariance).real / coils) > 0:
+    if noise_covariance is not None and (power := np.median(noise_covariance.diagonal().real)) > 0:
         # The small ridge keeps a dead coil from being amplified.
         factor = np.linalg.cholesky(noise_covariance / power + 1e-4 * np.eye(coils))
         whitening = np.linalg.inv(factor)
-    gram = whitening @ gram_matrix(double(samples.T)) @ whitening.conj().T
+    gram = whitening @ sum(gram_matrix(double(f.T)) for f in frames) @ whitening.conj().T
     strengths, vectors = (part[..., ::-1] for part in np.linalg.eigh(gram))
     needed = np.searchsorted(np.cumsum(strengths) / strengths.sum(), 1 - 2e-4) + 1
     basis = vectors[:, : min(max(needed, 8), MAX_VIRTUAL_COILS)]
     return single(basis.conj().T @ whitening), single(np.linalg.solve(whitening, basis))
 
 
-def calibration_shape(mask: Array, most: int = CALIBRATION) -> tuple[int, int]:
-    """The fully sampled block around the centre that holds the most kernels."""
-    best, rows, columns = (0, 0), *mask.shape
-    for height in range(1, min(most, rows) + 1):
-        band = mask[centre_span(rows, height)]
-        widths = range(min(most, columns), 0, -1)
-        width = next((w for w in widths if band[:, centre_span(columns, w)].all()), 0)
-        if min(height, width) * height * width >= min(best) * best[0] * best[1]:
-            best = (height, width)
-    return best
+def normalised(maps: Array) -> Array:
+    """(sets, coils, ...) with vectors of length 1, but where they are empty."""
+    return np.asarray(maps / np.maximum(root_sum_of_squares(maps, 1)[:, None], 1e-6))
 
 
-def espirit_maps(calibration: Array, shape: Shape) -> Array:
-    """Maps (sets, coils, y, x) from central k-space (coils, y, x).
+def espirit_maps(calibration: Calibration, shape: Shape, direction: Array) -> Array:
+    """Maps (sets, coils, *shape) whose first set has a real sum along `direction`.
 
-    The first set covers the whole image, so it cuts no holes. A second is added where the body
-    folds over.
+    That set covers the whole image, so it cuts no holes. A second is added where the body folds
+    over in a plane.
     """
-    kernel = tuple(min(6, size // 2) for size in calibration.shape[1:])
-    grid = tuple(min(_MAP_GRID, size) for size in shape)
-    values, vectors = np.linalg.eigh(_pixel_operators(calibration, kernel, grid))
-    checkpoint()
-    rows, columns = (
-        _waves(n, size).conj() for n, size in zip(grid, calibration.shape[1:], strict=True)
+    if len(shape) == 2:
+        return _plane_maps(calibration, shape, direction)
+    step = max(_PLANE_STEP, -(-shape[2] // _MOST_PLANES))
+    spans = [slice(at, min(at + step, shape[2])) for at in range(0, shape[2], step)]
+    planes = parallel_map(
+        lambda s: _plane_maps(calibration.plane(s), shape[:2], direction)[0], spans
     )
-    brightness = energy(root_sum_of_squares(rows @ calibration @ columns.T))
-    first = _upsample(_aligned(vectors[..., -1], brightness), shape)
-    first /= np.maximum(root_sum_of_squares(first), 1e-6)
+    middles = [(span.start + span.stop - 1) / 2 for span in spans]
+    weights = [np.interp(range(shape[2]), middles, own) for own in np.eye(len(spans))]
+    return normalised((np.stack(list(planes), axis=-1) @ np.array(weights, np.complex64))[None])
+
+
+def _plane_maps(calibration: Calibration, shape: Shape, direction: Array) -> Array:
+    grid = tuple(min(_MAP_GRID, size) for size in shape)
+    values, vectors = np.linalg.eigh(_pixel_operators(calibration, grid))
+    checkpoint()
+    block = calibration.blocks[0] * calibration.mask
+    rows, columns = (_waves(n, size).conj() for n, size in zip(grid, block.shape[1:], strict=True))
+    brightness = energy(root_sum_of_squares(rows @ block @ columns.T)) + 1e-30
+    first = normalised(_upsample(_aligned(vectors[..., -1], direction), shape)[None])[0]
     folded = np.clip((values[..., -2] - 0.6) / 0.3, 0, 1)
     if np.average(values[..., -2] > 0.9, weights=brightness) < 0.01:
         return first[None]
-    second = _upsample(_aligned(vectors[..., -2], folded), shape)
+    others = (vectors[..., -2] * np.sqrt(folded)[..., None]).reshape(-1, len(block))
+    commonest = np.linalg.eigh(gram_matrix(others))[1][:, -1]
+    second = _upsample(_aligned(vectors[..., -2], commonest), shape)
     second -= first * (first.conj() * second).sum(axis=0)
-    second *= _upsample(folded[..., None], shape).real / np.maximum(
-        root_sum_of_squares(second), 1e-6
-    )
-    return np.stack([first, second])
+    return np.stack([first, normalised(second[None])[0] * _upsample(folded[..., None], shape).real])
 
 
 def _waves(positions: int, frequencies: int) -> Array:
@@ -75,11 +135,13 @@ def _waves(positions: int, frequencies: int) -> Array:
     return np.exp(-2j * np.pi * np.outer(places, np.arange(frequencies) - frequencies // 2))
 
 
-def _pixel_operators(calibration: Array, kernel: Shape, grid: Shape) -> Array:
+def _pixel_operators(calibration: Calibration, grid: Shape) -> Array:
     """The projection on the calibration's signal space, as a coils x coils matrix at each pixel."""
-    coils, (high, wide) = len(calibration), kernel
-    windows = sliding_window_view(calibration, kernel, (1, 2)).transpose(1, 2, 0, 3, 4)
-    _, singular, basis = linalg.svd(windows.reshape(-1, coils * high * wide), full_matrices=False)
+    coils, (high, wide) = calibration.blocks.shape[1], calibration.kernel
+    rows = calibration.rows((high, wide))
+    if len(rows) > 2 * rows.shape[1]:  # the same singular vectors, sooner
+        rows = linalg.qr(rows, mode="r")[0][: rows.shape[1]]
+    _, singular, basis = linalg.svd(rows, full_matrices=False)
     # The median singular value stands for the noise, which would otherwise fill the space.
     rank = np.count_nonzero(singular > max(0.015 * singular[0], 2 * np.median(singular)))
     signal = basis[: max(rank, min(high * wide, len(singular)))]
@@ -92,11 +154,9 @@ def _pixel_operators(calibration: Array, kernel: Shape, grid: Shape) -> Array:
     return np.asarray(np.asarray(rows @ lags @ columns.T).transpose(2, 3, 0, 1) / (high * wide))
 
 
-def _aligned(vectors: Array, importance: Array) -> Array:
-    """Give the eigenvectors (y, x, coils) a smooth phase: that of their commonest direction."""
-    rows = (vectors * np.sqrt(importance)[..., None]).reshape(-1, vectors.shape[-1])
-    reference = np.linalg.eigh(gram_matrix(rows))[1][:, -1]
-    return vectors * unit_phase(vectors.conj() @ reference)[..., None]
+def _aligned(vectors: Array, direction: Array) -> Array:
+    """Give the eigenvectors (y, x, coils) a smooth phase."""
+    return vectors * unit_phase(vectors.conj() @ direction)[..., None]
 
 
 def _upsample(coarse: Array, shape: Shape) -> Array:

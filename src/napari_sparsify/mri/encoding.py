@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from scipy import fft
 
+from ..core.algebra import energy
 from ..core.errors import optional
-from ..core.runtime import checkpoint
+from ..core.runtime import checkpoint, map_rows, portion
 from ..core.types import Array, Shape
+
+# Of coil images. More leave the cache, and fewer are not worth a thread.
+_VALUES_AT_ONCE = 2**17
 
 
 class Sampler(Protocol):
@@ -35,7 +41,7 @@ class GridSampler:
     """The centred, orthonormal FFT, at the mask's samples in C order."""
 
     def __init__(self, mask: Array) -> None:
-        self.shape: Shape = mask.shape
+        self.mask, self.shape = mask, mask.shape
         self._axes = range(1, mask.ndim + 1)
         sizes = np.array(mask.shape)[:, None]
         frequencies = np.array(np.nonzero(mask)) - sizes // 2
@@ -122,6 +128,14 @@ class Encoding:
     sampler: Sampler
     maps: Array | None = None
 
+    @property
+    def weights(self) -> Array:
+        return self.sampler.weights
+
+    @property
+    def radius(self) -> Array:
+        return self.sampler.radius
+
     def coil_images(self, images: Array) -> Array:
         if self.maps is None:
             return images
@@ -139,7 +153,47 @@ class Encoding:
     def adjoint(self, samples: Array) -> Array:
         return self.combine(self.sampler.adjoint(samples))
 
-    def consistent_coil_images(self, images: Array, samples: Array) -> Array:
-        """The coil images with the measured samples put back."""
-        missed = self.sampler.weights * (samples - self.forward(images))
-        return self.coil_images(images) + self.sampler.adjoint(missed)
+    def correction(self, images: Array, samples: Array, weights: Array) -> tuple[Array, Array]:
+        """The gradient step towards the samples, and each one's squared error before it."""
+
+        def of_coils(span: slice) -> tuple[Array, Array]:
+            own = self if self.maps is None else Encoding(self.sampler, self.maps[:, span])
+            missed = samples[span] - own.forward(images)
+            return own.adjoint(weights * missed), energy(missed).sum(axis=0)
+
+        count = len(samples) if self.maps is None else max(_VALUES_AT_ONCE // images[0].size, 1)
+        with portion(0):
+            parts = map_rows(of_coils, len(samples), count)
+            step, errors = next(parts)
+            for more, further in parts:
+                step += more
+                errors += further
+        return step, errors
+
+
+class SeriesEncoding:
+    """Images (maps, frames, *shape) to the samples of all frames, one frame after another."""
+
+    def __init__(self, frames: Sequence[Encoding]) -> None:
+        self.frames, self.maps = frames, frames[0].maps
+        self.weights = np.concatenate([frame.weights for frame in frames])
+        self.radius = np.concatenate([frame.radius for frame in frames])
+        ends = np.cumsum([0, *(len(frame.weights) for frame in frames)]).tolist()
+        self._spans = list(map(slice, ends, ends[1:]))
+
+    def adjoint(self, samples: Array) -> Array:
+        pairs = zip(self.frames, self._spans, strict=True)
+        return np.stack([frame.adjoint(samples[:, span]) for frame, span in pairs], axis=1)
+
+    def correction(self, images: Array, samples: Array, weights: Array) -> tuple[Array, Array]:
+        def of_frames(some: slice) -> list[tuple[Array, Array]]:
+            return [
+                self.frames[n].correction(images[:, n], samples[:, span], weights[span])
+                for n, span in list(enumerate(self._spans))[some]
+            ]
+
+        count = max(_VALUES_AT_ONCE // (len(samples) * images[0, 0].size), 1)
+        with portion(0):
+            parts = itertools.chain(*map_rows(of_frames, len(self.frames), count))
+        steps, errors = zip(*parts, strict=True)
+        return np.stack(steps, axis=1), np.concatenate(errors)

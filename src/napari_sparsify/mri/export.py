@@ -7,7 +7,7 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.files import VERSION, replacing
 from ..core.types import Array
-from .formats.bart import DIMENSIONS, VOLUME_AXES, pair_of
+from .formats.bart import AXES_HEADING, dimensions_of, pair_of
 from .scan import Scan
 
 
@@ -20,18 +20,27 @@ def write_npy(path: Path, image: Array) -> None:
 
 
 def write_cfl(path: Path, image: Array, scan: Scan) -> None:
-    space = VOLUME_AXES if "z" in scan.axes else ("y", "x")
-    places = {name: place for place, name in [*DIMENSIONS.items(), *enumerate(space)]}
-    spare = (place for place in (10, 11, 12, 9, 8, 7, 6) if DIMENSIONS.get(place) not in scan.axes)
-    where = [places[name] if name in places else next(spare) for name in scan.image_axes]
+    where = [dimensions_of(scan)[name] for name in scan.image_axes]
     sizes = [1] * 16
     for place, size in zip(where, image.shape, strict=True):
         sizes[place] = size
     steps = scan.spacing and tuple(axis.step or 1.0 for axis in scan.image_geometry)
     creator = f"napari-sparsify {VERSION}; axes {scan.image_axes}; mm {steps}"
+    space = " ".join(
+        f"{name}={place}" for name, place in zip(scan.image_axes, where, strict=True) if place < 3
+    )
+    lines = [
+        "# Dimensions",
+        " ".join(map(str, sizes)),
+        "# Creator",
+        creator,
+        AXES_HEADING,
+        space,
+        "",
+    ]
     header = pair_of(path)[0]
     if header.exists() and b"# Dimensions" not in header.read_bytes()[: 2**16]:
         raise InputError(f"{header.name} is another program's file. Choose another name.")
     with replacing(header) as new_header, replacing(path) as values:
-        new_header.write_text(f"# Dimensions\n{' '.join(map(str, sizes))}\n# Creator\n{creator}\n")
+        new_header.write_text("\n".join(lines), newline="\n")
         values.write_bytes(image.transpose(np.argsort(where)).astype("<c8").tobytes("F"))

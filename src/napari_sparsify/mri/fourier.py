@@ -53,9 +53,15 @@ def unit_phase(values: Array) -> Array:
 def smooth_phase(images: Array) -> Array:
     """The phase of each image's lowest frequencies, as unit numbers."""
     axes = range(1, images.ndim)
-    frequencies = np.ix_(*(fft.fftfreq(n).astype(np.float32) for n in images.shape[1:]))
-    window = np.exp(-sum(f**2 for f in frequencies) / (2 * _PHASE_BANDWIDTH**2))
-    return unit_phase(fft.ifftn(fft.fftn(images, axes=axes) * window, axes=axes))
+    spectra = fft.fftn(images, axes=axes)
+    # An echo that is off the centre gives a ramp, which is a smooth phase too.
+    peak = np.unravel_index(np.abs(spectra[0]).argmax(), spectra.shape[1:])
+    frequencies = [
+        np.roll(fft.fftfreq(n).astype(np.float32), at if 2 < min(at, n - at) < n / 4 else 0)
+        for n, at in zip(images.shape[1:], peak, strict=True)
+    ]
+    window = np.exp(-sum(f**2 for f in np.ix_(*frequencies)) / (2 * _PHASE_BANDWIDTH**2))
+    return unit_phase(fft.ifftn(spectra * window, axes=axes))
 
 
 def line_energy(array: Array, axis: int) -> Array:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.axes import Axes, Axis
+from ..core.checks import choice
 from ..core.choosing import choose
 from ..core.errors import InputError
 from ..core.figures import Drawable, contrast, describe_metrics, draw_history, draw_image, panels
@@ -34,18 +35,29 @@ class Reconstruction(Drawable):
     Attributes
     ----------
     image
-        Complex, with no coil axis. With several coils its magnitude is the root sum of squares
-        of the coil images with the measured samples put back, and its phase is the first map's.
+        Complex, with no coil axis: the linear combination of the coil images, with the measured
+        samples put back and one phase reference for the whole scan.
+    rss
+        The root sum of squares of the same coil images. Its noise has a floor.
+    maps
+        The coil maps (coils, y, x), of length 1 at each pixel, on the grid before any cropping.
+        Slices come first, and a folded body has a second set. None for one coil.
     models, histories
-        What each slice learned, and its values at each step. Fully sampled slices have none.
+        What each slice and frame learned, in C order, and its values at each step. They are None
+        and empty where there was nothing to fill in; a fully sampled scan has none at all.
+    notes
+        What was found wrong with the samples, and done about it.
     """
 
     image: Array
     scan: Scan
-    models: tuple[Model, ...]
+    models: tuple[Model | None, ...]
     histories: tuple[Mapping[str, Array], ...]
     settings: Mapping[str, Any]
-    reference: Array | None = None
+    reference: Array | None
+    rss: Array
+    maps: Array | None
+    notes: tuple[str, ...] = ()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.image, dtype, copy=copy)
@@ -61,8 +73,9 @@ class Reconstruction(Drawable):
 
     @property
     def history(self) -> Mapping[str, Array]:
-        """The middle slice's entry in `histories`."""
-        return self.histories[len(self.histories) // 2] if self.histories else {}
+        """The middle one of the `histories` that are not empty."""
+        solved = [history for history in self.histories if history]
+        return solved[len(solved) // 2] if solved else {}
 
     @property
     def zero_filled(self) -> Array:
@@ -71,19 +84,19 @@ class Reconstruction(Drawable):
 
     @property
     def error_map(self) -> Array | None:
-        """The difference of magnitudes from the reference, if there is one."""
+        """How far `rss` is from the reference's magnitude, if there is one."""
         if self.reference is None:
             return None
-        return np.asarray(np.abs(np.abs(self.image) - np.abs(self.reference)))
+        return np.asarray(np.abs(self.rss - np.abs(self.reference)))
 
     @cached_property
     def metrics(self) -> dict[str, float] | None:
-        """PSNR, SSIM, NMSE and HFEN of the whole magnitude image; "peak" is the reference's."""
+        """PSNR, SSIM, NMSE and HFEN of the whole of `rss`; "peak" is the reference's."""
         if self.reference is None:
             return None
         planes = choose(Axes.unnamed(self.image.shape), channel_axis=None)
         truth = np.abs(self.reference)
-        return compare(self.image, truth, planes, float(np.nanmax(truth)) or 1.0)
+        return compare(self.rss, truth, planes, float(np.nanmax(truth)) or 1.0)
 
     def __repr__(self) -> str:
         parts = [self.settings["method"], repr(self.scan), describe_metrics(self.metrics)]
@@ -102,9 +115,14 @@ class Reconstruction(Drawable):
             draw_history(axes[2], self.history)
         return figure
 
-    def save(self, path: PathLike) -> None:
-        """Write the complex image: .nii.gz, .nii, .ome.tif, .ome.zarr, BART's .cfl or .npy."""
-        path, image = Path(path).expanduser(), self.image.reshape(self.scan.image_shape)
+    def save(self, path: PathLike, *, values: str = "complex") -> None:
+        """Write .nii.gz, .nii, .ome.tif, .ome.zarr, BART's .cfl or .npy.
+
+        `values` is "complex", "magnitude" or "phase" (in radians) of `image`, or "rss".
+        """
+        parts = {"complex": np.asarray, "magnitude": np.abs, "phase": np.angle}
+        part = choice("values", values, {**parts, "rss": lambda _: self.rss})
+        path, image = Path(path).expanduser(), part(self.image).reshape(self.scan.image_shape)
         if path.suffix.lower() == ".npy":
             write_npy(path, image)
         elif path.suffix.lower() == ".cfl":

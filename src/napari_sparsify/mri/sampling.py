@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,13 @@ from .fourier import centre_span
 
 MAX_SIDE = 4096
 _CALIBRATION = 24
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class MaskShape(tuple[int, ...]):
+    """A scan's (rows, columns), which tells `sampling_mask` along which axis its readouts run."""
+
+    readout_axis = 1
 
 
 def sampling_mask(
@@ -22,6 +30,8 @@ def sampling_mask(
     *,
     acceleration: float = 4,
     calibration: int | None = None,
+    frames: int | None = None,
+    readout_axis: int | None = None,
     rng: Seed = 0,
 ) -> Array:
     """A boolean mask for centred k-space, within 3% of the asked acceleration.
@@ -29,42 +39,69 @@ def sampling_mask(
     Parameters
     ----------
     shape
-        (rows, columns). Line patterns keep whole rows.
+        (rows, columns), such as a scan's `mask_shape`.
     pattern
-        "random" or "poisson" (points, denser at the centre), "lines" (random rows),
-        "equispaced" (evenly spaced rows) or "radial" (spokes on the grid).
+        "random" or "poisson" (points, denser at the centre), "radial" (spokes on the grid), or
+        whole lines: "lines" (random), "equispaced", or "regular". The last keeps exactly every
+        `acceleration`-th line and adds the calibration lines to those, as a scanner does.
     calibration
-        The side of the fully sampled centre, in samples or rows. By default 24, or less where
+        The side of the fully sampled centre, in samples or lines. By default 24, or less where
         that would take too much of the budget. Spokes fill the centre by themselves.
+    frames
+        Draw another pattern for each of so many frames, along a first axis.
+    readout_axis
+        Along which lines run: by default as the scan says, or else 1, so that they are rows.
 
     Examples
     --------
     >>> int(sampling_mask((100, 100), "lines", acceleration=4).sum())
     2500
     """
-    draw, by_rows = choice("pattern", pattern, PATTERNS)
+    draw, by_lines = choice("pattern", pattern, PATTERNS)
     if np.ndim(shape) != 1 or len(shape) != 2:
-        raise InputError(f"shape must be (rows, columns), not {shape}.")
-    rows, columns = (whole_number("A side of shape", side, 2, MAX_SIDE) for side in shape)
+        raise InputError(f"shape must be (rows, columns), not {shape}. For a series, add frames=.")
+    along = getattr(shape, "readout_axis", 1) if readout_axis is None else readout_axis
+    across = by_lines and whole_number("readout_axis", along, -2, 1) % 2 == 0
+    sides = [whole_number("A side of shape", side, 2, MAX_SIDE) for side in shape]
+    rows, columns = sides[::-1] if across else sides
     if positive_number("acceleration", acceleration) < 1:
         raise InputError(f"acceleration must be at least 1, not {acceleration}.")
-    grid = (rows, 1) if by_rows else (rows, columns)
+    grid = (rows, 1) if by_lines else (rows, columns)
     total = math.prod(grid)
     count = max(round(total / acceleration), 1)
-    if abs(total / count / acceleration - 1) > 0.03:
+    if pattern == "regular":
+        if acceleration % 1:
+            raise InputError(f"A regular pattern needs a whole acceleration, not {acceleration}.")
+    elif abs(total / count / acceleration - 1) > 0.03:
         raise InputError(
-            f"{total} {'rows' if by_rows else 'samples'} cannot give {acceleration}× within 3%: "
+            f"{total} {'lines' if by_lines else 'samples'} cannot give {acceleration}× within 3%: "
             f"the nearest is {total / count:.2f}×. Ask for that, or use another pattern."
         )
     if calibration is None:
-        calibration = min(_CALIBRATION, count // 3 if by_rows else math.isqrt(count // 2))
+        budget = rows // 4 if pattern == "regular" else count // 3
+        calibration = min(_CALIBRATION, budget if by_lines else math.isqrt(count // 2))
     side = whole_number("calibration", calibration, 0, MAX_SIDE)
     centre = np.zeros(grid, bool)
-    centre[tuple(centre_span(size, min(max(side, 1), size)) for size in grid)] = True
-    if centre.sum() > count:
+    centre[
+        tuple(centre_span(size, min(max(side, pattern != "regular"), size)) for size in grid)
+    ] = True
+    if centre.sum() > count and pattern != "regular":
         raise InputError(f"A centre of {side} alone is more than {acceleration}× allows. Lower it.")
-    mask = draw(centre, count, np.random.default_rng(fixed_seed(rng)))
-    return np.broadcast_to(mask, (rows, columns)).copy()
+    generator, length = np.random.default_rng(fixed_seed(rng)), 1 if frames is None else frames
+    numbers = range(whole_number("frames", length, 1, 10**5))
+    masks = np.stack([draw(_Budget(centre, count, acceleration, n), generator) for n in numbers])
+    masks = np.broadcast_to(masks, (length, rows, columns))
+    masks = masks.mT if across else masks
+    return (masks[0] if frames is None else masks).copy()
+
+
+class _Budget(NamedTuple):
+    """`size` samples in all, with the `centre`. Even patterns move on with the `frame`."""
+
+    centre: Array
+    size: int
+    acceleration: float
+    frame: int
 
 
 def _radius(shape: Shape) -> Array:
@@ -78,24 +115,40 @@ def _highest(priority: Array, count: int) -> Array:
     return mask
 
 
-def _variable_density(centre: Array, count: int, rng: np.random.Generator) -> Array:
+def _variable_density(budget: _Budget, rng: np.random.Generator) -> Array:
+    centre, count = budget[:2]
     density = (0.12 + _radius(centre.shape)) ** -(1.5 if centre.shape[1] == 1 else 2.5)
     return _highest(np.where(centre, np.inf, density / (1 - rng.random(centre.shape))), count)
 
 
-def _equispaced(centre: Array, count: int, rng: np.random.Generator) -> Array:
+def _equispaced(budget: _Budget, rng: np.random.Generator) -> Array:
+    centre, count = budget[:2]
     outer, wanted = np.flatnonzero(~centre), count - int(centre.sum())
     mask = centre.copy()
-    mask.flat[outer[((np.arange(wanted) + 0.5) * len(outer) / max(wanted, 1)).astype(int)]] = True
+    mask.flat[
+        outer[
+            (
+                (np.arange(wanted) + (0.5 + _GOLDEN * budget.frame) % 1)
+                * len(outer)
+                / max(wanted, 1)
+            ).astype(int)
+        ]
+    ] = True
     return mask
 
 
-def _radial(centre: Array, count: int, rng: np.random.Generator) -> Array:
+def _regular(budget: _Budget, rng: np.random.Generator) -> Array:
+    lines = np.arange(len(budget.centre))[:, None] - len(budget.centre) // 2
+    return np.asarray(budget.centre | ((lines - budget.frame) % budget.acceleration == 0))
+
+
+def _radial(budget: _Budget, rng: np.random.Generator) -> Array:
+    centre, count = budget[:2]
     sizes = np.array(centre.shape)[:, None, None]
     along = np.linspace(-0.71, 0.71, 3 * max(centre.shape) | 1)
 
     def spokes(number: int) -> Array:
-        angles = np.pi * np.arange(number)[:, None] / number
+        angles = np.pi * (np.arange(number)[:, None] + _GOLDEN * budget.frame) / number
         directions = np.stack([np.sin(angles), np.cos(angles)])
         places = np.rint(directions * along * sizes).astype(int) + sizes // 2
         mask = np.zeros(centre.shape, bool)
@@ -108,8 +161,9 @@ def _radial(centre: Array, count: int, rng: np.random.Generator) -> Array:
     return _highest(2 * spokes(number) - _radius(centre.shape), count)
 
 
-def _poisson_disc(centre: Array, count: int, rng: np.random.Generator) -> Array:
+def _poisson_disc(budget: _Budget, rng: np.random.Generator) -> Array:
     """Dart throwing, where each sample bars a disc that grows with its distance from the centre."""
+    centre, count = budget[:2]
     rows, columns = centre.shape
     order = rng.permutation(np.flatnonzero(~centre)).tolist()
     growth = (0.3 + _radius(centre.shape)).ravel()
@@ -140,13 +194,14 @@ def _poisson_disc(centre: Array, count: int, rng: np.random.Generator) -> Array:
     return _highest(2 * centre + best + rng.random(centre.shape), count)
 
 
-# How to draw each pattern, and whether it keeps whole rows.
-PATTERNS: dict[str, tuple[Callable[[Array, int, np.random.Generator], Array], bool]] = {
+# How to draw each pattern, and whether it keeps whole lines.
+PATTERNS: dict[str, tuple[Callable[[_Budget, np.random.Generator], Array], bool]] = {
     "random": (_variable_density, False),
     "lines": (_variable_density, True),
     "poisson": (_poisson_disc, False),
     "radial": (_radial, False),
     "equispaced": (_equispaced, True),
+    "regular": (_regular, True),
 }
 
 
@@ -164,12 +219,12 @@ def implied_mask(nonzero: Array) -> Array:
 
 
 def is_full(mask: Array) -> bool:
-    """Whether a mask (y, x) holds all of k-space, but for a thin, even margin of padding."""
+    """Whether a mask holds all of k-space, but for even margins that lower the resolution."""
     if not mask.any():
         return False
-    spans = [np.flatnonzero(mask.any(axis=1 - axis)) for axis in (0, 1)]
+    axes = range(mask.ndim)
+    spans = [np.flatnonzero(mask.any(axis=tuple(set(axes) - {axis}))) for axis in axes]
     return bool(mask[np.ix_(*spans)].all()) and all(
-        len(span) == span[-1] - span[0] + 1 >= 0.8 * size
-        and abs(span[0] + span[-1] + 1 - size) <= 2
+        len(span) == span[-1] - span[0] + 1 >= size / 2 and abs(span[0] + span[-1] + 1 - size) <= 2
         for span, size in zip(spans, mask.shape, strict=True)
     )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -23,13 +23,24 @@ from ..core.types import Array, Shape, Source
 from ..io.nifti import placed
 from .encoding import TrajectorySampler
 from .fourier import resize, root_sum_of_squares, to_image, to_kspace
-from .sampling import MAX_SIDE, implied_mask, is_full
+from .sampling import MAX_SIDE, MaskShape, implied_mask, is_full
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_COILS = 256
 ENCODED = ("z", "y", "x", "shot", "sample")
+SERIES_NAMES = (
+    "echo",
+    "contrast",
+    "phase",
+    "repetition",
+    "frame",
+    "time",
+    "t",
+    "cycle",
+    "direction",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +63,7 @@ class Scan(Drawable):
     matrix, crop
         The grid that the image is interpolated to, and the central part of it that is kept.
     trajectory, density
-        For each (shot, sample): (y, x) in cycles a pixel, and optional gridding weights.
+        For each (shot, sample): (y, x) or (z, y, x) in cycles a pixel, and any gridding weights.
     noise_covariance
         Between the coils, from the file's noise scans.
     calibration
@@ -61,6 +72,12 @@ class Scan(Drawable):
         From voxels (x, y, slice) to RAS millimetres, if the orientation is known.
     reference
         The fully sampled image, if this scan was made by `undersample`.
+    readout
+        The axis along which the scanner read each line, if that is known.
+    guessed
+        Whether the batch axes' names only stand in for ones that are unknown.
+    bart_dimensions
+        Where a BART file had each axis.
     """
 
     data: Source
@@ -76,6 +93,9 @@ class Scan(Drawable):
     calibration: Array | None = None
     affine: Array | None = None
     reference: Array | None = None
+    readout: str | None = None
+    guessed: bool = False
+    bart_dimensions: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.coils > MAX_COILS:
@@ -87,7 +107,7 @@ class Scan(Drawable):
 
     @classmethod
     def named(cls, data: Source, mask: Array | None, axes: Sequence[str], **fields: Any) -> Scan:
-        """Order the axes and drop those of length 1. `mask` has the same axes, or is None."""
+        """Order the axes and drop those of length 1. All arrays have the same axes first."""
         last = {name: place for place, name in enumerate(("coil", *ENCODED), start=1)}
         order = sorted(range(len(axes)), key=lambda axis: last.get(axes[axis], 0))
         kept = tuple(
@@ -96,8 +116,11 @@ class Scan(Drawable):
         names = tuple(axes[a] for a, index in zip(order, kept, strict=True) if index != 0)
         data = data.transpose(order)[kept]
         data = data.astype(np.result_type(output_dtype(data.dtype), np.complex64), copy=False)
-        if fields.get("calibration") is not None:
-            fields["calibration"] = fields["calibration"].transpose(order)[kept]
+        for name in ("calibration", "trajectory", "density"):
+            if (array := fields.get(name)) is not None:
+                array = array.transpose(*order, *range(len(axes), array.ndim))[kept]
+                by_coil = name == "calibration" or "coil" not in names
+                fields[name] = array if by_coil else array.take(0, names.index("coil"))
         if mask is None:
             nonzero = data != 0
             coil = (names.index("coil"),) if "coil" in names else ()
@@ -107,32 +130,30 @@ class Scan(Drawable):
         encoded = sum(name in ENCODED for name in names)
         mask = np.broadcast_to(mask, (*mask.shape[:-encoded], *data.shape[-encoded:]))
         first = mask[(0,) * (mask.ndim - encoded)]
+        fields.setdefault("readout", "x")
         return cls(data, np.array(first if np.all(mask == first) else mask), names, **fields)
 
     @classmethod
-    def from_array(cls, kspace: Any, mask: Any = None, *, coil_axis: int | None = None) -> Scan:
-        """Centred Cartesian k-space. The last two axes that are not coils are the plane.
+    def from_array(
+        cls,
+        kspace: Any,
+        mask: Any = None,
+        *,
+        coil_axis: int | None = None,
+        axes: Sequence[str] | None = None,
+    ) -> Scan:
+        """Centred Cartesian k-space, whose `axes` are named as for `read_kspace`.
 
-        `mask` broadcasts against the k-space, with or without its coil axis. By default it is
-        where the k-space is not zero.
+        Without names, the last two axes that are not coils are the plane. `mask` broadcasts against
+        the k-space, with or without its coil axis. By default it is where the k-space is not zero.
         """
         data = as_source(kspace, "kspace")
         if isinstance(data, np.ma.MaskedArray):
             mask, data = ~np.ma.getmaskarray(data) if mask is None else mask, data.filled(0)
         data = data if hasattr(data, "transpose") else load(data[...])
-        ndim = len(data.shape)
-        coil = (
-            None
-            if coil_axis is None
-            else whole_number("coil_axis", coil_axis, -ndim, ndim - 1) % ndim
-        )
+        names, ndim = array_names(data.shape, coil_axis, axes), len(data.shape)
+        coil = names.index("coil") if "coil" in names else None
         shape = tuple(size for axis, size in enumerate(data.shape) if axis != coil)
-        if len(shape) < 2 or min(shape[-2:]) < 8:
-            raise InputError(
-                f"K-space of shape {data.shape} needs two last axes of at least 8 samples. "
-                "If one of them is coils, pass coil_axis."
-            )
-        names = [*batch_names(len(shape) - 2), "y", "x"]
         if mask is not None:
             mask = as_mask(mask)
             if coil is not None and mask.ndim == ndim:
@@ -143,9 +164,7 @@ class Scan(Drawable):
                 )
             mask = mask.reshape((1,) * (len(shape) - mask.ndim) + mask.shape)
             mask = mask if coil is None else np.expand_dims(mask, coil)
-        if coil is not None:
-            names.insert(coil, "coil")
-        return cls.named(data, mask, names)
+        return cls.named(data, mask, names, readout=None, guessed=axes is None)
 
     @classmethod
     def from_image(cls, image: Any) -> Scan:
@@ -182,12 +201,19 @@ class Scan(Drawable):
 
     @property
     def mask_shape(self) -> Shape:
-        """The two axes that can be undersampled: (y, x), or (z, y) of a 3D scan."""
-        return self.encoded_shape[:2]
+        """The two axes that are usually undersampled: (y, x), or (z, y) of a 3D scan."""
+        shape = MaskShape(self.encoded_shape[:2])
+        shape.readout_axis = int(self.readout != "y" or "z" in self.axes)
+        return shape
+
+    @property
+    def grid(self) -> Shape:
+        """On which images are solved for."""
+        return self.encoded_shape if self.trajectory is None else self.matrix or ()
 
     @property
     def image_axes(self) -> tuple[str, ...]:
-        return (*self.batch_axes, *(("z", "y", "x") if "z" in self.axes else ("y", "x")))
+        return (*self.batch_axes, *ENCODED[3 - len(self.grid) : 3])
 
     @property
     def image_shape(self) -> Shape:
@@ -217,8 +243,8 @@ class Scan(Drawable):
 
     @property
     def fully_sampled(self) -> bool:
-        mask = self.mask.any(axis=-1) if "z" in self.axes else self.mask
-        return self.trajectory is None and all(map(is_full, mask.reshape(-1, *mask.shape[-2:])))
+        masks = self.mask.reshape(-1, *self.encoded_shape)
+        return self.trajectory is None and all(map(is_full, masks))
 
     def part(self, array: Source, index: Shape) -> Source:
         """One batch index of an array that broadcasts against `data`, as (coils, *encoded)."""
@@ -227,10 +253,11 @@ class Scan(Drawable):
         return array if "coil" in self.axes else array[None]
 
     def points(self, index: Shape) -> tuple[Array, Array | None]:
-        """The acquired trajectory (samples, 2) of one batch index, and its density weights."""
+        """The acquired trajectory (samples, axes) of one batch index, and its density weights."""
         assert self.trajectory is not None
         mask = self.part(self.mask, index)[0]
-        trajectory = np.broadcast_to(self.trajectory, (*self.batch_shape, *mask.shape, 2))[index]
+        shape = (*self.batch_shape, *mask.shape, len(self.grid))
+        trajectory = np.broadcast_to(self.trajectory, shape)[index]
         if self.density is None:
             return trajectory[mask], None
         density = np.broadcast_to(self.density, (*self.batch_shape, *mask.shape))[index]
@@ -249,18 +276,21 @@ class Scan(Drawable):
         """The magnitude image with nothing filled in; off the grid, by gridding."""
         image = np.zeros(self.image_shape, np.finfo(self.data.dtype).dtype)
         for index in steps(list(np.ndindex(self.batch_shape))):
-            mask = self.part(self.mask, index)[0]
-            kspace = np.where(mask, load(self.part(self.data, index)), 0)
-            if (scale := root_mean_square(kspace)) == 0:
-                continue
-            if self.trajectory is None:
-                coils = to_image(kspace / scale, range(1, kspace.ndim))
-            else:
-                trajectory, density = self.points(index)
-                sampler = TrajectorySampler(trajectory, self.matrix or (), density)
-                coils = sampler.adjoint(kspace[:, mask] / scale * sampler.gridding_weights)
-            image[index] = double(root_sum_of_squares(self.finish(coils))) * scale
+            image[index] = self.zero_filled_at(index)
         return image
+
+    def zero_filled_at(self, index: Shape) -> Array:
+        mask = self.part(self.mask, index)[0]
+        kspace = np.where(mask, load(self.part(self.data, index)), 0)
+        if (scale := root_mean_square(kspace)) == 0:
+            return np.zeros(self.image_shape[len(index) :])
+        if self.trajectory is None:
+            coils = to_image(kspace / scale, range(1, kspace.ndim))
+        else:
+            trajectory, density = self.points(index)
+            sampler = TrajectorySampler(trajectory, self.grid, density)
+            coils = sampler.adjoint(kspace[:, mask] / scale * sampler.gridding_weights)
+        return double(root_sum_of_squares(self.finish(coils))) * scale
 
     def log_magnitude(self) -> Array:
         """log10 of k-space over all coils, for display, with gaps at the faintest level."""
@@ -273,10 +303,19 @@ class Scan(Drawable):
         return magnitude
 
     def undersample(self, mask: Any) -> Scan:
-        """Keep only the samples in `mask`. This scan's image becomes the result's reference."""
+        """Keep only the samples in `mask`. This scan's image becomes the result's reference.
+
+        A mask of `mask_shape` serves all frames and slices. A further, first axis is the series.
+        """
         mask = as_mask(mask)
-        if "z" in self.axes and mask.shape == self.mask_shape:
+        whole = mask.shape[-3:] == self.encoded_shape
+        if "z" in self.axes and mask.shape[-2:] == self.mask_shape and not whole:
             mask = mask[..., None]
+        if (
+            mask.ndim == len(self.encoded_shape) + 1
+            and (series := self._frames_place(len(mask))) is not None
+        ):
+            mask = np.expand_dims(mask, tuple(range(1, len(self.batch_axes) - series)))
         if not broadcasts(mask.shape, (*self.batch_shape, *self.encoded_shape)):
             raise InputError(
                 f"A mask of shape {mask.shape} does not fit this scan's {self.mask_shape}."
@@ -288,6 +327,12 @@ class Scan(Drawable):
         reference = self.zero_filled if complete and self.reference is None else self.reference
         # The file's density weights hold only for the whole trajectory.
         return replace(self, data=self.data * mask, mask=mask, density=None, reference=reference)
+
+    def _frames_place(self, count: int) -> int | None:
+        """The batch axis for a mask's frames: a series, or else the last of that length."""
+        places = [place for place, size in enumerate(self.batch_shape) if size == count]
+        named = [p for p in places if self.batch_axes[p] in SERIES_NAMES and not self.guessed]
+        return (named or places or [None])[-1]
 
     def __repr__(self) -> str:
         return f"Scan({self.describe()})"
@@ -309,6 +354,37 @@ class Scan(Drawable):
             axes[1], self.zero_filled[place], "Image" if self.fully_sampled else "Zero filled"
         )
         return figure
+
+
+def array_names(shape: Shape, coil_axis: int | None, axes: Sequence[str] | None) -> list[str]:
+    """The names of a bare array's axes."""
+    ndim = len(shape)
+    coil = (
+        None if coil_axis is None else whole_number("coil_axis", coil_axis, -ndim, ndim - 1) % ndim
+    )
+    if axes is not None:
+        names = list(axes)
+        named = all(isinstance(name, str) for name in names) and {"y", "x"} <= set(names)
+        if (
+            not named
+            or len(set(names)) != ndim
+            or len(names) != ndim
+            or {"shot", "sample"} & set(names)
+        ):
+            raise InputError(
+                f"axes must name each axis of {shape} once, with 'y' and 'x' among them."
+            )
+        if coil is not None and names[coil] != "coil":
+            raise InputError(f"axes calls the coil_axis {names[coil]!r}. Leave coil_axis out.")
+        return names
+    sizes = [size for axis, size in enumerate(shape) if axis != coil]
+    if len(sizes) < 2 or min(sizes[-2:]) < 8:
+        raise InputError(
+            f"K-space of shape {shape} needs two last axes of at least 8 samples. "
+            "If one of them is coils, pass coil_axis."
+        )
+    names = [*batch_names(len(sizes) - 2), "y", "x"]
+    return names if coil is None else [*names[:coil], "coil", *names[coil:]]
 
 
 def batch_names(count: int) -> list[str]:

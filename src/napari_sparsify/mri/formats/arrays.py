@@ -1,22 +1,27 @@
 """Bare arrays from .npy, .npz, .mat and HDF5 files, which say nothing of what they hold."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from ...core.checks import whole_number
 from ...core.errors import AmbiguousFileError, InputError
 from ...core.types import Array
-from ..fourier import corner_axes, line_energy, middle_and_ends, to_image, to_kspace
-from ..scan import ENCODED, Scan, batch_names
-from .options import Options, require_grid
-from .trajectories import normalised
+from ..fourier import corner_axes, line_energy, middle_and_ends, resize, to_image, to_kspace
+from ..scan import ENCODED, Scan, array_names, batch_names
+from ..spokes import unstacked
+from .options import Options, even_spacing, require_grid
+from .trajectories import coordinates_last, normalised
 
 _MOST_COILS = 64
+# Of coils' energy, the share that is locally one picture; and how much their shadings differ.
+_ONE_PICTURE = 0.95
+_SHADED = 0.1
 _TRAJECTORY_NAMES = {"k", "traj", "trajectory", "ktraj", "coord", "coords", "kloc"}
 _DENSITY_NAMES = {"w", "dcf", "density", "weights"}
 _MASK_NAMES = {"mask", "sampling_mask", "samp", "sampling", "pattern"}
@@ -61,7 +66,8 @@ def read_variables(path: Path, variables: Mapping[str, Array], options: Options)
         return _with_trajectory(path, data, np.asarray(trajectory), density, options)
     axes = _name_axes(path, data, options)
     masks = (_sampling_mask(variables[n] != 0, data, axes) for n in called(_MASK_NAMES))
-    return cartesian_scan(path, data, axes, next(masks, None), options)
+    scan = cartesian_scan(path, data, axes, next(masks, None), options)
+    return replace(scan, readout=None, guessed=options.axes is None)
 
 
 def _sampling_mask(mask: Array, data: Array, axes: Sequence[str]) -> Array | None:
@@ -73,11 +79,8 @@ def _sampling_mask(mask: Array, data: Array, axes: Sequence[str]) -> Array | Non
         if [data.shape[a] for a in along] == sizes and any(axes[a] in ENCODED for a in along):
             fits.append(mask.reshape([n if a in along else 1 for a, n in enumerate(data.shape)]))
     explaining = [fit for fit in fits if not np.any(data, where=~fit)]
-    # Unlike an outline of the body, a pattern that is yet to be applied has many gaps.
-    edges = max(
-        (np.count_nonzero(np.diff(mask, axis=a), axis=a).max() for a in range(mask.ndim)), default=0
-    )
-    chosen = explaining or (fits if len(fits) == 1 and edges > 8 else [])
+    unapplied = len(fits) == 1 and not explaining and _is_pattern(fits[0], data, axes)
+    chosen = fits if unapplied else explaining
     if not chosen:
         return None
     return (
@@ -85,21 +88,48 @@ def _sampling_mask(mask: Array, data: Array, axes: Sequence[str]) -> Array | Non
     )
 
 
+def _is_pattern(mask: Array, data: Array, axes: Sequence[str]) -> bool:
+    """Unlike an outline of the body, a pattern has many gaps, and they owe nothing to the image."""
+    space = [place for place, name in enumerate(axes) if name in ENCODED]
+    edges = [np.count_nonzero(np.diff(mask, axis=a), axis=a) for a in space]
+    if max(own.max() for own in edges) <= 8 or sum(own.sum() for own in edges) < 0.3 * mask.sum():
+        return False
+    first = tuple(slice(None) if place in space else 0 for place in range(data.ndim))
+    image = np.abs(to_image(np.nan_to_num(data[first]), range(len(space))))
+    marks = np.broadcast_to(mask[first], image.shape).astype(float)
+    fine = [(a - ndimage.uniform_filter(a, 5)).ravel() for a in (image, marks)]
+    chance = 4 / math.sqrt(image.size)
+    return bool(abs(fine[0] @ fine[1]) <= (0.05 + chance) * math.prod(map(np.linalg.norm, fine)))
+
+
+def _are_coils(data: Array, axis: int) -> bool:
+    """Coils see one picture through the same samples, each with a shading of its own."""
+    kspace = np.nan_to_num(np.moveaxis(data, axis, 0).squeeze())
+    if kspace.ndim != 3 or not kspace.any():
+        return True
+    sampled = np.count_nonzero(kspace, axis=0)
+    if np.mean(sampled[sampled > 0] == sampled.max()) < 0.5:
+        return False
+    kspace = fft.fftshift(kspace, corner_axes(kspace, (1, 2))) / np.abs(kspace).max()
+    # A taper keeps bright areas from ringing into faint ones.
+    images = to_image(resize(kspace, (32, 32)) * np.outer(*[np.hanning(32)] * 2))
+    tiles = images.reshape(-1, 16, 2, 16, 2).transpose(1, 3, 0, 2, 4).reshape(256, -1, 4)
+    shadings, strengths, _ = np.linalg.svd(tiles, full_matrices=False)
+    one_picture = np.sum(strengths[:, 0] ** 2) / np.sum(strengths**2)
+    profiles = np.linalg.svd(np.abs(shadings[..., 0]) * strengths[:, :1], compute_uv=False)
+    return bool(one_picture > _ONE_PICTURE and profiles[1] > _SHADED * profiles[0])
+
+
 def _name_axes(path: Path, data: Array, options: Options) -> list[str]:
     if options.axes is not None:
-        names = list(options.axes)
-        if len(set(names)) != data.ndim or len(names) != data.ndim or not {"y", "x"} <= set(names):
-            raise InputError(
-                f"axes must name each axis of {data.shape} once, with 'y' and 'x' among them."
-            )
-        return names
+        return array_names(data.shape, None, options.axes)
     long = [axis for axis in range(data.ndim) if data.shape[axis] > 1]
     coil = options.coil_axis
     if coil == "auto":
         plane = sorted(long, key=lambda axis: data.shape[axis])[-2:]
         small = [a for a in long if a not in plane and data.shape[a] <= _MOST_COILS]
         clear = len(long) == 3 and small and data.shape[small[0]] < data.shape[plane[0]]
-        if small and not (clear and options.domain != "image"):
+        if small and not (clear and options.domain != "image" and _are_coils(data, small[0])):
             possible = [a for a in long if data.shape[a] <= _MOST_COILS]
             question = f"which axis of {data.shape} is the coils, if any?"
             raise AmbiguousFileError(path, question, "coil_axis", [*possible, None])
@@ -158,7 +188,8 @@ def cartesian_scan(
         middle = fft.fftshift(middle, corner)
     # An FFT without ifftshift before it leaves the body split among the corners of the image.
     image = to_image(middle, space)
-    if all(ends > 4 * centre for centre, ends in (middle_and_ends(image, axis) for axis in space)):
+    shares = (middle_and_ends(image, axis) for axis in space)
+    if options.centre != "middle" and all(ends > 4 * centre for centre, ends in shares):
         for axis, size in zip(space, scan.encoded_shape, strict=True):
             ramp = np.exp(2j * np.pi * (np.arange(size) - size // 2) * (size // 2) / size)
             scan.data[...] *= ramp.reshape(-1, *[1] * (-axis - 1))
@@ -187,46 +218,50 @@ def _require_kspace(path: Path, data: Array, space: Sequence[int]) -> None:
 def _with_trajectory(
     path: Path, data: Array, trajectory: Array, density: Array | None, options: Options
 ) -> Scan:
-    """Match a trajectory's axes with the data's. It is complex, or has an axis of two."""
-    if np.iscomplexobj(trajectory):
-        trajectory = np.stack([trajectory.real, trajectory.imag], axis=-1)
-    elif trajectory.shape[-1] not in (2, 3):
-        trajectory = np.moveaxis(trajectory, 0, -1)
-    if trajectory.shape[-1] not in (2, 3) or trajectory[..., 2:].any() or trajectory.ndim > 3:
-        raise InputError(f"a trajectory of {trajectory.shape} is not supported: it must be 2D.")
-    shape = trajectory.shape[:-1]
-    starts = [a for a in range(data.ndim) if data.shape[a : a + len(shape)] == shape]
-    if not starts:
+    """Match a trajectory's axes with the data's: samples, shots and any frames."""
+    trajectory = coordinates_last(np.squeeze(trajectory))
+    if trajectory.ndim == 2:
+        fitting = [a for a in range(data.ndim) if data.shape[a] == len(trajectory)]
+        data, trajectory = np.expand_dims(data, fitting[:1] or 0), trajectory[None]
+    fits = [
+        (list(places), order)
+        for order in (range(trajectory.ndim - 1), range(trajectory.ndim - 2, -1, -1))
+        for places in itertools.combinations(range(data.ndim), len(order))
+        if [data.shape[a] for a in places] == [trajectory.shape[a] for a in order]
+    ]
+    if not fits:
+        shape = trajectory.shape[:-1]
         raise InputError(f"its trajectory of {shape} does not match its data of {data.shape}.")
-    if density is not None:
-        density = np.abs(density) if density.shape == shape and density.any() else None
-    if len(shape) == 1:
-        data, trajectory = np.expand_dims(data, starts[0]), trajectory[None]
-        density = None if density is None else density[None]
-    encoded = ["shot", "sample"]
-    # The readout is the longer axis.
-    if trajectory.shape[0] > trajectory.shape[1]:
-        encoded.reverse()
-        trajectory, density = trajectory.swapaxes(0, 1), None if density is None else density.T
-    others = [a for a in range(data.ndim) if a not in (starts[0], starts[0] + 1)]
+    places, order = min(fits, key=lambda fit: np.ptp(fit[0]))
+    laid = [size if a in places else 1 for a, size in enumerate(data.shape)]
+    if density is not None and density.size == math.prod(laid) and density.any():
+        density = np.abs(density).reshape(trajectory.shape[:-1]).transpose(order).reshape(laid)
+    else:
+        density = None
+    trajectory = trajectory.transpose(*order, -1).reshape(*laid, -1)
+    # The readout is the longest axis, and the shots lie beside it.
+    sample = max(reversed(places), key=lambda a: data.shape[a])
+    shot = min(set(places) - {sample}, key=lambda a: (abs(a - sample), -data.shape[a]))
+    names = {sample: "sample", shot: "shot"}
+    names |= zip([a for a in places if a not in names], ("frame", "cycle"), strict=False)
+    others = [a for a in range(data.ndim) if a not in places]
     long, coil = [a for a in others if data.shape[a] > 1], options.coil_axis
     if coil == "auto" and len(long) > 1:
         raise AmbiguousFileError(
             path, f"which axis of {data.shape} is the coils?", "coil_axis", [*long, None]
         )
-    coil = (
-        (long[0] if long else None)
-        if coil == "auto"
-        else coil
-        if coil is None
-        else int(coil) % data.ndim
-    )
-    batch = iter(batch_names(len(others) - (coil in others)))
-    names = [
-        "coil" if a == coil else next(batch) if a in others else encoded.pop(0)
-        for a in range(data.ndim)
-    ]
-    return off_grid_scan(path, data, names, trajectory[..., :2], density, options)
+    coil = next(iter(long), None) if coil == "auto" else coil
+    if coil is not None:
+        coil = whole_number("coil_axis", coil, -data.ndim, data.ndim - 1) % data.ndim
+        if coil in places:
+            raise InputError(f"axis {coil} belongs to its trajectory, so it is not the coils.")
+        names[coil] = "coil"
+    rest = [a for a in others if a not in names]
+    spare = [name for name in batch_names(len(rest) + 1) if name not in names.values()]
+    names |= zip(reversed(rest), reversed(spare), strict=False)
+    axes = [names[a] for a in range(data.ndim)]
+    scan = off_grid_scan(path, data, axes, trajectory, density, options)
+    return replace(scan, guessed=len(places) == 2 and "slice" not in set(scan.axes) - set(axes))
 
 
 def off_grid_scan(
@@ -238,8 +273,31 @@ def off_grid_scan(
     options: Options,
     units: str | None = None,
 ) -> Scan:
-    """`trajectory` is (shots, samples, 2); its first coordinate runs down the image."""
-    data, _ = _read_slices(data, axes, options)
-    trajectory, matrix = normalised(path, np.array(trajectory, float), None, options, units)
-    mask = np.ones((1,) * data.ndim, bool)
-    return Scan.named(data, mask, axes, trajectory=trajectory, density=density, matrix=matrix)
+    """`trajectory` has the data's axes and then its coordinates, ([z,] y, x)."""
+    stack = trajectory.shape[-1] == 3 and "slice" not in [
+        n for n, s in zip(axes, data.shape, strict=True) if s > 1
+    ]
+    data, points = _read_slices(
+        data, axes, replace(options, slices=None) if stack else options, trajectory
+    )
+    assert points is not None
+    encoded = [axes.index(name) for name in ("shot", "sample")]
+    points = np.moveaxis(np.array(points, float), encoded, (-3, -2))
+    points, matrix = normalised(path, points, None, options, units)
+    fields = {"trajectory": np.moveaxis(points, (-3, -2), encoded), "density": density}
+    scan = Scan.named(data, np.ones((1,) * data.ndim, bool), axes, matrix=matrix, **fields)
+    return with_slices(scan, options) if stack else scan
+
+
+def with_slices(scan: Scan, options: Options) -> Scan:
+    """The chosen slices of a 3D trajectory's scan, if it is a stack."""
+    scan = unstacked(scan)
+    if options.slices is None:
+        return scan
+    if "slice" not in scan.axes:
+        raise InputError("its trajectory is 3D, so it has no slices to choose. Leave slices out.")
+    axis = scan.axes.index("slice")
+    chosen = options.chosen_slices(scan.data.shape[axis])
+    spacing = even_spacing(chosen, scan.slice_spacing)
+    data, mask = (array.take(chosen, axis) for array in (scan.data, scan.mask))
+    return replace(scan, data=data, mask=mask, slice_spacing=spacing)

@@ -7,10 +7,12 @@ import h5py
 import numpy as np
 
 from ...core.errors import InputError
+from ...core.types import Array
+from ..fourier import centre_span
 from ..sampling import implied_mask
 from ..scan import Scan
 from .ismrmrd import Header
-from .options import Options, require_grid
+from .options import Options, even_spacing, require_grid
 from .readouts import Geometry, remove_oversampling
 
 
@@ -18,6 +20,12 @@ def is_fastmri(file: h5py.File) -> bool:
     kspace = file.get("kspace")
     marked = {"ismrmrd_header", "reconstruction_rss", "reconstruction_esc", "mask"} & set(file)
     return isinstance(kspace, h5py.Dataset) and kspace.ndim in (3, 4) and bool(marked)
+
+
+def _ramp(size: int, kept: int) -> Array:
+    """Moves the image by the pixel that the data set's crop lies before ours, if it does."""
+    shift = centre_span(size, kept).start - (size - kept) // 2
+    return np.exp(-2j * np.pi * shift * (np.arange(size) - size // 2) / size).astype(np.complex64)
 
 
 def read(path: Path, file: h5py.File, options: Options) -> Scan:
@@ -43,9 +51,10 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
             columns[:first] = columns[first + int(header.number(limits, 0)) + 1 :] = False
     if "mask" in file:
         columns &= np.ravel(file["mask"][()]) != 0
+    ramp = np.outer(_ramp(phases, min(crop[1], phases)), _ramp(readout, geometry.readout))
     slices = []
     for number in chosen:
-        lines = stored[number].swapaxes(-1, -2).astype(np.complex64)
+        lines = stored[number].swapaxes(-1, -2).astype(np.complex64) * ramp
         acquired = (
             implied_mask((lines != 0).reshape(-1, phases, readout).any(axis=0)) & columns[:, None]
         )
@@ -55,9 +64,12 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
         kspace.reshape(len(chosen), -1, *kspace.shape[-2:]),
         mask[:, None],
         ["slice", "coil", "y", "x"],
+        readout="y",
     )
     scan = replace(scan, crop=(geometry.readout, min(crop[1], phases)))
     if "ismrmrd_header" in file and all(declared.encoded_fov[1:]):
         spacing = (declared.encoded_fov[2] / readout, declared.encoded_fov[1] / phases)
-        scan = replace(scan, spacing=spacing, slice_spacing=declared.image_fov[0] or None)
+        scan = replace(
+            scan, spacing=spacing, slice_spacing=even_spacing(chosen, declared.image_fov[0])
+        )
     return scan

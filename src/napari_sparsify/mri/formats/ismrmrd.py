@@ -11,9 +11,16 @@ import numpy as np
 from ...core.errors import AmbiguousFileError, InputError
 from ...core.types import Array
 from ..scan import Scan
-from .options import Options, require_grid
-from .readouts import Geometry, Readouts, assemble, even_step, noise_covariance, order_slices
-from .trajectories import normalised
+from .options import Options
+from .readouts import (
+    Geometry,
+    Readouts,
+    assemble,
+    assemble_shots,
+    noise_covariance,
+    order_slices,
+    placed_in_scanner,
+)
 
 _NOISE, _CALIBRATION_ONLY, _CALIBRATION_AND_IMAGING, _REVERSED = 19, 20, 21, 22
 _NOT_IMAGE = (_NOISE, 23, 24, 26, 27, 28, 29, 30, 31)
@@ -21,13 +28,13 @@ _BATCH = {"repetition": "repetition", "set": "set", "phase": "phase", "echo": "c
 
 
 class Header:
-    """The first encoding of the XML header."""
+    """One encoding of the XML header."""
 
-    def __init__(self, xml: bytes | str) -> None:
-        self._root = ElementTree.fromstring(xml)
+    def __init__(self, xml: bytes | str, encoding: int = 0) -> None:
+        self._root, self._first = ElementTree.fromstring(xml), f"encoding[{encoding + 1}]"
 
     def text(self, path: str) -> str:
-        steps = "/".join("{*}" + step for step in ("encoding[1]", *path.split("/")))
+        steps = "/".join("{*}" + step for step in (self._first, *path.split("/")))
         return (self._root.findtext(steps) or "").strip().lower()
 
     def number(self, path: str, default: float) -> float:
@@ -58,7 +65,7 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
     if options.variable not in groups and (len(groups) > 1 or options.variable):
         raise AmbiguousFileError(path, "which data set is wanted?", "variable", groups)
     group = file[options.variable or groups[0]]
-    header, records = Header(np.ravel(group["xml"][()])[0]), group["data"]
+    xml, records = np.ravel(group["xml"][()])[0], group["data"]
     if len(records) * 100 > path.stat().st_size:
         raise InputError(f"it declares {len(records)} readouts, more than the file can hold.")
     heads = records.fields("head")[:]
@@ -78,13 +85,24 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
                         :, kept
                     ]
 
-    imaging = ~flagged(*_NOT_IMAGE) & (heads["encoding_space_ref"] == 0)
+    reference = flagged(_CALIBRATION_ONLY) & ~flagged(_CALIBRATION_AND_IMAGING)
+    imaging, encodings = ~flagged(*_NOT_IMAGE), heads["encoding_space_ref"]
     if not imaging.any():
         raise InputError("it holds no imaging readouts, only noise or other auxiliary scans.")
-    kind, geometry = header.text("trajectory"), header.geometry()
-    on_grid = kind in ("cartesian", "")
-    if kind == "epi" or (on_grid and flagged(_REVERSED)[imaging].any()):
-        raise InputError("it has reversed readouts (EPI), whose ghost correction is not supported.")
+    present = np.unique(encodings[imaging & (reference[imaging].all() | ~reference)]).tolist()
+    if options.encoding not in present and (len(present) > 1 or options.encoding is not None):
+        raise AmbiguousFileError(path, "which encoding is wanted?", "encoding", present)
+    encoding = options.encoding or present[0]
+    header = Header(xml, encoding)
+    if header.number("parallelImaging/multiband/multiband_factor", 1) > 1:
+        raise InputError("it is a multiband scan, whose slices cannot be told apart here.")
+    geometry, kind = header.geometry(), header.text("trajectory")
+    if kind == "epi":
+        raise InputError("it is EPI, whose ghost correction is not supported.")
+    # A reference scan in another encoding serves if it shows the same field.
+    others = np.setdiff1d(encodings[imaging & reference], present).tolist()
+    alike = [n for n in others if Header(xml, n).geometry().encoded_fov == geometry.encoded_fov]
+    imaging &= np.isin(encodings, [encoding, *alike])
     numbers = np.flatnonzero(imaging)
     height = np.vecdot(heads["position"][numbers], heads["slice_dir"][numbers])
     slices, firsts = order_slices(heads["idx"]["slice"][numbers], height, options)
@@ -106,77 +124,44 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
         {**{name: own["idx"][counter] for name, counter in _BATCH.items()}, "slice": slices},
         position(2, geometry.encoded[0]),
         position(1, geometry.encoded[1]),
-        centre - before,
+        centre - np.where(flagged(_REVERSED)[numbers], own["discard_post"], before),
         samples - before - own["discard_post"],
         own["active_channels"],
         lambda chosen: field("data", chosen),
     )
     noise = np.flatnonzero(flagged(_NOISE))
     covariance = noise_covariance(field("data", noise) if len(noise) else [], readouts.coil_count())
-    if on_grid:
-        alone = (flagged(_CALIBRATION_ONLY) & ~flagged(_CALIBRATION_AND_IMAGING))[numbers]
-        separate = header.text("parallelImaging/calibrationMode") in ("separate", "external")
-        scan = assemble(readouts, alone, separate, geometry, noise_covariance=covariance)
-    elif own["trajectory_dimensions"].min() < 2 or geometry.encoded[0] > 1:
-        raise InputError(
-            f"it is a {kind} scan that is 3D or has no stored trajectory: not supported."
+    if kind in ("cartesian", ""):
+        readouts = readouts.straightened(
+            flagged(_REVERSED)[numbers], np.abs(2 * centre - samples) > 2
         )
+        mode = header.text("parallelImaging/calibrationMode")
+        scan = assemble(
+            readouts, reference[numbers], bool(alike) or mode in ("separate", "external"), geometry
+        )
+    elif options.trajectory is None and own["trajectory_dimensions"].min() < 2:
+        raise InputError(f"it is a {kind} scan with no stored trajectory. Pass trajectory=.")
     else:
-        scan = _off_grid(path, readouts, field("traj", numbers), geometry, options)
-        scan = replace(scan, noise_covariance=covariance)
-    return _placed(scan, places)
-
-
-def _off_grid(
-    path: Path,
-    readouts: Readouts,
-    trajectories: Iterator[Array],
-    geometry: Geometry,
-    options: Options,
-) -> Scan:
-    names, sizes, index = readouts.batch()
-    shots = np.zeros(sizes, int)
-    np.add.at(shots, tuple(index.T), 1)
-    shape = (*sizes, readouts.coil_count(), int(shots.max()), int(readouts.length.max()))
-    require_grid(shape)
-    kspace = np.zeros(shape, np.complex64)
-    mask = np.zeros((*sizes, 1, *shape[-2:]), bool)
-    points = np.zeros((*sizes, *shape[-2:], 2))
-    for batch, values, trajectory in zip(
-        index, readouts.load(readouts.numbers), trajectories, strict=True
-    ):
-        shots[*batch] -= 1
-        place = (shape[-2] - 1 - shots[*batch], slice(len(trajectory)))
-        kspace[*batch, :, *place], mask[*batch, :, *place] = values, True
-        points[*batch, *place] = trajectory[:, 1::-1]
-    # The encoded size of a radial or spiral scan often counts spokes, so the image's is used.
-    points, matrix = normalised(path, points, geometry.image[1:], options)
-    spacing = tuple(
-        fov / n for fov, n in zip(geometry.image_fov[1:], geometry.image[1:], strict=True)
+        stored = _lines(field("traj", numbers), readouts.partition, geometry.encoded[0])
+        scan = assemble_shots(
+            path, readouts, stored if options.trajectory is None else None, geometry, options
+        )
+    directions = np.array(
+        [places[name][0] for name in ("read_dir", "phase_dir", "slice_dir")], float
     )
-    return Scan.named(
-        kspace,
-        mask,
-        [*names, "coil", "shot", "sample"],
-        trajectory=points.reshape(*(n for n in sizes if n > 1), *points.shape[-3:]),
-        matrix=matrix,
-        spacing=spacing if all(spacing) else None,
-        slice_spacing=geometry.image_fov[0] or None,
+    return placed_in_scanner(
+        replace(scan, noise_covariance=covariance), places["position"], directions
     )
 
 
-def _placed(scan: Scan, slices: Array) -> Scan:
-    """Add the distance between slices and, where the headers have it, the orientation."""
-    step = even_step(slices["position"])
-    if step is not None:
-        scan = replace(scan, slice_spacing=float(np.linalg.norm(step)))
-    axes = np.array([slices[name][0] for name in ("read_dir", "phase_dir", "slice_dir")], float)
-    regular = len(slices) == 1 or (step is not None and "z" not in scan.axes)
-    if not (regular and scan.spacing and np.allclose(axes @ axes.T, np.eye(3), atol=1e-3)):
-        return scan
-    sizes = (*scan.image_shape[len(scan.batch_shape) :][::-1], 1)[:3]
-    axes *= np.array((*scan.spacing[::-1], scan.slice_spacing or 1.0)[:3])[:, None]
-    axes[2] = axes[2] if step is None else step
-    affine = np.eye(4)
-    affine[:3, :3], affine[:3, 3] = axes.T, slices["position"][0] - np.floor_divide(sizes, 2) @ axes
-    return replace(scan, affine=np.diag([-1, -1, 1, 1]) @ affine)  # the format's LPS to RAS
+def _lines(stored: Iterator[Array], partitions: Array, depth: int) -> Iterator[Array]:
+    """Each readout's ([z,] y, x). In a stack, the partition's counter gives z."""
+    lines = list(stored)
+    if depth == 1 or np.ptp(partitions) == 0:
+        yield from (line[:, 1::-1] if depth == 1 else line[:, 2::-1] for line in lines)
+        return
+    # The plane's own unit is not known yet, so z gets that of its reach.
+    reach = max(np.abs(line[:, :2]).max() for line in lines)
+    unit = 1.0 if reach > 4 else (2 * np.pi if reach > 1 else 1) / depth
+    for line, partition in zip(lines, partitions, strict=True):
+        yield np.column_stack([np.full(len(line), (partition - depth // 2) * unit), line[:, 1::-1]])

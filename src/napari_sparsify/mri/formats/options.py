@@ -27,6 +27,8 @@ class Options:
     trajectory: Any = None
     trajectory_units: str | None = None
     image_shape: Sequence[int] | None = None
+    encoding: int | None = None
+    echoes: int | None = None
 
     def __post_init__(self) -> None:
         for name, known in (("domain", ("kspace", "image")), ("centre", ("middle", "corner"))):
@@ -46,3 +48,9 @@ class Options:
 
 def require_grid(shape: Shape, itemsize: int = 8) -> None:
     require_memory(2.5 * itemsize * float(np.prod(shape, dtype=float)), FEWER_SLICES)
+
+
+def even_spacing(chosen: Array, distance: float | None) -> float | None:
+    """Between some of the slices that lie `distance` apart; None unless it is even."""
+    gaps = set(np.abs(np.diff(chosen)).tolist()) or {1}
+    return distance * gaps.pop() if distance and len(gaps) == 1 else None

@@ -1,7 +1,9 @@
 """`read_kspace`: the reader for each kind of file."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +16,7 @@ from ...core.memory import require_memory
 from ...core.runtime import ProgressOption, portion, running
 from ...core.types import Array, PathLike
 from ..scan import Scan
+from ..spokes import binned
 from . import bart, fastmri, ismrmrd, twix
 from .arrays import read_variables
 from .options import Options, require_grid
@@ -121,6 +124,9 @@ def read_kspace(
     trajectory: Any = None,
     trajectory_units: str | None = None,
     image_shape: Sequence[int] | None = None,
+    spokes_per_frame: int | None = None,
+    encoding: int | None = None,
+    echoes: int | None = None,
     progress: ProgressOption = None,
 ) -> Scan:
     """Read raw MRI data: ISMRMRD, fastMRI, BART, Siemens twix, MATLAB, .npy or .npz.
@@ -142,9 +148,15 @@ def read_kspace(
     centre
         Where zero frequency is: "middle" or "corner".
     trajectory
-        For a radial or spiral scan: an array, a variable's name or a BART file.
+        For a radial or spiral scan: an array, a variable's name, or a BART or .npy file.
     trajectory_units, image_shape
         "cycles/pixel", "radians/pixel" or "cycles/fov", and the size of the image.
+    spokes_per_frame
+        Bin a golden-angle scan's consecutive spokes into frames.
+    encoding
+        Which of an ISMRMRD file's several encodings is wanted.
+    echoes
+        For a Pulseq scan with no labels: how many readouts follow each other on one line.
 
     Raises
     ------
@@ -155,9 +167,37 @@ def read_kspace(
     if not path.exists() and Path(f"{path}.cfl").exists():  # BART names a pair without an ending
         path = Path(f"{path}.cfl")
     options = Options(
-        slices, variable, coil_axis, axes, domain, centre, trajectory, trajectory_units, image_shape
+        slices,
+        variable,
+        coil_axis,
+        axes,
+        domain,
+        centre,
+        trajectory,
+        trajectory_units,
+        image_shape,
+        encoding,
+        echoes,
     )
     with running(progress), portion(1, "Reading"), reading(path, "k-space"):
         if path.suffix.lower() not in READERS:
             raise FileError(f"{path.name} is not a known kind of raw file: {', '.join(READERS)}.")
-        return READERS[path.suffix.lower()](path, options)
+        if isinstance(trajectory, os.PathLike) or _names_a_file(path, trajectory):
+            units = trajectory_units or (
+                "cycles/fov" if Path(trajectory).suffix != ".npy" else None
+            )
+            options = replace(
+                options, trajectory=bart.read_trajectory(path, trajectory), trajectory_units=units
+            )
+        scan = READERS[path.suffix.lower()](path, options)
+        if trajectory is not None and scan.trajectory is None:
+            raise InputError("it is a Cartesian scan. Leave trajectory out.")
+        return scan if spokes_per_frame is None else binned(scan, spokes_per_frame)
+
+
+def _names_a_file(path: Path, trajectory: Any) -> bool:
+    """Text may also name a variable, in a file that has those."""
+    if not isinstance(trajectory, str):
+        return False
+    has_variables = path.suffix.lower() in (".mat", ".npz", ".h5", ".hdf5")
+    return not has_variables or Path(trajectory).suffix.lower() in (".cfl", ".hdr", ".npy")

@@ -1,8 +1,9 @@
 """Assembling a scan from separate readouts, as ISMRMRD and twix files hold them."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from ...core.types import Array, Shape
 from ..fourier import resize, to_image, to_kspace
 from ..sampling import MAX_SIDE
 from ..scan import MAX_COILS, Scan
+from ..spokes import unstacked
 from .options import Options, require_grid
+from .trajectories import coordinates_last, normalised
 
 # No real scan leaves more of its grid empty: a header that says so is damaged.
 _MAX_ACCELERATION = 500
@@ -49,6 +52,16 @@ class Geometry:
         """The samples along x that remain once oversampling is removed."""
         full, kept, _ = self.sizes(2)
         return max(round(self.encoded[2] * kept / full), 1)
+
+    @property
+    def resolved(self) -> Shape:
+        """Off the grid: the image's size, less any interpolation.
+
+        The encoded size often counts spokes or oversampled points, so it can only lower that.
+        """
+        finest = self.encoded_fov[2] / self.encoded[2] * self.image[2]
+        share = min(self.image_fov[2] / finest, 1) if finest and self.image_fov[2] else 1
+        return (self.encoded[0], *(round(size * share) for size in self.image[1:]))
 
     def fields(self) -> dict[str, Any]:
         """The geometry of a `Scan` whose readout is no longer oversampled."""
@@ -102,6 +115,25 @@ class Readouts:
         sizes = tuple(len(values) for values, _ in found)
         return list(self.counters), sizes, np.stack([index for _, index in found], axis=1)
 
+    def straightened(self, backwards: Array, asymmetric: Array) -> "Readouts":
+        """With the readouts that ran `backwards` turned round, as every second bipolar echo did."""
+        if not backwards.any():
+            return self
+        echoes = self.counters["echo"]
+        if backwards.all() or set(echoes[backwards].tolist()) & set(echoes[~backwards].tolist()):
+            raise InputError(
+                "it has reversed readouts (EPI), whose ghost correction is not supported."
+            )
+        if asymmetric[backwards].any():
+            raise InputError("its echoes are bipolar and asymmetric, which is not supported.")
+        turned = set(self.numbers[backwards].tolist())
+
+        def load(numbers: Array) -> Iterator[Array]:
+            for number, values in zip(numbers.tolist(), self.load(numbers), strict=True):
+                yield values[:, ::-1] if number in turned else values
+
+        return replace(self, load=load)
+
     def coil_count(self) -> int:
         if len(counts := np.unique(self.coils)) != 1 or not 1 <= counts[0] <= MAX_COILS:
             raise InputError(
@@ -141,6 +173,22 @@ def noise_covariance(readouts: Iterable[Array], coils: int) -> Array | None:
     return np.asarray(noise @ noise.conj().T / noise.shape[1])
 
 
+def _widened(geometry: Geometry, readouts: Readouts) -> Geometry:
+    """With room for samples that lie past the declared grid, which raise the resolution."""
+    middle = [size // 2 for size in geometry.encoded]
+    below = (middle[0] - readouts.partition, middle[1] - readouts.row, readouts.centre)
+    above = (-below[0], -below[1], readouts.length - readouts.centre - 1)
+    sizes = []
+    for size, before, after, name in zip(geometry.encoded, below, above, "zyx", strict=True):
+        needed = max(2 * int(before.max()), 2 * int(after.max()) + 1)
+        if needed > (2 * size + 2 if name == "x" else 1.5 * size):
+            raise InputError(
+                f"its samples lie far outside the {size} along {name} that it declares."
+            )
+        sizes.append(size if needed <= size else needed + needed % 2)
+    return replace(geometry, encoded=tuple(sizes))
+
+
 def _grid(readouts: Readouts, geometry: Geometry) -> tuple[Array, Array]:
     """K-space (*batch, coil, z, y, x), with repeated samples averaged, and its mask."""
     _, sizes, index = readouts.batch()
@@ -155,8 +203,6 @@ def _grid(readouts: Readouts, geometry: Geometry) -> tuple[Array, Array]:
         & (readouts.partition >= 0)
         & (readouts.partition < depth)
     )
-    if inside.mean() < 0.9:
-        raise InputError(f"its lines lie outside the {rows} rows that its header declares.")
     kspace = np.zeros(shape, np.complex64)
     counts = np.zeros((*sizes, 1, depth, rows, columns), np.float32)
     table = readouts.where(inside)
@@ -177,13 +223,94 @@ def assemble(
     readouts: Readouts, calibration_only: Array, separate: bool, geometry: Geometry, **fields: Any
 ) -> Scan:
     """Calibration lines join the image's unless they come from a `separate` acquisition."""
-    calibration = None
-    if separate and calibration_only.any() and not calibration_only.all():
-        reference = readouts.where(calibration_only)
+    apart = calibration_only & (separate and not calibration_only.all())
+    wider = _widened(geometry, readouts.where(~apart))
+    moves = np.floor_divide(wider.encoded, 2) - np.floor_divide(geometry.encoded, 2)
+    readouts = replace(
+        readouts, partition=readouts.partition + moves[0], row=readouts.row + moves[1]
+    )
+    calibration, geometry = None, wider
+    if apart.any():
+        reference = readouts.where(apart)
         counters = {k: v if k == "slice" else 0 * v for k, v in reference.counters.items()}
         calibration = _grid(replace(reference, counters=counters), geometry)[0]
-        readouts = readouts.where(~calibration_only)
+        readouts = readouts.where(~apart)
     kspace, mask = _grid(readouts, geometry)
     axes = [*readouts.counters, "coil", "z", "y", "x"]
     known = {name: value for name, value in fields.items() if value is not None}
     return Scan.named(kspace, mask, axes, calibration=calibration, **{**geometry.fields(), **known})
+
+
+def assemble_shots(
+    path: Path,
+    readouts: Readouts,
+    trajectories: Iterable[Array] | None,
+    geometry: Geometry | None,
+    options: Options,
+) -> Scan:
+    """A scan off the grid, along each readout's own ([z,] y, x), or else the user's trajectory."""
+    names, sizes, index = readouts.batch()
+    counts, shots = np.zeros(sizes, int), []
+    for batch in index:
+        shots.append(counts[*batch])
+        counts[*batch] += 1
+    shape = (*sizes, readouts.coil_count(), int(counts.max()), int(readouts.length.max()))
+    require_grid(shape)
+    lines = list(_given_lines(options, shots, shape[-1]) if trajectories is None else trajectories)
+    kspace, mask = np.zeros(shape, np.complex64), np.zeros((*sizes, 1, *shape[-2:]), bool)
+    points = np.zeros((*mask.shape, lines[0].shape[-1]))
+    for batch, shot, values, line in zip(
+        index, shots, readouts.load(readouts.numbers), lines, strict=True
+    ):
+        place = (*batch, slice(None), shot, slice(values.shape[1]))
+        kspace[place], mask[place], points[place] = values, True, line[: values.shape[1]]
+    ndim = points.shape[-1]
+    points, matrix = normalised(path, points, geometry and geometry.resolved[-ndim:], options)
+    fields = (0.0,) * 3 if geometry is None else geometry.image_fov
+    declared = matrix if geometry is None else geometry.resolved[-ndim:]
+    spacing = tuple(fov / n for fov, n in zip(fields[-ndim:], declared, strict=True))
+    scan = Scan.named(
+        kspace,
+        mask,
+        [*names, "coil", "shot", "sample"],
+        trajectory=points,
+        matrix=matrix,
+        spacing=spacing if all(spacing) else None,
+        slice_spacing=fields[0] or None if ndim == 2 else None,
+    )
+    return unstacked(scan)
+
+
+def _given_lines(options: Options, shots: list[int], samples: int) -> Array:
+    """The user's trajectory has a line for each readout, or for each shot of a frame."""
+    points = coordinates_last(np.asarray(options.trajectory))
+    points = points.swapaxes(0, 1) if points.ndim == 3 and points.shape[1] != samples else points
+    if points.shape[:-1] not in ((len(shots), samples), (max(shots) + 1, samples)):
+        raise InputError(f"the trajectory must have {max(shots) + 1} shots of {samples} samples.")
+    return points if len(points) == len(shots) else points[shots]
+
+
+def placed_in_scanner(scan: Scan, positions: Array, directions: Array) -> Scan:
+    """Add the distance between slices and, where the headers have it, the orientation.
+
+    `positions` are the slices' centres, and `directions` those of x, y and z, in LPS millimetres.
+    """
+    step = even_step(positions)
+    if step is not None:
+        scan = replace(scan, slice_spacing=float(np.linalg.norm(step)))
+    elif len(positions) > 1 and np.ptp(positions, axis=0).any():
+        scan = replace(scan, slice_spacing=None)
+    regular = len(positions) == 1 or (step is not None and len(scan.grid) == 2)
+    square = np.allclose(directions @ directions.T, np.eye(3), atol=1e-3)
+    if not (regular and scan.spacing and square):
+        return scan
+    # A stack of stars has its slices, but only one position.
+    stacked = (
+        scan.batch_shape[-1] if len(positions) == 1 and scan.batch_axes[-1:] == ("slice",) else 1
+    )
+    sizes = (*scan.image_shape[len(scan.batch_shape) :][::-1], stacked)[:3]
+    axes = directions * np.array((*scan.spacing[::-1], scan.slice_spacing or 1.0)[:3])[:, None]
+    axes[2] = axes[2] if step is None else step
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = axes.T, positions[0] - np.floor_divide(sizes, 2) @ axes
+    return replace(scan, affine=np.diag([-1, -1, 1, 1]) @ affine)  # to RAS

@@ -15,12 +15,33 @@ from .options import Options
 def normalised(
     path: Path, trajectory: Array, matrix: Shape | None, options: Options, units: str | None = None
 ) -> tuple[Array, Shape]:
-    """The trajectory (..., 2) in cycles a pixel, and the image's shape."""
+    """The trajectory (..., 2 or 3) in cycles a pixel, and the image's shape."""
     if not np.isfinite(trajectory).all() or not trajectory.any():
         raise InputError("its trajectory is all zero or not finite.")
     if options.image_shape is not None:
-        rows, columns = (whole_number("image_shape", n, 8, MAX_SIDE) for n in options.image_shape)
-        matrix = (rows, columns)
+        matrix = tuple(whole_number("image_shape", n, 2, MAX_SIDE) for n in options.image_shape)
+        if not 2 <= len(matrix) <= trajectory.shape[-1] or min(matrix[-2:]) < 8:
+            raise InputError("image_shape needs a side for each axis, of at least 8 in the plane.")
+    plane, shape, units = _in_plane(
+        path, trajectory[..., -2:], matrix and matrix[-2:], options, units
+    )
+    if trajectory.shape[-1] == 2:
+        return plane, shape
+    heights = trajectory[..., :1] / (2 * math.pi if units == "radians/pixel" else 1)
+    levels = np.unique(heights.round(4))
+    stacked = 1 < len(levels) <= trajectory.shape[-3]
+    step = 1 if units == "cycles/fov" else np.diff(levels).min() if stacked else 1 / shape[0]
+    depth = math.ceil(max(-2 * levels[0] / step, 2 * levels[-1] / step + stacked) - 0.05)
+    depth = matrix[0] if matrix and len(matrix) == 3 else max(depth, 2)
+    heights = heights / depth if units == "cycles/fov" else heights
+    if np.abs(heights).max() > 0.75:
+        raise InputError(f"in {units}, its trajectory leaves k-space along z.")
+    return np.concatenate([heights, plane], axis=-1), (depth, *shape)
+
+
+def _in_plane(
+    path: Path, trajectory: Array, matrix: Shape | None, options: Options, units: str | None
+) -> tuple[Array, Shape, str]:
     reach = np.abs(trajectory).reshape(-1, 2).max(axis=0)
     own = tuple(2 * math.ceil(r - 0.01) for r in reach)
     edges = {
@@ -43,7 +64,11 @@ def normalised(
         raise InputError(
             f"in {units}, its trajectory leaves k-space. Check trajectory_units and image_shape."
         )
-    return trajectory, matrix or (own if units == "cycles/fov" else _supported_shape(trajectory))
+    return (
+        trajectory,
+        matrix or (own if units == "cycles/fov" else _supported_shape(trajectory)),
+        units,
+    )
 
 
 def _supported_shape(trajectory: Array) -> Shape:
@@ -51,3 +76,15 @@ def _supported_shape(trajectory: Array) -> Shape:
     step = float(np.median(np.linalg.norm(np.diff(trajectory, axis=-2), axis=-1)))
     side = min(max(1 / max(step, 1e-9), 1.4 * math.sqrt(math.prod(trajectory.shape[-3:-1]))), 768)
     return (max(2 * round(side / 2), 16),) * 2
+
+
+def coordinates_last(trajectory: Array) -> Array:
+    """(..., 2), or (..., 3) with the third coordinate first, from complex numbers or either end."""
+    if np.iscomplexobj(trajectory) and trajectory.imag.any():
+        return np.stack([trajectory.real, trajectory.imag], axis=-1)
+    trajectory = np.squeeze(trajectory.real)
+    if trajectory.ndim > 1 and trajectory.shape[-1] not in (2, 3):
+        trajectory = np.moveaxis(trajectory, 0, -1)
+    if trajectory.ndim < 2 or trajectory.shape[-1] not in (2, 3):
+        raise InputError(f"a trajectory of {trajectory.shape} needs an axis of 2 or 3 coordinates.")
+    return trajectory[..., [2, 0, 1]] if trajectory[..., 2:].any() else trajectory[..., :2]

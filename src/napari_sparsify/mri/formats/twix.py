@@ -1,19 +1,44 @@
 """Siemens raw data (.dat), through twixtools."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
-from ...core.errors import InputError, optional
+from ...core.errors import AmbiguousFileError, InputError, optional
 from ...core.runtime import checkpoint
 from ...core.types import Array
 from ..scan import Scan
 from .options import Options
-from .readouts import Geometry, Readouts, assemble, even_step, noise_covariance, order_slices
+from .readouts import (
+    Geometry,
+    Readouts,
+    assemble,
+    assemble_shots,
+    noise_covariance,
+    order_slices,
+    placed_in_scanner,
+)
 
 _BATCH = {"repetition": "Rep", "set": "Set", "phase": "Phs", "echo": "Eco"}
+_BATCH |= {name.lower(): name for name in ("Ida", "Idb", "Idc", "Idd", "Ide")}
+_NOT_IMAGE = (
+    "NOISEADJSCAN",
+    "PHASCOR",
+    "RTFEEDBACK",
+    "HPFEEDBACK",
+    "PHASESTABSCAN",
+    "REFPHASESTABSCAN",
+    "RETRO_DUMMYSCAN",
+    "SLICE_ACCEL_REFSCAN",
+    "SLICE_ACCEL_PHASCOR",
+)
+# In ticks of 2.5 ms. Only an echo train's readouts follow each other faster.
+_SHORTEST_REPETITION = 0.7
+_MOST_ECHOES = 16
 _CARTESIAN, _VOLUME, _INTEGRATED_REFERENCE = 1, 4, 2
 _LEAST_BLOCK = 128
 _ENTRY = np.dtype([("ids", "<u4", 2), ("offset", "<u8"), ("length", "<u8"), ("names", "S128")])
@@ -65,26 +90,19 @@ def read(path: Path, options: Options) -> Scan:
     header, measurements = _measurements(path)
     blocks = measurements[-1]
     protocol = header["MeasYaps"]
-    auxiliary = (
-        "NOISEADJSCAN",
-        "PHASCOR",
-        "RTFEEDBACK",
-        "HPFEEDBACK",
-        "PHASESTABSCAN",
-        "REFPHASESTABSCAN",
-    )
     lines = [
         block
         for block in blocks
-        if block.is_image_scan()
-        or (block.is_flag_set("PATREFSCAN") and not any(map(block.is_flag_set, auxiliary)))
+        if (block.is_image_scan() or block.is_flag_set("PATREFSCAN"))
+        and not any(map(block.is_flag_set, _NOT_IMAGE))
     ]
     if not lines:
         raise InputError("it holds no imaging readouts.")
-    if any(block.is_flag_set("REFLECT") for block in lines):
-        raise InputError("it has reversed readouts (EPI), whose ghost correction is not supported.")
-    if protocol["sKSpace"].get("ucTrajectory", _CARTESIAN) != _CARTESIAN:
-        raise InputError("it is radial or spiral, and twix files do not hold the trajectory.")
+    if protocol.get("sSliceAcceleration", {}).get("lMultiBandFactor", 1) > 1:
+        raise InputError("it is a multiband scan, whose slices cannot be told apart here.")
+    on_grid = options.trajectory is None
+    if on_grid and protocol["sKSpace"].get("ucTrajectory", _CARTESIAN) != _CARTESIAN:
+        raise InputError("it is radial or spiral, and holds no trajectory. Pass trajectory=.")
 
     def column(read_one: Any) -> Array:
         return np.array([read_one(block.mdh) for block in lines])
@@ -101,10 +119,12 @@ def read(path: Path, options: Options) -> Scan:
     centres = [
         column(lambda mdh, n=n: getattr(mdh, n)) for n in ("CenterPar", "CenterLin", "CenterCol")
     ]
-    if "pulseq" in protocol.get("tSequenceFileName", "").lower() or not centres[1].any():
+    counters = {**{name: counter(field) for name, field in _BATCH.items()}, "slice": slices}
+    described = "pulseq" not in protocol.get("tSequenceFileName", "").lower() and centres[1].any()
+    if not described:
         # Such a header does not describe the encoding, so every sample is kept as it comes.
-        if not line.any():
-            line = np.array([np.count_nonzero(slices[:n] == own) for n, own in enumerate(slices)])
+        if on_grid and not line.any():
+            line = _unlabelled_lines(path, counters, column(lambda mdh: mdh.TimeStamp), options)
         grid = (int(partition.max()) + 1, int(line.max()) + 1, int(length.max()))
         geometry = Geometry(grid, (0, 0, 0), grid, (0, 0, 0))
         centres = [np.full(len(lines), size // 2) for size in grid]
@@ -115,32 +135,70 @@ def read(path: Path, options: Options) -> Scan:
         ]
         geometry = _geometry(header, *reach)
 
+    before, after = (column(lambda mdh, n=n: int(getattr(mdh.CutOff, n))) for n in ("Pre", "Post"))
+    backwards = np.array([block.is_flag_set("REFLECT") for block in lines])
+
     def load(numbers: Array) -> Iterator[Array]:
         with path.open("rb") as file:
             for number in numbers:
                 lines[number].fid = file  # or twixtools reopens the file for every line
-                yield lines[number].data
+                yield lines[number].data[:, before[number] : length[number] - after[number]]
 
     readouts = Readouts(
         np.arange(len(lines)),
-        {**{name: counter(field) for name, field in _BATCH.items()}, "slice": slices},
+        counters,
         (partition - centres[0] + geometry.encoded[0] // 2) * (geometry.encoded[0] > 1),
         line - centres[1] + geometry.encoded[1] // 2,
-        centres[2],
-        length,
+        centres[2] - np.where(backwards, after, before),
+        length - before - after,
         column(lambda mdh: mdh.UsedChannels),
         load,
-    ).where(slices >= 0)
-    noise = (b.data for m in measurements for b in m if b.is_flag_set("NOISEADJSCAN"))
-    step = even_step(positions[firsts])
-    return assemble(
-        readouts,
-        np.array([not block.is_image_scan() for block in lines])[slices >= 0],
-        protocol.get("sPat", {}).get("ucRefScanMode", 0) > _INTEGRATED_REFERENCE,
-        geometry,
-        noise_covariance=noise_covariance(noise, readouts.coil_count()),
-        slice_spacing=None if step is None else float(np.linalg.norm(step)),
     )
+    readouts = readouts.straightened(backwards, np.abs(2 * centres[2] - length) > 2).where(
+        slices >= 0
+    )
+    if on_grid:
+        separate = protocol.get("sPat", {}).get("ucRefScanMode", 0) > _INTEGRATED_REFERENCE
+        reference = np.array([not block.is_image_scan() for block in lines])
+        scan = assemble(readouts, reference[slices >= 0], separate, geometry)
+    else:
+        scan = assemble_shots(path, readouts, None, None, options)
+    noise = (b.data for m in measurements for b in m if b.is_flag_set("NOISEADJSCAN"))
+    scan = replace(scan, noise_covariance=noise_covariance(noise, readouts.coil_count()))
+    return placed_in_scanner(
+        scan, positions[firsts], _directions(lines[firsts[0]].mdh.SliceData.Quaternion)
+    )
+
+
+def _directions(quaternion: Any) -> Array:
+    """Of the image's x, y and z; or zeros. An inverse FFT has each run against its gradient."""
+    if not np.isclose(np.linalg.norm(quaternion), 1, atol=1e-3):
+        return np.zeros((3, 3))
+    phase, read, through = Rotation.from_quat(list(quaternion), scalar_first=True).as_matrix().T
+    return -np.array([read, phase, through])
+
+
+def _unlabelled_lines(
+    path: Path, counters: dict[str, Array], times: Array, options: Options
+) -> Array:
+    """Each readout's line, for a scan with no labels. It also fills in the echoes' counter."""
+    if 0 < np.ptp(times) < _SHORTEST_REPETITION * len(times):
+        raise InputError(
+            "it is an echo train such as EPI, whose ghost correction is not supported."
+        )
+    keys = np.unique(np.column_stack(list(counters.values())), axis=0, return_inverse=True)[1]
+    order = np.argsort(keys, kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order)) - np.searchsorted(keys[order], keys[order])
+    choices = [count for count in range(1, _MOST_ECHOES + 1) if (places.max() + 1) % count == 0]
+    if options.echoes not in choices:
+        question = (
+            "its readouts have no labels. A radial or spiral scan needs trajectory=, and EPI is not "
+            "supported. If it is Cartesian with its lines in order, how many echoes has each?"
+        )
+        raise AmbiguousFileError(path, question, "echoes", choices)
+    counters["echo"] = counters["echo"] * options.echoes + places % options.echoes
+    return np.asarray(places // options.echoes)
 
 
 def _geometry(header: Any, partitions: int, lines: int) -> Geometry:

@@ -1,0 +1,59 @@
+"""How much of their detail pictures have in common, beyond noise and chance."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy import fft
+
+from .types import Array
+
+# In pixels. Finer detail is mostly noise, and coarser detail is the illumination.
+_FINE, _COARSE = 1.5, 5.0
+_DEVIATIONS = 4.0
+
+
+def likeness(pairs: Iterable[Iterable[Array]], *, crossed: bool = False) -> tuple[float, float]:
+    """The share that the planes of each pair have in common: at least, and at most.
+
+    With `crossed`, stripes are no detail.
+    """
+    sums = []
+    for pair in pairs:
+        planes = list(map(_tidied, pair))
+        for axis in (0, 1) * crossed:
+            planes = [plane - plane.mean(axis, keepdims=True) for plane in planes]
+        sums.append(_compared(*planes))
+    common, detail, chance = np.sum(sums, axis=0).tolist()
+    common, doubt = abs(common), _DEVIATIONS * chance**0.5
+    clearly = common / max(detail, common) if common > doubt else 0.0
+    return clearly, (common + doubt / 2) / (detail - doubt) if detail > doubt else 1.0
+
+
+def _tidied(plane: Array) -> Array:
+    valid = plane[np.isfinite(plane)]
+    if valid.size == 0:
+        return np.zeros(plane.shape)
+    # Hot pixels are the same in all frames, whatever those show.
+    low, middle, high = np.sort(valid)[[valid.size // 500, valid.size // 2, -1 - valid.size // 500]]
+    return np.asarray(
+        (np.nan_to_num(plane, nan=middle).clip(low, high) - middle) / (high - low or 1)
+    )
+
+
+def _compared(first: Array, second: Array) -> tuple[float, float, float]:
+    """The detail in common, the detail beyond white noise, and the first's variance by chance."""
+    squares = np.add.outer(*((np.pi * np.arange(n) / n) ** 2 for n in first.shape))
+    band = np.exp(-squares * _FINE**2 / 2) - np.exp(-squares * _COARSE**2 / 2)
+    details, beyond, energies = [], [], []
+    for plane in (first, second):
+        spectrum = fft.dctn(plane, norm="ortho")
+        details.append(spectrum * band)
+        noise = np.mean(spectrum[squares >= squares.max() / 2] ** 2)
+        energies.append(np.mean(details[-1] ** 2))
+        beyond.append(max(energies[-1] - noise * np.mean(band**2), 0))
+    scale = np.sqrt(energies[0] * energies[1])
+    if scale == 0:
+        return 0.0, 0.0, 0.0
+    independent = np.sum(band**2) ** 2 / np.sum(band**4)
+    common = np.mean(details[0] * details[1]) / scale
+    return common, np.sqrt(beyond[0] * beyond[1]) / scale, 1 / independent

@@ -1,0 +1,81 @@
+"""Putting solved problems back together as one result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..core.types import Array, Shape
+from .coils import Receiver
+from .fourier import unit_phase
+from .problems import Problem
+from .reconstructor import Solved
+from .result import Reconstruction
+from .scan import Scan
+
+
+class Assembly:
+    """`shared` names the batch axes whose frames are in one problem."""
+
+    def __init__(self, scan: Scan, shared: tuple[str, ...]) -> None:
+        self.scan, self.spikes = scan, 0
+        self.image = np.zeros((*scan.batch_shape, *scan.grid), scan.data.dtype)
+        self.rss = np.zeros(self.image.shape, self.image.real.dtype)
+        self.solutions = np.full(scan.batch_shape, None, object)
+        pairs = zip(scan.batch_axes, scan.batch_shape, strict=True)
+        slices = [1 if name in shared else size for name, size in pairs]
+        # Memory is only taken for the second set where there is one.
+        self.maps = np.zeros((2, *slices, scan.coils, *scan.grid), np.complex64)
+        self.sets = 0
+
+    def add(self, problem: Problem, solved: Solved) -> None:
+        placed, kept = problem.placed or slice(None), problem.kept or slice(None)
+
+        def put(whole: Array, part: Array) -> None:
+            whole[..., placed] = part.reshape(*whole.shape[:-1], -1)[..., kept]
+
+        put(self.image[problem.index], solved.image)
+        put(self.rss[problem.index], solved.rss)
+        for number, maps in enumerate(() if solved.maps is None else solved.maps):
+            put(self.maps[number][problem.index], maps)
+            self.sets = max(self.sets, number + 1)
+        # Of a volume's slabs, the one with its middle speaks for it.
+        if problem.placed is None or placed.start <= self.scan.grid[-1] // 2 < placed.stop:
+            frames = self.solutions[(*problem.index, ...)]
+            frames.flat[:] = solved.solutions
+        self.spikes += solved.spikes
+
+    def result(
+        self, shape: Shape, settings: Mapping[str, Any], reference: Array | None, receiver: Receiver
+    ) -> Reconstruction:
+        scan, solutions = self.scan, self.solutions.ravel().tolist()
+        solutions = solutions if any(solutions) else []
+        notes = [f"{self.spikes} samples were spikes, and were left out."] * bool(self.spikes)
+        if noisy := ", ".join(map(str, receiver.noisy_coils)):
+            notes.append(f"Coil {noisy} had far more noise than the others, and counted for less.")
+        # Interpolating a magnitude would ring at its zeros, so it gets the image's phase for that.
+        rss = np.abs(scan.finish(self.rss * unit_phase(self.image)))
+        return Reconstruction(
+            scan.finish(self.image).reshape(shape),
+            scan,
+            tuple(own and own.model for own in solutions),
+            tuple(
+                {k: np.array(v) for k, v in own.history.items()} if own else {} for own in solutions
+            ),
+            settings,
+            reference,
+            rss.reshape(shape),
+            self._maps(),
+            tuple(notes),
+        )
+
+    def _maps(self) -> Array | None:
+        """In a shape that `maps=` takes back."""
+        if self.sets == 0:
+            return None
+        if self.sets == 2:
+            return np.moveaxis(self.maps, 0, len(self.scan.batch_shape))
+        maps: Array = self.maps[0]
+        while len(maps) == 1:
+            maps = maps[0]
+        return maps

@@ -1,0 +1,128 @@
+"""A problem's coil maps: the user's, or else from the best calibration that its frames offer."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.algebra import single
+from ..core.arrays import as_source
+from ..core.errors import InputError
+from ..core.files import reading
+from ..core.slices import sample_indices
+from ..core.types import Array
+from .adaptive import solve_uncalibrated
+from .calibration import LEAST_SIDE, Calibration, is_regular
+from .coils import espirit_maps
+from .encoding import GridSampler, Sampler, TrajectorySampler
+from .formats.bart import read_maps
+from .fourier import to_kspace
+from .problems import Problem
+from .scan import Scan, broadcasts
+
+_CALIBRATING_FRAMES = 6
+# A frame's own centre of this size is better than a larger one that was averaged over motion.
+_AMPLE_SIDE = 12
+
+
+def estimated_maps(
+    problem: Problem,
+    samplers: Sequence[Sampler],
+    measured: Sequence[Array],
+    compress: Array,
+    direction: Array,
+    one_contrast: bool,
+) -> Array:
+    """(sets, virtual coils, *shape), whose phase is that of the coils' sum along `direction`."""
+    frames = [frame for frame, samples in enumerate(measured) if samples.any()]
+    samplers, measured = [samplers[n] for n in frames], [measured[n] for n in frames]
+    if problem.points is None:
+        found = _on_grid(problem, samplers, measured, compress, one_contrast)
+    else:
+        sampler, samples = samplers[0], measured[0]
+        if one_contrast and len(frames) > 1:
+            # So many frames have spokes enough for the centre.
+            count = max(4 * np.prod(problem.shape) // len(sampler.radius), 1)
+            picked = [n for (n,) in sample_indices((len(frames),), int(count))]
+            points = np.concatenate([problem.points[frames[n]][0] for n in picked])
+            sampler = TrajectorySampler(points, problem.shape)
+            samples = np.concatenate([measured[n] for n in picked], axis=1)
+        found = _filled_in(sampler, compress @ samples)
+    return espirit_maps(found, problem.shape, direction)
+
+
+def _on_grid(
+    problem: Problem,
+    samplers: Sequence[Any],
+    measured: Sequence[Array],
+    compress: Array,
+    one_contrast: bool,
+) -> Calibration:
+    def gridded(frame: int) -> Array:
+        kspace = np.zeros((len(compress), *problem.shape), np.complex64)
+        kspace[:, samplers[frame].mask] = compress @ measured[frame]
+        return kspace
+
+    picked = [n for (n,) in sample_indices((len(measured),), _CALIBRATING_FRAMES)]
+    common = np.all([samplers[frame].mask for frame in picked], axis=0)
+    own = Calibration.within(np.stack(list(map(gridded, picked))), common)
+    own = own or Calibration.within(gridded(0)[None], samplers[0].mask)
+    if own is not None and (own.side >= _AMPLE_SIDE or not one_contrast or len(measured) == 1):
+        return own
+    if (reference := problem.reference) is not None and reference.any():
+        kspace = np.tensordot(compress, single(reference / np.abs(reference).max()), 1)
+        if separate := Calibration.within(kspace[None], reference.any(axis=0)):
+            return separate
+    # Echoes differ in phase, so their mean is no image of anything. It is the last resort.
+    frames = range(len(measured) if one_contrast or is_regular(samplers[0].mask) else 1)
+    counts = np.sum([samplers[frame].mask for frame in frames], axis=0)
+    mean = sum(map(gridded, frames)) / np.maximum(counts, 1).astype(np.float32)
+    if averaged := Calibration.within(mean[None], counts > 0) or own:
+        return averaged
+    if is_regular(counts > 0):
+        raise InputError(
+            f"The undersampling is regular and the centre has under {LEAST_SIDE} fully "
+            "sampled lines, so coil maps cannot be found. Pass maps=, or acquire calibration lines."
+        )
+    return _filled_in(GridSampler(counts > 0), mean[:, counts > 0])
+
+
+def _filled_in(sampler: Sampler, samples: Array) -> Calibration:
+    """Each coil is reconstructed by itself, which fills in the centre of k-space."""
+    images = solve_uncalibrated(sampler, samples)
+    kspace = to_kspace(images, range(1, images.ndim))
+    found = Calibration.within(kspace[None], np.ones(sampler.shape, bool))
+    assert found is not None
+    return found
+
+
+def given_maps(maps: Any, scan: Scan, names: Sequence[str]) -> Array:
+    """As (*batch, sets, coils, *grid). `names` are the axes of the k-space as the user has it."""
+    if scan.coils == 1:
+        raise InputError("maps need k-space with several coils. Pass coil_axis.")
+    if isinstance(maps, str | PathLike):
+        with reading(path := Path(maps).expanduser(), "coil maps"):
+            maps = np.load(path) if path.suffix.lower() == ".npy" else read_maps(path, scan)
+    values, one, batch = (
+        np.asarray(as_source(maps, "maps")),
+        (scan.coils, *scan.grid),
+        scan.batch_shape,
+    )
+    if not np.isfinite(values).all() or not values.any():
+        raise InputError("maps must be finite, and not all zero.")
+    given, sizes = values.shape, dict(zip(scan.axes, scan.data.shape, strict=True))
+    if given == tuple(sizes.get(name, 1) for name in names):
+        present = [name for name in names if name in sizes]
+        values = values.reshape([sizes[name] for name in present])
+        values = values.transpose([present.index(name) for name in scan.axes])
+    elif given == (*scan.grid, scan.coils) and names[-1] == "coil":
+        values = np.moveaxis(values, -1, 0)
+    leading = values.shape[: -len(one)]
+    if len(leading) <= len(batch) and broadcasts(leading, batch):
+        leading = (*leading, 1)
+    fits = broadcasts(leading[:-1], batch) and leading[-1] <= 2
+    if values.shape[-len(one) :] != one or not fits:
+        raise InputError(f"maps of shape {given} do not fit: they need (coils, ...) = {one}.")
+    return np.broadcast_to(values.reshape(*leading, *one), (*batch, leading[-1], *one))

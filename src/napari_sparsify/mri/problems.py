@@ -1,0 +1,130 @@
+"""Cutting a scan into the parts that are reconstructed by themselves."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..core.arrays import load
+from ..core.errors import InputError
+from ..core.memory import require_memory
+from ..core.types import Array, Shape, Source
+from .fourier import to_image, to_kspace
+from .sampling import is_full
+from .scan import Scan
+
+# A volume with more values than this is cut into slabs along its readout, where the mask allows.
+_SLAB_VALUES = 2**23
+_THINNEST_SLAB = 8
+# Patches wrap round a slab's ends, so this many planes there belong to its neighbours.
+_SLAB_MARGIN = 2
+_PLANES_ONLY = "This method needs 2D scans, or whole readouts on a grid. Leave method out."
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One slice or volume with all its frames, which share their coil maps.
+
+    Attributes
+    ----------
+    index
+        Its place in the scan's batch axes, with a whole slice for each series.
+    kspace, mask
+        (frames, coils, *encoded) and (frames, *encoded).
+    points
+        Off the grid, each frame's trajectory and density weights.
+    reference
+        K-space (coils, *grid) of a separate reference scan.
+    maps
+        The user's, as (frames, sets, coils, *shape).
+    kept, placed
+        Of a slab: its planes that count, and where they lie along the volume's x.
+    """
+
+    index: tuple[int | slice, ...]
+    kspace: Source
+    mask: Array
+    shape: Shape
+    points: list[tuple[Array, Array | None]] | None = None
+    reference: Array | None = None
+    maps: Array | None = None
+    kept: slice | None = None
+    placed: slice | None = None
+
+
+def problems_of(
+    scan: Scan, shared: tuple[str, ...], maps: Array | None, *, flat: bool
+) -> Iterator[Problem]:
+    """`shared` names the batch axes whose frames go together. `flat` solvers only take planes."""
+    if scan.trajectory is None and min(scan.mask_shape) < 6:
+        raise InputError(
+            f"A plane of {scan.mask_shape} is too small to reconstruct: 6 a side is the least."
+        )
+    pairs = list(zip(scan.batch_axes, scan.batch_shape, strict=True))
+    masks = np.broadcast_to(scan.mask, scan.data.shape)
+    for place in np.ndindex(*(1 if name in shared else size for name, size in pairs)):
+        index = tuple(
+            slice(None) if n in shared else at for (n, _), at in zip(pairs, place, strict=True)
+        )
+        shape = (-1, scan.coils, *scan.encoded_shape)
+        mask = masks[(*index, 0) if "coil" in scan.axes else index].reshape(-1, *shape[2:])
+        problem = Problem(index, scan.data[index].reshape(shape), mask, scan.grid)
+        if maps is not None:
+            own = maps[index]
+            problem = replace(problem, maps=own.reshape(-1, *maps.shape[len(index) :]))
+        if scan.trajectory is not None:
+            if flat and len(scan.grid) == 3:
+                raise InputError(_PLANES_ONLY)
+            frames = np.moveaxis(np.indices(scan.batch_shape), 0, -1)[index].reshape(len(mask), -1)
+            yield replace(problem, points=[scan.points(tuple(frame)) for frame in frames])
+            continue
+        if scan.calibration is not None:
+            problem = replace(problem, reference=scan.part(scan.calibration, place))
+        yield from _slabs(problem, flat)
+
+
+def _slabs(whole: Problem, flat: bool) -> list[Problem]:
+    mask, length = whole.mask, whole.shape[-1]
+    count = min(math.ceil(math.prod(whole.kspace.shape) / _SLAB_VALUES), length // _THINNEST_SLAB)
+    if len(whole.shape) == 2 or (count <= 1 and not flat):
+        return [whole]
+    planes = mask.any(axis=-1, keepdims=True)
+    if not np.array_equal(mask, planes & mask.any(axis=(0, 1, 2))):
+        if flat:
+            raise InputError(_PLANES_ONLY)
+        return [whole]
+    count, margin = (length, 0) if flat else (count, _SLAB_MARGIN)
+    require_memory(3 * whole.kspace.nbytes, "Compress the coils first.")
+    hybrid = to_image(np.where(mask[:, None], load(whole.kspace), 0), (-1,))
+    reference = None if whole.reference is None else to_image(whole.reference, (-1,))
+    edges, slabs = np.linspace(0, length, count + 1).astype(int).tolist(), []
+    for start, stop in itertools.pairwise(edges):
+        taken = slice(max(start - margin, 0), min(stop + margin, length))
+        shape = (*whole.shape[:2], taken.stop - taken.start)
+        slab = Problem(
+            whole.index,
+            to_kspace(hybrid[..., taken], (-1,)),
+            np.broadcast_to(planes, (len(mask), *shape)),
+            shape,
+            reference=None if reference is None else to_kspace(reference[..., taken], (-1,)),
+            maps=None if whole.maps is None else whole.maps[..., taken],
+            kept=slice(start - taken.start, stop - taken.start),
+            placed=slice(start, stop),
+        )
+        slabs.append(_as_plane(slab) if flat else slab)
+    return slabs
+
+
+def _as_plane(slab: Problem) -> Problem:
+    arrays = {name: getattr(slab, name) for name in ("kspace", "mask", "reference", "maps")}
+    planes = {name: array[..., 0] for name, array in arrays.items() if array is not None}
+    return replace(slab, shape=slab.shape[:2], **planes)
+
+
+def needs_solving(problem: Problem) -> list[bool]:
+    """For each frame."""
+    return [problem.points is not None or not is_full(mask) for mask in problem.mask]

@@ -1,0 +1,172 @@
+"""Reconstructing one problem: screening, scaling, coil maps, the solver, and combining coils."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..core.algebra import root_mean_square, single
+from ..core.arrays import load
+from ..core.errors import InputError
+from ..core.runtime import lanes_for, parallel_map, portion
+from ..core.types import Array
+from .adaptive import Solution
+from .coils import Receiver, normalised, virtual_coils
+from .encoding import Encoding, GridSampler, Sampler, SeriesEncoding, TrajectorySampler
+from .fourier import root_sum_of_squares
+from .maps import estimated_maps
+from .problems import Problem, needs_solving
+from .screening import spikes_in
+
+Solver = Callable[[Encoding | SeriesEncoding, Array, float, np.random.Generator], Solution]
+
+
+@dataclass(frozen=True)
+class Solved:
+    """`image` and `rss` are (frames, *shape), and `maps` (sets, coils, *shape).
+
+    A frame with nothing to fill in has no solution.
+    """
+
+    image: Array
+    rss: Array
+    maps: Array | None
+    solutions: Sequence[Solution | None]
+    spikes: int = 0
+
+
+def require_finite(samples: Array) -> None:
+    if not np.isfinite(samples).all():
+        raise InputError("Some acquired samples are NaN or infinite. Leave them out of the mask.")
+
+
+@dataclass(frozen=True)
+class Reconstructor:
+    """`joint` has the place, among a problem's frames, of those that are solved together.
+
+    Frames of `one_contrast` can stand in for each other's missing calibration lines.
+    """
+
+    solve: Solver
+    strength: float
+    seed: int
+    receiver: Receiver
+    joint: Array
+    one_contrast: bool
+
+    def __call__(self, problem: Problem) -> Solved:
+        kspace, unsolved = np.asarray(load(problem.kspace)), needs_solving(problem)
+        for frame, mask in zip(kspace, problem.mask, strict=True):
+            require_finite(frame[:, mask])
+        scale = max(root_mean_square(k[:, m]) for k, m in zip(kspace, problem.mask, strict=True))
+        image = np.zeros((len(kspace), *problem.shape), kspace.dtype)
+        rss = np.zeros(image.shape, image.real.dtype)
+        if scale == 0:
+            return Solved(image, rss, None, [None] * len(kspace))
+
+        def prepared(frame: int) -> tuple[Sampler, Array, int, float]:
+            return _prepared(problem, frame, single(kspace[frame] / scale))
+
+        with portion(0.04):
+            samplers, measured, spikes, peaks = zip(
+                *parallel_map(prepared, range(len(kspace))), strict=True
+            )
+        for samples in measured:
+            samples /= max(peaks)
+        scale *= max(peaks)
+        compress = expand = np.ones((1, 1), np.complex64)
+        maps: Sequence[Array | None] = [None] * len(kspace)
+        if len(measured[0]) > 1:
+            compress, expand = virtual_coils(measured, self.receiver.covariance)
+            with portion(0.1, "Finding coil maps"):
+                maps = self._maps(problem, samplers, measured, compress, expand)
+        encodings = list(map(Encoding, samplers, maps))
+        solutions: list[Solution | None] = [None] * len(kspace)
+
+        def solve(frames: list[int]) -> None:
+            own = [encodings[frame] for frame in frames]
+            samples = np.concatenate([compress @ measured[frame] for frame in frames], axis=1)
+            # The solver's thresholds go by the brightest of the frames that it is given.
+            peak = max(peaks[frame] for frame in frames) / max(peaks)
+            if peak and any(unsolved[frame] for frame in frames):
+                encoding = SeriesEncoding(own) if len(own) > 1 else own[0]
+                rng = np.random.default_rng(self.seed)
+                found = self.solve(encoding, samples / peak, self.strength, rng)
+                images = found.images.reshape(-1, len(frames), *problem.shape) * peak
+                for number, frame in enumerate(frames):
+                    solutions[frame] = replace(found, images=images[:, number])
+
+        def combine(frame: int) -> None:
+            image[frame], rss[frame] = _combined(
+                encodings[frame], solutions[frame], measured[frame], compress, expand
+            )
+
+        with portion(0.83, "Reconstructing"):
+            lanes = lanes_for(len(self.joint), image[0].size)
+            list(parallel_map(solve, self.joint.tolist(), at_once=lanes))
+        with portion(0.03):
+            list(parallel_map(combine, range(len(kspace))))
+        physical = None if maps[0] is None else _in_coils(expand, maps[0])
+        light = [own and replace(own, images=np.empty(0)) for own in solutions]
+        return Solved(image * scale, rss * scale, physical, light, sum(spikes))
+
+    def _maps(
+        self,
+        problem: Problem,
+        samplers: Sequence[Sampler],
+        measured: Sequence[Array],
+        compress: Array,
+        expand: Array,
+    ) -> list[Array]:
+        """Each frame's, for the virtual coils."""
+        if problem.maps is None:
+            direction = expand.conj().T @ self.receiver.direction
+            found = estimated_maps(
+                problem, samplers, measured, compress, direction, self.one_contrast
+            )
+            return [found] * len(measured)
+        alike = problem.maps.strides[0] == 0 or np.array_equal(problem.maps[0], problem.maps[-1])
+        given = problem.maps[: 1 if alike else None]
+        maps = [_in_coils(compress, single(own / (np.abs(own).max() or 1))) for own in given]
+        return maps * (len(measured) // len(maps))
+
+
+def _in_coils(matrix: Array, maps: Array) -> Array:
+    return normalised(np.moveaxis(np.tensordot(matrix, maps, (1, 1)), 0, 1).copy())
+
+
+def _prepared(problem: Problem, frame: int, kspace: Array) -> tuple[Sampler, Array, int, float]:
+    """A frame's sampler, samples, number of spikes, and the peak of its zero-filled image."""
+    mask, spikes = problem.mask[frame], 0
+    sampler: Sampler
+    if problem.points is not None:
+        sampler = TrajectorySampler(
+            problem.points[frame][0], problem.shape, problem.points[frame][1]
+        )
+    else:
+        found = spikes_in(kspace, mask)
+        mask, spikes = mask & ~found, int(found.sum())
+        sampler = GridSampler(mask)
+    samples = kspace[:, mask]
+    peak = root_sum_of_squares(sampler.adjoint(samples * sampler.weights)).max()
+    return sampler, samples, spikes, float(peak)
+
+
+def _combined(
+    encoding: Encoding, solution: Solution | None, measured: Array, compress: Array, expand: Array
+) -> tuple[Array, Array]:
+    """The linear combination and the root sum of squares, with the measured samples put back."""
+    coils = Encoding(encoding.sampler)
+    if solution is None:
+        coil_images = coils.adjoint(measured)
+    else:
+        coil_images = np.tensordot(expand, encoding.coil_images(solution.images), 1)
+        coil_images += coils.correction(coil_images, measured, coils.weights)[0]
+    rss = root_sum_of_squares(coil_images)
+    if encoding.maps is None:
+        return coil_images[0], rss
+    # Combined where the coils' noise is equal, and scaled as maps of unit length would give it.
+    image = np.vecdot(encoding.maps[0], np.tensordot(compress, coil_images, 1), axis=0)
+    return image * root_sum_of_squares(np.tensordot(expand, encoding.maps[0], 1)), rss

@@ -1,0 +1,54 @@
+"""Which of a scan's axes are series: those along which one anatomy repeats."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from ..core.axes import FEW
+from ..core.checks import whole_number
+from ..core.errors import InputError
+from ..core.likeness import likeness
+from ..core.slices import sample_indices
+from .scan import SERIES_NAMES, Scan
+
+SeriesAxes: TypeAlias = int | str | Sequence[int | str] | None
+
+_PAIRS = 4
+# Of their detail, what frames half the series apart have in common. Slices that far apart do not.
+_ALIKE = 0.5
+
+
+def repeating_axes(scan: Scan) -> tuple[str, ...]:
+    """Those that the file names so, or else those that the data clearly show to be."""
+    if not scan.guessed:
+        return tuple(name for name in scan.batch_axes if name in SERIES_NAMES)
+    sizes = zip(scan.batch_axes, scan.batch_shape, strict=True)
+    return tuple(name for name, size in sizes if size > FEW and _is_one_anatomy(scan, name))
+
+
+def _is_one_anatomy(scan: Scan, name: str) -> bool:
+    place, sizes = scan.batch_axes.index(name), list(scan.batch_shape)
+    lag = sizes[place] // 2
+    sizes[place] -= lag
+    pairs = []
+    for index in sample_indices(tuple(sizes), _PAIRS):
+        later = (*index[:place], index[place] + lag, *index[place + 1 :])
+        images = (scan.zero_filled_at(at) for at in (index, later))
+        pairs.append([image[len(image) // 2] if image.ndim == 3 else image for image in images])
+    return likeness(pairs)[0] > _ALIKE
+
+
+def chosen_axes(scan: Scan, names: Sequence[str], series_axis: SeriesAxes) -> tuple[str, ...]:
+    """`names` are those of the axes as the user has them, which may be more than the scan's."""
+    chosen = []
+    for axis in () if series_axis is None else np.ravel(np.array(series_axis, object)):
+        if not isinstance(axis, str):
+            axis = names[whole_number("series_axis", axis, -len(names), len(names) - 1)]
+        if axis not in scan.batch_axes and (axis in scan.axes or axis not in names):
+            raise InputError(
+                f"series_axis={series_axis!r} must pick among the axes of frames or slices; "
+                f"the axes are {tuple(names)}."
+            )
+        chosen.append(axis)
+    return tuple(name for name in scan.batch_axes if name in chosen)

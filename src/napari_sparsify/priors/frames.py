@@ -1,0 +1,142 @@
+"""Light priors for a solver's loop over a series, as `aliasing` has for one image.
+
+Blocks are (components, frames, *axes): the real parts of some complex images, then their
+imaginary parts.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.algebra import energy, row_energy
+from ..core.patches import dct_matrix, even_size
+from ..core.runtime import map_rows, portion
+from ..core.types import Array, Shape
+from ..models.model import Model
+from .aliasing import SelfSimilarity
+from .prior import Prior, Sample
+
+# Of the tiles, by the axes of a frame. Small ones follow fine contrasts, and large ones learn from
+# more pixels, so the steps take turns.
+_SIDES = {2: (8, 6), 3: (4, 4)}
+# A longer series is cut into runs, so that the time stays linear in its frames.
+_MOST_FRAMES = 32
+# As shares of the variance: what is taken from each atom's image, and from each coefficient.
+_SHRUNK_IMAGE = 0.25
+_SHRUNK_COEFFICIENT = 0.6
+_GROUPED_PICTURES = 4
+_VALUES_AT_ONCE = 2**16
+
+
+def _garrote(energies: Array, noise: float) -> Array:
+    return np.asarray(1 - np.float32(noise) / np.maximum(energies, np.float32(noise)))
+
+
+@functools.lru_cache(maxsize=32)
+def _cosines(shape: Shape) -> Array:
+    return dct_matrix(shape).astype(np.complex64)
+
+
+def _principal_atoms(tiles: Array) -> Array:
+    """(tiles, atoms, frames), weakest first: the transform that is best for each tile."""
+    return np.asarray(np.linalg.eigh(tiles @ tiles.conj().mT)[1].conj().mT)
+
+
+@dataclass(frozen=True)
+class TileShrinkage(Prior):
+    """Shrinks each tile in a transform along the series: its own, or for "dct" that fixed one.
+
+    The origin moves the tiles. `model` shows the atoms of the whole picture's first frames.
+    """
+
+    model: Model
+    ndim: int
+
+    @classmethod
+    def starting(cls, shape: Shape, kind: str) -> TileShrinkage:
+        patch = (1, min(shape[0], _MOST_FRAMES))
+        return cls(Model.of(kind, dct_matrix(patch), patch, mean_removed=False), len(shape) - 1)
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.model,)
+
+    @property
+    def halo(self) -> Shape:
+        return (_MOST_FRAMES, *[max(_SIDES[self.ndim])] * self.ndim)
+
+    def fit(self, sample: Sample) -> TileShrinkage:
+        if self.model.kind == "dct":
+            return self
+        patch = self.model.patch_shape
+        atoms = _principal_atoms(sample.images[0][: patch[1]].reshape(patch[1], -1)[:, ::7])[::-1]
+        return TileShrinkage(Model.of("orthonormal", atoms, patch, mean_removed=False), self.ndim)
+
+    def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
+        real, imaginary = np.split(noisy, 2)
+        rng = np.random.default_rng(origin)
+        side = _SIDES[self.ndim][origin[-1] % 2]
+        shrunk = np.stack(
+            [self._shrunk(a, float(variance), side, rng) for a in real + 1j * imaginary]
+        )
+        return np.concatenate([shrunk.real, shrunk.imag])
+
+    def _shrunk(self, series: Array, variance: float, side: int, rng: np.random.Generator) -> Array:
+        tile = (*even_size(series.shape[:1], [_MOST_FRAMES]), *[side] * self.ndim)
+        shifts = [
+            int(rng.integers(s)) if s < n else 0 for s, n in zip(tile, series.shape, strict=True)
+        ]
+        margins = [(at, -(n + at) % s) for at, n, s in zip(shifts, series.shape, tile, strict=True)]
+        padded = np.pad(series, margins, "wrap")
+        split = np.ravel([(n // s, s) for n, s in zip(padded.shape, tile, strict=True)])
+        order = [*range(0, len(split), 2), *range(1, len(split), 2)]
+        gridded = np.ascontiguousarray(padded.reshape(split).transpose(order))
+        tiles, cosines = gridded.reshape(-1, tile[0], math.prod(tile[1:])), _cosines(tile[1:])
+
+        def shrink(span: slice) -> None:
+            own = tiles[span]
+            atoms = _cosines(tile[:1]) if self.model.kind == "dct" else _principal_atoms(own)
+            images = (atoms @ own).reshape(-1, len(cosines))
+            images *= _garrote(row_energy(images), _SHRUNK_IMAGE * len(cosines) * variance)[:, None]
+            coefficients = images @ cosines.T
+            coefficients *= _garrote(energy(coefficients), _SHRUNK_COEFFICIENT * variance)
+            own[...] = atoms.conj().mT @ (coefficients @ cosines).reshape(own.shape)
+
+        with portion(0):
+            for _ in map_rows(shrink, len(tiles), max(_VALUES_AT_ONCE // tiles[0].size, 1)):
+                pass
+        padded = gridded.transpose(np.argsort(order)).reshape(padded.shape)
+        return padded[tuple(slice(at, at + n) for at, n in zip(shifts, series.shape, strict=True))]
+
+
+@dataclass(frozen=True)
+class GroupedPictures(Prior):
+    """Filters groups of patches in the few pictures that most frames are made of, then `tiles`.
+
+    Where all frames lack the same samples, only the pictures themselves can tell of those.
+    """
+
+    groups: SelfSimilarity
+    tiles: TileShrinkage
+    # The groups' threshold over the tiles'.
+    factor: float
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return self.tiles.models
+
+    @property
+    def halo(self) -> Shape:
+        return tuple(map(max, self.tiles.halo, (0, *self.groups.halo)))
+
+    def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
+        rows = noisy.reshape(-1, math.prod(noisy.shape[2:]))
+        strongest = np.linalg.eigh(rows @ rows.T)[1].T[::-1][:_GROUPED_PICTURES]
+        pictures = (strongest @ rows).reshape(-1, *noisy.shape[2:])
+        change = self.groups(pictures, self.factor**2 * variance, origin[1:]) - pictures
+        grouped = noisy + np.tensordot(strongest.T, change, 1).reshape(noisy.shape)
+        return self.tiles(grouped, variance, origin)
