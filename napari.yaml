@@ -33,6 +33,9 @@ contributions:
     - id: napari-sparsify.head
       title: Open the MRI sample
       python_name: napari_sparsify.viewer.samples:head
+    - id: napari-sparsify.echoes
+      title: Open the multi-echo MRI sample
+      python_name: napari_sparsify.viewer.samples:echoes
   widgets:
     - command: napari-sparsify.denoise
       display_name: Denoise
@@ -79,3 +82,6 @@ contributions:
     - command: napari-sparsify.head
       key: head
       display_name: MRI head (simulated k-space, 4× undersampled)
+    - command: napari-sparsify.echoes
+      key: echoes
+      display_name: MRI echoes (simulated k-space, 6× undersampled)

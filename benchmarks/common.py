@@ -1,6 +1,7 @@
 """What the benchmarks share: the data folder, scores, timing and tables."""
 
 import argparse
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import imageio.v3 as iio
 import numpy as np
+import psutil
 
 from napari_sparsify.core import metrics
 
@@ -33,6 +35,21 @@ def psnr(image: Any, truth: np.ndarray, peak: float = 255) -> float:
 def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
     started = time.perf_counter()
     return function(*args, **kwargs), time.perf_counter() - started
+
+
+def with_peak_memory(work: Callable[[], Any]) -> tuple[float, int, int]:
+    """Seconds, and the process's bytes before and at their peak."""
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    seconds = timed(work)[1]
+    done.set()
+    return seconds, sizes[0], max(sizes)
 
 
 def heading(title: str, *columns: str) -> None:

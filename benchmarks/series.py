@@ -1,14 +1,12 @@
 """Time-lapses and other series, with nothing given, beside BM4D, MP-PCA and a tuned blur."""
 
 import itertools
-import threading
 from collections.abc import Callable
 
 import bm4d
 import numpy as np
-import psutil
 import tifffile
-from common import data_folder, heading, psnr, read, row, timed, with_noise
+from common import data_folder, heading, psnr, read, row, timed, with_noise, with_peak_memory
 from dipy.denoise.localpca import mppca
 from scipy import ndimage
 
@@ -148,29 +146,14 @@ def diffusion() -> None:
         row(name, psnr(image, clean, clean.max()), f"{error:.3f}")
 
 
-def with_peak_memory(work: Callable) -> tuple[float, float]:
-    """Seconds, and the most that the process grew."""
-    process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not done.wait(0.01):
-            sizes.append(process.memory_info().rss)
-
-    threading.Thread(target=watch).start()
-    seconds = timed(work)[1]
-    done.set()
-    return seconds, max(sizes) - sizes[0]
-
-
 def length() -> None:
     heading("5,000 frames against 500", "Method", "Time a frame", "Extra MB at 5,000")
     clean = np.load(data / "series/calcium.npz")["clean"]
     movie = np.random.default_rng(0).poisson(np.tile(clean, (25, 1, 1))).astype(np.uint16)
     for method in METHODS[:2]:
-        long, grown = with_peak_memory(lambda m=method: nsp.denoise(movie, method=m))
+        long, before, peak = with_peak_memory(lambda m=method: nsp.denoise(movie, method=m))
         short = timed(nsp.denoise, movie[:500], method=method)[1]
-        row(method, long / 10 / short, round((grown - 4 * movie.size) / 1e6))
+        row(method, long / 10 / short, round((peak - before - 4 * movie.size) / 1e6))
 
 
 data = data_folder(__doc__)

@@ -64,8 +64,17 @@ def write_cfl(path, array):
 
 
 def write_twix(path, kspace, heights, *, sequence="gre", flags=()):
-    """A VB file from (slices, coils, lines, samples), with its readout oversampled twice."""
-    _, coils, lines, samples = kspace.shape
+    """From (slices, coils, lines, samples)."""
+    blocks = [
+        (own[:, line], flags, {"Lin": line, "Sli": number, "Tra": heights[number]})
+        for line in range(kspace.shape[2])
+        for number, own in enumerate(kspace)
+    ]
+    return write_twix_blocks(path, blocks, *kspace.shape[2:], sequence)
+
+
+def write_twix_blocks(path, blocks, lines, samples, sequence="gre", protocol=()):
+    """A VB file whose readout is oversampled twice. A block is (values, flags, header's fields)."""
     protocol = {
         "tSequenceFileName": f'"{sequence}"',
         "sKSpace.lBaseResolution": samples // 2,
@@ -73,6 +82,7 @@ def write_twix(path, kspace, heights, *, sequence="gre", flags=()):
         "sSliceArray.asSlice[0].dThickness": 3.0,
         "sSliceArray.asSlice[0].dPhaseFOV": 2.0 * lines,
         "sSliceArray.asSlice[0].dReadoutFOV": 1.0 * samples,
+        **dict(protocol),
     }
     text = "".join(f"{name} = {value}\n" for name, value in protocol.items())
     buffers = {
@@ -84,20 +94,21 @@ def write_twix(path, kspace, heights, *, sequence="gre", flags=()):
         n.encode() + struct.pack("<xI", len(t)) + t.encode() for n, t in buffers.items()
     )
     parts = [struct.pack("<II", len(body) + 8, len(buffers)), body]
-
-    def block(values, names, number=0, line=0):
-        header = mdh_def.VB17_header(SamplesInScan=samples, UsedChannels=coils)
+    for values, flags, fields in [*blocks, (np.zeros((1, samples)), ["ACQEND"], {})]:
+        header = mdh_def.VB17_header(SamplesInScan=values.shape[1], UsedChannels=len(values))
         header.CenterCol, header.CenterLin = samples // 2, lines // 2
-        header.Counter.Lin, header.Counter.Sli = line, number
-        header.SliceData.SlicePos.Tra = heights[number]
-        header.FlagsAndDMALength = coils * (ctypes.sizeof(header) + 8 * samples)
-        for name in names:
+        holders = (
+            header.Counter,
+            header.CutOff,
+            header.SliceData,
+            header.SliceData.SlicePos,
+            header,
+        )
+        for name, value in fields.items():
+            setattr(next(holder for holder in holders if hasattr(holder, name)), name, value)
+        header.FlagsAndDMALength = len(values) * (ctypes.sizeof(header) + 8 * values.shape[1])
+        for name in flags:
             mdh_def.add_flag(header, name)
         parts.extend(bytes(header) + coil.astype("<c8").tobytes() for coil in values)
-
-    for line in range(lines):
-        for number, own in enumerate(kspace):
-            block(own[:, line], flags, number, line)
-    block(np.zeros((coils, samples)), ["ACQEND"])
     path.write_bytes(b"".join(parts))
     return path

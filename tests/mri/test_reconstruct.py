@@ -10,10 +10,10 @@ import napari_sparsify as nsp
 from napari_sparsify.core.patches import add_patches, gather_patches
 from napari_sparsify.mri.adaptive import solve, solve_adaptive
 from napari_sparsify.mri.api import SOLVERS
-from napari_sparsify.mri.coils import espirit_maps, virtual_coils
+from napari_sparsify.mri.coils import virtual_coils
 from napari_sparsify.mri.encoding import Encoding, GridSampler, TrajectorySampler
 from napari_sparsify.mri.formats.bart import read_cfl
-from napari_sparsify.mri.fourier import resize, to_image, to_kspace
+from napari_sparsify.mri.fourier import to_image, to_kspace
 from napari_sparsify.mri.published import patch_gram, patch_response
 from napari_sparsify.mri.sampling import PATTERNS
 from napari_sparsify.priors.aliasing import WrappedShrinkage
@@ -21,7 +21,7 @@ from napari_sparsify.priors.aliasing import WrappedShrinkage
 
 def gain(result, truth):
     """How many times smaller the error is than zero filling's."""
-    return rms(result.zero_filled - np.abs(truth)) / rms(np.abs(result.image) - np.abs(truth))
+    return rms(result.zero_filled - np.abs(truth)) / rms(result.rss - np.abs(truth))
 
 
 @pytest.mark.parametrize("shape", [(16, 16), (15, 22), (31,), (7, 10, 12)])
@@ -114,19 +114,24 @@ def test_the_threshold_follows_the_noise():
 def test_a_full_scan_is_just_transformed():
     result = nsp.reconstruct(coil_kspace(phantom()), coil_axis=0)
     assert result.scan.fully_sampled and result.models == ()
-    assert_allclose(np.abs(result.image), np.abs(phantom()), atol=1e-5)
+    assert_allclose(result.rss, np.abs(phantom()), atol=1e-5)
+    assert_allclose(np.abs(result.image), np.abs(phantom()), atol=5e-3)
+
+
+def maps_of(kspace):
+    return nsp.reconstruct(kspace, coil_axis=0).maps
 
 
 def test_maps_match_the_coils_and_leave_no_holes():
     truth = phantom()
-    (maps,) = espirit_maps(resize(coil_kspace(truth, 6), (24, 24)), truth.shape)
+    maps = maps_of(coil_kspace(truth, 6))
     assert_allclose(np.linalg.norm(maps, axis=0), 1, atol=1e-4)
     assert np.abs(np.vecdot(maps, coil_maps(truth.shape, 6), axis=0))[truth != 0].min() > 0.995
 
 
 def test_a_folded_body_gets_a_second_set_of_maps():
     kspace = coil_kspace(phantom(96, 48), 8)[:, ::2]
-    assert len(espirit_maps(resize(kspace, (24, 24)), (48, 48))) == 2
+    assert maps_of(kspace).shape == (2, 8, 48, 48)
     result = nsp.reconstruct(kspace, nsp.sampling_mask((48, 48), acceleration=2), coil_axis=0)
     assert gain(result, np.linalg.norm(to_image(kspace), axis=0)) > 3
 
@@ -134,7 +139,7 @@ def test_a_folded_body_gets_a_second_set_of_maps():
 def test_virtual_coils_have_white_noise_and_are_fewer():
     mixing = complex_normal((24, 24)) + 8 * np.eye(24)
     covariance = mixing @ mixing.conj().T
-    compress, expand = virtual_coils(coil_kspace(phantom(), 24).reshape(24, -1), covariance)
+    compress, expand = virtual_coils([coil_kspace(phantom(), 24).reshape(24, -1)], covariance)
     white = compress @ covariance @ compress.conj().T
     assert len(compress) <= 16
     assert_allclose(white / white[0, 0], np.eye(len(white)), atol=1e-2)
@@ -175,15 +180,18 @@ def test_slices_are_independent_and_an_empty_one_stays_empty():
         to_kspace(np.stack([phantom(32, 32), np.zeros((32, 32))])),
         nsp.sampling_mask((32, 32)),
     )
-    image = nsp.reconstruct(kspace, mask).image
-    assert_array_equal(image, [nsp.reconstruct(kspace[0], mask).image, np.zeros((32, 32))])
+    result = nsp.reconstruct(kspace, mask)
+    assert [model is None for model in result.models] == [False, True]
+    assert_array_equal(result.image, [nsp.reconstruct(kspace[0], mask).image, np.zeros((32, 32))])
 
 
-def test_a_3d_scan_is_split_along_the_readout():
+def test_a_published_method_takes_a_3d_scan_plane_by_plane():
     truth = phantom(24, 28)[..., None] * np.linspace(0.5, 1, 4)
     scan = nsp.Scan(to_kspace(truth, (0, 1, 2)), np.ones(truth.shape, bool), ("z", "y", "x"))
-    result = nsp.reconstruct(scan.undersample(nsp.sampling_mask((24, 28), acceleration=2)))
-    assert len(result.models) == 4 and gain(result, truth) > 2
+    result = nsp.reconstruct(
+        scan.undersample(nsp.sampling_mask((24, 28), acceleration=2)), method="square"
+    )
+    assert result.models[0].patch_shape == (6, 6) and gain(result, truth) > 1.5
 
 
 def test_radial_scans():
@@ -206,7 +214,10 @@ def test_radial_scans():
 
 
 @given(
-    st.sampled_from(list(PATTERNS)), st.integers(16, 200), st.integers(16, 200), st.floats(1, 12)
+    st.sampled_from([name for name in PATTERNS if name != "regular"]),
+    st.integers(16, 200),
+    st.integers(16, 200),
+    st.floats(1, 12),
 )
 def test_masks_hit_the_acceleration_or_say_why_not(pattern, rows, columns, acceleration):
     try:

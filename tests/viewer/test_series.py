@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
-from scenes import firing, noisy, picture
+from qtpy.QtWidgets import QFileDialog
+from raw_files import write_cfl
+from scenes import coil_kspace, coil_maps, firing, noisy, phantom, picture, rms
 
 import napari_sparsify as nsp
 
@@ -90,3 +92,39 @@ def test_a_stack_that_imagej_calls_z(viewer, dock, press, tmp_path, letter, seri
     press(widget)
     settings = widget.job.result().settings
     assert (settings["series_axis"], len(settings["axes"])) == (series, axes)
+
+
+def test_an_experiment_on_echoes_saved_as_magnitude_and_phase(viewer, dock, press, tmp_path):
+    echoes = phantom(32, 32) * np.exp(np.arange(3)[:, None, None] * (0.3j - 0.2))
+    write_cfl(tmp_path / "maps.cfl", np.moveaxis(coil_maps((32, 32)), 0, -1)[:, :, None])
+    nsp.show(viewer, nsp.Scan.from_array(coil_kspace(echoes), axes=("echo", "coil", "y", "x")))
+    widget = dock("Reconstruct MRI")
+    widget.pattern.value, widget.acceleration.value = "lines", 2
+    widget.maps.value = tmp_path / "maps.cfl"
+    press(widget)
+    result = widget.job.result()
+    assert "as a series" in widget.status.value and "frames=3" in widget.job.code
+    assert result.scan.mask.shape == (3, 1, 32, 32) and rms(result.image - echoes) < 0.01
+    widget.save(widget.job, str(tmp_path / "a.nii.gz"))()
+    assert_array_equal(nsp.read_image(tmp_path / "a.nii.gz"), np.abs(result.image))
+    widget.nifti.value = ("magnitude", "phase")
+    widget.save(widget.job, str(tmp_path / "b.nii.gz"))()
+    assert_array_equal(nsp.read_image(tmp_path / "b_phase.nii.gz"), np.angle(result.image))
+    widget.series.value = None
+    press(widget)
+    assert widget.job.result().settings["series_axis"] is None
+
+
+def test_a_scan_is_opened_with_its_trajectory_and_binned(
+    viewer, dock, press, tmp_path, monkeypatch
+):
+    spokes = np.exp(1.94j * np.arange(12)) * np.linspace(-8, 8, 32)[:, None]
+    files = [
+        write_cfl(tmp_path / "k.cfl", np.exp(-np.abs(spokes))[None]),
+        write_cfl(tmp_path / "t.cfl", np.stack([spokes.real, spokes.imag, 0 * spokes.real])),
+    ]
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(files.pop(0)), ""))
+    widget = dock("Reconstruct MRI")
+    widget.spokes.value = 4
+    press(widget, widget.trajectory_button)
+    assert widget.scan.value.data.shape == (3, 16, 16) and widget.series.choices[-1] == "frame"

@@ -127,8 +127,11 @@ def _of_scan(scan: Scan, outcome: Outcome, took: str) -> str:
 @_summary.register
 def _of_reconstruction(result: Reconstruction, outcome: Outcome, took: str) -> str:
     if not result.models:
-        return f"Fully sampled, so there was nothing to fill in. {TO_EXPERIMENT}"
-    text = f"Reconstructed {took}."
+        return " ".join(
+            ["Fully sampled, so there was nothing to fill in.", *result.notes, TO_EXPERIMENT]
+        )
+    together = "" if result.settings["series_axis"] is None else ", as a series,"
+    text = "\n".join([f"Reconstructed{together} {took}.", *result.notes])
     if metrics := outcome.metrics:
         text += (
             f"\n{describe_metrics(metrics)}, NMSE {metrics['nmse']:.4f}, "

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from ..core.arrays import Cached
 from ..core.axes import Axes
@@ -21,6 +22,7 @@ from .series import find_series
 
 MAX_CHANNELS = 512
 LEAST_SIDE = 8
+_PHASE_WIDTH = 4.0  # pixels
 # The keywords of `denoise` that describe the image, and not what to do with it.
 AXIS_KEYWORDS = ("axes", "series_axis", "channel_axis", "rgb", "axis_names", "spacing", "unit")
 # A sample takes up to this many slices of each channel, and about this many pixels of them all.
@@ -128,11 +130,23 @@ class Stack:
         axis = self.axes.channel_axis
         return 0 if axis is None else index[self.axes.batch_axes.index(axis)]
 
-    def split(self, values: Array) -> Array:
-        return np.concatenate([values.real, values.imag]) if self.is_complex else values
+    def split(self, values: Array) -> tuple[Array, Array | None]:
+        """The real components, and the smooth phase that was taken out of a complex slice first.
+
+        Without it the slice is nearly real, so that one component is nearly empty.
+        """
+        if not self.is_complex:
+            return values, None
+        # A series's frames differ in phase, which is learned along it.
+        phase = np.ones(1, complex)
+        if self.series is None:
+            smooth = ndimage.gaussian_filter(np.nan_to_num(values), _PHASE_WIDTH, axes=(-2, -1))
+            phase = np.exp(1j * np.angle(smooth))
+        turned = values * phase.conj()
+        return np.concatenate([turned.real, turned.imag]), phase
 
     def read(self, index: Shape, region: Region) -> Array:
-        return self.split(read_slice(self.source, self.axes, index, region))
+        return self.split(read_slice(self.source, self.axes, index, region))[0]
 
     @property
     def _sizes_in_a_channel(self) -> list[int]:

@@ -132,9 +132,13 @@ class Tiles:
         with portion(0):
             plan = self.planner.plan_for(stack if stack.series is None else self.stack, index)
         raw = stack.source[slice_key(stack.axes, index, region)]
-        denoised = plan.apply(stack.split(unpack(stack.axes, raw)), tuple(s.start for s in region))
-        if stack.is_complex:
-            denoised = denoised[:1] + 1j * denoised[1:]
+        values, origin = unpack(stack.axes, raw), tuple(span.start for span in region)
+        parts, phase = stack.split(values)
+        if phase is None:
+            denoised = plan.apply(parts, origin)
+        else:
+            removed = parts - plan.apply(parts.copy(), origin)
+            denoised = values - (removed[:1] + 1j * removed[1:]) * phase
         # Starting from the input keeps alpha, infinities and what lies under a mask.
         output = np.array(raw, output_dtype(raw.dtype), subok=False)
         np.copyto(components_first(stack.axes, output), denoised, "same_kind", ~np.isnan(denoised))

@@ -28,9 +28,10 @@ class LiveLayers:
         if snapshot is None or time.monotonic() - self._shown_at < _UPDATE_SECONDS:
             return
         self._shown_at = time.monotonic()
-        specs = {"atoms": present(snapshot.model, self._origin)[0]}
+        specs = {"atoms": present(snapshot.model, self._origin)[0]} if snapshot.model else {}
         if snapshot.image is not None:
-            image, geometry = np.abs(snapshot.image), self._origin.geometry
+            middle = tuple(size // 2 for size in snapshot.image.shape[:-2])
+            image, geometry = np.abs(snapshot.image[middle]), self._origin.geometry
             plane = {k: geometry[k][-2:] for k in ("scale", "translate", "units") if k in geometry}
             keywords: dict[str, Any] = {
                 "name": "Working on the image",

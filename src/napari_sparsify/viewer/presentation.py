@@ -296,6 +296,9 @@ def _reconstruction(result: Reconstruction, origin: Origin) -> list[Spec]:
     if origin.record.get("phase"):
         keywords = {"colormap": "twilight", "contrast_limits": (-np.pi, np.pi), "visible": False}
         specs.append(origin.image(np.angle(image), "phase", "phase", **keywords))
-    if result.models:
-        specs += present(result.models[len(result.models) // 2], origin)
+    if scan.coils > 1:
+        rss = _on(origin, result.rss, scan)
+        specs.append(origin.image(rss, "rss", "root sum of squares", visible=False, **display))
+    if models := [model for model in result.models if model is not None]:
+        specs += present(models[len(models) // 2], origin)
     return specs

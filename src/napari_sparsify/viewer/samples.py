@@ -9,6 +9,7 @@ from skimage import data
 
 from ..core.samples import firing_neurons
 from ..core.types import Array
+from ..mri.fourier import to_kspace
 from ..mri.sampling import sampling_mask
 from ..mri.scan import Scan
 from .atoms import introduce_soon
@@ -48,10 +49,25 @@ def camera() -> list[Spec]:
     return _pair("camera", "white noise", clean, noisy)
 
 
+def _head() -> Array:
+    with gzip.open(Path(matplotlib.get_data_path(), "sample_data", "s1045.ima.gz")) as file:
+        return np.frombuffer(file.read(), ">u2").reshape(256, 256)
+
+
 def head() -> list[Spec]:
     """A real MRI slice, whose k-space is simulated and undersampled fourfold."""
-    with gzip.open(Path(matplotlib.get_data_path(), "sample_data", "s1045.ima.gz")) as file:
-        image = np.frombuffer(file.read(), ">u2").reshape(256, 256)
-    scan = Scan.from_image(image).undersample(sampling_mask(image.shape, acceleration=4))
+    scan = Scan.from_image(_head()).undersample(sampling_mask((256, 256), acceleration=4))
     introduce_soon()
     return present(scan, Origin("head (simulated k-space)"))
+
+
+def echoes() -> list[Spec]:
+    """The same slice as eight simulated echoes, each with another sixth of the lines."""
+    image = _head().reshape(128, 2, 128, 2).mean(axis=(1, 3))
+    y, x = np.ogrid[-1:1:128j, -1:1:128j]
+    rate = 0.3 - 0.25 * image / image.max() + 0.6j * (x * y + y**2)
+    kspace = to_kspace(image * np.exp(-rate * np.arange(8)[:, None, None])).astype(np.complex64)
+    full = Scan.from_array(kspace, np.ones((128, 128)), axes=("echo", "y", "x"))
+    masks = sampling_mask((128, 128), "lines", acceleration=6, frames=8)
+    introduce_soon()
+    return present(full.undersample(masks), Origin("echoes (simulated k-space)"))

@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from scipy import stats
 from scipy.spatial.transform import Rotation
 
+from ...core.algebra import unit_rows
+from ...core.checks import whole_number
 from ...core.errors import AmbiguousFileError, InputError, optional
 from ...core.runtime import checkpoint
 from ...core.types import Array
+from ..fourier import line_energy, to_image
 from ..scan import Scan
 from .options import Options
 from .readouts import (
@@ -121,10 +125,12 @@ def read(path: Path, options: Options) -> Scan:
     ]
     counters = {**{name: counter(field) for name, field in _BATCH.items()}, "slice": slices}
     described = "pulseq" not in protocol.get("tSequenceFileName", "").lower() and centres[1].any()
+    unlabelled = False
     if not described:
         # Such a header does not describe the encoding, so every sample is kept as it comes.
-        if on_grid and not line.any():
-            line = _unlabelled_lines(path, counters, column(lambda mdh: mdh.TimeStamp), options)
+        # Without labels, the line's counter stays at 0 or just counts the readouts.
+        if unlabelled := on_grid and (not line.any() or np.all(np.diff(line) == 1)):
+            line = _unlabelled_lines(counters, column(lambda mdh: mdh.TimeStamp), options)
         grid = (int(partition.max()) + 1, int(line.max()) + 1, int(length.max()))
         geometry = Geometry(grid, (0, 0, 0), grid, (0, 0, 0))
         centres = [np.full(len(lines), size // 2) for size in grid]
@@ -163,6 +169,8 @@ def read(path: Path, options: Options) -> Scan:
         scan = assemble(readouts, reference[slices >= 0], separate, geometry)
     else:
         scan = assemble_shots(path, readouts, None, None, options)
+    if unlabelled and options.echoes is None:
+        _require_plain_lines(path, scan)
     noise = (b.data for m in measurements for b in m if b.is_flag_set("NOISEADJSCAN"))
     scan = replace(scan, noise_covariance=noise_covariance(noise, readouts.coil_count()))
     return placed_in_scanner(
@@ -178,9 +186,7 @@ def _directions(quaternion: Any) -> Array:
     return -np.array([read, phase, through])
 
 
-def _unlabelled_lines(
-    path: Path, counters: dict[str, Array], times: Array, options: Options
-) -> Array:
+def _unlabelled_lines(counters: dict[str, Array], times: Array, options: Options) -> Array:
     """Each readout's line, for a scan with no labels. It also fills in the echoes' counter."""
     if 0 < np.ptp(times) < _SHORTEST_REPETITION * len(times):
         raise InputError(
@@ -190,15 +196,40 @@ def _unlabelled_lines(
     order = np.argsort(keys, kind="stable")
     places = np.empty_like(order)
     places[order] = np.arange(len(order)) - np.searchsorted(keys[order], keys[order])
-    choices = [count for count in range(1, _MOST_ECHOES + 1) if (places.max() + 1) % count == 0]
-    if options.echoes not in choices:
+    echoes = whole_number("echoes", options.echoes or 1, 1, _MOST_ECHOES)
+    if (places.max() + 1) % echoes:
+        raise InputError(f"its {places.max() + 1} readouts do not make lines of {echoes} echoes.")
+    counters["echo"] = counters["echo"] * echoes + places % echoes
+    return np.asarray(places // echoes)
+
+
+def _require_plain_lines(path: Path, scan: Scan) -> None:
+    """Ask, unless the readouts look like one line after another: no echoes, spokes or zigzag."""
+    lines = scan.part(scan.data, (0,) * len(scan.batch_shape))
+    lines = np.moveaxis(lines[:, lines.shape[1] // 2] if lines.ndim == 4 else lines, 1, 0)
+    shares = line_energy(lines, 0)
+
+    def likeness(first: Array, second: Array) -> Array:
+        first, second = (unit_rows(a.reshape(len(a), -1).astype(complex)) for a in (first, second))
+        return np.asarray(np.abs(np.vecdot(first, second)))
+
+    steps, profiles = likeness(lines[:-1], lines[1:]), np.abs(to_image(lines, (-1,)))
+    forwards, backwards = (
+        likeness(profiles[:-1], later).mean() for later in (profiles[1:], profiles[1:, :, ::-1])
+    )
+    choices = [count for count in range(1, _MOST_ECHOES + 1) if len(lines) % count == 0]
+    # The echoes of one line are more alike than the last of them and the next line's first.
+    periodic = any(
+        stats.f_oneway(*(steps[start::count] for start in range(count))).pvalue < 1e-4
+        for count in choices[1:]
+        if len(steps) > 3 * count
+    )
+    if periodic or shares.max() * len(shares) < 2 or backwards > forwards + 0.02:
         question = (
-            "its readouts have no labels. A radial or spiral scan needs trajectory=, and EPI is not "
-            "supported. If it is Cartesian with its lines in order, how many echoes has each?"
+            "its readouts have no labels, and are not plain lines. A radial or spiral scan needs "
+            "trajectory=, and EPI is not supported. If it is Cartesian, how many echoes has a line?"
         )
         raise AmbiguousFileError(path, question, "echoes", choices)
-    counters["echo"] = counters["echo"] * options.echoes + places % options.echoes
-    return np.asarray(places // options.echoes)
 
 
 def _geometry(header: Any, partitions: int, lines: int) -> Geometry:

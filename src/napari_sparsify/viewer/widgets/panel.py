@@ -189,7 +189,9 @@ class Panel(Container[Widget]):
 
     def submit(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         """Run now, or after the jobs that this panel already has."""
-        given = {k: v for k, v in kwargs.items() if v is not None or k == "coil_axis"}
+        given = {
+            k: v for k, v in kwargs.items() if v is not None or k in ("coil_axis", "series_axis")
+        }
         self._queue.add(lambda: submit(self.viewer, function, *args, **given))
 
     def read(self, reader: Callable[..., Any], path: str, options: dict[str, Any]) -> None:

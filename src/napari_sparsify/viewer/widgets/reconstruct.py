@@ -1,9 +1,13 @@
 """The Reconstruct MRI widget."""
 
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
-from magicgui.widgets import CheckBox, FloatSpinBox
+from magicgui.widgets import CheckBox, FileEdit, FloatSpinBox
 from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 from qtpy.QtWidgets import QFileDialog
@@ -13,11 +17,15 @@ from ...app.operations import RECONSTRUCT
 from ...app.outcomes import describe_scan
 from ...core.errors import InputError
 from ...core.types import Shape
+from ...io.formats import NIFTI, ending_of, format_of, stem_of
+from ...mri.api import SOLVERS
 from ...mri.formats.reader import READERS, read_kspace
 from ...mri.fourier import resize
 from ...mri.sampling import PATTERNS, sampling_mask
+from ...mri.scan import SERIES_NAMES, batch_names
+from ..jobs import Job
 from ..layers import Origin, add_layer, finest, is_picture, record_of
-from .controls import LayerBox, choice_box
+from .controls import CountBox, LayerBox, choice_box
 from .panel import Panel
 
 _PAINTED = "painted"
@@ -26,7 +34,7 @@ _PAINTED = "painted"
 class ReconstructWidget(Panel):
     operation = RECONSTRUCT
     save_kinds = MappingProxyType(
-        {"NIfTI, complex": ".nii.gz", "BART, complex": ".cfl", "NumPy, complex": ".npy"}
+        {"NIfTI": ".nii.gz", "BART, complex": ".cfl", "NumPy, complex": ".npy"}
     )
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
@@ -38,6 +46,39 @@ class ReconstructWidget(Panel):
             "Open raw file…",
             "Open ISMRMRD, fastMRI, BART, twix, MATLAB or NumPy k-space.",
             self._open,
+        )
+        self.trajectory_button = self.action(
+            "Open with a trajectory…",
+            "Open a radial or spiral scan, and then its trajectory: a BART or NumPy file.",
+            partial(self._open, with_trajectory=True),
+        )
+        self.spokes = CountBox(
+            "Spokes a frame",
+            "When opening a golden-angle scan, bin its spokes into frames.",
+            10_000,
+        )
+        self.spokes.native.setSpecialValueText("As stored")
+        self.series = choice_box(
+            "Series", "The axis whose frames are reconstructed together.", {"Automatic": "auto"}
+        )
+        self.varied = CheckBox(
+            text="Another pattern for each frame",
+            tooltip="Frames that lack different samples fill in each other's.",
+            value=True,
+        )
+        self.maps = FileEdit(
+            label="Coil maps",
+            tooltip="A .cfl or .npy file of sensitivities. Leave it empty to estimate them.",
+            filter="*.cfl *.npy",
+        )
+        self.nifti = choice_box(
+            "NIfTI holds",
+            "What Save writes to NIfTI. Few programs read complex values.",
+            {
+                "Magnitude": ("magnitude",),
+                "Magnitude, with phase beside it": ("magnitude", "phase"),
+                "Complex values": ("complex",),
+            },
         )
         self.scan = LayerBox(
             viewer, "Scan", "A raw scan, or any image to simulate one from.", is_picture
@@ -82,27 +123,59 @@ class ReconstructWidget(Panel):
                 self.answer,
                 self.answer_button,
                 self.scan,
+                self.series,
                 self.pattern,
                 self.acceleration,
+                self.varied,
                 self.mask,
                 self.paint_button,
                 self.strength,
             ],
-            [self.method, self.controls["n_iter"], self.reference, self.phase],
+            [
+                *(self.trajectory_button, self.spokes, self.maps),
+                *(self.method, self.controls["n_iter"], self.reference, self.phase, self.nifti),
+            ],
         )
         self.scan.changed.connect(self._follow_scan)
         self.pattern.changed.connect(self.show_settings)
+        self.series.changed.connect(self.show_settings)
         self._follow_scan()
 
     def show_settings(self) -> None:
         super().show_settings()
         self.acceleration.visible = self.pattern.value in PATTERNS
+        self.series.visible = bool(self._batch_axes()) and SOLVERS[self.method.value].general
+        self.varied.visible = self.pattern.value in PATTERNS and self._frames() is not None
         self.mask.visible = self.paint_button.visible = self.pattern.value == _PAINTED
+
+    def _batch_axes(self) -> dict[str, int]:
+        """The chosen layer's slices and frames: their names in its scan, and their lengths."""
+        if (layer := self.scan.value) is None:
+            return {}
+        if (scan := record_of(layer).get("scan")) is not None:
+            return dict(zip(scan.batch_axes, scan.batch_shape, strict=True))
+        sizes = finest(layer).shape[: layer.ndim - 2]
+        return {n: size for n, size in zip(batch_names(len(sizes)), sizes, strict=True) if size > 1}
+
+    def _frames(self) -> int | None:
+        """How many get a pattern of their own: those of the series, or of what may be one."""
+        axes, scan = self._batch_axes(), record_of(self.scan.value).get("scan")
+        likely = [name for name in axes if scan is None or scan.guessed or name in SERIES_NAMES]
+        chosen = likely[:1] if self.series.value == "auto" else [self.series.value]
+        return next((axes[name] for name in chosen if name in axes), None)
 
     def _follow_scan(self) -> None:
         """Real samples are never thrown away unasked; an image has no use without a pattern."""
         scan = record_of(self.scan.value).get("scan")
         self.pattern.value = "random" if scan is None and self.scan.value is not None else None
+        named = scan is not None and not scan.guessed
+        axes = [
+            (f"{size} along {name if named else f'axis {place}'}", name)
+            for place, (name, size) in enumerate(self._batch_axes().items())
+        ]
+        self._series_choices = [("Automatic", "auto"), ("None: keep all apart", None), *axes]
+        self.series.choices = lambda _: self._series_choices
+        self.series.value = "auto"
         if self.task is None:
             simulated = "An image: its k-space is simulated." if self.scan.value is not None else ""
             self.say(simulated if scan is None else describe_scan(scan))
@@ -124,16 +197,22 @@ class ReconstructWidget(Panel):
             if (mask := self.mask.value) is None:
                 raise InputError("Choose a mask layer, or make one to paint.")
         elif self.pattern.value is not None:
-            mask = Call(
-                sampling_mask,
-                [shape, self.pattern.value],
-                {"acceleration": self.acceleration.value},
+            frames = self._frames() if self.varied.value else None
+            keywords = {"acceleration": self.acceleration.value} | (
+                {"frames": frames} if frames else {}
             )
+            if getattr(shape, "readout_axis", 1) == 0:
+                keywords["readout_axis"] = 0
+            mask = Call(sampling_mask, [tuple(shape), self.pattern.value], keywords)
+        chosen = self.series.value != "auto" and SOLVERS[self.method.value].general
+        maps = self.maps.line_edit.value.strip()
         self.submit(
             RECONSTRUCT.function,
             layer,
             mask=mask,
             **RECONSTRUCT.keywords(self.values()),
+            **({"series_axis": self.series.value} if chosen else {}),
+            maps=maps or None,
             reference=self.reference.value,
             phase=self.phase.value or None,
         )
@@ -147,7 +226,26 @@ class ReconstructWidget(Panel):
         self.mask.value.mode = "paint"
         self.viewer.fit_to_view()
 
-    def _open(self) -> None:
+    def _open(self, with_trajectory: bool = False) -> None:
         kinds = f"Raw MRI data ({' '.join('*' + ending for ending in READERS)})"
-        if path := QFileDialog.getOpenFileName(self.native, "Open raw MRI data", "", kinds)[0]:
-            self.read(read_kspace, path, {})
+        if not (
+            path := QFileDialog.getOpenFileName(self.native, "Open raw MRI data", "", kinds)[0]
+        ):
+            return
+        options: dict[str, Any] = {"spokes_per_frame": self.spokes.value or None}
+        if with_trajectory:
+            asked = ("Open its trajectory", str(Path(path).parent), "Trajectories (*.cfl *.npy)")
+            options["trajectory"] = QFileDialog.getOpenFileName(self.native, *asked)[0]
+        if options.get("trajectory") != "":
+            self.read(read_kspace, path, options)
+
+    def save(self, job: Job, path: str) -> Callable[[], object]:
+        file = Path(path)
+        if format_of(file) is not NIFTI:
+            return super().save(job, path)
+        beside = file.with_name(f"{stem_of(file)}_phase{ending_of(file)}")
+        files = dict(zip(self.nifti.value, (file, beside), strict=False))
+        # The dialog has asked about one of the two.
+        if "phase" in files and beside.exists() and not file.exists():
+            raise InputError(f"{beside.name} already exists. Choose another name.")
+        return lambda: [job.result().save(own, values=values) for values, own in files.items()]
