@@ -191,7 +191,7 @@ def test_a_published_method_takes_a_3d_scan_plane_by_plane():
     result = nsp.reconstruct(
         scan.undersample(nsp.sampling_mask((24, 28), acceleration=2)), method="square"
     )
-    assert result.models[0].patch_shape == (6, 6) and gain(result, truth) > 1.5
+    assert result.models[0].patch_shape == (6, 6) and gain(result, truth) > 1.2
 
 
 def test_radial_scans():

@@ -13,6 +13,17 @@ def single(values: Array) -> Array:
     return values.astype(np.complex64 if np.iscomplexobj(values) else np.float32)
 
 
+def from_parts(parts: Array) -> Array:
+    """Complex images, from their real parts and then their imaginary parts along the first axis."""
+    values = np.empty((len(parts) // 2, *parts.shape[1:]), np.complex64)
+    values.real, values.imag = parts[: len(values)], parts[len(values) :]
+    return values
+
+
+def to_parts(values: Array) -> Array:
+    return np.concatenate([values.real, values.imag])
+
+
 def energy(values: Array) -> Array:
     """The squared magnitude of each value."""
     if np.iscomplexobj(values):

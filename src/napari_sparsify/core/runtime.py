@@ -242,6 +242,11 @@ def map_rows(function: Callable[[slice], Value], count: int, rows: int = 2048) -
     return parallel_map(function, [slice(at, at + rows) for at in range(0, count, rows)])
 
 
+def paired_rows(count: int, most: int) -> int:
+    """`rows` for `map_rows`, so that the few spans of a short step come in equal pairs."""
+    return -(-count // (2 * -(-count // (2 * max(most, 1)))))
+
+
 def lanes_for(count: int, pixels: int) -> int | None:
     """`at_once` for `count` pieces of work that each can use the threads themselves.
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from ..core.algebra import to_parts
 from ..core.arrays import Cached
 from ..core.axes import Axes
 from ..core.choosing import recast
@@ -142,8 +143,7 @@ class Stack:
         if self.series is None:
             smooth = ndimage.gaussian_filter(np.nan_to_num(values), _PHASE_WIDTH, axes=(-2, -1))
             phase = np.exp(1j * np.angle(smooth))
-        turned = values * phase.conj()
-        return np.concatenate([turned.real, turned.imag]), phase
+        return to_parts(values * phase.conj()), phase
 
     def read(self, index: Shape, region: Region) -> Array:
         return self.split(read_slice(self.source, self.axes, index, region))[0]

@@ -7,11 +7,11 @@ threshold stops. The last steps use all the data, and filter groups of similar p
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.algebra import energy, row_energy
+from ..core.algebra import energy, from_parts, row_energy, to_parts
 from ..core.runtime import Snapshot, portion, publish, steps
 from ..core.types import Array, Shape
 from ..models.model import Model
@@ -24,7 +24,8 @@ from .fourier import smooth_phase
 
 _HELD_OUT = 0.05
 _USUAL_ALIASING = 0.02
-_GROUPS_OVER_TILES = 3.0
+# The pictures that a series's frames share gather their aliasing, the more so under one mask.
+_GROUPS_IN_SERIES = {False: 1.5, True: 3.0}
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,14 @@ class _Solver:
                 smooth_phase(ahead[:, self._brightest])[:, None] if series else smooth_phase(ahead)
             )
         turned = ahead * self._phase.conj()
-        parts, variance = np.concatenate([turned.real, turned.imag]), np.array(threshold**2, "f4")
+        parts, variance = to_parts(turned), np.array(threshold**2, "f4")
         shape = parts.shape[1:]
         if self.count % 2:
             prior = prior.fit(
                 Sample([parts[0]], [variance], shape, (1.0,) * len(shape), "even", rng)
             )
         filtered = prior(parts, variance, _shifted_origin(self.count, len(shape)))
-        real, imaginary = np.split(filtered, 2)
-        self.estimate = (real + 1j * imaginary) * self._phase
+        self.estimate = from_parts(filtered) * self._phase
         correction, errors = self.encoding.correction(self.estimate, self.samples, self.weights)
         self.previous, self.images = self.images, self.estimate + correction
         self.count += 1
@@ -105,8 +105,8 @@ def _falling(first: float, last: float, count: int) -> list[float]:
 _SCHEDULES = {
     (False, False): Schedule(_falling(0.6, 0.002, 40), 0.8, 5, 3, _falling(2.0, 1.1, 10)),
     (False, True): Schedule(_falling(0.6, 0.002, 60), 0.88, 5, 3, _falling(2.0, 1.1, 10)),
-    (True, False): Schedule(_falling(0.2, 0.002, 90), 0.82, 8, 12, [1.0] * 10, 8),
-    (True, True): Schedule(_falling(0.2, 0.002, 90), 0.88, 8, 12, [1.0] * 10, 8),
+    (True, False): Schedule(_falling(0.15, 0.002, 84), 0.82, 8, 9, [1.0] * 8, 7),
+    (True, True): Schedule(_falling(0.15, 0.002, 84), 0.88, 8, 9, [1.0] * 8, 7),
 }
 
 
@@ -126,6 +126,11 @@ def solve(
     """
     weights = encoding.weights
     schedule = _SCHEDULES[isinstance(encoding, SeriesEncoding), encoding.maps is not None]
+    if isinstance(encoding, SeriesEncoding) and encoding.repeats_its_samples:
+        # The groups have more to do, as in a single image.
+        schedule = replace(
+            schedule, settling=3, finishing=_falling(2.0, 1.0, 8) + [1.0] * 6, averaged=5
+        )
     held = (rng.random(len(weights)) < _HELD_OUT) & (encoding.radius > 0.15)
     held_energy = float(energy(samples[:, held]).sum(axis=0) @ weights[held]) or 1.0
     solver = _Solver(encoding, samples, weights * ~held)
@@ -169,17 +174,20 @@ def solve_adaptive(
     rng: np.random.Generator,
 ) -> Solution:
     """`solve` with an "orthonormal" or "dct" transform, and then groups."""
-    if isinstance(encoding, SeriesEncoding):
-        shape = encoding.frames[0].sampler.shape
-        tiles = TileShrinkage.starting((len(encoding.frames), *shape), kind)
-        grouped = GroupedPictures(SelfSimilarity.of(shape), tiles, _GROUPS_OVER_TILES)
-        return solve(encoding, samples, strength, rng, tiles, grouped)
 
     def level(chosen: float) -> float:
         """With one coil, a low threshold leaves aliasing that the groups can still remove. With
         several, what is left is mostly noise, and the groups should tread lightly."""
         return float(chosen**0.6 * _USUAL_ALIASING**0.4 if encoding.maps is None else 0.7 * chosen)
 
+    if isinstance(encoding, SeriesEncoding):
+        shape = encoding.frames[0].sampler.shape
+        one_mask = encoding.repeats_its_samples
+        tiles = TileShrinkage.starting((len(encoding.frames), *shape), kind, one_mask=one_mask)
+        grouped = GroupedPictures(
+            SelfSimilarity.of(shape), tiles, lambda t: _GROUPS_IN_SERIES[one_mask] * level(t)
+        )
+        return solve(encoding, samples, strength, rng, tiles, grouped)
     shape = encoding.sampler.shape
     priors = WrappedShrinkage.starting(shape, kind), SelfSimilarity.of(shape)
     return solve(encoding, samples, strength, rng, *priors, level)

@@ -56,7 +56,9 @@ class Calibration:
         length = mask.shape[2]
         for side in dict.fromkeys(min(n, length) for n in (length, SIDE, 20, 16, 12, LEAST_SIDE)):
             box = (*region[:2], centre_span(length, side))
-            if (found := cls(kspace[:, :, *box], mask[box].all(axis=2))).side >= LEAST_SIDE:
+            if (
+                found := cls(kspace[:, :, *box], np.asarray(mask[box].all(axis=2)))
+            ).side >= LEAST_SIDE:
                 return cls(to_image(resize(found.blocks, (length,)), (-1,)), found.mask)
         return None
 

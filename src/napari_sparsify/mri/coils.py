@@ -121,7 +121,7 @@ def _plane_maps(calibration: Calibration, shape: Shape, direction: Array) -> Arr
     first = normalised(_upsample(_aligned(vectors[..., -1], direction), shape)[None])[0]
     folded = np.clip((values[..., -2] - 0.6) / 0.3, 0, 1)
     if np.average(values[..., -2] > 0.9, weights=brightness) < 0.01:
-        return first[None]
+        return np.asarray(first[None])
     others = (vectors[..., -2] * np.sqrt(folded)[..., None]).reshape(-1, len(block))
     commonest = np.linalg.eigh(gram_matrix(others))[1][:, -1]
     second = _upsample(_aligned(vectors[..., -2], commonest), shape)

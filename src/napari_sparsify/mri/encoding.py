@@ -12,7 +12,7 @@ from scipy import fft
 
 from ..core.algebra import energy
 from ..core.errors import optional
-from ..core.runtime import checkpoint, map_rows, portion
+from ..core.runtime import checkpoint, map_rows, paired_rows, portion
 from ..core.types import Array, Shape
 
 # Of coil images. More leave the cache, and fewer are not worth a thread.
@@ -32,6 +32,10 @@ class Sampler(Protocol):
     def radius(self) -> Array:
         """Each sample's distance from the centre, where 1 is the edge of k-space."""
 
+    @property
+    def frequencies(self) -> Array:
+        """A number for each sample that tells it from those at other places."""
+
     def forward(self, images: Array) -> Array: ...
 
     def adjoint(self, samples: Array) -> Array: ...
@@ -46,7 +50,9 @@ class GridSampler:
         sizes = np.array(mask.shape)[:, None]
         frequencies = np.array(np.nonzero(mask)) - sizes // 2
         # Indices and a phase ramp stand in for shifting whole arrays twice in each transform.
-        self._places = np.ravel_multi_index(tuple(frequencies % sizes), mask.shape)
+        self.frequencies = self._places = np.ravel_multi_index(
+            tuple(frequencies % sizes), mask.shape
+        )
         turns = (frequencies * (sizes // 2) / sizes).sum(axis=0)
         self._ramp = np.exp(2j * np.pi * turns).astype(np.complex64)
         self.weights: Array = np.ones(len(self._places), np.float32)
@@ -71,6 +77,7 @@ class TrajectorySampler:
         self._spread, self._sample = (getattr(finufft, f"nufft{len(shape)}d{n}") for n in (1, 2))
         self.shape = shape
         self._points = [np.ascontiguousarray(2 * np.pi * k, np.float32) for k in trajectory.T]
+        self.frequencies: Array = trajectory[:, 0] + 1j * trajectory[:, -1]
         self._scale = np.float32(np.prod(shape) ** -0.5)
         self.radius: Array = 2 * np.linalg.norm(trajectory, axis=1)
         areas = self._sample_areas()
@@ -181,6 +188,12 @@ class SeriesEncoding:
         ends = np.cumsum([0, *(len(frame.weights) for frame in frames)]).tolist()
         self._spans = list(map(slice, ends, ends[1:]))
 
+    @property
+    def repeats_its_samples(self) -> bool:
+        """Whether frames have the same samples, but for a few that were spikes."""
+        first, second = (frame.sampler.frequencies for frame in self.frames[:2])
+        return bool(np.isin(first, second).mean() > 0.98)
+
     def adjoint(self, samples: Array) -> Array:
         pairs = zip(self.frames, self._spans, strict=True)
         return np.stack([frame.adjoint(samples[:, span]) for frame, span in pairs], axis=1)
@@ -192,7 +205,7 @@ class SeriesEncoding:
                 for n, span in list(enumerate(self._spans))[some]
             ]
 
-        count = max(_VALUES_AT_ONCE // (len(samples) * images[0, 0].size), 1)
+        count = paired_rows(len(self.frames), _VALUES_AT_ONCE // (len(samples) * images[0, 0].size))
         with portion(0):
             parts = itertools.chain(*map_rows(of_frames, len(self.frames), count))
         steps, errors = zip(*parts, strict=True)

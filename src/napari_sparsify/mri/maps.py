@@ -1,5 +1,6 @@
 """A problem's coil maps: the user's, or else from the best calibration that its frames offer."""
 
+import math
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -44,8 +45,8 @@ def estimated_maps(
         sampler, samples = samplers[0], measured[0]
         if one_contrast and len(frames) > 1:
             # So many frames have spokes enough for the centre.
-            count = max(4 * np.prod(problem.shape) // len(sampler.radius), 1)
-            picked = [n for (n,) in sample_indices((len(frames),), int(count))]
+            count = max(4 * math.prod(problem.shape) // len(sampler.radius), 1)
+            picked = [n for (n,) in sample_indices((len(frames),), count)]
             points = np.concatenate([problem.points[frames[n]][0] for n in picked])
             sampler = TrajectorySampler(points, problem.shape)
             samples = np.concatenate([measured[n] for n in picked], axis=1)
@@ -66,7 +67,7 @@ def _on_grid(
         return kspace
 
     picked = [n for (n,) in sample_indices((len(measured),), _CALIBRATING_FRAMES)]
-    common = np.all([samplers[frame].mask for frame in picked], axis=0)
+    common = np.logical_and.reduce([samplers[frame].mask for frame in picked])
     own = Calibration.within(np.stack(list(map(gridded, picked))), common)
     own = own or Calibration.within(gridded(0)[None], samplers[0].mask)
     if own is not None and (own.side >= _AMPLE_SIDE or not one_contrast or len(measured) == 1):

@@ -127,7 +127,7 @@ class Reconstructor:
                 problem, samplers, measured, compress, direction, self.one_contrast
             )
             return [found] * len(measured)
-        alike = problem.maps.strides[0] == 0 or np.array_equal(problem.maps[0], problem.maps[-1])
+        alike = all(np.array_equal(problem.maps[0], own) for own in problem.maps[1:])
         given = problem.maps[: 1 if alike else None]
         maps = [_in_coils(compress, single(own / (np.abs(own).max() or 1))) for own in given]
         return maps * (len(measured) // len(maps))
@@ -168,5 +168,5 @@ def _combined(
     if encoding.maps is None:
         return coil_images[0], rss
     # Combined where the coils' noise is equal, and scaled as maps of unit length would give it.
-    image = np.vecdot(encoding.maps[0], np.tensordot(compress, coil_images, 1), axis=0)
+    image = encoding.combine(np.tensordot(compress, coil_images, 1))[0]
     return image * root_sum_of_squares(np.tensordot(expand, encoding.maps[0], 1)), rss

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -120,8 +120,13 @@ class Reconstruction(Drawable):
 
         `values` is "complex", "magnitude" or "phase" (in radians) of `image`, or "rss".
         """
-        parts = {"complex": np.asarray, "magnitude": np.abs, "phase": np.angle}
-        part = choice("values", values, {**parts, "rss": lambda _: self.rss})
+        parts: dict[str, Callable[[Array], Array]] = {
+            "complex": np.asarray,
+            "magnitude": np.abs,
+            "phase": np.angle,
+            "rss": lambda _: self.rss,
+        }
+        part = choice("values", values, parts)
         path, image = Path(path).expanduser(), part(self.image).reshape(self.scan.image_shape)
         if path.suffix.lower() == ".npy":
             write_npy(path, image)

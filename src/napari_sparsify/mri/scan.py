@@ -332,7 +332,7 @@ class Scan(Drawable):
         """The batch axis for a mask's frames: a series, or else the last of that length."""
         places = [place for place, size in enumerate(self.batch_shape) if size == count]
         named = [p for p in places if self.batch_axes[p] in SERIES_NAMES and not self.guessed]
-        return (named or places or [None])[-1]
+        return max(named or places, default=None)
 
     def __repr__(self) -> str:
         return f"Scan({self.describe()})"

@@ -10,6 +10,8 @@ from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.likeness import likeness
 from ..core.slices import sample_indices
+from .calibration import LEAST_SIDE, is_regular
+from .fourier import resize
 from .scan import SERIES_NAMES, Scan
 
 SeriesAxes: TypeAlias = int | str | Sequence[int | str] | None
@@ -24,7 +26,21 @@ def repeating_axes(scan: Scan) -> tuple[str, ...]:
     if not scan.guessed:
         return tuple(name for name in scan.batch_axes if name in SERIES_NAMES)
     sizes = zip(scan.batch_axes, scan.batch_shape, strict=True)
-    return tuple(name for name, size in sizes if size > FEW and _is_one_anatomy(scan, name))
+    return tuple(
+        name
+        for name, size in sizes
+        if _is_interleaved(scan, name) or (size > FEW and _is_one_anatomy(scan, name))
+    )
+
+
+def _is_interleaved(scan: Scan, name: str) -> bool:
+    """Regular patterns that take turns and have no calibration lines are made for frames."""
+    if scan.trajectory is not None:
+        return False
+    indices = [(0,) * len(scan.batch_axes), tuple(int(own == name) for own in scan.batch_axes)]
+    first, second = (scan.part(scan.mask, index)[0] for index in indices)
+    calibrated = resize(first, np.minimum(LEAST_SIDE, first.shape).tolist()).all()
+    return not calibrated and not np.array_equal(first, second) and is_regular(first)
 
 
 def _is_one_anatomy(scan: Scan, name: str) -> bool:

@@ -72,5 +72,5 @@ def unstacked(scan: Scan) -> Scan:
         trajectory=points[..., :1, :, :, :],
         matrix=scan.grid[1:],
         spacing=scan.spacing and scan.spacing[1:],
-        slice_spacing=scan.spacing and scan.spacing[0],
+        slice_spacing=scan.spacing[0] if scan.spacing else None,
     )

@@ -8,28 +8,29 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.algebra import energy, row_energy
+from ..core.algebra import energy, from_parts, row_energy, to_parts
 from ..core.patches import dct_matrix, even_size
-from ..core.runtime import map_rows, portion
+from ..core.runtime import map_rows, paired_rows, portion
 from ..core.types import Array, Shape
 from ..models.model import Model
 from .aliasing import SelfSimilarity
 from .prior import Prior, Sample
 
-# Of the tiles, by the axes of a frame. Small ones follow fine contrasts, and large ones learn from
-# more pixels, so the steps take turns.
-_SIDES = {2: (8, 6), 3: (4, 4)}
+# Of the tiles, by the axes of a frame and by whether all frames lack the same samples. Large ones
+# learn from more pixels. Small ones follow edges, which is all that helps where frames are alike.
+_SIDES = {(2, False): (8, 6), (2, True): (5, 4), (3, False): (4, 4), (3, True): (4, 3)}
 # A longer series is cut into runs, so that the time stays linear in its frames.
 _MOST_FRAMES = 32
 # As shares of the variance: what is taken from each atom's image, and from each coefficient.
 _SHRUNK_IMAGE = 0.25
 _SHRUNK_COEFFICIENT = 0.6
 _GROUPED_PICTURES = 4
-_VALUES_AT_ONCE = 2**16
+_VALUES_AT_ONCE = 2**17
 
 
 def _garrote(energies: Array, noise: float) -> Array:
@@ -50,16 +51,19 @@ def _principal_atoms(tiles: Array) -> Array:
 class TileShrinkage(Prior):
     """Shrinks each tile in a transform along the series: its own, or for "dct" that fixed one.
 
-    The origin moves the tiles. `model` shows the atoms of the whole picture's first frames.
+    The origin moves the tiles, and picks one of two `sides`.
+    `model` shows the atoms of the whole picture's first frames.
     """
 
     model: Model
+    sides: tuple[int, int]
     ndim: int
 
     @classmethod
-    def starting(cls, shape: Shape, kind: str) -> TileShrinkage:
+    def starting(cls, shape: Shape, kind: str, *, one_mask: bool) -> TileShrinkage:
         patch = (1, min(shape[0], _MOST_FRAMES))
-        return cls(Model.of(kind, dct_matrix(patch), patch, mean_removed=False), len(shape) - 1)
+        model = Model.of(kind, dct_matrix(patch), patch, mean_removed=False)
+        return cls(model, _SIDES[len(shape) - 1, one_mask], len(shape) - 1)
 
     @property
     def models(self) -> tuple[Model, ...]:
@@ -67,23 +71,20 @@ class TileShrinkage(Prior):
 
     @property
     def halo(self) -> Shape:
-        return (_MOST_FRAMES, *[max(_SIDES[self.ndim])] * self.ndim)
+        return (_MOST_FRAMES, *[max(self.sides)] * self.ndim)
 
     def fit(self, sample: Sample) -> TileShrinkage:
         if self.model.kind == "dct":
             return self
         patch = self.model.patch_shape
         atoms = _principal_atoms(sample.images[0][: patch[1]].reshape(patch[1], -1)[:, ::7])[::-1]
-        return TileShrinkage(Model.of("orthonormal", atoms, patch, mean_removed=False), self.ndim)
+        return replace(self, model=Model.of("orthonormal", atoms, patch, mean_removed=False))
 
     def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
-        real, imaginary = np.split(noisy, 2)
         rng = np.random.default_rng(origin)
-        side = _SIDES[self.ndim][origin[-1] % 2]
-        shrunk = np.stack(
-            [self._shrunk(a, float(variance), side, rng) for a in real + 1j * imaginary]
-        )
-        return np.concatenate([shrunk.real, shrunk.imag])
+        side = self.sides[origin[-1] % 2]
+        shrunk = np.stack([self._shrunk(a, float(variance), side, rng) for a in from_parts(noisy)])
+        return to_parts(shrunk)
 
     def _shrunk(self, series: Array, variance: float, side: int, rng: np.random.Generator) -> Array:
         tile = (*even_size(series.shape[:1], [_MOST_FRAMES]), *[side] * self.ndim)
@@ -107,7 +108,9 @@ class TileShrinkage(Prior):
             own[...] = atoms.conj().mT @ (coefficients @ cosines).reshape(own.shape)
 
         with portion(0):
-            for _ in map_rows(shrink, len(tiles), max(_VALUES_AT_ONCE // tiles[0].size, 1)):
+            for _ in map_rows(
+                shrink, len(tiles), paired_rows(len(tiles), _VALUES_AT_ONCE // tiles[0].size)
+            ):
                 pass
         padded = gridded.transpose(np.argsort(order)).reshape(padded.shape)
         return padded[tuple(slice(at, at + n) for at, n in zip(shifts, series.shape, strict=True))]
@@ -122,8 +125,8 @@ class GroupedPictures(Prior):
 
     groups: SelfSimilarity
     tiles: TileShrinkage
-    # The groups' threshold over the tiles'.
-    factor: float
+    # The groups' threshold, for that of the tiles.
+    level: Callable[[float], float]
 
     @property
     def models(self) -> tuple[Model, ...]:
@@ -137,6 +140,11 @@ class GroupedPictures(Prior):
         rows = noisy.reshape(-1, math.prod(noisy.shape[2:]))
         strongest = np.linalg.eigh(rows @ rows.T)[1].T[::-1][:_GROUPED_PICTURES]
         pictures = (strongest @ rows).reshape(-1, *noisy.shape[2:])
-        change = self.groups(pictures, self.factor**2 * variance, origin[1:]) - pictures
+        change = (
+            self.groups(
+                pictures, np.array(self.level(float(variance) ** 0.5) ** 2, np.float32), origin[1:]
+            )
+            - pictures
+        )
         grouped = noisy + np.tensordot(strongest.T, change, 1).reshape(noisy.shape)
         return self.tiles(grouped, variance, origin)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.algebra import from_parts, to_parts
 from ..core.errors import InputError
 from ..core.types import Array, Shape
 from ..models.model import Model
@@ -29,9 +30,8 @@ class GivenPrior(Prior):
         return ()
 
     def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
-        real, imaginary = np.split(noisy, 2)
-        sigma = float(variance) ** 0.5
-        denoised = np.array([self.function(a, sigma) for a in real + 1j * imaginary], np.complex64)
-        if denoised.shape != real.shape or not np.isfinite(denoised).all():
-            raise InputError(f"prior must return a finite image of shape {real.shape[1:]}.")
-        return np.concatenate([denoised.real, denoised.imag])
+        images, sigma = from_parts(noisy), float(variance) ** 0.5
+        denoised = np.array([self.function(a, sigma) for a in images], np.complex64)
+        if denoised.shape != images.shape or not np.isfinite(denoised).all():
+            raise InputError(f"prior must return a finite image of shape {images.shape[1:]}.")
+        return to_parts(denoised)

@@ -32,12 +32,12 @@ from .traces import denoise_traces
 
 # Atoms are looked for in this share of each axis's frequencies, where a specimen's energy is.
 _LOW_SHARE = 0.46
-# Noise passes the edge in one tile of six, and this in one of a hundred. More loses faint cells.
-_EDGE_MARGIN = 1.03
+# Noise passes the edge in one tile of six, and this in one of twenty. More loses faint cells.
+_EDGE_MARGIN = 1.015
 _IMAGE_THRESHOLD = 2.7
 _IMAGE_WIENER_NOISE = 0.8
 # In units of the noise. It keeps an image that shrinkage has emptied from getting a huge trace.
-_RIDGE = 10.0
+_RIDGE = 3.0
 # The share of an image's energy from which it borrows the mean picture.
 _MOSTLY = 0.65
 _VALUES_AT_ONCE = 2**19

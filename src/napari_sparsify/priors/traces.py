@@ -10,7 +10,7 @@ _THRESHOLD = 3.2
 # Most optional traces are still, and a blip in one makes a steady spot blink.
 _OPTIONAL_THRESHOLD = 4.2
 # Below 1, peaks keep more of their height.
-_WIENER_NOISE = 0.5
+_WIENER_NOISE = 0.35
 # The median of a squared normal variable.
 _MEDIAN_SQUARE = 0.455
 

@@ -31,7 +31,8 @@ from .estimate import Noise, NoiseKind
 from .lasting import measure_lags, persistence
 from .profile import NoiseProfile
 
-_PAIRED_PIXELS = 2**18
+# Of a series's sample, this share is measured in pairs, but no fewer than so many pixels.
+_PAIRED_SHARE, _LEAST_PAIRED = 1 / 6, 2**17
 # As a share of the noise that is left in a clip's mean. Less may be an error of measuring.
 _LEAST_PATTERN = 0.3
 _MOST_UNEVEN_PATTERN = 4
@@ -51,7 +52,7 @@ def signature_of(stack: Stack, index: Shape) -> Signature:
 
     blocks = stack.sample([index], LEAST_SAMPLE_PIXELS)
     if stack.series is not None:
-        blocks = some_frames(blocks, LEAST_SAMPLE_PIXELS // 2)
+        blocks = some_frames(blocks, LEAST_SAMPLE_PIXELS // 4)
     parts = range(stack.components)
     return tuple(_in_own_units([block[part] for block in blocks], measure) for part in parts)
 
@@ -71,7 +72,8 @@ def disagreement(stack: Stack, signature: Signature, other: Signature) -> float:
     """Up to 1 where chance and content explain the difference between two slices' noise."""
     if len(signature) != len(other):
         return math.inf
-    pixels = min(math.prod(stack.axes.spanned_shape), LEAST_SAMPLE_PIXELS)
+    most = LEAST_SAMPLE_PIXELS // (1 if stack.series is None else 4)
+    pixels = min(math.prod(stack.axes.spanned_shape), most)
     return max(map(NoiseProfile.distance, signature, other)) / (0.22 + 9 / math.sqrt(pixels))
 
 
@@ -155,7 +157,8 @@ def measure_clips(clips: list[Array], *, flat: bool) -> tuple[NoiseProfile, ...]
     for part in range(len(clips[0])):
         own = [clip[part : part + 1] for clip in clips if clip.shape[1] > 1]
         lags = measure_lags([clip[0] for clip in own])
-        pairs = some_frames(own, _PAIRED_PIXELS, len(lags) + 1)
+        pixels = max(int(_PAIRED_SHARE * sum(clip.size for clip in own)), _LEAST_PAIRED)
+        pairs = some_frames(own, pixels, len(lags) + 1)
         (changing,) = measure_blocks(pairs, flat=flat, least_ratio=0)
         profiles.append(replace(changing, lags=lags, fixed=_fixed_pattern(own, changing, lags)))
     return tuple(profiles)

@@ -19,9 +19,10 @@ from .options import Options, even_spacing, require_grid
 from .trajectories import coordinates_last, normalised
 
 _MOST_COILS = 64
-# Of coils' energy, the share that is locally one picture; and how much their shadings differ.
-_ONE_PICTURE = 0.95
-_SHADED = 0.1
+# Coils' shadings differ by at least this share, and the detail that is not one picture's stays
+# under this part of that share.
+_LEAST_SHADED = 0.05
+_UNEXPLAINED = 0.7
 _TRAJECTORY_NAMES = {"k", "traj", "trajectory", "ktraj", "coord", "coords", "kloc"}
 _DENSITY_NAMES = {"w", "dcf", "density", "weights"}
 _MASK_NAMES = {"mask", "sampling_mask", "samp", "sampling", "pattern"}
@@ -92,7 +93,10 @@ def _is_pattern(mask: Array, data: Array, axes: Sequence[str]) -> bool:
     """Unlike an outline of the body, a pattern has many gaps, and they owe nothing to the image."""
     space = [place for place, name in enumerate(axes) if name in ENCODED]
     edges = [np.count_nonzero(np.diff(mask, axis=a), axis=a) for a in space]
-    if max(own.max() for own in edges) <= 8 or sum(own.sum() for own in edges) < 0.3 * mask.sum():
+    counts = [own.sum() for own in edges]
+    # Whole lines have no gaps along one axis, and scattered samples have few neighbours.
+    scattered = min(counts) == 0 or sum(counts) > 0.8 * mask.sum()
+    if max(own.max() for own in edges) <= 8 or not scattered:
         return False
     first = tuple(slice(None) if place in space else 0 for place in range(data.ndim))
     image = np.abs(to_image(np.nan_to_num(data[first]), range(len(space))))
@@ -112,12 +116,14 @@ def _are_coils(data: Array, axis: int) -> bool:
         return False
     kspace = fft.fftshift(kspace, corner_axes(kspace, (1, 2))) / np.abs(kspace).max()
     # A taper keeps bright areas from ringing into faint ones.
-    images = to_image(resize(kspace, (32, 32)) * np.outer(*[np.hanning(32)] * 2))
-    tiles = images.reshape(-1, 16, 2, 16, 2).transpose(1, 3, 0, 2, 4).reshape(256, -1, 4)
-    shadings, strengths, _ = np.linalg.svd(tiles, full_matrices=False)
-    one_picture = np.sum(strengths[:, 0] ** 2) / np.sum(strengths**2)
-    profiles = np.linalg.svd(np.abs(shadings[..., 0]) * strengths[:, :1], compute_uv=False)
-    return bool(one_picture > _ONE_PICTURE and profiles[1] > _SHADED * profiles[0])
+    images = np.abs(to_image(resize(kspace, (32, 32)) * np.outer(*[np.hanning(32) ** 0.5] * 2)))
+    whole = np.linalg.norm(images, axis=0)
+    smooth = ndimage.gaussian_filter(images, 1.5, axes=(1, 2))
+    shadings = smooth / (np.linalg.norm(smooth, axis=0) + 1e-30)
+    unexplained = np.sum((images - shadings * whole) ** 2) / np.sum((images - smooth) ** 2)
+    strengths = np.linalg.svd(smooth.reshape(len(smooth), -1), compute_uv=False)
+    shaded = strengths[1] / strengths[0]
+    return bool(shaded > max(_LEAST_SHADED, unexplained / _UNEXPLAINED))
 
 
 def _name_axes(path: Path, data: Array, options: Options) -> list[str]:

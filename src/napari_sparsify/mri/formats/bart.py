@@ -47,7 +47,7 @@ def read_maps(path: Path, scan: Scan) -> Array:
     rest = [place for place in range(16) if place not in order]
     if any(maps.shape[place] > 1 for place in rest):
         raise InputError(f"its dimensions, {maps.shape}, are not those of the scan.")
-    return np.array(maps.transpose(*order, *rest)[(..., *[0] * len(rest))])
+    return np.array(maps.transpose(*order, *rest)).reshape([maps.shape[place] for place in order])
 
 
 def pair_of(path: Path) -> tuple[Path, Path]:

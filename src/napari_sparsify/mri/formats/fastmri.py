@@ -25,7 +25,7 @@ def is_fastmri(file: h5py.File) -> bool:
 def _ramp(size: int, kept: int) -> Array:
     """Moves the image by the pixel that the data set's crop lies before ours, if it does."""
     shift = centre_span(size, kept).start - (size - kept) // 2
-    return np.exp(-2j * np.pi * shift * (np.arange(size) - size // 2) / size).astype(np.complex64)
+    return np.asarray(np.exp(-2j * np.pi * shift * (np.arange(size) - size // 2) / size), "c8")
 
 
 def read(path: Path, file: h5py.File, options: Options) -> Scan:

@@ -265,10 +265,10 @@ def assemble_shots(
         place = (*batch, slice(None), shot, slice(values.shape[1]))
         kspace[place], mask[place], points[place] = values, True, line[: values.shape[1]]
     ndim = points.shape[-1]
-    points, matrix = normalised(path, points, geometry and geometry.resolved[-ndim:], options)
+    declared = None if geometry is None else geometry.resolved[-ndim:]
+    points, matrix = normalised(path, points, declared, options)
     fields = (0.0,) * 3 if geometry is None else geometry.image_fov
-    declared = matrix if geometry is None else geometry.resolved[-ndim:]
-    spacing = tuple(fov / n for fov, n in zip(fields[-ndim:], declared, strict=True))
+    spacing = tuple(fov / n for fov, n in zip(fields[-ndim:], declared or matrix, strict=True))
     scan = Scan.named(
         kspace,
         mask,

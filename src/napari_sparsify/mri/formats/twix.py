@@ -129,7 +129,7 @@ def read(path: Path, options: Options) -> Scan:
     if not described:
         # Such a header does not describe the encoding, so every sample is kept as it comes.
         # Without labels, the line's counter stays at 0 or just counts the readouts.
-        if unlabelled := on_grid and (not line.any() or np.all(np.diff(line) == 1)):
+        if unlabelled := on_grid and (not line.any() or set(np.diff(line).tolist()) == {1}):
             line = _unlabelled_lines(counters, column(lambda mdh: mdh.TimeStamp), options)
         grid = (int(partition.max()) + 1, int(line.max()) + 1, int(length.max()))
         geometry = Geometry(grid, (0, 0, 0), grid, (0, 0, 0))
