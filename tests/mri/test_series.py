@@ -259,3 +259,9 @@ def test_the_regular_pattern_keeps_exactly_every_third_line():
 def test_bad_choices_are_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         nsp.reconstruct(to_kspace(ECHOES), **options)
+
+
+def test_the_peaks_of_tags_are_no_spikes():
+    tagged = phantom() * (1 + np.cos(np.pi / 2 * np.arange(64)))[:, None]
+    kept = np.arange(64)[:, None] != 16
+    assert nsp.reconstruct(to_kspace(tagged), kept, method="dct").notes == ()

@@ -129,7 +129,7 @@ def solve(
     if isinstance(encoding, SeriesEncoding) and encoding.repeats_its_samples:
         # The groups have more to do, as in a single image.
         schedule = replace(
-            schedule, settling=3, finishing=_falling(2.0, 1.0, 8) + [1.0] * 6, averaged=5
+            schedule, settling=3, finishing=_falling(1.8, 1.0, 6) + [1.0] * 4, averaged=5
         )
     held = (rng.random(len(weights)) < _HELD_OUT) & (encoding.radius > 0.15)
     held_energy = float(energy(samples[:, held]).sum(axis=0) @ weights[held]) or 1.0

@@ -22,11 +22,12 @@ from .assembly import Assembly
 from .coils import Receiver
 from .fourier import corner_axes, middle_and_ends
 from .maps import given_maps
+from .naming import array_names
 from .problems import Problem, problems_of
 from .published import solve_dlmri, solve_tlmri
 from .reconstructor import Reconstructor
 from .result import Reconstruction
-from .scan import Scan, array_names
+from .scan import Scan
 from .series import SeriesAxes, chosen_axes, repeating_axes
 
 DEFAULT_METHOD = "orthonormal"

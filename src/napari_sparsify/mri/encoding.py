@@ -192,7 +192,7 @@ class SeriesEncoding:
     def repeats_its_samples(self) -> bool:
         """Whether frames have the same samples, but for a few that were spikes."""
         first, second = (frame.sampler.frequencies for frame in self.frames[:2])
-        return bool(np.isin(first, second).mean() > 0.98)
+        return bool(np.isin(first, second).sum() > 0.98 * len(first))
 
     def adjoint(self, samples: Array) -> Array:
         pairs = zip(self.frames, self._spans, strict=True)

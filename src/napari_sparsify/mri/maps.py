@@ -20,8 +20,9 @@ from .coils import espirit_maps
 from .encoding import GridSampler, Sampler, TrajectorySampler
 from .formats.bart import read_maps
 from .fourier import to_kspace
+from .naming import broadcasts
 from .problems import Problem
-from .scan import Scan, broadcasts
+from .scan import Scan
 
 _CALIBRATING_FRAMES = 6
 # A frame's own centre of this size is better than a larger one that was averaged over motion.
@@ -67,7 +68,7 @@ def _on_grid(
         return kspace
 
     picked = [n for (n,) in sample_indices((len(measured),), _CALIBRATING_FRAMES)]
-    common = np.logical_and.reduce([samplers[frame].mask for frame in picked])
+    common = np.min([samplers[frame].mask for frame in picked], axis=0)
     own = Calibration.within(np.stack(list(map(gridded, picked))), common)
     own = own or Calibration.within(gridded(0)[None], samplers[0].mask)
     if own is not None and (own.side >= _AMPLE_SIDE or not one_contrast or len(measured) == 1):

@@ -13,7 +13,6 @@ import numpy as np
 from ..core.algebra import double, root_mean_square
 from ..core.arrays import as_source, load, output_dtype
 from ..core.axes import Axes, Axis
-from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.figures import Drawable, draw_image, panels
 from ..core.memory import require_memory
@@ -23,6 +22,7 @@ from ..core.types import Array, Shape, Source
 from ..io.nifti import placed
 from .encoding import TrajectorySampler
 from .fourier import resize, root_sum_of_squares, to_image, to_kspace
+from .naming import array_names, as_mask, broadcasts
 from .sampling import MAX_SIDE, MaskShape, implied_mask, is_full
 
 if TYPE_CHECKING:
@@ -354,52 +354,3 @@ class Scan(Drawable):
             axes[1], self.zero_filled[place], "Image" if self.fully_sampled else "Zero filled"
         )
         return figure
-
-
-def array_names(shape: Shape, coil_axis: int | None, axes: Sequence[str] | None) -> list[str]:
-    """The names of a bare array's axes."""
-    ndim = len(shape)
-    coil = (
-        None if coil_axis is None else whole_number("coil_axis", coil_axis, -ndim, ndim - 1) % ndim
-    )
-    if axes is not None:
-        names = list(axes)
-        named = all(isinstance(name, str) for name in names) and {"y", "x"} <= set(names)
-        if (
-            not named
-            or len(set(names)) != ndim
-            or len(names) != ndim
-            or {"shot", "sample"} & set(names)
-        ):
-            raise InputError(
-                f"axes must name each axis of {shape} once, with 'y' and 'x' among them."
-            )
-        if coil is not None and names[coil] != "coil":
-            raise InputError(f"axes calls the coil_axis {names[coil]!r}. Leave coil_axis out.")
-        return names
-    sizes = [size for axis, size in enumerate(shape) if axis != coil]
-    if len(sizes) < 2 or min(sizes[-2:]) < 8:
-        raise InputError(
-            f"K-space of shape {shape} needs two last axes of at least 8 samples. "
-            "If one of them is coils, pass coil_axis."
-        )
-    names = [*batch_names(len(sizes) - 2), "y", "x"]
-    return names if coil is None else [*names[:coil], "coil", *names[coil:]]
-
-
-def batch_names(count: int) -> list[str]:
-    return [*(f"batch{n}" for n in range(count - 2)), "frame", "slice"][-count:] if count else []
-
-
-def broadcasts(shape: Shape, onto: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(onto), strict=False)
-    return len(shape) <= len(onto) and all(size in (1, full) for size, full in pairs)
-
-
-def as_mask(mask: Any) -> Array:
-    values = np.asarray(as_source(mask, "mask"))
-    if values.ndim == 0 or not np.isfinite(values).all():
-        raise InputError("mask must be an array that is nonzero where samples were acquired.")
-    if not values.any():
-        raise InputError("The mask keeps no samples.")
-    return np.asarray(values != 0)

@@ -9,7 +9,8 @@ from .calibration import peak_of
 
 # A spike has this many times the energy of all samples from 3 to 5 places away.
 _SPIKE = 20.0
-_RING = (3, 5)
+_RING, _BEYOND = (3, 5), (9, 12)
+_SKIRT = 3.0
 _SUSPECTS = 32
 # The peak of k-space is a spike too. So none is looked for within this share of a side from it.
 _CENTRE = 0.06
@@ -27,19 +28,27 @@ def spikes_in(kspace: Array, mask: Array) -> Array:
     standing_out = power / (np.abs(around) + 1e-30)
     count = min(_SUSPECTS, power.size)
     peak, sizes = peak_of(power, mask), np.array(mask.shape)
-    for flat in np.argpartition(-standing_out.ravel(), count - 1)[:count]:
+    suspects = np.argpartition(-standing_out.ravel(), count - 1)[:count]
+    for flat in suspects[standing_out.flat[suspects] > _SPIKE]:
         place = np.array(np.unravel_index(flat, mask.shape))
-        window = tuple(slice(max(at - _RING[1], 0), at + _RING[1] + 1) for at in place)
-        offsets = np.ix_(
-            *(np.abs(np.arange(n)[s] - at) for n, s, at in zip(sizes, window, place, strict=True))
+        window = tuple(slice(max(at - _BEYOND[1], 0), at + _BEYOND[1] + 1) for at in place)
+        offsets = (
+            np.abs(np.arange(n)[s] - at) for n, s, at in zip(sizes, window, place, strict=True)
         )
-        far = np.max(np.broadcast_arrays(*offsets), axis=0) >= _RING[0]
-        ring, own = power[window][far & mask[window]], power[*place]
-        # A grid or stripes in the image give peaks too, but in mirrored pairs.
+        distance = np.max(np.broadcast_arrays(*np.ix_(*offsets)), axis=0)
+        ring, beyond = (
+            power[window][mask[window] & (distance >= low) & (distance <= high)]
+            for low, high in (_RING, _BEYOND)
+        )
+        own = power[*place]
+        if min(len(ring), len(beyond)) < 8 or own <= _SPIKE * ring.max():
+            continue
+        # Tags or stripes in the image give peaks too, but with skirts, and in mirrored pairs.
+        skirted = np.median(ring) > _SKIRT * np.median(beyond)
         mirrored = power[*((2 * (sizes // 2) - place) % sizes)] > own / _SPIKE
         central = np.all(np.abs(place - peak) <= np.maximum(_CENTRE * sizes, _RING[1]))
-        if len(ring) >= 8 and own > _SPIKE * ring.max() and not (mirrored or central):
-            found[window] |= ~far & (power[window] > 4 * ring.max())
+        if not (skirted or mirrored or central):
+            found[window] |= (distance < _RING[0]) & (power[window] > 4 * ring.max())
     return found
 
 

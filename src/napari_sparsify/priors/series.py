@@ -137,7 +137,7 @@ def _share_of_other(odds: Array) -> Array:
 def fast_series(still: Prior, shape: Shape) -> SeriesPrior:
     """`shape` is the whole series's, frames first."""
     if len(shape) == 3:
-        return SeriesPrior(still, Subspace((24, 24), (8, 8), 2, 1), Waves((16, 16, 16), False))
+        return SeriesPrior(still, Subspace((24, 24), (8, 8), 3, 1), Waves((16, 16, 16), False))
     return SeriesPrior(still, Subspace((8, 12, 12), (4, 4, 4), 2, 1), Waves((8, 8, 8, 8), False))
 
 
@@ -155,5 +155,5 @@ def best_series(still: Prior, shape: Shape) -> SeriesPrior:
     searched = (_CANDIDATES / min(shape[0], together[0] + 2 * _SEARCHED_FRAMES)) ** (1 / axes)
     radius = int(np.clip((searched - patch[-1]) / 2, 2, 16))
     grouping = Grouping(patch, _GROUP_SIZE, patch, (_SEARCHED_FRAMES, *[radius] * axes), together)
-    subspace, waves = replace(fast.subspace, rounds=2), replace(fast.waves, refined=True)
+    subspace, waves = replace(fast.subspace, step=2, rounds=2), replace(fast.waves, refined=True)
     return SeriesPrior(still, subspace, waves, grouping)

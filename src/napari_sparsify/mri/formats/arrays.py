@@ -13,7 +13,8 @@ from ...core.checks import whole_number
 from ...core.errors import AmbiguousFileError, InputError
 from ...core.types import Array
 from ..fourier import corner_axes, line_energy, middle_and_ends, resize, to_image, to_kspace
-from ..scan import ENCODED, Scan, array_names, batch_names
+from ..naming import array_names, batch_names
+from ..scan import ENCODED, Scan
 from ..spokes import unstacked
 from .options import Options, even_spacing, require_grid
 from .trajectories import coordinates_last, normalised

@@ -10,7 +10,8 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.types import Array
-from ..scan import Scan, broadcasts
+from ..naming import broadcasts
+from ..scan import Scan
 from .arrays import cartesian_scan, off_grid_scan
 from .options import Options
 

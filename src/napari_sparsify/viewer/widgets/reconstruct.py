@@ -21,8 +21,9 @@ from ...io.formats import NIFTI, ending_of, format_of, stem_of
 from ...mri.api import SOLVERS
 from ...mri.formats.reader import READERS, read_kspace
 from ...mri.fourier import resize
+from ...mri.naming import batch_names
 from ...mri.sampling import PATTERNS, sampling_mask
-from ...mri.scan import SERIES_NAMES, batch_names
+from ...mri.scan import SERIES_NAMES
 from ..jobs import Job
 from ..layers import Origin, add_layer, finest, is_picture, record_of
 from .controls import CountBox, LayerBox, choice_box

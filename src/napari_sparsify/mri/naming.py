@@ -1,0 +1,60 @@
+"""Naming a bare array's axes, and fitting masks to them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import as_source
+from ..core.checks import whole_number
+from ..core.errors import InputError
+from ..core.types import Array, Shape
+
+
+def array_names(shape: Shape, coil_axis: int | None, axes: Sequence[str] | None) -> list[str]:
+    """The names of a bare array's axes."""
+    ndim = len(shape)
+    coil = (
+        None if coil_axis is None else whole_number("coil_axis", coil_axis, -ndim, ndim - 1) % ndim
+    )
+    if axes is not None:
+        names = list(axes)
+        named = all(isinstance(name, str) for name in names) and {"y", "x"} <= set(names)
+        if (
+            not named
+            or len(set(names)) != ndim
+            or len(names) != ndim
+            or {"shot", "sample"} & set(names)
+        ):
+            raise InputError(
+                f"axes must name each axis of {shape} once, with 'y' and 'x' among them."
+            )
+        if coil is not None and names[coil] != "coil":
+            raise InputError(f"axes calls the coil_axis {names[coil]!r}. Leave coil_axis out.")
+        return names
+    sizes = [size for axis, size in enumerate(shape) if axis != coil]
+    if len(sizes) < 2 or min(sizes[-2:]) < 8:
+        raise InputError(
+            f"K-space of shape {shape} needs two last axes of at least 8 samples. "
+            "If one of them is coils, pass coil_axis."
+        )
+    names = [*batch_names(len(sizes) - 2), "y", "x"]
+    return names if coil is None else [*names[:coil], "coil", *names[coil:]]
+
+
+def batch_names(count: int) -> list[str]:
+    return [*(f"batch{n}" for n in range(count - 2)), "frame", "slice"][-count:] if count else []
+
+
+def broadcasts(shape: Shape, onto: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(onto), strict=False)
+    return len(shape) <= len(onto) and all(size in (1, full) for size, full in pairs)
+
+
+def as_mask(mask: Any) -> Array:
+    values = np.asarray(as_source(mask, "mask"))
+    if values.ndim == 0 or not np.isfinite(values).all():
+        raise InputError("mask must be an array that is nonzero where samples were acquired.")
+    if not values.any():
+        raise InputError("The mask keeps no samples.")
+    return np.asarray(values != 0)
