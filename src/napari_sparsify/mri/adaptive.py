@@ -126,11 +126,6 @@ def solve(
     """
     weights = encoding.weights
     schedule = _SCHEDULES[isinstance(encoding, SeriesEncoding), encoding.maps is not None]
-    if isinstance(encoding, SeriesEncoding) and encoding.repeats_its_samples:
-        # The groups have more to do, as in a single image.
-        schedule = replace(
-            schedule, settling=3, finishing=_falling(1.8, 1.0, 6) + [1.0] * 4, averaged=5
-        )
     held = (rng.random(len(weights)) < _HELD_OUT) & (encoding.radius > 0.15)
     held_energy = float(energy(samples[:, held]).sum(axis=0) @ weights[held]) or 1.0
     solver = _Solver(encoding, samples, weights * ~held)
@@ -152,6 +147,11 @@ def solve(
                 least, chosen, best, since = error, threshold, solver.images, 0
             elif since >= schedule.patience and threshold < 0.04:
                 break
+    if isinstance(encoding, SeriesEncoding) and encoding.repeats_its_samples:
+        # The groups have more to do, as in a single image; most where no noise ended the search.
+        first, count = (2.0, 8) if since < schedule.patience else (1.8, 6)
+        finishing = _falling(first, 1.0, count) + [1.0] * (count - 2)
+        schedule = replace(schedule, settling=3, finishing=finishing, averaged=5)
     solver.images = solver.previous = best
     solver.weights = weights
     with portion(0.07):
