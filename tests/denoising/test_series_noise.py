@@ -58,3 +58,11 @@ def test_frames_with_other_noise_get_their_own_level(loud):
     sigma[loud] = 24
     error = nsp.denoise(noisy(np.stack([SCENE] * 20), sigma), method="orthonormal").image - SCENE
     assert rms(error[loud]) < 6 and rms(error[:7]) < 2.5
+
+
+def test_a_fast_decay_is_no_shared_noise():
+    clean = (50 + SCENE) * np.exp(-np.arange(20) / 4)[:, None, None]
+    movie = np.random.default_rng(0).poisson(clean)
+    joint, apart = (nsp.denoise(movie, method="orthonormal", series_axis=s) for s in (0, None))
+    assert joint.noise.profiles[0].lags == ()
+    assert rms(joint.image - clean) < 0.8 * rms(apart.image - clean)

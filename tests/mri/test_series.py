@@ -265,3 +265,30 @@ def test_the_peaks_of_tags_are_no_spikes():
     tagged = phantom() * (1 + np.cos(np.pi / 2 * np.arange(64)))[:, None]
     kept = np.arange(64)[:, None] != 16
     assert nsp.reconstruct(to_kspace(tagged), kept, method="dct").notes == ()
+
+
+@pytest.mark.parametrize(
+    ("axes", "shape"), [("z y x", (12, 12)), ("Echoes slice coil y x", (3, 12, 12))]
+)
+def test_a_mask_means_the_same_for_an_array_and_its_scan(axes, shape):
+    kspace = np.ones((3, 3, 2, 12, 12) if "coil" in axes else (12, 12, 12), "c8")
+    mask = np.random.default_rng(0).random(shape) < 0.5
+    given = nsp.Scan.from_array(kspace, mask, axes=axes.split())
+    assert_array_equal(
+        given.mask, nsp.Scan.from_array(kspace, axes=axes.split()).undersample(mask).mask
+    )
+    assert given.mask.reshape(shape[0], -1).any(axis=1).all() and given.mask.ndim == kspace.ndim
+
+
+def test_interleaved_echoes_do_not_calibrate_each_other():
+    masks = nsp.sampling_mask((48, 48), "regular", acceleration=3, calibration=0, frames=8)
+    with pytest.raises(ValueError, match="maps="):
+        nsp.reconstruct(coil_kspace(ECHOES), masks, axes=("echo", "coil", "y", "x"))
+
+
+def test_a_bright_frame_does_not_drown_the_others_and_an_empty_one_is_named():
+    truth, masks = ECHOES[:6] * np.reshape([30, 1, 1, 1, 1, 1], (6, 1, 1)), lines(3, 6)
+    masks[3] = False
+    joint, apart = (nsp.reconstruct(to_kspace(truth), masks, series_axis=s) for s in (0, None))
+    assert rms(joint.image[5] - truth[5]) < rms(apart.image[5] - truth[5])
+    assert "No samples in 1 of" in joint.notes[0]

@@ -244,7 +244,7 @@ def test_an_ambiguous_raw_file_is_asked_about(viewer, dock, press, choose_files,
     assert roles(viewer.layers) == ["scan", "mask", "kspace"] and widget.pattern.value is None
     widget.phase.value = True
     press(widget)
-    assert roles(widget.job.layers) == ["image", "input", "phase", "atoms"]
+    assert roles(widget.job.layers) == ["image", "input", "phase", "rss", "atoms"]
     assert_array_equal(
         widget.job.layers[0].data, np.abs(nsp.reconstruct(kspace, coil_axis=0).image)
     )

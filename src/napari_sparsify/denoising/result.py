@@ -14,7 +14,7 @@ from scipy import ndimage
 from ..core.arrays import as_double, is_lazy, load
 from ..core.checks import whole_number
 from ..core.choosing import UnitOption, renamed, rescaled
-from ..core.errors import InputError
+from ..core.errors import InputError, InputTypeError
 from ..core.figures import describe_metrics
 from ..core.image import Image
 from ..core.metrics import compare
@@ -29,7 +29,7 @@ from .tiles import Tiles
 
 def _pixel(indices: Array, shape: Shape) -> Shape:
     if indices.shape != (len(shape),):
-        raise InputError("A pixel needs an index for every axis but the series.")
+        raise InputError("A pixel needs an index for every axis but the series; a mask is boolean.")
     pairs = zip(indices.tolist(), shape, strict=True)
     return tuple(whole_number("An index", at, -size, size - 1) % size for at, size in pairs)
 
@@ -101,6 +101,10 @@ class Denoised(ImageResult):
         series = self._series()
         shape = (*self.axes.shape[:series], *self.axes.shape[series + 1 :])
         mask = np.asarray(where)
+        if not isinstance(frames, slice):
+            raise InputTypeError(
+                f"frames must be a slice, such as slice(100, 200), not {frames!r}."
+            )
         if mask.dtype != bool:
             key = [slice(at, at + 1) for at in _pixel(mask, shape)]
             mask = np.ones([1] * len(shape), bool)
@@ -114,18 +118,20 @@ class Denoised(ImageResult):
         return np.stack([as_double(part[:, mask]).mean(axis=1) for part in parts])
 
     def series_atoms(self, pixel: Sequence[int], frame: int = 0) -> tuple[range, Array]:
-        """What was learned along the series around a pixel, given as for `traces`.
+        """What was learned along the series around a pixel, which has every other axis's index.
 
         Returns
         -------
         The frames that were filtered together with `frame`, and the atoms over those: one a row,
         of length 1, strongest first. Where nothing changes, there are none.
         """
-        series, point = self._series(), list(pixel)
+        series, shape = self._series(), list(self.axes.shape)
+        frames = shape.pop(series)
+        point = list(_pixel(np.asarray(pixel), tuple(shape)))
+        point.insert(series, whole_number("frame", frame, -frames, frames - 1) % frames)
         assert self._tiles is not None
-        point.insert(series, frame)
         with running():
-            return self._tiles.atoms_at(_pixel(np.array(point), self.axes.shape))
+            return self._tiles.atoms_at(tuple(point))
 
     def _series(self) -> int:
         if self.settings["series_axis"] is None:

@@ -22,7 +22,7 @@ from .assembly import Assembly
 from .coils import Receiver
 from .fourier import corner_axes, middle_and_ends
 from .maps import given_maps
-from .naming import array_names
+from .naming import array_names, is_echo
 from .problems import Problem, problems_of
 from .published import solve_dlmri, solve_tlmri
 from .reconstructor import Reconstructor
@@ -139,7 +139,7 @@ def reconstruct(
         shared = tuple(name for name in scan.batch_axes if name in (*series, *repeating))
         maps = None if maps is None else given_maps(maps, scan, names)
         problems = list(problems_of(scan, shared, maps, flat=not solver.general))
-        one_contrast = not {"echo", "contrast"} & set(shared)
+        one_contrast = not any(map(is_echo, shared))
         worker = Reconstructor(
             solve, strength, seed, receiver, _joint(scan, shared, series), one_contrast
         )

@@ -50,7 +50,13 @@ class Assembly:
     ) -> Reconstruction:
         scan, solutions = self.scan, self.solutions.ravel().tolist()
         solutions = solutions if any(solutions) else []
-        notes = [f"{self.spikes} samples were spikes, and were left out."] * bool(self.spikes)
+        notes = [f"Samples that were left out as spikes: {self.spikes}."] * bool(self.spikes)
+        empty = ~np.broadcast_to(
+            scan.mask.any(axis=tuple(range(-len(scan.encoded_shape), 0))),
+            scan.data.shape[: -len(scan.encoded_shape)],
+        )
+        if count := int(empty.sum()) // scan.coils:
+            notes.append(f"No samples in {count} of the slices or frames, which are left empty.")
         if noisy := ", ".join(map(str, receiver.noisy_coils)):
             notes.append(f"Coil {noisy} had far more noise than the others, and counted for less.")
         # Interpolating a magnitude would ring at its zeros, so it gets the image's phase for that.

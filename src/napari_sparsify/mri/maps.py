@@ -68,7 +68,7 @@ def _on_grid(
         return kspace
 
     picked = [n for (n,) in sample_indices((len(measured),), _CALIBRATING_FRAMES)]
-    common = np.min([samplers[frame].mask for frame in picked], axis=0)
+    common: Array = np.stack([samplers[frame].mask for frame in picked]).min(axis=0)
     own = Calibration.within(np.stack(list(map(gridded, picked))), common)
     own = own or Calibration.within(gridded(0)[None], samplers[0].mask)
     if own is not None and (own.side >= _AMPLE_SIDE or not one_contrast or len(measured) == 1):
@@ -77,8 +77,8 @@ def _on_grid(
         kspace = np.tensordot(compress, single(reference / np.abs(reference).max()), 1)
         if separate := Calibration.within(kspace[None], reference.any(axis=0)):
             return separate
-    # Echoes differ in phase, so their mean is no image of anything. It is the last resort.
-    frames = range(len(measured) if one_contrast or is_regular(samplers[0].mask) else 1)
+    # Echoes differ in phase, so their mean is no image of anything.
+    frames = range(len(measured) if one_contrast else 1)
     counts = np.sum([samplers[frame].mask for frame in frames], axis=0)
     mean = sum(map(gridded, frames)) / np.maximum(counts, 1).astype(np.float32)
     if averaged := Calibration.within(mean[None], counts > 0) or own:

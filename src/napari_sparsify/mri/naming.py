@@ -10,6 +10,20 @@ from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.types import Array, Shape
 
+_ECHO_WORDS = "echo echoes contrast contrasts te"
+_SERIES_WORDS = (
+    f"{_ECHO_WORDS} phase phases repetition repetitions frame frames time t dynamic cycle "
+    "direction directions"
+)
+
+
+def is_echo(name: str) -> bool:
+    return name.lower() in _ECHO_WORDS.split()
+
+
+def is_series(name: str) -> bool:
+    return name.lower() in _SERIES_WORDS.split()
+
 
 def array_names(shape: Shape, coil_axis: int | None, axes: Sequence[str] | None) -> list[str]:
     """The names of a bare array's axes."""
@@ -36,7 +50,7 @@ def array_names(shape: Shape, coil_axis: int | None, axes: Sequence[str] | None)
     if len(sizes) < 2 or min(sizes[-2:]) < 8:
         raise InputError(
             f"K-space of shape {shape} needs two last axes of at least 8 samples. "
-            "If one of them is coils, pass coil_axis."
+            "If one of them is coils, pass coil_axis. For any other order, pass axes=."
         )
     names = [*batch_names(len(sizes) - 2), "y", "x"]
     return names if coil is None else [*names[:coil], "coil", *names[coil:]]

@@ -20,6 +20,8 @@ from .maps import estimated_maps
 from .problems import Problem, needs_solving
 from .screening import spikes_in
 
+_OUTSHINING = 2.0
+
 Solver = Callable[[Encoding | SeriesEncoding, Array, float, np.random.Generator], Solution]
 
 
@@ -87,16 +89,17 @@ class Reconstructor:
 
         def solve(frames: list[int]) -> None:
             own = [encodings[frame] for frame in frames]
-            samples = np.concatenate([compress @ measured[frame] for frame in frames], axis=1)
-            # The solver's thresholds go by the brightest of the frames that it is given.
-            peak = max(peaks[frame] for frame in frames) / max(peaks)
-            if peak and any(unsolved[frame] for frame in frames):
+            if any(peaks[n] for n in frames) and any(unsolved[n] for n in frames):
+                units = _units(np.array([peaks[n] for n in frames]) / max(peaks))
+                parts = [
+                    compress @ measured[n] / unit for n, unit in zip(frames, units, strict=True)
+                ]
                 encoding = SeriesEncoding(own) if len(own) > 1 else own[0]
                 rng = np.random.default_rng(self.seed)
-                found = self.solve(encoding, samples / peak, self.strength, rng)
-                images = found.images.reshape(-1, len(frames), *problem.shape) * peak
+                found = self.solve(encoding, np.concatenate(parts, axis=1), self.strength, rng)
+                images = found.images.reshape(-1, len(frames), *problem.shape)
                 for number, frame in enumerate(frames):
-                    solutions[frame] = replace(found, images=images[:, number])
+                    solutions[frame] = replace(found, images=images[:, number] * units[number])
 
         def combine(frame: int) -> None:
             image[frame], rss[frame] = _combined(
@@ -131,6 +134,12 @@ class Reconstructor:
         given = problem.maps[: 1 if alike else None]
         maps = [_in_coils(compress, single(own / (np.abs(own).max() or 1))) for own in given]
         return maps * (len(measured) // len(maps))
+
+
+def _units(peaks: Array) -> list[float]:
+    """Frames share a threshold, and so a unit; but one that outshines the rest gets its own."""
+    shared = min(peaks.max(), _OUTSHINING * np.median(peaks[peaks > 0]))
+    return list(np.maximum(peaks, shared).tolist())
 
 
 def _in_coils(matrix: Array, maps: Array) -> Array:

@@ -41,7 +41,8 @@ class Reconstruction(Drawable):
         The root sum of squares of the same coil images. Its noise has a floor.
     maps
         The coil maps (coils, y, x), of length 1 at each pixel, on the grid before any cropping.
-        Slices come first, and a folded body has a second set. None for one coil.
+        Slices come first, and a folded body has a second set. None for one coil. Of maps that
+        were given for each frame, these are the first frame's.
     models, histories
         What each slice and frame learned, in C order, and its values at each step. They are None
         and empty where there was nothing to fill in; a fully sampled scan has none at all.

@@ -22,7 +22,7 @@ from ..core.types import Array, Shape, Source
 from ..io.nifti import placed
 from .encoding import TrajectorySampler
 from .fourier import resize, root_sum_of_squares, to_image, to_kspace
-from .naming import array_names, as_mask, broadcasts
+from .naming import array_names, as_mask, broadcasts, is_series
 from .sampling import MAX_SIDE, MaskShape, implied_mask, is_full
 
 if TYPE_CHECKING:
@@ -30,17 +30,6 @@ if TYPE_CHECKING:
 
 MAX_COILS = 256
 ENCODED = ("z", "y", "x", "shot", "sample")
-SERIES_NAMES = (
-    "echo",
-    "contrast",
-    "phase",
-    "repetition",
-    "frame",
-    "time",
-    "t",
-    "cycle",
-    "direction",
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,6 +145,11 @@ class Scan(Drawable):
         shape = tuple(size for axis, size in enumerate(data.shape) if axis != coil)
         if mask is not None:
             mask = as_mask(mask)
+            if axes is not None and mask.ndim < len(shape):
+                # With the names in a scan's own order, a mask means what it does to `undersample`.
+                full = cls.named(data, np.ones((1,) * ndim, bool), names, readout=None)
+                if full.image_axes == tuple(name for name in names if name != "coil"):
+                    return replace(full, mask=full._fitted(mask) & full.mask)
             if coil is not None and mask.ndim == ndim:
                 mask = mask.any(axis=coil)
             if not broadcasts(mask.shape, shape):
@@ -307,31 +301,32 @@ class Scan(Drawable):
 
         A mask of `mask_shape` serves all frames and slices. A further, first axis is the series.
         """
-        mask = as_mask(mask)
-        whole = mask.shape[-3:] == self.encoded_shape
-        if "z" in self.axes and mask.shape[-2:] == self.mask_shape and not whole:
-            mask = mask[..., None]
-        if (
-            mask.ndim == len(self.encoded_shape) + 1
-            and (series := self._frames_place(len(mask))) is not None
-        ):
-            mask = np.expand_dims(mask, tuple(range(1, len(self.batch_axes) - series)))
-        if not broadcasts(mask.shape, (*self.batch_shape, *self.encoded_shape)):
-            raise InputError(
-                f"A mask of shape {mask.shape} does not fit this scan's {self.mask_shape}."
-            )
-        if "coil" in self.axes and mask.ndim > len(self.encoded_shape):
-            mask = np.expand_dims(mask, -len(self.encoded_shape) - 1)
+        mask = self._fitted(as_mask(mask))
         mask = as_mask(mask & self.mask)
         complete = self.fully_sampled or self.trajectory is not None
         reference = self.zero_filled if complete and self.reference is None else self.reference
         # The file's density weights hold only for the whole trajectory.
         return replace(self, data=self.data * mask, mask=mask, density=None, reference=reference)
 
+    def _fitted(self, mask: Array) -> Array:
+        """A user's mask, as one that broadcasts against `data`."""
+        count, whole = len(self.encoded_shape), mask.shape[-3:] == self.encoded_shape
+        if "z" in self.axes and mask.shape[-2:] == self.mask_shape and not whole:
+            mask = mask[..., None]
+        if mask.ndim == count + 1 and (series := self._frames_place(len(mask))) is not None:
+            mask = np.expand_dims(mask, tuple(range(1, len(self.batch_axes) - series)))
+        if not broadcasts(mask.shape, (*self.batch_shape, *self.encoded_shape)):
+            raise InputError(
+                f"A mask of shape {mask.shape} does not fit this scan's {self.mask_shape}."
+            )
+        return (
+            np.expand_dims(mask, -count - 1) if "coil" in self.axes and mask.ndim > count else mask
+        )
+
     def _frames_place(self, count: int) -> int | None:
         """The batch axis for a mask's frames: a series, or else the last of that length."""
         places = [place for place, size in enumerate(self.batch_shape) if size == count]
-        named = [p for p in places if self.batch_axes[p] in SERIES_NAMES and not self.guessed]
+        named = [p for p in places if is_series(self.batch_axes[p]) and not self.guessed]
         return max(named or places, default=None)
 
     def __repr__(self) -> str:

@@ -12,7 +12,8 @@ from ..core.likeness import likeness
 from ..core.slices import sample_indices
 from .calibration import LEAST_SIDE, is_regular
 from .fourier import resize
-from .scan import SERIES_NAMES, Scan
+from .naming import is_series
+from .scan import Scan
 
 SeriesAxes: TypeAlias = int | str | Sequence[int | str] | None
 
@@ -24,7 +25,7 @@ _ALIKE = 0.5
 def repeating_axes(scan: Scan) -> tuple[str, ...]:
     """Those that the file names so, or else those that the data clearly show to be."""
     if not scan.guessed:
-        return tuple(name for name in scan.batch_axes if name in SERIES_NAMES)
+        return tuple(name for name in scan.batch_axes if is_series(name))
     sizes = zip(scan.batch_axes, scan.batch_shape, strict=True)
     return tuple(
         name

@@ -66,7 +66,8 @@ class Shrinker:
         norms = np.linalg.norm(centred, axis=1)
         used = norms > 1e-3 * norms.max()
         analysis = np.vstack([np.full(n, n**-0.5), centred[used] / norms[used, None]])
-        synthesis = np.linalg.pinv(analysis)
+        # The pseudo-inverse. LAPACK's SVD can fail where all singular values are nearly equal.
+        synthesis = np.linalg.solve(analysis.T @ analysis + 1e-10 * np.eye(n), analysis.T)
         return cls(analysis.astype(np.float32), synthesis.astype(np.float32), patch, stride)
 
     def __call__(

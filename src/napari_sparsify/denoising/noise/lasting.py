@@ -39,10 +39,14 @@ def measure_lags(clips: list[Array]) -> tuple[float, ...]:
     flat = busy <= np.quantile(busy, 0.4)
     high = high[changes > 0][flat] / np.sqrt(level[flat])[:, None, None]
     lags = range(1, min(frames, _LONGEST_LAG + 1))
-    apart = np.array([np.mean((high[:, lag:] - high[:, :-lag]) ** 2) for lag in lags])
+    # Each pair is compared with its own two frames' noise, which decay and bleaching change.
+    rows = np.moveaxis(high, 1, 0).reshape(frames, -1)
+    products = rows @ rows.T
+    alike = 2 * products / (np.add.outer(products.diagonal(), products.diagonal()) + 1e-30)
+    apart = np.array([1 - alike.diagonal(lag).mean() for lag in lags])
     correlation = 1 - apart / apart[2 * len(apart) // 3 :].mean()
     chance = 3 / np.sqrt(high[:, 0].size * frames / 3)
-    if correlation[0] < _LEAST_CORRELATION + chance:
+    if correlation[0] < max(_LEAST_CORRELATION + chance, correlation.max()):
         return ()
     return tuple(correlation[: np.argmax(correlation < 0.02)].tolist())
 

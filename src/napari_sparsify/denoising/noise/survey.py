@@ -32,7 +32,7 @@ from .lasting import measure_lags, persistence
 from .profile import NoiseProfile
 
 # Of a series's sample, this share is measured in pairs, but no fewer than so many pixels.
-_PAIRED_SHARE, _LEAST_PAIRED = 1 / 6, 2**17
+_PAIRED_SHARE, _LEAST_PAIRED = 1 / 6, 3 * 2**16
 # As a share of the noise that is left in a clip's mean. Less may be an error of measuring.
 _LEAST_PATTERN = 0.3
 _MOST_UNEVEN_PATTERN = 4

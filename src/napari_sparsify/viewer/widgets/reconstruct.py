@@ -21,9 +21,8 @@ from ...io.formats import NIFTI, ending_of, format_of, stem_of
 from ...mri.api import SOLVERS
 from ...mri.formats.reader import READERS, read_kspace
 from ...mri.fourier import resize
-from ...mri.naming import batch_names
+from ...mri.naming import batch_names, is_series
 from ...mri.sampling import PATTERNS, sampling_mask
-from ...mri.scan import SERIES_NAMES
 from ..jobs import Job
 from ..layers import Origin, add_layer, finest, is_picture, record_of
 from .controls import CountBox, LayerBox, choice_box
@@ -161,7 +160,7 @@ class ReconstructWidget(Panel):
     def _frames(self) -> int | None:
         """How many get a pattern of their own: those of the series, or of what may be one."""
         axes, scan = self._batch_axes(), record_of(self.scan.value).get("scan")
-        likely = [name for name in axes if scan is None or scan.guessed or name in SERIES_NAMES]
+        likely = [name for name in axes if scan is None or scan.guessed or is_series(name)]
         chosen = likely[:1] if self.series.value == "auto" else [self.series.value]
         return next((axes[name] for name in chosen if name in axes), None)
 
