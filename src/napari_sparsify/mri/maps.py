@@ -75,7 +75,7 @@ def _on_grid(
         return own
     if (reference := problem.reference) is not None and reference.any():
         kspace = np.tensordot(compress, single(reference / np.abs(reference).max()), 1)
-        if separate := Calibration.within(kspace[None], reference.any(axis=0)):
+        if separate := Calibration.within(kspace[None], np.abs(reference).sum(axis=0) > 0):
             return separate
     # Echoes differ in phase, so their mean is no image of anything.
     frames = range(len(measured) if one_contrast else 1)
