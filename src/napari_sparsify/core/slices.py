@@ -52,6 +52,12 @@ def sample_indices(shape: Shape, count: int) -> list[Shape]:
     return [tuple(int(i) for i in np.unravel_index(pick, shape)) for pick in picks]
 
 
+def sample_pairs(shape: Shape, axis: int, lag: int, count: int) -> list[tuple[Shape, Shape]]:
+    """Up to `count` indices, each with the one that is `lag` later along `axis`."""
+    firsts = sample_indices((*shape[:axis], shape[axis] - lag, *shape[axis + 1 :]), count)
+    return [(at, (*at[:axis], at[axis] + lag, *at[axis + 1 :])) for at in firsts]
+
+
 def sample_regions(shape: Shape, pixels: int, window: Shape | None = None) -> list[Region]:
     """The whole of a slice, or windows spread over it that hold about `pixels` together."""
     if math.prod(shape) <= pixels:

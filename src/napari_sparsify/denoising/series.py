@@ -13,7 +13,7 @@ from ..core.axes import FEW, THIN, Axes
 from ..core.choosing import choose, position, recast
 from ..core.errors import InputError
 from ..core.likeness import likeness
-from ..core.slices import read_slice, sample_indices
+from ..core.slices import read_slice, sample_pairs
 from ..core.types import Array, Source
 
 SeriesAxis: TypeAlias = int | Literal["auto"] | None
@@ -131,11 +131,10 @@ def _likeness(
     With `crossed`, stripes are no detail: a movie's columns all have those of its bleaching.
     """
     axes = replace(axes, spanned=axes.plane)
-    place, sizes = axes.batch_axes.index(series), list(axes.batch_shape)
-    sizes[place] -= lag
     pixels = math.prod(min(size, _WINDOW) for size in axes.spanned_shape)
     count, pairs = min(_FEWEST_PAIRS * _WINDOW**2 // pixels, _MOST_PAIRS), []
-    for number, index in enumerate(sample_indices(tuple(sizes), count)):
+    sampled = sample_pairs(axes.batch_shape, axes.batch_axes.index(series), lag, count)
+    for number, pair in enumerate(sampled):
         # Every second window is central, where the specimen is likeliest to be.
         shares = (0.5, 0.5) if number % 2 == 0 else np.random.default_rng(number).random(2)
         starts = [
@@ -145,8 +144,7 @@ def _likeness(
             slice(start, min(start + _WINDOW, n))
             for start, n in zip(starts, axes.spanned_shape, strict=True)
         )
-        later = (*index[:place], index[place] + lag, *index[place + 1 :])
-        pairs.append([_grey(read_slice(source, axes, at, region)) for at in (index, later)])
+        pairs.append([_grey(read_slice(source, axes, at, region)) for at in pair])
     return likeness(pairs, crossed=crossed)
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 import dask.array as da
 import numpy as np
 
-from ..core.arrays import output_dtype
+from ..core.arrays import output_dtype, within
 from ..core.patches import boxes, even_size
 from ..core.runtime import lanes_for, parallel_map, portion, run_alone, steps
 from ..core.slices import components_first, slice_key, unpack
@@ -114,12 +114,7 @@ class Tiles:
         # One read serves all the slices, however the source is chunked.
         stack = stack or self.stack.cached()
         stack.source[outer]
-        inner = tuple(
-            slice(span.start - around.start, span.stop - around.start)
-            if axis in axes.spanned
-            else slice(None)
-            for axis, (span, around) in enumerate(zip(key, outer, strict=True))
-        )
+        inner = within(key, outer)
         for index in steps(list(itertools.product(*spans))):
             place = [slice(None)] * output.ndim
             for axis, position, span in zip(axes.batch_axes, index, spans, strict=True):

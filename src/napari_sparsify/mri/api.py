@@ -206,10 +206,11 @@ def _as_scan(
 
 def _refuse_unnamed_depth(scan: Scan, names: Sequence[str]) -> None:
     """Along a third encoded axis, the energy gathers in the middle as along the other two."""
-    if not scan.guessed or len(scan.grid) == 3 or not scan.batch_axes or scan.batch_shape[-1] < 8:
+    planar = scan.trajectory is None and len(scan.grid) == 2
+    if not (scan.guessed and planar and scan.batch_axes) or scan.batch_shape[-1] < 8:
         return
     last = load(scan.data[tuple(size // 2 for size in scan.batch_shape[:-1])])
-    if middle_and_ends(last, 0)[0] > 0.5 and scan.trajectory is None:
+    if middle_and_ends(last, 0)[0] > 0.5:
         three = tuple("z" if name == scan.batch_axes[-1] else name for name in names)
         raise InputError(
             f"The energy of axis {names.index(scan.batch_axes[-1])} gathers in its middle, as in "

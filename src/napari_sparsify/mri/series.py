@@ -9,7 +9,7 @@ from ..core.axes import FEW
 from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.likeness import likeness
-from ..core.slices import sample_indices
+from ..core.slices import sample_pairs
 from .calibration import LEAST_SIDE, is_regular
 from .fourier import resize
 from .naming import is_series
@@ -45,13 +45,9 @@ def _is_interleaved(scan: Scan, name: str) -> bool:
 
 
 def _is_one_anatomy(scan: Scan, name: str) -> bool:
-    place, sizes = scan.batch_axes.index(name), list(scan.batch_shape)
-    lag = sizes[place] // 2
-    sizes[place] -= lag
-    pairs = []
-    for index in sample_indices(tuple(sizes), _PAIRS):
-        later = (*index[:place], index[place] + lag, *index[place + 1 :])
-        images = (scan.zero_filled_at(at) for at in (index, later))
+    place, pairs = scan.batch_axes.index(name), []
+    for pair in sample_pairs(scan.batch_shape, place, scan.batch_shape[place] // 2, _PAIRS):
+        images = map(scan.zero_filled_at, pair)
         pairs.append([image[len(image) // 2] if image.ndim == 3 else image for image in images])
     return likeness(pairs)[0] > _ALIKE
 

@@ -16,6 +16,7 @@ from ..core.algebra import invert_positive_definite
 from ..core.patches import boxes, even_size, patch_grid, spread_over_patches
 from ..core.runtime import parallel_map
 from ..core.types import Array, Region, Shape
+from .lapped import window_starts
 from .matching import PatchTable, nearest_patches
 
 
@@ -175,7 +176,7 @@ def _aggregate_groups(
     per_piece = (5 if guide.ndim <= 2 else 3,) * guide.ndim
     runs = []
     for count, step, shift, together in zip(grid, grouping.step, phase, sharing, strict=True):
-        corners = np.unique(np.r_[0, np.arange(-shift % step, count, step), count - 1])
+        corners = window_starts(count, 1, step, shift)
         ends = np.flatnonzero(np.diff((corners + shift) // (step * together))) + 1
         runs.append(np.split(corners, ends))
 

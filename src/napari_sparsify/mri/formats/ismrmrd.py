@@ -13,6 +13,7 @@ from ...core.types import Array
 from ..scan import Scan
 from .options import Options
 from .readouts import (
+    MULTIBAND,
     Geometry,
     Readouts,
     assemble,
@@ -95,7 +96,7 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
     encoding = options.encoding or present[0]
     header = Header(xml, encoding)
     if header.number("parallelImaging/multiband/multiband_factor", 1) > 1:
-        raise InputError("it is a multiband scan, whose slices cannot be told apart here.")
+        raise InputError(MULTIBAND)
     geometry, kind = header.geometry(), header.text("trajectory")
     if kind == "epi":
         raise InputError("it is EPI, whose ghost correction is not supported.")

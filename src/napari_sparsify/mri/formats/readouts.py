@@ -20,6 +20,7 @@ from .trajectories import coordinates_last, normalised
 
 # No real scan leaves more of its grid empty: a header that says so is damaged.
 _MAX_ACCELERATION = 500
+MULTIBAND = "it is a multiband scan, whose slices cannot be told apart here."
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from ..fourier import line_energy, to_image
 from ..scan import Scan
 from .options import Options
 from .readouts import (
+    MULTIBAND,
     Geometry,
     Readouts,
     assemble,
@@ -103,7 +104,7 @@ def read(path: Path, options: Options) -> Scan:
     if not lines:
         raise InputError("it holds no imaging readouts.")
     if protocol.get("sSliceAcceleration", {}).get("lMultiBandFactor", 1) > 1:
-        raise InputError("it is a multiband scan, whose slices cannot be told apart here.")
+        raise InputError(MULTIBAND)
     on_grid = options.trajectory is None
     if on_grid and protocol["sKSpace"].get("ucTrajectory", _CARTESIAN) != _CARTESIAN:
         raise InputError("it is radial or spiral, and holds no trajectory. Pass trajectory=.")
