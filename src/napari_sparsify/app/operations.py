@@ -96,6 +96,11 @@ DENOISE = Operation(
             step=0.001,
             unset="Measure it",
         ),
+        "magnitude": Choice(
+            "MRI magnitude",
+            "Noise leaves a floor under a magnitude image, which is then taken out.",
+            {"If its file says so": None, "Yes": True, "No": False},
+        ),
         "patch_size": _PATCH_SIZE,
         "n_atoms": _ATOMS,
         "n_iter": Count("Iterations", "Rounds of learning.", 10_000),

@@ -66,6 +66,7 @@ class Previewer:
         """A quick first look, from the region alone: in its plane, and a few frames of a series."""
         stack = Stack.of(self.image, dict(settings))
         own = {name: settings[name] for name in ("sigma", "strength") if name in settings}
+        own["magnitude"] = stack.magnitude
         around, method = list(key), "dct"
         if (axis := stack.series) is not None:
             size, pixels = stack.axes[axis].size, math.prod(s.stop - s.start for s in key)

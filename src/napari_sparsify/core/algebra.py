@@ -85,3 +85,9 @@ def _inverse_cholesky(matrices: Array, out: Array) -> None:
     coupling = first @ matrices[:, :half, half:]
     _inverse_cholesky(matrices[:, half:, half:] - coupling.mT @ coupling, second)
     np.negative(second @ (coupling.mT @ first), out=out[:, half:, :half])
+
+
+def ramp(values: Array, ends: tuple[float, float]) -> Array:
+    """From 0 to 1 between the `ends`, with no corner."""
+    share = np.clip((values - ends[0]) / (ends[1] - ends[0]), 0, 1)
+    return np.asarray(share * share * (3 - 2 * share))

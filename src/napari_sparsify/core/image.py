@@ -31,6 +31,8 @@ class Image(NDArrayOperatorsMixin):
         What was saved with it, if it is a result of ours.
     scan
         The MRI scan that it shows, if any.
+    magnitude
+        Whether its file says that the values are an MRI scan's magnitudes.
     """
 
     data: Source
@@ -39,6 +41,7 @@ class Image(NDArrayOperatorsMixin):
     coarser: tuple[Source, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     scan: Any = None
+    magnitude: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -68,7 +71,9 @@ class Image(NDArrayOperatorsMixin):
         return Image(values, self.axes, self.name) if same else values
 
     def astype(self, dtype: DTypeLike, **options: Any) -> Image:
-        return Image(self.data.astype(dtype, **options), self.axes, self.name)
+        return Image(
+            self.data.astype(dtype, **options), self.axes, self.name, magnitude=self.magnitude
+        )
 
     def __repr__(self) -> str:
         return f"Image({self.name!r}, {self.data.dtype}, {self.axes})"
@@ -115,7 +120,9 @@ def joined(images: Sequence[Image]) -> Image:
     words = [image.name.split() for image in images]
     name = " ".join(word for word in words[0] if all(word in own for own in words))
     axes = replace(axes, channels=channels, spanned=spanned)
-    return Image(data, axes, name, settings=first.settings)
+    return Image(
+        data, axes, name, settings=first.settings, magnitude=all(i.magnitude for i in images)
+    )
 
 
 def _axes_of_data_array(array: Any) -> Axes:

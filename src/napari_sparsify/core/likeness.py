@@ -10,6 +10,8 @@ from .types import Array
 # In pixels. Finer detail is mostly noise, and coarser detail is the illumination.
 _FINE, _COARSE = 1.5, 5.0
 _DEVIATIONS = 4.0
+# In radians a pixel: just finer than the detail, since an enlarged image has no noise further up.
+_NOISE = (1.0, 1.7)
 
 
 def likeness(pairs: Iterable[Iterable[Array]], *, crossed: bool = False) -> tuple[float, float]:
@@ -41,14 +43,14 @@ def _tidied(plane: Array) -> Array:
 
 
 def _compared(first: Array, second: Array) -> tuple[float, float, float]:
-    """The detail in common, the detail beyond white noise, and the first's variance by chance."""
+    """The detail in common, the detail beyond the noise, and the first's variance by chance."""
     squares = np.add.outer(*((np.pi * np.arange(n) / n) ** 2 for n in first.shape))
     band = np.exp(-squares * _FINE**2 / 2) - np.exp(-squares * _COARSE**2 / 2)
     details, beyond, energies = [], [], []
     for plane in (first, second):
         spectrum = fft.dctn(plane, norm="ortho")
         details.append(spectrum * band)
-        noise = np.mean(spectrum[squares >= squares.max() / 2] ** 2)
+        noise = np.mean(spectrum[(squares > _NOISE[0] ** 2) & (squares < _NOISE[1] ** 2)] ** 2)
         energies.append(np.mean(details[-1] ** 2))
         beyond.append(max(energies[-1] - noise * np.mean(band**2), 0))
     scale = np.sqrt(energies[0] * energies[1])

@@ -54,16 +54,22 @@ class ImageResult(Drawable):
         )
         return figure
 
-    def planes(self, index: int | Shape | None = None) -> tuple[Array, Array]:
-        """One plane of the input and of the image, cut to its centre if it is very large."""
+    def plane_key(self, index: int | Shape | None = None) -> tuple[int | slice, ...]:
+        """What selects one plane, cut to its centre if it is very large."""
         shape, shown = self.axes.shape, self.axes.plane
         others = [axis for axis in range(len(shape) - self.axes.colour) if axis not in shown]
         key: list[int | slice] = [
-            slice(max((n - _LARGEST_PICTURE) // 2, 0), (n + _LARGEST_PICTURE) // 2) for n in shape
+            slice(max((n - _LARGEST_PICTURE) // 2, 0), min((n + _LARGEST_PICTURE) // 2, n))
+            for n in shape
         ]
         for axis, place in zip(others, plane_index([shape[a] for a in others], index), strict=True):
-            key[axis] = place
-        return np.asarray(load(self.source[tuple(key)])), np.asarray(self.image[tuple(key)])
+            key[axis] = place % shape[axis]
+        return tuple(key)
+
+    def planes(self, index: int | Shape | None = None) -> tuple[Array, Array]:
+        """That plane of the input and of the image."""
+        key = self.plane_key(index)
+        return np.asarray(load(self.source[key])), np.asarray(self.image[key])
 
 
 def plane_index(sizes: list[int], index: int | Shape | None) -> Shape:

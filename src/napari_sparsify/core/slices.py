@@ -1,6 +1,7 @@
 """Reading an array slice by slice, and choosing a bounded sample of its slices."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -50,6 +51,12 @@ def sample_indices(shape: Shape, count: int) -> list[Shape]:
     jitter = np.random.default_rng(0).random(count)
     picks = np.unique(((np.arange(count) + jitter) * total / count).astype(np.int64))
     return [tuple(int(i) for i in np.unravel_index(pick, shape)) for pick in picks]
+
+
+def some_planes(blocks: Sequence[Array], component: int, count: int = 8) -> list[Array]:
+    """Up to `count` planes of one component, spread over blocks (components, *axes)."""
+    planes = [p for block in blocks for p in block[component].reshape(-1, *block.shape[-2:])]
+    return [planes[at] for (at,) in sample_indices((len(planes),), count)]
 
 
 def sample_pairs(shape: Shape, axis: int, lag: int, count: int) -> list[tuple[Shape, Shape]]:

@@ -36,6 +36,7 @@ def denoise(
     axis_names: str | None = None,
     spacing: Sequence[float] | None = None,
     unit: UnitOption = None,
+    magnitude: bool | None = None,
     patch_size: int | Sequence[int] | None = None,
     n_atoms: int | None = None,
     n_iter: int | None = None,
@@ -84,6 +85,9 @@ def denoise(
     spacing, unit
         The voxel size, for each axis or each of `axes`, and its unit: one for space, or one for
         each. They shape 3D patches and are saved. The unit is by default the image's, or µm.
+    magnitude
+        Whether it is a magnitude image, as from MRI. Its noise then leaves a floor, which is
+        taken out. By default it is if its DICOM or BIDS file says so.
     patch_size, n_atoms, n_iter, update
         Settings of the methods that have them; see the manual.
     reference
@@ -121,6 +125,7 @@ def denoise(
         "axis_names": axis_names,
         "spacing": spacing,
         "unit": unit,
+        "magnitude": magnitude,
         "patch_size": patch_size,
         "n_atoms": n_atoms,
         "n_iter": n_iter,

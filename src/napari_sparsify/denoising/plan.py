@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
+from ..core.runtime import portion
 from ..core.types import Array, Shape
 from ..priors.prior import Prior, Sample
 from .noise.conditioning import Conditioned, Conditioner
-from .spots import restore_spots
+from .noise.rician import Floor
+from .restoring import lost_signal
 
-_FLUX_WINDOW = 45
+# In the image's pixels, but no fewer than so many of the filters' grid.
+_FLUX_WINDOW, _FLUX_WINDOW_ON_GRID = 45, (13, 13)
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Plan:
     conditioner: Conditioner
     prior: Prior
     keeps_flux: bool
+    # Under each component of a magnitude image.
+    floors: tuple[Floor, ...] = ()
 
     @classmethod
     def fit(
@@ -38,7 +43,7 @@ class Plan:
     ) -> Plan:
         conditioned = [conditioner.forward(block) for block in blocks]
         # Lone missing pixels are filled well enough to learn from; areas are not.
-        gaps = [_areas(np.logical_and.reduce(c.untouched)) for c in conditioned]
+        gaps = [_areas(np.logical_and.reduce(c.gaps)) for c in conditioned]
         sample = Sample(
             [np.where(gap, np.nan, c.values[0]) for c, gap in zip(conditioned, gaps, strict=True)],
             [
@@ -52,44 +57,88 @@ class Plan:
         )
         return cls(conditioner, fit_prior(sample), keeps_flux)
 
+    @property
+    def halo(self) -> Shape:
+        return self.conditioner.reach(self.prior.halo)
+
     def apply(self, block: Array, origin: Shape) -> Array:
         """Denoise, in place, a double-precision block (components, *axes) at `origin`."""
         conditioned = self.conditioner.forward(block)
         if conditioned.untouched.all():
             return block
-        residual = self._residual(block, conditioned, origin)
-        scales = conditioned.scales.reshape(-1, *[1] * (block.ndim - 1))
+        residual = self._residual(block, conditioned, self.conditioner.place_on_grid(origin))
+        window = tuple(
+            max(n | 1, _FLUX_WINDOW) for n in self.conditioner.reach(_FLUX_WINDOW_ON_GRID)
+        )
 
         def subtract(run: slice) -> None:
-            own, untouched = (
-                self.conditioner.backward(residual[:, run]),
-                conditioned.untouched[:, run],
-            )
+            untouched = conditioned.untouched[:, run]
+            own = self.conditioner.backward(residual[:, run], block.shape)
+            if conditioned.aside is not None:
+                own += conditioned.aside[:, run]
             own[untouched] = 0
             if self.keeps_flux:
-                own -= _local_mean(own, ~untouched)
-            block[:, run] -= own * scales
+                own -= _local_mean(own, ~untouched, window)
+            block[:, run] -= own * conditioned.scales
+            for part, floor, kept in zip(block[:, run], self.floors, untouched, strict=False):
+                np.copyto(part, floor.removed(part), where=~kept)
 
         self.conditioner.in_runs(subtract, block[0])
         return block
 
+    def drawn_noise(self, block: Array, origin: Shape) -> Array:
+        """Noise like the block's own, in its units. Each place in an image gets the same again."""
+        conditioned = replace(self.conditioner, strength=1.0).forward(block)
+        rng = np.random.default_rng(origin)
+        signs = 2 * rng.integers(2, size=conditioned.values.shape, dtype=np.int8) - 1
+        noise = self.conditioner.backward(self._coloured(signs, conditioned), block.shape)
+        return np.asarray(np.where(conditioned.untouched, 0, noise) * conditioned.scales)
+
+    def white_residual(
+        self, block: Array, denoised: Array
+    ) -> tuple[Array, Array, Callable[[Array], Array]]:
+        """What the filters took, with white noise; its variance; and the way back for a part."""
+        conditioner = replace(self.conditioner, strength=1.0)
+        conditioned = conditioner.forward(block)
+        if self.floors:
+            denoised = np.stack(list(map(Floor.added, self.floors, denoised)))
+        residual = (block - denoised) / conditioned.scales
+        if conditioned.aside is not None and self.conditioner.strength:
+            residual -= conditioned.aside
+        residual = np.where(conditioned.untouched, 0, residual).astype(np.float32)
+
+        def back(part: Array) -> Array:
+            return np.asarray(conditioner.backward(part, block.shape) * conditioned.scales)
+
+        return conditioner.whitened(residual), self._variance(conditioned), back
+
+    def _variance(self, conditioned: Conditioned) -> Array:
+        return conditioned.variance
+
+    def _coloured(self, white: Array, conditioned: Conditioned) -> Array:
+        return np.asarray(white * np.sqrt(self._variance(conditioned)))
+
     def _residual(self, block: Array, conditioned: Conditioned, origin: Shape) -> Array:
         denoised = self.prior(conditioned.values, conditioned.variance, origin)
-        if self.keeps_flux and min(block.shape[-2:]) > 16:
-            denoised = restore_spots(conditioned.values, denoised, conditioned.variance)
-        return np.asarray(conditioned.values - denoised)
+        residual: Array = conditioned.values - denoised
+        if self.keeps_flux:
+            # Lone photons stand clear of their variance far more often than normal noise does.
+            tails = 2 if any(profile.photon for profile in self.conditioner.profiles) else 1
+            with portion(0):
+                residual -= lost_signal(residual, tails * conditioned.variance, denoised)
+        return residual
 
 
 def _areas(mask: Array) -> Array:
     return ndimage.binary_opening(mask, np.ones((2,) * mask.ndim, bool)) if mask.any() else mask
 
 
-def _local_mean(residual: Array, valid: Array) -> Array:
+def _local_mean(residual: Array, valid: Array, window: Shape) -> Array:
     """What the filter took from each neighbourhood's total, as weights that follow the data do."""
 
     def blur(image: Array) -> Array:
         for _ in range(2):
-            image = ndimage.uniform_filter(image, _FLUX_WINDOW, axes=(-2, -1))
+            image = ndimage.uniform_filter(image, window, axes=(-2, -1))
         return image
 
     if valid.all():

@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from ..core.runtime import parallel_map, portion
-from ..core.slices import sample_indices
+from ..core.slices import sample_indices, some_planes
 from ..core.types import Array, Shape
 from .methods import DENOISERS
 from .noise.conditioning import Conditioner
 from .noise.estimate import Noise, NoiseKind
-from .noise.lasting import frame_levels
+from .noise.rician import Floor
 from .noise.survey import Survey, disagreement, measure_slices, signature_of, some_frames, survey
 from .options import Options
 from .plan import Plan
@@ -26,36 +26,50 @@ _WATCHED_FRAMES = 16
 def _conditioner(
     stack: Stack, options: Options, kind: NoiseKind, blocks: list[Array]
 ) -> Conditioner:
-    profiles = [profile.scaled(options.strength) for profile in kind.profiles]
-    profiles *= stack.components // len(profiles)
-    if stack.series is None:
-        profiles = [profile.in_mean(1) for profile in profiles]
-        return Conditioner.fit(blocks, profiles, blind=options.sigma is None)
-    frames = some_frames(blocks, LEAST_SAMPLE_PIXELS)
-    return replace(Conditioner.fit(frames, profiles, blind=options.sigma is None), series=True)
+    profiles = list(kind.profiles) * (stack.components // len(kind.profiles))
+    series = stack.series is not None
+    return Conditioner.fit(
+        some_frames(blocks, LEAST_SAMPLE_PIXELS) if series else blocks,
+        profiles if series else [profile.in_mean(1) for profile in profiles],
+        strength=options.strength,
+        blind=options.sigma is None,
+        frames=stack.axes.spanned_shape[0] if series else 1,
+    )
+
+
+def _floors(
+    stack: Stack, options: Options, kind: NoiseKind, blocks: list[Array]
+) -> tuple[Floor, ...]:
+    if not stack.magnitude or not all(profile.sigma for profile in kind.profiles):
+        return ()
+    if options.sigma is not None:
+        return tuple(Floor(profile.sigma) for profile in kind.profiles)
+    parts = enumerate(kind.profiles)
+    return tuple(Floor.measure(p.in_mean(1), some_planes(blocks, n)) for n, p in parts)
 
 
 def fit_plan(stack: Stack, options: Options, kind: NoiseKind, blocks: list[Array]) -> Plan:
     """`blocks` are a sample of the slices that have this kind of noise."""
     denoiser, axes = DENOISERS[options.method], stack.frames.axes
     conditioner = _conditioner(stack, options, kind, blocks)
+    floors = _floors(stack, options, kind, blocks)
     fit = partial(
         Plan.fit,
         fit_prior=partial(denoiser.fit, **options.own),
-        shape=axes.spanned_shape,
-        spacing=axes.relative_steps(axes.spanned),
+        shape=conditioner.shape_on_grid(axes.spanned_shape),
+        spacing=conditioner.spacing_on_grid(axes.relative_steps(axes.spanned)),
         seed=options.seed,
         keeps_flux=denoiser.keeps_flux,
     )
     if stack.series is None or denoiser.along_series is None:
-        return fit(blocks, conditioner)
+        return replace(fit(blocks, conditioner), floors=floors)
     # The patches' model serves the mean picture, so that is what it learns from.
     frames = blocks[0].shape[1]
     profiles = tuple(profile.in_mean(frames) for profile in conditioner.profiles)
     means = [block.mean(axis=1) for block in blocks]
     still = fit(means, replace(conditioner, profiles=profiles, series=False)).prior
-    prior = denoiser.along_series(still, stack.axes.spanned_shape)
-    return SeriesPlan(conditioner, prior, denoiser.keeps_flux, blind=options.sigma is None)
+    prior = denoiser.along_series(still, conditioner.shape_on_grid(stack.axes.spanned_shape))
+    return SeriesPlan(conditioner, prior, denoiser.keeps_flux, floors, blind=options.sigma is None)
 
 
 def _following_level(stack: Stack, options: Options, plan: Plan, index: Shape) -> Plan:
@@ -65,15 +79,14 @@ def _following_level(stack: Stack, options: Options, plan: Plan, index: Shape) -
     _, (_, *window) = stack.windows([index], 1)[0]
     times = sample_indices(stack.axes.spanned_shape[:1], _WATCHED_FRAMES)
     frames = np.concatenate([stack.read(index, (slice(t, t + 1), *window)) for (t,) in times], 1)
-    conditioned = plan.conditioner.forward(frames)
-    levels = frame_levels(conditioned.values, conditioned.variance, conditioned.untouched)
+    levels = plan.conditioner.forward(frames).frame_levels()
     levels = levels[np.isfinite(levels)]
     if len(levels) == 0 or np.divide(*np.quantile(levels, [0.85, 0.15])) < SAME_LEVEL:
         return plan
     shares = [
         1 + profile.fixed_share(profile.intensity).mean() for profile in plan.conditioner.profiles
     ]
-    return replace(plan, usual_level=float(np.mean(shares)) / options.strength**2)
+    return replace(plan, usual_level=float(np.mean(shares)))
 
 
 @dataclass(frozen=True)
@@ -126,5 +139,7 @@ class Planner:
         if given or apart <= 1:
             return self.plans[best]
         kind = measure_slices(stack, [index], signature)
-        conditioner = _conditioner(stack, self.options, kind, stack.sample([index]))
-        return replace(self.plans[best], conditioner=conditioner)
+        own_noise = (stack, self.options, kind, stack.sample([index]))
+        return replace(
+            self.plans[best], conditioner=_conditioner(*own_noise), floors=_floors(*own_noise)
+        )

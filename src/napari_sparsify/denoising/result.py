@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import ndimage
 
+from ..core.algebra import root_mean_square
 from ..core.arrays import as_double, is_lazy, load
 from ..core.checks import whole_number
 from ..core.choosing import UnitOption, renamed, rescaled
@@ -19,11 +20,14 @@ from ..core.figures import describe_metrics
 from ..core.image import Image
 from ..core.metrics import compare
 from ..core.results import ImageResult, difference
-from ..core.runtime import running
-from ..core.types import Array, PathLike, Shape, Source
+from ..core.runtime import portion, running
+from ..core.types import Array, PathLike, Region, Shape, Source
 from ..io.formats import write_image
 from ..models.model import Model
+from . import trust
+from .maps import MapTiles
 from .noise.estimate import Noise
+from .noise.grain import describe_grain
 from .tiles import Tiles
 
 
@@ -73,19 +77,58 @@ class Denoised(ImageResult):
         """ "psnr", "ssim", "nmse", "hfen" and the "peak" used, if there is a reference."""
         return None if self.reference is None else compare(self.image, self.reference, self.axes)
 
-    def residual_structure(self, index: int | Shape | None = None) -> float:
-        """How much of one plane's residual looks like the picture: 0 for none, 1 for all of it.
+    @cached_property
+    def uncertainty(self) -> Source:
+        """The RMS error to expect at each pixel, with no reference. It costs one more run."""
+        return self._map(trust.uncertainty)
 
-        This is the correlation between neighbouring pixels beyond what the noise itself has.
-        Noise alone gives under 0.05; more means that detail was removed.
+    @cached_property
+    def removed_signal(self) -> Source:
+        """The part of the residual that noise does not explain: 0 where there is none."""
+        return self._map(trust.removed_signal)
+
+    @cached_property
+    def estimated_gain(self) -> float:
+        """By how many dB the error has fallen, as judged from a band across the middle."""
+        before, after = (
+            root_mean_square(np.nan_to_num(self._part(measure)))
+            for measure in (trust.noise_level, trust.uncertainty)
+        )
+        return float(20 * np.log10(before / after)) if before and after else 0.0
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What the middle plane shows to be left, that may be noise."""
+        before, after = (own[..., 1] if self.axes.colour else own for own in self.planes())
+        return tuple(filter(None, [describe_grain(as_double(before).real, as_double(after).real)]))
+
+    def residual_structure(self, index: int | Shape | None = None) -> float:
+        """The RMS of one plane's `removed_signal` over its residual's: 0 for none, 1 for all.
+
+        Noise alone gives 0. Above 0.05, there is lost detail to see.
         """
-        before, after = self.planes(index)
-        residual = np.nan_to_num(difference(before, after).real, posinf=0, neginf=0).astype(float)
-        residual /= np.abs(residual).max() or 1.0
-        power = np.mean(residual**2) or 1.0
-        found = np.mean(residual[1:] * residual[:-1]) + np.mean(residual[:, 1:] * residual[:, :-1])
-        expected = np.mean([profile.correlation for profile in self.noise.profiles])
-        return float(np.clip((found / 2 / power - expected) / (1 - expected), 0, 1))
+        key = tuple(
+            slice(at, at + 1) if isinstance(at, int) else at for at in self.plane_key(index)
+        )
+        lost = self._part(trust.removed_signal, key)
+        residual = difference(load(self.source[key]), load(self.image[key]))
+        part, whole = (root_mean_square(np.nan_to_num(as_double(a))) for a in (lost, residual))
+        return min(part / whole, 1.0) if whole else 0.0
+
+    def _map_tiles(self, measure: trust.Measure) -> MapTiles:
+        assert self._tiles is not None
+        known = None if is_lazy(self.image) else self.image
+        return MapTiles(self._tiles.stack, self._tiles.planner, measure, known)
+
+    def _map(self, measure: trust.Measure) -> Source:
+        tiles = self._map_tiles(measure)
+        with running():
+            return tiles.lazy() if is_lazy(self.image) else tiles.compute()
+
+    def _part(self, measure: trust.Measure, key: Region | None = None) -> Array:
+        tiles = self._map_tiles(measure)
+        with running(), portion(0):
+            return tiles.denoise(key or tiles.sample_key())
 
     def traces(self, where: Sequence[int] | Array, frames: slice = slice(None)) -> Array:
         """The input's and the result's values along the series, as two rows.

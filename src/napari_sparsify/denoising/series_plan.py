@@ -10,13 +10,15 @@ from ..core.algebra import row_energy, unit_rows
 from ..core.runtime import portion
 from ..core.types import Array, Shape
 from ..priors.series import SeriesPrior
-from .events import lost_events
 from .noise.conditioning import Conditioned
-from .noise.lasting import frame_levels, persistence, shaped_along
+from .noise.lasting import persistence, shaped_along
 from .plan import Plan
+from .restoring import lost_signal
 
 # Frames whose noise variances differ by less than this factor have the same noise.
 SAME_LEVEL = 1.5
+# A series has many more pixels than one frame in which noise may stand out by chance.
+_CLEAR_IN_A_FRAME = (5.0, 6.0)
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,11 @@ class SeriesPlan(Plan):
             residual = values - self.prior(values, variance, origin, fixed)
         pattern = np.float32(0) if fixed is None else fixed
         with portion(0.04):
-            residual -= lost_events(residual, variance * (1 + pattern))
+            residual -= lost_signal(residual, variance * (1 + pattern), clear=_CLEAR_IN_A_FRAME)
         with portion(0.01):
             in_mean = variance.mean(axis=1) * (pattern + 1 / block.shape[1])
-            residual -= lost_events(residual.mean(axis=1), in_mean)[:, None]
+            mean = residual.mean(axis=1)
+            residual -= lost_signal(mean, in_mean, values.mean(axis=1) - mean)[:, None]
         return shaped_along(residual, self._lags, 0.5)
 
     def atoms(self, block: Array) -> Array:
@@ -59,21 +62,27 @@ class SeriesPlan(Plan):
 
     def _whitened(self, conditioned: Conditioned) -> tuple[Array, Array]:
         """Values whose noise is new in each frame, and its variance."""
+        return shaped_along(conditioned.values, self._lags, -0.5), self._variance(conditioned)
+
+    def _variance(self, conditioned: Conditioned) -> Array:
         variance = conditioned.variance
         if self.blind:
             variance *= self._levels(conditioned).reshape(-1, *[1] * (variance.ndim - 2))
-        return shaped_along(conditioned.values, self._lags, -0.5), variance
+        return variance
+
+    def _coloured(self, white: Array, conditioned: Conditioned) -> Array:
+        return shaped_along(super()._coloured(white, conditioned), self._lags, 0.5)
 
     def _fixed_share(self, block: Array) -> Array | None:
         profiles = self.conditioner.profiles
         if all(profile.fixed is None for profile in profiles):
             return None
-        means = np.nan_to_num(block.mean(axis=1))
+        means = self.conditioner.grid.on_grid(np.nan_to_num(block.mean(axis=1)))
         shares = [profile.fixed_share(mean) for profile, mean in zip(profiles, means, strict=True)]
         return np.asarray(np.mean(shares, 0) / persistence(self._lags, block.shape[1]), np.float32)
 
     def _levels(self, conditioned: Conditioned) -> Array:
-        levels = frame_levels(conditioned.values, conditioned.variance, conditioned.untouched)
+        levels = conditioned.frame_levels()
         if np.isnan(levels).all():
             return np.ones(len(levels), np.float32)
         levels /= self.usual_level or np.nanmedian(levels)

@@ -13,8 +13,8 @@ from ..core.algebra import to_parts
 from ..core.arrays import Cached
 from ..core.axes import Axes
 from ..core.choosing import recast
-from ..core.errors import InputError
-from ..core.image import as_image
+from ..core.errors import InputError, InputTypeError
+from ..core.image import Image, as_image
 from ..core.patches import boxes, even_size
 from ..core.slices import read_slice, sample_indices, sample_regions
 from ..core.types import Array, Region, Shape, Source
@@ -25,7 +25,16 @@ MAX_CHANNELS = 512
 LEAST_SIDE = 8
 _PHASE_WIDTH = 4.0  # pixels
 # The keywords of `denoise` that describe the image, and not what to do with it.
-AXIS_KEYWORDS = ("axes", "series_axis", "channel_axis", "rgb", "axis_names", "spacing", "unit")
+AXIS_KEYWORDS = (
+    "axes",
+    "series_axis",
+    "channel_axis",
+    "rgb",
+    "axis_names",
+    "spacing",
+    "unit",
+    "magnitude",
+)
 # A sample takes up to this many slices of each channel, and about this many pixels of them all.
 _SLICES = 16
 _PIXELS = 2**21
@@ -33,6 +42,16 @@ LEAST_SAMPLE_PIXELS = 2**18
 # A series is sampled in clips of this size, which hold about this many pixels together.
 _CLIPS = {2: (32, 96, 96), 3: (32, 4, 64, 64)}
 _SERIES_PIXELS = 5 * 2**18
+
+
+def _is_magnitude(image: Image, said: object) -> bool:
+    if said is None:
+        return image.magnitude
+    if not isinstance(said, bool | np.bool_):
+        raise InputTypeError(f"magnitude must be True, False or None, not {said!r}.")
+    if said and np.dtype(image.dtype).kind == "c":
+        raise InputError("A complex image has no floor of noise to take out. Leave magnitude out.")
+    return bool(said)
 
 
 @dataclass(frozen=True)
@@ -51,12 +70,15 @@ class Stack:
     series: int | None = None
     # The axes as the result has them, which a series does not change.
     described: Axes | None = None
+    # Whether the values are magnitudes of complex ones, with a floor of noise under them.
+    magnitude: bool = False
 
     @classmethod
     def of(cls, image: Any, settings: dict[str, Any]) -> Stack:
         """Takes the keywords that describe the image out of `settings`."""
         given = as_image(image)
         keywords = {name: settings.pop(name) for name in AXIS_KEYWORDS if name in settings}
+        magnitude = _is_magnitude(given, keywords.pop("magnitude", None))
         patch = getattr(settings.get("model"), "patch_shape", settings.get("patch_size"))
         series_axis, method = keywords.pop("series_axis", "auto"), method_of(settings)
         if DENOISERS[method].along_series is None:
@@ -79,7 +101,7 @@ class Stack:
         if np.dtype(given.dtype).kind == "c" and axes.colour:
             axes = recast(axes, len(axes) - 1, "channel" if axes.channel_axis is None else "slices")
         assumed = keywords.get("unit") is None and not any(axis.unit for axis in given.axes)
-        stack = cls(given.data, axes, given.name, assumed)
+        stack = cls(given.data, axes, given.name, assumed, magnitude=magnitude)
         if series is not None:
             working = replace(axes.changed(series, role="series"), spanned=(series, *axes.spanned))
             stack = replace(stack, axes=working, series=series, described=axes)
@@ -113,6 +135,7 @@ class Stack:
             "rgb": axes.colour,
             "spacing": [abs(a.step or 1.0) for a in axes] if any(a.step for a in axes) else None,
             "unit": None if self.unit_assumed else [axis.unit for axis in axes],
+            "magnitude": self.magnitude,
         }
 
     @property
@@ -131,18 +154,18 @@ class Stack:
         axis = self.axes.channel_axis
         return 0 if axis is None else index[self.axes.batch_axes.index(axis)]
 
-    def split(self, values: Array) -> tuple[Array, Array | None]:
+    def split(self, values: Array, phase: Array | None = None) -> tuple[Array, Array | None]:
         """The real components, and the smooth phase that was taken out of a complex slice first.
 
         Without it the slice is nearly real, so that one component is nearly empty.
         """
         if not self.is_complex:
             return values, None
-        # A series's frames differ in phase, which is learned along it.
-        phase = np.ones(1, complex)
-        if self.series is None:
+        if phase is None and self.series is None:
             smooth = ndimage.gaussian_filter(np.nan_to_num(values), _PHASE_WIDTH, axes=(-2, -1))
             phase = np.exp(1j * np.angle(smooth))
+        elif phase is None:  # a series's frames differ in phase, which is learned along it
+            phase = np.ones(1, complex)
         return to_parts(values * phase.conj()), phase
 
     def read(self, index: Shape, region: Region) -> Array:

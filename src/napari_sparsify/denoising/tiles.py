@@ -7,6 +7,7 @@ import math
 import uuid
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -16,6 +17,7 @@ from ..core.patches import boxes, even_size
 from ..core.runtime import lanes_for, parallel_map, portion, run_alone, steps
 from ..core.slices import components_first, slice_key, unpack
 from ..core.types import Array, Region, Shape
+from .plan import Plan
 from .planner import Planner
 from .series_plan import SeriesPlan
 from .stack import Stack
@@ -37,6 +39,10 @@ class Tiles:
     stack: Stack
     planner: Planner
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return output_dtype(self.stack.source.dtype)
+
     @cached_property
     def windows(self) -> list[slice]:
         """The runs of a series's frames that are filtered together."""
@@ -52,7 +58,7 @@ class Tiles:
     @cached_property
     def _halos(self) -> list[int]:
         """Along each axis of a frame."""
-        halos = np.max([plan.prior.halo for plan in self.planner.plans], axis=0).tolist()
+        halos = np.max([plan.halo for plan in self.planner.plans], axis=0).tolist()
         return list(halos[self.stack.series is not None :])
 
     def _padded(self, key: Region) -> Region:
@@ -86,7 +92,7 @@ class Tiles:
         `stack` is a cached copy that has read `with_halo` already.
         """
         if out is None:
-            out = np.empty([s.stop - s.start for s in key], output_dtype(self.stack.source.dtype))
+            out = np.empty([s.stop - s.start for s in key], self.dtype)
         if (axis := self.stack.series) is None:
             out[...] = self.filtered(key, stack)
             return out
@@ -110,7 +116,7 @@ class Tiles:
         """One block by itself. Along a series, `key` is one of the windows."""
         axes, outer = self.stack.axes, self._padded(key)
         spans = [range(key[axis].start, key[axis].stop) for axis in axes.batch_axes]
-        output = np.empty([s.stop - s.start for s in key], output_dtype(self.stack.source.dtype))
+        output = np.empty([s.stop - s.start for s in key], self.dtype)
         # One read serves all the slices, however the source is chunked.
         stack = stack or self.stack.cached()
         stack.source[outer]
@@ -120,12 +126,15 @@ class Tiles:
             for axis, position, span in zip(axes.batch_axes, index, spans, strict=True):
                 place[axis] = slice(position - span.start, position - span.start + 1)
             region = tuple(outer[axis] for axis in axes.spanned)
-            output[tuple(place)] = self._denoise_slice(stack, index, region)[inner]
+            output[tuple(place)] = self._filter_slice(stack, index, region)[inner]
         return output
 
-    def _denoise_slice(self, stack: Stack, index: Shape, region: Region) -> Array:
+    def _plan_for(self, stack: Stack, index: Shape) -> Plan:
         with portion(0):
-            plan = self.planner.plan_for(stack if stack.series is None else self.stack, index)
+            return self.planner.plan_for(stack if stack.series is None else self.stack, index)
+
+    def _filter_slice(self, stack: Stack, index: Shape, region: Region) -> Array:
+        plan = self._plan_for(stack, index)
         raw = stack.source[slice_key(stack.axes, index, region)]
         values, origin = unpack(stack.axes, raw), tuple(span.start for span in region)
         parts, phase = stack.split(values)
@@ -151,7 +160,10 @@ class Tiles:
         assert isinstance(plan, SeriesPlan)
         region = [window]
         for at, side, size in zip(
-            pixel, plan.prior.subspace.tile, axes.spanned_shape[1:], strict=True
+            pixel,
+            plan.conditioner.reach(plan.prior.subspace.tile),
+            axes.spanned_shape[1:],
+            strict=True,
         ):
             start = max(min(at - side // 2, size - side), 0)
             region.append(slice(start, min(start + side, size)))
@@ -187,7 +199,7 @@ class Tiles:
 
     def compute(self) -> Array:
         source = self.stack.source
-        output = np.empty(source.shape, output_dtype(source.dtype))
+        output = np.empty(source.shape, self.dtype)
         tile = self.shape()
 
         def fill(key: Region) -> None:
@@ -202,7 +214,7 @@ class Tiles:
 
     def lazy(self) -> da.Array:
         source, series = self.stack.source, self.stack.series
-        tile, dtype = self.shape(small=True), output_dtype(source.dtype)
+        tile, dtype = self.shape(small=True), self.dtype
         spans = [
             [box[0] for box in boxes((n,), (side,))]
             for n, side in zip(source.shape, tile, strict=True)

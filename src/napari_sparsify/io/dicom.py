@@ -16,7 +16,7 @@ from ..core.files import reading
 from ..core.image import Image
 from ..core.runtime import steps
 from ..core.types import Array, Region
-from .nifti import placed
+from .nifti import names_a_magnitude, placed
 from .scenes import Scene, lazy_array, plane_chunks, refused
 
 # Positions that differ by less than this, in mm, are one slice.
@@ -167,7 +167,12 @@ def _image(frames: list[_Frame]) -> Image:
     leading = axes.shape[: len(repeats) + 1]
     chunk = plane_chunks(axes.shape, len(axes) - len(leading))
     data = lazy_array(first.path, Path, partial(_read, planes, leading), axes.shape, chunk, dtype)
-    return Image(data, axes)
+    return Image(data, axes, magnitude=_is_magnitude(first))
+
+
+def _is_magnitude(frame: _Frame) -> bool:
+    kind = [*frame.stack[2], frame.get("ComplexImageComponent")]
+    return frame.get("Modality") == "MR" and frame.scaling[1] == 0 and names_a_magnitude(kind)
 
 
 def _by_position(frames: list[_Frame], normal: Array) -> list[list[_Frame]]:

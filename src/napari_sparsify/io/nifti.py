@@ -3,6 +3,8 @@
 import gzip
 import json
 import shutil
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,6 +41,21 @@ def placed(axes: Axes, affine: Array, unit: str | None, frame: str | None) -> Ax
     matrix[np.ix_(places, places)] = affine[:3, :3] / steps
     items, omitted = tuple(every[: len(axes)]), tuple(every[len(axes) :])
     return replace(axes, items=items, omitted=omitted, frame=frame).directed(matrix)
+
+
+def names_a_magnitude(image_type: Sequence[object]) -> bool:
+    """For DICOM's Image Type, which BIDS copies. A derived map has another kind of noise."""
+    return "DERIVED" not in image_type and ("M" in image_type or "MAGNITUDE" in image_type)
+
+
+def _is_magnitude(path: Path) -> bool:
+    """By BIDS: the file's name, or the description beside it."""
+    stem = path.name.removesuffix(".gz").removesuffix(".nii")
+    with suppress(OSError, ValueError, KeyError, TypeError):  # most files have no description
+        return names_a_magnitude(
+            json.loads(path.with_name(f"{stem}.json").read_bytes())["ImageType"]
+        )
+    return "part-mag" in stem.split("_")
 
 
 def _standard_fields(header: Any) -> list[Any]:
@@ -96,7 +113,11 @@ def read(path: Path) -> list[Scene]:
         raise InputError("it is truncated.")
     return [
         Scene(
-            Image(lazy_array(path, _open, _read, axes.shape, chunk, dtype), axes),
+            Image(
+                lazy_array(path, _open, _read, axes.shape, chunk, dtype),
+                axes,
+                magnitude=not any(records) and _is_magnitude(path),
+            ),
             (path,),
             0,
             record,

@@ -138,20 +138,27 @@ def reconstruct(
         series = repeating if automatic and solver.general else series
         shared = tuple(name for name in scan.batch_axes if name in (*series, *repeating))
         maps = None if maps is None else given_maps(maps, scan, names)
-        problems = list(problems_of(scan, shared, maps, flat=not solver.general))
         one_contrast = not any(map(is_echo, shared))
         worker = Reconstructor(
             solve, strength, seed, receiver, _joint(scan, shared, series), one_contrast
         )
-        assembly = Assembly(scan, shared)
+        assemble = partial(_assembled, worker, shared, maps, not solver.general)
         with portion(0.98):
-            solved = spread(worker, problems, at_once=_lanes(problems))
-            for problem, own in zip(problems, solved, strict=True):
-                assembly.add(problem, own)
+            assembly = assemble(scan)
         places = [names.index(name) for name in series]
         settings = {"method": method, "strength": strength, "n_iter": n_iter, "rng": seed}
         taken = {"series_axis": places if len(places) > 1 else next(iter(places), None)}
-        return assembly.result(shape, settings | taken, reference, receiver)
+        return assembly.result(shape, settings | taken, reference, receiver, assemble)
+
+
+def _assembled(
+    worker: Reconstructor, shared: tuple[str, ...], maps: Array | None, flat: bool, scan: Scan
+) -> Assembly:
+    problems, assembly = list(problems_of(scan, shared, maps, flat=flat)), Assembly(scan, shared)
+    solved = spread(worker, problems, at_once=_lanes(problems))
+    for problem, own in zip(problems, solved, strict=True):
+        assembly.add(problem, own)
+    return assembly
 
 
 def _joint(scan: Scan, shared: tuple[str, ...], series: tuple[str, ...]) -> Array:

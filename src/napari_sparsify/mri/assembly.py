@@ -1,6 +1,9 @@
 """Putting solved problems back together as one result."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,8 +48,19 @@ class Assembly:
             frames.flat[:] = solved.solutions
         self.spikes += solved.spikes
 
+    def finished(self) -> tuple[Array, Array]:
+        """The image and the root sum of squares, interpolated and cropped as the scan asks."""
+        # Interpolating a magnitude would ring at its zeros, so it gets the image's phase for that.
+        rss = np.abs(self.scan.finish(self.rss * unit_phase(self.image)))
+        return self.scan.finish(self.image), rss
+
     def result(
-        self, shape: Shape, settings: Mapping[str, Any], reference: Array | None, receiver: Receiver
+        self,
+        shape: Shape,
+        settings: Mapping[str, Any],
+        reference: Array | None,
+        receiver: Receiver,
+        assemble: Callable[[Scan], Assembly],
     ) -> Reconstruction:
         scan, solutions = self.scan, self.solutions.ravel().tolist()
         solutions = solutions if any(solutions) else []
@@ -59,10 +73,9 @@ class Assembly:
             notes.append(f"No samples in {count} of the slices or frames, which are left empty.")
         if noisy := ", ".join(map(str, receiver.noisy_coils)):
             notes.append(f"Coil {noisy} had far more noise than the others, and counted for less.")
-        # Interpolating a magnitude would ring at its zeros, so it gets the image's phase for that.
-        rss = np.abs(scan.finish(self.rss * unit_phase(self.image)))
+        image, rss = self.finished()
         return Reconstruction(
-            scan.finish(self.image).reshape(shape),
+            image.reshape(shape),
             scan,
             tuple(own and own.model for own in solutions),
             tuple(
@@ -73,6 +86,7 @@ class Assembly:
             rss.reshape(shape),
             self._maps(),
             tuple(notes),
+            partial(_images, assemble),
         )
 
     def _maps(self) -> Array | None:
@@ -85,3 +99,7 @@ class Assembly:
         while len(maps) == 1:
             maps = maps[0]
         return maps
+
+
+def _images(assemble: Callable[[Scan], Assembly], scan: Scan) -> tuple[Array, Array]:
+    return assemble(scan).finished()

@@ -18,11 +18,13 @@ from ..core.figures import Drawable, contrast, describe_metrics, draw_history, d
 from ..core.image import Image
 from ..core.metrics import compare
 from ..core.results import plane_index
+from ..core.runtime import running
 from ..core.types import Array, PathLike, Shape
 from ..io.formats import ENDINGS, ending_of, write_image
 from ..models.model import Model
 from .export import write_cfl, write_npy
 from .scan import Scan
+from .uncertainty import Solve, expected_error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,7 +60,8 @@ class Reconstruction(Drawable):
     reference: Array | None
     rss: Array
     maps: Array | None
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...]
+    _solve: Solve
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.image, dtype, copy=copy)
@@ -89,6 +92,13 @@ class Reconstruction(Drawable):
         if self.reference is None:
             return None
         return np.asarray(np.abs(self.rss - np.abs(self.reference)))
+
+    @cached_property
+    def uncertainty(self) -> Array:
+        """The RMS error to expect of each magnitude, with no reference. It costs one more run."""
+        image, rss = (own.reshape(self.scan.image_shape) for own in (self.image, self.rss))
+        with running():
+            return expected_error(self.scan, image, rss, self._solve).reshape(self.image.shape)
 
     @cached_property
     def metrics(self) -> dict[str, float] | None:

@@ -63,7 +63,14 @@ def image_of(layer: Layer) -> Image:
         raise InputTypeError(f"{layer.name!r} is a {type(layer).__name__} layer. Choose an image.")
     record, axes = record_of(layer), axes_of(layer)
     settings = record.get("settings", {})
-    return Image(finest(layer), axes, layer.name, settings=settings, scan=record.get("scan"))
+    return Image(
+        finest(layer),
+        axes,
+        layer.name,
+        settings=settings,
+        scan=record.get("scan"),
+        magnitude=record.get("magnitude", False),
+    )
 
 
 def as_channel(layer: Layer) -> Image:

@@ -40,6 +40,7 @@ class Record(TypedDict, total=False):
     # The scan's own name, which its results take in place of the layer's.
     name: str
     phase: bool
+    magnitude: bool
     # The image's axes, which hold for as long as the layer has this geometry.
     axes: Axes
     geometry: Geometry

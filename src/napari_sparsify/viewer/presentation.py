@@ -129,7 +129,9 @@ def _image(image: Image, origin: Origin) -> list[Spec]:
     origin = replace(origin, name=image.name if origin.layer is None else origin.name)
     large = max(image.shape[: len(image.axes) - image.axes.colour][-2:]) > _LARGEST_LAZY_PLANE
     specs = []
-    for own, key, record in _views(image.axes, origin.noting({"settings": image.settings})):
+    for own, key, record in _views(
+        image.axes, origin.noting({"settings": image.settings, "magnitude": image.magnitude})
+    ):
         levels = [_real(level[key]) for level in (image.data, *image.coarser * large)]
         display = _display(own, levels[0], record["axes"]) | {"multiscale": len(levels) > 1}
         title = "result" * (origin.layer is not None)

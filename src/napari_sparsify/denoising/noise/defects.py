@@ -15,8 +15,8 @@ def _neighbour_extreme(image: Array, extreme: np.ufunc) -> Array:
     return np.asarray(extreme(extreme(rows[..., :-2, :], rows[..., 2:, :]), sides[..., 1:-1, :]))
 
 
-def hot_pixels(image: Array) -> Array:
-    """Lone pixels far outside their neighbours' range, and far beyond a single photon."""
+def hot_pixels(image: Array, photon: float = 0.0) -> Array:
+    """Lone pixels far outside their neighbours' range: further than most such, and than any `photon`."""
     highest, lowest = _neighbour_extreme(image, np.fmax), _neighbour_extreme(image, np.fmin)
     excess = np.fmax(image - highest, lowest - image)
     lone = excess > 0
@@ -24,7 +24,9 @@ def hot_pixels(image: Array) -> Array:
         return np.asarray(lone)
     usual = np.quantile(excess[lone], 0.9)
     # The factors are not whole, so that integer data never sit exactly on a threshold.
-    return np.asarray((excess > 4.0137 * usual) & (excess > 3.0137 * (highest - lowest)))
+    return np.asarray(
+        (excess > max(4.0137 * usual, 10 * photon)) & (excess > 3.0137 * (highest - lowest))
+    )
 
 
 def plateaus(image: Array, side: int) -> Array:

@@ -13,13 +13,14 @@ from ...core.algebra import root_mean_square
 from ...core.figures import Drawable, draw_image, panels
 from ...core.files import read_archive, reading, write_archive
 from ...core.types import Array, PathLike
+from .patterns import Patterns
 from .profile import NoiseProfile
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-FILE_VERSION = 1
+FILE_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,13 @@ class Noise(Drawable):
         correlation = max(max(profile.correlation) for profile in self.profiles)
         parts = [f"σ {levels}", "varies with intensity" if varies else "even"]
         parts.append(f"correlation {correlation:.2f}" if correlation > 0 else "white")
+        if any(profile.patchy for profile in self.profiles):
+            parts[1] = "varies with intensity and position" if varies else "varies with position"
+        if photon := max(profile.photon for profile in self.profiles):
+            parts.append(f"lone photons of about {photon:.2g}")
+        parts += max(
+            (profile.patterns for profile in self.profiles), key=lambda own: own.variance
+        ).describe()
         if lag := max(len(profile.lags) for profile in self.profiles):
             parts.append(f"shared by {lag + 1} frames")
         if fixed := [
@@ -88,6 +96,9 @@ class Noise(Drawable):
                 "correlation": list(p.correlation),
                 "lags": list(p.lags),
                 "fixed": np.asarray(p.fixed).tolist(),
+                "patterns": p.patterns.describe(),
+                "patchy": p.patchy,
+                "photon": p.photon,
             }
             for kind in self.kinds
             for p in kind.profiles
@@ -116,7 +127,8 @@ class Noise(Drawable):
 
     def as_lists(self) -> list[dict[str, Any]]:
         def plain(profile: NoiseProfile) -> dict[str, Any]:
-            return {name: np.asarray(value).tolist() for name, value in vars(profile).items()}
+            fields = {name: np.asarray(value).tolist() for name, value in vars(profile).items()}
+            return fields | {"patterns": vars(profile.patterns)}
 
         return [
             {
@@ -136,7 +148,12 @@ def load_noise(path: PathLike) -> Noise:
         spectrum = None if fields["spectrum"] is None else np.array(fields["spectrum"], float)
         lags = tuple(map(float, fields.get("lags", ())))
         fixed = fields.get("fixed") and np.array([fields["fixed"], deviation], float)[0]
-        return NoiseProfile(float(fields["sigma"]), intensity, deviation, spectrum, lags, fixed)
+        found = fields.get("patterns", vars(Patterns()))
+        waves = np.array(found["waves"], float).reshape(-1, 3).tolist()
+        patterns = Patterns(float(found["rows"]), float(found["columns"]), tuple(map(tuple, waves)))
+        patchy, photon = bool(fields.get("patchy")), float(fields.get("photon", 0))
+        level = (float(fields["sigma"]), intensity, deviation)
+        return NoiseProfile(*level, spectrum, lags, fixed, patterns, patchy, photon)
 
     path = Path(path).expanduser()
     with reading(path, "a noise estimate"):

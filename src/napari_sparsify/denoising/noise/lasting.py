@@ -7,7 +7,7 @@ from scipy import linalg
 
 from ...core.patches import dct_matrix
 from ...core.types import Array
-from .blind import BLOCK, HIGH, LOW
+from .evidence import BLOCK, HIGH, LOW
 
 # A weaker correlation costs less than a wrong estimate of it would.
 _LEAST_CORRELATION = 0.08

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import ndimage
 
-from ...core.types import Array
+from ...core.types import Array, Shape
+from .patterns import Patterns
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,12 @@ class NoiseProfile:
     fixed
         In a series, the deviation at each `intensity` of a further pattern that is the same in
         all frames; or None.
+    patterns
+        Stripes and ripple that lie over each frame. They are not part of `sigma`.
+    patchy
+        Whether the level also varies with position. It is then measured around each pixel.
+    photon
+        Where most pixels have no light, the height of one photon; else 0.
     """
 
     sigma: float
@@ -35,6 +41,9 @@ class NoiseProfile:
     spectrum: Array | None = None
     lags: tuple[float, ...] = ()
     fixed: Array | None = None
+    patterns: Patterns = field(default_factory=Patterns)
+    patchy: bool = False
+    photon: float = 0.0
 
     @classmethod
     def white(cls, sigma: float, intensity: float = 0.0) -> NoiseProfile:
@@ -44,7 +53,12 @@ class NoiseProfile:
         """Noise `factor` times as strong, on the same image."""
         fixed = None if self.fixed is None else self.fixed * factor
         return replace(
-            self, sigma=self.sigma * factor, deviation=self.deviation * factor, fixed=fixed
+            self,
+            sigma=self.sigma * factor,
+            deviation=self.deviation * factor,
+            fixed=fixed,
+            patterns=self.patterns.scaled(factor),
+            photon=self.photon * factor,
         )
 
     def in_mean(self, frames: int) -> NoiseProfile:
@@ -52,7 +66,14 @@ class NoiseProfile:
         changing = self.scaled(frames**-0.5)
         deviation = np.hypot(changing.deviation, 0 if self.fixed is None else self.fixed)
         ratio = np.mean(deviation / changing.deviation) if self.fixed is not None else 1.0
-        return NoiseProfile(changing.sigma * float(ratio), self.intensity, deviation, self.spectrum)
+        return replace(
+            self,
+            sigma=changing.sigma * float(ratio),
+            deviation=deviation,
+            lags=(),
+            fixed=None,
+            photon=self.photon / frames,
+        )
 
     def fixed_share(self, intensity: Array) -> Array:
         """The fixed pattern's variance over the changing noise's."""
@@ -89,15 +110,17 @@ class NoiseProfile:
         values = np.interp(intensity, known, variance) + self.gain * beyond
         return np.asarray(np.maximum(values, variance.min() / 2).astype(np.float32))
 
-    def power(self, rows: int, columns: int) -> Array:
-        """The spectrum at the DCT frequencies of an image of this size."""
+    def power(self, rows: int, columns: int, eighths: Shape = (8, 8)) -> Array:
+        """The spectrum at so many DCT frequencies, which span the lowest `eighths` of each axis."""
         if self.spectrum is None:
             return np.ones((rows, columns), np.float32)
-        zoom = len(self.spectrum) / np.array([rows, columns])
-        logarithm = ndimage.affine_transform(
-            np.log(self.spectrum), zoom, output_shape=(rows, columns), order=1, mode="nearest"
+        known = np.arange(len(self.spectrum))
+        down, across = (
+            np.minimum(np.arange(count) * len(known) * own / 8 / count, known[-1])
+            for count, own in zip((rows, columns), eighths, strict=True)
         )
-        return np.asarray(np.exp(logarithm).astype(np.float32))
+        down, across = (np.maximum(1 - np.abs(at[:, None] - known), 0) for at in (down, across))
+        return np.asarray(np.exp(down @ np.log(self.spectrum) @ across.T, dtype=np.float32))
 
     @property
     def correlation(self) -> tuple[float, float]:

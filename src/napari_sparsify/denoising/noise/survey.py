@@ -13,29 +13,30 @@ import numpy as np
 from ...core.checks import fixed_seed
 from ...core.choosing import ChannelAxis
 from ...core.runtime import ProgressOption, parallel_map, portion, running
-from ...core.slices import sample_indices
+from ...core.slices import sample_indices, some_planes
 from ...core.types import Array, Seed, Shape
 from ..series import SeriesAxis
 from ..stack import LEAST_SAMPLE_PIXELS, Stack
-from .blind import (
-    BLOCK,
-    HIGH,
-    Evidence,
-    has_whole_blocks,
-    measure_between_neighbours,
-    measure_level,
-    measure_noise,
-)
-from .defects import hot_pixels, is_drawing, plateaus
+from .defects import fill, hot_pixels, is_drawing, plateaus
 from .estimate import Noise, NoiseKind
+from .evidence import BLOCK, HIGH, Evidence
 from .lasting import measure_lags, persistence
+from .level import has_whole_blocks, measure_between_neighbours, measure_level
+from .patterns import find_patterns
+from .photons import measure_photons
+from .position import LEAST_SPREAD, spread_of_level
 from .profile import NoiseProfile
+from .rician import Floor
+from .spectrum import measure_noise
+from .whitening import Whitener, choose_grid
 
 # Of a series's sample, this share is measured in pairs, but no fewer than so many pixels.
 _PAIRED_SHARE, _LEAST_PAIRED = 1 / 6, 3 * 2**16
 # As a share of the noise that is left in a clip's mean. Less may be an error of measuring.
 _LEAST_PATTERN = 0.3
 _MOST_UNEVEN_PATTERN = 4
+# Blocks in a quick measurement, and planes that are searched for patterns.
+_QUICK, _SEARCHED = 4000, 3
 
 Signature = tuple[NoiseProfile, ...]
 # Each kind of noise, with the sampled slices that have it.
@@ -46,9 +47,7 @@ def signature_of(stack: Stack, index: Shape) -> Signature:
     """A quick measurement of one slice's noise, to compare with others'."""
 
     def measure(planes: list[Array]) -> NoiseProfile:
-        return measure_level(
-            Evidence(planes, planes), flat=stack.is_complex, white=False, count=4000
-        )
+        return measure_level(Evidence(planes, count=_QUICK), flat=stack.is_complex, white=False)
 
     blocks = stack.sample([index], LEAST_SAMPLE_PIXELS)
     if stack.series is not None:
@@ -81,9 +80,13 @@ def _in_own_units(
     blocks: list[Array], measure: Callable[[list[Array]], NoiseProfile]
 ) -> NoiseProfile:
     """Run a measurement on the blocks' planes, normalised, with their defects left out."""
+    photons = measure_photons([p for block in blocks for p in block.reshape(-1, *block.shape[-2:])])
+    if photons and photons[1]:
+        return photons[0]
+    photon = photons[0].photon if photons else 0.0
     planes = []
     for block in blocks:
-        block = np.where(hot_pixels(block), np.nan, block)
+        block = np.where(hot_pixels(block, photon), np.nan, block)
         flat = plateaus(block, BLOCK)
         for plane, blank in zip(
             *(a.reshape(-1, *block.shape[-2:]) for a in (block, flat)), strict=True
@@ -96,14 +99,30 @@ def _in_own_units(
     planes = [((plane - offset) / scale).astype(np.float32) for plane in planes]
     riddled = any(np.isnan(block).any() for block in blocks) and not has_whole_blocks(planes)
     profile = measure_between_neighbours(planes) if riddled else measure(planes)
-    return profile.rescaled(float(scale), float(offset))
+    return replace(profile.rescaled(float(scale), float(offset)), photon=photon)
 
 
 def measure_slices(stack: Stack, indices: Sequence[Shape], signature: Signature) -> NoiseKind:
     """Measure the noise of these slices, from their differences with neighbours where they can."""
     if stack.series is not None:
-        profiles = measure_clips(stack.sample(indices), flat=stack.is_complex)
-        return NoiseKind(stack.channel_of(indices[0]), profiles, signature)
+        blocks = stack.sample(indices)
+        profiles = measure_clips(blocks, flat=stack.is_complex)
+    else:
+        blocks, profiles = _measure_apart(stack, indices, signature)
+    if stack.magnitude:
+        profiles = tuple(_of_magnitudes(p, some_planes(blocks, n)) for n, p in enumerate(profiles))
+    return NoiseKind(stack.channel_of(indices[0]), profiles, signature)
+
+
+def _of_magnitudes(profile: NoiseProfile, planes: list[Array]) -> NoiseProfile:
+    if profile.sigma == 0 or profile.patchy:
+        return profile
+    return Floor.measure(profile, planes).with_curve(profile, planes)
+
+
+def _measure_apart(
+    stack: Stack, indices: Sequence[Shape], signature: Signature
+) -> tuple[list[Array], tuple[NoiseProfile, ...]]:
     windows = stack.windows(indices)
     volume = len(stack.axes.spanned) == 3
     neighbours = {} if volume else {index: stack.neighbour(index) for index in indices}
@@ -116,8 +135,8 @@ def measure_slices(stack: Stack, indices: Sequence[Shape], signature: Signature)
         others = [stack.read(neighbours[index] or index, region) for index, region in windows]
         blocks = [np.stack(pair, axis=1) for pair in zip(blocks, others, strict=True)]
     # Noise that neighbours share cancels between them, but it is still there in each.
-    profiles = measure_blocks(blocks, flat=stack.is_complex, least_ratio=0.85 if volume else 0.97)
-    return NoiseKind(stack.channel_of(indices[0]), profiles, signature)
+    least_ratio = 0.85 if volume else 0.97
+    return blocks, measure_blocks(blocks, flat=stack.is_complex, least_ratio=least_ratio)
 
 
 def measure_blocks(
@@ -132,23 +151,63 @@ def measure_blocks(
     if paired:
         blocks = [block[:, : block.shape[1] // 2 * 2] for block in blocks]
 
-    def measure(planes: list[Array]) -> NoiseProfile:
-        alone = Evidence(planes, planes)
+    def evidence_in(planes: list[Array]) -> Evidence:
+        alone = Evidence(planes)
         if not paired:
-            return measure_noise(alone, flat=flat)
+            return alone
         pairs = list(zip(planes[::2], planes[1::2], strict=True))
         changes = [(a - b) * np.float32(0.5**0.5) for a, b in pairs]
-        means = [(a + b) / 2 for a, b in pairs]
-        between = Evidence(changes, means)
+        between = Evidence(changes, [(a + b) / 2 for a, b in pairs])
         own, changing = (
-            measure_level(e, flat=True, white=False, count=4000).sigma for e in (alone, between)
+            measure_level(replace(e, count=_QUICK), flat=True, white=False).sigma
+            for e in (alone, between)
         )
         related = _spread(changes) < 0.95 * _spread(planes)
-        usable = related and least_ratio * own < changing < 1.05 * own
-        return measure_noise(between if usable else alone, flat=flat)
+        return between if related and least_ratio * own < changing < 1.05 * own else alone
+
+    def measure(planes: list[Array]) -> NoiseProfile:
+        searched = [planes[at] for (at,) in sample_indices((len(planes),), _SEARCHED)]
+        rounding = _least_step(searched) ** 2 / 12
+        patterns = find_patterns([_filled(p) for p in searched], [np.isnan(p) for p in searched])
+        if patterns:
+            planes = [p - patterns.in_planes(_filled(p), np.isnan(p)) for p in planes]
+        evidence = evidence_in(planes)
+        profile = measure_noise(evidence, flat=flat, rounding=rounding)
+        return replace(_with_position(evidence, profile), patterns=patterns)
 
     parts = range(len(blocks[0]))
     return tuple(_in_own_units([block[part] for block in blocks], measure) for part in parts)
+
+
+def _with_position(evidence: Evidence, profile: NoiseProfile) -> NoiseProfile:
+    """The profile, marked and with its mean level put right if that varies with position."""
+    if profile.sigma == 0 or evidence.side < 64:
+        return profile
+    under = evidence.intensity or evidence.noisy
+    found = []
+    unit = profile.rescaled(1 / profile.sigma)
+    for (at,) in sample_indices((len(under),), _SEARCHED):
+        gaps = np.isnan(evidence.noisy[at])
+        plane = _filled(under[at]) / profile.sigma
+        whitener = Whitener(unit, choose_grid(unit, [plane]))
+        values, variance, _ = whitener.forward(plane)
+        if evidence.intensity is not None:
+            values = whitener.forward(_filled(evidence.noisy[at]) / profile.sigma)[0]
+        found.append(spread_of_level(values, variance, whitener.on_grid(gaps)))
+    spread, level = np.median(found, axis=0)
+    if spread < LEAST_SPREAD:
+        return profile
+    return replace(profile.scaled(float(np.sqrt(level))), patchy=True)
+
+
+def _filled(plane: Array) -> Array:
+    return fill(plane, np.isnan(plane))
+
+
+def _least_step(planes: list[Array]) -> float:
+    """Between the values that were stored: 1 for integers, and next to nothing for most floats."""
+    steps = np.concatenate([np.abs(np.diff(plane[::8])).ravel() for plane in planes])
+    return float(steps[steps > 0].min()) if (steps > 0).any() else 0.0
 
 
 def measure_clips(clips: list[Array], *, flat: bool) -> tuple[NoiseProfile, ...]:
@@ -171,7 +230,7 @@ def _fixed_pattern(
 
     def measure(planes: list[Array]) -> NoiseProfile:
         flat = len(changing.intensity) == 1
-        return measure_level(Evidence(planes, planes), flat=flat, white=True, count=4000)
+        return measure_level(Evidence(planes, count=_QUICK), flat=flat, white=True)
 
     if changing.sigma == 0:
         return None

@@ -86,7 +86,7 @@ class DenoiseWidget(Panel):
                 *(self.method, self.model, self.strength, self.live),
             ],
             [
-                *(controls["sigma"], self.open_button, self.reference),
+                *(controls["sigma"], controls["magnitude"], self.open_button, self.reference),
                 *(controls[name] for name in ("patch_size", "n_atoms", "n_iter", "update")),
                 *(self.several, self.disk_button),
                 *(self.folder_button, controls["recursive"], controls["share"]),

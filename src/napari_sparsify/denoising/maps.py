@@ -1,0 +1,62 @@
+"""Maps of a result's error and losses, made tile by tile as the result was."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import output_dtype
+from ..core.runtime import portion
+from ..core.slices import components_first, slice_key, unpack, whole
+from ..core.types import Array, Region, Shape
+from .stack import Stack
+from .tiles import Tiles
+from .trust import Measure
+
+# The sides of the part that stands for a result, by the axes of a frame; and in a series.
+_SAMPLE = {2: (64, 512), 3: (4, 32, 128)}
+_SAMPLE_OF_SERIES = {2: (16, 96), 3: (2, 8, 48)}
+
+
+@dataclass(frozen=True)
+class MapTiles(Tiles):
+    """Gives a `measure` in place of the image. What is `known` of that need not be made again."""
+
+    measure: Measure
+    known: Array | None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.finfo(output_dtype(self.stack.source.dtype)).dtype
+
+    def _filter_slice(self, stack: Stack, index: Shape, region: Region) -> Array:
+        plan, key = self._plan_for(stack, index), slice_key(stack.axes, index, region)
+        origin = tuple(span.start for span in region)
+        parts, phase = stack.split(unpack(stack.axes, stack.source[key]))
+        # Where windows of a series overlap, the result is a blend that neither of them gave.
+        again = self.known is None or (stack.series is not None and len(self.windows) > 1)
+        with portion(0.5 * again):
+            if again:
+                denoised = plan.apply(parts.copy(), origin)
+            else:
+                assert self.known is not None
+                denoised = stack.split(unpack(stack.axes, self.known[key]), phase)[0]
+        with portion(1 - 0.5 * again):
+            found = np.where(np.isnan(parts), np.nan, self.measure(plan, parts, denoised, origin))
+        output = np.zeros([span.stop - span.start for span in key], self.dtype)
+        components_first(stack.axes, output)[...] = found if phase is None else np.hypot(*found)
+        return output
+
+    def sample_key(self) -> Region:
+        """A band across the middle of one slice of each channel; of a series, in one window."""
+        axes, series = self.stack.frames.axes, self.stack.series
+        sides = (_SAMPLE if series is None else _SAMPLE_OF_SERIES)[len(axes.spanned)]
+        sizes = dict(zip(axes.spanned, sides, strict=True))
+        key = list(whole(axes.shape))
+        for place, axis in enumerate(axes):
+            if axis.role not in ("channel", "colour"):
+                side = min(sizes.get(place, 1), axis.size)
+                key[place] = slice((axis.size - side) // 2, (axis.size + side) // 2)
+        return self.at_no_cost(tuple(key))

@@ -1,0 +1,120 @@
+"""How far a denoised block can be trusted, with no reference: its error, and what it has lost.
+
+Each measure takes a plan, a block (components, *axes), that block denoised, and its origin. It
+returns a map of the block's shape, in the block's units.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.algebra import ramp
+from ..core.runtime import portion
+from ..core.types import Array, Shape
+from .noise.grids import PLANE
+from .plan import Plan
+from .restoring import lost_signal
+
+Measure: TypeAlias = Callable[[Plan, Array, Array, Shape], Array]
+
+# In deviations of the noise. Less measures the groups' jitter, and more a noisier image.
+_NUDGE = 0.35
+# In pixels: the blur on the two measures of one draw's effect.
+_SMOOTHING = (4.5, 2.0)
+_MARGIN = 1.03
+# Features this clear are too often chance to put back, but can be counted against chance.
+_FAINT = (2.6, 3.8)
+# In deviations of a sum or of a mean: what chance does not reach.
+_BEYOND_CHANCE, _CLEARLY = 3.0, (4.5, 6.0)
+# In pixels: the windows in which a residual is tested for looking like a picture.
+_WINDOWS = (4, 12)
+# The variance that a (1, 2, 1) blur leaves of white noise, and how its local mean strays.
+_BLURRED, _STRAYS = (6 / 16) ** 2, 0.65
+
+
+def noise_level(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
+    """The size of a draw of all the noise, whose mean square is the input's error."""
+    variances = [profile.patterns.variance for profile in plan.conditioner.profiles]
+    patterns = np.sqrt(variances).reshape(-1, *[1] * (block.ndim - 1))
+    return np.asarray(np.hypot(plan.drawn_noise(block, origin), patterns))
+
+
+def uncertainty(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
+    """The RMS error to expect at each pixel.
+
+    By Tweedie's formula, an ideal denoiser's squared error is the noise's variance times the
+    derivative of a pixel's output by its input. Adding a little noise measures that. Its mean with
+    the noise that comes through is steadier, and nearer the truth for a real denoiser.
+    """
+    with portion(0.05):
+        noise = plan.drawn_noise(block, origin)
+    with portion(0.9):
+        change = np.nan_to_num(plan.apply(block + _NUDGE * noise, origin) - denoised) / _NUDGE
+    unit = np.abs(noise).max() or 1.0
+    noise, change = ((own / unit).astype(np.float32) for own in (noise, change))
+    # A pixel that the nudge takes across the threshold for hot ones jumps.
+    most = 3 * np.sqrt(np.abs(ndimage.uniform_filter(noise**2, 5, axes=PLANE)))
+    change = np.clip(change, -most, most)
+    follows, passes = (
+        ndimage.gaussian_filter(change * other, width, axes=PLANE, truncate=3)
+        for other, width in zip((noise, change), _SMOOTHING, strict=True)
+    )
+    squared = (np.maximum(follows, 0) + passes) / 2
+    if plan.conditioner.strength > 1:
+        # The formula knows nothing of smoothing too much. Stein's estimate does, but is noisy.
+        residual = np.where(noise == 0, 0, block - denoised) / unit
+        removed, variance = ndimage.gaussian_filter(
+            np.stack([residual, noise]) ** 2, _SMOOTHING[0], axes=PLANE
+        )
+        squared = np.maximum(squared, removed - _MARGIN * variance + 2 * follows)
+    return np.asarray(np.sqrt(squared) * np.float64(unit))
+
+
+def removed_signal(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
+    """The part of the residual that its noise does not explain. Noise alone gives 0."""
+    residual, variance, back = plan.white_residual(block, denoised)
+    scaled = residual / np.sqrt(variance)
+    detail = _picture_in(scaled)
+    return back((detail + _faint_features(scaled - detail)) * np.sqrt(variance))
+
+
+def _blurred(planes: Array) -> Array:
+    for axis in PLANE:
+        planes = ndimage.correlate1d(planes, [0.25, 0.5, 0.25], axis, mode="constant")
+    return planes
+
+
+def _picture_in(residual: Array) -> Array:
+    """Its lower frequencies, wherever they are stronger than in white noise."""
+    low = _blurred(residual)
+    share = np.zeros_like(residual)
+    for width in _WINDOWS:
+        smooth, whole = ndimage.gaussian_filter(np.stack([low, residual]) ** 2, width, axes=PLANE)
+        excess = smooth / (_BLURRED * whole + 1e-12)
+        # The logarithm's tail is near a normal one. A window at the edge holds fewer pixels.
+        room = np.outer(*(_inside(size, width) for size in residual.shape[-2:]))
+        evidence = ramp(np.log(excess + 1e-6) * width * np.sqrt(room) / _STRAYS, _CLEARLY)
+        share = np.maximum(share, evidence * np.sqrt(1 - 1 / np.maximum(excess, 1)))
+    return np.asarray(low * share, np.float32)
+
+
+def _inside(size: int, width: float) -> Array:
+    return np.asarray(ndimage.gaussian_filter1d(np.ones(size), width, mode="constant"))
+
+
+def _faint_features(residual: Array) -> Array:
+    """Peaks and dips, as far as there are more of them than in the same pixels shuffled."""
+    shuffled = np.random.default_rng(0).permutation(residual.ravel()).reshape(residual.shape)
+    # The filters keep some of the noise's lower frequencies, which shuffling would give back.
+    spreads = [np.median(np.abs(_blurred(own))) for own in (residual, shuffled)]
+    shuffled *= min(spreads[0] / spreads[1], 1) if spreads[1] else 1
+    unit = np.ones_like(residual)
+    found, chance = (lost_signal(own, unit, clear=_FAINT) for own in (residual, shuffled))
+    for sign in (1, -1):
+        energy, usual = (np.sum(np.maximum(sign * own, 0) ** 2) for own in (found, chance))
+        # Each sum is of features whose energy is about the square of the threshold.
+        excess = energy - usual - _BEYOND_CHANCE * _FAINT[0] * np.sqrt(2 * usual + _FAINT[1] ** 2)
+        found[sign * found > 0] *= np.sqrt((energy - usual) / energy) if excess > 0 else 0
+    return found

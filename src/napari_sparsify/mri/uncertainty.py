@@ -1,0 +1,127 @@
+"""A reconstruction's error with no reference, from reconstructing again with fewer samples.
+
+The two images differ where the data leave the picture in doubt. The samples that were dropped show
+how far off a guess at each frequency is, and that scales the difference to all that is unmeasured.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.algebra import root_mean_square
+from ..core.arrays import load
+from ..core.runtime import portion
+from ..core.slices import sample_indices
+from ..core.types import Array, Shape
+from .fourier import to_kspace
+from .scan import Scan
+
+# Takes a scan to its complex image and its root sum of squares.
+Solve = Callable[[Scan], tuple[Array, Array]]
+
+_DROPPED = 0.25
+# Samples stay within this share of the way to the edge, if they lie in a block this wide.
+_CENTRE, _BLOCK = 0.35, 5
+_FEW_SHOTS = 8
+# As a share of k-space's width: how far a dropped sample speaks for unmeasured ones.
+_REACH = 1 / 16
+_SMOOTHING = 3.0  # pixels
+_SAMPLED_FRAMES = 8
+# The outermost share of the samples, which hold little but noise.
+_OUTERMOST = 0.03
+
+
+def expected_error(scan: Scan, image: Array, rss: Array, solve: Solve) -> Array:
+    """The RMS error of the magnitude at each pixel. All images have the scan's `image_shape`."""
+    unit = root_mean_square(rss) or 1.0
+    squared = np.zeros(rss.shape, np.float32)
+    if not scan.fully_sampled:
+        fewer = replace(scan, mask=_thinned(scan), density=None)
+        with portion(0.95):
+            other_image, other_rss = solve(fewer)
+        squared = ndimage.gaussian_filter(
+            np.square((rss - other_rss) / unit, dtype=np.float32), _SMOOTHING, axes=(-2, -1)
+        )
+        squared *= _unmeasured_over_dropped(scan, fewer, (image - other_image) / unit)
+    for index in np.ndindex(scan.batch_shape):
+        share, noise = _on_grid(scan, index).mean(), _noise_of_a_sample(scan, index, unit)
+        if not scan.fully_sampled:  # a sample that was measured is no worse than one that was not
+            noise = min(noise, squared[index].mean() / max(1 - share, 1e-6))
+        squared[index] += share * noise
+    return np.asarray(np.sqrt(squared) * rss.dtype.type(unit))
+
+
+def _thinned(scan: Scan) -> Array:
+    """The mask less some whole readouts, or less single samples where it has no readouts."""
+    mask, count = scan.mask, len(scan.encoded_shape)
+    encoded = tuple(range(mask.ndim - count, mask.ndim))
+    rng = np.random.default_rng(0)
+    if scan.trajectory is not None:
+        shape = (*mask.shape[:-1], 1) if mask.shape[-2] >= _FEW_SHOTS else mask.shape
+        return np.asarray(mask & (rng.random(shape) >= _DROPPED))
+    units = mask
+    for axis in encoded:
+        lines = mask.any(axis, keepdims=True)
+        along = mask.any(tuple(other for other in range(mask.ndim) if other != axis), keepdims=True)
+        if np.array_equal(mask, lines & along):
+            units = np.asarray(lines)
+            break
+    sizes = units.shape[-count:]
+    block = [1] * encoded[0] + [min(size, _BLOCK) for size in sizes]
+    radius = _radius(sizes)
+    stays = ndimage.binary_opening(units, np.ones(block, bool)) & (radius < _CENTRE)
+    stays |= radius < _BLOCK / max(sizes)
+    return np.asarray(mask & (stays | (rng.random(units.shape) >= _DROPPED)))
+
+
+def _radius(shape: Shape) -> Array:
+    """From the centre, where 1 is the edge."""
+    places = np.ix_(*((np.arange(size) - size // 2) * 2 / size for size in shape))
+    return np.asarray(np.sqrt(sum(place**2 for place in places)))
+
+
+def _on_grid(scan: Scan, index: Shape) -> Array:
+    """Which cells of the grid hold a sample."""
+    if scan.trajectory is None:
+        return np.asarray(scan.part(scan.mask, index)[0])
+    sizes, held = np.array(scan.grid), np.zeros(scan.grid, bool)
+    cells = np.rint(scan.points(index)[0] * sizes).astype(int) + sizes // 2
+    held[tuple(np.clip(cells, 0, sizes - 1).T)] = True
+    return held
+
+
+def _unmeasured_over_dropped(scan: Scan, fewer: Scan, change: Array) -> float:
+    """The energy of the error in what was never measured, over that of the `change`."""
+    grid = scan.grid
+    # The image may have been interpolated and cropped.
+    sizes = zip(grid, scan.matrix or grid, change.shape[-len(grid) :], strict=True)
+    cells = [((np.arange(n) - n // 2) * m / whole).astype(int) + m // 2 for n, whole, m in sizes]
+    widths = [max(_REACH * size, 1) for size in grid]
+    unmeasured = total = 0.0
+    for index in sample_indices(scan.batch_shape, _SAMPLED_FRAMES):
+        spectrum = to_kspace(change[index], range(len(grid)))
+        for axis, own in enumerate(cells):
+            spectrum = spectrum.take(own, axis, mode="clip")
+        energy, measured = np.abs(spectrum) ** 2, _on_grid(scan, index)
+        dropped = (measured & ~_on_grid(fewer, index)).astype(np.float32)
+        near, count = (ndimage.gaussian_filter(own, widths) for own in (energy * dropped, dropped))
+        unmeasured += float(np.sum(near / (count + 1e-4), where=~measured))
+        total += float(energy.sum())
+    return unmeasured / total if total else 0.0
+
+
+def _noise_of_a_sample(scan: Scan, index: Shape, unit: float) -> float:
+    """The variance that the noise of a full set of samples would give a magnitude, at most."""
+    mask = scan.part(scan.mask, index)[0]
+    if not mask.any():
+        return 0.0
+    if scan.trajectory is None:
+        radius = _radius(mask.shape)[mask]
+    else:
+        radius = np.linalg.norm(scan.points(index)[0], axis=1)
+    outer = np.zeros(mask.shape, bool)
+    outer[mask] = radius >= np.quantile(radius, 1 - _OUTERMOST)
+    energy = np.abs(load(scan.part(scan.data, index))[:, outer] / unit) ** 2
+    return float(np.median(energy, axis=1).mean() / np.log(2) / 2)
