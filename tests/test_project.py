@@ -24,6 +24,8 @@ MAY_IMPORT = {
     "denoising": {"core", "models", "priors", "io"},
     "mri": {"core", "models", "priors", "io"},
     "app": {"core", "models", "priors", "io", "denoising", "mri"},
+    "cli": {"", "core", "models", "io", "denoising", "mri", "app"},
+    "notebook": {"core", "models", "denoising", "mri", "app"},
     "viewer": {"core", "models", "priors", "io", "denoising", "mri", "app"},
 }
 GUI = {"napari", "napari_builtins", "qtpy", "magicgui", "superqt"}

@@ -1,4 +1,7 @@
-"""Open napari and run the three jobs on the samples: reconstruct, learn and denoise."""
+"""Open napari, denoise a movie of firing neurons, and show it with a cell's traces.
+
+The samples for learning a transform and for MRI are under File > Open Sample > Sparsify.
+"""
 
 import argparse
 
@@ -14,28 +17,23 @@ screenshot = parser.parse_args().screenshot
 viewer = napari.Viewer()
 viewer.window.resize(1380, 860)
 viewer.window.add_plugin_dock_widget("napari-sparsify", "Denoise")
-scan = viewer.open_sample("napari-sparsify", "head")[0]
+clean, noisy, _cells = nsp.firing_neurons()
+movie = viewer.add_image(noisy, name="neurons", axis_labels=("t", "y", "x"), colormap="magma")
+movie.contrast_limits = (0, 12)
 
 # submit returns at once, and result() waits with the window alive.
-reconstruction = nsp.submit(viewer, nsp.reconstruct, scan)
-print(reconstruction.result())
-clean, noisy = viewer.open_sample("napari-sparsify", "tissue")
-learning = nsp.submit(viewer, nsp.learn, clean)
-print(learning.result())
-denoising = nsp.submit(viewer, nsp.denoise, noisy, reference=clean)
-print(denoising.result())
+job = nsp.submit(viewer, nsp.denoise, movie, reference=clean)
+print(job.result())
 
-shown = [scan, reconstruction.layers[0], learning.layers[0], noisy, denoising.layers[0]]
-for layer in viewer.layers:
-    layer.visible = layer.name_overlay.visible = layer in shown or layer.name.endswith("residual")
-    layer.name_overlay.font_size = 7
-for layer in shown:
-    # The same place and size for all, so that each fills its cell of the grid.
-    layer.translate, layer.scale = (0, 0), [512 / size for size in layer.data.shape]
-viewer.canvas.grid.enabled = True
+for layer in (movie, job.layers[0]):
+    layer.name_overlay.visible = True
+viewer.canvas.grid.shape, viewer.canvas.grid.enabled = (1, 2), True
+dock, traces = viewer.window.add_plugin_dock_widget("napari-sparsify", "Traces")
+dock.raise_()
 QTest.qWait(500)  # the grid has to be laid out before it can be fitted
-viewer.fit_to_view(layers=shown)
-QTest.qWait(500)
+viewer.fit_to_view()
+traces.show_at((0, *divmod(int(clean.std(axis=0).argmax()), clean.shape[2])))
+QTest.qWait(1500)
 
 if screenshot:
     viewer.screenshot(screenshot, canvas_only=False, flash=False)

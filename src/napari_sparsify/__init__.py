@@ -1,61 +1,16 @@
 """Denoise images and reconstruct MRI with sparse models learned from the data itself.
 
-Importing this package imports neither napari nor Qt.
+Each name in ``__init__.pyi`` is imported at its first use. Only the viewer's need napari or Qt.
 """
 
-from .core.axes import Axes, Axis, Channel
-from .core.errors import AmbiguousFileError
-from .core.files import VERSION as __version__
-from .core.image import Image
-from .core.runtime import Progress
-from .core.samples import firing_neurons
-from .denoising.api import denoise
-from .denoising.batch.folder import denoise_folder
-from .denoising.batch.store import denoise_to_disk
-from .denoising.noise.estimate import Noise, load_noise
-from .denoising.noise.survey import estimate_noise
-from .denoising.result import Denoised
-from .io.formats import read_image
-from .models.approximation import Approximation
-from .models.learning import learn, learn_signals
-from .models.model import Model, load_model
-from .mri.api import reconstruct
-from .mri.formats.reader import read_kspace
-from .mri.result import Reconstruction
-from .mri.sampling import sampling_mask
-from .mri.scan import Scan
-from .viewer import show, submit
+from importlib.metadata import version
+
+from lazy_loader import attach_stub
+
 from .viewer.notebook import keep_kernel_answering
 
-__all__ = [
-    "AmbiguousFileError",
-    "Approximation",
-    "Axes",
-    "Axis",
-    "Channel",
-    "Denoised",
-    "Image",
-    "Model",
-    "Noise",
-    "Progress",
-    "Reconstruction",
-    "Scan",
-    "__version__",
-    "denoise",
-    "denoise_folder",
-    "denoise_to_disk",
-    "estimate_noise",
-    "firing_neurons",
-    "learn",
-    "learn_signals",
-    "load_model",
-    "load_noise",
-    "read_image",
-    "read_kspace",
-    "reconstruct",
-    "sampling_mask",
-    "show",
-    "submit",
-]
+__version__ = version("napari-sparsify")
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)
+__all__ = [*__all__, "__version__"]
 
 keep_kernel_answering()

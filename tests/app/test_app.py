@@ -48,13 +48,17 @@ def test_files_become_arguments_and_jobs_take_turns(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", image)
     calls = [Call(nsp.denoise, [tmp_path / "a.tif"], {"sigma": s}) for s in (15, -1, 15)]
     finished = []
-    queue = Queue(lambda job: job.done() and finished.append(job), errors.append, lambda: None)
+    queue = Queue(
+        lambda job: job.done() and finished.append(job),
+        lambda error, _: errors.append(error),
+        lambda: None,
+    )
     for call in calls:
         queue.add(lambda call=call: Job(call))
     while queue.task is not None:
         queue.task.done()
         time.sleep(0.01)
-    (job,) = finished
+    job, _after_the_failure = finished
     assert_array_equal(job.result().image, nsp.denoise(image, sigma=15).image)
     assert "sigma" in str(errors[0]) and "Noise: σ 15" in job.outcome.summary(1)
     runs.add("a", job.call, job.outcome, 1)

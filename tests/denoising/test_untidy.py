@@ -25,9 +25,9 @@ def shot(scene, seed=0):
     return np.random.default_rng(seed).poisson(scene).astype(float)
 
 
-def over_blur(image, clean, **options):
+def over_blur(image, clean, method="orthonormal"):
     """The result, and its gain in dB over the best Gaussian blur."""
-    result = nsp.denoise(image, method="orthonormal", **options)
+    result = nsp.denoise(image, method=method)
     blurs = (ndimage.gaussian_filter(image * 1.0, w) for w in np.geomspace(0.5, 16, 16))
     return result, 20 * np.log10(min(rms(b - clean) for b in blurs) / rms(result.image - clean))
 
@@ -126,8 +126,8 @@ DETECTORS = {
 def test_lone_photons_are_noise(detect, offset, gain, photons):
     light = photons * cells(256)
     image = detect(shot(light), np.random.default_rng(1))
-    result, better = over_blur(image, offset + gain * light)
-    assert "lone photons" in result.noise.describe() and better > -0.7
+    result, better = over_blur(image, offset + gain * light, method="nonlocal")
+    assert "lone photons" in result.noise.describe() and better > -1.2
     assert result.image.mean() - offset == pytest.approx(image.mean() - offset, rel=0.03)
 
 

@@ -48,7 +48,7 @@ def press(qtbot):
     """Click a widget's button, and by default wait for what it starts."""
 
     def click(widget, button=None, wait=True):
-        target = (button or widget.run_button).native
+        target = getattr(button or widget.run_button, "native", button)
         widget.advanced.setChecked(True)
         qtbot.wait(20)
         qtbot.waitUntil(lambda: target.height() > 0)

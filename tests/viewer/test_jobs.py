@@ -33,7 +33,7 @@ def test_jobs_overlap_in_two_viewers_while_their_layers_change(new_viewer):
     for job in jobs:
         assert_array_equal(job.result().image, nsp.denoise(image).image)
         assert tuple(job.layers[0].scale) == (2, 3) and job.done()
-    assert [len(viewer.layers) for viewer in viewers] == [7, 6]
+    assert [len(viewer.layers) for viewer in viewers] == [3, 2]
 
 
 def test_closing_the_viewer_cancels(viewer):
@@ -115,8 +115,8 @@ def test_run_all_and_an_interrupt_in_a_real_kernel():
     cells = [
         "import napari, numpy as np, napari_sparsify as nsp\nviewer = napari.Viewer()",
         "layer = viewer.add_image(np.random.default_rng(0).random((64, 64)))",
-        "nsp.submit(viewer, nsp.denoise, layer).result()\nassert len(viewer.layers) == 4",
-        "await nsp.submit(viewer, nsp.denoise, layer)\nassert len(viewer.layers) == 7",
+        "nsp.submit(viewer, nsp.denoise, layer).result()\nassert len(viewer.layers) == 2",
+        "await nsp.submit(viewer, nsp.denoise, layer)\nassert len(viewer.layers) == 3",
     ]
     manager, client = start_new_kernel()
 
@@ -157,4 +157,4 @@ def test_the_demo_script(tmp_path):
     command = [sys.executable, script, "--screenshot", tmp_path / "window.png"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("PSNR") == 2 and (tmp_path / "window.png").stat().st_size > 10**5
+    assert done.stdout.count("PSNR") == 1 and (tmp_path / "window.png").stat().st_size > 10**5

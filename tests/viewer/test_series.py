@@ -105,10 +105,10 @@ def test_an_experiment_on_echoes_saved_as_magnitude_and_phase(viewer, dock, pres
     result = widget.job.result()
     assert "as a series" in widget.status.value and "frames=3" in widget.job.code
     assert result.scan.mask.shape == (3, 1, 32, 32) and rms(result.image - echoes) < 0.01
-    widget.save(widget.job, str(tmp_path / "a.nii.gz"))()
+    widget.writer(widget.chosen, str(tmp_path / "a.nii.gz"))()
     assert_array_equal(nsp.read_image(tmp_path / "a.nii.gz"), np.abs(result.image))
     widget.nifti.value = ("magnitude", "phase")
-    widget.save(widget.job, str(tmp_path / "b.nii.gz"))()
+    widget.writer(widget.chosen, str(tmp_path / "b.nii.gz"))()
     assert_array_equal(nsp.read_image(tmp_path / "b_phase.nii.gz"), np.angle(result.image))
     widget.series.value = None
     press(widget)

@@ -26,12 +26,17 @@ def roles(layers):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("Denoise", ["image", "residual", "atoms"]),
+        ("Denoise", ["image", "residual", "uncertainty", "removed", "atoms"]),
         ("Learn transform", ["atoms", "approximation", "error"]),
-        ("Reconstruct MRI", ["image", "input", "error", "mask", "atoms"]),
+        (
+            "Reconstruct MRI",
+            ["image", "input", "uncertainty", "reference", "error", "phase", "mask", "atoms"],
+        ),
     ],
 )
-def test_one_click_gives_layers_and_code_that_repeats_them(viewer, dock, press, name, expected):
+def test_one_click_gives_a_layer_another_its_details_and_code_repeats_it(
+    viewer, dock, press, name, expected
+):
     widget = dock(name)
     press(widget)
     assert "first" in widget.status.value
@@ -44,7 +49,11 @@ def test_one_click_gives_layers_and_code_that_repeats_them(viewer, dock, press, 
     }
     source = viewer.add_image(noisy(picture(48)), name=AWKWARD, **geometry)
     press(widget)
-    first = widget.job.layers
+    assert len(viewer.layers) == 2
+    for button in widget.detail_buttons.values():
+        press(widget, button)
+        assert button.isChecked() and viewer.layers[-1].visible
+    first = viewer.layers[1:]
     assert roles(first) == expected and widget.status.native.textFormat() == Qt.TextFormat.PlainText
     assert (
         record_of(first[0])["version"] == nsp.__version__
@@ -56,7 +65,7 @@ def test_one_click_gives_layers_and_code_that_repeats_them(viewer, dock, press, 
     scope = {"viewer": viewer}
     exec(QApplication.clipboard().text(), scope)
     assert_array_equal(scope["job"].layers[0].data, first[0].data)
-    assert len(viewer.layers) == 1 + 2 * len(expected)
+    assert len(viewer.layers) == 2 + len(expected)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -70,7 +79,14 @@ def test_widgets_fit_a_narrow_dock_and_explain_themselves(viewer, dock, name):
         for part in parts:
             yield from controls(part) if isinstance(part, Container) else [part]
 
-    every = controls([*widget._groups, widget.run_button, widget._busy, *widget._afterwards])
+    every = controls(
+        [
+            *widget._groups,
+            widget.run_button,
+            widget._busy,
+            *(w for w in widget._afterwards if isinstance(w, Container)),
+        ]
+    )
     assert [c.label for c in every if not c.tooltip and not isinstance(c, Label)] == []
 
 
@@ -173,16 +189,19 @@ def test_compare_and_the_table_of_runs(viewer, dock, press, choose_files, tmp_pa
     widget = dock("Denoise")
     widget.reference.value = clean
     press(widget)
-    result, residual, error, _ = widget.job.layers
-    assert "PSNR" in widget.status.value and "dB" in error.name and widget.plot.curves
-    before = [layer.visible for layer in viewer.layers]
+    assert all(word in widget.status.value for word in ("PSNR", "Estimated gain"))
+    assert widget.plot.curves and widget.plot.legend
+    press(widget, widget.detail_buttons["residual"])
+    result, residual = viewer.layers[2:]
+    before = [(layer, layer.visible) for layer in viewer.layers]
     press(widget, widget.compare_button)
     assert [layer for layer in viewer.layers if layer.visible] == [source, result, residual]
     source.contrast_limits = (10, 90)
     assert list(result.contrast_limits) == [10, 90] and sum(residual.contrast_limits) == 0
     assert viewer.canvas.grid.enabled and residual.colorbar.visible
     press(widget, widget.compare_button)
-    assert [layer.visible for layer in viewer.layers] == before and not viewer.canvas.grid.enabled
+    assert [(layer, layer.visible) for layer in viewer.layers] == before
+    assert not viewer.canvas.grid.enabled
     press(widget, widget.runs_button)
     choose_files(tmp_path / "runs.csv")
     widget.runs_dialog.save.click()
@@ -242,9 +261,8 @@ def test_an_ambiguous_raw_file_is_asked_about(viewer, dock, press, choose_files,
     widget.answer.value = ("variable", "second")
     press(widget, widget.answer_button)
     assert roles(viewer.layers) == ["scan", "mask", "kspace"] and widget.pattern.value is None
-    widget.phase.value = True
     press(widget)
-    assert roles(widget.job.layers) == ["image", "input", "phase", "rss", "atoms"]
+    assert list(widget.detail_buttons) == ["input", "uncertainty", "phase", "rss", "mask", "atoms"]
     assert_array_equal(
         widget.job.layers[0].data, np.abs(nsp.reconstruct(kspace, coil_axis=0).image)
     )
@@ -304,4 +322,4 @@ def test_closing_the_dock_ends_the_preview_but_not_the_job(viewer, dock, press, 
     widget.native.deleteLater()
     job.result()
     qtbot.wait(300)
-    assert sorted(roles(viewer.layers[1:])) == ["atoms", "image", "residual"]
+    assert roles(viewer.layers[1:]) == ["image"]

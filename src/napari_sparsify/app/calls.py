@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .inputs import FileInput, Input, as_anything
-from .operations import operation_of
+from .operations import LEARN, operation_of
 
 
 @dataclass(frozen=True)
@@ -82,29 +82,61 @@ class Call:
         return self.changed(taken)
 
     @property
+    def distinction(self) -> str:
+        """The few words that set it apart from a call with the default settings."""
+        operation, words = operation_of(self.function), []
+        for name, value in self.kwargs.items():
+            setting = operation.settings.get(name)
+            if isinstance(value, Call) and name == "mask":
+                words.append(f"{value.args[-1]} {value.kwargs['acceleration']:g}×")
+            elif name == "model" and value is not None:
+                words.append("given model")
+            elif name == "axis_names" and value:
+                words.append(f"as {value}")
+            elif setting is None or value is None or np.array_equal(value, setting.default):
+                continue
+            elif name != "method":
+                shown = f"{value:g}" if isinstance(value, float) else value
+                words.append(f"{setting.label.lower()} {shown}")
+            elif operation is not LEARN:  # a model's name has its kind
+                words.append(value)
+        return ", ".join(words)
+
+    @property
     def function_code(self) -> str:
         function = self.function
         ours = getattr(function, "__module__", "").startswith("napari_sparsify")
-        name = getattr(function, "__name__", "")
+        name = getattr(function, "__qualname__" if ours else "__name__", "")
         wrapped = hasattr(function, "__wrapped__")
-        return "nsp." * ours + name if name.isidentifier() and not wrapped else "function"
+        return (
+            "nsp." * ours + name
+            if name.replace(".", "").isidentifier() and not wrapped
+            else "function"
+        )
 
     @property
     def arguments_code(self) -> str:
-        positional = [_as_code(value, name) for name, value in self._positional()]
-        named = [f"{k}={_as_code(v, k)}" for k, v in self.kwargs.items() if k != "progress"]
+        return self.arguments_code_with({})
+
+    def arguments_code_with(self, variables: Mapping[int, str]) -> str:
+        """`variables` has the code for some objects, by their identity."""
+        positional = [_as_code(value, name, variables) for name, value in self._positional()]
+        named = [
+            f"{k}={_as_code(v, k, variables)}" for k, v in self.kwargs.items() if k != "progress"
+        ]
         return ", ".join(positional + named)
 
 
-def _as_code(value: Any, name: str) -> str:
+def _as_code(value: Any, name: str, variables: Mapping[int, str]) -> str:
     """Python for an argument. What has no literal form is left as a variable of that `name`."""
     if isinstance(value, Input):
         return value.code
     if isinstance(value, Call):
-        return f"{value.function_code}({value.arguments_code})"
+        return f"{value.function_code}({value.arguments_code_with(variables)})"
     if isinstance(value, list | tuple):
-        items = ", ".join(_as_code(item, name) for item in value)
+        items = ", ".join(_as_code(item, name, variables) for item in value)
         return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
     if isinstance(value, Path | np.generic):
         value = str(value) if isinstance(value, Path) else value.item()
-    return repr(value) if value is None or isinstance(value, str | int | float | slice) else name
+    literal = value is None or isinstance(value, str | int | float | slice)
+    return repr(value) if literal else variables.get(id(value), name)

@@ -12,15 +12,35 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..core.arrays import load
+from ..core.files import archive_header, reading
 from ..core.image import Image, joined
 from ..core.types import Array, Source
 from ..io.formats import format_of, read_image, stem_of
-from ..models.model import load_model
+from ..models.model import Model, load_model
 from ..mri.formats.reader import holds_kspace, read_kspace
 from ..mri.scan import Scan
 
 # Taking an input is quick, and gives a function that does any reading on the job's thread.
 Later: TypeAlias = Callable[[], Any]
+# What a user may say that an axis is, and its letter in `axis_names`.
+AXIS_ROLES = {
+    "slices (automatic)": "?",
+    "separate slices": "Q",
+    "frames of a series": "T",
+    "planes of a volume (3D)": "Z",
+    "channels": "C",
+    "rows": "Y",
+    "columns": "X",
+}
+
+
+def read_any(path: Path) -> Image | Scan | Model:
+    """Whichever of these a file holds."""
+    with reading(path, "data"):
+        if path.suffix.lower() == ".npz" and archive_header(path):
+            return load_model(path)
+        raw = path.is_file() and holds_kspace(path)
+    return read_kspace(path) if raw else read_image(path)
 
 
 class Input(ABC):

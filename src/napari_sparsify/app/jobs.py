@@ -51,21 +51,25 @@ class Job(Task):
 
 
 class Queue:
-    """Starts each task when the one before it is over. A failure drops those that wait."""
+    """Starts each task when the one before it is over, whether or not that has failed."""
 
     def __init__(
         self,
         looked: Callable[[Task], None],
-        failed: Callable[[BaseException], None],
+        failed: Callable[[BaseException, str], None],
         changed: Callable[[], None],
     ) -> None:
-        """`looked` follows a task up to its success, and `changed` hears of a start or an end."""
+        """`looked` follows a task up to its success, and `changed` hears of a start or an end.
+
+        `failed` gets the error, and the name under which the task was added.
+        """
         self.task: Task | None = None
-        self._waiting: list[Callable[[], Task]] = []
+        self._name = ""
+        self._waiting: list[tuple[Callable[[], Task], str]] = []
         self._looked, self._failed, self._changed = looked, failed, changed
 
-    def add(self, start: Callable[[], Task]) -> None:
-        self._waiting.append(start)
+    def add(self, start: Callable[[], Task], name: str = "") -> None:
+        self._waiting.append((start, name))
         if self.task is None:
             self._start_next()
 
@@ -74,15 +78,13 @@ class Queue:
         if self.task is not None:
             self.task.cancel()
 
-    def _fail(self, error: BaseException) -> None:
-        self._waiting.clear()
-        self._failed(error)
-
     def _start_next(self) -> None:
-        try:
-            self.task = self._waiting.pop(0)().watch(self._look) if self._waiting else None
-        except Exception as error:
-            self._fail(error)
+        while self._waiting and self.task is None:
+            start, self._name = self._waiting.pop(0)
+            try:
+                self.task = start().watch(self._look)
+            except Exception as error:
+                self._failed(error, self._name)
         self._changed()
 
     def _look(self, task: Task) -> None:
@@ -90,7 +92,10 @@ class Queue:
             return self._looked(task)
         self.task = None
         try:
-            self._looked(task) if (error := task.exception()) is None else self._fail(error)
+            if (error := task.exception()) is None:
+                self._looked(task)
+            else:
+                self._failed(error, self._name)
         finally:
             self._start_next()
 

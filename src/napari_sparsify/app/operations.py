@@ -83,8 +83,14 @@ DENOISE = Operation(
     {
         "method": _method(
             DENOISERS,
-            "Nonlocal gives the best picture; orthonormal is much faster.",
+            "Nonlocal gives the best picture; orthonormal is much faster. "
+            "The papers' methods are for comparison.",
             orthonormal="Orthonormal (fast)",
+            **{
+                n: f"Paper: {_METHOD_LABELS[n]}"
+                for n, own in DENOISERS.items()
+                if not own.keeps_flux
+            },
         ),
         "strength": Factor("Strength", "A factor on the noise level: above 1 smooths more."),
         "sigma": Number(
@@ -162,9 +168,9 @@ RECONSTRUCT = Operation(
         "method": _method(
             SOLVERS,
             "The default picks its own threshold.",
-            orthonormal="Adaptive (best)",
-            square="TLMRI, as published",
-            ksvd="DLMRI, as published",
+            orthonormal="Orthonormal (best)",
+            square="Paper: TLMRI",
+            ksvd="Paper: DLMRI",
         ),
         "strength": Factor("Strength", "A factor on the threshold: above 1 is smoother."),
         "n_iter": Count("Iterations", "Rounds of learning and reconstruction.", 1000),

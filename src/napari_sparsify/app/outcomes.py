@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any
 
+import numpy as np
+
 from ..core.arrays import is_lazy
 from ..core.figures import describe_metrics
 from ..core.image import Image
@@ -23,6 +25,10 @@ from .calls import Call
 TO_EXPERIMENT = "To experiment, choose a pattern under Drop samples."
 # Noise alone leaves less structure than this in a residual.
 _NOISE_LIKE = 0.05
+_LOST = (
+    "Some faint signal went with the noise: see Removed signal. A lower Strength keeps more of "
+    "it, and more noise."
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,28 @@ class Outcome:
     dct_metrics: Mapping[str, float] | None = None
     # The image that a model was learned from, rebuilt by it.
     rebuilt: Approximation | None = None
+    sparsity: int | None = None
+    # Of a denoised image, in dB, with no reference.
+    gain: float | None = None
+    notes: tuple[str, ...] = ()
 
-    def summary(self, seconds: float) -> str:
-        return _summary(self.result, self, f"in {seconds:.1f} s")
+    def summary(self, seconds: float | None = None) -> str:
+        return _summary(self.result, self, "" if seconds is None else f" in {seconds:.1f} s")
+
+    def used(self) -> dict[str, Any]:
+        """The values of the settings that may be left to the method."""
+        models = getattr(self.result, "models", [self.result])
+        model = next((own for own in models if isinstance(own, Model)), None)
+        if model is None:
+            return {}
+        found: dict[str, Any] = {"patch_size": model.patch_shape[-1], "n_atoms": len(model.matrix)}
+        if model is self.result:
+            found["sparsity"] = model.sparsity
+        for values in list(getattr(self.result, "history", {}).values())[:1]:
+            found["n_iter"] = len(values)
+        if isinstance(self.result, Denoised):
+            found["sigma"] = float(f"{np.max(self.result.noise.sigma):.3g}")
+        return found
 
 
 @singledispatch
@@ -51,7 +76,8 @@ def review(result: Any, call: Call | None = None) -> Outcome:
 def _review_denoised(result: Denoised, call: Call | None = None) -> Outcome:
     if is_lazy(result.image):
         return Outcome(result, result.saved_settings)
-    return Outcome(result, result.saved_settings, result.metrics, result.residual_structure())
+    scores = (result.saved_settings, result.metrics, result.residual_structure())
+    return Outcome(result, *scores, gain=result.estimated_gain, notes=result.notes)
 
 
 @review.register
@@ -69,7 +95,7 @@ def _review_model(model: Model, call: Call | None = None) -> Outcome:
 
 @singledispatch
 def _summary(result: Any, outcome: Outcome, took: str) -> str:
-    return f"Done {took}."
+    return f"Done{took}."
 
 
 @_summary.register
@@ -87,29 +113,36 @@ def _of_folder(rows: list[Mapping[str, Any]], outcome: Outcome, took: str) -> st
 @_summary.register
 def _of_denoised(result: Denoised, outcome: Outcome, took: str) -> str:
     lazy = is_lazy(result.image)
-    lines = ["Slices are loaded as you look at them." if lazy else f"Denoised {took}."]
+    lines = ["Slices are loaded as you look at them." if lazy else f"Denoised{took}."]
     if (series := result.settings["series_axis"]) is not None:
         lines.append(f"Its {result.axes[series].size} frames were filtered as a series.")
     if "model" in result.settings:
         lines.append(f"With your {result.models[0].kind} model.")
     lines.append(f"Noise: {result.noise.describe()}.")
+    if outcome.gain is not None:
+        lines.append(f"Estimated gain: {max(outcome.gain, 0):.0f} dB.")
     if outcome.metrics:
         lines.append(f"{describe_metrics(outcome.metrics)}.")
-    elif outcome.structure is not None:
-        verdict = "some detail was removed; try a lower strength"
-        verdict = "it looks like noise" if outcome.structure < _NOISE_LIKE else verdict
-        lines.append(f"Structure in the residual: {outcome.structure:.0%}, so {verdict}.")
+    lines += outcome.notes
+    if outcome.notes and (result.settings["strength"] < 1 or result.settings["sigma"] is not None):
+        lines.append("If it is noise, raise Strength, or let the noise be measured.")
+    # Noise that the model does not explain shows in the residual as signal would.
+    if outcome.structure is not None and not outcome.notes:
+        lines.append(
+            _LOST if outcome.structure > _NOISE_LIKE else "What was removed looks like noise."
+        )
     return "\n".join(lines)
 
 
 @_summary.register
 def _of_model(model: Model, outcome: Outcome, took: str) -> str:
-    text = f"Learned {len(model.matrix)} atoms {took}."
-    if (ours := outcome.metrics) and (dct := outcome.dct_metrics):
+    text = f"Learned {len(model.matrix)} atoms{took}."
+    if (ours := outcome.metrics) and (dct := outcome.dct_metrics) and model.history:
         text += (
             f" Energy left out (NSE) {model.history['nse'][-1]:.2%}, "
             f"condition number {model.history['condition'][-1]:.3g}.\n"
-            f"Rebuilt from {ours['kept']:.0%} of the coefficients: {ours['psnr']:.2f} dB. "
+            f"Rebuilt from {outcome.sparsity or model.sparsity} atoms a patch, "
+            f"{ours['kept']:.0%} of the coefficients: {ours['psnr']:.2f} dB. "
             f"The DCT, from {dct['kept']:.0%}: {dct['psnr']:.2f} dB."
         )
     return text
@@ -131,7 +164,7 @@ def _of_reconstruction(result: Reconstruction, outcome: Outcome, took: str) -> s
             ["Fully sampled, so there was nothing to fill in.", *result.notes, TO_EXPERIMENT]
         )
     together = "" if result.settings["series_axis"] is None else ", as a series,"
-    text = "\n".join([f"Reconstructed{together} {took}.", *result.notes])
+    text = "\n".join([f"Reconstructed{together}{took}.", *result.notes])
     if metrics := outcome.metrics:
         text += (
             f"\n{describe_metrics(metrics)}, NMSE {metrics['nmse']:.4f}, "

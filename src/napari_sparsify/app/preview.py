@@ -1,7 +1,7 @@
 """Denoising just the part of an image that is on screen."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -23,8 +23,18 @@ from .tasks import Loop, Task
 
 # Up to this many pixels, the exact preview comes soon enough without a rough one first.
 _QUICK_PIXELS = 320**2
+_LARGEST_SIDE = 1024
 _ROUGH_PIXELS = 2**20
 _LEAST_ROUGH_FRAMES = 5
+
+
+def previewed_part(visible: Region, plane: Sequence[int]) -> Region:
+    """What is in view, cut to its centre if it is very large."""
+    key = list(visible)
+    for axis in plane:
+        excess = max(key[axis].stop - key[axis].start - _LARGEST_SIDE, 0) // 2
+        key[axis] = slice(key[axis].start + excess, key[axis].stop - excess)
+    return tuple(key)
 
 
 @dataclass

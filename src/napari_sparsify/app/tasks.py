@@ -11,6 +11,7 @@ from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from typing import Any, Protocol, Self
 
+from ..core.errors import in_plain_words
 from ..core.runtime import Progress, cancellable
 
 _POLL_SECONDS = 0.03
@@ -178,3 +179,33 @@ class Task:
             if callable(previous):
                 previous(signal.SIGINT, None)
             raise KeyboardInterrupt
+
+
+class Latest:
+    """Works on one request at a time. Of those that came meanwhile, only the last is taken up."""
+
+    def __init__(
+        self, show: Callable[[Any], None], report: Callable[[str], None], loop: Loop | None
+    ) -> None:
+        self._show, self._report, self._loop = show, report, loop
+        self.task: Task | None = None
+        self._waiting: Callable[[], Any] | None = None
+
+    def request(self, work: Callable[[], Any]) -> None:
+        self._waiting = work
+        self._start_next()
+
+    def _start_next(self) -> None:
+        if self.task is None and (work := self._waiting) is not None:
+            self._waiting, self.task = None, Task(lambda _: work(), self._loop)
+            self.task.watch(self._look)
+
+    def _look(self, task: Task) -> None:
+        if task is not self.task or not task.done():
+            return
+        self.task = None
+        self._start_next()
+        if (error := task.exception()) is None:
+            self._show(task.result())
+        else:
+            self._report(in_plain_words(error))

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
-from dask.base import is_dask_collection
 
 from .errors import InputError, InputTypeError
+from .libraries import da, dask, is_dask
 from .types import Array, Region, Source
 
 _MANY_CHUNKS = 2000
@@ -54,7 +52,7 @@ def output_dtype(dtype: Any) -> np.dtype[Any]:
 
 def load(part: Source) -> Array:
     """Bring a slice of a source into memory."""
-    if is_dask_collection(part):
+    if hasattr(part, "__dask_graph__") and dask.is_dask_collection(part):
         scheduler: Any = "synchronous"
         if _held_by_cluster(part):  # such data has to come through it, on its workers too
             from distributed import get_client
@@ -66,7 +64,7 @@ def load(part: Source) -> Array:
 
 def read(source: Source, key: Region) -> Array:
     """``source[key]`` in memory, at a cost that does not grow with a dask array's chunk count."""
-    many = isinstance(source, da.Array) and source.npartitions > _MANY_CHUNKS
+    many = is_dask(source) and source.npartitions > _MANY_CHUNKS
     if not many or _held_by_cluster(source) or isinstance(source._meta, np.ma.MaskedArray):
         return load(source[key])
     # Slicing would make a new graph, and dask would list all its keys again for every read.
@@ -87,7 +85,7 @@ def read(source: Source, key: Region) -> Array:
 
 
 def as_dask(source: Source, chunks: Any = None) -> da.Array:
-    if isinstance(source, da.Array):
+    if is_dask(source):
         return source if chunks is None else source.rechunk(chunks)
     # Through a wrapper, dask neither hashes nor copies the array.
     return da.from_array(

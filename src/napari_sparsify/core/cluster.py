@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from dask.base import get_scheduler
-
+from .libraries import dask
 from .runtime import checkpoint, parallel_map, run_alone, steps
 
 Item = TypeVar("Item")
@@ -15,7 +14,7 @@ _POLL_SECONDS = 0.05
 
 def active_client() -> Any:
     """The client that dask would compute with, if there is one."""
-    return getattr(get_scheduler(), "__self__", None)
+    return getattr(dask.base.get_scheduler(), "__self__", None)
 
 
 def spread(

@@ -22,6 +22,10 @@ class FileError(InputError):
     """A file cannot be used. The message holds its name and the cause."""
 
 
+class NeedsTrajectoryError(InputError):
+    """The file holds samples off the grid, and not where they lie."""
+
+
 class AmbiguousFileError(FileError):
     """The file can be read in several ways. Pass `keyword` with one of `choices`.
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
@@ -14,6 +13,7 @@ from numpy.typing import DTypeLike
 from .arrays import as_dask, as_source, is_lazy
 from .axes import Axes, Axis, Channel
 from .errors import InputError
+from .libraries import da
 from .types import Array, Shape, Source
 
 

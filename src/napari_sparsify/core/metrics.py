@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import skimage
 from scipy import ndimage
-from skimage.metrics import structural_similarity
 
 from .axes import Axes
 from .slices import read_slice, whole
@@ -60,7 +60,7 @@ def _plane_sums(image: Array, truth: Array) -> Array:
     image, truth = np.where(valid, image, 0), np.where(valid, truth, 0)
     window = min(7, (min(image.shape) - 1) | 1)
     similarity = (
-        structural_similarity(image, truth, data_range=1.0, win_size=window)
+        skimage.metrics.structural_similarity(image, truth, data_range=1.0, win_size=window)
         if window > 1
         else math.nan
     )

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 
 from .arrays import as_dask, is_lazy, load
@@ -13,6 +12,7 @@ from .axes import Axes
 from .checks import whole_number
 from .errors import InputError
 from .figures import Drawable, contrast, draw_image, panels
+from .libraries import is_dask
 from .types import Array, Shape, Source
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def plane_index(sizes: list[int], index: int | Shape | None) -> Shape:
 def difference(first: Source, second: Source) -> Source:
     """``first - second``, lazy if either is."""
     if is_lazy(first) or is_lazy(second):
-        chunks = (second if isinstance(second, da.Array) else as_dask(first)).chunks
+        chunks = (second if is_dask(second) else as_dask(first)).chunks
         return as_dask(first, chunks) - as_dask(second, chunks)
     with np.errstate(invalid="ignore"):
         return first - second

@@ -15,11 +15,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
-from dask.system import cpu_count
-from tqdm import tqdm
-
 from .checks import whole_number
 from .errors import InputTypeError
+from .libraries import dask
 from .tuning import keep_freed_memory, limit_this_thread, single_threaded_blas
 from .types import Array
 
@@ -116,7 +114,9 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
     if _call.get() is not None:
         yield
         return
-    workers = cpu_count() if workers is None else whole_number("workers", workers, 1, 1024)
+    workers = (
+        dask.system.cpu_count() if workers is None else whole_number("workers", workers, 1, 1024)
+    )
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
         raise InputTypeError("progress must be a callable, or True for a progress bar.")
     with ExitStack() as stack:
@@ -134,16 +134,33 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
             listener(Progress(1.0, "Done", call.snapshot))
 
 
-def run_alone(function: Callable[[Item], Value], item: Item) -> Value:
+# What stops each of dask's tasks that is under way, and whose it is.
+_under_way: dict[threading.Event, object] = {}
+
+
+def run_alone(function: Callable[[Item], Value], item: Item, owner: object = None) -> Value:
     """Run one of dask's tasks as a call of its own, on the one thread that it was given.
 
     Dask passes contexts on, so the task may have inherited a call that is not its own.
     """
-    with _set(_call, None), _set(_cancel_event, None), running(workers=1):
-        return function(item)
+    _under_way[stop := threading.Event()] = owner
+    try:
+        with _set(_call, None), _set(_cancel_event, stop), running(workers=1):
+            return function(item)
+    finally:
+        del _under_way[stop]
+
+
+def abandon(owner: object = None) -> None:
+    """Cancel those of dask's tasks that are under way for an owner, or all."""
+    for stop, its in list(_under_way.items()):
+        if owner is None or its is owner:
+            stop.set()
 
 
 def _bar(stack: ExitStack) -> Callable[[Progress], None]:
+    from tqdm import tqdm  # slow to import
+
     bar = stack.enter_context(tqdm(total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}"))
 
     def update(progress: Progress) -> None:

@@ -1,8 +1,9 @@
 """A simulated movie, for trying things with no data at hand."""
 
 import numpy as np
-from scipy import ndimage, signal
-from skimage import data
+import scipy
+import skimage
+from scipy import ndimage
 
 from .types import Array
 
@@ -19,8 +20,10 @@ def firing_neurons() -> tuple[Array, Array, Array]:
     # The indicator stays out of the nucleus, so a cell is a ring.
     shapes = ndimage.gaussian_filter((distance < 1) - 0.5 * (distance < 0.5), 0.8, axes=(1, 2))
     spikes = (rng.random((25, frames)) < 0.025) * rng.uniform(0.8, 2.5, (25, frames))
-    traces = rng.uniform(1.5, 3.5, (25, 1)) * (1 + signal.lfilter([1], [1, -0.88], spikes))
-    neuropil = 1 + 2 * (1 - data.immunohistochemistry()[: 2 * side : 2, : 2 * side : 2, 2] / 255)
+    traces = rng.uniform(1.5, 3.5, (25, 1)) * (1 + scipy.signal.lfilter([1], [1, -0.88], spikes))
+    neuropil = 1 + 2 * (
+        1 - skimage.data.immunohistochemistry()[: 2 * side : 2, : 2 * side : 2, 2] / 255
+    )
     clean = (neuropil + np.tensordot(traces.T, shapes, 1)).astype(np.float32)
     labels = (distance.argmin(axis=0) + 1) * (distance.min(axis=0) < 1)
     return clean, rng.poisson(clean).astype(np.uint16), labels.astype(np.uint8)

@@ -88,8 +88,12 @@ def denoise(
     magnitude
         Whether it is a magnitude image, as from MRI. Its noise then leaves a floor, which is
         taken out. By default it is if its DICOM or BIDS file says so.
-    patch_size, n_atoms, n_iter, update
-        Settings of the methods that have them; see the manual.
+    patch_size
+        Pixels along each patch axis: one number, or one for each axis.
+    n_atoms, n_iter
+        For the methods that have them: the size of the dictionary, and the rounds of learning.
+    update
+        For "square": "closed_form", "orthonormal" or "cg".
     reference
         The clean image, for the result's `error_map` and `metrics`.
     progress

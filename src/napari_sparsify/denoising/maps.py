@@ -10,7 +10,7 @@ import numpy as np
 from ..core.arrays import output_dtype
 from ..core.runtime import portion
 from ..core.slices import components_first, slice_key, unpack, whole
-from ..core.types import Array, Region, Shape
+from ..core.types import Array, Region, Shape, Source
 from .stack import Stack
 from .tiles import Tiles
 from .trust import Measure
@@ -25,7 +25,12 @@ class MapTiles(Tiles):
     """Gives a `measure` in place of the image. What is `known` of that need not be made again."""
 
     measure: Measure
-    known: Array | None
+    known: Source | None
+    # Whether a part is measured by itself, with no halo and no other frames.
+    bare: bool
+
+    def _padded(self, key: Region) -> Region:
+        return key if self.bare else super()._padded(key)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -36,7 +41,8 @@ class MapTiles(Tiles):
         origin = tuple(span.start for span in region)
         parts, phase = stack.split(unpack(stack.axes, stack.source[key]))
         # Where windows of a series overlap, the result is a blend that neither of them gave.
-        again = self.known is None or (stack.series is not None and len(self.windows) > 1)
+        blended = stack.series is not None and len(self.windows) > 1
+        again = self.known is None or (blended and not self.bare)
         with portion(0.5 * again):
             if again:
                 denoised = plan.apply(parts.copy(), origin)

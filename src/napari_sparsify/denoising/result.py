@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import ndimage
 
+from ..core import citing
 from ..core.algebra import root_mean_square
 from ..core.arrays import as_double, is_lazy, load
 from ..core.checks import whole_number
@@ -18,10 +19,11 @@ from ..core.choosing import UnitOption, renamed, rescaled
 from ..core.errors import InputError, InputTypeError
 from ..core.figures import describe_metrics
 from ..core.image import Image
+from ..core.libraries import is_dask
 from ..core.metrics import compare
 from ..core.results import ImageResult, difference
-from ..core.runtime import portion, running
-from ..core.types import Array, PathLike, Region, Shape, Source
+from ..core.runtime import abandon, portion, running
+from ..core.types import Array, PathLike, Shape, Source
 from ..io.formats import write_image
 from ..models.model import Model
 from . import trust
@@ -54,6 +56,8 @@ class Denoised(ImageResult):
         What was learned: one model for each of ``noise.kinds``.
     settings
         The method and its settings, as plain values. "series_axis" is the one that was taken.
+    coarser
+        The other levels of a result that is in a store.
     """
 
     noise: Noise
@@ -62,10 +66,16 @@ class Denoised(ImageResult):
     reference: Source | None = None
     name: str = ""
     _tiles: Tiles | None = None
+    coarser: tuple[Source, ...] = ()
 
     @property
     def saved_settings(self) -> dict[str, Any]:
         return {**self.settings, "measured_noise": self.noise.summary()}
+
+    @property
+    def is_computed_on_demand(self) -> bool:
+        """Whether each part of `image` is denoised when it is read."""
+        return is_dask(self.image) and self.image.name.startswith(("denoise-", "fade-"))
 
     @property
     def error_map(self) -> Source | None:
@@ -110,25 +120,26 @@ class Denoised(ImageResult):
         key = tuple(
             slice(at, at + 1) if isinstance(at, int) else at for at in self.plane_key(index)
         )
-        lost = self._part(trust.removed_signal, key)
+        with running(), portion(0):
+            lost = self._map_tiles(trust.removed_signal, bare=True).filtered(key)
         residual = difference(load(self.source[key]), load(self.image[key]))
         part, whole = (root_mean_square(np.nan_to_num(as_double(a))) for a in (lost, residual))
         return min(part / whole, 1.0) if whole else 0.0
 
-    def _map_tiles(self, measure: trust.Measure) -> MapTiles:
+    def _map_tiles(self, measure: trust.Measure, *, bare: bool = False) -> MapTiles:
         assert self._tiles is not None
-        known = None if is_lazy(self.image) else self.image
-        return MapTiles(self._tiles.stack, self._tiles.planner, measure, known)
+        known = None if is_lazy(self.image) and not bare else self.image
+        return MapTiles(self._tiles.stack, self._tiles.planner, measure, known, bare)
 
     def _map(self, measure: trust.Measure) -> Source:
         tiles = self._map_tiles(measure)
         with running():
             return tiles.lazy() if is_lazy(self.image) else tiles.compute()
 
-    def _part(self, measure: trust.Measure, key: Region | None = None) -> Array:
+    def _part(self, measure: trust.Measure) -> Array:
         tiles = self._map_tiles(measure)
         with running(), portion(0):
-            return tiles.denoise(key or tiles.sample_key())
+            return tiles.denoise(tiles.sample_key())
 
     def traces(self, where: Sequence[int] | Array, frames: slice = slice(None)) -> Array:
         """The input's and the result's values along the series, as two rows.
@@ -175,6 +186,32 @@ class Denoised(ImageResult):
         assert self._tiles is not None
         with running():
             return self._tiles.atoms_at(tuple(point))
+
+    def methods_text(self) -> str:
+        """A paragraph for a paper: the method, the noise, the settings and what to cite."""
+        settings, model = dict(self.settings), self.models[0]
+        what, papers = citing.MODELS[model.kind]
+        learned = "learned from the image" if "model" not in settings else "learned beforehand"
+        patches = "×".join(map(str, model.patch_shape))
+        grouped = settings["method"] == "nonlocal"
+        series = settings["series_axis"]
+        sentences = [
+            f"Images were denoised with {citing.SOFTWARE}, by shrinkage in {what} of {patches} "
+            f"patches{f' {learned}' * (model.kind != 'dct')}"
+            f"{', followed by filtering groups of similar patches' * grouped}.",
+            "" if series is None else f"The {self.axes[series].size} frames were filtered jointly.",
+            f"The noise was {'measured from the image' if settings['sigma'] is None else 'taken'} "
+            f"as: {self.noise.describe()}.",
+            "The noise floor of the magnitudes was taken out." * settings["magnitude"],
+        ]
+        described = ("spacing", "unit", "rgb", "magnitude")
+        own = {name: value for name, value in settings.items() if name not in described}
+        return citing.paragraph(sentences, own, papers + [citing.GROUPS] * grouped)
+
+    def abandon(self) -> None:
+        """Stop computing the parts of a lazy result that are under way."""
+        if self._tiles is not None:
+            abandon(self._tiles.planner)
 
     def _series(self) -> int:
         if self.settings["series_axis"] is None:

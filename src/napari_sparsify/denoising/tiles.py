@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
 from ..core.arrays import output_dtype, within
+from ..core.libraries import da
 from ..core.patches import boxes, even_size
 from ..core.runtime import lanes_for, parallel_map, portion, run_alone, steps
 from ..core.slices import components_first, slice_key, unpack
@@ -239,4 +239,4 @@ class _Chunks:
 
     def __call__(self, block_id: Shape) -> Array:
         key = tuple(own[n] for own, n in zip(self.spans, block_id, strict=True))
-        return run_alone(self.tiles.filtered, key)
+        return run_alone(self.tiles.filtered, key, self.tiles.planner)

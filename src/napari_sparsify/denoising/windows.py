@@ -1,14 +1,15 @@
 """Cutting a long series into windows of frames, each of which fades into the next."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import operator
 from collections.abc import Sequence
 
-import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
 
+from ..core.libraries import da, dask
 from ..core.types import Array
 
 # Windows start on this grid, and overlap by twice as much.
@@ -58,5 +59,5 @@ def faded(windowed: da.Array, windows: Sequence[slice], axis: int) -> da.Array:
             tasks[key(name, 2 * number - 1)] = (_fade_in, key(windowed.name, number - 1), own, axis)
     chunks = list(windowed.chunks)
     chunks[axis] = tuple(b - a for a, b in itertools.pairwise(chunk_edges(windows)))
-    graph = HighLevelGraph.from_collections(name, tasks, [windowed])
+    graph = dask.highlevelgraph.HighLevelGraph.from_collections(name, tasks, [windowed])
     return da.Array(graph, name, tuple(chunks), meta=windowed)

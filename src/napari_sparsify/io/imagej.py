@@ -1,14 +1,16 @@
 """What ImageJ's description, and a plain TIFF's resolution, say of the axes."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tifffile
 
 from ..core.axes import Axis, Channel
 from ..core.image import Image
+from ..core.libraries import tifffile
 from .scenes import hex_colour, on_every_level
 
 # Programs write these dots an inch when they know no size.

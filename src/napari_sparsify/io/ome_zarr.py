@@ -1,5 +1,7 @@
 """OME-Zarr: versions 0.4 and 0.5 in, and multiscale 0.5 out."""
 
+from __future__ import annotations
+
 import math
 import shutil
 from collections.abc import Iterator, Mapping
@@ -7,9 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
-import zarr
 
 from ..core.axes import Axes, Axis, Channel
 from ..core.choosing import recast
@@ -17,6 +17,7 @@ from ..core.errors import AmbiguousFileError, InputError
 from ..core.figures import contrast
 from ..core.files import scratch_beside
 from ..core.image import ADAPTERS, Image
+from ..core.libraries import da, is_dask, zarr
 from ..core.patches import boxes
 from ..core.runtime import checkpoint, parallel_map, portion
 from ..core.types import Array, Region, Shape
@@ -257,7 +258,7 @@ def write(path: Path, image: Image, pixels: Pixels) -> None:
     try:
         zarr.create_group(scratch, zarr_format=3)
         blocks = slots.arranged(pixels.block_shape)
-        leading = blocks[:-2] if isinstance(pixels.data, da.Array) else [1] * len(blocks[:-2])
+        leading = blocks[:-2] if is_dask(pixels.data) else [1] * len(blocks[:-2])
         chunks = (*leading, *(min(side, 2 * _CHUNK_SIDE) for side in blocks[-2:]))
         finest = create_level(scratch, 0, slots, slots.shape, chunks, pixels.dtype)
         with portion(0.8):

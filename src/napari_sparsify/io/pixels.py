@@ -1,17 +1,19 @@
 """Getting an array's pixels into a file, block by block, in a type that the file can hold."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
 
-import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.arrays import as_dask, is_lazy, read
 from ..core.cluster import spread
 from ..core.errors import InputError
+from ..core.libraries import da, is_dask
 from ..core.patches import boxes
 from ..core.runtime import steps
 from ..core.types import Array, Region, Shape, Source
@@ -29,7 +31,7 @@ class Pixels:
     clipped: int = 0
 
     @classmethod
-    def of(cls, data: Source, dtype: DTypeLike | None) -> "Pixels":
+    def of(cls, data: Source, dtype: DTypeLike | None) -> Pixels:
         data = as_dask(data) if is_lazy(data) and not isinstance(data, np.ndarray) else data
         stored = _lossless_type(data) if dtype is None else np.dtype(dtype).newbyteorder("=")
         if stored.name not in _STORABLE:
@@ -41,7 +43,7 @@ class Pixels:
     @property
     def block_shape(self) -> Shape:
         """A lazy array's own chunks, so that each is computed once."""
-        if isinstance(self.data, da.Array):
+        if is_dask(self.data):
             return tuple(self.data.chunksize)
         return tuple(
             int(np.clip(_PIXELS_AT_ONCE // np.prod(self.data.shape[axis + 1 :]), 1, size))
@@ -51,7 +53,7 @@ class Pixels:
     def blocks(self, slots: Slots) -> Iterator[tuple[Region, Array]]:
         """Each block as it is stored, and where it goes."""
         keys, fetch = list(boxes(self.data.shape, self.block_shape)), partial(read, self.data)
-        lazy = isinstance(self.data, da.Array)
+        lazy = is_dask(self.data)
         for key, block in zip(
             keys, spread(fetch, keys) if lazy else map(fetch, steps(keys)), strict=True
         ):

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -18,6 +17,7 @@ from ..core.axes import Axes, Axis
 from ..core.errors import FileError, InputError
 from ..core.files import reading
 from ..core.image import Image
+from ..core.libraries import da
 from ..core.types import Array, Region, Shape, Source
 
 

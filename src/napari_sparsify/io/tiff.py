@@ -1,5 +1,7 @@
 """TIFF files: OME, ImageJ and plain ones in, and OME-TIFF out."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Callable, Mapping
@@ -9,14 +11,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-import dask.array as da
-import tifffile
-import zarr
-
 from ..core.axes import Axes, Axis, Channel
 from ..core.errors import InputError
 from ..core.files import replacing
 from ..core.image import Image
+from ..core.libraries import da, tifffile, zarr
 from ..core.types import Array, Region
 from ..core.units import convert, quantity_of
 from . import imagej, ome_xml

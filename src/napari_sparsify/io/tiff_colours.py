@@ -1,14 +1,16 @@
 """A TIFF's ways of storing colour, brought to plain intensities or RGB on the last axis."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import tifffile
 
 from ..core.axes import Axes, Axis, Channel
 from ..core.errors import InputError
 from ..core.image import Image
+from ..core.libraries import tifffile
 from ..core.types import Array, Source
 from .scenes import hex_colour, on_every_level
 

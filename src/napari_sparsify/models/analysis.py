@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from ..core.algebra import centre_rows, double, gram_matrix, row_energy, unit_rows
 from ..core.errors import InputTypeError
@@ -173,5 +173,5 @@ def _update_rows(omega: Array, problem: Problem, cosupport: Array, penalty: floa
         omega[row] = np.linalg.eigh(gram)[1][:, 0]
         if np.count_nonzero(np.abs(omega @ omega[row]) > _TWIN_CORRELATION) > 1:
             drawn = signals[problem.rng.integers(len(signals), size=n - 1 - len(barred))]
-            omega[row] = linalg.null_space(np.vstack([barred, drawn]))[:, 0]
+            omega[row] = scipy.linalg.null_space(np.vstack([barred, drawn]))[:, 0]
     return omega

@@ -60,6 +60,9 @@ class Approximation(ImageResult):
         residual = np.nan_to_num(np.asarray(self.residual), posinf=0, neginf=0)
         return np.sqrt(np.maximum(ndimage.uniform_filter(energy(residual), window.tolist()), 0))
 
+    def methods_text(self) -> str:
+        return self.model.methods_text()
+
     def __repr__(self) -> str:
         return f"Approximation({self.model.kind}, PSNR {self.psnr:.2f} dB, {self.kept:.1%} kept)"
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..core import citing
 from ..core.algebra import double, single
 from ..core.arrays import output_dtype
 from ..core.checks import whole_number
@@ -84,6 +85,18 @@ class Model(Drawable):
         nse = f", NSE {self.history['nse'][-1]:.2%}" if "nse" in self.history else ""
         return f"Model({self.kind}, {len(self.matrix)} atoms of {patch}{nse})"
 
+    def methods_text(self) -> str:
+        """A paragraph for a paper: the model, its settings and what to cite."""
+        what, papers = citing.MODELS[self.kind]
+        sentence = (
+            f"Patches of {'×'.join(map(str, self.patch_shape))} pixels were modelled with "
+            f"{citing.SOFTWARE} by {what} of {len(self.matrix)} atoms"
+            f"{', learned from the data' * (self.kind != 'dct')}."
+        )
+        rounds = len(next(iter(self.history.values()), ())) or None
+        settings = {"method": self.kind, "sparsity": self.sparsity, "n_iter": rounds}
+        return citing.paragraph([sentence], settings, papers)
+
     def encode(
         self,
         signals: ArrayLike,
@@ -154,7 +167,7 @@ class Model(Drawable):
 
     def plot(self) -> Figure:
         figure, axes = panels(2 if self.history else 1, repr(self))
-        draw_image(axes[0], self.mosaic(), "Atoms", (-1, 1))
+        draw_image(axes[0], self.mosaic(), self.grid.caption.capitalize() or "Atoms", (-1, 1))
         if self.history:
             draw_history(axes[1], self.history)
         return figure

@@ -16,10 +16,18 @@ class Mosaic:
     patch: Shape
 
     @property
+    def planes(self) -> int:
+        return math.prod(self.patch[:-2])
+
+    @property
+    def caption(self) -> str:
+        return f"each row of {self.planes} planes is one atom" * (self.planes > 1)
+
+    @property
     def tile(self) -> tuple[int, int]:
-        if len(self.patch) == 1:
-            return 1, self.patch[0]
-        return self.patch[-2], math.prod(self.patch) // self.patch[-2]
+        """With the room that sets a 3D atom apart from the next."""
+        height, width = (1, *self.patch)[-2:]
+        return (height, width) if self.planes == 1 else (height + 2, self.planes * (width + 1) + 2)
 
     @property
     def columns(self) -> int:
@@ -40,9 +48,9 @@ class Mosaic:
         for number, atom in enumerate(matrix):
             row, column = divmod(number, self.columns)
             top, left = row * (height + 1) + 1, column * (width + 1) + 1
-            image[top : top + height, left : left + width] = np.hstack(
-                list(atom.reshape(-1, height, self.patch[-1]))
-            )
+            for place, plane in enumerate(atom.reshape(self.planes, -1, self.patch[-1])):
+                start = left + place * (plane.shape[1] + 1)
+                image[top : top + len(plane), start : start + plane.shape[1]] = plane
         return image
 
     def atom_at(self, y: float, x: float) -> int | None:

@@ -7,7 +7,7 @@ transform learning". Products over the signals keep Y's precision; n x n algebra
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from ..core.algebra import double, energy, gram_matrix, squared_norm
 from ..core.runtime import map_rows
@@ -57,8 +57,8 @@ def closed_form_update(gram: Array, weight: float) -> Update:
     Here Y Y^H + lambda I = L L^H, factored once, and L^-1 Y X^H = Q S U^H.
     """
     identity = np.eye(len(gram))
-    factor = linalg.cholesky(double(gram) + weight * identity, lower=True)
-    factor_inverse = linalg.solve_triangular(factor, identity, lower=True)
+    factor = scipy.linalg.cholesky(double(gram) + weight * identity, lower=True)
+    factor_inverse = scipy.linalg.solve_triangular(factor, identity, lower=True)
 
     def update(_: Array, correlation: Array) -> Array:
         q, singular, u_h = np.linalg.svd(factor_inverse @ correlation)

@@ -147,6 +147,7 @@ def reconstruct(
             assembly = assemble(scan)
         places = [names.index(name) for name in series]
         settings = {"method": method, "strength": strength, "n_iter": n_iter, "rng": seed}
+        settings |= {} if maps is None else {"maps": "given"}
         taken = {"series_axis": places if len(places) > 1 else next(iter(places), None)}
         return assembly.result(shape, settings | taken, reference, receiver, assemble)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from ..core.algebra import double, energy, gram_matrix, root_mean_square, single
 from ..core.arrays import load
@@ -140,8 +140,8 @@ def _pixel_operators(calibration: Calibration, grid: Shape) -> Array:
     coils, (high, wide) = calibration.blocks.shape[1], calibration.kernel
     rows = calibration.rows((high, wide))
     if len(rows) > 2 * rows.shape[1]:  # the same singular vectors, sooner
-        rows = linalg.qr(rows, mode="r")[0][: rows.shape[1]]
-    _, singular, basis = linalg.svd(rows, full_matrices=False)
+        rows = scipy.linalg.qr(rows, mode="r")[0][: rows.shape[1]]
+    _, singular, basis = scipy.linalg.svd(rows, full_matrices=False)
     # The median singular value stands for the noise, which would otherwise fill the space.
     rank = np.count_nonzero(singular > max(0.015 * singular[0], 2 * np.median(singular)))
     signal = basis[: max(rank, min(high * wide, len(singular)))]

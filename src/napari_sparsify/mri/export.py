@@ -1,5 +1,6 @@
 """Writing a reconstructed image as a bare array, for NumPy or BART."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,18 +30,16 @@ def write_cfl(path: Path, image: Array, scan: Scan) -> None:
     space = " ".join(
         f"{name}={place}" for name, place in zip(scan.image_axes, where, strict=True) if place < 3
     )
-    lines = [
-        "# Dimensions",
-        " ".join(map(str, sizes)),
-        "# Creator",
-        creator,
-        AXES_HEADING,
-        space,
-        "",
-    ]
+    stored = image.transpose(np.argsort(where)).reshape(sizes)
+    write_pair(path, stored, ["# Creator", creator, AXES_HEADING, space])
+
+
+def write_pair(path: Path, values: Array, notes: Sequence[str] = ()) -> None:
+    """`values` has BART's dimensions."""
+    lines = ["# Dimensions", " ".join(map(str, values.shape)), *notes, ""]
     header = pair_of(path)[0]
     if header.exists() and b"# Dimensions" not in header.read_bytes()[: 2**16]:
         raise InputError(f"{header.name} is another program's file. Choose another name.")
-    with replacing(header) as new_header, replacing(path) as values:
+    with replacing(header) as new_header, replacing(path) as new_values:
         new_header.write_text("\n".join(lines), newline="\n")
-        values.write_bytes(image.transpose(np.argsort(where)).astype("<c8").tobytes("F"))
+        new_values.write_bytes(values.astype("<c8").tobytes("F"))

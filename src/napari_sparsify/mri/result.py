@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core import citing
 from ..core.axes import Axes, Axis
 from ..core.checks import choice
 from ..core.choosing import choose
@@ -108,6 +109,31 @@ class Reconstruction(Drawable):
         planes = choose(Axes.unnamed(self.image.shape), channel_axis=None)
         truth = np.abs(self.reference)
         return compare(self.rss, truth, planes, float(np.nanmax(truth)) or 1.0)
+
+    def methods_text(self) -> str:
+        """A paragraph for a paper: the method, the scan, the settings and what to cite."""
+        method, scan = self.settings["method"], self.scan
+        what, papers = citing.MODELS.get(method, ("a prior of the user's own", []))
+        grouped = method in ("orthonormal", "dct")
+        learned = " learned from the scan itself" * (method in citing.MODELS and method != "dct")
+        solved = (
+            f", by alternating data consistency with shrinkage in {what}{learned}"
+            + ", and then with filtering groups of similar patches" * grouped
+        )
+        sentences = [
+            f"The scan ({scan.describe()}) was reconstructed with {citing.SOFTWARE}"
+            f"{solved * bool(self.models)}.",
+            "Its frames were reconstructed jointly." * (self.settings["series_axis"] is not None),
+            "The threshold was chosen on held-out samples." * (grouped and bool(self.models)),
+            "Coil maps were estimated with ESPIRiT." * (estimated := self._maps_estimated),
+            *self.notes,
+        ]
+        papers = (papers + [citing.GROUPS] * grouped) * bool(self.models)
+        return citing.paragraph(sentences, self.settings, papers + [citing.ESPIRIT] * estimated)
+
+    @property
+    def _maps_estimated(self) -> bool:
+        return self.maps is not None and not self.settings.get("maps")
 
     def __repr__(self) -> str:
         parts = [self.settings["method"], repr(self.scan), describe_metrics(self.metrics)]

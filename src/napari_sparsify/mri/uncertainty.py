@@ -22,8 +22,8 @@ from .scan import Scan
 Solve = Callable[[Scan], tuple[Array, Array]]
 
 _DROPPED = 0.25
-# Samples stay within this share of the way to the edge, if they lie in a block this wide.
-_CENTRE, _BLOCK = 0.35, 5
+# So many samples across the centre stay, for the coil maps, if they lie in blocks this wide.
+_CENTRE, _BLOCK = 24, 5
 _FEW_SHOTS = 8
 # As a share of k-space's width: how far a dropped sample speaks for unmeasured ones.
 _REACH = 1 / 16
@@ -57,7 +57,8 @@ def _thinned(scan: Scan) -> Array:
     """The mask less some whole readouts, or less single samples where it has no readouts."""
     mask, count = scan.mask, len(scan.encoded_shape)
     encoded = tuple(range(mask.ndim - count, mask.ndim))
-    rng = np.random.default_rng(0)
+    # Seeded by the mask: a plain seed may be the one that made it, and then would spare it.
+    rng = np.random.default_rng([mask.size, int(mask.sum())])
     if scan.trajectory is not None:
         shape = (*mask.shape[:-1], 1) if mask.shape[-2] >= _FEW_SHOTS else mask.shape
         return np.asarray(mask & (rng.random(shape) >= _DROPPED))
@@ -71,7 +72,9 @@ def _thinned(scan: Scan) -> Array:
     sizes = units.shape[-count:]
     block = [1] * encoded[0] + [min(size, _BLOCK) for size in sizes]
     radius = _radius(sizes)
-    stays = ndimage.binary_opening(units, np.ones(block, bool)) & (radius < _CENTRE)
+    stays = ndimage.binary_opening(units, np.ones(block, bool)) & (
+        radius < 1.2 * _CENTRE / max(sizes)
+    )
     stays |= radius < _BLOCK / max(sizes)
     return np.asarray(mask & (stays | (rng.random(units.shape) >= _DROPPED)))
 

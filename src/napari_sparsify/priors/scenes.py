@@ -1,7 +1,7 @@
 """Sorting a series's frames into scenes, so that none leaves a ghost in another."""
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from ..core.patches import dct_matrix
 from ..core.types import Array
@@ -44,7 +44,9 @@ def scenes_of(noisy: Array, variance: Array) -> list[list[int]]:
     chance = np.sqrt(2 * noise * (noise * by_noise + least * float(weights.max()) ** 2)) / least
     likeness = np.abs(common[np.ix_(clear, clear)]) / least
     needed = _IN_COMMON * min(np.median(likeness.diagonal(1)), 1)
-    count, labels = connected_components(likeness + _DEVIATIONS * chance >= needed)
+    count, labels = scipy.sparse.csgraph.connected_components(
+        likeness + _DEVIATIONS * chance >= needed
+    )
     # A dim frame goes with the one before it.
     labels = labels[np.maximum(np.searchsorted(clear, range(len(noisy)), "right") - 1, 0)]
     # Decay ends in blank frames too, but only a closed shutter opens again.

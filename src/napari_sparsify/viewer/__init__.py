@@ -5,7 +5,7 @@ This module itself imports neither, so the rest of the package works without a s
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def submit(viewer: ViewerModel, function: Callable[..., Any], *args: Any, **kwar
 
     The result comes back as new layers. Layers and files may stand in for images, scans, models,
     masks and references, and a list of layers for an image's channels. Axes follow the layer's
-    labels and units, or ``axis_names="TZYX"``.
+    labels and units, or ``axis_names="TZYX"``. ``details=["residual"]`` adds layers, as in `show`.
 
     Examples
     --------
@@ -33,18 +33,29 @@ def submit(viewer: ViewerModel, function: Callable[..., Any], *args: Any, **kwar
 
 
 def show(
-    viewer: ViewerModel, result: Any, *, name: str | None = None, like: Layer | None = None
+    viewer: ViewerModel,
+    result: Any,
+    *,
+    name: str | None = None,
+    like: Layer | None = None,
+    details: Sequence[str] = (),
 ) -> list[Layer]:
     """Add layers for an image, model, scan or result, or for a list of them.
 
-    They take the geometry of `like`, if it is given.
+    They take the geometry of `like`, if it is given. `details` names further layers: "residual",
+    "uncertainty", "removed", "error" or "atoms", and for MRI "input", "reference", "phase", "rss"
+    or "mask".
     """
     from ..app.outcomes import review
-    from .atoms import introduce
     from .layers import Origin, add_layer, unwrap
-    from .presentation import present_outcome
+    from .presentation import present_detail, present_outcome
+    from .workspace import Run, workspace_of
 
     origin = Origin.of(like, name) if like is not None else Origin(name)
-    layers = [add_layer(viewer, spec) for spec in present_outcome(review(result), origin)]
-    introduce(unwrap(viewer), layers)
+    outcome, workspace = review(result), workspace_of(unwrap(viewer))
+    specs = present_outcome(outcome, origin)
+    specs += [spec for role in details for spec in present_detail(outcome, origin, role)]
+    layers = [add_layer(viewer, spec) for spec in specs]
+    if layers:
+        workspace.add(Run.of(outcome, origin, layers))
     return layers

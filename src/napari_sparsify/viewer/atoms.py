@@ -1,7 +1,7 @@
 """Hovering over an atom names it; clicking shows its response over the image."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..core.memory import require_memory
 from ..models.model import Model
 from .layers import Origin, Spec, add_layer, finest, is_picture, record_of, source_of
 from .qt import QT, is_closed
+from .scans import make_room_for_scan
 
 _HINT = "Atom "
 _HINT_MILLISECONDS = 5000
@@ -27,21 +28,12 @@ def introduce(viewer: ViewerModel, layers: Sequence[Layer]) -> None:
     """Make a result's main layer active, bring the rest into view, and let its atoms answer."""
     if layers and layers[0] in viewer.layers:
         viewer.layers.selection.active = layers[0]
-        for layer in filter(is_picture, layers):
-            _take_over_channel(layer)
-        viewer.fit_to_view(layers=[layer for layer in viewer.layers if layer.visible] or None)
+        # A result that lies on its source leaves the view where the user has it.
+        if source_of(layers[0]) is None or record_of(layers[0]).get("role") != "image":
+            viewer.fit_to_view(layers=[layer for layer in viewer.layers if layer.visible] or None)
     if _hover not in viewer.mouse_move_callbacks:
         viewer.mouse_move_callbacks.append(_hover)
         viewer.mouse_drag_callbacks.append(_click)
-
-
-def _take_over_channel(layer: Layer) -> None:
-    """A channel's result adds to the other channels in its source's place, and not as well."""
-    source = source_of(layer)
-    if source is not None and (layer.blending == "additive" or "channels_of" in record_of(source)):
-        source.visible = False
-        if "channels_of" not in record_of(layer):
-            layer.blending = "additive"
 
 
 def introduce_soon() -> None:
@@ -62,6 +54,7 @@ def introduce_soon() -> None:
                         Origin.of(images[-1]).beside(added[0].data.shape, 1, 0.45).items()
                     ):
                         setattr(added[0], name, value)
+                make_room_for_scan(viewer, added)
                 introduce(viewer, added)
 
         QTimer.singleShot(0, later)
@@ -96,12 +89,18 @@ def _hover(viewer: ViewerModel, event: Any) -> None:
         QTimer.singleShot(_HINT_MILLISECONDS, lambda: clear(hint))
 
 
-def _click(viewer: ViewerModel, event: Any) -> Iterator[None]:
-    found, start = atom_under(viewer, event.position), np.array(event.pos)
+def is_click(event: Any) -> Generator[None, None, bool]:
+    """For a drag callback to yield from: whether the button came up where it went down."""
+    start = np.array(event.pos)
     yield
     while event.type == "mouse_move":
         yield
-    if found is not None and np.abs(event.pos - start).max() < 3:
+    return bool(np.abs(event.pos - start).max() < 3)
+
+
+def _click(viewer: ViewerModel, event: Any) -> Iterator[None]:
+    found = atom_under(viewer, event.position)
+    if (yield from is_click(event)) and found is not None:
         show_response(viewer, *found)
 
 

@@ -1,4 +1,4 @@
-"""Input, result and residual side by side."""
+"""Layers side by side, each column under its names."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -8,44 +8,59 @@ from napari.components import ViewerModel
 from napari.experimental import link_layers, unlink_layers
 from napari.layers import Image, Layer
 
-from ..core.errors import InputError
-from .layers import record_of, source_of
+from .layers import record_of
+
+_LINKED = ("contrast_limits", "gamma")
+_MAPS = ("residual", "error", "uncertainty", "removed")
+# A bold letter's width in pixels, for each point of its size.
+_LETTER_WIDTH = 0.95
+_FONT_SIZES = (5, 11)
 
 
-def compare(viewer: ViewerModel, layers: Sequence[Layer]) -> ExitStack:
-    """Show one result's layers in a row. Closing the returned stack puts the view back."""
-    roles = {record_of(layer)["role"]: layer for layer in layers[::-1] if layer in viewer.layers}
-    if "image" not in roles:
-        raise InputError("The result's layer has been deleted. Run again to compare.")
-    before = roles.get("input", source_of(roles["image"]))
-    pair = [
-        layer for layer in (before, roles["image"]) if layer is not None and layer in viewer.layers
-    ]
-    difference = roles.get("residual", roles.get("error"))
-    undo = ExitStack()
+def compare(viewer: ViewerModel, columns: Sequence[Sequence[Layer]]) -> ExitStack:
+    """Each column has a layer for each channel. Closing the returned stack puts the view back."""
+    shown, undo = [layer for column in columns for layer in column], ExitStack()
+    maps = [column for column in columns if record_of(column[0]).get("role") in _MAPS]
+    pictures = [column for column in columns if column not in maps]
 
     def change(owner: Any, name: str, value: Any) -> None:
-        undo.callback(setattr, owner, name, getattr(owner, name))
-        setattr(owner, name, value)
+        if getattr(owner, name) != value:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
 
     undo.callback(viewer.fit_to_view)
-    if len(pair) == 2 and viewer.layers.index(pair[0]) > viewer.layers.index(pair[1]):
-        viewer.layers.move(*map(viewer.layers.index, pair))
+    # napari fills the grid in the order of the list, hidden layers included.
+    undo.callback(_arrange, viewer, list(viewer.layers))
+    _arrange(viewer, shown)
+    covering = [layer for column in maps for layer in column[1:]]
     for layer in viewer.layers:
-        shown = layer in pair or layer is difference
-        if layer.visible != shown:
-            change(layer, "visible", shown)
-        if shown:
-            change(layer.name_overlay, "font_size", 9)
-            change(layer.name_overlay, "visible", True)
-    if difference is not None:
-        change(difference.colorbar, "position", "bottom_right")
-        change(difference.colorbar, "visible", True)
-    if len(pair) == 2 and isinstance(pair[0], Image):
-        pair[1].contrast_limits = pair[0].contrast_limits
-        link_layers(pair, ("contrast_limits", "gamma"))
-        undo.callback(unlink_layers, pair, ("contrast_limits", "gamma"))
-    for name, value in (("shape", (1, -1)), ("stride", 1), ("spacing", 6), ("enabled", True)):
+        change(layer, "visible", layer in shown and layer not in covering)
+    rows = 2 if len(columns) > 2 else 1
+    width = viewer.canvas.size[1] / -(-len(columns) // rows)
+    size = width / _LETTER_WIDTH / max(len(layer.name) + 3 for layer in shown)
+    for layer in shown:
+        change(layer.name_overlay, "font_size", min(max(size, _FONT_SIZES[0]), _FONT_SIZES[1]))
+        change(layer.name_overlay, "visible", layer not in covering)
+    for column in maps:
+        change(column[0].colorbar, "position", "bottom_right")
+        change(column[0].colorbar, "visible", True)
+    for channel in zip(*pictures, strict=True):
+        linked = [layer for layer in channel if isinstance(layer, Image)]
+        for layer in linked[1:]:
+            layer.contrast_limits = linked[0].contrast_limits
+        if len(linked) > 1:
+            link_layers(linked, _LINKED)
+            undo.callback(unlink_layers, linked, _LINKED)
+    grid = {"shape": (rows, -1), "stride": len(columns[0]), "spacing": 6, "enabled": True}
+    for name, value in grid.items():
         change(viewer.canvas.grid, name, value)
-    viewer.fit_to_view(layers=pair)
+    viewer.fit_to_view(layers=shown)
     return undo
+
+
+def _arrange(viewer: ViewerModel, first: Sequence[Layer]) -> None:
+    selected = set(viewer.layers.selection)
+    for place, layer in enumerate(layer for layer in first if layer in viewer.layers):
+        if viewer.layers[place] is not layer:
+            viewer.layers.move(viewer.layers.index(layer), place)
+    viewer.layers.selection = selected

@@ -11,7 +11,7 @@ from napari.utils.notifications import show_warning
 from napari_builtins.io import napari_get_reader as builtin_reader
 
 from ..core.axes import Axes
-from ..core.errors import AmbiguousFileError, FileError, InputError
+from ..core.errors import AmbiguousFileError, FileError, InputError, NeedsTrajectoryError
 from ..core.files import archive_header, reading
 from ..core.image import Image
 from ..io import formats
@@ -24,6 +24,7 @@ from .presentation import present
 
 # Each scene is at least one layer, and napari grows slow with many.
 _MOST_SCENES = 12
+NEEDS_TRAJECTORY = "is a radial or spiral scan. Use Open with a trajectory"
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]]:
@@ -52,6 +53,10 @@ def _read_own(path: Path) -> list[Spec] | None:
     except AmbiguousFileError as error:
         if error.keyword != "domain":
             raise InputError(f"{error} In napari, use Open raw file in Reconstruct MRI.") from error
+    except FileError as error:
+        if isinstance(error.__cause__, NeedsTrajectoryError):
+            raise InputError(f"{path.name} {NEEDS_TRAJECTORY} in Reconstruct MRI.") from error
+        raise
     # Complex images, such as a saved reconstruction, are shown as what they are.
     return present(read_kspace(path, domain="image", coil_axis=None), origin)[:1]
 
@@ -106,7 +111,7 @@ def _layer_for(data: Any, attributes: dict[str, Any]) -> Layer:
     return Layer.create(data, {**attributes, "visible": False}, "image")
 
 
-def layer_writer(layers: Sequence[Layer]) -> Callable[[str], int]:
+def layer_writer(layers: Sequence[Layer]) -> Callable[..., int]:
     """Looks at the layers now, and returns what writes them to a path on any thread."""
     image = image_of_layers(layers)
-    return lambda path: formats.write_image(path, image())
+    return lambda path, dtype=None: formats.write_image(path, image(), dtype)

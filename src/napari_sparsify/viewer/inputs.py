@@ -15,15 +15,19 @@ from napari.layers import Labels, Layer, Shapes
 from skimage.draw import polygon2mask
 
 from ..app.inputs import Input, Later
+from ..core.arrays import is_lazy
 from ..core.axes import Axes, Channel
 from ..core.choosing import choose, recast
 from ..core.errors import InputError, InputTypeError
 from ..core.image import Image, joined
+from ..core.memory import require_memory
 from ..core.types import Array, Shape
 from ..io.formats import format_of, read_scenes
 from ..io.scenes import hex_colour
 from .geometry import as_shown, geometry_of_layer
 from .layers import finest, record_of, unwrap
+
+_COPIED_AT_ONCE = 2**26
 
 
 def axes_of(layer: Layer) -> Axes:
@@ -105,7 +109,13 @@ class LayerInput(Input):
         image = as_channel(self.layer) if self.among_others else image_of(self.layer)
         if self.axis_names is not None:
             image = replace(image, axes=choose(image.axes, axis_names=self.axis_names))
-        return lambda: image
+        if is_lazy(image.data):
+            return lambda: image
+        # The user may edit the layer meanwhile. A large one is copied off the GUI thread.
+        if image.nbytes > _COPIED_AT_ONCE:
+            return lambda: _copied(image)
+        copied = _copied(image)
+        return lambda: copied
 
     def model(self) -> Later:
         if (model := record_of(self.layer).get("model")) is None:
@@ -132,6 +142,11 @@ class LayerInput(Input):
             if kind in ("rectangle", "ellipse", "polygon")
         ]
         return partial(_filled, finest(target).shape[: target.ndim][-2:], outlines)
+
+
+def _copied(image: Image) -> Image:
+    require_memory(image.nbytes, "Open it as a dask array, or from a file.")
+    return replace(image, data=image.data.copy())
 
 
 def with_inputs(value: Any, axis_names: str | None = None) -> Any:

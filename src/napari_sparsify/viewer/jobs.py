@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,24 +13,15 @@ from napari.utils.notifications import show_error
 
 from ..app import jobs
 from ..app.calls import Call
+from ..app.operations import LEARN, operation_of
 from ..app.outcomes import Outcome
-from ..app.runs import Runs
 from ..core.errors import InputTypeError, in_plain_words
-from .atoms import introduce
 from .inputs import LayerInput, with_inputs
 from .layers import Origin, Spec, record_of, unwrap
 from .live import LiveLayers
-from .presentation import present_outcome
+from .presentation import present_detail, present_outcome
 from .qt import QT, is_closed
-
-_runs: dict[int, Runs] = {}
-
-
-def runs_of(viewer: ViewerModel) -> Runs:
-    if id(viewer) not in _runs:
-        _runs[id(viewer)] = Runs()
-        weakref.finalize(viewer, _runs.pop, id(viewer))
-    return _runs[id(viewer)]
+from .workspace import Run, workspace_of
 
 
 class Job(jobs.Job):
@@ -68,19 +58,27 @@ class Job(jobs.Job):
         )
         layers = [one.layer for one in written.sources if isinstance(one, LayerInput)]
         options = dict(given.kwargs)
-        phase = options.pop("phase", False)
+        self._details = [
+            *options.pop("details", ()),
+            *["phase"] * bool(options.pop("phase", False)),
+        ]
         names = options.pop("axis_names", None) if layers else None
         call = replace(given, kwargs=options).changed(
             lambda _, value: with_inputs(value, names if value is given.first else None)
         )
         self.layers: list[Layer] = []
-        self._origin = _origin(layers, written.first).noting({"code": self.code, "phase": phase})
+        self.run: Run | None = None
+        self._workspace, self._operation = workspace_of(self._viewer), operation_of(given.function)
+        origin = _origin(layers, written.first).noting({"code": self.code})
+        self._origin = replace(origin, distinction=written.distinction)
         self._specs: list[Spec] = []
-        self._live = LiveLayers(self._viewer, self._origin)
+        self._live = LiveLayers(self._viewer, self._origin, with_atoms=self._operation is LEARN)
         super().__init__(call, QT)
 
     def prepare(self, outcome: Outcome) -> None:
         self._specs = present_outcome(outcome, self._origin)
+        for role in self._details:
+            self._specs += present_detail(outcome, self._origin, role)
 
     def _advance(self) -> bool:
         if is_closed(self._viewer):
@@ -112,8 +110,11 @@ class Job(jobs.Job):
         self._specs = []
         self._live.remove()
         if self.layers and self.outcome is not None:
-            introduce(self._viewer, self.layers)
-            runs_of(self._viewer).add(
+            self.run = Run.of(
+                self.outcome, self._origin, self.layers, self._operation, self.seconds
+            )
+            self._workspace.add(self.run)
+            self._workspace.table.add(
                 self.layers[0].name, self._written, self.outcome, self.seconds
             )
         return True

@@ -39,8 +39,9 @@ class Record(TypedDict, total=False):
     scan: Scan
     # The scan's own name, which its results take in place of the layer's.
     name: str
-    phase: bool
     magnitude: bool
+    # Whether it is hidden in 3D: a flat picture, or one whose every slice would be computed.
+    flat: bool
     # The image's axes, which hold for as long as the layer has this geometry.
     axes: Axes
     geometry: Geometry
@@ -77,9 +78,24 @@ def is_picture(layer: Layer) -> bool:
 
 def channel_layers(layers: Sequence[Layer], layer: Layer) -> list[Layer]:
     """Those that are channels of one image with `layer`, or just that layer."""
-    image = record_of(layer).get("channels_of")
-    found = [other for other in layers if image and record_of(other).get("channels_of") == image]
-    return found or [layer]
+    if image := record_of(layer).get("channels_of"):
+        found = [other for other in layers if record_of(other).get("channels_of") == image]
+        return found or [layer]
+
+    def grid(own: Layer) -> object:
+        return finest(own).shape, tuple(own.scale), tuple(own.translate)
+
+    # napari splits an image into layers of one grid, in other colours, that add to the first.
+    plain = [own for own in layers if isinstance(own, Image) and not (record_of(own) or own.rgb)]
+    images: list[list[Layer]] = []
+    for own in plain if layer in plain else ():
+        last = images[-1] if images else []
+        adds = bool(last) and own.blending == "additive" and grid(own) == grid(last[0])
+        if adds and own.colormap.name not in [other.colormap.name for other in last]:
+            last.append(own)
+        else:
+            images.append([own])
+    return next((image for image in images if layer in image), [layer])
 
 
 @dataclass(frozen=True)
@@ -97,6 +113,8 @@ class Origin:
     record: Record = field(default_factory=Record)
     # One for each source, if there are several.
     parts: tuple[Origin, ...] = ()
+    # What sets the run apart from others on the same source.
+    distinction: str = ""
 
     @classmethod
     def of(cls, layer: Layer, name: str | None = None) -> Origin:
@@ -121,8 +139,14 @@ class Origin:
         items = axes.items[: len(axes) - axes.colour]
         ends = [[a.origin, a.origin + (a.step or 1) * (a.size - 1)] for a in items]
         bounds = np.sort(np.transpose(ends), axis=0)
-        return Origin(
-            self.name, geometry_of_axes(axes), {}, bounds, (), axes.colour, self.layer, self.record
+        return replace(
+            self,
+            geometry=geometry_of_axes(axes),
+            bounds=bounds,
+            rgb=axes.colour,
+            display={},
+            levels=(),
+            parts=(),
         )
 
     def noting(self, record: Record) -> Origin:
@@ -131,7 +155,7 @@ class Origin:
     def keywords(self, role: str, title: str, record: Record | None = None) -> dict[str, Any]:
         """The name and metadata of a layer that plays `role` in a result."""
         own: Record = {"role": role, "version": VERSION, "source": self.layer}
-        name = " ".join(filter(None, [self.name, title]))
+        name = ", ".join(filter(None, [f"{self.name or ''} {title}".strip(), self.distinction]))
         return {"name": name or None, "metadata": {KEY: own | self.record | (record or {})}}
 
     def image(
@@ -159,6 +183,11 @@ def add_layer(viewer: ViewerModel, spec: Spec, *, select: bool = True) -> Layer:
     data, keywords, kind = spec
     viewer = unwrap(viewer)
     lazy = is_lazy(data[0] if isinstance(data, list) else data)
+    keywords = (
+        {**keywords, "visible": False}
+        if keywords.get("metadata", {}).get(KEY, {}).get("flat") and viewer.dims.ndisplay == 3
+        else keywords
+    )
     layer = Layer.create(data, {**keywords, "visible": False} if lazy else keywords, kind)
     if lazy and hasattr(viewer, "window"):
         _slice_in_background(viewer, layer)
@@ -177,10 +206,11 @@ def _slice_in_background(viewer: ViewerModel, layer: Layer) -> None:
     and this layer only.
     """
     viewer._layer_slicer._force_sync = False
-    reference = weakref.ref(layer)
+    reference, dims, flat = weakref.ref(layer), viewer.dims, record_of(layer).get("flat")
 
     def refresh(*_: Any, **__: Any) -> None:
-        if (alive := reference()) is not None and alive.visible:
+        alive = reference()
+        if alive is not None and alive.visible and not (flat and dims.ndisplay == 3):
             alive._clear_extent()
             alive.events.reload(layer=alive)
 

@@ -19,8 +19,9 @@ _UPDATE_SECONDS = 0.6
 class LiveLayers:
     """They become the result's own layers where they can: napari is slow to remove a layer."""
 
-    def __init__(self, viewer: ViewerModel, origin: Origin) -> None:
-        self._viewer, self._origin = viewer, replace(origin, name="Working on", record={})
+    def __init__(self, viewer: ViewerModel, origin: Origin, *, with_atoms: bool) -> None:
+        self._viewer, self._with_atoms = viewer, with_atoms
+        self._origin = replace(origin, name="Working on", record={}, distinction="")
         self._layers: dict[str, Layer] = {}
         self._shown_at = time.monotonic()
 
@@ -28,8 +29,11 @@ class LiveLayers:
         if snapshot is None or time.monotonic() - self._shown_at < _UPDATE_SECONDS:
             return
         self._shown_at = time.monotonic()
-        specs = {"atoms": present(snapshot.model, self._origin)[0]} if snapshot.model else {}
-        if snapshot.image is not None:
+        specs = {}
+        if snapshot.model and self._with_atoms:
+            specs["atoms"] = present(snapshot.model, self._origin)[0]
+        # A plane of a stack could not become the result's layer.
+        if snapshot.image is not None and len(self._origin.geometry.get("scale", "yx")) == 2:
             middle = tuple(size // 2 for size in snapshot.image.shape[:-2])
             image, geometry = np.abs(snapshot.image[middle]), self._origin.geometry
             plane = {k: geometry[k][-2:] for k in ("scale", "translate", "units") if k in geometry}

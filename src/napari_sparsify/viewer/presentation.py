@@ -1,10 +1,10 @@
-"""The layers that show each kind of result. The first is always the main one."""
+"""The layers that show each kind of result, and those of its details."""
 
 from __future__ import annotations
 
 import math
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import singledispatch
 from typing import Any
@@ -12,14 +12,15 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from ..app.details import COLORMAPS, details_of, magnitude, subject_of
 from ..app.outcomes import Outcome, review
 from ..core.arrays import as_dask, is_lazy, read
 from ..core.axes import Axes
+from ..core.checks import choice
 from ..core.choosing import choose
-from ..core.errors import InputTypeError
+from ..core.errors import InputError, InputTypeError
 from ..core.figures import contrast
 from ..core.image import Image, as_image
-from ..core.results import difference
 from ..core.slices import sample_key
 from ..core.types import Source
 from ..denoising.noise.estimate import Noise
@@ -28,18 +29,55 @@ from ..models.approximation import Approximation
 from ..models.model import Model
 from ..mri.result import Reconstruction
 from ..mri.scan import Scan
-from .layers import Origin, Record, Spec
+from .layers import KEY, Origin, Record, Spec
 
-_DIVERGING = "RdBu_r"
 _LARGEST_LAZY_PLANE = 2048
 _MOST_CHANNEL_LAYERS = 16
 
 
 def present_outcome(outcome: Outcome, origin: Origin) -> list[Spec]:
-    origin = origin.noting({"settings": dict(outcome.settings), "metrics": outcome.metrics})
-    details = [] if outcome.rebuilt is None else present(outcome.rebuilt, replace(origin, parts=()))
-    hidden = [(data, {**keywords, "visible": False}, kind) for data, keywords, kind in details]
-    return present(outcome.result, origin) + hidden
+    return present(outcome.result, _scored(origin, outcome))
+
+
+def _scored(origin: Origin, outcome: Outcome) -> Origin:
+    return origin.noting({"settings": dict(outcome.settings), "metrics": outcome.metrics})
+
+
+def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
+    """One layer, or one for each channel."""
+    detail = choice("A detail", role, details_of(outcome))
+    subject, origin = subject_of(outcome), _scored(origin, outcome)
+    values, scan = detail.values(subject), getattr(subject, "scan", None)
+    views: list[tuple[Origin, Any, Record]]
+    if scan is None:
+        origin = replace(origin, name=origin.name or getattr(subject, "name", None) or None)
+        views = list(
+            _views(subject.axes, origin if subject is outcome.result else replace(origin, parts=()))
+        )
+    else:
+        views = [(_scan_origin(scan, origin, subject.image.shape), ..., {})]
+    if detail.look == "atoms":
+        return present(values, views[0][0])
+    if detail.look == "mask":
+        return [_mask(values, views[0][0], visible=True)]
+    specs: list[Spec] = []
+    keywords: dict[str, Any]
+    for own, key, record in views:
+        shown = magnitude(values if key is ... else values[key])
+        shown = shown if scan is None else _on(own, shown, scan)
+        if detail.look == "picture" and scan is not None:
+            keywords = {"contrast_limits": (0, contrast(np.abs(subject.image))[1])}
+        elif detail.look == "picture":
+            keywords = _display(own, shown, record["axes"])
+        else:
+            shown, record = shown[..., :3].mean(axis=-1) if own.rgb else shown, {}
+            keywords = {"colormap": COLORMAPS[detail.look], "blending": "translucent_no_depth"}
+            keywords |= {"contrast_limits": detail.limits(subject, shown), "visible": not specs}
+        if is_lazy(shown) and max(shown.shape[-2:]) > _LARGEST_LAZY_PLANE:
+            raise InputError(f"This plane is too large to show its {detail.title}. Crop it first.")
+        record = {"flat": is_lazy(shown), **({"axes": record["axes"]} if "axes" in record else {})}
+        specs.append(own.image(shown, role, detail.title, record, **keywords))
+    return specs
 
 
 @singledispatch
@@ -66,14 +104,10 @@ def _several(results: Any, origin: Origin) -> list[Spec]:
 @present.register
 def _model(model: Model, origin: Origin) -> list[Spec]:
     mosaic = model.mosaic()
-    keywords = origin.keywords("atoms", f"{model.kind} atoms", {"model": model})
+    title = f"{model.kind} atoms{f' ({model.grid.caption})' * bool(model.grid.caption)}"
+    keywords = origin.keywords("atoms", title, {"model": model, "flat": True})
     keywords |= {"rgb": False, "contrast_limits": (-1, 1), **origin.beside(mosaic.shape, 1, 0.45)}
     return [(mosaic, keywords, "image")]
-
-
-def _real(values: Source) -> Source:
-    values = values.filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values
-    return abs(values) if values.dtype.kind == "c" else values
 
 
 def _views(axes: Axes, origin: Origin) -> Iterator[tuple[Origin, Any, Record]]:
@@ -94,7 +128,9 @@ def _views(axes: Axes, origin: Origin) -> Iterator[tuple[Origin, Any, Record]]:
     for number in range(count):
         single = axes.of_channel(number)
         if origin.parts:
-            own = replace(origin.parts[number], record=origin.record)
+            own = replace(
+                origin.parts[number], record=origin.record, distinction=origin.distinction
+            )
         else:
             label = "".join(channel.name for channel in single.channels) or f"channel {number}"
             own = origin if origin.geometry else origin.placed(single)
@@ -120,7 +156,7 @@ def _display(origin: Origin, values: Source, axes: Axes) -> dict[str, Any]:
     display = {"rgb": origin.rgb, **origin.display}
     if "contrast_limits" not in display and not (origin.rgb and values.dtype == np.uint8):
         sample = read(values, sample_key(choose(axes))) if is_lazy(values) else values
-        display["contrast_limits"] = contrast(_real(sample))
+        display["contrast_limits"] = contrast(magnitude(sample))
     return display
 
 
@@ -132,7 +168,7 @@ def _image(image: Image, origin: Origin) -> list[Spec]:
     for own, key, record in _views(
         image.axes, origin.noting({"settings": image.settings, "magnitude": image.magnitude})
     ):
-        levels = [_real(level[key]) for level in (image.data, *image.coarser * large)]
+        levels = [magnitude(level[key]) for level in (image.data, *image.coarser * large)]
         display = _display(own, levels[0], record["axes"]) | {"multiscale": len(levels) > 1}
         title = "result" * (origin.layer is not None)
         specs.append(
@@ -147,14 +183,17 @@ def _array(array: Any, origin: Origin) -> list[Spec]:
     on_source = bool(origin.levels) and origin.levels[0].shape == array.shape
     keywords = _display(origin, array, as_image(array).axes) if on_source else {}
     own = origin if on_source else Origin(origin.name, record=origin.record)
-    return [own.image(_real(array), "image", "result", **keywords)]
+    return [own.image(magnitude(array), "image", "result", **keywords)]
 
 
-def _browsable(image: Source, origin: Origin) -> Source:
-    """A huge lazy plane gets the input's coarse levels, so that only close views are computed."""
+def _browsable(image: Source, origin: Origin, coarser: Sequence[Source]) -> list[Source]:
+    """The levels of a huge lazy plane. With none of its own, it gets those of the input, so that
+    only close views are computed."""
     plane = slice(-3, -1) if origin.rgb else slice(-2, None)
-    if not is_lazy(image) or max(image.shape[plane]) <= _LARGEST_LAZY_PLANE or not origin.levels:
-        return image
+    if not is_lazy(image) or max(image.shape[plane]) <= _LARGEST_LAZY_PLANE:
+        return [image]
+    if coarser or not origin.levels:
+        return [image, *coarser]
     levels = [image, *(as_dask(level).astype(image.dtype) for level in origin.levels[1:])]
     coarsest = as_dask(origin.levels[-1]).astype(image.dtype)
     while max(levels[-1].shape[plane]) > _LARGEST_LAZY_PLANE:
@@ -166,50 +205,27 @@ def _browsable(image: Source, origin: Origin) -> Source:
 @present.register
 def _denoised(result: Denoised, origin: Origin) -> list[Spec]:
     origin = replace(origin, name=origin.name or result.name or None)
-    reach = 3 * float(np.max(result.noise.sigma)) or 1.0
-    images, details, errors = [], [], result.error_map
-    views = list(_views(result.axes, origin))
-    for own, key, record in views:
-        image, source = (_real(a if key is ... else a[key]) for a in (result.image, result.source))
-        shown = _browsable(image, own)
-        display = _display(own, source, record["axes"]) | {"multiscale": shown is not image}
-        images.append(own.image(shown, "image", "denoised", record | {"result": result}, **display))
-        if shown is image:
-            residual = _grey(difference(source, image), own)
-            keywords = {"colormap": _DIVERGING, "contrast_limits": (-reach, reach)}
-            details.append(own.image(residual, "residual", "residual", visible=False, **keywords))
-            if errors is not None:
-                details.append(_error(_grey(errors[key], own), own, reach / 2))
-    # A model that was given already has its layer.
-    atoms = [] if "model" in result.settings else present(result.models[0], views[0][0])
-    return images + details + atoms
-
-
-def _grey(values: Source, origin: Origin) -> Source:
-    return values[..., :3].mean(axis=-1) if origin.rgb else values
-
-
-def _error(error: Source, origin: Origin, reach: float | None = None) -> Spec:
-    error, metrics = _real(error), origin.record.get("metrics")
-    limits = (0, reach if isinstance(error, da.Array) else contrast(error)[1])
-    title = "error" + (
-        f" ({metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f})" if metrics else ""
-    )
-    keywords = {"colormap": "magma", "contrast_limits": limits, "visible": False}
-    return origin.image(error, "error", title, **keywords)
+    specs = []
+    for own, key, record in _views(result.axes, origin):
+        source, image, *coarser = (
+            magnitude(a if key is ... else a[key])
+            for a in (result.source, result.image, *result.coarser)
+        )
+        levels = _browsable(image, own, coarser)
+        display = _display(own, source, record["axes"]) | {"multiscale": len(levels) > 1}
+        title = "denoised" + " (only when zoomed in)" * (len(levels) > 1 and not coarser)
+        record = record | {"result": result, "flat": result.is_computed_on_demand}
+        specs.append(own.image(levels if levels[1:] else image, "image", title, record, **display))
+    return specs
 
 
 @present.register
 def _approximation(result: Approximation, origin: Origin) -> list[Spec]:
-    origin = origin if origin.geometry else origin.placed(result.axes)
-    image, error = _real(result.image), _grey(result.error_map, origin)
-    display = _display(origin, image, result.axes)
-    record: Record = {"result": result, "metrics": result.metrics, "axes": result.axes}
-    keywords = {"colormap": "magma", "contrast_limits": (0, contrast(error)[1]), "visible": False}
-    return [
-        origin.image(image, "approximation", "from sparse codes", record, **display),
-        origin.image(error, "error", "sparse error", **keywords),
-    ]
+    ((data, keywords, kind), *others) = present_detail(
+        Outcome(result, metrics=result.metrics), origin, "approximation"
+    )
+    keywords["metadata"][KEY]["result"] = result
+    return [(data, keywords, kind), *others]
 
 
 def _scan_origin(scan: Scan, origin: Origin, shape: tuple[int, ...]) -> Origin:
@@ -280,27 +296,7 @@ def _scan(scan: Scan, origin: Origin) -> list[Spec]:
 def _reconstruction(result: Reconstruction, origin: Origin) -> list[Spec]:
     scan = result.scan
     origin = _scan_origin(scan, origin, result.image.shape)
-    image = _on(origin, result.image, scan)
-    magnitude = np.abs(image)
-    display = {"contrast_limits": (0, contrast(magnitude)[1])}
+    image = np.abs(_on(origin, result.image, scan))
     record = _scan_axes(scan, origin) | {"result": result}
-    specs = [
-        origin.image(magnitude, "image", "reconstruction", record, **display),
-        origin.image(
-            _on(origin, result.zero_filled, scan), "input", "zero filled", visible=False, **display
-        ),
-    ]
-    if result.error_map is not None:
-        specs += [
-            _error(_on(origin, result.error_map, scan), origin),
-            _mask(scan, origin, True),
-        ]
-    if origin.record.get("phase"):
-        keywords = {"colormap": "twilight", "contrast_limits": (-np.pi, np.pi), "visible": False}
-        specs.append(origin.image(np.angle(image), "phase", "phase", **keywords))
-    if scan.coils > 1:
-        rss = _on(origin, result.rss, scan)
-        specs.append(origin.image(rss, "rss", "root sum of squares", visible=False, **display))
-    if models := [model for model in result.models if model is not None]:
-        specs += present(models[len(models) // 2], origin)
-    return specs
+    limits = (0, contrast(image)[1])
+    return [origin.image(image, "image", "reconstruction", record, contrast_limits=limits)]

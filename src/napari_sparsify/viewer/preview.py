@@ -10,16 +10,17 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 
 from ..app.calls import Call
-from ..app.preview import Preview, Previewer
+from ..app.preview import Preview, Previewer, previewed_part
+from ..core.arrays import is_lazy
 from ..core.errors import InputError, InputTypeError
-from ..core.types import Array, Region
+from ..core.types import Array, Region, Source
 from ..denoising.api import denoise
 from .inputs import axes_of, image_of, with_inputs
-from .layers import Origin, add_layer, finest
+from .layers import Origin, add_layer, channel_layers, finest
 from .qt import QT, is_closed
 
 _LOOK_SECONDS = 0.1
-_LARGEST_SIDE = 1024
+_WATCHED_PIXELS = 20_000
 
 
 def visible_region(viewer: ViewerModel, layer: Layer) -> Region | None:
@@ -37,9 +38,16 @@ def visible_region(viewer: ViewerModel, layer: Layer) -> Region | None:
         start, stop = corners[:, axis] if axis in shown else (point[axis], point[axis] + 1)
         if axis in shown and stop - start <= 1:  # not drawn yet
             start, stop = 0, shape[axis]
-        excess = max(stop - start - _LARGEST_SIDE, 0) // 2
-        key[axis] = slice(int(max(start + excess, 0)), int(min(stop - excess, shape[axis])))
-    return tuple(key) if all(span.stop > span.start for span in key) else None
+        key[axis] = slice(int(max(start, 0)), int(min(stop, shape[axis])))
+    empty = any(span.stop <= span.start for span in key)
+    return None if empty else previewed_part(tuple(key), shown)
+
+
+def _stamp(data: Source) -> object:
+    """What changes when an array is replaced or, as far as a sample shows, edited."""
+    if is_lazy(data):
+        return id(data)
+    return id(data), data.flat[:: data.size // _WATCHED_PIXELS | 1].tobytes()
 
 
 class PreviewLayer:
@@ -54,6 +62,7 @@ class PreviewLayer:
         self._viewer, self._request, self._report = viewer, request, report
         self.layer: Layer | None = None
         self._wanted: Any = None
+        self._replaced: Layer | None = None
         self._previewer: Previewer | None = None
         self._preview = Preview(self._place, report, QT)
         self._stop_looking: Callable[[], None] = lambda: None
@@ -75,13 +84,15 @@ class PreviewLayer:
         layer, self.layer = self.layer, None
         if layer is not None and not is_closed(self._viewer) and layer in self._viewer.layers:
             self._viewer.layers.remove(layer)
+        if self._replaced is not None:
+            self._replaced.visible, self._replaced = True, None
 
     def _look(self) -> None:
         if is_closed(self._viewer) or (request := self._request()) is None:
             return self.stop()
         source, options = request
         key = visible_region(self._viewer, source)
-        wanted = (source, id(finest(source)), axes_of(source), key, dict(options))
+        wanted = (source, _stamp(finest(source)), axes_of(source), key, dict(options))
         if wanted == self._wanted:
             return
         if self._previewer is None or wanted[:3] != self._wanted[:3]:
@@ -109,12 +120,17 @@ class PreviewLayer:
         if self.layer is not None and self.layer in self._viewer.layers:
             self.layer.translate, self.layer.data = translate, values
             return
+        # A channel's preview adds to the other channels in its place.
+        if source.visible and len(channel_layers(self._viewer.layers, source)) > 1:
+            source.visible, self._replaced = False, source
         keywords = {
             **origin.display,
             "rgb": origin.rgb,
             "translate": translate,
-            "blending": "translucent_no_depth",
+            "blending": "translucent_no_depth" if self._replaced is None else "additive",
         }
         self.layer = add_layer(
-            self._viewer, origin.image(values, "live", "preview", **keywords), select=False
+            self._viewer,
+            origin.image(values, "live", "preview", {"flat": True}, **keywords),
+            select=False,
         )

@@ -18,6 +18,10 @@ class QtLoop:
             timer.start(round(1000 * seconds))
         return timer.stop
 
+    def soon(self, act: Callable[[], object]) -> None:
+        """Once the events that are under way have been handled."""
+        QTimer.singleShot(0, act) if QCoreApplication.instance() is not None else act()
+
     def turn(self) -> None:
         if QCoreApplication.instance() is not None:
             QCoreApplication.processEvents()

@@ -41,6 +41,7 @@ def denoise_folder(
     *,
     share: str = "none",
     recursive: bool = False,
+    overwrite: bool = False,
     progress: ProgressOption = None,
     workers: int | None = None,
     **settings: Any,
@@ -48,8 +49,8 @@ def denoise_folder(
     """Denoise every scene of every image in `source` to ``<name>.denoised.ome.tif``.
 
     NIfTI and DICOM give ``.nii.gz``, and OME-Zarr ``.ome.zarr``. Anything else, and a file that
-    cannot be read, is logged and passed over. Nothing is overwritten, so the same call resumes an
-    interrupted run. Axes, voxel sizes and channels come from each file.
+    cannot be read, is logged and passed over. The same call resumes an interrupted
+    run. Axes, voxel sizes and channels come from each file.
 
     Parameters
     ----------
@@ -59,6 +60,8 @@ def denoise_folder(
         not suit gets its own, and its row says so. "none" fits each file.
     recursive
         Enter subfolders too, and repeat them in `destination`.
+    overwrite
+        Replace an output that is from other data or settings. By default its file fails.
     progress, workers, **settings
         As in `denoise`.
 
@@ -76,7 +79,7 @@ def denoise_folder(
         cure = " Pass recursive=True to enter its subfolders." * any(map(Path.is_dir, paths))
         raise InputError(f"{source} holds no images.{cure}")
     with running(progress, workers):
-        run = _Run(source, destination, settings, Shared())
+        run = _Run(source, destination, settings, Shared(), overwrite)
         with portion(0.05):
             options = _checked_options(images, settings)
             destination.mkdir(parents=True, exist_ok=True)
@@ -86,7 +89,7 @@ def denoise_folder(
                     shared = Shared.fit(
                         _stacks(picks, settings), options, destination, share_noise, share_model
                     )
-                run = _Run(source, destination, {**settings, "method": options.method}, shared)
+                run = replace(run, settings={**settings, "method": options.method}, shared=shared)
         rows = []
         with portion(0.95):
             for _, found in zip(steps(paths), entries(paths), strict=True):
@@ -95,6 +98,10 @@ def denoise_folder(
                     with run.lock:
                         append_csv(destination / LOG_NAME, rows[-1:])
         return rows
+
+
+def output_name(file: Path, stem: str) -> str:
+    return stem + RESULT_MARK + _ENDINGS.get(format_of(file), ".ome.tif")  # type: ignore[arg-type]
 
 
 def _stacks(files: Sequence[Path], settings: dict[str, Any]) -> Iterator[Stack]:
@@ -152,6 +159,7 @@ class _Run:
     destination: Path
     settings: dict[str, Any]
     shared: Shared
+    overwrite: bool
 
     @property
     def lock(self) -> FileLock:
@@ -176,8 +184,7 @@ class _Run:
     def _denoise(self, entry: Entry) -> dict[str, Any]:
         assert entry.scene is not None
         started = time.perf_counter()
-        ending = _ENDINGS.get(format_of(entry.file), ".ome.tif")  # type: ignore[arg-type]
-        name = entry.file.relative_to(self.source).with_name(entry.name + RESULT_MARK + ending)
+        name = entry.file.relative_to(self.source).with_name(output_name(entry.file, entry.name))
         output = self.destination / name
         image = replace(entry.scene.image, name=entry.scene.image.name or stem_of(entry.file))
         with portion(0.02):
@@ -185,7 +192,7 @@ class _Run:
                 Stack.of(image, dict(self.settings)).cached(), self.settings
             )
         job = _digest(entry.scene.files, settings)
-        if _is_done(output, job):
+        if _is_done(output, job, self.overwrite):
             return {"output": name.as_posix(), "status": "already done"}
         image = replace(opened(entry.file, [entry.scene], 0), name=image.name)
         working = 0.05 if is_lazy(image.data) else 0.9
@@ -200,9 +207,14 @@ class _Run:
                     scratch, replace(image, data=result.image, axes=result.axes, settings=saved)
                 )
             with self.lock:
-                if _is_done(output, job):
+                if _is_done(output, job, self.overwrite):
                     return {"output": name.as_posix(), "status": "already done"}
-                scratch.rename(output)
+                if output.is_dir():  # a store, which a rename does not replace
+                    output.rename(old := scratch_beside(output))
+                    scratch.rename(output)
+                    shutil.rmtree(old)
+                else:
+                    scratch.replace(output)
         finally:
             shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink(missing_ok=True)
         return {
@@ -215,16 +227,21 @@ class _Run:
         }
 
 
-def _is_done(output: Path, job: str) -> bool:
-    """Whether the output is this job's. Any other output is an error: none is overwritten."""
+def _is_done(output: Path, job: str, overwrite: bool) -> bool:
+    """Whether the output is this job's. Any other is an error, unless it is to be overwritten."""
     if not (output.exists() or output.is_symlink()):
         return False
     try:
         same = read_scenes(output)[0].image.settings.get("job") == job
     except (FileError, OSError) as error:
+        if overwrite and (not output.is_dir() or format_of(output) is ZARR):
+            return False
         raise FileError(
             f"{output.name} exists, but is damaged. Delete it and run again."
         ) from error
-    if not same:
-        raise FileError(f"{output.name} exists, from other data or settings. It was left as it is.")
-    return True
+    if not (same or overwrite):
+        raise FileError(
+            f"{output.name} exists, from other data or settings. It was left as it is: pass "
+            "overwrite= to replace it."
+        )
+    return bool(same)

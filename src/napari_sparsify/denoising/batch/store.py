@@ -5,22 +5,22 @@ is complete. Each finished piece leaves a digest of the input that it was made f
 piece is made again if that has changed.
 """
 
+from __future__ import annotations
+
 import hashlib
 import itertools
 import json
 import math
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import dask.array as da
-import zarr
 
 from ...core.arrays import is_lazy, output_dtype
 from ...core.cluster import spread
 from ...core.errors import InputError
 from ...core.files import VERSION
+from ...core.libraries import da, zarr
 from ...core.patches import boxes
 from ...core.runtime import ProgressOption, lanes_for, portion, running
 from ...core.types import PathLike, Region, Shape
@@ -92,8 +92,12 @@ def denoise_to_disk(
                 ome_zarr.finish(partial, slots, stack.name, result_of(tiles, None).saved_settings)
             shutil.rmtree(partial / _DIGESTS)
             partial.rename(target)
-    stored = da.from_zarr(zarr.open_array(target / "0", mode="r"))
-    return result_of(tiles, in_recorded_order(stored, stack.result_axes, slots.order))
+    group = zarr.open_group(target, mode="r")
+    finest, *coarser = (
+        in_recorded_order(da.from_zarr(group[level]), stack.result_axes, slots.order)
+        for level in sorted(group.array_keys(), key=int)
+    )
+    return replace(result_of(tiles, finest), coarser=tuple(coarser))
 
 
 def _holds_files(folder: Path) -> bool:

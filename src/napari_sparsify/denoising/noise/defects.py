@@ -16,7 +16,7 @@ def _neighbour_extreme(image: Array, extreme: np.ufunc) -> Array:
 
 
 def hot_pixels(image: Array, photon: float = 0.0) -> Array:
-    """Lone pixels far outside their neighbours' range: further than most such, and than any `photon`."""
+    """Lone pixels far outside their neighbours' range: further than most, or than a `photon`."""
     highest, lowest = _neighbour_extreme(image, np.fmax), _neighbour_extreme(image, np.fmin)
     excess = np.fmax(image - highest, lowest - image)
     lone = excess > 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -105,12 +106,25 @@ class Noise(Drawable):
         ]
         return {"sigma": np.asarray(self.sigma).tolist(), "curves": curves}
 
+    def legend(self, channels: Sequence[str] = ()) -> list[str]:
+        """For each profile: whose it is, and its gain, which for shot noise is a photon's size."""
+        parts = {1: [""], 2: ["real", "imaginary"], 3: ["red", "green", "blue"]}
+        entries = []
+        for kind in self.kinds:
+            name = "".join(channels[kind.channel : kind.channel + 1]) or f"channel {kind.channel}"
+            for part, profile in zip(parts[len(kind.profiles)], kind.profiles, strict=True):
+                level = f"gain {profile.gain:.2g}" if profile.gain else f"σ {profile.sigma:.3g}"
+                whose = f"{name * (self.channels > 1)} {part}".strip()
+                entries.append(f"{whose}: {level}" if whose else level)
+        return entries
+
     def draw_curves(self, axes: Axes) -> None:
-        for profile in self.profiles:
+        for number, (profile, label) in enumerate(zip(self.profiles, self.legend(), strict=True)):
             if len(profile.intensity) > 1:
-                axes.plot(profile.intensity, profile.deviation, ".-")
+                axes.plot(profile.intensity, profile.deviation, f"C{number}.-", label=label)
             else:
-                axes.axhline(profile.sigma)
+                axes.axhline(profile.sigma, color=f"C{number}", label=label)
+        axes.legend()
         axes.set(xlabel="Intensity", ylabel="Noise σ")
         axes.set_ylim(0, 1.1 * max(profile.deviation.max() for profile in self.profiles) or 1)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from ...core.patches import dct_matrix
 from ...core.types import Array
@@ -60,7 +60,7 @@ def _blocks(clip: Array) -> Array:
 
 
 def _covariance(lags: tuple[float, ...], frames: int) -> Array:
-    return np.asarray(linalg.toeplitz(np.r_[1, lags, np.zeros(frames)][:frames]))
+    return np.asarray(scipy.linalg.toeplitz(np.r_[1, lags, np.zeros(frames)][:frames]))
 
 
 def persistence(lags: tuple[float, ...], frames: int) -> float:

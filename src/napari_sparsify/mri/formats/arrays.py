@@ -10,7 +10,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from ...core.checks import whole_number
-from ...core.errors import AmbiguousFileError, InputError
+from ...core.errors import AmbiguousFileError, InputError, NeedsTrajectoryError
 from ...core.types import Array
 from ..fourier import corner_axes, line_energy, middle_and_ends, resize, to_image, to_kspace
 from ..naming import array_names, batch_names
@@ -212,7 +212,7 @@ def _require_kspace(path: Path, data: Array, space: Sequence[int]) -> None:
         (shares := line_energy(data, axis)).max() * np.count_nonzero(shares) for axis in space[-2:]
     ]
     if min(peaks) < 1.8 and max(peaks) > 10:
-        raise InputError(
+        raise NeedsTrajectoryError(
             "its energy peaks along one axis only, as in a radial or spiral scan. Pass "
             "trajectory=, or domain='kspace' if it is Cartesian."
         )

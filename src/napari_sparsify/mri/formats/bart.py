@@ -8,7 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ...core.axes import Axes, Axis
 from ...core.errors import InputError
+from ...core.files import reading
+from ...core.image import Image
 from ...core.types import Array
 from ..naming import broadcasts
 from ..scan import Scan
@@ -116,6 +119,17 @@ def read(path: Path, options: Options) -> Scan:
     scan = cartesian_scan(path, data, names, None, options)
     readout = names[0] if names[0] in known else None
     return replace(scan, readout=readout, bart_dimensions=places | known)
+
+
+def read_as_image(path: Path) -> Image:
+    """A pair that holds images, without its dimensions of length 1."""
+    with reading(path, "BART's image"):
+        data = read_cfl(path)
+    places = [place for place, size in enumerate(data.shape) if size > 1]
+    space = [place for place in places if place < 3]
+    names = dict(zip(space[::-1], "xyz", strict=False)) | DIMENSIONS | {3: "c"}
+    items = [Axis.named(names.get(place, ""), data.shape[place]) for place in places]
+    return Image(np.squeeze(data), Axes.of(items), path.stem)
 
 
 def _noted_axes(path: Path) -> dict[str, int]:

@@ -1,12 +1,14 @@
 """fastMRI's HDF5 files: k-space as (slices, [coils,] readout, phase)."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from ...core.errors import InputError
+from ...core.libraries import h5py
 from ...core.types import Array
 from ..fourier import centre_span
 from ..sampling import implied_mask

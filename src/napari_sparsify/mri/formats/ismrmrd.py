@@ -1,14 +1,16 @@
 """ISMRMRD (MRD) files, read with h5py so that headers which break the schema still open."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-import h5py
 import numpy as np
 
 from ...core.errors import AmbiguousFileError, InputError
+from ...core.libraries import h5py
 from ...core.types import Array
 from ..scan import Scan
 from .options import Options

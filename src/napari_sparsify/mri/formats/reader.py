@@ -1,5 +1,7 @@
 """`read_kspace`: the reader for each kind of file."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -7,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-import h5py
 import numpy as np
 
 from ...core.errors import FileError, InputError, optional
 from ...core.files import npy_header, npz_headers, reading
+from ...core.libraries import h5py
 from ...core.memory import require_memory
 from ...core.runtime import ProgressOption, portion, running
 from ...core.types import Array, PathLike

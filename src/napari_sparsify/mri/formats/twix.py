@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from scipy import stats
-from scipy.spatial.transform import Rotation
+import scipy
 
 from ...core.algebra import unit_rows
 from ...core.checks import whole_number
@@ -183,7 +182,11 @@ def _directions(quaternion: Any) -> Array:
     """Of the image's x, y and z; or zeros. An inverse FFT has each run against its gradient."""
     if not np.isclose(np.linalg.norm(quaternion), 1, atol=1e-3):
         return np.zeros((3, 3))
-    phase, read, through = Rotation.from_quat(list(quaternion), scalar_first=True).as_matrix().T
+    phase, read, through = (
+        scipy.spatial.transform.Rotation.from_quat(list(quaternion), scalar_first=True)
+        .as_matrix()
+        .T
+    )
     return -np.array([read, phase, through])
 
 
@@ -221,7 +224,7 @@ def _require_plain_lines(path: Path, scan: Scan) -> None:
     choices = [count for count in range(1, _MOST_ECHOES + 1) if len(lines) % count == 0]
     # The echoes of one line are more alike than the last of them and the next line's first.
     periodic = any(
-        stats.f_oneway(*(steps[start::count] for start in range(count))).pvalue < 1e-4
+        scipy.stats.f_oneway(*(steps[start::count] for start in range(count))).pvalue < 1e-4
         for count in choices[1:]
         if len(steps) > 3 * count
     )

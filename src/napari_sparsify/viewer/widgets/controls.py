@@ -20,6 +20,7 @@ from napari.layers import Layer
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy, QWidget
 
+from ...app.inputs import AXIS_ROLES
 from ...app.settings import Choice, Count, Factor, Flag, Setting
 from ...core.choosing import letters_of
 from ...core.errors import InputError
@@ -27,15 +28,8 @@ from ..inputs import axes_of
 from ..layers import finest, is_picture, record_of
 from ..qt import is_gone
 
-_ROLES = {
-    "slices (automatic)": "?",
-    "separate slices": "Q",
-    "frames of a series": "T",
-    "planes of a volume (3D)": "Z",
-    "channels": "C",
-    "rows": "Y",
-    "columns": "X",
-}
+# A layer's events after which its axes may be others.
+_CHANGES = ("data", "axis_labels", "units", "scale")
 
 
 def narrow(box: ComboBox) -> ComboBox:
@@ -84,6 +78,12 @@ def control_for(setting: Setting) -> Any:
     if not isinstance(setting, Factor):
         control.native.setSpecialValueText(setting.unset)
     return control
+
+
+def show_value_used(control: Any, setting: Setting, value: object) -> None:
+    """Beside the word for a setting that is left to the method."""
+    if word := "Automatic" if isinstance(setting, Count) else getattr(setting, "unset", ""):
+        control.native.setSpecialValueText(word if value is None else f"{word} ({value})")
 
 
 def button(text: str, tooltip: str, action: Callable[[], object]) -> PushButton:
@@ -167,11 +167,29 @@ class AxesBox(Container[Widget]):
         self.margins = (0, 0, 0, 0)
         self._source, self._letters = source, ""
         self.boxes: dict[int, ComboBox] = {}
-        source.changed.connect(self.propose)
-        self.propose()
+        self._watched: Layer | None = None
+        self._seen: object = None
+        source.changed.connect(self._watch)
+        self._watch()
 
-    def propose(self) -> None:
-        layer = self._source.value
+    def _watch(self) -> None:
+        if self._watched is not None:
+            for name in _CHANGES:
+                getattr(self._watched.events, name).disconnect(self._propose_if_changed)
+        self._watched, self._seen = self._source.value, None
+        for name in _CHANGES if self._watched is not None else ():
+            getattr(self._source.value.events, name).connect(self._propose_if_changed)
+        self._propose_if_changed()
+
+    def _propose_if_changed(self, _: object = None) -> None:
+        """What the user has chosen stays for as long as the layer says the same."""
+        layer = self._watched
+        seen = layer is not None and (finest(layer).shape, letters_of(axes_of(layer)))
+        if not is_gone(self) and seen != self._seen:
+            self._seen = seen
+            self._propose(layer)
+
+    def _propose(self, layer: Layer | None) -> None:
         self._letters = "" if layer is None else letters_of(axes_of(layer))
         self.clear()
         self.boxes.clear()
@@ -181,7 +199,7 @@ class AxesBox(Container[Widget]):
         taken = self._letters.removesuffix("S")[-2:] if plain else ""
         for axis, size in enumerate(shape[:-2] if plain else shape):
             if size > 1:
-                roles = {f"{size} {name}": x for name, x in _ROLES.items() if x not in taken}
+                roles = {f"{size} {name}": x for name, x in AXIS_ROLES.items() if x not in taken}
                 tooltip = f"What axis {axis} is. Filters reach across depth and across a series."
                 self.boxes[axis] = choice_box("", tooltip, roles)
                 self.boxes[axis].value = self._letters[axis]
@@ -189,13 +207,16 @@ class AxesBox(Container[Widget]):
         self.visible = bool(self.boxes)
 
     def settings(self, layer: Layer) -> dict[str, str]:
-        """A changed choice as a keyword of `submit`, for a layer shaped like the chosen one."""
-        if not self.boxes or finest(layer).shape != finest(self._source.value).shape:
+        """A changed choice as a keyword of `submit`, for a layer with as many axes."""
+        if not self.boxes or len(finest(layer).shape) != len(self._letters):
             return {}
         letters = [
             self.boxes[a].value if a in self.boxes else x for a, x in enumerate(self._letters)
         ]
-        return {} if letters == list(self._letters) else {"axis_names": "".join(letters)}
+        if letters == list(self._letters):
+            return {}
+        own = zip(letters, self._letters, letters_of(axes_of(layer)), strict=True)
+        return {"axis_names": "".join(new if new != old else its for new, old, its in own)}
 
 
 def chosen_layers(viewer: ViewerModel, box: LayerBox, several: CheckBox) -> list[Layer]:

@@ -1,5 +1,6 @@
 """The Denoise widget."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,21 +14,24 @@ from napari.layers import Layer
 from qtpy.QtWidgets import QFileDialog
 
 from ...app.operations import DENOISE, DENOISE_FOLDER, DENOISE_TO_DISK
+from ...app.saving import stored_types
 from ...denoising.methods import DEFAULT_METHOD, DENOISERS
 from ...denoising.result import Denoised
 from ...io.formats import ENDINGS, read_image
 from ...models.model import load_model
 from .. import show
 from ..files import layer_writer
-from ..jobs import Job
-from ..layers import channel_layers, record_of
+from ..layers import channel_layers, finest, record_of
 from ..preview import PreviewLayer
 from ..qt import is_gone
-from .controls import AxesBox, LayerBox, chosen_layers, group
-from .panel import Panel
+from ..workspace import Run
+from .controls import AxesBox, LayerBox, choice_box, chosen_layers
+from .results import ResultPanel
 
 
-class DenoiseWidget(Panel):
+class DenoiseWidget(ResultPanel):
+    result_type = Denoised
+    compared = ((), ("residual",))
     operation = DENOISE_FOLDER  # it has the settings of the other two as well
     save_kinds = MappingProxyType(
         {"OME-TIFF": ".ome.tif", "OME-Zarr": ".ome.zarr", "NIfTI": ".nii.gz"}
@@ -78,7 +82,13 @@ class DenoiseWidget(Panel):
         self.traces_button = self.action(
             "Traces", "Plot a pixel's or a label's values over the series.", self._show_traces
         )
-        self._afterwards.insert(0, group(self.traces_button))
+        self.saved_type = choice_box(
+            "Save as",
+            "Rounding makes a smaller file, but loses the precision that denoising gained.",
+            {},
+        )
+        self.saved_type.choices = self._saved_types
+        self.result_options.extend([self.saved_type, self.traces_button])
         self.lay_out(
             [
                 *(self.image_button, self.answer, self.answer_button),
@@ -95,6 +105,7 @@ class DenoiseWidget(Panel):
         self.preview = PreviewLayer(viewer, self._preview_request, self.say)
         self.live.changed.connect(lambda on: self.preview.start() if on else self.preview.stop())
         self.image.changed.connect(self.show_settings)
+        self.image.native.model().rowsInserted.connect(lambda *_: self.show_settings())
         self.model.changed.connect(self._follow_model)
         self.model.native.model().rowsInserted.connect(lambda *_: self.show_settings())
 
@@ -105,7 +116,10 @@ class DenoiseWidget(Panel):
         super().show_settings()
         self.open_button.visible = takes_model = DENOISE.takes("model", self.method.value)
         self.model.visible = takes_model and self.model.native.count() > 1
-        self.channels.visible = "channels_of" in record_of(self.image.value)
+        layer = self.image.value
+        self.channels.visible = (
+            layer is not None and len(channel_layers(self.viewer.layers, layer)) > 1
+        )
 
     def _follow_model(self) -> None:
         model = record_of(self.model.value).get("model")
@@ -123,16 +137,20 @@ class DenoiseWidget(Panel):
         return None
 
     def _with_channels(self, layer: Layer | None) -> Layer | list[Layer] | None:
-        together = layer is not None and self.channels.value and not self.several.value
+        together = layer is not None and self.channels.value
         layers = channel_layers(self.viewer.layers, layer) if together else [layer]
         return layers if len(layers) > 1 else layer
 
     def run(self) -> None:
         self.live.value = False
+        taken: list[Layer | list[Layer] | None] = []
         for layer in chosen_layers(self.viewer, self.image, self.several):
+            if (image := self._with_channels(layer)) in taken:
+                continue
+            taken.append(image)
             self.submit(
                 DENOISE.function,
-                self._with_channels(layer),
+                image,
                 **DENOISE.keywords(self.values()),
                 **self.axes.settings(layer),
                 reference=self._with_channels(self.reference.value),
@@ -183,22 +201,32 @@ class DenoiseWidget(Panel):
     def _show_traces(self) -> None:
         self.viewer.window.add_plugin_dock_widget("napari-sparsify", "Traces")[0].raise_()
 
-    def file_name(self, job: Job) -> str:
-        return f"{job.result().name} denoised".strip()
+    def file_name(self, run: Run) -> str:
+        return f"{run.outcome.result.name} denoised".strip()
 
-    def save(self, job: Job, path: str) -> Callable[[], object]:
+    def _saved_types(self, _: object = None) -> list[tuple[str, str | None]]:
+        return list(stored_types(self.chosen.outcome.result).items()) if self.chosen else []
+
+    def writer(self, run: Run, path: str) -> Callable[[], Any]:
         """From the layers, whose scale the user may have set since."""
-        if job.trouble is not None:
-            return super().save(job, path)
-        return partial(layer_writer(channel_layers(job.layers, job.layers[0])), path)
+        result, dtype = run.outcome.result, self.saved_type.value
+        if sum(math.prod(finest(layer).shape) for layer in run.main) != math.prod(
+            result.axes.shape
+        ):
+            return partial(result.save, path, dtype=dtype)  # a channel's layer was deleted
+        return partial(layer_writer(run.main), path, dtype)
 
-    def draw(self, job: Job) -> None:
-        if isinstance(result := job.result(), Denoised) and job.layers:
-            self.traces_button.visible = result.settings["series_axis"] is not None
-            curves = [
-                (p.intensity, p.deviation)
-                if len(p.intensity) > 1
-                else (job.layers[0].contrast_limits, np.full(2, p.sigma))
-                for p in result.noise.profiles
-            ]
-            self.plot.draw("Noise σ against intensity", curves, from_zero=True)
+    def draw(self, run: Run) -> None:
+        result = run.outcome.result
+        self.traces_button.visible = result.settings["series_axis"] is not None
+        self.saved_type.reset_choices()
+        self.saved_type.visible = len(self.saved_type.choices) > 1
+        profiles = result.noise.profiles
+        curves = [
+            (p.intensity, p.deviation)
+            if len(p.intensity) > 1
+            else (run.main[0].contrast_limits, np.full(2, p.sigma))
+            for p in profiles
+        ]
+        legend = result.noise.legend([channel.name for channel in result.axes.channels])
+        self.plot.draw("Noise σ against intensity", curves, from_zero=True, legend=legend[:4])

@@ -32,6 +32,7 @@ class Plot(QWidget):
         super().__init__()
         self.curves: list[Array] = []
         self.title = ""
+        self.legend: list[str] = []
         # Where a vertical line is drawn.
         self.marker: float | None = None
         self.setFixedHeight(height)
@@ -45,12 +46,14 @@ class Plot(QWidget):
         from_zero: bool = False,
         colours: Sequence[str] = COLOURS,
         scaled: bool = True,
+        legend: Sequence[str] = (),
     ) -> None:
         """Without a `scaled` height, the vertical axis has no numbers."""
         points = [np.column_stack(curve).astype(float) for curve in curves]
         points = [_thinned(own[np.isfinite(own).all(axis=1)]) for own in points]
         self.title, self.curves = title, [own for own in points if len(own) > 1]
         self._from_zero, self._colours, self._scaled = from_zero, colours, scaled
+        self.legend = list(legend)
         self.setVisible(bool(self.curves))
         self.update()
 
@@ -92,4 +95,9 @@ class Plot(QWidget):
                 )
             )
             painter.drawPolyline(QPolygonF([QPointF(x, y) for x, y in places]))
+            if number < len(self.legend):
+                corner = frame.adjusted(0, 0, 0, -line * (len(self.legend) - 1 - number))
+                painter.drawText(
+                    corner, _ALIGN.AlignRight | _ALIGN.AlignBottom, self.legend[number]
+                )
         painter.end()

@@ -15,23 +15,27 @@ from qtpy.QtWidgets import QFileDialog
 from ...app.calls import Call
 from ...app.operations import RECONSTRUCT
 from ...app.outcomes import describe_scan
-from ...core.errors import InputError
+from ...core.errors import InputError, NeedsTrajectoryError
 from ...core.types import Shape
 from ...io.formats import NIFTI, ending_of, format_of, stem_of
 from ...mri.api import SOLVERS
 from ...mri.formats.reader import READERS, read_kspace
 from ...mri.fourier import resize
 from ...mri.naming import batch_names, is_series
+from ...mri.result import Reconstruction
 from ...mri.sampling import PATTERNS, sampling_mask
-from ..jobs import Job
+from ..files import NEEDS_TRAJECTORY
 from ..layers import Origin, add_layer, finest, is_picture, record_of
+from ..workspace import Run
 from .controls import CountBox, LayerBox, choice_box
-from .panel import Panel
+from .results import ResultPanel
 
 _PAINTED = "painted"
 
 
-class ReconstructWidget(Panel):
+class ReconstructWidget(ResultPanel):
+    result_type = Reconstruction
+    compared = (("input",), ("reference", "error"))
     operation = RECONSTRUCT
     save_kinds = MappingProxyType(
         {"NIfTI": ".nii.gz", "BART, complex": ".cfl", "NumPy, complex": ".npy"}
@@ -111,15 +115,14 @@ class ReconstructWidget(Panel):
             "New mask to paint", "Add a Labels layer of the k-space's size.", self._new_mask
         )
         self.strength = self.controls["strength"]
-        self.phase = CheckBox(
-            text="Add a phase layer", tooltip="Also show the image's phase, in radians."
-        )
         self.reference = LayerBox(
             viewer, "Reference", "The true image, for an error map and scores.", none="Automatic"
         )
+        self.result_options.append(self.nifti)
         self.lay_out(
             [
                 self.open_button,
+                self.trajectory_button,
                 self.answer,
                 self.answer_button,
                 self.scan,
@@ -132,8 +135,8 @@ class ReconstructWidget(Panel):
                 self.strength,
             ],
             [
-                *(self.trajectory_button, self.spokes, self.maps),
-                *(self.method, self.controls["n_iter"], self.reference, self.phase, self.nifti),
+                *(self.spokes, self.maps),
+                *(self.method, self.controls["n_iter"], self.reference),
             ],
         )
         self.scan.changed.connect(self._follow_scan)
@@ -214,7 +217,6 @@ class ReconstructWidget(Panel):
             **({"series_axis": self.series.value} if chosen else {}),
             maps=maps or None,
             reference=self.reference.value,
-            phase=self.phase.value or None,
         )
 
     def _new_mask(self) -> None:
@@ -239,13 +241,20 @@ class ReconstructWidget(Panel):
         if options.get("trajectory") != "":
             self.read(read_kspace, path, options)
 
-    def save(self, job: Job, path: str) -> Callable[[], object]:
+    def explain(self, error: BaseException) -> str:
+        if isinstance(error.__cause__, NeedsTrajectoryError):
+            return f"This {NEEDS_TRAJECTORY}."
+        return super().explain(error)
+
+    def writer(self, run: Run, path: str) -> Callable[[], Any]:
         file = Path(path)
         if format_of(file) is not NIFTI:
-            return super().save(job, path)
+            return super().writer(run, path)
         beside = file.with_name(f"{stem_of(file)}_phase{ending_of(file)}")
         files = dict(zip(self.nifti.value, (file, beside), strict=False))
         # The dialog has asked about one of the two.
         if "phase" in files and beside.exists() and not file.exists():
             raise InputError(f"{beside.name} already exists. Choose another name.")
-        return lambda: [job.result().save(own, values=values) for values, own in files.items()]
+        return lambda: [
+            run.outcome.result.save(own, values=values) for values, own in files.items()
+        ]

@@ -19,11 +19,12 @@ class RunsDialog(QDialog):
         self.setWindowTitle("Sparsify runs")
         self.resize(860, 300)
         self._runs, self._status = runs, note()
-        columns = list(runs.rows[0]) if runs.rows else []
-        self.table = QTableWidget(len(runs.rows), len(columns))
+        rows = runs.table()
+        columns = list(rows[0]) if rows else []
+        self.table = QTableWidget(len(rows), len(columns))
         self.table.setHorizontalHeaderLabels(columns)
         self.table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
-        for row, values in enumerate(runs.rows):
+        for row, values in enumerate(rows):
             for column, value in enumerate(values.values()):
                 self.table.setItem(row, column, QTableWidgetItem(str(value)))
         self.table.resizeColumnsToContents()

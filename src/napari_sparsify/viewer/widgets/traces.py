@@ -12,9 +12,9 @@ from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 from scipy import ndimage
 
-from ...app.tasks import Task
+from ...app.tasks import Latest, Task
 from ...core.arrays import is_lazy, load
-from ...core.errors import InputError, in_plain_words
+from ...core.errors import InputError
 from ...core.types import Array
 from ...denoising.result import Denoised
 from ..layers import finest, record_of, unwrap
@@ -44,7 +44,7 @@ class _Place:
     region: Array | None = None
 
 
-def _plotted(place: _Place, _report: object) -> tuple[str, range, Array, range, Array]:
+def _plotted(place: _Place) -> tuple[str, range, Array, range, Array]:
     result, axes, series = place.result, place.result.axes, place.result.settings["series_axis"]
     frame, frames = place.point[series], range(axes[series].size)
     if is_lazy(result.image):
@@ -92,8 +92,7 @@ class TracesWidget(Container[Widget]):
             self.native.layout().addWidget(plot)
         self.native.layout().addStretch()
         self.native.setMinimumWidth(320)
-        self.task: Task | None = None
-        self._waiting: _Place | None = None
+        self._plotting = Latest(self._draw, self._say, QT)
         self._watched: Layer | None = None
         # napari holds these weakly, so they end with the widget.
         viewer.cursor.events.position.connect(self._follow_pointer)
@@ -107,7 +106,8 @@ class TracesWidget(Container[Widget]):
         self._start_over()
 
     def _say(self, text: str) -> None:
-        self.status.value, self.status.visible = text, bool(text)
+        if not is_gone(self):
+            self.status.value, self.status.visible = text, bool(text)
 
     def _start_over(self) -> None:
         self.plot.hide()
@@ -154,8 +154,7 @@ class TracesWidget(Container[Widget]):
         except InputError as error:
             return self._say(str(error))
         if place is not None:
-            self._waiting = place
-            self._start_next()
+            self._plotting.request(partial(_plotted, place))
 
     def _place_at(self, position: Any, label: int | None) -> _Place | None:
         layer, labels = self.series.value, self.labels_layer.value
@@ -196,23 +195,14 @@ class TracesWidget(Container[Widget]):
             point[axis] = round(at)
         return _Place(result, tuple(point), f"Label {label}", region)
 
-    def _start_next(self) -> None:
-        """One at a time: of the places that were passed meanwhile, only the last is plotted."""
-        if self.task is None and (place := self._waiting) is not None:
-            self._waiting, self.task = None, Task(partial(_plotted, place), QT)
-            self.task.watch(self._look)
+    @property
+    def task(self) -> Task | None:
+        return self._plotting.task
 
-    def _look(self, task: Task) -> None:
-        if not task.done() or task is not self.task or is_gone(self) or is_closed(self.viewer):
+    def _draw(self, plotted: tuple[str, range, Array, range, Array]) -> None:
+        if is_gone(self) or is_closed(self.viewer):
             return
-        self.task = None
-        if (error := task.exception()) is not None:
-            self._say(in_plain_words(error))
-        else:
-            self._draw(*task.result())
-        self._start_next()
-
-    def _draw(self, title: str, frames: range, traces: Array, window: range, atoms: Array) -> None:
+        title, frames, traces, window, atoms = plotted
         curves = [(frames, trace) for trace in traces]
         self.plot.draw(
             f"{title}: raw (grey) and denoised", curves, colours=(_RAW_COLOUR, COLOURS[0])

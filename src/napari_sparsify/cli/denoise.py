@@ -1,0 +1,114 @@
+"""``sparsify denoise``."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import is_lazy
+from ..core.errors import InputError
+from ..core.memory import require_memory
+from ..core.runtime import portion
+from ..denoising.api import denoise
+from ..denoising.batch.folder import denoise_folder, output_name
+from ..denoising.noise.estimate import load_noise
+from ..io.formats import ENDINGS, ZARR, ending_of, format_of, read_image, stem_of
+from ..models.model import load_model
+from ..mri.export import write_npy, write_pair
+from ..mri.formats.bart import read_as_image, read_cfl
+from .options import add_common, add_keywords, value_of
+from .running import Line, as_pair, require_free
+
+_FILES = {
+    "noise": "An earlier estimate of the noise.",
+    "model": "A model from sparsify learn, to use in place of one learned now.",
+    "reference": "The clean image, to score the result against.",
+}
+_READERS: dict[str, Callable[[Path], Any]] = {
+    "noise": load_noise,
+    "model": load_model,
+    "reference": read_image,
+}
+_BARE = (".npy", ".cfl")
+_OF_FOLDERS, _OF_FILES = ("share", "recursive"), ("scene", "dtype", "reference")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common(
+        parser,
+        "An image file of any known format, BART's .cfl, or a folder of images.",
+        "A .ome.tif, .ome.zarr, .nii.gz, .nii, .npy or .cfl file, or a folder.",
+    )
+    add_keywords(parser, "settings", denoise, _FILES)
+    files, unset = parser.add_argument_group("for a file"), argparse.SUPPRESS
+    files.add_argument(
+        "--scene", type=value_of, default=unset, metavar="X", help="One of its scenes."
+    )
+    files.add_argument("--dtype", default=unset, help='An integer type to round to, or "input".')
+    folders = parser.add_argument_group("for a folder")
+    folders.add_argument(
+        "--share", choices=("none", "noise", "model", "both"), default=unset, help="Fit these once."
+    )
+    folders.add_argument(
+        "--recursive", action="store_true", default=unset, help="Enter subfolders."
+    )
+
+
+def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
+    given |= {name: read(given[name]) for name, read in _READERS.items() if name in given}
+    source = as_pair(source)
+    to_file = bool(ending_of(output)) or output.suffix.lower() == ".cfl"
+    is_folder = source.is_dir() and not (
+        format_of(source) is ZARR or (to_file and format_of(source))
+    )
+    if wrong := [name for name in (_OF_FILES if is_folder else _OF_FOLDERS) if name in given]:
+        raise InputError(f"{wrong[0]}= is only for {'a file' if is_folder else 'a folder'}.")
+    if not is_folder:
+        yield Line(source, _file(source, output, overwrite, given))
+        return
+    if to_file:
+        raise InputError(f"It is a folder of images, so {output} must be a folder too.")
+    for row in denoise_folder(source, output, overwrite=overwrite, **given):
+        made = f" {output / row['output']}." * bool(row["output"])
+        failed = row["status"] == "failed"
+        text = (
+            row["note"] if failed else f"{row['status']}{':' if made else '.'}{made} {row['note']}"
+        )
+        yield Line(source / row["file"], text, failed)
+
+
+def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> str:
+    from_bart = source.suffix.lower() == ".cfl"
+    if output.is_dir() and not ending_of(output):
+        output /= source.name if from_bart else output_name(source, stem_of(source))
+    elif from_bart and not ending_of(output) and output.suffix.lower() != ".cfl":
+        output = Path(f"{output}.cfl")
+    bare = output.suffix.lower() in _BARE
+    if not bare and not (ending_of(output) and ENDINGS[ending_of(output)].write):
+        raise InputError(
+            f"{output} must be a folder, or end in .ome.tif, .ome.zarr, .nii(.gz), .npy or .cfl."
+        )
+    require_free(output, source, overwrite)
+    scene, dtype = given.pop("scene", None), given.pop("dtype", None)
+    if bare and dtype is not None:
+        raise InputError(f"dtype= does not apply to {output.suffix}.")
+    with portion(0.05):
+        image = read_as_image(source) if from_bart else read_image(source, scene=scene)
+    working = 0.05 if is_lazy(image.data) else 0.9
+    with portion(working):
+        result = denoise(image, **given)
+    with portion(0.95 - working):
+        if bare:
+            require_memory(2 * result.image.nbytes, "Write .ome.tif or .ome.zarr, which stream.")
+            values = np.asarray(result.image)
+            if output.suffix.lower() == ".npy":
+                write_npy(output, values)
+            else:
+                write_pair(
+                    output, values.reshape(read_cfl(source).shape) if from_bart else values.T
+                )
+        else:
+            result.save(output, dtype=image.dtype if dtype == "input" else dtype)
+    return f"done: {output}. {result!r}"

@@ -1,0 +1,53 @@
+"""``sparsify learn``."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import InputError
+from ..denoising.batch.listing import entries, list_paths
+from ..io.formats import ZARR, format_of, opened, read_image, stem_of
+from ..models.learning import learn
+from .options import add_common, add_keywords, value_of
+from .running import Line, require_free
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common(
+        parser,
+        "An image file, or a folder whose images make one model.",
+        "A .npz file, or a folder.",
+    )
+    add_keywords(parser, "settings", learn, {"mask": "Learn only where this image is nonzero."})
+    parser.add_argument("--scene", type=value_of, metavar="X", help="One of a file's scenes.")
+    parser.add_argument("--recursive", action="store_true", help="Enter subfolders.")
+
+
+def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
+    scene, recursive = given.pop("scene"), given.pop("recursive")
+    if output.is_dir():
+        output /= f"{stem_of(source.absolute())}.model.npz"
+    elif output.suffix.lower() != ".npz":
+        raise InputError(f"{output} must be a folder, or end in .npz.")
+    require_free(output, source, overwrite)
+    if "mask" in given:
+        given["mask"] = read_image(given["mask"]).data
+    images: Any = []
+    if source.is_dir() and format_of(source) is not ZARR:
+        for entry in (
+            own for found in entries(list_paths(source, output, recursive)) for own in found
+        ):
+            if entry.scene is None or entry.scene.refusal:
+                failed = entry.status == "failed" or entry.scene is not None
+                reason = entry.scene.refusal if entry.scene else entry.note
+                yield Line(entry.file, f"{'skipped. ' * (not failed)}{reason}", failed)
+            else:
+                images.append(opened(entry.file, [entry.scene], 0, lazy=True))
+        if not images:
+            raise InputError("It holds no images.")
+    else:
+        images = read_image(source, scene=scene)
+    model = learn(images, **given)
+    model.save(output)
+    yield Line(source, f"done: {output}. {model!r}")

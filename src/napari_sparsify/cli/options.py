@@ -1,0 +1,96 @@
+"""Options that are made from a function's keywords and their docstring."""
+
+import argparse
+import ast
+import inspect
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+_WORDS = {"none": None, "true": True, "false": False}
+# What the docstrings leave to `denoise`'s.
+_COMMON = {
+    "workers": "Threads; by default the cores that the process may use.",
+    "rng": "A seed for what is sampled.",
+    "axes": "The two or three axes that a patch spans.",
+    "channel_axis": "The axis of the channels, or none.",
+}
+
+
+def value_of(text: str) -> Any:
+    """A number, none, true or false; a range such as 2:5; several with commas; or else the text."""
+    if "," in text:
+        return tuple(value_of(part.strip()) for part in text.split(",") if part.strip())
+    if ends := re.fullmatch(r"(-?\d*):(-?\d*)", text):
+        return slice(*(int(end) if end else None for end in ends.groups()))
+    if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", text):
+        return int(text) if text.lstrip("-+").isdigit() else float(text)
+    return _WORDS.get(text.lower(), text)
+
+
+def flag(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
+
+
+def keywords_of(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.default is not p.empty and p.name != "progress"]
+
+
+def add_common(parser: argparse.ArgumentParser, source: str, output: str) -> None:
+    parser.add_argument("source", metavar="IN", type=Path, help=source)
+    parser.add_argument("output", metavar="OUT", type=Path, help=output)
+    parser.add_argument("--overwrite", action="store_true", help="Replace outputs that exist.")
+    parser.add_argument("--quiet", action="store_true", help="Print nothing but errors.")
+    parser.epilog = (
+        "Give several values with commas, as in --spacing 0.5,0.2,0.2; and none for None."
+    )
+
+
+def add_keywords(
+    parser: argparse.ArgumentParser,
+    title: str,
+    function: Callable[..., Any],
+    files: Mapping[str, str] | None = None,
+    without: Collection[str] = (),
+) -> None:
+    """An option for each keyword. Those in `files` take a path, and have that help."""
+    group, described = parser.add_argument_group(title), _described(function)
+    for name in (name for name in keywords_of(function) if name not in without):
+        text = (files or {}).get(name) or described.get(name) or _COMMON.get(name, "")
+        kind: dict[str, Any] = {"type": value_of, "metavar": "X"}
+        if name in (files or {}):
+            kind = {"type": Path, "metavar": "FILE"}
+        elif str(function.__annotations__[name]) == "bool | None":
+            kind = {"action": argparse.BooleanOptionalAction}
+        group.add_argument(
+            flag(name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **kind
+        )
+
+
+def _described(function: Callable[..., Any]) -> dict[str, str]:
+    section = (inspect.getdoc(function) or "").partition("Parameters\n----------\n")[2]
+    entries = re.findall(r"^(\w.*)\n((?:    .*\n?)+)", section.partition("\n\n")[0], re.MULTILINE)
+    return {
+        name: " ".join(text.replace("`", "").split())
+        for names, text in entries
+        for name in names.split(", ")
+        if not text.strip().startswith("As in `denoise`")
+    }
+
+
+def as_options(message: str, keywords: Collection[str]) -> str:
+    """A message about Python's keywords, in the words of the shell."""
+
+    def option(match: re.Match[str]) -> str:
+        name, value = match[1], match[2] or ""
+        if name not in keywords:
+            return match[0]
+        if value[:1] in ("(", "[", "'", '"'):
+            found = ast.literal_eval(value)
+            value = found if isinstance(found, str) else ",".join(map(str, found))
+        return f"{flag(name)} {value.lower() if value.lower() in _WORDS else value}".strip()
+
+    value = r"""[(\[](?:['"]\w*['"]|[-\d, ])*[)\]]|'[\w/ ]*'|"[\w/ ]*"|-?\w+(?:\.\d+)?"""
+    return re.sub(rf"(?<![\w/.-])(\w+)=({value})?", option, message)

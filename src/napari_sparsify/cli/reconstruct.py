@@ -1,0 +1,98 @@
+"""``sparsify reconstruct``."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..app.inputs import read_any
+from ..core.errors import InputError
+from ..core.runtime import portion
+from ..io.formats import ENDINGS, ending_of
+from ..mri.api import reconstruct
+from ..mri.formats.bart import read_cfl
+from ..mri.formats.reader import READERS, holds_kspace, read_kspace
+from .options import add_common, add_keywords, keywords_of
+from .running import Line, as_pair, each, require_free
+
+_FILES = {
+    "mask": "An image that is nonzero where samples are to be kept.",
+    "maps": "Coil sensitivities, as .cfl or .npy. By default ESPIRiT finds them.",
+    "reference": "The fully sampled scan or its image, to score the result against.",
+}
+_WRITTEN = (".cfl", ".npy", *(ending for ending, known in ENDINGS.items() if known.write))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common(
+        parser,
+        "A raw file of any known format, or a folder of them. BART's names need no ending.",
+        "A .nii.gz, .nii, .ome.tif, .ome.zarr, .cfl or .npy file, or a folder.",
+    )
+    parser.add_argument(
+        "--values",
+        choices=("complex", "magnitude", "phase", "rss"),
+        default="complex",
+        help="What is written; complex by default.",
+    )
+    parser.add_argument(
+        "--format",
+        choices=_WRITTEN,
+        default=".nii.gz",
+        metavar="ENDING",
+        help="In a folder; .nii.gz by default.",
+    )
+    add_keywords(parser, "settings", reconstruct, _FILES, without=("coil_axis", "axes", "prior"))
+    add_keywords(parser, "reading", read_kspace)
+
+
+def _array(path: Path) -> Any:
+    path = as_pair(path)
+    return np.squeeze(read_cfl(path)) if path.suffix.lower() == ".cfl" else read_any(path)
+
+
+def _is_raw(path: Path) -> bool:
+    try:
+        return path.suffix.lower() != ".hdr" and holds_kspace(path)
+    except Exception:  # reading it names the cause
+        return path.suffix.lower() in READERS
+
+
+def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
+    values, ending, source = given.pop("values"), given.pop("format"), as_pair(source)
+    reading = {name: given.pop(name) for name in keywords_of(read_kspace) if name in given}
+    if "mask" in given:
+        given["mask"] = np.asarray(_array(given["mask"])) != 0
+    if "reference" in given:
+        given["reference"] = read_any(as_pair(given["reference"]))
+    sources, to_file = [source], output.name.lower().endswith(_WRITTEN)
+    if source.is_dir():
+        if to_file:
+            raise InputError(f"It is a folder, so {output} must be a folder too.")
+        files = [path for path in sorted(source.iterdir()) if not path.name.startswith(".")]
+        if not (sources := [path for path in files if path.is_file() and _is_raw(path)]):
+            raise InputError(f"It holds no raw files: {', '.join(READERS)}.")
+        output.mkdir(parents=True, exist_ok=True)
+        others = (path for path in files if path not in sources and path.suffix.lower() != ".hdr")
+        yield from (Line(path, "skipped. It is not raw MRI data.") for path in others)
+    elif not to_file and not output.is_dir():
+        if source.suffix.lower() not in (".cfl", ".hdr") or ending_of(output):
+            raise InputError(f"{output} must be a folder, or end in {', '.join(_WRITTEN)}.")
+        output, to_file = Path(f"{output}.cfl"), True
+    stems = Counter(path.stem.lower() for path in sources)
+
+    def one(path: Path) -> str:
+        name = path.stem if stems[path.stem.lower()] == 1 else path.name
+        target = output if to_file else output / f"{name}{ending}"
+        require_free(target, path, overwrite)
+        with portion(0.05):
+            scan = read_kspace(path, **reading)
+        with portion(0.9):
+            result = reconstruct(scan, **given)
+        result.save(target, values=values)
+        return " ".join([f"done: {target}. {result!r}", *result.notes])
+
+    yield from each(sources, one)

@@ -1,0 +1,99 @@
+"""Running a command: its bar, its lines of output, its status, and the files that it may write."""
+
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import InputError, in_plain_words
+from ..core.runtime import abandon, cancellable, running, steps
+from .options import as_options
+
+_INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Line:
+    """What became of one input."""
+
+    source: Path
+    text: str
+    failed: bool = False
+
+
+# Takes the input, the output, whether to overwrite, and the other options that were given.
+Work = Callable[[Path, Path, bool, dict[str, Any]], Iterator[Line]]
+
+
+def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
+    source, output = (given.pop(name).expanduser() for name in ("source", "output"))
+    overwrite, quiet = given.pop("overwrite"), given.pop("quiet")
+    lines: list[Line] = []
+    with warnings.catch_warnings(record=True) as warned, _interruptible() as interrupted:
+        try:
+            with running(sys.stderr.isatty() and not quiet, given.pop("workers", None)):
+                for line in work(source, output, overwrite, given):
+                    lines.append(line)
+        except (CancelledError, KeyboardInterrupt):
+            lines.append(Line(source, "interrupted", failed=True))
+        except Exception as error:
+            lines.append(Line(source, in_plain_words(error), failed=True))
+    lines += [Line(source, str(own.message)) for own in warned if own.category is UserWarning]
+    for line in lines:
+        text = as_options(" ".join(line.text.split()), keywords)
+        if line.failed:
+            print(f"sparsify: {line.source}: {text}", file=sys.stderr)
+        elif not quiet:
+            print(f"{line.source}: {text}")
+    failed = any(line.failed for line in lines)
+    return _INTERRUPTED if failed and interrupted.is_set() else int(failed)
+
+
+@contextmanager
+def _interruptible() -> Iterator[threading.Event]:
+    """Ctrl-C or a scheduler's signal cancels the work, which then cleans up. A second is abrupt."""
+    interrupted = threading.Event()
+
+    def stop(*_: object) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        interrupted.set()
+        abandon()
+
+    with ExitStack() as undo, cancellable(interrupted):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            undo.callback(signal.signal, number, signal.signal(number, stop))
+        yield interrupted
+
+
+def each(sources: Sequence[Path], work: Callable[[Path], str]) -> Iterator[Line]:
+    """One file's failure does not stop the others."""
+    for source in steps(sources):
+        try:
+            yield Line(source, work(source))
+        except CancelledError:
+            raise
+        except Exception as error:
+            yield Line(source, in_plain_words(error), failed=True)
+
+
+def require_free(output: Path, source: Path, overwrite: bool) -> None:
+    """Before any work is done."""
+    if not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: {output.parent} is not a folder.")
+    if output.exists() and source.exists() and output.samefile(source):
+        raise InputError("The output would replace the input. Choose another name.")
+    if (output.exists() or output.is_symlink()) and not overwrite:
+        raise InputError(f"{output} exists. Pass --overwrite to replace it.")
+
+
+def as_pair(path: Path) -> Path:
+    """BART names its pairs of files without an ending."""
+    pair = Path(f"{path}.cfl")
+    return pair if pair.exists() and not path.exists() else path

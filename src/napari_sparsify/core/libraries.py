@@ -1,0 +1,33 @@
+"""Libraries that only some calls need, and that are slow to import. Each loads at its first use."""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["da", "dask", "h5py", "is_dask", "tifffile", "zarr"]
+
+
+class _Deferred:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):  # tools that inspect a module's names must not load it
+            raise AttributeError(attribute)
+        return getattr(importlib.import_module(self._name), attribute)
+
+
+if TYPE_CHECKING:
+    import dask
+    import dask.array as da
+    import h5py
+    import tifffile
+    import zarr
+else:
+    da, dask, h5py, tifffile, zarr = map(
+        _Deferred, ("dask.array", "dask", "h5py", "tifffile", "zarr")
+    )
+
+
+def is_dask(value: object) -> bool:
+    return "dask.array" in sys.modules and isinstance(value, da.Array)

@@ -1,0 +1,39 @@
+"""The small plots under the picture."""
+
+import numpy as np
+
+from ..app.teaching import PatchCode
+from ..core.figures import as_png, panels
+from ..core.types import Shape
+from ..denoising.result import Denoised
+
+# A lazy result computes what is plotted, so it shows this many frames around the current one.
+_LAZY_FRAMES = 256
+
+
+def traces_at(result: Denoised, point: Shape) -> bytes:
+    series = result.settings["series_axis"]
+    frames = range(result.axes[series].size)
+    if result.is_computed_on_demand:
+        frames = frames[max(point[series] - _LAZY_FRAMES // 2, 0) :][:_LAZY_FRAMES]
+    pixel = [at for axis, at in enumerate(point) if axis != series]
+    traces = result.traces(pixel, slice(frames.start, frames.stop))
+    figure, (axes,) = panels(1, "")
+    figure.set_size_inches(9, 2.2)
+    styles = [("raw", "0.7", 1), ("denoised", "C0", 1.8)]
+    for trace, (label, colour, width) in zip(traces, styles, strict=True):
+        shown = np.abs(trace) if np.iscomplexobj(trace) else trace
+        axes.plot(frames, shown, color=colour, label=label, linewidth=width)
+    axes.set(xlabel="Frame", ylabel=f"Pixel {', '.join(map(str, pixel))}")
+    axes.margins(x=0)
+    axes.legend(loc="upper right", ncols=2)
+    return as_png(figure)
+
+
+def patch_code(code: PatchCode) -> bytes:
+    figure, every = panels(len(code.tiles), code.text)
+    figure.set_size_inches(10, 1.9)
+    for axes, (caption, values) in zip(every, code.tiles, strict=True):
+        axes.imshow(values, cmap="gray", vmin=-1, vmax=1)
+        axes.set(xticks=[], yticks=[], xlabel=caption)
+    return as_png(figure)

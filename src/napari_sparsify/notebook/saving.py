@@ -1,0 +1,54 @@
+"""The row of controls that writes a result to a file."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+
+from ..app.saving import stored_types
+from ..core.errors import InputError
+from ..denoising.result import Denoised
+from ..mri.result import Reconstruction
+from .controls import WIDE, checkbox, dropdown, set_visible, slider_style
+
+_VALUES = {"Magnitude": "magnitude", "Complex": "complex", "Phase": "phase"}
+
+
+class Saving:
+    def __init__(self) -> None:
+        self.path = widgets.Text(
+            description="File",
+            tooltip="Its ending chooses the format. It is written where the kernel runs.",
+            layout=WIDE,
+            style=slider_style(),
+        )
+        self.kind = dropdown("Save as", "What the file holds.", {})
+        self.replace = checkbox("Replace the file", "Write over the file of that name.")
+        self.box = widgets.VBox([self.path, self.kind, self.replace])
+        self._proposed = ""
+
+    def offer(self, result: Any, name: str) -> None:
+        options: dict[str, Any] = {}
+        ending = " model.npz"
+        if isinstance(result, Denoised):
+            options = {label: {"dtype": own} for label, own in stored_types(result).items()}
+            ending = " denoised.ome.tif"
+        elif isinstance(result, Reconstruction):
+            options = {label: {"values": own} for label, own in _VALUES.items()}
+            ending = " reconstruction.nii.gz"
+        self.kind.options, self.kind.index = list(options.items()), 0 if options else None
+        if self.path.value == self._proposed or not self.path.value.endswith(Path(ending).suffix):
+            self.path.value = self._proposed = f"{name.replace('/', '_')}{ending}".strip()
+        set_visible(self.kind, len(options) > 1)
+        set_visible(self.replace, False)
+
+    def writer(self, result: Any) -> tuple[Path, Callable[[], object]]:
+        path = Path(self.path.value.strip()).expanduser().absolute()
+        exists, allowed = path.exists(), self.replace.value
+        self.replace.value = False
+        set_visible(self.replace, exists and not allowed)
+        if exists and not allowed:
+            raise InputError(f"{path} exists. Tick Replace the file, or choose another name.")
+        return path, partial(result.save, path, **self.kind.value or {})

@@ -1,0 +1,44 @@
+"""What `explore` makes of the things that it takes."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from IPython import get_ipython
+
+from ..app.inputs import read_any
+from ..core.choosing import choose
+from ..core.image import Image, as_image
+from ..core.results import ImageResult
+from ..models.approximation import Approximation
+from ..models.model import Model
+from ..mri.result import Reconstruction
+from ..mri.scan import Scan
+from .tools import Subject
+
+
+def opened(value: Any) -> Any:
+    return read_any(Path(value).expanduser()) if isinstance(value, str | os.PathLike) else value
+
+
+def subject_of(value: Any, model: Model | None) -> Subject:
+    if isinstance(value, Reconstruction):
+        value = value.scan
+    if isinstance(value, Scan):
+        image = Image(value.zero_filled, value.image_geometry, scan=value)
+        return Subject(replace(image, axes=choose(image.axes)), image, value, model)
+    if isinstance(value, Model):
+        return subject_of(value.mosaic(), None)
+    if isinstance(value, ImageResult):
+        model = value.model if isinstance(value, Approximation) else model
+        magnitude = getattr(value, "settings", {}).get("magnitude", False)
+        value = Image(value.source, value.axes, getattr(value, "name", ""), magnitude=magnitude)
+    image = as_image(value)
+    return Subject(replace(image, axes=choose(image.axes)), value, image.scan, model)
+
+
+def variables() -> dict[int, str]:
+    """The notebook's names for its objects."""
+    known = {} if (shell := get_ipython()) is None else shell.user_ns
+    return {id(value): name for name, value in list(known.items()) if not name.startswith("_")}

@@ -1,0 +1,202 @@
+"""A window that stays tidy, and alive."""
+
+import subprocess
+import sys
+
+import dask.array as da
+import numpy as np
+import pytest
+from napari.utils.notifications import notification_manager
+from numpy.testing import assert_array_equal
+from qtpy.QtWidgets import QApplication
+from raw_files import write_cfl
+from scenes import noisy, phantom, picture
+
+import napari_sparsify as nsp
+from napari_sparsify.core import runtime
+from napari_sparsify.denoising.plan import Plan
+
+
+def visible(viewer):
+    return [layer.name for layer in viewer.layers if layer.visible]
+
+
+def two_channels(viewer):
+    stack = noisy(np.stack([[picture(32) + 99, picture(32).T + 99]] * 3)).astype("u2")
+    return viewer.add_image(stack, channel_axis=1, name=["a", "b"], axis_labels=tuple("zyx"))
+
+
+def test_two_strengths_are_compared_and_one_is_kept(viewer, dock, press, choose_files, tmp_path):
+    two_channels(viewer)
+    widget = dock("Denoise")
+    widget.method.value = "dct"
+    for widget.strength.value in (1, 2):
+        press(widget)
+    first, second = ([f"{n} denoised, dct{more}" for n in "ab"] for more in ("", ", strength 2"))
+    assert [layer.name for layer in viewer.layers] == ["a", "b", *first, *second]
+    assert (
+        visible(viewer) == second and widget.controls["patch_size"].native.text() == "Automatic (5)"
+    )
+    press(widget, widget.compare_button)
+    cells = [viewer.canvas.grid.position(n, viewer.layers) for n in range(6)]
+    assert cells[::2] == cells[1::2] and len(set(cells)) == 3
+    press(widget, widget.compare_button)
+    viewer.layers.selection.active = viewer.layers[first[1]]
+    assert widget.chosen.name == first[0]
+    widget.saved_type.value = "uint16"
+    choose_files(tmp_path / "kept.ome.tif")
+    press(widget, widget.save_button)
+    saved = nsp.read_image(tmp_path / "kept.ome.tif")
+    assert (saved.dtype, saved.shape, saved.settings["strength"]) == ("u2", (2, 3, 32, 32), 1)
+    press(widget, widget.methods_button)
+    assert "strength=1.0" in QApplication.clipboard().text()
+    viewer.layers.selection.active = viewer.layers[second[0]]
+    press(widget, widget.detail_buttons["uncertainty"])
+    press(widget, widget.remove_button)
+    assert [layer.name for layer in viewer.layers] == ["a", "b", *first] and visible(
+        viewer
+    ) == first
+    press(widget, widget.runs_button)
+    assert widget.runs_dialog.table.rowCount() == 2 and widget.runs_dialog.table.columnCount() == 7
+
+
+def test_a_channels_preview_leaves_the_others_in_view(viewer, dock, qtbot):
+    two_channels(viewer)
+    widget = dock("Denoise")
+    widget.method.value, widget.live.value = "dct", True
+    qtbot.waitUntil(lambda: widget.preview.exact, timeout=60_000)
+    assert visible(viewer) == ["a", "b preview"] and widget.preview.layer.blending == "additive"
+    widget.live.value = False
+    assert visible(viewer) == ["a", "b"]
+
+
+def test_changes_to_a_layer_are_followed_but_not_in_mid_run(viewer, dock, press, qtbot):
+    layer = viewer.add_image(noisy(np.zeros((5, 32, 32))))
+    widget = dock("Denoise")
+    layer.axis_labels = tuple("zyx")
+    assert widget.axes.boxes[0].value == "Z"
+    layer.data = noisy(np.zeros((7, 32, 32)))
+    assert widget.axes.boxes[0].current_choice.startswith("7 ")
+    press(widget, wait=False)
+    layer.data[:] += 1000
+    qtbot.waitUntil(lambda: widget.task is None, timeout=60_000)
+    assert np.abs(widget.job.layers[0].data).max() < 50
+    widget.method.value, widget.live.value = "dct", True
+    qtbot.waitUntil(lambda: widget.preview.exact, timeout=60_000)
+    layer.data[:] += 1000
+    qtbot.waitUntil(lambda: widget.preview.layer.data.mean() > 1900, timeout=60_000)
+    widget.live.value = False
+
+
+def test_one_bad_layer_is_named_and_the_rest_are_done_as_volumes(viewer, dock, press):
+    shapes = {"first": (5, 24, 24), "tiny": (5, 4, 4), "last": (6, 32, 24)}
+    layers = [viewer.add_image(noisy(np.zeros(s)), name=n) for n, s in shapes.items()]
+    widget = dock("Denoise")
+    widget.axes.boxes[0].value, widget.method.value = "Z", "dct"
+    widget.several.value, viewer.layers.selection = True, layers
+    press(widget)
+    assert [run.outcome.settings["axes"] for run in widget.workspace.runs] == [[0, 1, 2]] * 2
+    assert "tiny: " in widget.status.value and "Denoised" in widget.status.value
+
+
+def test_a_lazy_result_is_not_computed_for_3d_or_once_deleted(viewer, qtbot, monkeypatch):
+    stack = da.from_array(noisy(np.zeros((40, 32, 32))), (1, 32, 32))
+    job = nsp.submit(viewer, nsp.denoise, viewer.add_image(stack), series_axis=None, method="dct")
+    job.result()
+    (layer,), calls, apply = job.layers, [], Plan.apply
+    qtbot.waitUntil(lambda: layer.loaded, timeout=30_000)
+    monkeypatch.setattr(Plan, "apply", lambda *a: calls.append(1) or apply(*a))
+    viewer.dims.ndisplay = 3
+    layer.visible = True
+    qtbot.wait(300)
+    assert not layer.visible and not calls
+    viewer.dims.ndisplay = 2
+    qtbot.waitUntil(lambda: layer.visible and layer.loaded, timeout=30_000)
+
+    def endless(*_):
+        while True:
+            runtime.checkpoint()
+
+    monkeypatch.setattr(Plan, "apply", endless)
+    viewer.dims.set_current_step(0, 1)
+    qtbot.waitUntil(lambda: bool(runtime._under_way))
+    viewer.layers.remove(layer)
+    qtbot.waitUntil(lambda: not runtime._under_way)
+
+
+def test_a_large_stored_result_shows_its_own_coarse_levels(viewer, tmp_path):
+    source = viewer.add_image(noisy(np.zeros((2100, 64))))
+    job = nsp.submit(viewer, nsp.denoise_to_disk, source, tmp_path / "a.ome.zarr", method="dct")
+    job.result()
+    assert job.layers[0].multiscale and np.asarray(job.layers[0].data[-1]).std() < 2
+
+
+def test_learn_teaches(viewer, dock, press, qtbot):
+    source = viewer.add_image(picture())
+    widget = dock("Learn transform")
+    widget.controls["n_iter"].value = 3
+    press(widget)
+    errors = []
+    for widget.sparsity.value in (2, 20):
+        qtbot.waitUntil(lambda: f"{widget.sparsity.value} atoms a patch" in widget.status.value)
+        qtbot.waitUntil(lambda: widget.task is None)
+        errors.append(np.abs(widget.chosen.details["approximation"][0].data - source.data).mean())
+    assert errors[0] > 2 * errors[1]
+    event = type("Event", (), {"position": (20, 35), "pos": np.zeros(2), "type": "mouse_release"})
+    list(widget._click(viewer, event))
+    assert "at 16, 32 is its mean and 20 atoms" in widget.patch_text.value
+    assert len(widget.patch_tiles.tiles) == 12
+    press(widget, widget.compare_button)
+    assert len(visible(viewer)) == 3
+    viewer.add_image(noisy(np.zeros((6, 24, 24))), axis_labels=tuple("zyx"))
+    press(widget)
+    assert [name for name in visible(viewer) if "atoms" in name] == [widget.job.layers[0].name]
+    assert "planes is one atom" in widget.job.layers[0].name
+
+
+def test_a_second_scan_takes_the_place_of_the_first(viewer, dock, press, qtbot):
+    scan = nsp.Scan.from_image(phantom(32, 32))
+    nsp.show(viewer, nsp.Scan(scan.data, scan.mask, scan.axes, spacing=(2, 2)), name="one")
+    widget = dock("Reconstruct MRI")
+    widget.pattern.value = "lines"
+    press(widget)
+    press(widget, widget.compare_button)
+    assert "one reference, lines 4×" in visible(viewer)
+    press(widget, widget.compare_button)
+    with notification_manager:
+        before = len(notification_manager.records)
+        nsp.show(viewer, scan, name="two")
+        qtbot.wait(300)
+        assert notification_manager.records[before:] == []
+    assert visible(viewer) == ["two fully sampled", "two k-space"]
+
+
+def test_a_radial_file_points_to_the_button_for_it(viewer, dock, press, choose_files, tmp_path):
+    spokes = np.ones(24) * np.linspace(-8, 8, 32)[:, None]
+    choose_files(write_cfl(tmp_path / "k.cfl", np.exp(-np.abs(spokes))[None]))
+    widget = dock("Reconstruct MRI")
+    press(widget, widget.open_button)
+    assert "Use Open with a trajectory" in widget.status.value
+
+
+def test_details_from_code(viewer):
+    job = nsp.submit(viewer, nsp.denoise, noisy(picture(32)), details=["residual", "atoms"])
+    assert_array_equal(job.result().residual, job.layers[1].data)
+    assert len(job.layers) == 3
+    with pytest.raises(ValueError, match="uncertainty"):
+        nsp.show(viewer, job.result(), details=["doubt"])
+
+
+def test_emptying_and_refilling_the_viewer_does_not_crash():
+    code = """
+import napari, numpy as np, napari_sparsify as nsp
+from qtpy.QtTest import QTest
+viewer = napari.Viewer()
+viewer.window.add_plugin_dock_widget("napari-sparsify", "Denoise")
+for _ in range(3):
+    layer = viewer.add_image(np.random.default_rng(0).random((64, 64)))
+    nsp.submit(viewer, nsp.denoise, layer, method="dct", details=["residual"]).result()
+    QTest.qWait(300)
+    viewer.layers.clear()
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=200).returncode == 0
