@@ -15,7 +15,7 @@ parser.add_argument("--screenshot", help="save a picture of the window here, and
 screenshot = parser.parse_args().screenshot
 
 viewer = napari.Viewer()
-viewer.window.resize(1380, 860)
+viewer.window.resize(1390, 700)
 viewer.window.add_plugin_dock_widget("napari-sparsify", "Denoise")
 clean, noisy, _cells = nsp.firing_neurons()
 movie = viewer.add_image(noisy, name="neurons", axis_labels=("t", "y", "x"), colormap="magma")

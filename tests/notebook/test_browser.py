@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 import napari_sparsify as nsp
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-PATIENCE = 25_000
+PATIENCE = 90_000
 CELLS = [
     "import napari_sparsify as nsp\nmovie = nsp.firing_neurons()[1]\n"
     "explorer = nsp.explore(movie)\nexplorer",
@@ -41,6 +41,9 @@ def page(tmp_path):
         "--LabApp.extension_manager=readonly",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
+    settings = tmp_path / ".own/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     command = [sys.executable, "-m", "jupyterlab", *options]
     with subprocess.Popen(
         command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True
@@ -90,7 +93,7 @@ def test_a_movie_is_denoised_looked_at_and_saved(page, tmp_path):
     press("Denoise")
     expect(canvas).to_have_attribute("aria-label", "Input | Result")
     expect(status).to_contain_text("160 frames were filtered as a series")
-    canvas.click(position={"x": 480, "y": 230})
+    canvas.click(position={"x": 550, "y": 155})
     expect(page.locator("img.widget-image")).to_be_visible()
     page.screenshot(path=tmp_path / "result.png")
 

@@ -262,7 +262,7 @@ def test_an_ambiguous_raw_file_is_asked_about(viewer, dock, press, choose_files,
     press(widget, widget.answer_button)
     assert roles(viewer.layers) == ["scan", "mask", "kspace"] and widget.pattern.value is None
     press(widget)
-    assert list(widget.detail_buttons) == ["input", "uncertainty", "phase", "rss", "mask", "atoms"]
+    assert list(widget.detail_buttons) == ["uncertainty", "phase", "rss", "mask", "atoms"]
     assert_array_equal(
         widget.job.layers[0].data, np.abs(nsp.reconstruct(kspace, coil_axis=0).image)
     )

@@ -35,7 +35,7 @@ def test_two_strengths_are_compared_and_one_is_kept(viewer, dock, press, choose_
     first, second = ([f"{n} denoised, dct{more}" for n in "ab"] for more in ("", ", strength 2"))
     assert [layer.name for layer in viewer.layers] == ["a", "b", *first, *second]
     assert (
-        visible(viewer) == second and widget.controls["patch_size"].native.text() == "Automatic (5)"
+        visible(viewer) == second and widget.controls["patch_size"].native.text() == "Automatic (6)"
     )
     press(widget, widget.compare_button)
     cells = [viewer.canvas.grid.position(n, viewer.layers) for n in range(6)]
@@ -84,7 +84,9 @@ def test_changes_to_a_layer_are_followed_but_not_in_mid_run(viewer, dock, press,
     widget.method.value, widget.live.value = "dct", True
     qtbot.waitUntil(lambda: widget.preview.exact, timeout=60_000)
     layer.data[:] += 1000
-    qtbot.waitUntil(lambda: widget.preview.layer.data.mean() > 1900, timeout=60_000)
+    qtbot.waitUntil(lambda: not widget.preview.exact)
+    qtbot.waitUntil(lambda: widget.preview.exact, timeout=60_000)
+    assert widget.preview.layer.data.mean() > 1900
     widget.live.value = False
 
 

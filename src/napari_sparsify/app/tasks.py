@@ -48,6 +48,8 @@ class Task:
         self.progress = Progress(0.0, "Starting")
         self._future: Future[Any] = Future()
         self._cancelled = threading.Event()
+        # While a view holds this, the work waits at its next report and leaves it the cores.
+        self._pause = threading.Lock()
         self._listeners: list[Callable[[Task], None]] = []
         self._finished = self._polling = False
         self._error: BaseException | None = None
@@ -60,9 +62,13 @@ class Task:
         threading.Thread(target=self._run, args=(work,), name="sparsify-job", daemon=True).start()
 
     def _run(self, work: Callable[[Callable[[Progress], None]], Any]) -> None:
+        def report(progress: Progress) -> None:
+            with self._pause:
+                self.progress = progress
+
         try:
             with cancellable(self._cancelled):
-                value = work(lambda progress: setattr(self, "progress", progress))
+                value = work(report)
         except BaseException as error:
             self._future.set_exception(error)
         else:

@@ -25,9 +25,9 @@ class Drawable:
         return as_png(self.plot())
 
 
-def as_png(figure: Figure) -> bytes:
+def as_png(figure: Figure, dpi: int = 72) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=72)
+    figure.savefig(buffer, format="png", dpi=dpi)
     return buffer.getvalue()
 
 

@@ -75,6 +75,8 @@ def uncertainty(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Arr
 def removed_signal(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
     """The part of the residual that its noise does not explain. Noise alone gives 0."""
     residual, variance, back = plan.white_residual(block, denoised)
+    # Shot noise's variance was read from the noisy pixels, and would make their dips look deep.
+    variance = ndimage.gaussian_filter(variance, _WINDOWS[0], axes=PLANE)
     scaled = residual / np.sqrt(variance)
     detail = _picture_in(scaled)
     return back((detail + _faint_features(scaled - detail)) * np.sqrt(variance))

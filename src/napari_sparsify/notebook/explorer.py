@@ -101,7 +101,7 @@ class Explorer:
     def _lay_out(self, usable: bool) -> None:
         self.stage = Stage(self._loop, self._request_preview, self._click, self._say)
         self.stage.canvas.observe(self._update_stills, "frame")
-        self.tool = widgets.ToggleButtons(options=list(self.tools), style={"button_width": "96px"})
+        self.tool = widgets.ToggleButtons(options=list(self.tools), style={"button_width": "auto"})
         self.run_button = self._button("Denoise", "Work on all of it.", self.run, "primary")
         self.cancel_button = self._button("Cancel", "Stop computing.", self._queue.cancel)
         self.save_button = self._button("Save", "Write the result to the file above.", self._save)

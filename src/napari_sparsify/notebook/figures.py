@@ -9,6 +9,7 @@ from ..denoising.result import Denoised
 
 # A lazy result computes what is plotted, so it shows this many frames around the current one.
 _LAZY_FRAMES = 256
+_DPI = 110
 
 
 def traces_at(result: Denoised, point: Shape) -> bytes:
@@ -27,7 +28,7 @@ def traces_at(result: Denoised, point: Shape) -> bytes:
     axes.set(xlabel="Frame", ylabel=f"Pixel {', '.join(map(str, pixel))}")
     axes.margins(x=0)
     axes.legend(loc="upper right", ncols=2)
-    return as_png(figure)
+    return as_png(figure, _DPI)
 
 
 def patch_code(code: PatchCode) -> bytes:
@@ -36,4 +37,4 @@ def patch_code(code: PatchCode) -> bytes:
     for axes, (caption, values) in zip(every, code.tiles, strict=True):
         axes.imshow(values, cmap="gray", vmin=-1, vmax=1)
         axes.set(xticks=[], yticks=[], xlabel=caption)
-    return as_png(figure)
+    return as_png(figure, _DPI)

@@ -49,12 +49,14 @@ def show(
     from ..app.outcomes import review
     from .layers import Origin, add_layer, unwrap
     from .presentation import present_detail, present_outcome
+    from .scans import make_room_for_scan
     from .workspace import Run, workspace_of
 
     origin = Origin.of(like, name) if like is not None else Origin(name)
     outcome, workspace = review(result), workspace_of(unwrap(viewer))
     specs = present_outcome(outcome, origin)
     specs += [spec for role in details for spec in present_detail(outcome, origin, role)]
+    make_room_for_scan(unwrap(viewer), specs)
     layers = [add_layer(viewer, spec) for spec in specs]
     if layers:
         workspace.add(Run.of(outcome, origin, layers))

@@ -36,10 +36,11 @@ def introduce(viewer: ViewerModel, layers: Sequence[Layer]) -> None:
         viewer.mouse_drag_callbacks.append(_click)
 
 
-def introduce_soon() -> None:
+def introduce_soon(specs: list[Spec]) -> list[Spec]:
     """The same for a reader's or a sample's layers, which napari adds once they are returned."""
     if (viewer := current_viewer()) is not None:
         before = set(viewer.layers)
+        make_room_for_scan(viewer, specs)
 
         def later() -> None:
             if not is_closed(viewer):
@@ -54,10 +55,10 @@ def introduce_soon() -> None:
                         Origin.of(images[-1]).beside(added[0].data.shape, 1, 0.45).items()
                     ):
                         setattr(added[0], name, value)
-                make_room_for_scan(viewer, added)
                 introduce(viewer, added)
 
         QTimer.singleShot(0, later)
+    return specs
 
 
 def atom_under(viewer: ViewerModel, position: Any) -> tuple[Layer, int] | None:

@@ -13,7 +13,7 @@ from .layers import record_of
 _LINKED = ("contrast_limits", "gamma")
 _MAPS = ("residual", "error", "uncertainty", "removed")
 # A bold letter's width in pixels, for each point of its size.
-_LETTER_WIDTH = 0.95
+_LETTER_WIDTH = 1.15
 _FONT_SIZES = (5, 11)
 
 

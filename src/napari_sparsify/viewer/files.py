@@ -37,8 +37,7 @@ def read(path: str | list[str]) -> list[Any]:
     one_image = len(paths) == 1 or all(formats.format_of(one) is formats.DICOM for one in paths)
     if not one_image or (specs := _read_own(paths[0])) is None:
         return list(builtin_reader(path)(path))
-    introduce_soon()
-    return specs
+    return introduce_soon(specs)
 
 
 def _read_own(path: Path) -> list[Spec] | None:

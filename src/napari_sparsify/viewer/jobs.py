@@ -21,6 +21,7 @@ from .layers import Origin, Spec, record_of, unwrap
 from .live import LiveLayers
 from .presentation import present_detail, present_outcome
 from .qt import QT, is_closed
+from .scans import make_room_for_scan
 from .workspace import Run, workspace_of
 
 
@@ -68,11 +69,13 @@ class Job(jobs.Job):
         )
         self.layers: list[Layer] = []
         self.run: Run | None = None
-        self._workspace, self._operation = workspace_of(self._viewer), operation_of(given.function)
+        self._workspace = workspace_of(self._viewer)
         origin = _origin(layers, written.first).noting({"code": self.code})
         self._origin = replace(origin, distinction=written.distinction)
         self._specs: list[Spec] = []
-        self._live = LiveLayers(self._viewer, self._origin, with_atoms=self._operation is LEARN)
+        self._live = LiveLayers(
+            self._viewer, self._origin, with_atoms=operation_of(given.function) is LEARN
+        )
         super().__init__(call, QT)
 
     def prepare(self, outcome: Outcome) -> None:
@@ -101,18 +104,18 @@ class Job(jobs.Job):
     def _show_more(self) -> bool:
         """Add at most one layer, so that the window gets to draw. Returns whether all are there."""
         if not self._future.done():
-            self._live.update(self.progress.snapshot if self.trouble is None else None)
+            with self._pause:
+                self._live.update(self.progress.snapshot if self.trouble is None else None)
             return False
         super()._advance()
         if self._error is None and len(self.layers) < len(self._specs):
+            make_room_for_scan(self._viewer, [] if self.layers else self._specs)
             self.layers.append(self._live.become(self._specs[len(self.layers)]))
             return False
         self._specs = []
         self._live.remove()
         if self.layers and self.outcome is not None:
-            self.run = Run.of(
-                self.outcome, self._origin, self.layers, self._operation, self.seconds
-            )
+            self.run = Run.of(self.outcome, self._origin, self.layers, self.seconds)
             self._workspace.add(self.run)
             self._workspace.table.add(
                 self.layers[0].name, self._written, self.outcome, self.seconds

@@ -18,6 +18,7 @@ from ..core.types import Shape, Source
 from ..models.model import Model
 from ..mri.scan import Scan
 from .geometry import Geometry, geometry_of_axes, geometry_of_layer
+from .slicing import slice_in_background
 
 KEY = "sparsify"
 # What napari's readers return: the data, its keywords and the kind of layer.
@@ -190,28 +191,10 @@ def add_layer(viewer: ViewerModel, spec: Spec, *, select: bool = True) -> Layer:
     )
     layer = Layer.create(data, {**keywords, "visible": False} if lazy else keywords, kind)
     if lazy and hasattr(viewer, "window"):
-        _slice_in_background(viewer, layer)
+        slice_in_background(viewer, layer)
     selected = set(viewer.layers.selection)
     viewer.layers.append(layer)
     layer.visible = keywords.get("visible", True) if lazy else layer.visible
     if not select:
         viewer.layers.selection = selected
     return layer
-
-
-def _slice_in_background(viewer: ViewerModel, layer: Layer) -> None:
-    """Each slice of a lazy result takes seconds, which must not be spent on the GUI thread.
-
-    napari's own switch for this is saved in the user's settings, so it is set for this viewer
-    and this layer only.
-    """
-    viewer._layer_slicer._force_sync = False
-    reference, dims, flat = weakref.ref(layer), viewer.dims, record_of(layer).get("flat")
-
-    def refresh(*_: Any, **__: Any) -> None:
-        alive = reference()
-        if alive is not None and alive.visible and not (flat and dims.ndisplay == 3):
-            alive._clear_extent()
-            alive.events.reload(layer=alive)
-
-    layer.refresh = refresh

@@ -56,7 +56,7 @@ class LiveLayers:
         role = keywords["metadata"][KEY]["role"]
         layer = self._layers.get(role)
         if layer not in self._viewer.layers or layer is None or np.ndim(data) != 2:
-            return add_layer(self._viewer, spec, select=False)
+            return add_layer(self._viewer, spec)
         del self._layers[role]
         layer.data, layer.contrast_limits_range = data, keywords["contrast_limits"]
         # The name comes last: widgets look at a layer again when it is renamed.

@@ -55,7 +55,8 @@ def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
             _views(subject.axes, origin if subject is outcome.result else replace(origin, parts=()))
         )
     else:
-        views = [(_scan_origin(scan, origin, subject.image.shape), ..., {})]
+        origin = _scan_origin(scan, origin, subject.image.shape)
+        views = [(origin, ..., _scan_axes(scan, origin))]
     if detail.look == "atoms":
         return present(values, views[0][0])
     if detail.look == "mask":
@@ -70,7 +71,7 @@ def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
         elif detail.look == "picture":
             keywords = _display(own, shown, record["axes"])
         else:
-            shown, record = shown[..., :3].mean(axis=-1) if own.rgb else shown, {}
+            shown, record = (shown[..., :3].mean(axis=-1), {}) if own.rgb else (shown, record)
             keywords = {"colormap": COLORMAPS[detail.look], "blending": "translucent_no_depth"}
             keywords |= {"contrast_limits": detail.limits(subject, shown), "visible": not specs}
         if is_lazy(shown) and max(shown.shape[-2:]) > _LARGEST_LAZY_PLANE:
@@ -106,7 +107,11 @@ def _model(model: Model, origin: Origin) -> list[Spec]:
     mosaic = model.mosaic()
     title = f"{model.kind} atoms{f' ({model.grid.caption})' * bool(model.grid.caption)}"
     keywords = origin.keywords("atoms", title, {"model": model, "flat": True})
-    keywords |= {"rgb": False, "contrast_limits": (-1, 1), **origin.beside(mosaic.shape, 1, 0.45)}
+    keywords |= {
+        "rgb": False,
+        "contrast_limits": (-1, 1),
+        **origin.beside(mosaic.shape, 1, 1.0 if model.grid.caption else 0.45),
+    }
     return [(mosaic, keywords, "image")]
 
 

@@ -57,8 +57,7 @@ def _head() -> Array:
 def head() -> list[Spec]:
     """A real MRI slice, whose k-space is simulated and undersampled fourfold."""
     scan = Scan.from_image(_head()).undersample(sampling_mask((256, 256), acceleration=4))
-    introduce_soon()
-    return present(scan, Origin("head (simulated k-space)"))
+    return introduce_soon(present(scan, Origin("head (simulated k-space)")))
 
 
 def echoes() -> list[Spec]:
@@ -69,5 +68,4 @@ def echoes() -> list[Spec]:
     kspace = to_kspace(image * np.exp(-rate * np.arange(8)[:, None, None])).astype(np.complex64)
     full = Scan.from_array(kspace, np.ones((128, 128)), axes=("echo", "y", "x"))
     masks = sampling_mask((128, 128), "lines", acceleration=6, frames=8)
-    introduce_soon()
-    return present(full.undersample(masks), Origin("echoes (simulated k-space)"))
+    return introduce_soon(present(full.undersample(masks), Origin("echoes (simulated k-space)")))

@@ -10,7 +10,7 @@ from typing import Any
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from ..app.operations import Operation
+from ..app.details import COLORMAPS, Detail, details_of
 from ..app.outcomes import Outcome
 from ..app.runs import Runs
 from ..app.tasks import Task
@@ -19,7 +19,7 @@ from .atoms import introduce
 from .layers import Origin, Spec, add_layer, channel_layers, record_of, source_of
 from .presentation import present_detail
 from .qt import QT, is_closed
-from .scans import make_room_for_scan
+from .slicing import guard_slicer
 
 _ONLY_IN_2D = (
     "Sparsify's flat pictures, and results that are computed as you look, show only in 2D."
@@ -34,7 +34,6 @@ class Run:
     origin: Origin
     main: list[Layer]
     details: dict[str, list[Layer]] = field(default_factory=dict)
-    operation: Operation | None = None
     seconds: float | None = None
 
     @classmethod
@@ -43,13 +42,12 @@ class Run:
         outcome: Outcome,
         origin: Origin,
         layers: Sequence[Layer],
-        operation: Operation | None = None,
         seconds: float | None = None,
     ) -> Run:
         roles: dict[str, list[Layer]] = {}
         for layer in layers:
             roles.setdefault(record_of(layer)["role"], []).append(layer)
-        return cls(outcome, origin, roles.pop(next(iter(roles))), roles, operation, seconds)
+        return cls(outcome, origin, roles.pop(next(iter(roles))), roles, seconds)
 
     @property
     def name(self) -> str:
@@ -58,6 +56,14 @@ class Run:
     @property
     def layers(self) -> list[Layer]:
         return [*self.main, *(layer for own in self.details.values() for layer in own)]
+
+    @property
+    def offered(self) -> dict[str, Detail]:
+        """Its details, but for a zero-filled image that its source already is."""
+        scan = getattr(self.outcome.result, "scan", None)
+        shown = scan is not None and any(record_of(x).get("scan") is scan for x in self.sources)
+        details = details_of(self.outcome)
+        return {role: own for role, own in details.items() if not (shown and role == "input")}
 
     @property
     def sources(self) -> list[Layer]:
@@ -76,15 +82,12 @@ class Workspace:
         viewer.layers.events.removing.connect(self._before_removing)
         viewer.layers.events.removed.connect(self._forget)
         viewer.layers.events.inserted.connect(self._watch)
-        # Before napari slices for the new view.
-        viewer.dims.events.ndisplay.connect(self._keep_flat, position="first")
-        shut_down = viewer._layer_slicer.shutdown
-
-        def close() -> None:
-            _abandon(layer for run in self.runs for layer in run.main)
-            shut_down()
-
-        viewer._layer_slicer.shutdown = close
+        viewer.dims.events.ndisplay.connect(self._keep_flat)
+        guard_slicer(
+            viewer,
+            lambda layer: record_of(layer).get("flat", False),
+            lambda: _abandon(layer for run in self.runs for layer in run.main),
+        )
 
     @property
     def viewer(self) -> ViewerModel:
@@ -99,9 +102,7 @@ class Workspace:
             listener()
 
     def add(self, run: Run) -> None:
-        if "scan" in record_of(run.main[0]):
-            make_room_for_scan(self.viewer, run.layers)
-        elif hasattr(run.outcome.result, "save"):
+        if hasattr(run.outcome.result, "save"):
             self.runs.append(run)
             self.bring_forward(run)
         introduce(self.viewer, run.layers)
@@ -137,7 +138,8 @@ class Workspace:
         )
         if shown:
             self._hide_other_mosaics(layers)
-            layers[0].visible = True
+            layers[0].visible, self.viewer.layers.selection.active = True, layers[0]
+            layers[0].colorbar.visible = details_of(run.outcome)[role].look in COLORMAPS
             if beside:
                 self.viewer.fit_to_view(layers=[x for x in self.viewer.layers if x.visible] or None)
 
@@ -171,6 +173,8 @@ class Workspace:
         self._announce()
 
     def _watch(self, event: Any) -> None:
+        if (model := record_of(event.value).get("model")) is not None and model.grid.caption:
+            event.value.name_overlay.font_size, event.value.name_overlay.visible = 8, True
         if record_of(event.value).get("flat"):
             event.value.events.visible.connect(self._keep_flat)
             if self.viewer.dims.ndisplay == 3:
@@ -181,8 +185,7 @@ class Workspace:
         viewer = self.viewer
         if viewer.dims.ndisplay == 2:
             layers, self._hidden_in_3d = self._hidden_in_3d, []
-            # After napari has sliced the others, so that these are not sliced twice.
-            QT.soon(lambda: _show(x for x in layers if x in viewer.layers))
+            _show(x for x in layers if x in viewer.layers)
         elif flat := [x for x in viewer.layers if x.visible and record_of(x).get("flat")]:
             self._hidden_in_3d += flat
             _hide(flat)
@@ -244,7 +247,7 @@ class DetailTask(Task):
         if not super()._advance():
             return False
         if self._error is None and self._specs:  # one a turn, so that the window gets to draw
-            layer = add_layer(self._viewer, self._specs.pop(0), select=False)
+            layer = add_layer(self._viewer, self._specs.pop(0))
             self._shown_run.details.setdefault(record_of(layer)["role"], []).append(layer)
             return False
         if self._error is None:

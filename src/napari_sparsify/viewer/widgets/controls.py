@@ -140,7 +140,7 @@ class LayerBox(ComboBox):
 
         super().__init__(label=label, tooltip=tooltip, choices=choices)
         narrow(self)
-        self._viewer, self._follows = viewer, none is None
+        self._viewer, self._follows, self._followed = viewer, none is None, 0
         # napari holds these weakly, so they end with the widget.
         for event in ("inserted", "removed", "renamed"):
             getattr(viewer.layers.events, event).connect(self._refresh)
@@ -154,9 +154,16 @@ class LayerBox(ComboBox):
     def _follow(self, _: object = None) -> None:
         """Take up the active layer, unless it is a result: that would be denoised twice."""
         active = self._viewer.layers.selection.active
+        if (
+            active is not None
+            and record_of(active).get("role") != "live"
+            and id(active) != self._followed
+        ):
+            self._followed = 0
         fresh = self._follows and active is not None and "result" not in record_of(active)
-        if fresh and not is_gone(self) and active in self.choices:
-            self.value = active
+        # A layer that was only passed over, as a job's layers came, is not a new choice.
+        if fresh and not is_gone(self) and active in self.choices and id(active) != self._followed:
+            self.value, self._followed = active, id(active)
 
 
 class AxesBox(Container[Widget]):

@@ -12,7 +12,6 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from qtpy.QtWidgets import QApplication, QGridLayout, QPushButton, QWidget
 
-from ...app.details import details_of
 from ...app.saving import saving
 from ...app.tasks import Task
 from ..compare import compare
@@ -132,7 +131,7 @@ class ResultPanel(Panel):
             self.result.value = run
             self._lay_out_details(run)
             self._show_choices()
-            self.against.value = self.against.choices[0]
+            self.against.value = self._rivals()[0][1]
             self.draw(run)
 
     def _show_choices(self) -> None:
@@ -150,7 +149,7 @@ class ResultPanel(Panel):
             button.hide()
             button.deleteLater()
         self.detail_buttons = {}
-        for place, (role, detail) in enumerate(details_of(run.outcome).items()):
+        for place, (role, detail) in enumerate(run.offered.items()):
             button = self.detail_buttons[role] = QPushButton(detail.title.capitalize())
             button.setCheckable(True)
             button.setToolTip(detail.help)
@@ -191,7 +190,7 @@ class ResultPanel(Panel):
     def _toggle_comparison(self) -> None:
         if self._comparison is not None or (run := self.chosen) is None:
             return self._end_comparison()
-        runs, offered = [run], details_of(run.outcome)
+        runs, offered = [run], run.offered
         before, after = ([role for role in roles if role in offered] for roles in self.compared)
         if self.against.value is not None:
             runs, after = sorted([run, self.against.value], key=self.workspace.runs.index), []
