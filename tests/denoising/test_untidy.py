@@ -215,3 +215,20 @@ def test_a_file_says_that_it_is_a_magnitude(tmp_path, name, description, expecte
     assert (result.image[:25].mean() < 4) == expected
     result.save(path)
     assert not nsp.read_image(path).magnitude
+
+
+@pytest.mark.parametrize("radius", [14, 17.3, 20])
+def test_a_solid_object_is_not_taken_for_photons(radius):
+    clean = 150.0 * (np.hypot(Y - 32, X - 32) < radius)[:64, :64]
+    result = nsp.denoise(noisy(clean, 8, seed=3), method="orthonormal")
+    assert "photons" not in result.noise.describe() and rms(result.image - clean) < 4
+
+
+def test_no_strength_removes_no_pattern():
+    image = noisy(40 * cells(), 10) + PATTERNS["every 6.6 pixels"]
+    assert_array_equal(nsp.denoise(image, strength=0).image, image)
+
+
+def test_signed_values_are_no_magnitude():
+    with pytest.raises(ValueError, match="negative"):
+        nsp.denoise(noisy(head()[0] - 50), magnitude=True)

@@ -202,3 +202,23 @@ for _ in range(3):
     viewer.layers.clear()
 """
     assert subprocess.run([sys.executable, "-c", code], timeout=200).returncode == 0
+
+
+def test_a_comparison_can_be_ended_whatever_came_between(viewer, dock, press, qtbot):
+    two_channels(viewer)
+    widget = dock("Denoise")
+    widget.method.value = "dct"
+    press(widget)
+    press(widget, widget.compare_button, wait=False)
+    press(widget, widget.compare_button)
+    viewer.window.remove_dock_widget("all")
+    widget = dock("Denoise")
+    assert widget.compare_button.text == "End comparison"
+    press(widget, widget.compare_button)
+    assert not viewer.canvas.grid.enabled
+    widget.workspace.show_detail(widget.chosen, "residual", False)
+    viewer.layers.remove(widget.chosen.main[0])
+    qtbot.waitUntil(lambda: visible(viewer) == ["a", "b denoised, dct"])
+    viewer.layers.remove(widget.chosen.details["residual"][0])
+    press(widget, widget.remove_button)
+    assert visible(viewer) == [layer.name for layer in viewer.layers] == ["a", "b"]

@@ -15,6 +15,7 @@ from ..denoising.api import denoise
 from ..denoising.batch.folder import denoise_folder, output_name
 from ..denoising.noise.estimate import load_noise
 from ..io.formats import ENDINGS, ZARR, ending_of, format_of, read_image, stem_of
+from ..io.pixels import STORABLE
 from ..models.model import load_model
 from ..mri.export import write_npy, write_pair
 from ..mri.formats.bart import read_as_image, read_cfl
@@ -46,7 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     files.add_argument(
         "--scene", type=value_of, default=unset, metavar="X", help="One of its scenes."
     )
-    files.add_argument("--dtype", default=unset, help='An integer type to round to, or "input".')
+    files.add_argument(
+        "--dtype",
+        choices=("input", *STORABLE),
+        metavar="TYPE",
+        default=unset,
+        help='An integer type to round to, or "input".',
+    )
     folders = parser.add_argument_group("for a folder")
     folders.add_argument(
         "--share", choices=("none", "noise", "model", "both"), default=unset, help="Fit these once."

@@ -40,7 +40,7 @@ def keywords_of(function: Callable[..., Any]) -> list[str]:
 
 def add_common(parser: argparse.ArgumentParser, source: str, output: str) -> None:
     parser.add_argument("source", metavar="IN", type=Path, help=source)
-    parser.add_argument("output", metavar="OUT", type=Path, help=output)
+    parser.add_argument("output", metavar="OUT", help=output)
     parser.add_argument("--overwrite", action="store_true", help="Replace outputs that exist.")
     parser.add_argument("--quiet", action="store_true", help="Print nothing but errors.")
     parser.epilog = (

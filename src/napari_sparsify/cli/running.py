@@ -1,5 +1,6 @@
 """Running a command: its bar, its lines of output, its status, and the files that it may write."""
 
+import os
 import signal
 import sys
 import threading
@@ -13,6 +14,7 @@ from typing import Any
 
 from ..core.errors import InputError, in_plain_words
 from ..core.runtime import abandon, cancellable, running, steps
+from ..io.formats import ending_of
 from .options import as_options
 
 _INTERRUPTED = 130
@@ -32,11 +34,16 @@ Work = Callable[[Path, Path, bool, dict[str, Any]], Iterator[Line]]
 
 
 def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
-    source, output = (given.pop(name).expanduser() for name in ("source", "output"))
+    into_folder = given["output"].endswith(("/", os.sep))
+    source, output = (Path(given.pop(name)).expanduser() for name in ("source", "output"))
     overwrite, quiet = given.pop("overwrite"), given.pop("quiet")
     lines: list[Line] = []
     with warnings.catch_warnings(record=True) as warned, _interruptible() as interrupted:
         try:
+            if not as_pair(source).exists():
+                raise InputError("There is no such file or folder.")
+            if into_folder and not ending_of(output):
+                output.mkdir(parents=True, exist_ok=True)
             with running(sys.stderr.isatty() and not quiet, given.pop("workers", None)):
                 for line in work(source, output, overwrite, given):
                     lines.append(line)

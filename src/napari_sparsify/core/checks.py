@@ -41,7 +41,7 @@ def only_settings(method: str, given: Mapping[str, object], known: Collection[st
     """Refuse a setting that the method would silently ignore."""
     for name, value in given.items():
         if value is not None and name not in known:
-            raise InputError(f"{name} does not apply to method={method!r}. Leave it out.")
+            raise InputError(f"{name}= does not apply to method={method!r}. Leave it out.")
 
 
 def fixed_seed(rng: Seed) -> int:

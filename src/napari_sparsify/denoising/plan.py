@@ -61,6 +61,16 @@ class Plan:
     def halo(self) -> Shape:
         return self.conditioner.reach(self.prior.halo)
 
+    @property
+    def caution(self) -> float:
+        """A factor on the variance, for telling what stands clear of the noise.
+
+        Lone photons do so far more often than normal noise, and a low strength must not make
+        spots of the noise that it leaves.
+        """
+        tails = 2 if any(profile.photon for profile in self.conditioner.profiles) else 1
+        return tails / min(self.conditioner.strength or 1, 1) ** 2
+
     def apply(self, block: Array, origin: Shape) -> Array:
         """Denoise, in place, a double-precision block (components, *axes) at `origin`."""
         conditioned = self.conditioner.forward(block)
@@ -122,10 +132,8 @@ class Plan:
         denoised = self.prior(conditioned.values, conditioned.variance, origin)
         residual: Array = conditioned.values - denoised
         if self.keeps_flux:
-            # Lone photons stand clear of their variance far more often than normal noise does.
-            tails = 2 if any(profile.photon for profile in self.conditioner.profiles) else 1
             with portion(0):
-                residual -= lost_signal(residual, tails * conditioned.variance, denoised)
+                residual -= lost_signal(residual, self.caution * conditioned.variance, denoised)
         return residual
 
 

@@ -39,6 +39,7 @@ class SeriesPlan(Plan):
         with portion(0.95):
             residual = values - self.prior(values, variance, origin, fixed)
         pattern = np.float32(0) if fixed is None else fixed
+        variance *= self.caution
         with portion(0.04):
             residual -= lost_signal(residual, variance * (1 + pattern), clear=_CLEAR_IN_A_FRAME)
         with portion(0.01):

@@ -96,7 +96,7 @@ class Stack:
             raise InputError(
                 f"An image of shape {axes.shape} is too small to denoise: axes "
                 f"{axes.plane} need at least {LEAST_SIDE} pixels. If those are not its plane, "
-                "pass axes= or channel_axis=."
+                "pass axes=, channel_axis= or rgb=True."
             )
         if np.dtype(given.dtype).kind == "c" and axes.colour:
             axes = recast(axes, len(axes) - 1, "channel" if axes.channel_axis is None else "slices")

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from ..core.arrays import as_dask, is_lazy, read
 from ..core.cluster import spread
-from ..core.errors import InputError
+from ..core.errors import InputError, InputTypeError
 from ..core.libraries import da, is_dask
 from ..core.patches import boxes
 from ..core.runtime import steps
@@ -33,9 +33,14 @@ class Pixels:
     @classmethod
     def of(cls, data: Source, dtype: DTypeLike | None) -> Pixels:
         data = as_dask(data) if is_lazy(data) and not isinstance(data, np.ndarray) else data
-        stored = _lossless_type(data) if dtype is None else np.dtype(dtype).newbyteorder("=")
-        if stored.name not in _STORABLE:
-            raise InputError(f"dtype must be one of {', '.join(_STORABLE)}, not {stored}.")
+        try:
+            stored = _lossless_type(data) if dtype is None else np.dtype(dtype).newbyteorder("=")
+        except TypeError as error:
+            raise InputTypeError(
+                f"dtype must be one of {', '.join(STORABLE)}, not {dtype!r}."
+            ) from error
+        if stored.name not in STORABLE:
+            raise InputError(f"dtype must be one of {', '.join(STORABLE)}, not {stored}.")
         if data.dtype.kind == "c" and stored.kind != "c":
             raise InputError("The image is complex. Leave dtype out, or save its magnitude.")
         return cls(data, stored)
@@ -78,7 +83,7 @@ class Pixels:
                 file.write(block[index].data)
 
 
-_STORABLE = (
+STORABLE = (
     *(f"{sign}int{bits}" for bits in (8, 16, 32) for sign in ("u", "")),
     *("float32", "float64", "complex64", "complex128"),
 )

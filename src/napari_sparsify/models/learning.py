@@ -101,7 +101,13 @@ def learn(
     if axes is None and patch_size is not None and np.shape(patch_size) == (2,):
         chosen = [replace(own, spanned=own.plane) for own in chosen]
     if len({len(own.spanned) for own in chosen}) > 1:
-        raise InputError("Some images are flat and some are volumes. Learn from one kind.")
+        deep = next(
+            one.name for one, own in zip(images, chosen, strict=True) if len(own.spanned) == 3
+        )
+        raise InputError(
+            f"Some images are flat and some are volumes{f', such as {deep}' * bool(deep)}. Learn "
+            "from one kind, or from all their planes with patch_size=(8, 8)."
+        )
     smallest = tuple(np.min([own.spanned_shape for own in chosen], axis=0).tolist())
     usual = spec.patch_size if len(smallest) == 2 else tuple(min(4, n) for n in smallest)
     patch = patch_shape(usual if patch_size is None else patch_size, smallest)

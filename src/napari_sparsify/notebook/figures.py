@@ -25,7 +25,7 @@ def traces_at(result: Denoised, point: Shape) -> bytes:
     for trace, (label, colour, width) in zip(traces, styles, strict=True):
         shown = np.abs(trace) if np.iscomplexobj(trace) else trace
         axes.plot(frames, shown, color=colour, label=label, linewidth=width)
-    axes.set(xlabel="Frame", ylabel=f"Pixel {', '.join(map(str, pixel))}")
+    axes.set_xlabel(f"Frame, at pixel {', '.join(map(str, pixel))}")
     axes.margins(x=0)
     axes.legend(loc="upper right", ncols=2)
     return as_png(figure, _DPI)

@@ -9,6 +9,7 @@ from IPython import get_ipython
 
 from ..app.inputs import read_any
 from ..core.choosing import choose
+from ..core.errors import FileError
 from ..core.image import Image, as_image
 from ..core.results import ImageResult
 from ..models.approximation import Approximation
@@ -19,7 +20,16 @@ from .tools import Subject
 
 
 def opened(value: Any) -> Any:
-    return read_any(Path(value).expanduser()) if isinstance(value, str | os.PathLike) else value
+    if not isinstance(value, str | os.PathLike):
+        return value
+    try:
+        return read_any(Path(value).expanduser())
+    except FileError as error:
+        if "=" in str(error):
+            error.add_note(
+                "Those keywords are read_image's or read_kspace's. Explore what that returns."
+            )
+        raise
 
 
 def subject_of(value: Any, model: Model | None) -> Subject:

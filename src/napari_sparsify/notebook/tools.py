@@ -10,6 +10,7 @@ import ipywidgets as widgets
 from ..app.calls import Call
 from ..app.inputs import AXIS_ROLES
 from ..app.operations import DENOISE, LEARN, RECONSTRUCT, Operation
+from ..core.axes import THIN
 from ..core.choosing import letters_of
 from ..core.image import Image
 from ..models.model import Model
@@ -65,9 +66,10 @@ class DenoiseTool(Tool):
     def __init__(self, subject: Subject) -> None:
         axes = subject.image.axes
         self._letters = letters_of(axes)
-        self.roles = {}
+        # Such a plane may be no picture, as when frames come last.
+        self.roles, thin = {}, min(axes[place].size for place in axes.plane) < THIN
         for place, (axis, letter) in enumerate(zip(axes, self._letters, strict=True)):
-            if place not in axes.plane and axis.size > 1 and letter != "S":
+            if (place not in axes.plane or thin) and axis.size > 1 and letter != "S":
                 options = {f"{axis.size} {name}": x for name, x in AXIS_ROLES.items()}
                 self.roles[place] = dropdown("It has", f"What axis {place} is.", options)
                 self.roles[place].value = letter

@@ -56,7 +56,11 @@ class Groups:
     def add_patches(self, patches: Array) -> Array:
         """The adjoint of `patches`."""
         total = np.zeros(_shape(self.pixels), np.float32)
-        np.add.at(total.ravel(), self._pixel_places, patches.ravel())
+        if self.patch[-1] % 2:
+            np.add.at(total.ravel(), self._pixel_places, patches.ravel())
+        else:  # as complex numbers, two pixels are added at once
+            pairs = np.ndarray((total.size - 1,), np.complex64, total, strides=(total.itemsize,))
+            np.add.at(pairs, self._pixel_places, patches.ravel().view(np.complex64))
         return total
 
     def add_values(self, values: Array) -> Array:
@@ -71,6 +75,7 @@ class Groups:
     def _pixel_places(self) -> Array:
         shape = _shape(self.pixels)
         offsets = np.ravel_multi_index(tuple(np.indices(self.patch)), shape).ravel()
+        offsets = offsets[:: 2 - self.patch[-1] % 2]
         return np.asarray(
             np.ravel_multi_index(self.members, shape).reshape(-1, 1) + offsets
         ).ravel()
@@ -91,7 +96,8 @@ def combination_weights(pilots: Array, noise_energy: Array | float) -> tuple[Arr
     """
     k = pilots.shape[1]
     pilots = pilots - np.full((1, k), 1 / k, np.float32) @ pilots
-    gram = pilots @ pilots.mT
+    # With a copy, NumPy takes the plain product, which is much faster than its symmetric one.
+    gram = pilots @ pilots.mT.copy()
     diagonal = gram.reshape(len(gram), -1)[:, :: k + 1]
     # The floor keeps the condition number within what single precision can invert.
     gram /= np.maximum(noise_energy, 1e-5 * diagonal.sum(axis=1))[:, None, None]

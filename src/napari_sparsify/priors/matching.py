@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -42,30 +43,49 @@ def nearest_patches(
     includes its reference.
     """
     image = image - np.median(image[(slice(None, None, 4),) * image.ndim])
-    table = PatchTable(image, patch)
+    n, pixels = image.ndim, math.prod(patch)
+    # A plane for each pixel of a patch, so that a window's candidates are a matrix's columns.
+    planes = sliding_window_view(image, patch).transpose(*range(n, 2 * n), *range(n))
     half_norms = patch_sums(image * image, patch) / 2
     grid = half_norms.shape
-    count = min(count, math.prod(min(r + 1, n) for r, n in zip(radius, grid, strict=True)))
-    found = []
+    count = min(count, math.prod(min(r + 1, size) for r, size in zip(radius, grid, strict=True)))
+    found, starts, shapes = [], [], []
     for own in references:
         window = tuple(
-            slice(max(c[0] - r, 0), c[-1] + r + 1) for c, r in zip(own, radius, strict=True)
+            slice(max(int(c[0]) - r, 0), int(c[-1]) + r + 1)
+            for c, r in zip(own, radius, strict=True)
         )
         norms = half_norms[window]
-        candidates = table.take(window).reshape(norms.size, -1)
-        inside = np.ix_(*(c - span.start for c, span in zip(own, window, strict=True)))
-        selves = np.ravel_multi_index(inside, norms.shape).ravel()
-        distances = candidates[selves] @ candidates.T
-        np.subtract(norms.ravel(), distances, out=distances)
-        distances += norms.ravel()[selves, None]
+        # With two more rows, the product is half the squared distance.
+        candidates = np.empty((pixels + 2, norms.size), np.float32)
+        candidates[:pixels].reshape(*patch, *norms.shape)[...] = planes[(*[slice(None)] * n, *window)]
+        candidates[pixels], candidates[pixels + 1] = norms.ravel(), 1
+        selves = own[0] - window[0].start
+        for corners, span, size in zip(own[1:], window[1:], norms.shape[1:], strict=True):
+            selves = (selves[:, None] * size + (corners - span.start)).ravel()
+        probes = -candidates.T[selves]
+        probes[:, pixels + 1], probes[:, pixels] = -probes[:, pixels], 1
         # Positive floats sort as their bits do. With each candidate's number in the lowest bits,
         # a plain partition finds the nearest, at a fraction of argpartition's cost.
         number_bits = (1 << norms.size.bit_length()) - 1
-        keys = distances.view(np.int32)
+        keys = (probes @ candidates).view(np.int32)
         keys &= 0x7FFFFFFF ^ number_bits
-        keys |= np.arange(norms.size, dtype=np.int32)
-        keys[np.arange(len(selves)), selves] = selves | ~number_bits
+        keys |= _numbers(norms.size)
+        keys[_numbers(len(selves)), selves] = selves | ~number_bits
         keys.partition(count - 1, axis=1)
-        nearest = np.unravel_index(np.sort(keys[:, :count] & number_bits), norms.shape)
-        found.append([c + span.start for c, span in zip(nearest, window, strict=True)])
-    return tuple(np.concatenate(axis) for axis in zip(*found, strict=True))
+        found.append(keys[:, :count] & number_bits)
+        starts.append([span.start for span in window])
+        shapes.append(norms.shape)
+    numbers, repeats = np.sort(np.concatenate(found)), list(map(len, found))
+    nearest = []
+    for start, size in zip(
+        *(np.repeat(own, repeats, 0).T[::-1] for own in (starts, shapes)), strict=True
+    ):
+        numbers, place = np.divmod(numbers, size[:, None].astype(np.int32))
+        nearest.append(place + start[:, None])
+    return tuple(nearest[::-1])
+
+
+@lru_cache(maxsize=256)
+def _numbers(count: int) -> Array:
+    return np.arange(count, dtype=np.int32)

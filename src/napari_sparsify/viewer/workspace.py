@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from ..app.runs import Runs
 from ..app.tasks import Task
 from ..core.runtime import Progress, running
 from .atoms import introduce
+from .compare import compare
 from .layers import Origin, Spec, add_layer, channel_layers, record_of, source_of
 from .presentation import present_detail
 from .qt import QT, is_closed
@@ -79,6 +81,8 @@ class Workspace:
         self.runs: list[Run] = []
         self._listeners: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._hidden_in_3d: list[Layer] = []
+        # Closing it puts the view back.
+        self.comparison: ExitStack | None = None
         viewer.layers.events.removing.connect(self._before_removing)
         viewer.layers.events.removed.connect(self._forget)
         viewer.layers.events.inserted.connect(self._watch)
@@ -107,6 +111,17 @@ class Workspace:
             self.bring_forward(run)
         introduce(self.viewer, run.layers)
         self._announce()
+
+    def compare(self, columns: Sequence[Sequence[Layer]]) -> None:
+        self.end_comparison()
+        self.comparison = compare(self.viewer, columns)
+        self._announce()
+
+    def end_comparison(self) -> None:
+        comparison, self.comparison = self.comparison, None
+        if comparison is not None and not is_closed(self.viewer):
+            comparison.close()
+            self._announce()
 
     def rivals(self, run: Run) -> list[Run]:
         """The other runs of the same tool on the same layers."""
@@ -166,11 +181,28 @@ class Workspace:
 
     def _forget(self, event: Any) -> None:
         _abandon([event.value])
+        gone = event.value
+        if any(gone in run.layers or gone in run.sources for run in self.runs):
+            # napari is still removing layers, and may remove the others next.
+            QT.soon(self.end_comparison)
+        if (
+            gone.visible
+            and any(gone in run.main for run in self.runs)
+            and (source := source_of(gone)) is not None
+        ):
+            QT.soon(lambda: self._uncover(source))
         for run in self.runs:
-            run.main = [layer for layer in run.main if layer is not event.value]
-            run.details = {role: own for role, own in run.details.items() if event.value not in own}
+            run.main = [layer for layer in run.main if layer is not gone]
+            left = {role: [x for x in own if x is not gone] for role, own in run.details.items()}
+            run.details = {role: own for role, own in left.items() if own}
         self.runs = [run for run in self.runs if run.main]
         self._announce()
+
+    def _uncover(self, source: Layer) -> None:
+        """A channel whose result was deleted comes back into view."""
+        results = (layer for run in self.runs for layer in run.main if source_of(layer) is source)
+        if self._viewer() and source in self.viewer.layers and not any(x.visible for x in results):
+            source.visible = True
 
     def _watch(self, event: Any) -> None:
         if (model := record_of(event.value).get("model")) is not None and model.grid.caption:

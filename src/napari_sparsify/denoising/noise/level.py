@@ -15,6 +15,8 @@ from .profile import NoiseProfile
 
 # Straight edges and gratings put their energy on the axes, and none at the high frequencies.
 _MIDDLE = ((ORDER == 6) | (ORDER == 7)) & np.indices((BLOCK, BLOCK)).all(axis=0).ravel()
+# Where even the flattest blocks have this many times the power at low frequencies, they are edges.
+_NO_FLAT_BLOCK = 4
 
 
 def measure_level(
@@ -31,8 +33,8 @@ def measure_level(
     low, middle, high = (parts / parts.sum(axis=1, keepdims=True) @ energies.T).astype(float)
     bins = intensity_bins(means, 1 if flat else 16)
     flattest = [members[low[members] <= 2 * np.quantile(low[members], 0.1)] for members in bins]
-    intensity, variance, falling = (
-        np.array([values[kept].mean() for kept in flattest]) for values in (means, high, middle)
+    intensity, variance, falling, shape = (
+        np.array([values[kept].mean() for kept in flattest]) for values in (means, high, middle, low)
     )
     weight = np.array([len(kept) for kept in flattest])
     if not variance.any():
@@ -59,7 +61,7 @@ def measure_level(
     departure = np.log(np.maximum(variance / typical, 1e-9))
     agrees = np.abs(departure) < np.log(1.1) + chance
     # Textured bins above the rest are excused, but for the brightest: that may be shot noise.
-    excused = ~pure & (departure > 0)
+    excused = (~pure | (white & (shape > _NO_FLAT_BLOCK * variance))) & (departure > 0)
     if agrees[-1] and np.all(agrees | excused) and weight[agrees].sum() > 0.6 * weight.sum():
         return NoiseProfile.white(
             float(np.sqrt(np.average(variance[agrees], weights=weight[agrees]))),

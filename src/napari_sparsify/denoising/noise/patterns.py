@@ -69,6 +69,8 @@ class Patterns:
         found = np.zeros_like(image)
         for at in np.ndindex(image.shape[:-2]) if min(image.shape[-2:]) >= _LEAST_SIDE else ():
             plane, own, valid = image[at], found[at], ~missing[at]
+            if not valid[::4, ::4].any():
+                continue
             for *frequency, height in self.waves:
                 own += _Wave(plane - own, valid, np.array(frequency)).fitted(2 * height)
             if self.columns:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage, special
 
+from ...core.errors import InputError
 from ...core.types import Array
 from .evidence import Evidence
 from .level import measure_level
@@ -74,6 +75,10 @@ class Floor:
     @classmethod
     def measure(cls, profile: NoiseProfile, planes: Sequence[Array]) -> Floor:
         """From the background, if the planes have one; else from the noise in their tissue."""
+        if any((_smooth(plane) < -profile.sigma).mean() > 0.01 for plane in planes):
+            raise InputError(
+                "The image has negative areas, so it is no magnitude. Pass magnitude=False."
+            )
         if background := _background(planes, float(profile.deviation.min())):
             level, deviation = background
             ratios = _means(0, _COILS) / _deviations(0, _COILS)

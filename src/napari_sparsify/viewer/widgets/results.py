@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,6 @@ from qtpy.QtWidgets import QApplication, QGridLayout, QPushButton, QWidget
 
 from ...app.saving import saving
 from ...app.tasks import Task
-from ..compare import compare
 from ..jobs import Job
 from ..layers import record_of
 from ..qt import QT
@@ -36,7 +34,6 @@ class ResultPanel(Panel):
         super().__init__(viewer, action, tooltip)
         self.workspace = workspace_of(self.viewer)
         self.chosen: Run | None = None
-        self._comparison: ExitStack | None = None
         self.result = narrow(
             ComboBox(
                 label="Result", tooltip="The run that the buttons below act on.", choices=self._runs
@@ -95,23 +92,24 @@ class ResultPanel(Panel):
     def _follow_runs(self, _: object = None) -> None:
         if self._is_over():
             return
+        self.compare_button.text = (
+            "Compare" if self.workspace.comparison is None else "End comparison"
+        )
         self.result.reset_choices()
         if self.chosen not in self.result.choices and (self.chosen or self.result.choices):
-            # napari is still removing layers, and may remove the others next.
-            QT.soon(self._end_comparison)
             self.choose(self.result.choices[-1] if self.result.choices else None)
         else:
             self._show_choices()
 
     def _follow_layer(self, _: object = None) -> None:
-        if not self._is_over() and self._comparison is None:
+        if not self._is_over() and self.workspace.comparison is None:
             active = self.viewer.layers.selection.active
             run = next((run for _, run in self._runs() if active in run.layers), self.chosen)
             if run is not self.chosen:
                 self.choose(run)
 
     def _pick(self, _: int) -> None:
-        self._end_comparison()
+        self.workspace.end_comparison()
         self.choose(run := self.result.value)
         self.workspace.bring_forward(run)
         self.viewer.layers.selection.active = run.main[0]
@@ -161,7 +159,7 @@ class ResultPanel(Panel):
             self.workspace.show_detail(run, role, shown)
             self._show_choices()
 
-        self._end_comparison()
+        self.workspace.end_comparison()
         self.with_details(run, [role], show)
 
     def with_details(self, run: Run, roles: Sequence[str], then: Callable[[], object]) -> None:
@@ -176,7 +174,7 @@ class ResultPanel(Panel):
 
     def started(self) -> None:
         if isinstance(self.task, Job):
-            self._end_comparison()
+            self.workspace.end_comparison()
 
     def finished(self, task: Task) -> None:
         if isinstance(task, Job) and task.run in self.result.choices:
@@ -188,8 +186,8 @@ class ResultPanel(Panel):
         self.draw_history(getattr(run.outcome.result, "history", {}))
 
     def _toggle_comparison(self) -> None:
-        if self._comparison is not None or (run := self.chosen) is None:
-            return self._end_comparison()
+        if self.workspace.comparison is not None or (run := self.chosen) is None:
+            return self.workspace.end_comparison()
         runs, offered = [run], run.offered
         before, after = ([role for role in roles if role in offered] for roles in self.compared)
         if self.against.value is not None:
@@ -202,13 +200,8 @@ class ResultPanel(Panel):
                 *map(self.pictures_of, runs),
                 *(run.details[role] for role in after),
             ]
-            present = [
-                c
-                for c in columns
-                if len(c) == len(columns[-1]) and all(x in self.viewer.layers for x in c)
-            ]
-            self._comparison = compare(self.viewer, present)
-            self.compare_button.text = "End comparison"
+            there = [[x for x in column if x in self.viewer.layers] for column in columns]
+            self.workspace.compare([column for column in there if len(column) == len(run.main)])
 
         for other in runs[:-1]:
             self.with_details(other, self.needed_to_compare, lambda: None)
@@ -224,15 +217,8 @@ class ResultPanel(Panel):
     def pictures_of(self, run: Run) -> list[Layer]:
         return run.details[self.needed_to_compare[0]] if self.needed_to_compare else run.main
 
-    def _end_comparison(self) -> None:
-        comparison, self._comparison = self._comparison, None
-        if comparison is not None and not self._is_over():
-            comparison.close()
-            self.compare_button.text = "Compare"
-            self._show_choices()
-
     def _remove(self) -> None:
-        self._end_comparison()
+        self.workspace.end_comparison()
         if self.chosen is not None:
             self.workspace.remove(self.chosen)
 
