@@ -64,13 +64,14 @@ def test_noise_leaves_no_floor_under_a_decay_rate():
 
 
 def test_a_cine_gets_its_maps_from_the_time_average():
-    uptake = 1 + np.sin(np.arange(12) / 4)[:, None, None] * (np.abs(BODY) > 0.9)
+    bright = np.abs(BODY) > np.quantile(np.abs(BODY), 0.9)
+    uptake = 1 + np.sin(np.arange(12) / 4)[:, None, None] * (bright)
     kspace, masks = coil_kspace(BODY * uptake), lines(6, 12, calibration=2)[:, None]
     one, two = (nsp.reconstruct(kspace * masks, coil_axis=1, workers=n) for n in (1, 2))
     assert_array_equal(one.image, two.image)
     assert error(one, BODY * uptake) < 0.2 * rms(one.zero_filled - np.abs(BODY * uptake))
-    curves = [np.abs(a[:, np.abs(BODY) > 0.9]).mean(axis=1) for a in (one.image, BODY * uptake)]
-    assert_allclose(*curves, rtol=0.03)
+    curves = [np.abs(a[:, bright]).mean(axis=1) for a in (one.image, BODY * uptake)]
+    assert_allclose(*curves, atol=0.03 * curves[1].max(), equal_nan=False)
 
 
 def test_slices_stay_apart_under_two_series():

@@ -6,7 +6,7 @@ import pytest
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog
 
-from napari_sparsify.app.tasks import Task
+from napari_sparsify.viewer.qt import QT
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +30,7 @@ def new_viewer(qtbot):
     for viewer in viewers:
         if hasattr(viewer.window, "_qt_window"):
             viewer.close()
-    qtbot.waitUntil(lambda: not Task._running, timeout=60_000)
+    qtbot.waitUntil(lambda: not QT.repeating, timeout=60_000)
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ class Loop(Protocol):
     """A toolkit's event loop."""
 
     def every(self, seconds: float, act: Callable[[], None]) -> Callable[[], None]:
-        """Call `act` at this interval, until the returned function is called."""
+        """Call `act` at this interval, and keep it alive, until the returned function is called."""
 
     def turn(self) -> None:
         """Handle the events that are waiting."""
@@ -33,8 +33,6 @@ class Task:
 
     With no loop, a task moves on whenever it is asked whether it is done.
     """
-
-    _running: set[Task] = set()  # noqa: RUF012 - keeps tasks alive that nobody else holds
 
     def __init__(
         self,
@@ -58,7 +56,6 @@ class Task:
         self._owner = threading.get_ident()
         self._loop, self._waiters = loop, 0
         self._stop_polling = loop.every(_POLL_SECONDS, self._poll) if loop else lambda: None
-        self._running.add(self)
         threading.Thread(target=self._run, args=(work,), name="sparsify-job", daemon=True).start()
 
     def _run(self, work: Callable[[Callable[[Progress], None]], Any]) -> None:
@@ -87,7 +84,6 @@ class Task:
                 self._cancelled.set()
             if self._finished:
                 self._stop_polling()
-                self._running.discard(self)
             for listener in self._listeners:
                 listener(self)
         finally:

@@ -58,7 +58,9 @@ def nearest_patches(
         norms = half_norms[window]
         # With two more rows, the product is half the squared distance.
         candidates = np.empty((pixels + 2, norms.size), np.float32)
-        candidates[:pixels].reshape(*patch, *norms.shape)[...] = planes[(*[slice(None)] * n, *window)]
+        candidates[:pixels].reshape(*patch, *norms.shape)[...] = planes[
+            (*[slice(None)] * n, *window)
+        ]
         candidates[pixels], candidates[pixels + 1] = norms.ravel(), 1
         selves = own[0] - window[0].start
         for corners, span, size in zip(own[1:], window[1:], norms.shape[1:], strict=True):

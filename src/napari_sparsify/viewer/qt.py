@@ -11,12 +11,23 @@ from qtpy.QtCore import QCoreApplication, QTimer
 class QtLoop:
     """With no application, as beside a bare `ViewerModel`, tasks move on when they are asked."""
 
+    def __init__(self) -> None:
+        # Qt holds a method weakly, and nobody else may hold its task.
+        self.repeating: dict[QTimer, Callable[[], None]] = {}
+
     def every(self, seconds: float, act: Callable[[], None]) -> Callable[[], None]:
+        if QCoreApplication.instance() is None:
+            return lambda: None
         timer = QTimer()
-        if QCoreApplication.instance() is not None:
-            timer.timeout.connect(act)
-            timer.start(round(1000 * seconds))
-        return timer.stop
+        self.repeating[timer] = act
+        timer.timeout.connect(act)
+        timer.start(round(1000 * seconds))
+
+        def stop() -> None:
+            timer.stop()
+            del self.repeating[timer]
+
+        return stop
 
     def soon(self, act: Callable[[], object]) -> None:
         """Once the events that are under way have been handled."""

@@ -34,7 +34,8 @@ def measure_level(
     bins = intensity_bins(means, 1 if flat else 16)
     flattest = [members[low[members] <= 2 * np.quantile(low[members], 0.1)] for members in bins]
     intensity, variance, falling, shape = (
-        np.array([values[kept].mean() for kept in flattest]) for values in (means, high, middle, low)
+        np.array([values[kept].mean() for kept in flattest])
+        for values in (means, high, middle, low)
     )
     weight = np.array([len(kept) for kept in flattest])
     if not variance.any():

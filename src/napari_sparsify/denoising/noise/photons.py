@@ -15,7 +15,6 @@ _LIT = 4.5
 # Photons have lit neighbours as often as lit pixels a little further off; spots have more.
 _MOST_CLUSTERED = 1.4
 _FURTHER = 3
-_LEAST_ALONE = 0.15
 # Photons crowd where this share of a window is lit.
 _CROWDED, _WINDOW = 0.55, 9
 # A pixel with the light of this many photons is not one.
@@ -66,6 +65,8 @@ def measure_photons(planes: Sequence[Array]) -> tuple[NoiseProfile, bool] | None
 
 def _uncrowded(light: Array, lit: float, brightest: float) -> Array:
     crowded = ndimage.uniform_filter((light > lit).astype(np.float32), _WINDOW) > _CROWDED
+    # The rim of a solid object would look scattered.
+    crowded = ndimage.maximum_filter(crowded, _WINDOW // 2 + 1)
     return np.where(crowded | (light > brightest), np.nan, light)
 
 
@@ -77,12 +78,6 @@ def _scattered(masks: list[Array]) -> bool:
 
     near, far = pairs(1), pairs(_FURTHER)
     if near.max() > _MOST_LIT * sum(map(np.count_nonzero, masks)):
-        return False
-    # The rim of a solid object is scattered too, but has no pixel by itself.
-    alone = sum(
-        np.count_nonzero(np.bincount(ndimage.label(mask)[0].ravel())[1:] == 1) for mask in masks
-    )
-    if alone < _LEAST_ALONE * sum(map(np.count_nonzero, masks)):
         return False
     chance = 3 * np.sqrt(near + far + 1)
     return bool(np.all(near < _MOST_CLUSTERED * far + chance) and np.all(near > far / 2 - chance))
