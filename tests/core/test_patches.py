@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from napari_sparsify.core.algebra import invert_positive_definite
+from napari_sparsify.core.algebra import inverse_cholesky
 from napari_sparsify.core.axes import Axes
 from napari_sparsify.core.choosing import choose
 from napari_sparsify.core.metrics import compare
@@ -48,7 +48,8 @@ def test_sampled_patches_avoid_missing_pixels():
 def test_stacked_inverses(size):
     rows = np.random.default_rng(0).standard_normal((5, size, 40))
     matrices = rows @ rows.mT + np.eye(size)
-    assert_allclose(invert_positive_definite(matrices), np.linalg.inv(matrices), atol=1e-10)
+    factor = inverse_cholesky(matrices)
+    assert_allclose(factor.mT @ factor, np.linalg.inv(matrices), atol=1e-10)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import numpy as np
 
 from .types import Array
 
+_BLOCK = 8
+
 
 def double(values: Array) -> Array:
     return values.astype(np.result_type(values, np.float64))
@@ -58,33 +60,38 @@ def root_mean_square(values: Array) -> float:
     return peak * float(np.sqrt(energy(values / peak).mean())) if peak else 0.0
 
 
-def invert_positive_definite(matrices: Array) -> Array:
-    """Invert a stack of small symmetric matrices, several times faster than LAPACK's loop."""
-    factor = np.zeros_like(matrices)
-    _inverse_cholesky(matrices, factor)
-    return factor.mT @ factor
+def inverse_cholesky(matrices: Array) -> Array:
+    """L^-1 for a stack of small matrices L L^T, several times faster than LAPACK's loop.
 
-
-def _inverse_cholesky(matrices: Array, out: Array) -> None:
-    """Write L^-1, where L L^T is the matrix, by halving into products over the whole stack."""
+    Rows are eliminated in blocks, by products over the whole stack. Until a column's turn has
+    come, the finished rows hold L^T there.
+    """
     size = matrices.shape[-1]
-    if size <= 8:
-        # With the stack as the last axis, each step of the elimination is one vector operation.
-        work = np.zeros((size, 2 * size, len(matrices)), matrices.dtype)
-        work[:, :size] = matrices.transpose(1, 2, 0)
-        work[np.arange(size), size + np.arange(size)] = 1
-        for row in range(size):
-            pivot = work[row, row : size + row + 1]
-            pivot /= np.sqrt(pivot[0])
-            work[row + 1 :, row : size + row + 1] -= pivot[1 : size - row, None] * pivot
-        out[...] = work[:, size:].transpose(2, 0, 1)
-        return
-    half = size // 2
-    first, second = out[:, :half, :half], out[:, half:, half:]
-    _inverse_cholesky(matrices[:, :half, :half], first)
-    coupling = first @ matrices[:, :half, half:]
-    _inverse_cholesky(matrices[:, half:, half:] - coupling.mT @ coupling, second)
-    np.negative(second @ (coupling.mT @ first), out=out[:, half:, :half])
+    factor = np.empty_like(matrices)
+    for start in range(0, size, _BLOCK):
+        own = slice(start, start + _BLOCK)
+        rows = matrices[:, own].copy()
+        rows[..., :start] = 0
+        if start:
+            rows -= factor[:, :start, own].mT @ factor[:, :start]
+            factor[:, :start, own] = 0
+        leading = _small_inverse_cholesky(rows[..., own])
+        rows[..., own] = np.eye(rows.shape[1], dtype=rows.dtype)
+        np.matmul(leading, rows, out=factor[:, own])
+    return factor
+
+
+def _small_inverse_cholesky(matrices: Array) -> Array:
+    """With the stack as the last axis, each step of the elimination is one vector operation."""
+    size = matrices.shape[-1]
+    work = np.zeros((size, 2 * size, len(matrices)), matrices.dtype)
+    work[:, :size] = matrices.transpose(1, 2, 0)
+    work[np.arange(size), size + np.arange(size)] = 1
+    for row in range(size):
+        pivot = work[row, row : size + row + 1]
+        pivot /= np.sqrt(pivot[0])
+        work[row + 1 :, row : size + row + 1] -= pivot[1 : size - row, None] * pivot
+    return np.ascontiguousarray(work[:, size:].transpose(2, 0, 1))
 
 
 def ramp(values: Array, ends: tuple[float, float]) -> Array:

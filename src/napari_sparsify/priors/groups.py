@@ -8,16 +8,20 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Self
 
 import numpy as np
+import scipy
 
-from ..core.algebra import invert_positive_definite
+from ..core.algebra import inverse_cholesky
 from ..core.patches import boxes, even_size, patch_grid, spread_over_patches
-from ..core.runtime import parallel_map
+from ..core.runtime import paired_rows, parallel_map
 from ..core.types import Array, Region, Shape
 from .lapped import window_starts
 from .matching import PatchTable, nearest_patches
+
+# Over the trace: it keeps the condition number within what single precision can invert.
+_LEAST_RIDGE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -34,51 +38,40 @@ class Grouping:
     together: Shape | None = None
 
 
-@dataclass(frozen=True)
 class Groups:
-    """The groups of one part of an image. `members` are corners within `box`, (groups, size)."""
+    """The groups of one part of an image. `members` are flat indices into `box`, (groups, size)."""
 
-    patch: Shape
-    box: Region
-    members: tuple[Array, ...]
-
-    @property
-    def pixels(self) -> Region:
-        return _covered(self.box, self.patch)
+    def __init__(self, patch: Shape, box: Region, members: Array) -> None:
+        self.patch, self.box, self.pixels, self._members = patch, box, _covered(box, patch), members
+        shape = _shape(self.pixels)
+        self._table = PatchTable(shape, patch, members)
+        flat = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+        corners = flat[tuple(map(slice, _shape(box)))].take(members)
+        self._places = (corners[..., None] + flat[tuple(map(slice, patch))].ravel()).ravel()
 
     def patches(self, image: Array) -> Array:
         """(groups, size, pixels of a patch)."""
-        return PatchTable(image[self.pixels], self.patch).take(self.members)
+        return self._table.take(image[self.pixels])
 
     def values(self, by_patch: Array) -> Array:
-        return np.asarray(by_patch[self.box][self.members])
+        return np.asarray(by_patch[self.box].take(self._members))
 
-    def add_patches(self, patches: Array) -> Array:
-        """The adjoint of `patches`."""
-        total = np.zeros(_shape(self.pixels), np.float32)
-        if self.patch[-1] % 2:
-            np.add.at(total.ravel(), self._pixel_places, patches.ravel())
-        else:  # as complex numbers, two pixels are added at once
-            pairs = np.ndarray((total.size - 1,), np.complex64, total, strides=(total.itemsize,))
-            np.add.at(pairs, self._pixel_places, patches.ravel().view(np.complex64))
-        return total
+    def add_patches(self, patches: Array, weights: Array) -> Array:
+        """The adjoint of `patches`, with a weight for each.
+
+        As a sparse matrix with a patch in each column, they are added while other threads run.
+        """
+        shape = _shape(self.pixels)
+        ends = np.arange(0, patches.size + 1, patches.shape[2], dtype=np.int32)
+        columns = (patches.ravel(), self._places, ends)
+        matrix = scipy.sparse.csc_array(columns, (math.prod(shape), weights.size))
+        return np.asarray(matrix @ weights.ravel()).reshape(shape)
 
     def add_values(self, values: Array) -> Array:
         """The adjoint of `values`."""
         total = np.zeros(_shape(self.box), np.float32)
-        np.add.at(
-            total.ravel(), np.ravel_multi_index(self.members, total.shape).ravel(), values.ravel()
-        )
+        np.add.at(total.ravel(), self._members.ravel(), values.ravel())
         return total
-
-    @cached_property
-    def _pixel_places(self) -> Array:
-        shape = _shape(self.pixels)
-        offsets = np.ravel_multi_index(tuple(np.indices(self.patch)), shape).ravel()
-        offsets = offsets[:: 2 - self.patch[-1] % 2]
-        return np.asarray(
-            np.ravel_multi_index(self.members, shape).reshape(-1, 1) + offsets
-        ).ravel()
 
 
 def _shape(region: Region) -> Shape:
@@ -99,13 +92,13 @@ def combination_weights(pilots: Array, noise_energy: Array | float) -> tuple[Arr
     # With a copy, NumPy takes the plain product, which is much faster than its symmetric one.
     gram = pilots @ pilots.mT.copy()
     diagonal = gram.reshape(len(gram), -1)[:, :: k + 1]
-    # The floor keeps the condition number within what single precision can invert.
-    gram /= np.maximum(noise_energy, 1e-5 * diagonal.sum(axis=1))[:, None, None]
+    ridge = np.maximum(noise_energy, _LEAST_RIDGE * diagonal.sum(axis=1))[:, None]
+    diagonal += ridge
+    factor = inverse_cholesky(gram)
+    theta = np.matmul((factor * -ridge[..., None]).mT, factor, out=gram)
+    theta += np.float32(1 / k)
     diagonal += 1
-    theta = invert_positive_definite(gram)
-    np.subtract(np.float32(1 / k), theta, out=theta)
-    theta.reshape(len(gram), -1)[:, :: k + 1] += 1
-    return theta, 1 / np.clip(np.einsum("gij,gij->gi", theta, theta), 1 / k, 1)
+    return theta, 1 / np.clip(np.vecdot(theta, theta), 1 / k, 1)
 
 
 def filter_groups(
@@ -141,8 +134,7 @@ def filter_groups(
             joined = pilots[0] if len(pilots) == 1 else np.concatenate(pilots, axis=2)
             theta, weights = combination_weights(joined, energy * left**2)
             weights *= math.prod(grouping.patch) / energy[:, None]
-            theta *= weights[..., None]
-            sums += [groups.add_patches(theta @ own) for own in patches]
+            sums += [groups.add_patches(theta @ own, weights) for own in patches]
             tallies.append(groups.add_values(weights))
             if target:
                 tallies.append(groups.add_values(weights * (target / left)[:, None]))
@@ -161,6 +153,42 @@ def filter_groups(
     return filtered, kept
 
 
+@dataclass(frozen=True)
+class _Runs:
+    """Along one axis: the runs of references that share a search window, and where that starts.
+
+    A short run repeats its last reference.
+    """
+
+    references: Array
+    starts: Array
+    extent: int
+
+    @classmethod
+    def along(cls, count: int, step: int, shift: int, together: int, radius: int) -> Self:
+        corners = window_starts(count, 1, step, shift)
+        # The ends, which are off the grid, count as the places just outside the axis.
+        runs = (np.arange(len(corners)) + shift // step) // together
+        firsts, lengths = np.unique(runs, return_index=True, return_counts=True)[1:]
+        references = corners[
+            firsts[:, None] + np.minimum(range(max(lengths)), lengths[:, None] - 1)
+        ]
+        extent = min((together - 1) * step + 1 + 2 * radius, count)
+        return cls(references, np.clip(corners[firsts] - radius, 0, count - extent), extent)
+
+
+def _windows(axes: Sequence[_Runs], numbers: Array) -> tuple[Array, Array, Array]:
+    """The starts and references of the windows with these runs, and which are not repeats."""
+    places = np.indices([own.references.shape[1] for own in axes]).reshape(len(axes), -1)
+    starts, references, new = [], [], np.ones((numbers.shape[1], places.shape[1]), bool)
+    for own, picked, place in zip(axes, numbers, places, strict=True):
+        runs = own.references[picked]
+        starts.append(own.starts[picked])
+        references.append(runs[:, place])
+        new &= (runs[:, place] != runs[:, place - 1]) | (place == 0)
+    return np.array(starts), np.array(references), new
+
+
 def _aggregate_groups(
     guide: Array,
     grouping: Grouping,
@@ -174,43 +202,37 @@ def _aggregate_groups(
     as images. The references lie on a grid that `phase` shifts, so that any block of an image
     forms the same groups as the whole.
     """
-    patch = grouping.patch
+    patch, n = grouping.patch, guide.ndim
     grid = patch_grid(guide.shape, patch)
-    # Along each axis: the references that share a search window, and such runs in a piece of work.
-    sharing = (4,) * guide.ndim if guide.ndim <= 2 else (*[2] * (guide.ndim - 2), 3, 3)
-    sharing = grouping.together or sharing
-    per_piece = (5 if guide.ndim <= 2 else 3,) * guide.ndim
-    runs = []
-    for count, step, shift, together in zip(grid, grouping.step, phase, sharing, strict=True):
-        corners = window_starts(count, 1, step, shift)
-        ends = np.flatnonzero(np.diff((corners + shift) // (step * together))) + 1
-        runs.append(np.split(corners, ends))
+    sharing = grouping.together or ((4,) * n if n <= 2 else (*[2] * (n - 2), 3, 3))
+    axes = list(map(_Runs.along, grid, grouping.step, phase, sharing, grouping.radius))
+    extent = tuple(own.extent for own in axes)
+    size = min(grouping.size, math.prod(extent))
 
-    def is_wanted(references: Sequence[Array]) -> bool:
-        box = tuple(slice(own[0], own[-1] + 1) for own in references)
+    def is_wanted(window: Shape) -> bool:
+        runs = [own.references[number] for own, number in zip(axes, window, strict=True)]
+        box = tuple(slice(run[0], run[-1] + 1) for run in runs)
         return wanted is None or bool(wanted[_covered(box, patch)].any())
 
-    def run(references: list[Sequence[Array]]) -> tuple[Groups, list[Array], list[Array]]:
-        box = tuple(
-            slice(
-                max(min(r[0] for r in own) - radius, 0),
-                min(max(r[-1] for r in own) + radius + 1, count),
-            )
-            for own, radius, count in zip(
-                zip(*references, strict=True), grouping.radius, grid, strict=True
-            )
-        )
-        local = [[r - span.start for r, span in zip(own, box, strict=True)] for own in references]
-        window = guide[_covered(box, patch)]
-        groups = Groups(
-            patch, box, nearest_patches(window, patch, local, grouping.radius, grouping.size)
-        )
+    def run(windows: list[Shape]) -> tuple[Groups, list[Array], list[Array]]:
+        starts, references, new = _windows(axes, np.transpose(windows))
+        first = starts.min(axis=1, keepdims=True)
+        box = tuple(map(slice, first[:, 0].tolist(), (starts.max(axis=1) + extent).tolist()))
+        part, references = guide[_covered(box, patch)], references - first[..., None]
+        members = nearest_patches(part, patch, starts - first, extent, references, size)
+        groups = Groups(patch, box, members[new])
         return groups, *estimate(groups)
 
-    counts = tuple(map(len, runs))
-    pieces: list[list[Sequence[Array]]] = [
-        list(filter(is_wanted, itertools.product(*map(list.__getitem__, runs, piece))))
-        for piece in boxes(counts, even_size(counts, per_piece))
+    counts = tuple(len(own.starts) for own in axes)
+    # Larger pieces leave the cache, and smaller ones leave threads waiting for the interpreter.
+    each = (
+        even_size(counts, (3,) * n)
+        if n != 2
+        else (paired_rows(counts[0], 6), *even_size(counts[1:], [8]))
+    )
+    pieces = [
+        list(filter(is_wanted, itertools.product(*(range(s.start, s.stop) for s in piece))))
+        for piece in boxes(counts, each)
     ]
     sums = tallies = np.empty(0, np.float32)
     for groups, images, values in parallel_map(run, filter(None, pieces)):

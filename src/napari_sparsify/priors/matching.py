@@ -1,93 +1,88 @@
 """Finding the patches that are most like each reference patch."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core.patches import patch_grid, patch_sums
+from ..core.patches import boxes, even_size, patch_grid, patch_sums
 from ..core.types import Array, Shape
+
+# Of distances. More leave the cache, and fewer leave threads waiting for the interpreter.
+_VALUES_AT_ONCE = 2**18
 
 
 class PatchTable:
-    """An image laid out so that every patch is one run of memory, and cheap to pick."""
+    """Picks the patches at `corners`, flat indices into the grid, from images of one shape."""
 
-    def __init__(self, image: Array, patch: Shape) -> None:
-        n = image.ndim
-        # Unfolding all axes but the first costs a fraction of the full patch matrix.
-        strips = sliding_window_view(image, patch[1:], tuple(range(1, n)))
-        strips = np.ascontiguousarray(np.moveaxis(strips, 0, n - 1))
-        self._size = math.prod(patch)
-        self._runs: Array = np.ndarray(
-            patch_grid(image.shape, patch),
-            np.dtype((np.void, self._size * image.itemsize)),
-            strips,
-            strides=(strips.strides[n - 1], *strips.strides[: n - 1]),
-        )
+    def __init__(self, shape: Shape, patch: Shape, corners: Array) -> None:
+        grid = patch_grid(shape, patch)
+        first, rest = np.divmod(corners, math.prod(grid[1:]))
+        self._patch, self._runs = patch, rest * shape[0] + first
 
-    def take(self, corners: Sequence[Array | slice]) -> Array:
-        """A copy of the patches at `corners`, with their pixels along a new last axis."""
-        picked = np.array(self._runs[tuple(corners)], order="C", copy=None)
-        return picked.view(np.float32).reshape(*picked.shape, self._size)
+    def take(self, image: Array) -> Array:
+        """A copy, with each patch's pixels along a new last axis."""
+        patch = self._patch
+        # With all other axes unfolded, and the first inside them, a patch is one run of memory.
+        # Moving a row as one item is several times faster than pixel by pixel.
+        image = np.ascontiguousarray(image)
+        grid, steps = patch_grid(image.shape, patch), image.strides
+        shape, strides = (*grid[1:], len(image), *patch[1:-1]), (*steps[1:], *steps[:-1])
+        strips = np.ndarray(shape, (np.void, 4 * patch[-1]), image, 0, strides).copy()
+        step, size = 4 * math.prod(patch[1:]), 4 * math.prod(patch)
+        count = (strips.nbytes - size) // step + 1
+        runs = np.ndarray((count,), (np.void, size), strips, 0, (step,))
+        return np.asarray(runs[self._runs].view(np.float32).reshape(*self._runs.shape, -1))
 
 
 def nearest_patches(
-    image: Array, patch: Shape, references: Sequence[Sequence[Array]], radius: Shape, count: int
-) -> tuple[Array, ...]:
-    """The corners, (references, count) for each axis, of each reference's nearest patches.
+    image: Array, patch: Shape, starts: Array, extent: Shape, references: Array, count: int
+) -> Array:
+    """The `count` nearest patches to each reference, as flat indices into the grid of patches.
 
-    Each entry of `references` has a run of positions for each axis. The references on that grid
-    share a search window, so that one matrix product gives all their distances. Every group
-    includes its reference.
+    Search windows of one `extent` begin at `starts`, (axes, windows). The `references` that share
+    each are (axes, windows, references). Every group includes its reference.
     """
-    image = image - np.median(image[(slice(None, None, 4),) * image.ndim])
-    n, pixels = image.ndim, math.prod(patch)
-    # A plane for each pixel of a patch, so that a window's candidates are a matrix's columns.
-    planes = sliding_window_view(image, patch).transpose(*range(n, 2 * n), *range(n))
+    n, size = image.ndim, math.prod(extent)
+    image = image - np.median(image[(slice(None, None, 4),) * n])
     half_norms = patch_sums(image * image, patch) / 2
-    grid = half_norms.shape
-    count = min(count, math.prod(min(r + 1, size) for r, size in zip(radius, grid, strict=True)))
-    found, starts, shapes = [], [], []
-    for own in references:
-        window = tuple(
-            slice(max(int(c[0]) - r, 0), int(c[-1]) + r + 1)
-            for c, r in zip(own, radius, strict=True)
-        )
-        norms = half_norms[window]
-        # With two more rows, the product is half the squared distance.
-        candidates = np.empty((pixels + 2, norms.size), np.float32)
-        candidates[:pixels].reshape(*patch, *norms.shape)[...] = planes[
-            (*[slice(None)] * n, *window)
-        ]
-        candidates[pixels], candidates[pixels + 1] = norms.ravel(), 1
-        selves = own[0] - window[0].start
-        for corners, span, size in zip(own[1:], window[1:], norms.shape[1:], strict=True):
-            selves = (selves[:, None] * size + (corners - span.start)).ravel()
-        probes = -candidates.T[selves]
-        probes[:, pixels + 1], probes[:, pixels] = -probes[:, pixels], 1
-        # Positive floats sort as their bits do. With each candidate's number in the lowest bits,
-        # a plain partition finds the nearest, at a fraction of argpartition's cost.
-        number_bits = (1 << norms.size.bit_length()) - 1
-        keys = (probes @ candidates).view(np.int32)
+    norms = sliding_window_view(half_norms, extent)[*starts].reshape(-1, 1, size)
+    own_norms = half_norms[*references][..., None]
+    probes = -sliding_window_view(image, patch)[*references].reshape(*references.shape[1:], -1)
+    selves = np.ravel_multi_index(tuple(references - starts[..., None]), extent)[..., None]
+    # A window is unfolded along all axes but the first: (first, *patch[1:], *extent[1:]).
+    unfolded = sliding_window_view(image, patch[1:], tuple(range(1, n)))
+    windows = sliding_window_view(
+        unfolded, (extent[0] + patch[0] - 1, *extent[1:]), tuple(range(n))
+    )
+    windows = np.moveaxis(windows, 2 * n - 1, n)
+    # Positive floats sort as their bits do. With each candidate's number in the lowest bits,
+    # a plain partition finds the nearest, at a fraction of argpartition's cost.
+    numbers, number_bits = np.arange(size, dtype=np.int32), (1 << size.bit_length()) - 1
+    found = np.empty((*references.shape[1:], count), np.int32)
+    together = max(_VALUES_AT_ONCE // (size * references.shape[2]), 1)
+    for (some,) in boxes(starts.shape[1:], even_size(starts.shape[1:], [together])):
+        half_distances = _products(probes[some], windows[*starts[:, some]], extent)
+        half_distances += norms[some]
+        half_distances += own_norms[some]
+        keys = half_distances.view(np.int32)
         keys &= 0x7FFFFFFF ^ number_bits
-        keys |= _numbers(norms.size)
-        keys[_numbers(len(selves)), selves] = selves | ~number_bits
-        keys.partition(count - 1, axis=1)
-        found.append(keys[:, :count] & number_bits)
-        starts.append([span.start for span in window])
-        shapes.append(norms.shape)
-    numbers, repeats = np.sort(np.concatenate(found)), list(map(len, found))
-    nearest = []
-    for start, size in zip(
-        *(np.repeat(own, repeats, 0).T[::-1] for own in (starts, shapes)), strict=True
-    ):
-        numbers, place = np.divmod(numbers, size[:, None].astype(np.int32))
-        nearest.append(place + start[:, None])
-    return tuple(nearest[::-1])
+        keys |= numbers
+        np.put_along_axis(keys, selves[some], selves[some] | ~number_bits, 2)
+        keys.partition(count - 1)
+        found[some] = keys[..., :count]
+    places = np.ravel_multi_index(tuple(np.indices(extent)), half_norms.shape).ravel()
+    firsts = np.ravel_multi_index(tuple(starts), half_norms.shape)
+    return np.asarray(places[np.sort(found & number_bits)] + firsts[:, None, None])
 
 
-@lru_cache(maxsize=256)
-def _numbers(count: int) -> Array:
-    return np.arange(count, dtype=np.int32)
+def _products(probes: Array, windows: Array, extent: Shape) -> Array:
+    """Of each window's probes with all its patches: (windows, probes, patches)."""
+    windows = np.ascontiguousarray(windows)
+    (count, each, pixels), columns = probes.shape, math.prod(extent[1:])
+    # The patches at one position along the first axis are a matrix, which overlaps the next.
+    strides = (*windows.strides[:2], columns * windows.itemsize, windows.itemsize)
+    matrices: Array = np.ndarray((count, extent[0], pixels, columns), "f4", windows, 0, strides)
+    products = np.empty((count, each, extent[0], columns), np.float32)
+    np.matmul(probes[:, None], matrices, out=products.swapaxes(1, 2))
+    return products.reshape(count, each, -1)

@@ -17,9 +17,34 @@ from .groups import Grouping, filter_groups
 from .prior import Prior, Sample
 from .transform import TransformPrior, fit_orthonormal
 
-_ROUNDS = 6
-# The share of the noise's deviation that is left, which falls evenly from here to none.
-_FIRST_TARGET = 0.75
+
+@dataclass(frozen=True)
+class Round:
+    """It leaves this share of the noise's deviation.
+
+    Its filters take the noise's variance for `caution` times what it is: a later pilot has more
+    noise in it. The pilot then goes on past their estimate, by `momentum` times its change.
+    """
+
+    left: float
+    caution: float = 1.0
+    momentum: float = 0.0
+
+
+# Two more rounds would add 0.03 dB, and one fewer takes 0.05.
+_ROUNDS = (
+    Round(0.6, 0.6, 0.15),
+    Round(0.36, 0.92, 0.35),
+    Round(0.135, 1.25, 0.35),
+    Round(0, 1.45, 0.2),
+)
+# The first guide has this much of what the pilot lost, which tells faint details apart.
+_NOISE_IN_GUIDE = 0.3
+_GROUP_SIZE = 32
+# Two estimates agree where their squared difference is under this share of the noise's variance.
+_AGREEING = 0.016
+# Elsewhere the groups keep a little of their first pilot's blur, which this takes back.
+_INHERITED = 0.04
 
 
 def filter_in_rounds(
@@ -28,26 +53,35 @@ def filter_in_rounds(
     variance: Array,
     grouping: Grouping,
     origin: Shape,
-    rounds: int = _ROUNDS,
-    first_target: float = _FIRST_TARGET,
+    rounds: Sequence[Round] = _ROUNDS,
     wanted: Array | None = None,
+    guide: Array | None = None,
 ) -> Array:
     """LIChI on (components, *axes), where it is `wanted`. All share the first's groups."""
     if wanted is not None and not wanted.any():
         return pilot
     noise = patch_sums(variance, (1, *grouping.patch))
-    current = noisy
-    for number in steps(range(1, rounds + 1)):
-        target = first_target * (1 - number / rounds)
+    current, guide = noisy, pilot[0] if guide is None else guide
+    for number, own in enumerate(steps(rounds), 1):
         # Each round moves the references, so that no pixel is always at a patch's edge.
         phase = tuple(start + number * (2 + axis) for axis, start in enumerate(origin))
-        guide = pilot[0] if number == 1 else current[0]
-        removed = patch_sums((noisy - current) ** 2, (1, *grouping.patch))
+        removed = None
+        if number > 1:
+            removed = own.caution * patch_sums((noisy - current) ** 2, (1, *grouping.patch))
         filtered, kept = filter_groups(
-            current[:, None], pilot[:, None], guide, noise, grouping, phase, removed, target, wanted
+            current[:, None],
+            pilot[:, None],
+            guide,
+            own.caution * noise,
+            grouping,
+            phase,
+            removed,
+            own.left,
+            wanted,
         )
-        pilot = filtered[:, 0]
-        current = pilot + kept * (current - pilot)
+        filtered = filtered[:, 0]
+        current = filtered + kept * (current - filtered)
+        pilot, guide = filtered + own.momentum * (filtered - pilot), current[0]
     return pilot
 
 
@@ -70,25 +104,25 @@ class NonlocalPrior(Prior):
         with portion(0.1):
             pilot = self.first(noisy, variance, origin)
         with portion(0.9):
-            grouped = filter_in_rounds(noisy, pilot, variance, self.grouping, origin)
+            guide = pilot[0] + _NOISE_IN_GUIDE * (noisy[0] - pilot[0])
+            grouped = filter_in_rounds(noisy, pilot, variance, self.grouping, origin, guide=guide)
         # At edges the groups are right. Where both nearly agree, the area is smooth: there the
         # coarse scales have averaged more pixels than a group holds, and a blend beats either.
         change = pilot - grouped
         apart = ndimage.uniform_filter(change**2 / variance, 9, axes=(-2, -1))
-        return np.asarray(
-            grouped + self.first.tuning.trust_in_transform * np.exp(-apart / 0.03) * change
-        )
+        trust = self.first.tuning.trust_in_transform * np.exp(-apart / _AGREEING)
+        return np.asarray(grouped + (trust - _INHERITED) * change)
 
 
 def fit_nonlocal(
     sample: Sample, model: Model | None = None, patch_size: int | Sequence[int] | None = None
 ) -> NonlocalPrior:
     first = fit_orthonormal(sample, model, sample.patch(8, 6, patch_size), n_iter=8)
-    first = replace(first, stride=min(2, *first.model.patch_shape))
+    first = replace(first, rough=True)
     energies = row_energy(sample.patches(sample.patch(8, 4), 4000)) / 64
     # The fainter the detail, the more pixels it takes to tell which patches are alike.
     detail = float(np.minimum(energies, 30).mean()) - 1 if len(energies) else 0.0
     patch = sample.patch(9 if detail < 0.3 else 7 if detail < 1.1 else 6, 4)
-    step = tuple(min(side, 8) for side in patch)
-    radius = (16, 16) if len(patch) == 2 else (*[4] * (len(patch) - 2), 5, 5)
-    return NonlocalPrior(first, Grouping(patch, 32, step, radius))
+    step = tuple(min(side, 7) for side in patch)
+    radius = (14, 14) if len(patch) == 2 else (*[4] * (len(patch) - 2), 5, 5)
+    return NonlocalPrior(first, Grouping(patch, _GROUP_SIZE, step, radius))

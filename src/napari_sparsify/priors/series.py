@@ -18,7 +18,7 @@ from ..models.model import Model
 from .groups import Grouping
 from .motion import Waves
 from .prior import Prior
-from .rounds import filter_in_rounds
+from .rounds import Round, filter_in_rounds
 from .scenes import scenes_of
 from .subspace import Subspace
 
@@ -31,8 +31,7 @@ _DECISIVE = 2.2
 # A pattern of this share of the noise in the mean picture goes with that noise.
 _UNNOTICED = 0.5
 _GROUP_SIZE = 64
-_GROUP_ROUNDS = 2
-_FIRST_TARGET = 0.6
+_GROUP_ROUNDS = (Round(0.3), Round(0))
 # The waves lose what they do not see, even where they keep no noise.
 _LEAST_KEPT = 0.002
 # Patches among which a group is sought. Few frames leave more of them for the plane.
@@ -111,7 +110,6 @@ class SeriesPrior(Prior):
                 self.grouping,
                 origin,
                 _GROUP_ROUNDS,
-                _FIRST_TARGET,
                 other > 0,
             )
         return np.asarray(learned + other * (grouped - learned))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,7 +71,12 @@ class Shrinker:
         return cls(analysis.astype(np.float32), synthesis.astype(np.float32), patch, stride)
 
     def __call__(
-        self, noisy: Array, variance: Array, rule: Rule, pilot: Array | None = None
+        self,
+        noisy: Array,
+        variance: Array,
+        rule: Rule,
+        pilot: Array | None = None,
+        shifts: Sequence[Shape] = (),
     ) -> Array:
         """The gains follow the pilot's coefficients if there is one, and else the image's own."""
 
@@ -85,4 +90,4 @@ class Shrinker:
             return self.synthesis @ coefficients, weights
 
         images = [noisy] if pilot is None else [noisy, pilot]
-        return filter_patches(images, variance, self.patch, estimate, self.stride)
+        return filter_patches(images, variance, self.patch, estimate, self.stride, shifts=shifts)

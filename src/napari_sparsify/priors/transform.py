@@ -40,8 +40,8 @@ class Tuning:
 # images are smooth, which favours the coarse scales. Whitening is never exact, so correlated
 # noise needs a margin.
 TUNINGS = {
-    "even": Tuning(1.3, 2.7, 6, 1.0, 0.25),
-    "uneven": Tuning(3.0, 2.7, 8, 1.2, 0.4),
+    "even": Tuning(1.3, 2.7, 6, 1.0, 0.45),
+    "uneven": Tuning(3.0, 2.7, 8, 1.2, 0.6),
     "correlated": Tuning(3.0, 3.0, 8, 1.2, 0.9),
 }
 
@@ -53,7 +53,8 @@ class TransformPrior(Prior):
     model: Model
     tuning: Tuning
     n_iter: int = 0
-    stride: int = 1
+    # Whether its estimate is only a pilot, which can do with fewer patches.
+    rough: bool = False
 
     @property
     def models(self) -> tuple[Model, ...]:
@@ -87,17 +88,32 @@ class TransformPrior(Prior):
         """For the image's own scale, and for the coarser ones."""
         patch = self.model.patch_shape
         coarse = tuple(min(side, self.tuning.coarse_side) for side in patch)
+        stride = min(2, *patch)
         return (
-            Shrinker.keeping_means(self.model.matrix, patch, self.stride),
-            Shrinker.keeping_means(dct_matrix(coarse), coarse, self.stride),
+            Shrinker.keeping_means(self.model.matrix, patch, stride),
+            Shrinker.keeping_means(dct_matrix(coarse), coarse, stride),
         )
 
+    @cached_property
+    def _shifts(self) -> list[list[Shape]]:
+        """The two passes take the patches on the black and on the white squares of a chessboard.
+
+        That is half the work of all patches, and 0.01 dB less.
+        """
+        patch = self.model.patch_shape
+        if min(patch) == 1:
+            return [[], []]
+        shifts = list(np.ndindex((2,) * len(patch)))
+        if self.rough:
+            return [shifts[:1], shifts[-1:]]
+        return [[shift for shift in shifts if sum(shift) % 2 == colour] for colour in (0, 1)]
+
     def _denoise(self, noisy: Array, variance: Array, level: int) -> Array:
-        shrink = self._shrinkers[level > 0]
+        shrink, (first, second) = self._shrinkers[level > 0], self._shifts
         with portion(0.3):
-            pilot = shrink(noisy, variance, hard_threshold(self.tuning.threshold))
+            pilot = shrink(noisy, variance, hard_threshold(self.tuning.threshold), None, first)
         with portion(0.45):
-            denoised = shrink(noisy, variance, wiener, pilot)
+            denoised = shrink(noisy, variance, wiener, pilot, second)
         room = all(np.greater_equal(noisy.shape[-2:], np.multiply(shrink.patch[-2:], 2)))
         if level == _COARSE_SCALES or not room:
             return denoised
