@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import uuid
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .arrays import as_dask, is_lazy, load
+from .arrays import as_dask, is_lazy, load, read
 from .axes import Axes
 from .checks import whole_number
 from .errors import InputError
 from .figures import Drawable, contrast, draw_image, panels
-from .libraries import is_dask
+from .libraries import da, is_dask
 from .types import Array, Shape, Source
 
 if TYPE_CHECKING:
@@ -81,10 +82,31 @@ def plane_index(sizes: list[int], index: int | Shape | None) -> Shape:
     return tuple(whole_number("index", p, -n, n - 1) for p, n in zip(places, sizes, strict=True))
 
 
-def difference(first: Source, second: Source) -> Source:
-    """``first - second``, lazy if either is."""
-    if is_lazy(first) or is_lazy(second):
-        chunks = (second if is_dask(second) else as_dask(first)).chunks
-        return as_dask(first, chunks) - as_dask(second, chunks)
+def difference(source: Source, image: Source) -> Source:
+    """``source - image``. If either is lazy, so is this, in the image's chunks."""
+    if not is_lazy(source) and not is_lazy(image):
+        return _subtract(source, image)
+    if not is_dask(image):
+        image = as_dask(image, as_dask(source).chunks)
+    # Rechunking the source would list all its chunks again for every slice that is computed.
+    meta = np.empty((0,) * image.ndim, np.result_type(source.dtype, image.dtype))
+    name = f"difference-{uuid.uuid4().hex}"
+    return da.map_blocks(_TakenFrom(source, image.chunks), image, meta=meta, name=name)
+
+
+def _subtract(source: Array, image: Array) -> Array:
     with np.errstate(invalid="ignore"):
-        return first - second
+        return np.asanyarray(source - image)
+
+
+class _TakenFrom:
+    """Not a dataclass: dask would look inside one, find the source and compute all of it."""
+
+    def __init__(self, source: Source, chunks: tuple[Shape, ...]) -> None:
+        self.source, self.edges = source, [np.cumsum([0, *sizes]) for sizes in chunks]
+
+    def __call__(self, block: Array, block_id: Shape) -> Array:
+        key = tuple(
+            slice(*e[n : n + 2].tolist()) for e, n in zip(self.edges, block_id, strict=True)
+        )
+        return _subtract(read(self.source, key), block)

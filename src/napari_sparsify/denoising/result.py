@@ -80,7 +80,7 @@ class Denoised(ImageResult):
     @property
     def error_map(self) -> Source | None:
         """The distance of each pixel from the reference, if there is one."""
-        return None if self.reference is None else abs(difference(self.image, self.reference))
+        return None if self.reference is None else abs(difference(self.reference, self.image))
 
     @cached_property
     def metrics(self) -> dict[str, float] | None:

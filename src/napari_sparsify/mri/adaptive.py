@@ -15,15 +15,21 @@ from ..core.algebra import energy, from_parts, row_energy, to_parts
 from ..core.runtime import Snapshot, portion, publish, steps
 from ..core.types import Array, Shape
 from ..models.model import Model
-from ..priors.aliasing import SelfSimilarity, WrappedShrinkage
+from ..priors.aliasing import SelfSimilarity, WrappedShrinkage, patch_stride
 from ..priors.frames import GroupedPictures, TileShrinkage
 from ..priors.given import Denoiser, GivenPrior
 from ..priors.prior import Prior, Sample
 from .encoding import Encoding, Sampler, SeriesEncoding
 from .fourier import smooth_phase
 
-_HELD_OUT = 0.05
-_USUAL_ALIASING = 0.02
+# The share of the samples that is held out, and the radius of k-space within which none is.
+_HELD_OUT, _KEPT_CENTRE = 0.05, 0.15
+# Above this threshold the held-out error may rise by chance, so the search goes on.
+_LEAST_SEARCHED = 0.04
+# The groups' threshold with one coil is a geometric mean of the chosen one, with this weight, and
+# of what aliasing usually needs. With several coils it is a share of the chosen one.
+_USUAL_ALIASING, _WEIGHT_OF_CHOSEN = 0.02, 0.6
+_SHARE_WITH_COILS = 0.7
 # The pictures that a series's frames share gather their aliasing, the more so under one mask.
 _GROUPS_IN_SERIES = {False: 1.5, True: 3.0}
 
@@ -36,8 +42,9 @@ class Solution:
 
 
 def _shifted_origin(count: int, ndim: int) -> Shape:
-    """Moves the patches' grid at each step, through every mix of odd and even places."""
-    return tuple(count + (count >> axis if axis else 0) for axis in reversed(range(ndim)))
+    """Moves the patches' grid at each step, through all the places that it can have."""
+    stride = patch_stride(ndim)
+    return tuple(count + (count // stride**axis if axis else 0) for axis in reversed(range(ndim)))
 
 
 class _Solver:
@@ -93,6 +100,7 @@ class Schedule:
     patience: int
     settling: int
     finishing: Sequence[float]
+    finishing_momentum: float
     averaged: int = 1
 
 
@@ -103,10 +111,10 @@ def _falling(first: float, last: float, count: int) -> list[float]:
 # By whether there are frames and coils. Several coils make the data term ill-conditioned, so it
 # gets more steps and more momentum. A series's tiles move at random, which a mean evens out.
 _SCHEDULES = {
-    (False, False): Schedule(_falling(0.6, 0.002, 40), 0.8, 5, 3, _falling(2.0, 1.1, 10)),
-    (False, True): Schedule(_falling(0.6, 0.002, 60), 0.88, 5, 3, _falling(2.0, 1.1, 10)),
-    (True, False): Schedule(_falling(0.15, 0.002, 84), 0.82, 8, 9, [1.0] * 8, 7),
-    (True, True): Schedule(_falling(0.15, 0.002, 84), 0.88, 8, 9, [1.0] * 8, 7),
+    (False, False): Schedule(_falling(0.6, 0.002, 34), 0.8, 3, 1, _falling(1.6, 1.1, 9), 0.72),
+    (False, True): Schedule(_falling(0.6, 0.002, 58), 0.86, 3, 1, _falling(1.5, 1.1, 8), 0.8),
+    (True, False): Schedule(_falling(0.15, 0.002, 84), 0.82, 8, 9, [1.0] * 8, 0.6, 7),
+    (True, True): Schedule(_falling(0.15, 0.002, 84), 0.88, 8, 9, [1.0] * 8, 0.6, 7),
 }
 
 
@@ -126,7 +134,7 @@ def solve(
     """
     weights = encoding.weights
     schedule = _SCHEDULES[isinstance(encoding, SeriesEncoding), encoding.maps is not None]
-    held = (rng.random(len(weights)) < _HELD_OUT) & (encoding.radius > 0.15)
+    held = (rng.random(len(weights)) < _HELD_OUT) & (encoding.radius > _KEPT_CENTRE)
     held_energy = float(energy(samples[:, held]).sum(axis=0) @ weights[held]) or 1.0
     solver = _Solver(encoding, samples, weights * ~held)
     history: dict[str, list[float]] = {"held_out_error": [], "threshold": []}
@@ -145,7 +153,7 @@ def solve(
             since += 1
             if error <= least:
                 least, chosen, best, since = error, threshold, solver.images, 0
-            elif since >= schedule.patience and threshold < 0.04:
+            elif since >= schedule.patience and threshold < _LEAST_SEARCHED:
                 break
     if isinstance(encoding, SeriesEncoding) and encoding.repeats_its_samples:
         # The groups have more to do, as in a single image; most where no noise ended the search.
@@ -160,7 +168,8 @@ def solve(
     mean = np.zeros_like(best)
     with portion(0.38):
         for number, factor in enumerate(steps(schedule.finishing)):
-            last_prior, _errors = advance(last_prior, factor * last_level(chosen) * strength, 0.6)
+            threshold = factor * last_level(chosen) * strength
+            last_prior, _errors = advance(last_prior, threshold, schedule.finishing_momentum)
             if number >= len(schedule.finishing) - schedule.averaged:
                 mean += solver.estimate / schedule.averaged
     return Solution(mean, next(iter(prior.models), None), history)
@@ -178,7 +187,9 @@ def solve_adaptive(
     def level(chosen: float) -> float:
         """With one coil, a low threshold leaves aliasing that the groups can still remove. With
         several, what is left is mostly noise, and the groups should tread lightly."""
-        return float(chosen**0.6 * _USUAL_ALIASING**0.4 if encoding.maps is None else 0.7 * chosen)
+        if encoding.maps is not None:
+            return _SHARE_WITH_COILS * chosen
+        return float(_USUAL_ALIASING * (chosen / _USUAL_ALIASING) ** _WEIGHT_OF_CHOSEN)
 
     if isinstance(encoding, SeriesEncoding):
         shape = encoding.frames[0].sampler.shape
@@ -189,7 +200,7 @@ def solve_adaptive(
         )
         return solve(encoding, samples, strength, rng, tiles, grouped)
     shape = encoding.sampler.shape
-    priors = WrappedShrinkage.starting(shape, kind), SelfSimilarity.of(shape)
+    priors = WrappedShrinkage.starting(shape, kind), SelfSimilarity.of(shape, light=True)
     return solve(encoding, samples, strength, rng, *priors, level)
 
 
