@@ -12,6 +12,8 @@ from .libraries import da, dask, is_dask
 from .types import Array, Region, Source
 
 _MANY_CHUNKS = 2000
+# Enough for the windows of one sample.
+CACHED_READS = 160
 
 
 def as_source(image: Any, name: str = "image") -> Source:
@@ -115,10 +117,10 @@ def within(inner: Region, outer: Region) -> Region:
 class Cached:
     """A source that keeps its latest reads, and answers from any that contains the request."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, reads: int = CACHED_READS) -> None:
         self.shape, self.dtype = source.shape, source.dtype
         self._source = source
-        self._reads: deque[tuple[Region, Array]] = deque(maxlen=160)
+        self._reads: deque[tuple[Region, Array]] = deque(maxlen=reads)
 
     def __getitem__(self, key: Region) -> Array:
         for held, values in tuple(self._reads):

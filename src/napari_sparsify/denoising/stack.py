@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.algebra import to_parts
-from ..core.arrays import Cached
+from ..core.arrays import CACHED_READS, Cached
 from ..core.axes import Axes
 from ..core.choosing import recast
 from ..core.errors import InputError, InputTypeError
@@ -122,8 +122,8 @@ class Stack:
     def result_axes(self) -> Axes:
         return self.described or self.axes
 
-    def cached(self) -> Stack:
-        return replace(self, source=Cached(self.source))
+    def cached(self, reads: int = CACHED_READS) -> Stack:
+        return replace(self, source=Cached(self.source, reads))
 
     def settings(self) -> dict[str, Any]:
         """The axes as keywords of `denoise`, in plain values."""

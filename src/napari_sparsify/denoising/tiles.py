@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -93,24 +94,33 @@ class Tiles:
         """
         if out is None:
             out = np.empty([s.stop - s.start for s in key], self.dtype)
+        for part, values in self.in_runs(key, stack):
+            out[within(part, key)] = values
+        return out
+
+    def reads(self, key: Region) -> list[Region]:
+        """`with_halo`, in the parts that are needed one at a time."""
+        if self.stack.series is None:
+            return [self._padded(key)]
+        windows = self._windows_at(key[self.stack.series])
+        return [self._padded(self._along_series(key, window)) for window in windows]
+
+    def in_runs(self, key: Region, stack: Stack | None = None) -> Iterator[tuple[Region, Array]]:
+        """The result in parts, each with its place: of a series, one for each window."""
         if (axis := self.stack.series) is None:
-            out[...] = self.filtered(key, stack)
-            return out
-        span = key[axis]
-
-        def frames(array: Array, first: int, start: int, stop: int) -> Array:
-            start, stop = (min(max(edge, span.start), span.stop) - first for edge in (start, stop))
-            return array[(*[slice(None)] * axis, slice(start, stop))]
-
+            yield key, self.filtered(key, stack)
+            return
+        span, before, tail = key[axis], (slice(None),) * axis, None
         for window in steps(self._windows_at(span)):
             own = self.filtered(self._along_series(key, window), stack)
-            shared = window.start + FADE * (window.start > 0)
-            earlier = frames(out, span.start, window.start, shared)
-            later = frames(own, window.start, window.start, shared)
-            earlier[...] = crossfade(earlier, later, axis, max(span.start - window.start, 0))
-            rest = (shared, window.stop)
-            frames(out, span.start, *rest)[...] = frames(own, window.start, *rest)
-        return out
+            if tail is not None:
+                own[*before, :FADE] = crossfade(tail, own[*before, :FADE], axis)
+            tail = own[*before, -FADE:].copy()
+            start = max(window.start, span.start)
+            stop = min(window.stop - FADE * (window != self.windows[-1]), span.stop)
+            if start < stop:
+                frames = slice(start - window.start, stop - window.start)
+                yield self._along_series(key, slice(start, stop)), own[*before, frames]
 
     def filtered(self, key: Region, stack: Stack | None = None) -> Array:
         """One block by itself. Along a series, `key` is one of the windows."""

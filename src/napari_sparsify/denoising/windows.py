@@ -23,9 +23,9 @@ def windows_of(frames: int, longest: int) -> list[slice]:
     return list(map(slice, starts, [*(start + FADE for start in starts[1:]), frames]))
 
 
-def crossfade(earlier: Array, later: Array, axis: int, first: int = 0) -> Array:
-    """Frames that two windows share, from the `first` of those on."""
-    ramp = np.sin(np.pi / 2 * (first + np.arange(later.shape[axis]) + 0.5) / FADE) ** 2
+def crossfade(earlier: Array, later: Array, axis: int) -> Array:
+    """Frames that two windows share."""
+    ramp = np.sin(np.pi / 2 * (np.arange(FADE) + 0.5) / FADE) ** 2
     ramp = ramp.astype(np.float32).reshape(-1, *[1] * (later.ndim - axis - 1))
     with np.errstate(invalid="ignore"):  # infinities stay as they are
         return np.where(earlier == later, later, earlier + ramp * (later - earlier))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -31,20 +32,37 @@ class Round:
     momentum: float = 0.0
 
 
-# Two more rounds would add 0.03 dB, and one fewer takes 0.05.
-_ROUNDS = (
-    Round(0.6, 0.6, 0.15),
-    Round(0.36, 0.92, 0.35),
-    Round(0.135, 1.25, 0.35),
-    Round(0, 1.45, 0.2),
-)
-# The first guide has this much of what the pilot lost, which tells faint details apart.
-_NOISE_IN_GUIDE = 0.3
+@dataclass(frozen=True)
+class Schedule:
+    """The rounds, and how their estimate is blended with the transform's.
+
+    The first guide has `noise_in_guide` of what the pilot lost, which tells faint details apart.
+    Two estimates agree where their squared difference is under `agreeing` of the noise's variance,
+    and the transform's then gets this `trust`. Elsewhere, the groups have `inherited` a little of
+    its blur, which is taken back.
+    """
+
+    rounds: Sequence[Round]
+    trust: float
+    agreeing: float = 0.03
+    noise_in_guide: float = 0.0
+    inherited: float = 0.0
+
+
+# A fifth round would add 0.02 dB, and three would give 0.05 less.
+_STEADY = (Round(0.6, 0.6), Round(0.36, 0.92), Round(0.135, 1.25), Round(0, 1.45))
+_BOLD = tuple(replace(r, momentum=m) for r, m in zip(_STEADY, (0.15, 0.35, 0.35, 0.2), strict=True))
+# By the kind of noise. Boldness gains where the noise is known exactly, and loses elsewhere.
+_SCHEDULES = {
+    "even": Schedule(_BOLD, 0.45, 0.016, 0.3, 0.04),
+    "uneven": Schedule(_STEADY, 0.5),
+    "correlated": Schedule(_STEADY, 0.9),
+}
 _GROUP_SIZE = 32
-# Two estimates agree where their squared difference is under this share of the noise's variance.
-_AGREEING = 0.016
-# Elsewhere the groups keep a little of their first pilot's blur, which this takes back.
-_INHERITED = 0.04
+# The side of a patch in a plane, for detail of up to so much of the noise's energy.
+_SIDES = {9: 0.3, 7: 1.1, 6: math.inf}
+# In a plane: references are at most this far apart, and look at least this far for their groups.
+_LONGEST_STEP, _RADIUS = 7, 14
 
 
 def filter_in_rounds(
@@ -53,7 +71,7 @@ def filter_in_rounds(
     variance: Array,
     grouping: Grouping,
     origin: Shape,
-    rounds: Sequence[Round] = _ROUNDS,
+    rounds: Sequence[Round],
     wanted: Array | None = None,
     guide: Array | None = None,
 ) -> Array:
@@ -91,6 +109,7 @@ class NonlocalPrior(Prior):
 
     first: TransformPrior
     grouping: Grouping
+    schedule: Schedule
 
     @property
     def models(self) -> tuple[Model, ...]:
@@ -101,28 +120,31 @@ class NonlocalPrior(Prior):
         return self.first.halo
 
     def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
-        with portion(0.1):
+        schedule = self.schedule
+        with portion(0.15):
             pilot = self.first(noisy, variance, origin)
-        with portion(0.9):
-            guide = pilot[0] + _NOISE_IN_GUIDE * (noisy[0] - pilot[0])
-            grouped = filter_in_rounds(noisy, pilot, variance, self.grouping, origin, guide=guide)
+        with portion(0.85):
+            guide = pilot[0] + schedule.noise_in_guide * (noisy[0] - pilot[0])
+            grouped = filter_in_rounds(
+                noisy, pilot, variance, self.grouping, origin, schedule.rounds, guide=guide
+            )
         # At edges the groups are right. Where both nearly agree, the area is smooth: there the
         # coarse scales have averaged more pixels than a group holds, and a blend beats either.
         change = pilot - grouped
         apart = ndimage.uniform_filter(change**2 / variance, 9, axes=(-2, -1))
-        trust = self.first.tuning.trust_in_transform * np.exp(-apart / _AGREEING)
-        return np.asarray(grouped + (trust - _INHERITED) * change)
+        trust = schedule.trust * np.exp(-apart / schedule.agreeing)
+        return np.asarray(grouped + (trust - schedule.inherited) * change)
 
 
 def fit_nonlocal(
     sample: Sample, model: Model | None = None, patch_size: int | Sequence[int] | None = None
 ) -> NonlocalPrior:
     first = fit_orthonormal(sample, model, sample.patch(8, 6, patch_size), n_iter=8)
-    first = replace(first, rough=True)
     energies = row_energy(sample.patches(sample.patch(8, 4), 4000)) / 64
     # The fainter the detail, the more pixels it takes to tell which patches are alike.
     detail = float(np.minimum(energies, 30).mean()) - 1 if len(energies) else 0.0
-    patch = sample.patch(9 if detail < 0.3 else 7 if detail < 1.1 else 6, 4)
-    step = tuple(min(side, 7) for side in patch)
-    radius = (14, 14) if len(patch) == 2 else (*[4] * (len(patch) - 2), 5, 5)
-    return NonlocalPrior(first, Grouping(patch, _GROUP_SIZE, step, radius))
+    patch = sample.patch(next(side for side, most in _SIDES.items() if detail < most), 4)
+    step = tuple(min(side, _LONGEST_STEP) for side in patch)
+    radius = (_RADIUS, _RADIUS) if len(patch) == 2 else (*[4] * (len(patch) - 2), 5, 5)
+    grouping = Grouping(patch, _GROUP_SIZE, step, radius)
+    return NonlocalPrior(replace(first, rough=True), grouping, _SCHEDULES[sample.noise_kind])

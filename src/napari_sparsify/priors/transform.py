@@ -33,16 +33,15 @@ class Tuning:
     threshold: float
     coarse_side: int
     coarse_reach: float
-    trust_in_transform: float
 
 
 # A microscope's noise has long tails, which a transform would learn from faint patches, and its
 # images are smooth, which favours the coarse scales. Whitening is never exact, so correlated
 # noise needs a margin.
 TUNINGS = {
-    "even": Tuning(1.3, 2.7, 6, 1.0, 0.45),
-    "uneven": Tuning(3.0, 2.7, 8, 1.2, 0.6),
-    "correlated": Tuning(3.0, 3.0, 8, 1.2, 0.9),
+    "even": Tuning(1.3, 2.7, 6, 1.0),
+    "uneven": Tuning(3.0, 2.7, 8, 1.2),
+    "correlated": Tuning(3.0, 3.0, 8, 1.2),
 }
 
 

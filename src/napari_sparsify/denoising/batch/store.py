@@ -154,8 +154,11 @@ class _Writer:
         )
 
     def __call__(self, key: Region) -> None:
-        stack = self.tiles.stack.cached()
-        digest = hashlib.sha256(stack.source[self.tiles.with_halo(key)].tobytes()).hexdigest()
+        # One window of a series is held at a time, so that memory does not grow with its length.
+        stack, hashed = self.tiles.stack.cached(reads=1), hashlib.sha256()
+        for part in reversed(self.tiles.reads(key)):
+            hashed.update(stack.source[part].tobytes())
+        digest = hashed.hexdigest()
         if not self.is_written(key) or self.digest_file(key).read_text() != digest:
             self.digest_file(key).unlink(missing_ok=True)
             self.write(key, stack)
@@ -165,7 +168,8 @@ class _Writer:
         array = zarr.open_array(self.folder / "0", mode="r+").with_config(
             {"write_empty_chunks": True}
         )
-        array[self.slots.stored_key(key)] = self.slots.stored(self.tiles.denoise(key, stack))
+        for part, values in self.tiles.in_runs(key, stack):
+            array[self.slots.stored_key(part)] = self.slots.stored(values)
 
 
 def _fill(tiles: Tiles, partial: Path, slots: Slots) -> None:
