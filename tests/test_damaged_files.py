@@ -18,7 +18,7 @@ from raw_files import (
 )
 from scenes import coil_kspace, noisy, phantom, picture
 from scipy.io import savemat
-from vendor_files import counts
+from vendor_files import counts, lif_image, write_dicom, write_lif
 
 import napari_sparsify as nsp
 
@@ -33,6 +33,17 @@ FILES = {
     "noise.npz": (lambda path: nsp.estimate_noise(noisy(picture())).save(path), nsp.load_noise),
     "image.tif": (lambda path: tifffile.imwrite(path, picture(16), ome=True), nsp.read_image),
     "image.nii.gz": (lambda path: nsp.denoise(picture(16), sigma=0).save(path), nsp.read_image),
+    "fiji.tif": (
+        lambda path: tifffile.imwrite(path, counts(3, 2, 16, 16), imagej=True),
+        nsp.read_image,
+    ),
+    "result.ome.tif": (lambda path: nsp.denoise(picture(16), sigma=0).save(path), nsp.read_image),
+    "IM1_99": (lambda path: write_dicom(path.parent, counts(1, 16, 16)), nsp.read_image),
+    "image.lif": (
+        lambda path: write_lif(path, [lif_image("a", counts(8, 8, dtype="u1"), [(0, "Gray", 0)])]),
+        nsp.read_image,
+    ),
+    "image.npy": (lambda path: np.save(path, counts(16, 16)), nsp.read_image),
     "image.png": (lambda path: PIL.Image.fromarray(counts(16, 16)).save(path), nsp.read_image),
     "raw.npy": (lambda path: np.save(path, KSPACE), nsp.read_kspace),
     "raw.npz": (lambda path: np.savez_compressed(path, raw=KSPACE), nsp.read_kspace),
@@ -77,3 +88,18 @@ def test_damage_gives_a_clear_error(tmp_path, name):
     finally:
         tracemalloc.stop()
         faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.mark.parametrize("part", ["zarr.json", "0/zarr.json"])
+def test_a_store_with_damaged_metadata(tmp_path, part):
+    store = tmp_path / "a.ome.zarr"
+    nsp.denoise(picture(16), sigma=0).save(store)
+    refused = 0
+    for content in damaged_copies((store / part).read_bytes()):
+        (store / part).write_bytes(content)
+        try:
+            nsp.read_image(store)
+        except ValueError as error:
+            assert store.name in str(error)
+            refused += 1
+    assert refused >= 10

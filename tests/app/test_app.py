@@ -93,3 +93,13 @@ def test_a_container_s_memory_limit_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     assert memory.available_memory() == 4100
+
+
+def test_a_preview_of_a_part_is_close_to_the_full_run():
+    image, shown = noisy(picture(256)), []
+    preview = Preview(lambda _, values: shown.append(values), lambda _: None)
+    key = (slice(100, 140), slice(90, 150))
+    preview.request(Previewer(image), key, {})
+    while not preview.exact:
+        preview.task.result(60)
+    assert 0 < np.std(shown[-1] - nsp.denoise(image).image[key]) < 0.05 * 15

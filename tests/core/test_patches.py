@@ -37,6 +37,24 @@ def test_averaging_unchanged_patches_gives_the_image(shape, patch, stride):
     assert_allclose(averaged, image, atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(8, 9), (13, 20)])
+def test_shifted_grids_cover_the_image_and_no_patch_twice(shape):
+    image, seen = np.random.default_rng(0).random(shape, np.float32), []
+    estimate = lambda c, v: seen.extend(map(bytes, c[0].T.copy())) or (c[0], v)  # noqa: E731
+    averaged = filter_patches([image], np.ones(shape), (4, 3), estimate, 2, shifts=[(0, 1), (1, 0)])
+    assert_allclose(averaged, image, atol=1e-5)
+    assert len(set(seen)) == len(seen) >= (shape[0] - 3) * (shape[1] - 2) / 2
+
+
+@pytest.mark.parametrize("size", [16, 64])
+def test_single_precision_inverts_the_worst_matrices_that_groups_give(size):
+    rows = np.random.default_rng(0).standard_normal((9, size, 2))
+    gram = rows @ rows.mT
+    matrices = gram / (1e-5 * np.linalg.trace(gram)[:, None, None]) + np.eye(size)
+    factor = inverse_cholesky(matrices.astype(np.float32))
+    assert_allclose(factor.mT @ factor, np.linalg.inv(matrices), atol=0.02)
+
+
 def test_sampled_patches_avoid_missing_pixels():
     image = np.arange(100.0).reshape(10, 10)
     image[:, 4] = np.nan

@@ -8,6 +8,7 @@ from scipy import ndimage
 from skimage import data
 
 import napari_sparsify as nsp
+from napari_sparsify.core.slices import sample_indices
 from napari_sparsify.denoising.methods import DENOISERS
 from napari_sparsify.models.transforms import keep_largest
 from napari_sparsify.priors.pursuit import adaptive_sparsity
@@ -31,7 +32,7 @@ def test_the_default_is_the_best_and_learning_beats_the_control():
     errors = [
         rms(nsp.denoise(noisy(clean), method=m).image - clean) for m in (None, "orthonormal", "dct")
     ]
-    assert errors == sorted(errors)
+    assert all(np.diff(errors) > 0.01)
 
 
 def test_p3_finds_the_least_sparsity_within_the_noise():
@@ -50,7 +51,7 @@ def test_strength_leans_either_way():
     image = noisy(picture())
     results = [nsp.denoise(image, strength=s, method="orthonormal") for s in (0, 0.5, 1, 3)]
     removed = [rms(result.residual) for result in results]
-    assert removed[0] == 0 and removed == sorted(removed)
+    assert removed[0] == 0 and all(np.diff(removed) > 0.1)
     assert results[2].residual_structure() < 0.05 < results[3].residual_structure()
 
 
@@ -107,9 +108,10 @@ def test_a_time_lapse_shares_one_plan_and_a_flash_stays_in_its_frame():
 
 def test_a_slice_with_other_noise_gets_its_own_estimate():
     clean = np.stack([picture(64)] * 40)
-    for odd in (3, 4, 5):
+    sampled = {index for (index,) in sample_indices((40,), 16)}
+    for odd in (min(sampled), min(set(range(40)) - sampled)):
         sigmas = np.where(np.arange(40) == odd, 40, 8)[:, None, None]
-        errors = nsp.denoise(noisy(clean, sigmas), method="dct").image - clean
+        errors = nsp.denoise(noisy(clean, sigmas), method="dct", series_axis=None).image - clean
         assert rms(errors[odd]) < 20 and rms(np.delete(errors, odd, 0)) < 6.5
 
 

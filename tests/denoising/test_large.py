@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -20,8 +21,10 @@ from skimage import data
 
 import napari_sparsify as nsp
 from napari_sparsify.core.arrays import read
+from napari_sparsify.core.patches import dct_matrix
 from napari_sparsify.core.slices import sample_indices
 from napari_sparsify.denoising.batch import store
+from napari_sparsify.denoising.series_plan import SeriesPlan
 
 STACK = noisy(np.stack([picture(64)] * 12)).astype(np.float32)
 FAST = {"method": "orthonormal"}
@@ -40,11 +43,35 @@ def test_chunking_does_not_change_the_result(chunks, volume):
     assert_array_equal(lazy.image, nsp.denoise(STACK[:3], **options).image)
 
 
-def test_tiles_leave_no_seam():
-    clean = np.hstack([data.camera()[100:196], data.camera()[300:396, :200]]).astype(float)
-    whole, tiled = (np.asarray(nsp.denoise(a)) for a in (noisy(clean), da.from_array(noisy(clean))))
-    assert 0 < rms((whole - tiled)[:, 350:362]) < 0.05 * 15
+@pytest.mark.parametrize("method", ["nonlocal", "orthonormal"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_tiles_leave_no_seam(method, axis):
+    clean = np.hstack([data.camera()[100:196], data.camera()[300:396, :202]]).astype(float)
+    clean = np.moveaxis(clean, 1, axis)
+    lazy = nsp.denoise(da.from_array(noisy(clean)), method=method).image
+    whole, tiled = nsp.denoise(noisy(clean), method=method).image, lazy.compute()
+    assert lazy.chunks[axis] == (357, 357)
+    assert 0 < rms((whole - tiled).take(range(351, 363), axis)) < 0.05 * 15
     assert rms(tiled - clean) == pytest.approx(rms(whole - clean), rel=0.003)
+
+
+@pytest.mark.parametrize("method", ["nonlocal", "orthonormal"])
+def test_tiles_of_a_volume_leave_no_seam(method):
+    clean = np.stack([picture(96)[z : z + 32, 20:52] for z in range(46)])
+    options = {"method": method, "axes": (0, 1, 2)}
+    lazy = nsp.denoise(da.from_array(noisy(clean)), **options).image
+    whole, tiled = nsp.denoise(noisy(clean), **options).image, lazy.compute()
+    assert lazy.chunks[0] == (23, 23)
+    assert rms((whole - tiled)[21:25]) < 0.05 * 15
+    assert rms((tiled - clean)[21:25]) == pytest.approx(rms((whole - clean)[21:25]), rel=0.01)
+
+
+def test_a_residual_s_graph_does_not_hold_the_input_s_chunks():
+    source = da.from_array(STACK, (1, 4, 4))
+    result = nsp.denoise(source, series_axis=None, reference=STACK, **FAST)
+    assert len(result.residual.dask) < 30 < source.npartitions
+    assert_array_equal(result.residual[5], STACK[5] - result.image[5].compute())
+    assert_array_equal(result.error_map[5], abs(result.residual[5]))
 
 
 def test_zarr_memmap_and_xarray(tmp_path):
@@ -116,11 +143,11 @@ def test_a_full_disk_is_resumed_without_redoing_anything(tmp_path, monkeypatch):
     nsp.denoise_to_disk(STACK, tmp_path / "unbroken", **apart)
     write, written, room = store._Writer.write, [], [5]
 
-    def limited(self, key, stack):
+    def limited(self, key):
         if len(written) == room[0]:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(self, key, stack)
         written.append(key[0].start)
+        return write(self, key)
 
     monkeypatch.setattr(store._Writer, "write", limited)
     with pytest.raises(OSError, match="No space"):
@@ -172,7 +199,7 @@ def test_a_cluster_gives_the_same_results_though_a_worker_dies(tmp_path):
         coil_kspace(np.stack([phantom(32, 32)] * 3)),
         nsp.sampling_mask((32, 32), acceleration=2),
     )
-    expected = nsp.denoise_to_disk(stack, tmp_path / "local").image.compute()
+    expected = nsp.denoise_to_disk(stack, tmp_path / "local", series_axis=None).image.compute()
     expected_mri = nsp.reconstruct(kspace, mask, coil_axis=1).image
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -184,10 +211,11 @@ def test_a_cluster_gives_the_same_results_though_a_worker_dies(tmp_path):
             if victims and progress.fraction > 0.3:
                 os.kill(victims.pop(), signal.SIGTERM if os.name == "nt" else signal.SIGKILL)
 
-        nsp.denoise_to_disk(stack, tmp_path / "cluster", progress=kill_one)
+        nsp.denoise_to_disk(stack, tmp_path / "cluster", series_axis=None, progress=kill_one)
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 20
         assert not victims and contents(tmp_path / "cluster") == contents(tmp_path / "local")
         held = da.from_array(stack, (6, 64, 64)).persist()
-        assert_array_equal(nsp.denoise(held).image[:4].compute(), expected[:4])
+        assert_array_equal(nsp.denoise(held, series_axis=None).image[:4].compute(), expected[:4])
         lazy = nsp.reconstruct(da.from_array(kspace, (1, -1, -1, -1)), mask, coil_axis=1)
         assert_allclose(lazy.image, expected_mri, atol=1e-5)
 
@@ -197,3 +225,28 @@ def test_reading_from_very_many_chunks():
     source = (da.from_array(values, (1, 3, 2)) + 1)[:, ::-1]
     key = (slice(3, 5), slice(4, 60), slice(0, 6))
     assert_array_equal(read(source, key), (values + 1)[:, ::-1][key])
+
+
+def test_a_large_series_of_volumes_is_learned_from():
+    shape = (40, 40, 128, 128)
+    clean = da.broadcast_to(picture(128), shape, chunks=(1, *shape[1:]))
+    series = clean + da.random.default_rng(0).normal(0, 15, shape, chunks=clean.chunks)
+    (model,) = nsp.denoise(series, axis_names="TZYX").models
+    assert (
+        model.patch_shape == (6, 6, 6) and np.abs(model.matrix - dct_matrix((6, 6, 6))).max() > 0.01
+    )
+    assert nsp.denoise(series, axis_names="TZYX", patch_size=8).settings["series_axis"] == 0
+
+
+@pytest.mark.parametrize(("colours", "halo"), [((), 128), ((3,), 43), ((), 16)])
+def test_wide_halos_still_leave_tiles_of_a_bounded_size(colours, halo, monkeypatch):
+    movie = np.random.default_rng(0).poisson(
+        picture(48)[..., *[None] * len(colours)], (8, 48, 48, *colours)
+    )
+    tiles = nsp.denoise(movie, method="dct", sigma=10)._tiles
+    axes = tiles.stack.axes.resized((1000, 1024, 1024, *colours))
+    monkeypatch.setattr(SeriesPlan, "halo", (0, halo, halo))
+    tiles = replace(tiles, stack=replace(tiles.stack, axes=axes))
+    _, rows, columns, *_ = tiles.shape()
+    assert min(rows, columns) > 0.8 * halo
+    assert tiles.windows[0].stop * (rows + 2 * halo) * (columns + 2 * halo) < 1e7

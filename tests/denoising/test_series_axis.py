@@ -129,15 +129,15 @@ def test_a_lazy_series_is_the_same_and_filters_each_window_once(long_movie, monk
 def test_a_series_goes_to_disk_in_pieces_and_resumes(long_movie, tmp_path, monkeypatch):
     _, movie, denoised = long_movie
     monkeypatch.setattr("napari_sparsify.denoising.batch.store._SERIES_PIXELS_AT_ONCE", 240 * 24**2)
-    keys, denoise = [], tiles.Tiles.denoise
+    keys, in_runs = [], tiles.Tiles.in_runs
 
     def failing_once(self, key, stack):
         keys.append(key[0].start)
         if len(keys) == 3:
             raise OSError("The disk is full.")
-        return denoise(self, key, stack)
+        return in_runs(self, key, stack)
 
-    monkeypatch.setattr(tiles.Tiles, "denoise", failing_once)
+    monkeypatch.setattr(tiles.Tiles, "in_runs", failing_once)
     with pytest.raises(OSError):
         nsp.denoise_to_disk(movie, tmp_path / "a.ome.zarr", method="orthonormal", workers=1)
     result = nsp.denoise_to_disk(movie, tmp_path / "a.ome.zarr", method="orthonormal")

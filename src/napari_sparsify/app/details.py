@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..core.arrays import is_lazy
+from ..core.arrays import as_dask, is_lazy
 from ..core.figures import contrast
 from ..core.results import difference
 from ..core.types import Array, Source
@@ -44,7 +44,9 @@ class Detail:
 
 def magnitude(values: Source) -> Source:
     values = values.filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values
-    return abs(values) if values.dtype.kind == "c" else values
+    if values.dtype.kind != "c":
+        return values
+    return abs(as_dask(values) if is_lazy(values) else values)
 
 
 def _percent_of_peak(name: str) -> Callable[[Reconstruction], Array]:

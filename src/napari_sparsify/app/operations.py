@@ -13,7 +13,7 @@ from ..denoising.noise.survey import estimate_noise
 from ..models.learning import learn
 from ..models.methods import METHODS
 from ..models.model import MAX_ATOMS
-from ..models.problem import STARTS
+from ..models.problem import STARTS, Problem
 from ..mri.api import SOLVERS, reconstruct
 from . import inputs
 from .settings import Choice, Count, Factor, Flag, Number, Setting
@@ -86,11 +86,7 @@ DENOISE = Operation(
             "Nonlocal gives the best picture; orthonormal is much faster. "
             "The papers' methods are for comparison.",
             orthonormal="Orthonormal (fast)",
-            **{
-                n: f"Paper: {_METHOD_LABELS[n]}"
-                for n, own in DENOISERS.items()
-                if not own.keeps_flux
-            },
+            **{n: f"Paper: {_METHOD_LABELS[n]}" for n, own in DENOISERS.items() if own.published},
         ),
         "strength": Factor("Strength", "A factor on the noise level: above 1 smooths more."),
         "sigma": Number(
@@ -150,7 +146,7 @@ LEARN = Operation(
         "regularization": Number(
             "Regularization",
             "λ as a fraction of the patches' energy. More is nearer to orthogonal.",
-            default=0.0031,
+            default=Problem.regularization,
             least=0.0001,
             most=1000,
             step=0.0001,

@@ -104,7 +104,7 @@ class Previewer:
         left = {**settings, "series_axis": None}
         stack = Stack.of(self.image, left)
         small = math.prod(span.stop - span.start for span in key) <= _QUICK_PIXELS
-        fast = DENOISERS[Options.of(stack, left).method].keeps_flux
+        fast = not DENOISERS[Options.of(stack, left).method].published
         others = [stack.axes[place] for place in stack.axes.batch_axes]
         apart = all(axis.role in ("channel", "slices") or axis.size == 1 for axis in others)
         return small and fast and apart and len(stack.axes.spanned) == 2

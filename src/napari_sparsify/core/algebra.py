@@ -4,6 +4,8 @@ import numpy as np
 
 from .types import Array
 
+# The median square of a standard normal variable.
+MEDIAN_SQUARE = 0.455
 _BLOCK = 8
 
 
@@ -98,3 +100,9 @@ def ramp(values: Array, ends: tuple[float, float]) -> Array:
     """From 0 to 1 between the `ends`, with no corner."""
     share = np.clip((values - ends[0]) / (ends[1] - ends[0]), 0, 1)
     return np.asarray(share * share * (3 - 2 * share))
+
+
+def garrote_gains(energies: Array, noise: Array | float) -> Array:
+    """max(1 - noise / energy, 0), in place. It is continuous, so an iteration can settle."""
+    np.maximum(energies, noise, out=energies)
+    return np.asarray(np.subtract(1, np.divide(noise, energies, out=energies), out=energies))

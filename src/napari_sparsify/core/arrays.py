@@ -11,9 +11,9 @@ from .errors import InputError, InputTypeError
 from .libraries import da, dask, is_dask
 from .types import Array, Region, Source
 
-_MANY_CHUNKS = 2000
+MANY_CHUNKS = 2000
 # Enough for the windows of one sample.
-CACHED_READS = 160
+_CACHED_READS = 160
 
 
 def as_source(image: Any, name: str = "image") -> Source:
@@ -66,7 +66,7 @@ def load(part: Source) -> Array:
 
 def read(source: Source, key: Region) -> Array:
     """``source[key]`` in memory, at a cost that does not grow with a dask array's chunk count."""
-    many = is_dask(source) and source.npartitions > _MANY_CHUNKS
+    many = is_dask(source) and source.npartitions > MANY_CHUNKS
     if not many or _held_by_cluster(source) or isinstance(source._meta, np.ma.MaskedArray):
         return load(source[key])
     # Slicing would make a new graph, and dask would list all its keys again for every read.
@@ -117,10 +117,10 @@ def within(inner: Region, outer: Region) -> Region:
 class Cached:
     """A source that keeps its latest reads, and answers from any that contains the request."""
 
-    def __init__(self, source: Source, reads: int = CACHED_READS) -> None:
+    def __init__(self, source: Source) -> None:
         self.shape, self.dtype = source.shape, source.dtype
         self._source = source
-        self._reads: deque[tuple[Region, Array]] = deque(maxlen=reads)
+        self._reads: deque[tuple[Region, Array]] = deque(maxlen=_CACHED_READS)
 
     def __getitem__(self, key: Region) -> Array:
         for held, values in tuple(self._reads):

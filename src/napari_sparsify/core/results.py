@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .arrays import as_dask, is_lazy, load, read
+from .arrays import MANY_CHUNKS, as_dask, is_lazy, load, read
 from .axes import Axes
 from .checks import whole_number
 from .errors import InputError
@@ -85,18 +85,14 @@ def plane_index(sizes: list[int], index: int | Shape | None) -> Shape:
 def difference(source: Source, image: Source) -> Source:
     """``source - image``. If either is lazy, so is this, in the image's chunks."""
     if not is_lazy(source) and not is_lazy(image):
-        return _subtract(source, image)
-    if not is_dask(image):
-        image = as_dask(image, as_dask(source).chunks)
+        with np.errstate(invalid="ignore"):
+            return source - image
+    image = as_dask(image, None if is_dask(image) else as_dask(source).chunks)
+    if not is_dask(source) or max(source.npartitions, image.npartitions) <= MANY_CHUNKS:
+        return as_dask(source, image.chunks) - image
     # Rechunking the source would list all its chunks again for every slice that is computed.
-    meta = np.empty((0,) * image.ndim, np.result_type(source.dtype, image.dtype))
-    name = f"difference-{uuid.uuid4().hex}"
+    meta, name = source._meta - image._meta, f"difference-{uuid.uuid4().hex}"
     return da.map_blocks(_TakenFrom(source, image.chunks), image, meta=meta, name=name)
-
-
-def _subtract(source: Array, image: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        return np.asanyarray(source - image)
 
 
 class _TakenFrom:
@@ -109,4 +105,5 @@ class _TakenFrom:
         key = tuple(
             slice(*e[n : n + 2].tolist()) for e, n in zip(self.edges, block_id, strict=True)
         )
-        return _subtract(read(self.source, key), block)
+        part: Array = difference(read(self.source, key), block)
+        return part

@@ -13,3 +13,5 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Seed: TypeAlias = int | np.random.Generator | None
 # Anything with a shape, a dtype and NumPy's slicing: an ndarray, a dask or a zarr array.
 Source: TypeAlias = Any
+
+PLANE = (-2, -1)

@@ -23,7 +23,8 @@ class Denoiser:
     family: Family
     # The part of the time that fitting takes on an ordinary image, for the progress bar.
     fitting_share: float
-    keeps_flux: bool = False
+    # A paper's method is left as it was published: slow, and with nothing put back.
+    published: bool = True
     # Makes the prior for a series of this shape, from the fitted one.
     along_series: Callable[[Prior, Shape], series.SeriesPrior] | None = None
 
@@ -34,9 +35,9 @@ class Denoiser:
 
 DEFAULT_METHOD = "nonlocal"
 DENOISERS = {
-    "nonlocal": Denoiser(rounds.fit_nonlocal, TRANSFORM, 0.1, True, series.best_series),
-    "orthonormal": Denoiser(transform.fit_orthonormal, TRANSFORM, 0.4, True, series.fast_series),
-    "dct": Denoiser(transform.fit_dct, TRANSFORM, 0.3, True, series.fixed_series),
+    "nonlocal": Denoiser(rounds.fit_nonlocal, TRANSFORM, 0.1, False, series.best_series),
+    "orthonormal": Denoiser(transform.fit_orthonormal, TRANSFORM, 0.4, False, series.fast_series),
+    "dct": Denoiser(transform.fit_dct, TRANSFORM, 0.3, False, series.fixed_series),
     "square": Denoiser(pursuit.fit_square, TRANSFORM, 0.7),
     "kplane": Denoiser(partial(pursuit.fit_analysis, "kplane"), ANALYSIS, 0.5),
     "subset_pursuit": Denoiser(partial(pursuit.fit_analysis, "subset_pursuit"), ANALYSIS, 0.4),

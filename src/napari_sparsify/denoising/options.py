@@ -18,7 +18,7 @@ from .noise.estimate import Noise, NoiseKind
 from .noise.profile import NoiseProfile
 from .stack import Stack
 
-_OWN = ("patch_size", "n_atoms", "n_iter", "update")
+LEARNING_SETTINGS = ("patch_size", "n_atoms", "n_iter", "update")
 _COMMON = {"method": None, "sigma": None, "noise": None, "strength": 1.0, "model": None, "rng": 0}
 
 
@@ -36,12 +36,12 @@ class Options:
     @classmethod
     def of(cls, stack: Stack, settings: Mapping[str, Any]) -> Options:
         """Check the keywords of `denoise` that `Stack.of` has left."""
-        if unknown := sorted(set(settings) - {*_OWN, *_COMMON}):
+        if unknown := sorted(set(settings) - {*LEARNING_SETTINGS, *_COMMON}):
             raise InputTypeError(f"{', '.join(unknown)} is not a setting here. See help(denoise).")
         _, sigma, noise, strength, model, rng = (settings.get(*item) for item in _COMMON.items())
         method = method_of(settings)
         denoiser = DENOISERS[method]
-        options: dict[str, Any] = {name: settings.get(name) for name in _OWN}
+        options: dict[str, Any] = {name: settings.get(name) for name in LEARNING_SETTINGS}
         patch_size, update = options["patch_size"], options["update"]
         only_settings(method, {**options, "model": model}, denoiser.settings)
         axes = stack.frames.axes

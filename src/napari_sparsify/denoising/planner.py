@@ -59,7 +59,7 @@ def fit_plan(stack: Stack, options: Options, kind: NoiseKind, blocks: list[Array
         shape=conditioner.shape_on_grid(axes.spanned_shape),
         spacing=conditioner.spacing_on_grid(axes.relative_steps(axes.spanned)),
         seed=options.seed,
-        keeps_flux=denoiser.keeps_flux,
+        keeps_flux=not denoiser.published,
     )
     if stack.series is None or denoiser.along_series is None:
         return replace(fit(blocks, conditioner), floors=floors)
@@ -69,7 +69,9 @@ def fit_plan(stack: Stack, options: Options, kind: NoiseKind, blocks: list[Array
     means = [block.mean(axis=1) for block in blocks]
     still = fit(means, replace(conditioner, profiles=profiles, series=False)).prior
     prior = denoiser.along_series(still, conditioner.shape_on_grid(stack.axes.spanned_shape))
-    return SeriesPlan(conditioner, prior, denoiser.keeps_flux, floors, blind=options.sigma is None)
+    return SeriesPlan(
+        conditioner, prior, not denoiser.published, floors, blind=options.sigma is None
+    )
 
 
 def _following_level(stack: Stack, options: Options, plan: Plan, index: Shape) -> Plan:

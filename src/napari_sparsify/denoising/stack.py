@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.algebra import to_parts
-from ..core.arrays import CACHED_READS, Cached
+from ..core.arrays import Cached
 from ..core.axes import Axes
 from ..core.choosing import recast
 from ..core.errors import InputError, InputTypeError
@@ -40,7 +40,7 @@ _SLICES = 16
 _PIXELS = 2**21
 LEAST_SAMPLE_PIXELS = 2**18
 # A series is sampled in clips of this size, which hold about this many pixels together.
-_CLIPS = {2: (32, 96, 96), 3: (32, 4, 64, 64)}
+_CLIPS = {2: (32, 96, 96), 3: (32, 6, 56, 56)}
 _SERIES_PIXELS = 5 * 2**18
 
 
@@ -122,8 +122,8 @@ class Stack:
     def result_axes(self) -> Axes:
         return self.described or self.axes
 
-    def cached(self, reads: int = CACHED_READS) -> Stack:
-        return replace(self, source=Cached(self.source, reads))
+    def cached(self) -> Stack:
+        return replace(self, source=Cached(self.source))
 
     def settings(self) -> dict[str, Any]:
         """The axes as keywords of `denoise`, in plain values."""

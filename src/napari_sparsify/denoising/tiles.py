@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,10 +24,13 @@ from .series_plan import SeriesPlan
 from .stack import Stack
 from .windows import FADE, chunk_edges, crossfade, faded, windows_of
 
-# Blocks start on this grid, so that strides and coarse scales fall as in the whole image.
+# Blocks start on this grid, so that strides and coarse scales fall as in the whole image, unless
+# that is filtered on a coarser grid.
 _ALIGNMENT = (2, 8, 8)
 # In a window of a series, by the axes of a frame. More frames teach more, and leave smaller tiles.
 _MOST_FRAMES = {2: 256, 3: 72}
+# Wide halos shorten the windows, down to this.
+_FEWEST_FRAMES = 64
 # In one block of a series. Each takes about 100 bytes while it is filtered.
 _MOST_VALUES = 6 * 2**20
 _LONGEST_SIDE = 1024
@@ -48,7 +51,9 @@ class Tiles:
     def windows(self) -> list[slice]:
         """The runs of a series's frames that are filtered together."""
         frames, *space = self.stack.axes.spanned_shape
-        return windows_of(frames, _MOST_FRAMES[len(space)])
+        smallest = math.prod(min(3 * h, n) for h, n in zip(self._halos, space, strict=True))
+        room = max(_MOST_VALUES // (self.stack.components * smallest), _FEWEST_FRAMES)
+        return windows_of(frames, min(room, _MOST_FRAMES[len(space)]))
 
     def _windows_at(self, span: slice) -> list[slice]:
         return [w for w in self.windows if w.start < span.stop and span.start < w.stop]
@@ -69,13 +74,6 @@ class Tiles:
             grown[axis] = slice(start, min(key[axis].stop + halo, axes[axis].size))
         return tuple(grown)
 
-    def with_halo(self, key: Region) -> Region:
-        """The part of the input that the result at `key` is made from."""
-        if self.stack.series is not None:
-            windows = self._windows_at(key[self.stack.series])
-            key = self._along_series(key, slice(windows[0].start, windows[-1].stop))
-        return self._padded(key)
-
     def at_no_cost(self, key: Region) -> Region:
         """`key` with all the frames that are computed along with its own."""
         if self.stack.series is None:
@@ -87,32 +85,35 @@ class Tiles:
         )
         return self._along_series(key, slice(start, stop))
 
-    def denoise(self, key: Region, stack: Stack | None = None, out: Array | None = None) -> Array:
-        """The result for ``source[key]``, where `key` has a slice with bounds for every axis.
-
-        `stack` is a cached copy that has read `with_halo` already.
-        """
+    def denoise(self, key: Region, out: Array | None = None) -> Array:
+        """The result for ``source[key]``, where `key` has a slice with bounds for every axis."""
         if out is None:
             out = np.empty([s.stop - s.start for s in key], self.dtype)
-        for part, values in self.in_runs(key, stack):
+        for part, values in self.in_runs(key, lambda _: None):
             out[within(part, key)] = values
         return out
 
     def reads(self, key: Region) -> list[Region]:
-        """`with_halo`, in the parts that are needed one at a time."""
+        """The input that the result at `key` is made from: of a series, window by window."""
         if self.stack.series is None:
             return [self._padded(key)]
         windows = self._windows_at(key[self.stack.series])
         return [self._padded(self._along_series(key, window)) for window in windows]
 
-    def in_runs(self, key: Region, stack: Stack | None = None) -> Iterator[tuple[Region, Array]]:
-        """The result in parts, each with its place: of a series, one for each window."""
+    def in_runs(
+        self, key: Region, fetch: Callable[[Region], Stack | None]
+    ) -> Iterator[tuple[Region, Array]]:
+        """The result in parts, each with its place: of a series, one for each window.
+
+        `fetch` is given each of the `reads`, and may return a cached copy that holds it.
+        """
         if (axis := self.stack.series) is None:
-            yield key, self.filtered(key, stack)
+            yield key, self.filtered(key, fetch(self._padded(key)))
             return
         span, before, tail = key[axis], (slice(None),) * axis, None
         for window in steps(self._windows_at(span)):
-            own = self.filtered(self._along_series(key, window), stack)
+            block = self._along_series(key, window)
+            own = self.filtered(block, fetch(self._padded(block)))
             if tail is not None:
                 own[*before, :FADE] = crossfade(tail, own[*before, :FADE], axis)
             tail = own[*before, -FADE:].copy()
@@ -194,18 +195,23 @@ class Tiles:
         return tuple(a.size if a.role == "colour" else sides.get(n, 1) for n, a in enumerate(axes))
 
     def _frame_tile(self) -> Shape:
-        """The longest side is cut until a window of the tile, with its halo, is small enough."""
+        """The longest side is cut until a window of the tile, with its halo, is small enough.
+
+        No side is cut that is within its halo, since that would save little.
+        """
         shape, counts = self.stack.frames.axes.spanned_shape, [1] * len(self._halos)
         depth = self.stack.components * max(window.stop - window.start for window in self.windows)
+        least = np.maximum(self._halos, _ALIGNMENT[-len(shape) :])
         while True:
             grids = zip(shape, counts, _ALIGNMENT[-len(shape) :], strict=True)
             size = [min(math.ceil(n / count / grid) * grid, n) for n, count, grid in grids]
             read = [
                 min(s + 2 * halo, n) for s, halo, n in zip(size, self._halos, shape, strict=True)
             ]
-            if depth * math.prod(read) <= _MOST_VALUES and max(size) <= _LONGEST_SIDE:
+            small = depth * math.prod(read) <= _MOST_VALUES and max(size) <= _LONGEST_SIDE
+            if small or all(np.less_equal(size, least)):
                 return tuple(size)
-            counts[int(np.argmax(np.divide(size, self._halos)))] += 1
+            counts[int(np.argmax(np.divide(size, least)))] += 1
 
     def compute(self) -> Array:
         source = self.stack.source

@@ -12,8 +12,7 @@ from scipy import ndimage
 
 from ..core.algebra import ramp
 from ..core.runtime import portion
-from ..core.types import Array, Shape
-from .noise.grids import PLANE
+from ..core.types import PLANE, Array, Shape
 from .plan import Plan
 from .restoring import lost_signal
 

@@ -116,6 +116,14 @@ _SCHEDULES = {
     (True, False): Schedule(_falling(0.15, 0.002, 84), 0.82, 8, 9, [1.0] * 8, 0.6, 7),
     (True, True): Schedule(_falling(0.15, 0.002, 84), 0.88, 8, 9, [1.0] * 8, 0.6, 7),
 }
+# A series's finishing factors where its frames share their samples, by whether noise ended the
+# search. The groups have more to do there, as in a single image.
+_UNDER_ONE_MASK = {
+    False: _falling(2.0, 1.0, 8) + [1.0] * 6,
+    True: _falling(1.8, 1.0, 6) + [1.0] * 4,
+}
+# For images that only have to give coil maps.
+_ROUGH_THRESHOLDS, _ROUGH_MOMENTUM = _falling(0.6, 0.01, 24), 0.8
 
 
 def solve(
@@ -156,9 +164,7 @@ def solve(
             elif since >= schedule.patience and threshold < _LEAST_SEARCHED:
                 break
     if isinstance(encoding, SeriesEncoding) and encoding.repeats_its_samples:
-        # The groups have more to do, as in a single image; most where no noise ended the search.
-        first, count = (2.0, 8) if since < schedule.patience else (1.8, 6)
-        finishing = _falling(first, 1.0, count) + [1.0] * (count - 2)
+        finishing = _UNDER_ONE_MASK[since >= schedule.patience]
         schedule = replace(schedule, settling=3, finishing=finishing, averaged=5)
     solver.images = solver.previous = best
     solver.weights = weights
@@ -219,6 +225,6 @@ def solve_uncalibrated(sampler: Sampler, samples: Array) -> Array:
     peak = np.abs(sampler.adjoint(samples * sampler.weights)).max()
     solver = _Solver(Encoding(sampler), samples / peak, sampler.weights)
     prior, rng = WrappedShrinkage.starting(sampler.shape, "dct"), np.random.default_rng(0)
-    for threshold in steps(np.geomspace(0.6, 0.01, 24).tolist()):
-        solver.step(prior, threshold, 0.8, rng)
+    for threshold in steps(_ROUGH_THRESHOLDS):
+        solver.step(prior, threshold, _ROUGH_MOMENTUM, rng)
     return solver.images

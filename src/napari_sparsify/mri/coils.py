@@ -19,6 +19,12 @@ from .scan import Scan
 from .screening import coil_variances
 
 MAX_VIRTUAL_COILS = 16
+# Compression keeps this many coils, and more until it loses only this share of the energy.
+_FEWEST_VIRTUAL_COILS, _LOST_ENERGY = 8, 2e-4
+# Of the largest singular value. Lower, and the maps get noise; higher, and they miss signal.
+_LEAST_SINGULAR = 0.015
+# The second set of maps fades in between these eigenvalues, if this share of the light passes.
+_FOLDING, _LEAST_FOLDED = (0.6, 0.9), 0.01
 _MAP_GRID = 48
 # A volume gets maps for planes this far apart along x, and for at most so many.
 _PLANE_STEP = 2
@@ -83,8 +89,8 @@ def virtual_coils(frames: Sequence[Array], noise_covariance: Array | None) -> tu
         whitening = np.linalg.inv(factor)
     gram = whitening @ sum(gram_matrix(double(f.T)) for f in frames) @ whitening.conj().T
     strengths, vectors = (part[..., ::-1] for part in np.linalg.eigh(gram))
-    needed = np.searchsorted(np.cumsum(strengths) / strengths.sum(), 1 - 2e-4) + 1
-    basis = vectors[:, : min(max(needed, 8), MAX_VIRTUAL_COILS)]
+    needed = np.searchsorted(np.cumsum(strengths) / strengths.sum(), 1 - _LOST_ENERGY) + 1
+    basis = vectors[:, : min(max(needed, _FEWEST_VIRTUAL_COILS), MAX_VIRTUAL_COILS)]
     return single(basis.conj().T @ whitening), single(np.linalg.solve(whitening, basis))
 
 
@@ -119,8 +125,8 @@ def _plane_maps(calibration: Calibration, shape: Shape, direction: Array) -> Arr
     rows, columns = (_waves(n, size).conj() for n, size in zip(grid, block.shape[1:], strict=True))
     brightness = energy(root_sum_of_squares(rows @ block @ columns.T)) + 1e-30
     first = normalised(_upsample(_aligned(vectors[..., -1], direction), shape)[None])[0]
-    folded = np.clip((values[..., -2] - 0.6) / 0.3, 0, 1)
-    if np.average(values[..., -2] > 0.9, weights=brightness) < 0.01:
+    folded = np.interp(values[..., -2], _FOLDING, (0, 1))
+    if np.average(values[..., -2] > _FOLDING[1], weights=brightness) < _LEAST_FOLDED:
         return np.asarray(first[None])
     others = (vectors[..., -2] * np.sqrt(folded)[..., None]).reshape(-1, len(block))
     commonest = np.linalg.eigh(gram_matrix(others))[1][:, -1]
@@ -143,7 +149,7 @@ def _pixel_operators(calibration: Calibration, grid: Shape) -> Array:
         rows = scipy.linalg.qr(rows, mode="r")[0][: rows.shape[1]]
     _, singular, basis = scipy.linalg.svd(rows, full_matrices=False)
     # The median singular value stands for the noise, which would otherwise fill the space.
-    rank = np.count_nonzero(singular > max(0.015 * singular[0], 2 * np.median(singular)))
+    rank = np.count_nonzero(singular > max(_LEAST_SINGULAR * singular[0], 2 * np.median(singular)))
     signal = basis[: max(rank, min(high * wide, len(singular)))]
     projector = gram_matrix(signal).reshape(coils, high, wide, coils, high, wide)
     lags = np.zeros((coils, coils, 2 * high - 1, 2 * wide - 1), projector.dtype)

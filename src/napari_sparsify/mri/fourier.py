@@ -1,14 +1,14 @@
 """Centred, orthonormal Fourier transforms, and resizing about the centre."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import fft
 
 from ..core.algebra import energy
-from ..core.types import Array, Shape
+from ..core.types import PLANE, Array, Shape
 
-PLANE = (-2, -1)
 _PHASE_BANDWIDTH = 0.025  # cycles a pixel
 
 
@@ -84,3 +84,9 @@ def corner_axes(kspace: Array, axes: Sequence[int]) -> tuple[int, ...]:
     """The axes along which zero frequency is at the ends, as an FFT leaves it without a shift."""
     shares = {axis: middle_and_ends(kspace, axis) for axis in axes}
     return tuple(axis for axis, (middle, ends) in shares.items() if ends > max(0.4, 5 * middle))
+
+
+def radii(shape: Shape) -> Array:
+    """Each sample's distance from the centre, where 1 is the edge."""
+    places = np.ix_(*((np.arange(size) - size // 2) / (size / 2) for size in shape))
+    return np.asarray(functools.reduce(np.hypot, places, np.zeros(())))

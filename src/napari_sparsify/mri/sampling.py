@@ -10,8 +10,8 @@ import numpy as np
 from ..core.checks import choice, fixed_seed, positive_number, whole_number
 from ..core.errors import InputError
 from ..core.runtime import checkpoint
-from ..core.types import Array, Seed, Shape
-from .fourier import centre_span
+from ..core.types import Array, Seed
+from .fourier import centre_span, radii
 
 MAX_SIDE = 4096
 _CALIBRATION = 24
@@ -104,11 +104,6 @@ class _Budget(NamedTuple):
     frame: int
 
 
-def _radius(shape: Shape) -> Array:
-    """Distance from the centre, where 1 is the edge."""
-    return np.asarray(np.hypot(*np.ix_(*((np.arange(n) - n // 2) / (n / 2) for n in shape))))
-
-
 def _highest(priority: Array, count: int) -> Array:
     mask = np.zeros(priority.shape, bool)
     mask.flat[np.argsort(-priority, axis=None, kind="stable")[:count]] = True
@@ -117,7 +112,7 @@ def _highest(priority: Array, count: int) -> Array:
 
 def _variable_density(budget: _Budget, rng: np.random.Generator) -> Array:
     centre, count = budget[:2]
-    density = (0.12 + _radius(centre.shape)) ** -(1.5 if centre.shape[1] == 1 else 2.5)
+    density = (0.12 + radii(centre.shape)) ** -(1.5 if centre.shape[1] == 1 else 2.5)
     return _highest(np.where(centre, np.inf, density / (1 - rng.random(centre.shape))), count)
 
 
@@ -158,7 +153,7 @@ def _radial(budget: _Budget, rng: np.random.Generator) -> Array:
     numbers = range(1, 4 * max(centre.shape))
     number = 1 + bisect.bisect_left(numbers, count, key=lambda n: spokes(n).sum())
     # The spokes' outermost samples give way, for an exact count.
-    return _highest(2 * spokes(number) - _radius(centre.shape), count)
+    return _highest(2 * spokes(number) - radii(centre.shape), count)
 
 
 def _poisson_disc(budget: _Budget, rng: np.random.Generator) -> Array:
@@ -166,7 +161,7 @@ def _poisson_disc(budget: _Budget, rng: np.random.Generator) -> Array:
     centre, count = budget[:2]
     rows, columns = centre.shape
     order = rng.permutation(np.flatnonzero(~centre)).tolist()
-    growth = (0.3 + _radius(centre.shape)).ravel()
+    growth = (0.3 + radii(centre.shape)).ravel()
 
     def throw(spacing: float) -> Array:
         checkpoint()

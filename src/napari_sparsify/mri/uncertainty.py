@@ -15,7 +15,7 @@ from ..core.arrays import load
 from ..core.runtime import portion
 from ..core.slices import sample_indices
 from ..core.types import Array, Shape
-from .fourier import to_kspace
+from .fourier import radii, to_kspace
 from .scan import Scan
 
 # Takes a scan to its complex image and its root sum of squares.
@@ -71,18 +71,12 @@ def _thinned(scan: Scan) -> Array:
             break
     sizes = units.shape[-count:]
     block = [1] * encoded[0] + [min(size, _BLOCK) for size in sizes]
-    radius = _radius(sizes)
+    radius = radii(sizes)
     stays = ndimage.binary_opening(units, np.ones(block, bool)) & (
         radius < 1.2 * _CENTRE / max(sizes)
     )
     stays |= radius < _BLOCK / max(sizes)
     return np.asarray(mask & (stays | (rng.random(units.shape) >= _DROPPED)))
-
-
-def _radius(shape: Shape) -> Array:
-    """From the centre, where 1 is the edge."""
-    places = np.ix_(*((np.arange(size) - size // 2) * 2 / size for size in shape))
-    return np.asarray(np.sqrt(sum(place**2 for place in places)))
 
 
 def _on_grid(scan: Scan, index: Shape) -> Array:
@@ -121,7 +115,7 @@ def _noise_of_a_sample(scan: Scan, index: Shape, unit: float) -> float:
     if not mask.any():
         return 0.0
     if scan.trajectory is None:
-        radius = _radius(mask.shape)[mask]
+        radius = radii(mask.shape)[mask]
     else:
         radius = np.linalg.norm(scan.points(index)[0], axis=1)
     outer = np.zeros(mask.shape, bool)

@@ -25,6 +25,8 @@ _LEARNING_PATCHES = 4000
 # In deviations. Learning ignores more than shrinking removes, so that it does not learn aliasing.
 _LEARNING_THRESHOLD = 1.5
 _SHRUNK_VARIANCE = 0.6
+# A patch's side, a group's size, and the radius of the search.
+_GROUPS = {"volume": (3, 24, 3), "plane": (5, 24, 8), "light": (5, 16, 6)}
 
 
 def patch_stride(ndim: int) -> int:
@@ -94,7 +96,7 @@ class SelfSimilarity(Prior):
     @classmethod
     def of(cls, shape: Shape, *, light: bool = False) -> SelfSimilarity:
         """`light` groups take two thirds of the time in a plane, and give 0.03 dB less."""
-        side, count, radius = (3, 24, 3) if len(shape) > 2 else (5, 16, 6) if light else (5, 24, 8)
+        side, count, radius = _GROUPS["volume" if len(shape) > 2 else "light" if light else "plane"]
         patch = tuple(min(side, size) for size in shape)
         return cls(Grouping(patch, count, patch, (radius,) * len(shape)))
 

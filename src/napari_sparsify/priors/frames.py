@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.algebra import energy, from_parts, row_energy, to_parts
+from ..core.algebra import energy, from_parts, garrote_gains, row_energy, to_parts
 from ..core.patches import dct_matrix, even_size
 from ..core.runtime import map_rows, paired_rows, portion
 from ..core.types import Array, Shape
@@ -31,10 +31,6 @@ _SHRUNK_IMAGE = 0.25
 _SHRUNK_COEFFICIENT = 0.6
 _GROUPED_PICTURES = 4
 _VALUES_AT_ONCE = 2**17
-
-
-def _garrote(energies: Array, noise: float) -> Array:
-    return np.asarray(1 - np.float32(noise) / np.maximum(energies, np.float32(noise)))
 
 
 @functools.lru_cache(maxsize=32)
@@ -102,9 +98,11 @@ class TileShrinkage(Prior):
             own = tiles[span]
             atoms = _cosines(tile[:1]) if self.model.kind == "dct" else _principal_atoms(own)
             images = (atoms @ own).reshape(-1, len(cosines))
-            images *= _garrote(row_energy(images), _SHRUNK_IMAGE * len(cosines) * variance)[:, None]
+            images *= garrote_gains(row_energy(images), _SHRUNK_IMAGE * len(cosines) * variance)[
+                :, None
+            ]
             coefficients = images @ cosines.T
-            coefficients *= _garrote(energy(coefficients), _SHRUNK_COEFFICIENT * variance)
+            coefficients *= garrote_gains(energy(coefficients), _SHRUNK_COEFFICIENT * variance)
             own[...] = atoms.conj().mT @ (coefficients @ cosines).reshape(own.shape)
 
         with portion(0):

@@ -25,7 +25,7 @@ class PatchTable:
         patch = self._patch
         # With all other axes unfolded, and the first inside them, a patch is one run of memory.
         # Moving a row as one item is several times faster than pixel by pixel.
-        image = np.ascontiguousarray(image)
+        image = np.ascontiguousarray(image, np.float32)
         grid, steps = patch_grid(image.shape, patch), image.strides
         shape, strides = (*grid[1:], len(image), *patch[1:-1]), (*steps[1:], *steps[:-1])
         strips = np.ndarray(shape, (np.void, 4 * patch[-1]), image, 0, strides).copy()
@@ -78,7 +78,7 @@ def nearest_patches(
 
 def _products(probes: Array, windows: Array, extent: Shape) -> Array:
     """Of each window's probes with all its patches: (windows, probes, patches)."""
-    windows = np.ascontiguousarray(windows)
+    windows = np.ascontiguousarray(windows, np.float32)
     (count, each, pixels), columns = probes.shape, math.prod(extent[1:])
     # The patches at one position along the first axis are a matrix, which overlaps the next.
     strides = (*windows.strides[:2], columns * windows.itemsize, windows.itemsize)

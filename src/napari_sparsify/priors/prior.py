@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,6 +58,8 @@ class Sample:
         """Up to `count` patches in random order, one a row, each scaled to noise of 1."""
         seed = self.rng.integers(2**63)
         fits = [all(np.greater_equal(image.shape, patch)) for image in self.images]
+        if not any(fits):
+            return np.empty((0, math.prod(patch)), np.float32)
 
         def draw(blocks: list[Array]) -> Array:
             blocks = [block for block, fit in zip(blocks, fits, strict=True) if fit]

@@ -3,9 +3,7 @@
 import numpy as np
 from scipy import fft
 
-from ..core.types import Array
-
-_PLANE = (-2, -1)
+from ..core.types import PLANE, Array
 
 
 def _even(image: Array) -> Array:
@@ -19,8 +17,8 @@ def coarser(image: Array, variance: Array) -> tuple[Array, Array]:
     variance = variance[..., ::2, :] + variance[..., 1::2, :]
     variance = (variance[..., ::2] + variance[..., 1::2]) / 16
     rows, columns = variance.shape[-2:]
-    spectrum = fft.dctn(_even(image), axes=_PLANE, norm="forward")
-    return fft.idctn(spectrum[..., :rows, :columns], axes=_PLANE, norm="forward"), variance
+    spectrum = fft.dctn(_even(image), axes=PLANE, norm="forward")
+    return fft.idctn(spectrum[..., :rows, :columns], axes=PLANE, norm="forward"), variance
 
 
 def merge(fine: Array, coarse: Array, reach: float) -> Array:
@@ -31,8 +29,8 @@ def merge(fine: Array, coarse: Array, reach: float) -> Array:
     rows, columns = coarse.shape[-2:]
     radius = np.hypot(*np.ix_(*(np.arange(n, dtype=np.float32) / n for n in (rows, columns))))
     blend = np.cos(np.pi / 2 * np.minimum(radius / reach, 1)) ** 2
-    spectrum = fft.dctn(_even(fine), axes=_PLANE, norm="forward")
+    spectrum = fft.dctn(_even(fine), axes=PLANE, norm="forward")
     low = spectrum[..., :rows, :columns]
-    low += blend * (fft.dctn(coarse, axes=_PLANE, norm="forward") - low)
-    merged = fft.idctn(spectrum, axes=_PLANE, norm="forward")
+    low += blend * (fft.dctn(coarse, axes=PLANE, norm="forward") - low)
+    merged = fft.idctn(spectrum, axes=PLANE, norm="forward")
     return np.asarray(merged[..., : fine.shape[-2], : fine.shape[-1]])

@@ -37,9 +37,9 @@ class Schedule:
     """The rounds, and how their estimate is blended with the transform's.
 
     The first guide has `noise_in_guide` of what the pilot lost, which tells faint details apart.
-    Two estimates agree where their squared difference is under `agreeing` of the noise's variance,
-    and the transform's then gets this `trust`. Elsewhere, the groups have `inherited` a little of
-    its blur, which is taken back.
+    Where the two estimates are equal, the transform's gets this `trust`. That falls by e as their
+    squared difference grows by `agreeing` of the noise's variance. The groups have `inherited` a
+    little of its blur, which is taken off the trust everywhere.
     """
 
     rounds: Sequence[Round]
@@ -54,15 +54,20 @@ _STEADY = (Round(0.6, 0.6), Round(0.36, 0.92), Round(0.135, 1.25), Round(0, 1.45
 _BOLD = tuple(replace(r, momentum=m) for r, m in zip(_STEADY, (0.15, 0.35, 0.35, 0.2), strict=True))
 # By the kind of noise. Boldness gains where the noise is known exactly, and loses elsewhere.
 _SCHEDULES = {
-    "even": Schedule(_BOLD, 0.45, 0.016, 0.3, 0.04),
-    "uneven": Schedule(_STEADY, 0.5),
-    "correlated": Schedule(_STEADY, 0.9),
+    "even": Schedule(_BOLD, trust=0.45, agreeing=0.016, noise_in_guide=0.3, inherited=0.04),
+    "uneven": Schedule(_STEADY, trust=0.5),
+    "correlated": Schedule(_STEADY, trust=0.9),
 }
+_COMPARED_SIDE = 9
 _GROUP_SIZE = 32
 # The side of a patch in a plane, for detail of up to so much of the noise's energy.
 _SIDES = {9: 0.3, 7: 1.1, 6: math.inf}
 # In a plane: references are at most this far apart, and look at least this far for their groups.
 _LONGEST_STEP, _RADIUS = 7, 14
+# In a volume: across the planes, and within them.
+_RADII_IN_VOLUME = 4, 5
+# Over the noise's. A few bright edges must not stand for all of the detail.
+_MOST_ENERGY = 30
 
 
 def filter_in_rounds(
@@ -80,9 +85,11 @@ def filter_in_rounds(
         return pilot
     noise = patch_sums(variance, (1, *grouping.patch))
     current, guide = noisy, pilot[0] if guide is None else guide
+    # Each round moves the references, so that no pixel is always at a patch's edge.
+    moves = 2 + np.arange(len(origin))
+    moves -= moves % grouping.step == 0
     for number, own in enumerate(steps(rounds), 1):
-        # Each round moves the references, so that no pixel is always at a patch's edge.
-        phase = tuple(start + number * (2 + axis) for axis, start in enumerate(origin))
+        phase = tuple(map(int, np.add(origin, number * moves)))
         removed = None
         if number > 1:
             removed = own.caution * patch_sums((noisy - current) ** 2, (1, *grouping.patch))
@@ -131,20 +138,26 @@ class NonlocalPrior(Prior):
         # At edges the groups are right. Where both nearly agree, the area is smooth: there the
         # coarse scales have averaged more pixels than a group holds, and a blend beats either.
         change = pilot - grouped
-        apart = ndimage.uniform_filter(change**2 / variance, 9, axes=(-2, -1))
+        apart = ndimage.uniform_filter(change**2 / variance, _COMPARED_SIDE, axes=(-2, -1))
         trust = schedule.trust * np.exp(-apart / schedule.agreeing)
         return np.asarray(grouped + (trust - schedule.inherited) * change)
+
+
+def _side_for(sample: Sample) -> int:
+    """The fainter the detail, the more pixels it takes to tell which patches are alike."""
+    patches = sample.patches(sample.patch(8, 4), 4000)
+    energies = np.minimum(row_energy(patches) / patches.shape[1], _MOST_ENERGY)
+    detail = float(energies.mean()) - 1 if len(energies) else 0.0
+    return next(side for side, most in _SIDES.items() if detail < most)
 
 
 def fit_nonlocal(
     sample: Sample, model: Model | None = None, patch_size: int | Sequence[int] | None = None
 ) -> NonlocalPrior:
     first = fit_orthonormal(sample, model, sample.patch(8, 6, patch_size), n_iter=8)
-    energies = row_energy(sample.patches(sample.patch(8, 4), 4000)) / 64
-    # The fainter the detail, the more pixels it takes to tell which patches are alike.
-    detail = float(np.minimum(energies, 30).mean()) - 1 if len(energies) else 0.0
-    patch = sample.patch(next(side for side, most in _SIDES.items() if detail < most), 4)
+    depth, (across, within) = len(sample.shape) - 2, _RADII_IN_VOLUME
+    patch = sample.patch(0 if depth else _side_for(sample), 4)
     step = tuple(min(side, _LONGEST_STEP) for side in patch)
-    radius = (_RADIUS, _RADIUS) if len(patch) == 2 else (*[4] * (len(patch) - 2), 5, 5)
+    radius = (*[across] * depth, within, within) if depth else (_RADIUS, _RADIUS)
     grouping = Grouping(patch, _GROUP_SIZE, step, radius)
     return NonlocalPrior(replace(first, rough=True), grouping, _SCHEDULES[sample.noise_kind])

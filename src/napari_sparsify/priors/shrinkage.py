@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.algebra import garrote_gains
 from ..core.overlap import filter_patches
 from ..core.types import Array, Shape
 
@@ -39,10 +40,7 @@ def wiener(pilot: Array, noise: Array) -> tuple[Array, Array]:
 
 
 def garrote(coefficients: Array, noise: Array) -> tuple[Array, Array]:
-    """max(1 - noise / c^2, 0). It is continuous, which an iteration needs to settle."""
-    gains = np.square(coefficients)
-    np.maximum(gains, noise, out=gains)
-    np.subtract(1, np.divide(noise, gains, out=gains), out=gains)
+    gains = garrote_gains(np.square(coefficients), noise)
     return gains, 1 + gains.sum(axis=0)
 
 
@@ -56,7 +54,7 @@ class Shrinker:
     stride: int = 1
 
     @classmethod
-    def keeping_means(cls, transform: Array, patch: Shape, stride: int = 1) -> Shrinker:
+    def keeping_means(cls, transform: Array, patch: Shape) -> Shrinker:
         """For any transform. The first coefficient is the patch's mean, and no other has any."""
         n = transform.shape[1]
         if np.iscomplexobj(transform):
@@ -68,7 +66,7 @@ class Shrinker:
         analysis = np.vstack([np.full(n, n**-0.5), centred[used] / norms[used, None]])
         # The pseudo-inverse. LAPACK's SVD can fail where all singular values are nearly equal.
         synthesis = np.linalg.solve(analysis.T @ analysis + 1e-10 * np.eye(n), analysis.T)
-        return cls(analysis.astype(np.float32), synthesis.astype(np.float32), patch, stride)
+        return cls(analysis.astype(np.float32), synthesis.astype(np.float32), patch)
 
     def __call__(
         self,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..core.algebra import MEDIAN_SQUARE
 from ..core.types import Array
 
 _LEVELS = 4
@@ -12,7 +13,6 @@ _OPTIONAL_THRESHOLD = 4.2
 # Below 1, peaks keep more of their height.
 _WIENER_NOISE = 0.35
 # The median of a squared normal variable.
-_MEDIAN_SQUARE = 0.455
 
 
 def _analysed(traces: Array, levels: int) -> list[Array]:
@@ -57,7 +57,7 @@ def denoise_traces(
         if not optional and level < 2:
             # Where the order of the frames means nothing, every detail holds some signal.
             usual = np.median((band * band / own)[..., :count], axis=-1, keepdims=True)
-            energy += own * np.maximum(usual / _MEDIAN_SQUARE - 1 - 4 / count**0.5, 0) / 2
+            energy += own * np.maximum(usual / MEDIAN_SQUARE - 1 - 4 / count**0.5, 0) / 2
         gains = energy / (energy + _WIENER_NOISE * own) if level < shrunk else np.ones_like(band)
         band *= gains
         kept += gains[..., :count] / 2 ** min(level + 1, levels)

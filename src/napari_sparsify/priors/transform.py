@@ -87,28 +87,29 @@ class TransformPrior(Prior):
         """For the image's own scale, and for the coarser ones."""
         patch = self.model.patch_shape
         coarse = tuple(min(side, self.tuning.coarse_side) for side in patch)
-        stride = min(2, *patch)
         return (
-            Shrinker.keeping_means(self.model.matrix, patch, stride),
-            Shrinker.keeping_means(dct_matrix(coarse), coarse, stride),
+            Shrinker.keeping_means(self.model.matrix, patch),
+            Shrinker.keeping_means(dct_matrix(coarse), coarse),
         )
 
-    @cached_property
-    def _shifts(self) -> list[list[Shape]]:
-        """The two passes take the patches on the black and on the white squares of a chessboard.
+    def _grids(self, shape: Shape) -> tuple[int, list[Shape], list[Shape]]:
+        """The stride, and each pass's shifts: the black and the white squares of a chessboard.
 
-        That is half the work of all patches, and 0.01 dB less.
+        That is half the work of all patches, and 0.01 dB less. A shifted grid mirrors the borders,
+        which is too much of a thin image.
         """
         patch = self.model.patch_shape
-        if min(patch) == 1:
-            return [[], []]
+        if min(patch) == 1 or any(np.less(shape, np.multiply(patch, 2))):
+            return min(2, *patch) if self.rough else 1, [], []
         shifts = list(np.ndindex((2,) * len(patch)))
         if self.rough:
-            return [shifts[:1], shifts[-1:]]
-        return [[shift for shift in shifts if sum(shift) % 2 == colour] for colour in (0, 1)]
+            return 2, shifts[:1], shifts[-1:]
+        black, white = ([s for s in shifts if sum(s) % 2 == colour] for colour in (0, 1))
+        return 2, black, white
 
     def _denoise(self, noisy: Array, variance: Array, level: int) -> Array:
-        shrink, (first, second) = self._shrinkers[level > 0], self._shifts
+        stride, first, second = self._grids(noisy.shape)
+        shrink = replace(self._shrinkers[level > 0], stride=stride)
         with portion(0.3):
             pilot = shrink(noisy, variance, hard_threshold(self.tuning.threshold), None, first)
         with portion(0.45):

@@ -16,8 +16,15 @@ from ...core.types import Array
 from ...models.model import Model, load_model
 from ..methods import DENOISERS
 from ..noise.estimate import Noise, NoiseKind, load_noise
-from ..noise.survey import Signature, disagreement, measure_blocks, measure_clips, signature_of
-from ..options import Options
+from ..noise.survey import (
+    Signature,
+    disagreement,
+    measure_blocks,
+    measure_clips,
+    signature_of,
+    with_floors,
+)
+from ..options import LEARNING_SETTINGS, Options
 from ..planner import fit_plan
 from ..stack import LEAST_SAMPLE_PIXELS, Stack
 
@@ -44,6 +51,7 @@ class _Pool:
     def measured(self) -> NoiseKind:
         measure = measure_blocks if self.stack.series is None else measure_clips
         profiles = measure(self.blocks, flat=self.stack.is_complex)
+        profiles = with_floors(profiles, self.blocks) if self.stack.magnitude else profiles
         return NoiseKind(self.channel, profiles, self.signature)
 
 
@@ -136,8 +144,7 @@ class Shared:
             if model is None or any(map(int.__gt__, model.patch_shape, shape)):
                 notes.append("No shared model fits its axes, so it learned its own.")
             else:
-                learning = ("patch_size", "n_atoms", "n_iter", "update")
-                settings = {k: v for k, v in settings.items() if k not in learning} | {
+                settings = {k: v for k, v in settings.items() if k not in LEARNING_SETTINGS} | {
                     "model": model
                 }
         return settings, " ".join(notes)

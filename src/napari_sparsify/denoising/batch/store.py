@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ...core.arrays import is_lazy, output_dtype
+from ...core.arrays import is_lazy, output_dtype, read
 from ...core.cluster import spread
 from ...core.errors import InputError
 from ...core.files import VERSION
@@ -154,22 +154,32 @@ class _Writer:
         )
 
     def __call__(self, key: Region) -> None:
-        # One window of a series is held at a time, so that memory does not grow with its length.
-        stack, hashed = self.tiles.stack.cached(reads=1), hashlib.sha256()
-        for part in reversed(self.tiles.reads(key)):
-            hashed.update(stack.source[part].tobytes())
-        digest = hashed.hexdigest()
-        if not self.is_written(key) or self.digest_file(key).read_text() != digest:
-            self.digest_file(key).unlink(missing_ok=True)
-            self.write(key, stack)
-            self.digest_file(key).write_text(digest)
+        file = self.digest_file(key)
+        if not self.is_written(key) or file.read_text() != self.digest(key):
+            file.unlink(missing_ok=True)
+            file.write_text(self.write(key))
 
-    def write(self, key: Region, stack: Stack) -> None:
+    def digest(self, key: Region) -> str:
+        hashed = hashlib.sha256()
+        for part in self.tiles.reads(key):
+            hashed.update(read(self.tiles.stack.source, part).tobytes())
+        return hashed.hexdigest()
+
+    def write(self, key: Region) -> str:
+        """Returns the digest. One window of a series is held at a time, however long that is."""
+        hashed = hashlib.sha256()
+
+        def fetch(part: Region) -> Stack:
+            stack = self.tiles.stack.cached()
+            hashed.update(stack.source[part].tobytes())
+            return stack
+
         array = zarr.open_array(self.folder / "0", mode="r+").with_config(
             {"write_empty_chunks": True}
         )
-        for part, values in self.tiles.in_runs(key, stack):
+        for part, values in self.tiles.in_runs(key, fetch):
             array[self.slots.stored_key(part)] = self.slots.stored(values)
+        return hashed.hexdigest()
 
 
 def _fill(tiles: Tiles, partial: Path, slots: Slots) -> None:

@@ -20,6 +20,10 @@ from .profile import NoiseProfile
 from .whitening import OWN_GRID, Whitener, choose_grid
 
 _PLATEAU_SIDE = 16
+# Between neighbours. Noise above this gets the priors' wider margins.
+_CORRELATED = 0.3
+# A component with under this much of the mean variance has only chance to blame.
+_EVEN_COMPONENTS = 1.25
 _PIXELS_AT_ONCE = 2**17
 
 
@@ -102,13 +106,13 @@ class Conditioner:
             planes = [p for unit in units for p in unit[part].reshape(-1, *unit.shape[-2:])]
             levels.append(measure_level(Evidence(planes), flat=True, white=True).sigma ** 2)
         shares = np.array(levels) / (np.mean(levels) or 1.0)
-        if shares.max() <= 1.25:
+        if shares.max() <= _EVEN_COMPONENTS:
             return self
         return replace(self, excess=np.maximum(shares, 0.01).astype(np.float32))
 
     @property
     def noise_kind(self) -> str:
-        if any(max(profile.correlation) > 0.3 for profile in self.profiles):
+        if any(max(profile.correlation) > _CORRELATED for profile in self.profiles):
             return "correlated"
         return "uneven" if any(len(profile.intensity) > 1 for profile in self.profiles) else "even"
 

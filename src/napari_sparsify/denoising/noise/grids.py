@@ -3,9 +3,7 @@
 import numpy as np
 from scipy import fft
 
-from ...core.types import Array, Shape
-
-PLANE = (-2, -1)
+from ...core.types import PLANE, Array, Shape
 
 
 def coarse_shape(shape: Shape, eighths: Shape) -> Shape:

@@ -13,13 +13,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import fft, ndimage
 
-from ...core.algebra import ramp
+from ...core.algebra import MEDIAN_SQUARE, ramp
 from ...core.types import Array
 
 _LEAST_SIDE = 48
 # In deviations of the other noise. A weaker pattern costs less than removing it would.
 _WEAKEST, _STRONGEST = 0.1, 4.0
-_MEDIAN_SQUARE = 0.455  # of a normal variable
 _PARTS = 3
 # A peak of the spectrum over its surroundings. Chance gives up to 14.
 _LEAST_PEAK = 30
@@ -112,7 +111,7 @@ def _stripes(plane: Array, valid: Array) -> float:
     curvature = np.diff(plane, 2) / np.float32(np.sqrt(6))
     # Quiet pixels count for more: by their neighbours along the column, which share its offset.
     along = np.diff(curvature, axis=0) ** 2 / 2
-    noise = np.median(along[::3, ::3][valid[1::3, 2::3]]) / _MEDIAN_SQUARE
+    noise = np.median(along[::3, ::3][valid[1::3, 2::3]]) / MEDIAN_SQUARE
     if noise == 0:
         return 0.0
     weights = valid[:, 1:-1] / (1 + (curvature / np.float32(4 * np.sqrt(noise))) ** 2)
@@ -131,13 +130,13 @@ def _stripes(plane: Array, valid: Array) -> float:
         same, apart = (np.median((parts + sign * others) ** 2, axis=1) for sign in (1, -1))
         if np.any(same < apart * (1 + 22 / np.sqrt(count))):
             return 0.0
-    if np.median(same - apart) / 4 / _MEDIAN_SQUARE < _WEAKEST**2 * noise:
+    if np.median(same - apart) / 4 / MEDIAN_SQUARE < _WEAKEST**2 * noise:
         return 0.0
     offsets = _integrated(_column_means(np.diff(plane), valid[:, 1:]))[len(plane.T) // 5 :]
     powers = [np.median(band**2) for band in np.array_split(offsets, _PARTS)]
     if powers[0] > min(powers) * np.exp(0.5 + 14 / np.sqrt(len(offsets))):
         return 0.0  # lines that are wider than a pixel
-    deviation = np.sqrt(np.median(offsets[len(offsets) // 6 :] ** 2) / _MEDIAN_SQUARE)
+    deviation = np.sqrt(np.median(offsets[len(offsets) // 6 :] ** 2) / MEDIAN_SQUARE)
     rough = np.mean(np.diff(plane, axis=0) ** 2) / 2
     return float(deviation) if deviation < _STRONGEST * np.sqrt(rough) else 0.0
 
@@ -161,7 +160,7 @@ def _column_offsets(plane: Array, valid: Array, deviation: float) -> Array:
     waves = _integrated(steps)
     waves[0] = 0
     # A plane that has no stripes loses nothing.
-    own = np.median(waves[len(waves) // 3 :] ** 2) / _MEDIAN_SQUARE
+    own = np.median(waves[len(waves) // 3 :] ** 2) / MEDIAN_SQUARE
     variance = deviation**2 * ramp(own / (chance + deviation**2 / 8), (1.3, 2.6))
     # Wiener's gain, where all that a frequency has beyond the pattern's share is the specimen.
     power = ndimage.gaussian_filter1d(np.minimum(waves**2, (9 * deviation) ** 2), 6)

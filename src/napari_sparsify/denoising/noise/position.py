@@ -4,9 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from ...core.patches import dct_matrix, gather_patches, patch_grid, patch_sums
-from ...core.types import Array
+from ...core.types import PLANE, Array
 from .evidence import BLOCK, ORDER
-from .grids import PLANE
 
 _STRIDE = BLOCK // 2
 _DOWN, _ACROSS = (index.ravel() for index in np.indices((BLOCK, BLOCK)))

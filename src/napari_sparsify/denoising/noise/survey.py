@@ -37,6 +37,14 @@ _LEAST_PATTERN = 0.3
 _MOST_UNEVEN_PATTERN = 4
 # Blocks in a quick measurement, and planes that are searched for patterns.
 _QUICK, _SEARCHED = 4000, 3
+# Two measurements of one noise may differ by this in their logarithm: for the content, and for
+# chance, over the root of their pixels.
+_CONTENT_ALLOWS, _CHANCE_ALLOWS = 0.22, 9
+# Differences between planes are the evidence if their noise, over that of the planes, is at least
+# the first in a volume or the second between slices, and at most the third. More is a change.
+_LEAST_IN_VOLUME, _LEAST_BETWEEN_SLICES, _MOST_BETWEEN = 0.85, 0.97, 1.05
+# And if they have at most this share of the planes' variance, so that these are related.
+_RELATED = 0.95
 
 Signature = tuple[NoiseProfile, ...]
 # Each kind of noise, with the sampled slices that have it.
@@ -73,7 +81,8 @@ def disagreement(stack: Stack, signature: Signature, other: Signature) -> float:
         return math.inf
     most = LEAST_SAMPLE_PIXELS // (1 if stack.series is None else 4)
     pixels = min(math.prod(stack.axes.spanned_shape), most)
-    return max(map(NoiseProfile.distance, signature, other)) / (0.22 + 9 / math.sqrt(pixels))
+    allowed = _CONTENT_ALLOWS + _CHANCE_ALLOWS / math.sqrt(pixels)
+    return max(map(NoiseProfile.distance, signature, other)) / allowed
 
 
 def _in_own_units(
@@ -109,9 +118,13 @@ def measure_slices(stack: Stack, indices: Sequence[Shape], signature: Signature)
         profiles = measure_clips(blocks, flat=stack.is_complex)
     else:
         blocks, profiles = _measure_apart(stack, indices, signature)
-    if stack.magnitude:
-        profiles = tuple(_of_magnitudes(p, some_planes(blocks, n)) for n, p in enumerate(profiles))
+    profiles = with_floors(profiles, blocks) if stack.magnitude else profiles
     return NoiseKind(stack.channel_of(indices[0]), profiles, signature)
+
+
+def with_floors(profiles: Signature, blocks: list[Array]) -> Signature:
+    """For magnitudes, whose noise is less where they are near their floor."""
+    return tuple(_of_magnitudes(p, some_planes(blocks, n)) for n, p in enumerate(profiles))
 
 
 def _of_magnitudes(profile: NoiseProfile, planes: list[Array]) -> NoiseProfile:
@@ -135,17 +148,16 @@ def _measure_apart(
         others = [stack.read(neighbours[index] or index, region) for index, region in windows]
         blocks = [np.stack(pair, axis=1) for pair in zip(blocks, others, strict=True)]
     # Noise that neighbours share cancels between them, but it is still there in each.
-    least_ratio = 0.85 if volume else 0.97
+    least_ratio = _LEAST_IN_VOLUME if volume else _LEAST_BETWEEN_SLICES
     return blocks, measure_blocks(blocks, flat=stack.is_complex, least_ratio=least_ratio)
 
 
 def measure_blocks(
-    blocks: list[Array], *, flat: bool, least_ratio: float = 0.85
+    blocks: list[Array], *, flat: bool, least_ratio: float = _LEAST_IN_VOLUME
 ) -> tuple[NoiseProfile, ...]:
     """The noise of each component of the blocks. In 3D blocks, planes are compared in pairs.
 
-    Their differences are the evidence if their noise is between `least_ratio` and 1 times that
-    of the planes themselves: more means that the scene changes.
+    Their differences are the evidence if they have `least_ratio` of the planes' own noise.
     """
     paired = all(block.ndim == 4 and block.shape[1] > 1 for block in blocks)
     if paired:
@@ -162,8 +174,8 @@ def measure_blocks(
             measure_level(replace(e, count=_QUICK), flat=True, white=False).sigma
             for e in (alone, between)
         )
-        related = _spread(changes) < 0.95 * _spread(planes)
-        return between if related and least_ratio * own < changing < 1.05 * own else alone
+        related = _spread(changes) < _RELATED * _spread(planes)
+        return between if related and least_ratio * own < changing < _MOST_BETWEEN * own else alone
 
     def measure(planes: list[Array]) -> NoiseProfile:
         searched = [planes[at] for (at,) in sample_indices((len(planes),), _SEARCHED)]
@@ -291,6 +303,7 @@ def estimate_noise(
     Each channel is measured by itself, from a bounded sample. In a series, it also finds what the
     frames share: noise that lasts for several, and a fixed pattern. The parameters are
     those of `denoise`, which takes the result as ``noise=``.
+    The sample is fixed: `rng` changes nothing.
 
     Examples
     --------

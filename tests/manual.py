@@ -1,0 +1,60 @@
+"""The manual's examples, and the files that they name. As a script, it redraws their pictures."""
+
+import ast
+import contextlib
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from matplotlib.figure import Figure
+from raw_files import write_cfl, write_twix
+from scenes import coil_kspace, noisy, phantom, picture
+from vendor_files import counts, write_czi
+
+import napari_sparsify as nsp
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    text = page.read_text(encoding="utf-8")
+    fenced = re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return [code for own, code in fenced if own == language]
+
+
+def write_files(side=32):
+    """In the working folder. Returns the arrays that examples take as given."""
+    write_czi("cells.czi", [counts(1, 2, 3, 32, 32)])
+    Path("raw").mkdir()
+    for number in range(2):
+        tifffile.imwrite(f"raw/{number}.tif", noisy(picture(32), seed=number))
+    mask = nsp.sampling_mask((side, side), "lines", acceleration=1.5)
+    kspace = coil_kspace(phantom(side, side))
+    oversampled = coil_kspace(np.pad(phantom(side, side), [(0, 0), (side // 2, side // 2)]))
+    write_twix(Path("meas.dat"), np.stack([oversampled] * 2), [0, 4])
+    spokes = np.outer(np.arange(-16, 16) / 2, np.exp(1.94j * np.arange(26)))
+    write_cfl(Path("traj.cfl"), np.stack([spokes.real, spokes.imag, 0 * spokes.real]))
+    write_cfl(Path("spokes.cfl"), np.exp(-np.abs(spokes))[None])
+    return {"kspace": kspace, "mask": mask, "echoes": np.stack([kspace, kspace / 2]) * mask}
+
+
+def run(code, scope):
+    """As a notebook's cell: returns the value of a last line that is an expression."""
+    tree = ast.parse(code)
+    last = tree.body.pop().value if isinstance(tree.body[-1], ast.Expr) else ast.Constant(None)
+    exec(compile(tree, "example", "exec"), scope)
+    return eval(ast.unparse(last), scope)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        name = f"images/{page.stem}.png"
+        first = next(iter(blocks(page, "python")), "")
+        if name in page.read_text(encoding="utf-8") and ".plot(" in first:
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                figure = run(first, write_files(128))
+            assert isinstance(figure, Figure)
+            figure.savefig(ROOT / "docs" / name, dpi=80)
