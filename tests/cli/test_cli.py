@@ -11,7 +11,7 @@ import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from raw_files import write_cfl
-from scenes import coil_kspace, noisy, phantom, picture, rms
+from scenes import coil_kspace, coil_maps, noisy, phantom, picture, rms
 from vendor_files import counts, write_czi, write_dicom
 
 import napari_sparsify as nsp
@@ -85,6 +85,9 @@ def test_between_two_bart_commands(sparsify, tmp_path):
     assert sparsify("reconstruct k image --method dct")[0] == 0
     image = read_cfl(tmp_path / "image")
     assert_array_equal(image.squeeze(), nsp.reconstruct(nsp.read_kspace("k"), method="dct").image)
+    write_cfl(tmp_path / "maps.cfl", np.moveaxis(coil_maps((40, 32)), 0, -1)[:, :, None])
+    assert sparsify("reconstruct k mapped --method dct --maps maps")[0] == 0
+    assert rms(np.abs(read_cfl(tmp_path / "mapped")) - np.abs(image)) < 0.05
     assert sparsify("denoise image clean --sigma 0.01")[0] == 0
     assert read_cfl(tmp_path / "clean").shape == image.shape
     assert_allclose(

@@ -18,9 +18,9 @@ from ..io.formats import ENDINGS, ZARR, ending_of, format_of, read_image, stem_o
 from ..io.pixels import STORABLE
 from ..models.model import load_model
 from ..mri.export import write_npy, write_pair
-from ..mri.formats.bart import read_as_image, read_cfl
+from ..mri.formats.bart import as_pair, read_as_image, read_cfl
 from .options import add_common, add_keywords, value_of
-from .running import Line, as_pair, require_free
+from .running import Line, require_free
 
 _FILES = {
     "noise": "An earlier estimate of the noise.",

@@ -13,10 +13,10 @@ from ..core.errors import InputError
 from ..core.runtime import portion
 from ..io.formats import ENDINGS, ending_of
 from ..mri.api import reconstruct
-from ..mri.formats.bart import read_cfl
+from ..mri.formats.bart import as_pair, read_cfl
 from ..mri.formats.reader import READERS, holds_kspace, read_kspace
 from .options import add_common, add_keywords, keywords_of
-from .running import Line, as_pair, each, require_free
+from .running import Line, each, require_free
 
 _FILES = {
     "mask": "An image that is nonzero where samples are to be kept.",

@@ -98,9 +98,3 @@ def require_free(output: Path, source: Path, overwrite: bool) -> None:
         raise InputError("The output would replace the input. Choose another name.")
     if (output.exists() or output.is_symlink()) and not overwrite:
         raise InputError(f"{output} exists. Pass --overwrite to replace it.")
-
-
-def as_pair(path: Path) -> Path:
-    """BART names its pairs of files without an ending."""
-    pair = Path(f"{path}.cfl")
-    return pair if pair.exists() and not path.exists() else path

@@ -18,10 +18,10 @@ CLEAR = (4.75, 5.6)
 # What the quick search must see of a feature, as a share of that, for it to be looked at.
 _WORTH_A_LOOK = 0.65
 # Refitting lets noise back in. It is worth that where the filter took this share of a feature...
-_WORTH_MENDING = (0.085, 0.2)
+_WORTH_MENDING = (0.04, 0.13)
 # ...and where it stands this far above the unevenness around it, as corners and edges do not.
 # That is for a width of one pixel; a wider feature is more easily mimicked.
-_DISTINCT = (3.15, 6.3)
+_DISTINCT = (2.9, 5.8)
 # Each scale has half the resolution of the last, and these widths in its own pixels.
 _SCALES = 3
 _WIDTHS = np.array([0.8, 1.1, 1.5])[:, None]

@@ -5,6 +5,7 @@ returns a map of the block's shape, in the block's units.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -23,6 +24,8 @@ _NUDGE = 0.35
 # In pixels: the blur on the two measures of one draw's effect.
 _SMOOTHING = (4.5, 2.0)
 _MARGIN = 1.03
+# A detector's noise is never quite as measured, so real frames err by this much more.
+_UNEXPLAINED = 1.13
 # Features this clear are too often chance to put back, but can be counted against chance.
 _FAINT = (2.6, 3.8)
 # In deviations of a sum or of a mean: what chance does not reach.
@@ -35,9 +38,9 @@ _BLURRED, _STRAYS = (6 / 16) ** 2, 0.65
 
 def noise_level(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
     """The size of a draw of all the noise, whose mean square is the input's error."""
-    variances = [profile.patterns.variance for profile in plan.conditioner.profiles]
-    patterns = np.sqrt(variances).reshape(-1, *[1] * (block.ndim - 1))
-    return np.asarray(np.hypot(plan.drawn_noise(block, origin), patterns))
+    conditioned = replace(plan.conditioner, strength=1.0).forward(block)
+    aside = 0.0 if conditioned.aside is None else conditioned.aside * conditioned.scales
+    return np.asarray(np.hypot(plan.drawn_noise(block, origin), aside))
 
 
 def uncertainty(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
@@ -68,6 +71,8 @@ def uncertainty(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Arr
             np.stack([residual, noise]) ** 2, _SMOOTHING[0], axes=PLANE
         )
         squared = np.maximum(squared, removed - _MARGIN * variance + 2 * follows)
+    if plan.conditioner.noise_kind != "even" and not plan.conditioner.series:
+        squared *= _UNEXPLAINED**2
     return np.asarray(np.sqrt(squared) * np.float64(unit))
 
 

@@ -18,7 +18,7 @@ from .adaptive import solve_uncalibrated
 from .calibration import LEAST_SIDE, Calibration, is_regular
 from .coils import espirit_maps
 from .encoding import GridSampler, Sampler, TrajectorySampler
-from .formats.bart import read_maps
+from .formats.bart import as_pair, read_maps
 from .fourier import to_kspace
 from .naming import broadcasts
 from .problems import Problem
@@ -105,7 +105,7 @@ def given_maps(maps: Any, scan: Scan, names: Sequence[str]) -> Array:
     if scan.coils == 1:
         raise InputError("maps need k-space with several coils. Pass coil_axis.")
     if isinstance(maps, str | PathLike):
-        with reading(path := Path(maps).expanduser(), "coil maps"):
+        with reading(path := as_pair(Path(maps).expanduser()), "coil maps"):
             maps = np.load(path) if path.suffix.lower() == ".npy" else read_maps(path, scan)
     values, one, batch = (
         np.asarray(as_source(maps, "maps")),

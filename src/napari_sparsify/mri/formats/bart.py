@@ -25,6 +25,12 @@ _SETS, _AVERAGE = 4, 14
 _SPARE = (10, 11, 12, 9, 8, 7, 6, 15)
 
 
+def as_pair(path: Path) -> Path:
+    """BART names its pairs of files without an ending."""
+    pair = Path(f"{path}.cfl")
+    return pair if pair.exists() and not path.exists() else path
+
+
 def dimensions_of(scan: Scan) -> dict[str, int]:
     """BART's dimension for each of the image's axes: the file's own, or else the readout first."""
     space = scan.image_axes[len(scan.batch_axes) :]

@@ -165,9 +165,7 @@ def read_kspace(
     ValueError
         With the file's name and the cause, if it is ambiguous, damaged or not supported.
     """
-    path = Path(path).expanduser()
-    if not path.exists() and Path(f"{path}.cfl").exists():  # BART names a pair without an ending
-        path = Path(f"{path}.cfl")
+    path = bart.as_pair(Path(path).expanduser())
     options = Options(
         slices,
         variable,
