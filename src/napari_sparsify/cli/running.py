@@ -15,6 +15,7 @@ from typing import Any
 from ..core.errors import InputError, in_plain_words
 from ..core.runtime import abandon, cancellable, running, steps
 from ..io.formats import ending_of
+from ..mri.formats.bart import as_pair
 from .options import as_options
 
 _INTERRUPTED = 130

@@ -27,6 +27,8 @@ def traces_at(result: Denoised, point: Shape) -> bytes:
         axes.plot(frames, shown, color=colour, label=label, linewidth=width)
     axes.set_xlabel(f"Frame, at pixel {', '.join(map(str, pixel))}")
     axes.margins(x=0)
+    # Ticks that follow the size would change after the layout has made room for them.
+    axes.locator_params(axis="y", nbins=4)
     axes.legend(loc="upper right", ncols=2)
     return as_png(figure, _DPI)
 
