@@ -25,7 +25,7 @@ class QtLoop:
 
         def stop() -> None:
             timer.stop()
-            del self.repeating[timer]
+            self.repeating.pop(timer, None)
 
         return stop
 
