@@ -8,6 +8,7 @@ from functools import partial
 
 import dask.array as da
 import numpy as np
+import zarr
 from common import heading, row, timed, with_noise
 from skimage import data
 from threadpoolctl import threadpool_limits
@@ -42,7 +43,9 @@ scipy = python("import scipy.ndimage, scipy.fft")
 for code in ("import napari_sparsify", "from napari_sparsify import denoise"):
     row(f"`{code}`, over SciPy's `ndimage` and `fft`", ratio(python(code), scipy))
 
-stack = np.broadcast_to(frame.astype(np.float32), (62_500, 512, 512))
-result = nsp.denoise(da.from_array(stack, (1, 128, 128), name=False), series_axis=None)
+# A store with no chunks written reads as its fill value, so only the planes in use are filled.
+store = zarr.create_array({}, shape=(62_500, 512, 512), chunks=(1, 128, 128), dtype="f4")
+store[:8] = frame
+result = nsp.denoise(da.from_zarr(store), series_axis=None, sigma=25)
 slices = (lambda: result.residual[7].compute(), lambda: result.image[7].compute())
 row("A slice of `residual` over one of `image`, of a million chunks", ratio(*slices))

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
+from scipy import ndimage
 
 from napari_sparsify.core.algebra import inverse_cholesky
 from napari_sparsify.core.axes import Axes
@@ -10,12 +12,34 @@ from napari_sparsify.core.overlap import filter_patches
 from napari_sparsify.core.patches import (
     add_patches,
     gather_patches,
+    local_means,
     patch_sums,
     sample_patches,
     spread_over_patches,
 )
 
-CASES = [((13, 17), (4, 3), 1), ((14, 16), (6, 6), 2), ((7, 9, 8), (2, 3, 4), 1)]
+CASES = [
+    ((13, 17), (4, 3), 1),
+    ((14, 16), (6, 6), 2),
+    ((21, 17), (7, 8), 3),
+    ((7, 9, 8), (2, 3, 4), 1),
+]
+
+
+@pytest.mark.parametrize(("shape", "patch", "stride"), CASES)
+def test_patches_are_numpys_windows(shape, patch, stride):
+    image = np.random.default_rng(0).random(shape[::-1]).T
+    windows = sliding_window_view(image, patch)
+    assert_allclose(patch_sums(image, patch), windows.sum(axis=tuple(range(-len(patch), 0))))
+    rows = windows[(slice(None, None, stride),) * len(patch)].reshape(-1, np.prod(patch))
+    assert_allclose(gather_patches(image, patch, stride), rows.T)
+
+
+@pytest.mark.parametrize("window", [(1, 4), (9, 9), (45, 13)])
+def test_local_means_are_scipys(window):
+    planes = np.random.default_rng(0).random((2, 11, 30))
+    expected = ndimage.uniform_filter(planes, window, axes=(1, 2))
+    assert_allclose(local_means(planes, window), expected)
 
 
 @pytest.mark.parametrize(("shape", "patch", "stride"), CASES)

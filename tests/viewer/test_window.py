@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 
 import dask.array as da
 import numpy as np
@@ -124,6 +125,22 @@ def test_a_lazy_result_is_not_computed_for_3d_or_once_deleted(viewer, qtbot, mon
     qtbot.waitUntil(lambda: bool(runtime._under_way))
     viewer.layers.remove(layer)
     qtbot.waitUntil(lambda: not runtime._under_way)
+
+
+def test_a_lazy_slice_arrives_though_its_source_is_sliced_meanwhile(viewer, qtbot, monkeypatch):
+    source = viewer.add_image(da.from_array(noisy(np.zeros((40, 32, 32))), (1, 32, 32)))
+    job = nsp.submit(viewer, nsp.denoise, source, series_axis=None, method="dct")
+    job.result()
+    (layer,), apply, go_on = job.layers, Plan.apply, threading.Event()
+    qtbot.waitUntil(lambda: layer.loaded, timeout=30_000)
+    monkeypatch.setattr(Plan, "apply", lambda *a: go_on.wait(30) and apply(*a))
+    viewer.dims.set_current_step(0, 1)
+    qtbot.waitUntil(lambda: bool(runtime._under_way))
+    source.visible = False
+    source.visible = True
+    go_on.set()
+    qtbot.waitUntil(lambda: layer.loaded, timeout=10_000)
+    np.testing.assert_array_equal(layer._slice.image.raw, layer.data[1])
 
 
 def test_a_large_stored_result_shows_its_own_coarse_levels(viewer, tmp_path):

@@ -19,11 +19,15 @@ def patch_grid(shape: Shape, patch: Shape, stride: int = 1) -> Shape:
 
 def gather_patches(block: Array, patch: Shape, stride: int = 1) -> Array:
     """Every patch of `block`, one a column, as a new array."""
-    n = len(patch)
-    windows = sliding_window_view(block, patch)[(slice(None, None, stride),) * n]
-    return np.array(windows.transpose(*range(n, 2 * n), *range(n)), order="C").reshape(
-        math.prod(patch), -1
-    )
+    grid = patch_grid(block.shape, patch, stride)
+    columns = np.empty((*patch, *grid), block.dtype)
+    # With every stride-th pixel of a row side by side, whole rows are copied at once.
+    for phase in range(min(stride, patch[-1])):
+        own = block[..., phase::stride].copy()
+        target = columns[(slice(None),) * (len(patch) - 1) + (slice(phase, None, stride),)]
+        strides = (*own.strides, *(stride * s for s in own.strides[:-1]), own.itemsize)
+        target[...] = np.ndarray(target.shape, own.dtype, own, 0, strides)
+    return columns.reshape(math.prod(patch), -1)
 
 
 def add_patches(columns: Array, shape: Shape, patch: Shape, stride: int = 1) -> Array:
@@ -45,14 +49,24 @@ def add_patches(columns: Array, shape: Shape, patch: Shape, stride: int = 1) -> 
 
 def patch_sums(image: Array, patch: Shape) -> Array:
     """The sum of each patch, indexed by the patch's first corner."""
+    total = image
     for axis, side in enumerate(patch):
-        count = image.shape[axis] - side + 1
-        before = (slice(None),) * axis
-        total = image[(*before, slice(count))].copy()
-        for offset in range(1, side):
-            total += image[(*before, slice(offset, offset + count))]
-        image = total
-    return image
+        single = total = total.swapaxes(0, axis)
+        # Each binary digit of the side doubles the runs that are summed, and may add a pixel.
+        length = 1
+        for digit in f"{side:b}"[1:]:
+            total, length = total[:-length] + total[length:], 2 * length
+            if digit == "1":
+                total, length = total[:-1] + single[length:], length + 1
+        total = total.swapaxes(0, axis)
+    return image.copy() if math.prod(patch) == 1 else total
+
+
+def local_means(planes: Array, window: Sequence[int]) -> Array:
+    """SciPy's `uniform_filter` in each plane, a few times faster."""
+    sides = (*[1] * (planes.ndim - 2), *window)
+    padded = np.pad(planes, [(side // 2, (side - 1) // 2) for side in sides], "symmetric")
+    return patch_sums(padded, sides) / math.prod(window)
 
 
 def spread_over_patches(values: Array, patch: Shape) -> Array:
@@ -78,7 +92,7 @@ def sample_patches(
         own = chosen[slice(*np.searchsorted(chosen, [start, end]))] - start
         picked = sliding_window_view(block, patch)[tuple(c[own] * stride for c in corner)]
         rows.append(picked.reshape(len(own), math.prod(patch)))
-    return np.concatenate(rows)
+    return rows[0] if len(rows) == 1 else np.concatenate(rows)
 
 
 def boxes(shape: Shape, size: Sequence[int]) -> Iterator[Region]:

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias, TypeVar
 from .checks import whole_number
 from .errors import InputTypeError
 from .libraries import dask
-from .tuning import keep_freed_memory, limit_this_thread, single_threaded_blas
+from .tuning import keep_freed_memory, limit_this_thread, short_buffers, single_threaded_blas
 from .types import Array
 
 Item = TypeVar("Item")
@@ -124,6 +124,7 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
         call = _Call(listener, workers)
         keep_freed_memory()
         stack.enter_context(single_threaded_blas())
+        stack.enter_context(short_buffers())
         stack.callback(call.pool.shutdown, cancel_futures=True)
         stack.callback(call.stopped.set)
         stack.enter_context(_set(_call, call))

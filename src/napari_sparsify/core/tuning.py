@@ -55,6 +55,17 @@ def single_threaded_blas() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def short_buffers() -> Iterator[None]:
+    """NumPy copies rows that are shorter than its buffer, which costs more than it saves on ours.
+
+    Leaving `errstate` restores the size, and threads inherit it with their context.
+    """
+    with np.errstate():
+        np.setbufsize(1024)
+        yield
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from returning each band's temporaries to the system, which doubles run times.
 

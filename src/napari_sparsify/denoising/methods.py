@@ -12,21 +12,21 @@ from ..core.types import Shape
 from ..models.methods import ANALYSIS, SYNTHESIS, TRANSFORM, Family
 from ..models.model import Model
 from ..priors import pursuit, rounds, series, transform
-from ..priors.prior import Prior
+from ..priors.prior import BlockPrior
 
 
 @dataclass(frozen=True)
 class Denoiser:
     """`fit` takes a `Sample` and its own settings; `family` is the kind of model it accepts."""
 
-    fit: Callable[..., Prior]
+    fit: Callable[..., BlockPrior]
     family: Family
     # The part of the time that fitting takes on an ordinary image, for the progress bar.
     fitting_share: float
     # A paper's method is left as it was published: slow, and with nothing put back.
     published: bool = True
     # Makes the prior for a series of this shape, from the fitted one.
-    along_series: Callable[[Prior, Shape], series.SeriesPrior] | None = None
+    along_series: Callable[[BlockPrior, Shape], series.SeriesPrior] | None = None
 
     @property
     def settings(self) -> tuple[str, ...]:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
+from ..core.patches import local_means
 from ..core.runtime import portion
 from ..core.types import Array, Shape
-from ..priors.prior import Prior, Sample
+from ..priors.prior import BlockPrior, Sample
 from .noise.conditioning import Conditioned, Conditioner
 from .noise.rician import Floor
 from .restoring import lost_signal
@@ -24,7 +25,7 @@ class Plan:
     """All that is needed to denoise any block of the slices that it was fitted to."""
 
     conditioner: Conditioner
-    prior: Prior
+    prior: BlockPrior
     keeps_flux: bool
     # Under each component of a magnitude image.
     floors: tuple[Floor, ...] = ()
@@ -34,7 +35,7 @@ class Plan:
         cls,
         blocks: list[Array],
         conditioner: Conditioner,
-        fit_prior: Callable[[Sample], Prior],
+        fit_prior: Callable[[Sample], BlockPrior],
         *,
         shape: Shape,
         spacing: tuple[float, ...],
@@ -145,9 +146,7 @@ def _local_mean(residual: Array, valid: Array, window: Shape) -> Array:
     """What the filter took from each neighbourhood's total, as weights that follow the data do."""
 
     def blur(image: Array) -> Array:
-        for _ in range(2):
-            image = ndimage.uniform_filter(image, window, axes=(-2, -1))
-        return image
+        return local_means(local_means(image, window), window)
 
     if valid.all():
         return blur(residual)

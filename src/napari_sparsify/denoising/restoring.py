@@ -7,7 +7,7 @@ each compact peak or dip gets, by least squares, what the residual still holds o
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core.algebra import ramp
+from ..core.algebra import ramp, row_energy
 from ..core.patches import patch_sums
 from ..core.runtime import parallel_map
 from ..core.types import Array
@@ -121,14 +121,14 @@ def _features(
     removed = around(left)
     noise = np.sqrt(around(np.pad(variance, margin, "edge")) @ _SPOTS.T**2)
     lost, amounts = removed @ _SPOTS.T, removed @ _LIGHT
-    heights = lost if under is None else lost + around(under) @ _OVER_SURROUND
-    evidence = alone = ramp(np.abs(lost) / noise, clear)
-    if under is not None:
-        evidence = np.maximum(alone, ramp(np.abs(heights) / noise, clear))
+    picture = None if under is None else around(under)
+    heights = lost if picture is None else lost + picture @ _OVER_SURROUND
+    alone = ramp(np.abs(lost) / noise, clear)
+    evidence = np.maximum(alone, ramp(np.abs(heights) / noise, clear))
     # The width is that of what was lost, more than that of what it sat on.
     fits = np.abs(heights + 2 * lost) / noise * evidence
-    if under is not None:
-        uneven = (around(under) @ _UNEVENNESS).std(axis=1, keepdims=True) + 1e-9
+    if picture is not None:
+        uneven = np.sqrt(row_energy(picture @ _UNEVENNESS) / _UNEVENNESS.shape[1])[:, None] + 1e-9
         evidence = evidence * ramp(
             np.abs(heights) * _SPOTS.max(axis=1) / uneven / _WIDTHS.T**0.7, _DISTINCT
         )
@@ -159,10 +159,8 @@ def _candidates(
     quick = np.square(quick, out=quick)
     # The blur leaves 70 / 256 of the noise's deviation.
     clear = inner(quick, 1) > np.float32((least * 70 / 256) ** 2) * variance
-    places = np.unravel_index(np.flatnonzero(clear), clear.shape)
-    heights = inner(quick, 1)[places]
+    rows, columns = clear.shape[1:]
     for down, across in np.ndindex(3, 3):
-        other = quick[places[0], places[1] + down, places[2] + across]
-        peak = heights > other if (down, across) < (1, 1) else heights >= other
-        places, heights = tuple(own[peak] for own in places), heights[peak]
-    return places
+        beats = np.greater if (down, across) < (1, 1) else np.greater_equal
+        clear &= beats(inner(quick, 1), quick[:, down : down + rows, across : across + columns])
+    return np.unravel_index(np.flatnonzero(clear), clear.shape)

@@ -60,9 +60,10 @@ class Reconstructor:
 
     def __call__(self, problem: Problem) -> Solved:
         kspace, unsolved = np.asarray(load(problem.kspace)), needs_solving(problem)
+        scale = 0.0
         for frame, mask in zip(kspace, problem.mask, strict=True):
-            require_finite(frame[:, mask])
-        scale = max(root_mean_square(k[:, m]) for k, m in zip(kspace, problem.mask, strict=True))
+            require_finite(acquired := frame[:, mask])
+            scale = max(scale, root_mean_square(acquired))
         image = np.zeros((len(kspace), *problem.shape), kspace.dtype)
         rss = np.zeros(image.shape, image.real.dtype)
         if scale == 0:

@@ -50,10 +50,6 @@ class WrappedShrinkage(Prior):
     def models(self) -> tuple[Model, ...]:
         return (self.model,)
 
-    @property
-    def halo(self) -> Shape:
-        return self.model.patch_shape
-
     def fit(self, sample: Sample) -> WrappedShrinkage:
         """One step of (P2) on some of the first image's patches."""
         if self.model.kind == "dct":
@@ -103,10 +99,6 @@ class SelfSimilarity(Prior):
     @property
     def models(self) -> tuple[Model, ...]:
         return ()
-
-    @property
-    def halo(self) -> Shape:
-        return tuple(np.add(self.grouping.patch, self.grouping.radius).tolist())
 
     def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
         noise = np.broadcast_to(math.prod(self.grouping.patch) * variance, (1, *noisy.shape[1:]))

@@ -53,21 +53,16 @@ class TileShrinkage(Prior):
 
     model: Model
     sides: tuple[int, int]
-    ndim: int
 
     @classmethod
     def starting(cls, shape: Shape, kind: str, *, one_mask: bool) -> TileShrinkage:
         patch = (1, min(shape[0], _MOST_FRAMES))
         model = Model.of(kind, dct_matrix(patch), patch, mean_removed=False)
-        return cls(model, _SIDES[len(shape) - 1, one_mask], len(shape) - 1)
+        return cls(model, _SIDES[len(shape) - 1, one_mask])
 
     @property
     def models(self) -> tuple[Model, ...]:
         return (self.model,)
-
-    @property
-    def halo(self) -> Shape:
-        return (_MOST_FRAMES, *[max(self.sides)] * self.ndim)
 
     def fit(self, sample: Sample) -> TileShrinkage:
         if self.model.kind == "dct":
@@ -83,7 +78,7 @@ class TileShrinkage(Prior):
         return to_parts(shrunk)
 
     def _shrunk(self, series: Array, variance: float, side: int, rng: np.random.Generator) -> Array:
-        tile = (*even_size(series.shape[:1], [_MOST_FRAMES]), *[side] * self.ndim)
+        tile = (*even_size(series.shape[:1], [_MOST_FRAMES]), *[side] * (series.ndim - 1))
         shifts = [
             int(rng.integers(s)) if s < n else 0 for s, n in zip(tile, series.shape, strict=True)
         ]
@@ -129,10 +124,6 @@ class GroupedPictures(Prior):
     @property
     def models(self) -> tuple[Model, ...]:
         return self.tiles.models
-
-    @property
-    def halo(self) -> Shape:
-        return tuple(map(max, self.tiles.halo, (0, *self.groups.halo)))
 
     def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
         rows = noisy.reshape(-1, math.prod(noisy.shape[2:]))

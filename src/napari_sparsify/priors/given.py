@@ -25,10 +25,6 @@ class GivenPrior(Prior):
     def models(self) -> tuple[Model, ...]:
         return ()
 
-    @property
-    def halo(self) -> Shape:
-        return ()
-
     def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
         images, sigma = from_parts(noisy), float(variance) ** 0.5
         denoised = np.array([self.function(a, sigma) for a in images], np.complex64)

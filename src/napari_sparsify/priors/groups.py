@@ -22,6 +22,14 @@ from .matching import PatchTable, nearest_patches
 
 # Over the trace: it keeps the condition number within what single precision can invert.
 _LEAST_RIDGE = 1e-5
+# The references that share a search window: along an axis of a plane; across a volume's planes,
+# and within them.
+_TOGETHER, _ACROSS, _WITHIN = 4, 2, 3
+# The windows in one piece of work. More leave the cache, and fewer leave threads waiting for the
+# interpreter.
+_PIECE, _PIECE_SIDE_IN_VOLUME = (6, 8), 3
+# A group's noise never counts as so small that its filter would have nothing left to do.
+_LEAST_TO_REMOVE = 0.01
 
 
 @dataclass(frozen=True)
@@ -128,7 +136,7 @@ def filter_groups(
             left = np.ones_like(energy)
             if removed is not None:
                 left -= np.sqrt(groups.values(removed[number]).mean(axis=1) / energy)
-                left = np.maximum(left, target + 0.01)
+                left = np.maximum(left, target + _LEAST_TO_REMOVE)
             patches = list(map(groups.patches, images))
             pilots = patches if pilot is None else list(map(groups.patches, pilot[number]))
             joined = pilots[0] if len(pilots) == 1 else np.concatenate(pilots, axis=2)
@@ -204,7 +212,9 @@ def _aggregate_groups(
     """
     patch, n = grouping.patch, guide.ndim
     grid = patch_grid(guide.shape, patch)
-    sharing = grouping.together or ((4,) * n if n <= 2 else (*[2] * (n - 2), 3, 3))
+    sharing = grouping.together or (
+        [_TOGETHER] * n if n <= 2 else [_ACROSS] * (n - 2) + [_WITHIN] * 2
+    )
     axes = list(map(_Runs.along, grid, grouping.step, phase, sharing, grouping.radius))
     extent = tuple(own.extent for own in axes)
     size = min(grouping.size, math.prod(extent))
@@ -224,12 +234,10 @@ def _aggregate_groups(
         return groups, *estimate(groups)
 
     counts = tuple(len(own.starts) for own in axes)
-    # Larger pieces leave the cache, and smaller ones leave threads waiting for the interpreter.
-    each = (
-        even_size(counts, (3,) * n)
-        if n != 2
-        else (paired_rows(counts[0], 6), *even_size(counts[1:], [8]))
-    )
+    if n == 2:
+        each = (paired_rows(counts[0], _PIECE[0]), *even_size(counts[1:], _PIECE[1:]))
+    else:
+        each = even_size(counts, (_PIECE_SIDE_IN_VOLUME,) * n)
     pieces = [
         list(filter(is_wanted, itertools.product(*(range(s.start, s.stop) for s in piece))))
         for piece in boxes(counts, each)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.algebra import centre_rows
 from ..core.patches import sample_patches
 from ..core.types import Array, Shape
 from ..models.learning import patch_shape
@@ -24,11 +23,6 @@ class Prior(ABC):
     def models(self) -> tuple[Model, ...]:
         """What it has learned; the model of patches, if it has one, comes first."""
 
-    @property
-    @abstractmethod
-    def halo(self) -> Shape:
-        """How far beyond a block, along each axis, the input affects it noticeably."""
-
     def fit(self, sample: Sample) -> Prior:
         """A prior that suits the sample better. One that does not learn returns itself."""
         return self
@@ -39,6 +33,15 @@ class Prior(ABC):
 
         `variance` is the noise's at each pixel.
         """
+
+
+class BlockPrior(Prior):
+    """One that denoising can give an image block by block."""
+
+    @property
+    @abstractmethod
+    def halo(self) -> Shape:
+        """How far beyond a block, along each axis, the input affects it noticeably."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Sample:
     rng: np.random.Generator
 
     def patches(self, patch: Shape, count: int, *, keep_means: bool = False) -> Array:
-        """Up to `count` patches in random order, one a row, each scaled to noise of 1."""
+        """Up to `count` patches at random places, one a row, each scaled to noise of 1."""
         seed = self.rng.integers(2**63)
         fits = [all(np.greater_equal(image.shape, patch)) for image in self.images]
         if not any(fits):
@@ -66,12 +69,13 @@ class Sample:
             return sample_patches(blocks, patch, count, np.random.default_rng(seed))
 
         rows = draw(self.images)
-        rows = rows - np.float32(self.value_range[0]) if keep_means else centre_rows(rows)
+        evenly = np.full((rows.shape[1], 1), 1 / rows.shape[1], rows.dtype)
+        rows -= self.value_range[0] if keep_means else rows @ evenly
         if self.noise_kind == "even":
             rows /= np.sqrt(max(np.nanmax(v, initial=1e-4) for v in self.variances))
         else:
             rows /= np.sqrt(draw(self.variances).mean(axis=1, keepdims=True))
-        return rows[self.rng.permutation(len(rows))]
+        return rows
 
     @property
     def value_range(self) -> tuple[float, float]:

@@ -21,7 +21,7 @@ from ..models.model import MAX_ATOMS, Model
 from ..models.problem import STARTS, Problem
 from ..models.synthesis import matching_pursuit
 from ..models.transforms import UPDATES, sparse_coding_step
-from .prior import Prior, Sample
+from .prior import BlockPrior, Sample
 
 _P3_REGULARIZATION = 0.031
 _P3_PATCHES = 32_000
@@ -30,7 +30,7 @@ _PURSUIT_GAIN = 1.15
 
 
 @dataclass(frozen=True)
-class PatchAverager(Prior):
+class PatchAverager(BlockPrior):
     """Estimates each mean-free patch (rows, with noise of 1) and averages them equally.
 
     `noisy_weight` counts the noisy pixel as that many patches, as K-SVD denoising does.
@@ -174,6 +174,7 @@ def fit_analysis(
         spec = METHODS[method]
         patch = sample.patch(spec.patch_size, 4, patch_size)
         patches = sample.patches(patch, 120_000, keep_means=spec.keeps_means)
+        patches = sample.rng.permutation(patches)
         detailed = patches[row_energy(centre_rows(patches)) > 1.5**2 * patches.shape[1]]
         if not spec.keeps_means and len(detailed) >= 20 * patches.shape[1]:
             patches = detailed
@@ -208,7 +209,7 @@ def fit_ksvd(
     n = math.prod(patch)
     tolerance = _PURSUIT_GAIN**2 * n
     if model is None:
-        patches = sample.patches(patch, 60_000)
+        patches = sample.rng.permutation(sample.patches(patch, 60_000))
         patches = patches[row_energy(patches) > tolerance]
         model = _learn_dictionary(
             "ksvd", sample, patch, patches, n_atoms, n_iter, n // 2, tolerance

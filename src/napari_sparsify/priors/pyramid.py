@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import fft
 
+from ..core.grids import resampled
 from ..core.types import PLANE, Array
 
 
@@ -16,9 +17,7 @@ def coarser(image: Array, variance: Array) -> tuple[Array, Array]:
     variance = _even(variance)
     variance = variance[..., ::2, :] + variance[..., 1::2, :]
     variance = (variance[..., ::2] + variance[..., 1::2]) / 16
-    rows, columns = variance.shape[-2:]
-    spectrum = fft.dctn(_even(image), axes=PLANE, norm="forward")
-    return fft.idctn(spectrum[..., :rows, :columns], axes=PLANE, norm="forward"), variance
+    return resampled(_even(image), variance.shape[-2:]), variance
 
 
 def merge(fine: Array, coarse: Array, reach: float) -> Array:

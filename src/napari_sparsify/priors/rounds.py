@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.algebra import row_energy
-from ..core.patches import patch_sums
+from ..core.patches import local_means, patch_sums
 from ..core.runtime import portion, steps
 from ..core.types import Array, Shape
 from ..models.model import Model
 from .groups import Grouping, filter_groups
-from .prior import Prior, Sample
+from .prior import BlockPrior, Sample
 from .transform import TransformPrior, fit_orthonormal
 
 
@@ -58,7 +57,7 @@ _SCHEDULES = {
     "uneven": Schedule(_STEADY, trust=0.5),
     "correlated": Schedule(_STEADY, trust=0.9),
 }
-_COMPARED_SIDE = 9
+_COMPARED = 9, 9
 _GROUP_SIZE = 32
 # The side of a patch in a plane, for detail of up to so much of the noise's energy.
 _SIDES = {9: 0.3, 7: 1.1, 6: math.inf}
@@ -111,7 +110,7 @@ def filter_in_rounds(
 
 
 @dataclass(frozen=True)
-class NonlocalPrior(Prior):
+class NonlocalPrior(BlockPrior):
     """Groups of similar patches, started from the transform's estimate."""
 
     first: TransformPrior
@@ -138,7 +137,7 @@ class NonlocalPrior(Prior):
         # At edges the groups are right. Where both nearly agree, the area is smooth: there the
         # coarse scales have averaged more pixels than a group holds, and a blend beats either.
         change = pilot - grouped
-        apart = ndimage.uniform_filter(change**2 / variance, _COMPARED_SIDE, axes=(-2, -1))
+        apart = local_means(change**2 / variance, _COMPARED)
         trust = schedule.trust * np.exp(-apart / schedule.agreeing)
         return np.asarray(grouped + (trust - schedule.inherited) * change)
 

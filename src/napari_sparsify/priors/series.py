@@ -17,7 +17,7 @@ from ..core.types import Array, Shape
 from ..models.model import Model
 from .groups import Grouping
 from .motion import Waves
-from .prior import Prior
+from .prior import BlockPrior
 from .rounds import Round, filter_in_rounds
 from .scenes import scenes_of
 from .subspace import Subspace
@@ -40,10 +40,10 @@ _SEARCHED_FRAMES = 12
 
 
 @dataclass(frozen=True)
-class SeriesPrior(Prior):
+class SeriesPrior(BlockPrior):
     """For blocks (components, frames, *axes). `still` denoises their mean picture."""
 
-    still: Prior
+    still: BlockPrior
     subspace: Subspace
     waves: Waves
     grouping: Grouping | None = None
@@ -132,20 +132,20 @@ def _share_of_other(odds: Array) -> Array:
     return np.asarray(np.clip(0.5 + np.log(odds + 1e-6) / (2 * math.log(_DECISIVE)), 0, 1))
 
 
-def fast_series(still: Prior, shape: Shape) -> SeriesPrior:
+def fast_series(still: BlockPrior, shape: Shape) -> SeriesPrior:
     """`shape` is the whole series's, frames first."""
     if len(shape) == 3:
         return SeriesPrior(still, Subspace((24, 24), (8, 8), 3, 1), Waves((16, 16, 16), False))
     return SeriesPrior(still, Subspace((8, 12, 12), (4, 4, 4), 2, 1), Waves((8, 8, 8, 8), False))
 
 
-def fixed_series(still: Prior, shape: Shape) -> SeriesPrior:
+def fixed_series(still: BlockPrior, shape: Shape) -> SeriesPrior:
     """The same with nothing learned."""
     fast = fast_series(still, shape)
     return replace(fast, subspace=replace(fast.subspace, rounds=0))
 
 
-def best_series(still: Prior, shape: Shape) -> SeriesPrior:
+def best_series(still: BlockPrior, shape: Shape) -> SeriesPrior:
     fast, axes = fast_series(still, shape), len(shape) - 1
     # A patch lies in one frame, so that no frame is blurred into the next.
     patch = (1, *(min(8 if axes == 2 else 4, size) for size in shape[1:]))

@@ -14,12 +14,13 @@ from ..core.runtime import Snapshot, portion, publish, steps
 from ..core.types import Array, Shape
 from ..models.model import Model
 from ..models.transforms import threshold_step
-from .prior import Prior, Sample
+from .prior import BlockPrior, Sample
 from .pyramid import coarser, merge
 from .shrinkage import Shrinker, hard_threshold, wiener
 
 _COARSE_SCALES = 2
-_LEARNING_BATCH = 3000
+# With half as many patches, strong noise costs 0.05 dB more.
+_LEARNING_PATCHES, _LEARNING_BATCH = 24_000, 3000
 # In deviations of the noise. Lower, and the transform learns the noise.
 _LEARNING_THRESHOLD = 3.0
 
@@ -46,7 +47,7 @@ TUNINGS = {
 
 
 @dataclass(frozen=True)
-class TransformPrior(Prior):
+class TransformPrior(BlockPrior):
     """Hard thresholding, then Wiener filtering guided by it. `fit` takes `n_iter` steps of (P2)."""
 
     model: Model
@@ -68,19 +69,19 @@ class TransformPrior(Prior):
         if self.n_iter == 0:
             return self
         transform, patch = self.model.matrix, self.model.patch_shape
-        patches = sample.patches(patch, 4 * _LEARNING_BATCH)
-        patches = patches[row_energy(patches) / patches.shape[1] > self.tuning.least_energy]
-        if len(patches) >= 4 * patches.shape[1]:
-            batches = np.array_split(patches, -(-len(patches) // _LEARNING_BATCH))
+        patches = sample.patches(patch, _LEARNING_PATCHES)
+        busy = np.flatnonzero(row_energy(patches) / patches.shape[1] > self.tuning.least_energy)
+        if len(busy) >= 4 * patches.shape[1]:
+            batches = -(-len(busy) // _LEARNING_BATCH)
             for step in steps(range(self.n_iter)):
-                batch = batches[step % len(batches)]
+                batch = patches.take(busy[step % batches :: batches], axis=0)
                 transform = threshold_step(transform, batch, _LEARNING_THRESHOLD)
                 publish(Snapshot(Model.of("orthonormal", transform, patch)))
         return replace(self, model=Model.of("orthonormal", transform, patch))
 
     def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
         parts = steps(range(len(noisy)))
-        return np.stack([self._denoise(noisy[part], variance[part], 0) for part in parts])
+        return np.stack([self._denoise(noisy[part], variance[part], origin, 0) for part in parts])
 
     @cached_property
     def _shrinkers(self) -> tuple[Shrinker, Shrinker]:
@@ -92,23 +93,27 @@ class TransformPrior(Prior):
             Shrinker.keeping_means(dct_matrix(coarse), coarse),
         )
 
-    def _grids(self, shape: Shape) -> tuple[int, list[Shape], list[Shape]]:
-        """The stride, and each pass's shifts: the black and the white squares of a chessboard.
+    def _grids(self, shape: Shape, origin: Shape) -> tuple[int, list[Shape], list[Shape]]:
+        """The stride, and each pass's shifts: its own diagonals of the whole image's patches.
 
-        That is half the work of all patches, and 0.01 dB less. A shifted grid mirrors the borders,
-        which is too much of a thin image.
+        Every second diagonal gives 0.01 dB less than all, and every third 0.03. A shifted grid
+        mirrors the borders, which is too much of a thin image.
         """
         patch = self.model.patch_shape
         if min(patch) == 1 or any(np.less(shape, np.multiply(patch, 2))):
             return min(2, *patch) if self.rough else 1, [], []
-        shifts = list(np.ndindex((2,) * len(patch)))
         if self.rough:
-            return 2, shifts[:1], shifts[-1:]
-        black, white = ([s for s in shifts if sum(s) % 2 == colour] for colour in (0, 1))
-        return 2, black, white
+            return 2, [(0,) * len(patch)], [(1,) * len(patch)]
+        stride = 3 if min(patch) >= 6 else 2
+        shifts = list(np.ndindex((stride,) * len(patch)))
+        first, second = (
+            [shift for shift in shifts if (sum(shift) - sum(origin)) % stride == diagonal]
+            for diagonal in (0, 1)
+        )
+        return stride, first, second
 
-    def _denoise(self, noisy: Array, variance: Array, level: int) -> Array:
-        stride, first, second = self._grids(noisy.shape)
+    def _denoise(self, noisy: Array, variance: Array, origin: Shape, level: int) -> Array:
+        stride, first, second = self._grids(noisy.shape, origin)
         shrink = replace(self._shrinkers[level > 0], stride=stride)
         with portion(0.3):
             pilot = shrink(noisy, variance, hard_threshold(self.tuning.threshold), None, first)
@@ -118,7 +123,8 @@ class TransformPrior(Prior):
         if level == _COARSE_SCALES or not room:
             return denoised
         with portion(0.25):
-            coarse = self._denoise(*coarser(noisy, variance), level + 1)
+            halved = (*origin[:-2], *(at // 2 for at in origin[-2:]))
+            coarse = self._denoise(*coarser(noisy, variance), halved, level + 1)
         return merge(denoised, coarse, self.tuning.coarse_reach)
 
 

@@ -1,6 +1,8 @@
 """Where napari's slicing, which has no public API, must allow for results that take time."""
 
+import time
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -8,6 +10,7 @@ from typing import Any
 
 from napari.components import ViewerModel
 from napari.layers import Layer
+from napari.utils import resize_dask_cache
 
 
 def slice_in_background(viewer: ViewerModel, layer: Layer) -> None:
@@ -17,6 +20,8 @@ def slice_in_background(viewer: ViewerModel, layer: Layer) -> None:
     and this layer only.
     """
     viewer._layer_slicer._force_sync = False
+    # Threads share napari's cache, and a slice that ends forgets when the others' tasks began.
+    resize_dask_cache().starttimes = defaultdict(time.perf_counter)
     reference = weakref.ref(layer)
 
     def refresh(*_: Any, **__: Any) -> None:

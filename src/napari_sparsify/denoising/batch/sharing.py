@@ -18,6 +18,7 @@ from ..methods import DENOISERS
 from ..noise.estimate import Noise, NoiseKind, load_noise
 from ..noise.survey import (
     Signature,
+    by_noise,
     disagreement,
     measure_blocks,
     measure_clips,
@@ -48,6 +49,14 @@ class _Pool:
     signature: Signature
     blocks: list[Array]
 
+    @property
+    def layout(self) -> tuple[int, int, bool]:
+        return self.channel, self.blocks[0].ndim, self.stack.series is None
+
+    def agrees_with(self, other: _Pool) -> bool:
+        alike = self.layout == other.layout
+        return alike and disagreement(self.stack, self.signature, other.signature) <= 1
+
     def measured(self) -> NoiseKind:
         measure = measure_blocks if self.stack.series is None else measure_clips
         profiles = measure(self.blocks, flat=self.stack.is_complex)
@@ -65,17 +74,10 @@ def _pools(stacks: Iterable[Stack]) -> list[_Pool]:
                 # The pool needs the image's axes and type, and not its pixels.
                 light = replace(stack, source=np.empty(0, stack.source.dtype))
                 found.append(_Pool(light, channel, signature_of(stack, index), blocks))
-    pools: list[_Pool] = []
-    # Files with the widest range of intensities go first, so that the others fall within it.
-    for new in sorted(found, key=lambda pool: -len(pool.signature[0].intensity)):
-        for pool in pools:
-            alike = (pool.channel, pool.blocks[0].ndim) == (new.channel, new.blocks[0].ndim)
-            alike &= (pool.stack.series is None) == (new.stack.series is None)
-            if alike and disagreement(new.stack, new.signature, pool.signature) <= 1:
-                pool.blocks += new.blocks
-                break
-        else:
-            pools.append(new)
+    pools = [
+        replace(group[0], blocks=[block for pool in group for block in pool.blocks])
+        for group in by_noise(found, lambda pool: pool.signature, _Pool.agrees_with)
+    ]
     return sorted(pools, key=lambda pool: (pool.channel, -len(pool.blocks)))
 
 

@@ -19,14 +19,12 @@ def hot_pixels(image: Array, photon: float = 0.0) -> Array:
     """Lone pixels far outside their neighbours' range: further than most, or than a `photon`."""
     highest, lowest = _neighbour_extreme(image, np.fmax), _neighbour_extreme(image, np.fmin)
     excess = np.fmax(image - highest, lowest - image)
-    lone = excess > 0
-    if not lone.any():
-        return np.asarray(lone)
-    usual = np.quantile(excess[lone], 0.9)
     # The factors are not whole, so that integer data never sit exactly on a threshold.
-    return np.asarray(
-        (excess > max(4.0137 * usual, 10 * photon)) & (excess > 3.0137 * (highest - lowest))
-    )
+    hot: Array = excess > 3.0137 * (highest - lowest)
+    if hot.any():
+        usual = np.quantile(excess.compress((excess > 0).ravel()), 0.9)
+        hot &= excess > max(4.0137 * usual, 10 * photon)
+    return hot
 
 
 def plateaus(image: Array, side: int) -> Array:

@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from ...core.grids import coarse_shape, nearest, resampled
 from ...core.patches import dct_matrix, sample_patches
 from ...core.runtime import checkpoint
 from ...core.types import Array
 from .defects import fill
-from .grids import coarse_shape, nearest, resampled
 
 BLOCK = 8
 ORDER = np.add.outer(np.arange(BLOCK), np.arange(BLOCK)).ravel()

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...core.checks import fixed_seed
 from ...core.choosing import ChannelAxis
-from ...core.runtime import ProgressOption, parallel_map, portion, running
+from ...core.runtime import Item, ProgressOption, parallel_map, portion, running
 from ...core.slices import sample_indices, some_planes
 from ...core.types import Array, Seed, Shape
 from ..series import SeriesAxis
@@ -266,25 +266,36 @@ def _spread(planes: list[Array]) -> float:
 
 def survey(stack: Stack) -> Survey:
     """The kinds of noise in a sample of the slices, each with the slices that have it."""
-    found: list[tuple[Signature, list[Shape]]] = []
     indices = [index for c in range(stack.channels) for index in stack.sample_indices(c)]
     with portion(0.3):
         signatures = dict(
             zip(indices, parallel_map(partial(signature_of, stack), indices), strict=True)
         )
-    # Slices with the widest range of intensities go first, so that the others fall within it.
-    for index in sorted(indices, key=lambda i: -len(signatures[i][0].intensity)):
-        for signature, members in found:
-            same_channel = stack.channel_of(members[0]) == stack.channel_of(index)
-            if same_channel and disagreement(stack, signatures[index], signature) <= 1:
-                members.append(index)
-                break
-        else:
-            found.append((signatures[index], [index]))
-    found.sort(key=lambda kind: (stack.channel_of(kind[1][0]), min(kind[1])))
+
+    def agree(index: Shape, first: Shape) -> bool:
+        same_channel = stack.channel_of(index) == stack.channel_of(first)
+        return same_channel and disagreement(stack, signatures[index], signatures[first]) <= 1
+
+    found = by_noise(indices, signatures.__getitem__, agree)
+    found.sort(key=lambda members: (stack.channel_of(members[0]), min(members)))
     with portion(0.7):
-        kinds = parallel_map(lambda kind: measure_slices(stack, kind[1], kind[0]), found)
-        return [(kind, members) for kind, (_, members) in zip(kinds, found, strict=True)]
+        kinds = parallel_map(lambda own: measure_slices(stack, own, signatures[own[0]]), found)
+        return list(zip(kinds, found, strict=True))
+
+
+def by_noise(
+    items: Sequence[Item],
+    signature: Callable[[Item], Signature],
+    agree: Callable[[Item, Item], bool],
+) -> list[list[Item]]:
+    """Groups whose members `agree` with their first, which has the widest range of intensities."""
+    groups: list[list[Item]] = []
+    for item in sorted(items, key=lambda own: -len(signature(own)[0].intensity)):
+        if group := next((own for own in groups if agree(item, own[0])), None):
+            group.append(item)
+        else:
+            groups.append([item])
+    return groups
 
 
 def estimate_noise(

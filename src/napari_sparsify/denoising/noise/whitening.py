@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
+from ...core.grids import coarse_shape, nearest, resampled
 from ...core.types import PLANE, Array, Shape
-from .grids import coarse_shape, nearest, resampled
 from .profile import NoiseProfile
 
 OWN_GRID = (8, 8)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import fft
 
-from ...core.types import PLANE, Array, Shape
+from .types import PLANE, Array, Shape
 
 
 def coarse_shape(shape: Shape, eighths: Shape) -> Shape:
