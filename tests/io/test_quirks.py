@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import nibabel
 import numpy as np
 import PIL.Image
+import pydicom
 import pytest
 import tifffile
 import xarray
@@ -14,6 +15,7 @@ from vendor_files import counts, lif_image, write_dicom, write_lif
 
 import napari_sparsify as nsp
 from napari_sparsify.io import nd2
+from napari_sparsify.io.formats import write_image
 
 
 @pytest.mark.parametrize("shape", [(20, 1, 24), (1, 20, 24), (20, 24, 1), (20, 1, 24, 3)])
@@ -146,3 +148,42 @@ def test_values_that_xarray_packed_are_unpacked(tmp_path):
     stored = counts(9, 9)
     zarr.create_array(tmp_path / "a.zarr", data=stored, attributes={"scale_factor": 0.5})
     assert_array_equal(nsp.read_image(tmp_path / "a.zarr"), stored / 2)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_gaps_in_a_packed_store_stay_gaps(tmp_path, version):
+    values = np.where(np.eye(20), np.nan, counts(20, 20) % 99 / 10)
+    packing = {"a": {"dtype": "i2", "scale_factor": 0.1, "_FillValue": -9999}}
+    xarray.Dataset({"a": (("y", "x"), values)}).to_zarr(
+        tmp_path / "a.zarr", encoding=packing, zarr_format=version, consolidated=False
+    )
+    assert_allclose(nsp.read_image(tmp_path / "a.zarr"), values)
+
+
+def test_dicom_frames_with_offsets_are_a_volume(tmp_path):
+    write_dicom(tmp_path, counts(1, 20, 20), 1)
+    file = pydicom.dcmread(path := next(tmp_path.iterdir()))
+    file.set_pixel_data(counts(3, 20, 20), "MONOCHROME2", 16)
+    file.GridFrameOffsetVector = [0, 2.5, 5]
+    file.save_as(path)
+    axis = nsp.read_image(path).axes[0]
+    assert (axis.role, axis.size, axis.step) == ("z", 3, 2.5)
+
+
+@pytest.mark.parametrize("ending", [".nii", ".ome.tif", ".ome.zarr"])
+def test_a_magnitude_has_its_floor_until_it_is_denoised(tmp_path, ending):
+    write_dicom(
+        tmp_path, counts(2, 20, 20), 1, Modality="MR", ImageType=["ORIGINAL", "PRIMARY", "M"]
+    )
+    write_image(tmp_path / f"a{ending}", nsp.read_image(tmp_path))
+    copy = nsp.read_image(tmp_path / f"a{ending}")
+    nsp.denoise(copy, method="dct").save(tmp_path / f"b{ending}")
+    assert copy.magnitude and not nsp.read_image(tmp_path / f"b{ending}").magnitude
+
+
+def test_a_lazy_result_is_not_saved_over_what_it_is_computed_from(tmp_path):
+    path, values = tmp_path / "a.ome.zarr", counts(20, 20)
+    nsp.denoise(values, strength=0).save(path)
+    with pytest.raises(ValueError, match="computed from"):
+        nsp.denoise(nsp.read_image(path), method="dct").save(path)
+    assert_allclose(nsp.read_image(path), values)

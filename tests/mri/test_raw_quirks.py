@@ -1,5 +1,6 @@
 """Raw files as scanners and people really write them."""
 
+import h5py
 import nibabel
 import numpy as np
 import pytest
@@ -250,3 +251,54 @@ def test_a_ragged_mask_of_the_body_discards_nothing(tmp_path):
 def test_a_body_in_the_corners_stays_there_if_the_centre_is_given(tmp_path):
     np.save(tmp_path / "a.npy", kspace := to_kspace(np.fft.fftshift(IMAGE)))
     assert_array_equal(nsp.read_kspace(tmp_path / "a.npy", centre="middle").data, kspace)
+
+
+def test_hdf5_with_a_mask_is_not_taken_for_fastmri(tmp_path):
+    mask = np.arange(40) % 3 > 0
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["kspace"], file["mask"] = KSPACE * mask, mask
+    scan = nsp.read_kspace(tmp_path / "a.h5", coil_axis=0)
+    assert scan.axes == ("coil", "y", "x")
+    assert_allclose(scan.data, KSPACE * mask)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_weights_may_lie_as_the_trajectory_or_as_the_data(tmp_path, order):
+    weights = np.abs(SPOKES) + 0.01
+    np.savez(tmp_path / "a.npz", kspace=spokes()[:, 0].T, traj=POINTS, dcf=weights.transpose(order))
+    assert_allclose(nsp.read_kspace(tmp_path / "a.npz").density, weights)
+
+
+def test_axes_name_an_array_with_a_trajectory(tmp_path):
+    np.savez(tmp_path / "a.npz", kspace=spokes().repeat(3, 1).swapaxes(0, 1), traj=POINTS)
+    scan = nsp.read_kspace(tmp_path / "a.npz", axes=("slice", "shot", "sample"), slices=[0, 2])
+    assert (scan.axes, scan.data.shape) == (("slice", "shot", "sample"), (2, 56, 64))
+    for axes, cause in ((("coil", "y", "x"), "once"), (("shot", "coil", "sample"), "not match")):
+        with pytest.raises(ValueError, match=cause):
+            nsp.read_kspace(tmp_path / "a.npz", axes=axes)
+
+
+def test_slices_of_an_ismrmrd_stack_of_stars_stay_in_place(tmp_path):
+    directions = {"read_dir": (1, 0, 0), "phase_dir": (0, 1, 0), "slice_dir": (0, 0, 1)}
+    readouts = [
+        acquisition(
+            (1 + z) * values,
+            trajectory=POINTS[shot].astype("f4"),
+            counters={"kspace_encode_step_1": shot, "kspace_encode_step_2": z},
+            **directions,
+        )
+        for z in range(4)
+        for shot, values in enumerate(spokes())
+    ]
+    write_ismrmrd(
+        tmp_path / "a.h5", ismrmrd_header((64, 56, 4), (32, 32, 4), 0, 55, "radial"), readouts
+    )
+    whole, part = (nsp.read_kspace(tmp_path / "a.h5", slices=own) for own in (None, [1, 3]))
+    assert_array_equal(part.data, whole.data[1::2])
+    assert_allclose(part.affine @ [5, 6, 1, 1], whole.affine @ [5, 6, 3, 1])
+
+
+def test_a_simulated_scan_has_the_voxels_of_its_image():
+    image = nsp.denoise(np.abs([IMAGE] * 3), axis_names="ZYX", spacing=(900, 500, 250), sigma=0.1)
+    scan = nsp.Scan.from_image(image)
+    assert (scan.slice_spacing, *scan.spacing) == (0.9, 0.5, 0.25)

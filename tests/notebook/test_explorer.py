@@ -2,6 +2,7 @@
 
 import base64
 import io
+from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
@@ -117,3 +118,39 @@ def test_it_takes_results_models_and_files(tmp_path):
         assert nsp.__version__ in explorer.copied.value
     assert_array_equal(nsp.explore(tmp_path / "m.npz").result.matrix, model.matrix)
     assert len(sides(nsp.explore(model.approximate(picture())))) == 2
+
+
+def test_a_second_run_keeps_the_typed_name_and_asks_again_to_replace(tmp_path):
+    (path := tmp_path / "a.nii").write_text("precious")
+    explorer = nsp.explore(nsp.denoise(noisy(picture(32))))
+    explorer.saving.path.value = str(path)
+    explorer.save_button.click()
+    explorer.saving.replace.value = True
+    for button in (explorer.run_button, explorer.save_button):
+        button.click()
+        explorer.wait()
+    assert f"{path} exists" in explorer.status.value and path.read_text() == "precious"
+
+
+def test_contrast_reaches_every_plane_that_was_shown():
+    stack = noisy(np.stack([picture(32)] * 3)) * np.reshape([1, 0, 100], (3, 1, 1))
+    explorer = nsp.explore(stack)
+    explorer.stage.sliders[0].value = 0
+    assert len(np.unique(sides(explorer)["Input"])) > 100
+    explorer.stage.sliders[0].value = 2
+    explorer.wait()
+    assert explorer.stage.contrast.max == pytest.approx(stack.max())
+
+
+def test_code_repeats_a_run_on_a_result_or_a_scan(monkeypatch):
+    image = noisy(picture(32))
+    scope = {"nsp": nsp, "first": nsp.denoise(image), "scan": nsp.Scan.from_image(image)}
+    shell = SimpleNamespace(user_ns=scope)
+    monkeypatch.setattr("napari_sparsify.notebook.subjects.get_ipython", lambda: shell)
+    for name in ("first", "scan"):
+        explorer = nsp.explore(scope[name])
+        explorer.tool.value = "Denoise"
+        explorer.run_button.click()
+        result = explorer.wait()
+        exec(explorer.code, scope)
+        assert_array_equal(scope["result"].image, result.image)

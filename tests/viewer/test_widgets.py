@@ -284,9 +284,15 @@ def test_a_full_scan_is_kept_whole_unless_a_mask_is_painted(viewer, dock, press)
 
 
 @pytest.mark.parametrize(
-    "error", [MemoryError(), RuntimeError("odd"), SystemExit(), ValueError("<b>No.")]
+    ("error", "said"),
+    [
+        (MemoryError(), "not enough memory"),
+        (RuntimeError("odd"), "odd"),
+        (SystemExit(), "SystemExit"),
+        (ValueError("<b>No."), "<b>No."),
+    ],
 )
-def test_any_error_frees_the_widget(viewer, dock, press, monkeypatch, error):
+def test_any_error_frees_the_widget(viewer, dock, press, monkeypatch, error, said):
     def fail(*_):
         raise error
 
@@ -295,7 +301,7 @@ def test_any_error_frees_the_widget(viewer, dock, press, monkeypatch, error):
     widget = dock("Denoise")
     press(widget)
     assert widget.run_button.enabled and len(viewer.layers) == 1
-    assert (str(error) or "memory" * isinstance(error, MemoryError)) in widget.status.value != ""
+    assert said in widget.status.value
 
 
 def test_learning_shows_itself_and_can_be_cancelled(viewer, dock, press, qtbot):

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.types import Shape
+from ..mri.sampling import sampling_mask
 from .inputs import FileInput, Input, as_anything
 from .operations import LEARN, operation_of
 
@@ -125,6 +127,14 @@ class Call:
             f"{k}={_as_code(v, k, variables)}" for k, v in self.kwargs.items() if k != "progress"
         ]
         return ", ".join(positional + named)
+
+
+def mask_call(shape: Shape, pattern: str, acceleration: float, frames: int | None) -> Call:
+    """An experiment's mask, as plain values that its code can show."""
+    options = {"acceleration": acceleration} | ({"frames": frames} if frames else {})
+    if getattr(shape, "readout_axis", 1) == 0:
+        options["readout_axis"] = 0
+    return Call(sampling_mask, [tuple(shape), pattern], options)
 
 
 def _as_code(value: Any, name: str, variables: Mapping[int, str]) -> str:

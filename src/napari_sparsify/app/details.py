@@ -19,6 +19,7 @@ from .outcomes import Outcome
 
 # Drawn as the image is; about zero; from zero; as an angle; and two that lie beside the image.
 Look = Literal["picture", "signed", "size", "phase", "mask", "atoms"]
+_LAZY_FRAMES = 256
 COLORMAPS = {"signed": "RdBu_r", "size": "magma", "phase": "twilight"}
 
 
@@ -136,3 +137,11 @@ def details_of(outcome: Outcome) -> dict[str, Detail]:
     subject = subject_of(outcome)
     known = _DETAILS.get(type(subject), {})
     return {role: detail for role, detail in known.items() if detail.offered(subject)}
+
+
+def traced_frames(result: Denoised, frame: int) -> range:
+    """A lazy result reads or computes what is plotted, so it shows only those around `frame`."""
+    frames = range(result.axes[result.settings["series_axis"]].size)
+    if is_lazy(result.image):
+        return frames[max(frame - _LAZY_FRAMES // 2, 0) :][:_LAZY_FRAMES]
+    return frames

@@ -13,8 +13,8 @@ import numpy as np
 
 from ..core.arrays import load
 from ..core.files import archive_header, reading
-from ..core.image import Image, joined
-from ..core.types import Array, Source
+from ..core.image import Image, in_grey, joined
+from ..core.types import Array
 from ..io.formats import format_of, read_image, stem_of
 from ..models.model import Model, load_model
 from ..mri.formats.reader import holds_kspace, read_kspace
@@ -62,7 +62,7 @@ class Input(ABC):
     def scan(self) -> Later:
         """Its scan, or one simulated from its image."""
         image = self.image()
-        return lambda: image().scan or Scan.from_image(_grey(image()))
+        return lambda: image().scan or Scan.from_image(image())
 
     def anything(self) -> Later:
         """For a parameter of which nothing is known."""
@@ -94,10 +94,6 @@ class FileInput(Input):
 
     def scan(self) -> Later:
         return partial(read_kspace, self.path) if holds_kspace(self.path) else super().scan()
-
-
-def _grey(image: Image) -> Source:
-    return image[..., :3].mean(axis=-1, dtype=np.float32) if image.axes.colour else image.data
 
 
 def _each(parts: Sequence[Later]) -> Later:
@@ -132,7 +128,7 @@ def as_scan(given: Sequence[Input], _: Sequence[Input]) -> Later:
 
 def as_scan_or_grey(given: Sequence[Input], _: Sequence[Input]) -> Later:
     image = given[0].image()
-    return lambda: image().scan or _grey(image())
+    return lambda: image().scan or in_grey(image()).data
 
 
 def as_copy(given: Sequence[Input], _: Sequence[Input]) -> Later:

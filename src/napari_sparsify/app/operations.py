@@ -47,6 +47,8 @@ class Operation:
 
     def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The method, and those of a view's values that apply to it and are not the defaults."""
+        # A slider's steps add up to 1.2000000000000002.
+        values = {k: round(v, 10) if isinstance(v, float) else v for k, v in values.items()}
         method, model = values["method"], values.get("model")
         names = self.applicable(method, with_model=model is not None)
         given = {

@@ -96,6 +96,13 @@ def as_image(value: Any, name: str = "image") -> Image:
     return Image(source, Axes.unnamed(source.shape))
 
 
+def in_grey(image: Image) -> Image:
+    if not image.axes.colour:
+        return image
+    values = image[..., :3].mean(axis=-1, dtype=np.float32)
+    return Image(values, image.axes.picked(range(len(image.axes) - 1)), image.name)
+
+
 def joined(images: Sequence[Image]) -> Image:
     """One image, whose channels are these."""
     first, *others = images

@@ -60,6 +60,8 @@ class MapTiles(Tiles):
         axes, series = self.stack.frames.axes, self.stack.series
         sides = (_SAMPLE if series is None else _SAMPLE_OF_SERIES)[len(axes.spanned)]
         sizes = dict(zip(axes.spanned, sides, strict=True))
+        # What a narrow image leaves of the band's length goes into its height.
+        sizes[axes.spanned[-2]] = sides[-2] * sides[-1] // min(sides[-1], axes.spanned_shape[-1])
         key = list(whole(axes.shape))
         for place, axis in enumerate(axes):
             if axis.role not in ("channel", "colour"):

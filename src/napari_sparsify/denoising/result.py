@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from ..core.results import ImageResult, difference
 from ..core.runtime import abandon, portion, running
 from ..core.types import Array, PathLike, Shape, Source
 from ..io.formats import write_image
+from ..io.ome_zarr import is_read_from
 from ..models.model import Model
 from . import trust
 from .maps import MapTiles
@@ -246,6 +248,8 @@ class Denoised(ImageResult):
         -------
         The number of clipped pixels.
         """
+        if self.is_computed_on_demand and is_read_from(self.source, Path(path).expanduser()):
+            raise InputError(f"The result is computed from {path}. Choose another name.")
         axes = renamed(self.axes, axis_names)
         if unit is not None and self.settings["unit"] is None:
             # The steps came with no unit, so this one names theirs and does not convert them.

@@ -48,6 +48,12 @@ class _Frame:
     def numbers(self, *keywords: str, default: Sequence[float] = ()) -> tuple[float, ...]:
         return tuple(np.ravel(np.array(self.get(*keywords, default=default), float)).tolist())
 
+    def corner(self, normal: Array) -> Array:
+        """Its first pixel's position. Some files list their frames' offsets from the first."""
+        offsets = self.numbers("GridFrameOffsetVector")
+        height = offsets[self.number] - offsets[0] if self.number < len(offsets) else 0
+        return np.asarray(self.numbers("ImagePositionPatient", default=(0, 0, 0)) + height * normal)
+
     @property
     def scaling(self) -> tuple[float, float]:
         return float(self.get("RescaleSlope", default=1)), float(
@@ -76,8 +82,13 @@ def is_dicom(path: Path) -> bool:
         return file.read(132)[128:] == b"DICM"
 
 
+def series_of(file: Path) -> tuple[Path, str]:
+    """The same for the files that are read together."""
+    return file.parent.resolve(), _series_uid(file, file.stat().st_mtime_ns)
+
+
 @lru_cache(maxsize=2**16)  # a folder's files are looked at once for each of its series
-def _series_of(file: Path, changed_at: int) -> str:
+def _series_uid(file: Path, changed_at: int) -> str:
     with reading(file, "DICOM"):
         header = optional("pydicom", "formats").dcmread(file, specific_tags=["SeriesInstanceUID"])
     return str(header.get("SeriesInstanceUID"))
@@ -89,8 +100,8 @@ def read(path: Path) -> list[Scene]:
     folder = path if path.is_dir() else path.parent
     files = sorted(f for f in folder.iterdir() if not f.name.startswith(".") and is_dicom(f))
     if not path.is_dir():
-        own = _series_of(path, path.stat().st_mtime_ns)
-        files = [file for file in files if _series_of(file, file.stat().st_mtime_ns) == own]
+        own = series_of(path)
+        files = [file for file in files if series_of(file) == own]
     stacks: dict[tuple[Any, ...], list[_Frame]] = defaultdict(list)
     seen: dict[str, Path] = {}
     for file in steps(files):
@@ -134,9 +145,7 @@ def _image(frames: list[_Frame]) -> Image:
     )
     normal = np.cross(*across)
     slices = _by_position(frames, normal)
-    corners = np.array(
-        [own[0].numbers("ImagePositionPatient", default=(0, 0, 0)) for own in slices]
-    )
+    corners = np.array([own[0].corner(normal) for own in slices])
     depths = (*first.numbers("SpacingBetweenSlices"), *first.numbers("SliceThickness"))
     step = normal * next(filter(None, depths), 1.0)  # a lone slice's spacing may be given as 0
     if len(slices) > 1:
@@ -179,7 +188,7 @@ def _by_position(frames: list[_Frame], normal: Array) -> list[list[_Frame]]:
     """The frames of each slice, from the lowest slice up: by echo, and then by time."""
 
     def height(frame: _Frame) -> float:
-        return float(normal @ frame.numbers("ImagePositionPatient", default=(0, 0, 0)))
+        return float(normal @ frame.corner(normal))
 
     def order(frame: _Frame) -> tuple[Any, ...]:
         names = (_ECHO_TIMES, _FRAME_ORDER, ["AcquisitionNumber"], ["InstanceNumber"])

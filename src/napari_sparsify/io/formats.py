@@ -18,7 +18,7 @@ from ..core.runtime import ProgressOption, portion, running
 from ..core.types import PathLike
 from . import czi, dicom, lif, nd2, nifti, ome_zarr, pictures, tiff
 from .pixels import Pixels
-from .record import restored
+from .record import HAS_FLOOR, restored
 from .scenes import Scene
 
 # A smaller file is read at once: its result is then at hand too, and any damage shows now.
@@ -171,7 +171,8 @@ def write_image(path: PathLike, image: Image, dtype: DTypeLike | None = None) ->
     )
     with running(), portion(1, "Saving"):
         pixels = Pixels.of(image.data, dtype)
-        known.write(path, replace(image, axes=axes), pixels)
+        settings = {**image.settings, **({HAS_FLOOR: True} if image.magnitude else {})}
+        known.write(path, replace(image, axes=axes, settings=settings), pixels)
     if pixels.clipped:
         message = f"{pixels.clipped} pixels were NaN or outside the range of {pixels.dtype}"
         warnings.warn(f"{message}, and were clipped.", stacklevel=3)

@@ -20,7 +20,7 @@ from ..core.image import ADAPTERS, Image
 from ..core.libraries import da, is_dask, zarr
 from ..core.patches import boxes
 from ..core.runtime import checkpoint, parallel_map, portion
-from ..core.types import Array, Region, Shape
+from ..core.types import Array, Region, Shape, Source
 from ..core.units import UNITS
 from .pixels import Pixels
 from .record import KEY, Slots, checked, restored
@@ -87,6 +87,10 @@ def _plain_array(array: Any, name: str) -> Image:
     labels = zip(names or [""] * array.ndim, array.shape, strict=True)
     data = da.from_zarr(array)
     if {"scale_factor", "add_offset"} & set(array.attrs):  # xarray packs floats into integers
+        own = array.metadata.fill_value if array.metadata.zarr_format == 2 else None
+        missing = array.attrs.get("_FillValue", own)
+        if missing is not None and array.dtype.kind in "iu":
+            data = da.where(data == missing, np.nan, data)
         data = data * array.attrs.get("scale_factor", 1.0) + array.attrs.get("add_offset", 0.0)
     return Image(data, Axes.of([Axis.named(n or "", size) for n, size in labels]), name)
 
@@ -152,6 +156,16 @@ def slots_of(axes: Axes) -> Slots:
 def require_own_place(target: Path) -> None:
     if any(is_store(parent) for parent in target.parents):
         raise InputError(f"{target} is inside another zarr store. Choose a folder outside it.")
+
+
+def is_read_from(source: Source, path: Path) -> bool:
+    """Whether a lazy array gets its pixels from the store at `path`."""
+    arrays = [source]
+    if is_dask(source):
+        arrays = [source.dask[name] for name in source.dask.layers if name.startswith("original-")]
+    stores = (own.store_path for own in arrays if isinstance(own, zarr.Array))
+    folders = (Path(own.store.root, own.path) for own in stores if hasattr(own.store, "root"))
+    return any(folder.resolve().is_relative_to(path.resolve()) for folder in folders)
 
 
 def create_level(

@@ -23,6 +23,8 @@ from ..core.units import quantity_of
 from .scenes import on_every_level
 
 KEY = "napari-sparsify"
+# Among the saved settings of a magnitude image that has not been denoised.
+HAS_FLOOR = "has_noise_floor"
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,8 @@ def in_recorded_order(data: Source, axes: Axes, order: list[int]) -> Source:
 
 def restored(image: Image, record: Mapping[str, Any] | None) -> Image:
     """The image as it was saved. Of any other file's, the axes of length 1 are left out."""
-    image = replace(image, settings=(record or {}).get("settings", {}))
+    settings = dict((record or {}).get("settings", {}))
+    image = replace(image, magnitude=settings.pop(HAS_FLOOR, image.magnitude), settings=settings)
     if record is not None and "axes" in record:
         axes, order = Axes.from_plain(record["axes"]), record["order"]
         return replace(

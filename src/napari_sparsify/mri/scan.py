@@ -15,6 +15,7 @@ from ..core.arrays import as_source, load, output_dtype
 from ..core.axes import Axes, Axis
 from ..core.errors import InputError
 from ..core.figures import Drawable, draw_image, panels
+from ..core.image import as_image, in_grey
 from ..core.memory import require_memory
 from ..core.results import plane_index
 from ..core.runtime import steps
@@ -162,8 +163,12 @@ class Scan(Drawable):
 
     @classmethod
     def from_image(cls, image: Any) -> Scan:
-        """A simulated, fully sampled, single-coil scan of an image's last two axes."""
-        source = as_source(image)
+        """A simulated, fully sampled, single-coil scan of an image's last two axes.
+
+        An `Image` passes on its voxel size, and its colour is made grey.
+        """
+        image = in_grey(as_image(image))
+        source = image.data
         require_memory(50 * math.prod(source.shape), "Simulate from fewer slices.")
         values = np.asarray(load(source[...]))
         if values.ndim < 2 or not np.isfinite(values).all():
@@ -173,7 +178,14 @@ class Scan(Drawable):
                 f"The last two axes of {values.shape} need 8 pixels. Make colour grey first."
             )
         kspace = to_kspace(values.astype(output_dtype(values.dtype)))
-        return cls.from_array(kspace, np.ones(kspace.shape[-2:], bool))
+        *between, down, across = (
+            abs(a.in_unit("mm").step or 0) if a.unit and a.is_length else 0 for a in image.axes
+        )
+        return replace(
+            cls.from_array(kspace, np.ones(kspace.shape[-2:], bool)),
+            spacing=(down, across) if down and across else None,
+            slice_spacing=between[-1] or None if between else None,
+        )
 
     @property
     def coils(self) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -220,12 +219,7 @@ class Explorer:
             self.bar.value = round(task.progress.fraction, 2)
             self._say(describe_progress(task))
         elif isinstance(task, Job) and task.outcome is not None:
-            names = subjects.variables()
-            if isinstance(self._given, str | os.PathLike):
-                reader = "read_image" if self._subject.scan is None else "read_kspace"
-                names[id(self._subject.scan or self._subject.given)] = (
-                    f"nsp.{reader}({str(self._given)!r})"
-                )
+            names = subjects.variables(self._given, self._subject)
             self.code = (
                 f"result = {task.call.function_code}({task.call.arguments_code_with(names)})"
             )

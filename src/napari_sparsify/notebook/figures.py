@@ -2,21 +2,18 @@
 
 import numpy as np
 
+from ..app.details import traced_frames
 from ..app.teaching import PatchCode
 from ..core.figures import as_png, panels
 from ..core.types import Shape
 from ..denoising.result import Denoised
 
-# A lazy result computes what is plotted, so it shows this many frames around the current one.
-_LAZY_FRAMES = 256
 _DPI = 110
 
 
 def traces_at(result: Denoised, point: Shape) -> bytes:
     series = result.settings["series_axis"]
-    frames = range(result.axes[series].size)
-    if result.is_computed_on_demand:
-        frames = frames[max(point[series] - _LAZY_FRAMES // 2, 0) :][:_LAZY_FRAMES]
+    frames = traced_frames(result, point[series])
     pixel = [at for axis, at in enumerate(point) if axis != series]
     traces = result.traces(pixel, slice(frames.start, frames.stop))
     figure, (axes,) = panels(1, "")

@@ -27,7 +27,12 @@ class Saving:
         self.kind = dropdown("Save as", "What the file holds.", {})
         self.replace = checkbox("Replace the file", "Write over the file of that name.")
         self.box = widgets.VBox([self.path, self.kind, self.replace])
-        self._proposed = ""
+        self._proposed = self._ending = ""
+        self.path.observe(lambda _: self._ask_to_replace(False), "value")
+
+    def _ask_to_replace(self, asked: bool) -> None:
+        self.replace.value = False
+        set_visible(self.replace, asked)
 
     def offer(self, result: Any, name: str) -> None:
         options: dict[str, Any] = {}
@@ -39,16 +44,16 @@ class Saving:
             options = {label: {"values": own} for label, own in _VALUES.items()}
             ending = " reconstruction.nii.gz"
         self.kind.options, self.kind.index = list(options.items()), 0 if options else None
-        if self.path.value == self._proposed or not self.path.value.endswith(Path(ending).suffix):
+        if self.path.value == self._proposed or ending != self._ending:
             self.path.value = self._proposed = f"{name.replace('/', '_')}{ending}".strip()
+        self._ending = ending
         set_visible(self.kind, len(options) > 1)
-        set_visible(self.replace, False)
+        self._ask_to_replace(False)
 
     def writer(self, result: Any) -> tuple[Path, Callable[[], object]]:
         path = Path(self.path.value.strip()).expanduser().absolute()
         exists, allowed = path.exists(), self.replace.value
-        self.replace.value = False
-        set_visible(self.replace, exists and not allowed)
+        self._ask_to_replace(exists and not allowed)
         if exists and not allowed:
             raise InputError(f"{path} exists. Tick Replace the file, or choose another name.")
         return path, partial(result.save, path, **self.kind.value or {})

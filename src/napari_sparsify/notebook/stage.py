@@ -130,12 +130,7 @@ class Stage:
                 sides.append({"title": picture.title + ": zoom in to see it" * picture.on_demand})
                 continue
             values = as_plane(part[1], self.plane, self.axes.colour)
-            if (channel := self._channel(key)) not in self._limits:
-                low, high = limits = contrast(values)
-                finite = values[np.isfinite(values)]
-                reach = (float(finite.min(initial=low)), float(finite.max(initial=high)))
-                self._limits[channel] = reach, limits
-            limits = picture.limits or self._limits[channel][1]
+            limits = picture.limits or self._limits_for(values, self._channel(key))
             shown.append(coloured(values, limits, picture.colormap))
             scale = f" ({limits[0]:.2g} to {limits[1]:.2g})" * (picture.limits is not None)
             box = [end for axis in self.plane for end in (part[0][axis].start, part[0][axis].stop)]
@@ -143,6 +138,16 @@ class Stage:
                 {"title": picture.title + scale, "box": box, "url": as_url(as_png(shown[-1]))}
             )
         return sides, shown
+
+    def _limits_for(self, values: Array, channel: int) -> tuple[float, float]:
+        """The first plane with any detail sets them, and later ones widen the slider's range."""
+        finite = values[np.isfinite(values)]
+        if channel not in self._limits and (finite.size == 0 or finite.min() == finite.max()):
+            return contrast(values)
+        (low, high), limits = self._limits.get(channel) or [contrast(values)] * 2
+        reach = float(finite.min(initial=low)), float(finite.max(initial=high))
+        self._limits[channel] = reach, limits
+        return limits
 
     def _draw(self, rendered: tuple[list[Any], list[Array]]) -> None:
         sides, self.shown = rendered

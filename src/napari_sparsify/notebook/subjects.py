@@ -48,7 +48,19 @@ def subject_of(value: Any, model: Model | None) -> Subject:
     return Subject(replace(image, axes=choose(image.axes)), value, image.scan, model)
 
 
-def variables() -> dict[int, str]:
-    """The notebook's names for its objects."""
+def variables(given: Any, subject: Subject) -> dict[int, str]:
+    """The notebook's names for its objects, and the code for what was made of the `given` one."""
     known = {} if (shell := get_ipython()) is None else shell.user_ns
-    return {id(value): name for name, value in list(known.items()) if not name.startswith("_")}
+    names = {id(value): name for name, value in list(known.items()) if not name.startswith("_")}
+    code = names.get(id(given))
+    if isinstance(given, str | os.PathLike):
+        code = f"nsp.{'read_image' if subject.scan is None else 'read_kspace'}({str(given)!r})"
+    if code is None:
+        return names
+    if subject.scan is not None and not isinstance(given, Image):
+        names[id(subject.scan)] = scan = code + ".scan" * isinstance(given, Reconstruction)
+        code = f"nsp.Image({scan}.zero_filled, {scan}.image_geometry)"
+    elif isinstance(given, ImageResult):
+        magnitude = ", magnitude=True" * subject.image.magnitude
+        code = f"nsp.Image({code}.source, {code}.axes{magnitude})"
+    return names | {id(subject.given): code}

@@ -7,7 +7,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from ..app.calls import Call
+from ..app.calls import Call, mask_call
 from ..app.inputs import AXIS_ROLES
 from ..app.operations import DENOISE, LEARN, RECONSTRUCT, Operation
 from ..core.axes import THIN
@@ -15,7 +15,7 @@ from ..core.choosing import letters_of
 from ..core.image import Image
 from ..models.model import Model
 from ..mri.naming import is_series
-from ..mri.sampling import PATTERNS, sampling_mask
+from ..mri.sampling import PATTERNS
 from ..mri.scan import Scan
 from .controls import WIDE, checkbox, control_for, dropdown, set_visible, slider_style
 
@@ -50,8 +50,6 @@ class Tool:
 
     def keywords(self) -> dict[str, Any]:
         values = {name: control.value for name, control in self.controls.items()}
-        # A slider's steps add up to 1.2000000000000002.
-        values = {k: round(v, 10) if isinstance(v, float) else v for k, v in values.items()}
         found = self.operation.keywords(values)
         default = self.operation.settings["method"].default
         return {
@@ -116,13 +114,14 @@ class ReconstructTool(Tool):
     def call(self) -> Call:
         scan, mask = self.subject.scan, {}
         if self.pattern.value is not None:
-            shape = self.subject.image.shape[-2:] if scan is None else scan.mask_shape
-            options = {"acceleration": self.acceleration.value}
-            if getattr(shape, "readout_axis", 1) == 0:
-                options["readout_axis"] = 0
+            image = self.subject.image
+            shape = image.shape[: image.ndim - image.axes.colour][-2:]
             pairs = () if scan is None else zip(scan.batch_axes, scan.batch_shape, strict=True)
-            if frames := [size for name, size in pairs if is_series(name)]:
-                options["frames"] = frames[0]
-            mask["mask"] = Call(sampling_mask, [tuple(shape), self.pattern.value], options)
+            mask["mask"] = mask_call(
+                shape if scan is None else scan.mask_shape,
+                self.pattern.value,
+                self.acceleration.value,
+                next((size for name, size in pairs if is_series(name)), None),
+            )
         source = Call(Scan.from_image, [self.subject.given]) if scan is None else scan
         return Call(RECONSTRUCT.function, [source], mask | self.keywords())

@@ -21,8 +21,6 @@ from .shrinkage import Shrinker, hard_threshold, wiener
 _COARSE_SCALES = 2
 # With half as many patches, strong noise costs 0.05 dB more.
 _LEARNING_PATCHES, _LEARNING_BATCH = 24_000, 3000
-# In deviations of the noise. Lower, and the transform learns the noise.
-_LEARNING_THRESHOLD = 3.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,8 @@ class Tuning:
 
     # Patches with less energy than this, over the noise's, are not learned from.
     least_energy: float
+    # In deviations of the noise. With a lower one in learning, the transform learns the noise.
+    learning_threshold: float
     threshold: float
     coarse_side: int
     coarse_reach: float
@@ -40,9 +40,9 @@ class Tuning:
 # images are smooth, which favours the coarse scales. Whitening is never exact, so correlated
 # noise needs a margin.
 TUNINGS = {
-    "even": Tuning(1.3, 2.7, 6, 1.0),
-    "uneven": Tuning(3.0, 2.7, 8, 1.2),
-    "correlated": Tuning(3.0, 3.0, 8, 1.2),
+    "even": Tuning(1.3, 3.0, 2.7, 6, 1.0),
+    "uneven": Tuning(3.0, 7.0, 2.7, 8, 1.2),
+    "correlated": Tuning(3.0, 7.0, 3.0, 8, 1.2),
 }
 
 
@@ -75,7 +75,7 @@ class TransformPrior(BlockPrior):
             batches = -(-len(busy) // _LEARNING_BATCH)
             for step in steps(range(self.n_iter)):
                 batch = patches.take(busy[step % batches :: batches], axis=0)
-                transform = threshold_step(transform, batch, _LEARNING_THRESHOLD)
+                transform = threshold_step(transform, batch, self.tuning.learning_threshold)
                 publish(Snapshot(Model.of("orthonormal", transform, patch)))
         return replace(self, model=Model.of("orthonormal", transform, patch))
 

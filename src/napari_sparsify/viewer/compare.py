@@ -47,7 +47,7 @@ def compare(viewer: ViewerModel, columns: Sequence[Sequence[Layer]]) -> ExitStac
     for channel in zip(*pictures, strict=True):
         linked = [layer for layer in channel if isinstance(layer, Image)]
         for layer in linked[1:]:
-            layer.contrast_limits = linked[0].contrast_limits
+            change(layer, "contrast_limits", linked[0].contrast_limits)
         if len(linked) > 1:
             link_layers(linked, _LINKED)
             undo.callback(unlink_layers, linked, _LINKED)

@@ -10,17 +10,20 @@ from napari.layers import Layer
 from napari.utils.notifications import show_warning
 from napari_builtins.io import napari_get_reader as builtin_reader
 
+from ..app.inputs import FileInput
 from ..core.axes import Axes
 from ..core.errors import AmbiguousFileError, FileError, InputError, NeedsTrajectoryError
 from ..core.files import archive_header, reading
 from ..core.image import Image
 from ..io import formats
+from ..io.dicom import is_dicom, series_of
 from ..models.model import load_model
 from ..mri.formats.reader import holds_kspace, read_kspace
 from .atoms import introduce_soon
 from .inputs import axes_of, image_of_layers
 from .layers import Origin, Spec, finest, is_picture, unwrap
 from .presentation import present
+from .qt import without_tags
 
 # Each scene is at least one layer, and napari grows slow with many.
 _MOST_SCENES = 12
@@ -34,14 +37,28 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]]:
 
 def read(path: str | list[str]) -> list[Any]:
     paths = [Path(one) for one in (path if isinstance(path, list) else [path])]
-    one_image = len(paths) == 1 or all(formats.format_of(one) is formats.DICOM for one in paths)
-    if not one_image or (specs := _read_own(paths[0])) is None:
+    if all(map(is_dicom, paths)):
+        specs = [spec for one in _new_series(paths) for spec in _read_scenes(one)]
+        return specs or [(None,)]  # napari's word for a file that needs no layer
+    if len(paths) > 1 or (own := _read_own(paths[0])) is None:
         return list(builtin_reader(path)(path))
-    return introduce_soon(specs)
+    return introduce_soon(own)
+
+
+def _new_series(files: list[Path]) -> list[Path]:
+    """One DICOM file of each series, unless another of its files has opened it.
+
+    napari hands over dropped files one by one, and each would give the whole volume.
+    """
+    viewer = unwrap(current_viewer())
+    sources = {Path(x.source.path or "") for x in (viewer.layers if viewer is not None else ())}
+    shown = {series_of(source) for source in sources - set(files) if is_dicom(source)}
+    firsts = {series_of(file): file for file in reversed(files)}
+    return sorted(file for series, file in firsts.items() if series not in shown)
 
 
 def _read_own(path: Path) -> list[Spec] | None:
-    origin = Origin(path.name.partition(".")[0])
+    origin = Origin(FileInput(path).name)
     with reading(path, "data"):
         if path.suffix.lower() == ".npz" and archive_header(path):
             return present(load_model(path), origin)
@@ -72,9 +89,7 @@ def _read_scenes(path: Path) -> list[Spec]:
     for number, scene in enumerate(scenes):
         if scene.refusal:
             label = formats.scene_label(scene, number)
-            # Qt takes a message with a tag in it for HTML.
-            text = f"{label} in {path.name} was left out: {scene.refusal}"
-            show_warning(text.replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"))
+            show_warning(without_tags(f"{label} in {path.name} was left out: {scene.refusal}"))
             continue
         image, shown = formats.opened(path, scenes, number), not specs
         own = present(image, _origin_for(image))

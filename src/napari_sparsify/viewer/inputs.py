@@ -78,11 +78,15 @@ def image_of(layer: Layer) -> Image:
 
 
 def as_channel(layer: Layer) -> Image:
-    """Its image, as a channel that has the layer's name and colour if it has none of its own."""
+    """Its image as a channel, with the layer's name and colour where the user has set those."""
     image = image_of(layer)
-    if image.axes.channels or not hasattr(layer, "gamma"):
+    if len(image.axes.channels) > 1 or not hasattr(layer, "gamma"):
         return image
     channel = Channel(layer.name, hex_colour(*255 * layer.colormap.colors[-1, :3]))
+    for known in image.axes.channels:
+        name = known.name if known.name in layer.name else layer.name
+        plain = known.colour is None and channel.colour == "#FFFFFF"
+        channel = replace(known, name=name, colour=None if plain else channel.colour)
     return replace(image, axes=replace(image.axes, channels=(channel,)))
 
 

@@ -13,6 +13,7 @@ from napari.utils.notifications import show_error
 
 from ..app import jobs
 from ..app.calls import Call
+from ..app.inputs import FileInput
 from ..app.operations import LEARN, operation_of
 from ..app.outcomes import Outcome
 from ..core.errors import InputTypeError, in_plain_words
@@ -20,7 +21,7 @@ from .inputs import LayerInput, with_inputs
 from .layers import Origin, Spec, record_of, unwrap
 from .live import LiveLayers
 from .presentation import present_detail, present_outcome
-from .qt import QT, is_closed
+from .qt import QT, is_closed, without_tags
 from .scans import make_room_for_scan
 from .workspace import Run, workspace_of
 
@@ -96,9 +97,9 @@ class Job(jobs.Job):
                 return False
         super()._advance()
         if self._error is None and self.trouble is not None and not self._listeners:
-            show_error(f"Sparsify could not show the result. {in_plain_words(self.trouble)}")
+            _notify("Sparsify could not show the result.", self.trouble)
         if self._error is not None and not self.heeded and not self._cancelled.is_set():
-            show_error(f"Sparsify's job failed. {in_plain_words(self._error)}")
+            _notify("Sparsify's job failed.", self._error)
         return True
 
     def _show_more(self) -> bool:
@@ -126,9 +127,13 @@ class Job(jobs.Job):
         return not self.layers and super().cancel()
 
 
+def _notify(what: str, error: BaseException) -> None:
+    show_error(without_tags(f"{what} {in_plain_words(error)}"))
+
+
 def _origin(layers: Sequence[Layer], first: Any) -> Origin:
     if not layers:
-        return Origin(Path(first).name.partition(".")[0] if isinstance(first, str | Path) else None)
+        return Origin(FileInput(Path(first)).name if isinstance(first, str | Path) else None)
     if (record := record_of(layers[0])).get("role") == "kspace":  # beside the image, not on it
         return Origin(record["name"])
     return Origin.of_layers(layers)

@@ -80,8 +80,15 @@ def is_picture(layer: Layer) -> bool:
 def channel_layers(layers: Sequence[Layer], layer: Layer) -> list[Layer]:
     """Those that are channels of one image with `layer`, or just that layer."""
     if image := record_of(layer).get("channels_of"):
-        found = [other for other in layers if record_of(other).get("channels_of") == image]
-        return found or [layer]
+        # napari copies the record to duplicates, projections and split planes.
+        copies: dict[int, list[Layer]] = {}
+        for other in layers:
+            alike = record_of(other).get("channels_of") == image
+            if alike and finest(other).shape == finest(layer).shape:
+                copies.setdefault(record_of(other)["channel"], []).append(other)
+        if layer not in (mine := copies.get(record_of(layer)["channel"], [])):
+            return [layer]
+        return [own[mine.index(layer) * (len(own) == len(mine))] for own in copies.values()]
 
     def grid(own: Layer) -> object:
         return finest(own).shape, tuple(own.scale), tuple(own.translate)

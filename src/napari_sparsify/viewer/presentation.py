@@ -175,7 +175,7 @@ def _image(image: Image, origin: Origin) -> list[Spec]:
     ):
         levels = [magnitude(level[key]) for level in (image.data, *image.coarser * large)]
         display = _display(own, levels[0], record["axes"]) | {"multiscale": len(levels) > 1}
-        title = "result" * (origin.layer is not None)
+        title = "magnitude" if image.dtype.kind == "c" else "result" * (origin.layer is not None)
         specs.append(
             own.image(levels if levels[1:] else levels[0], "image", title, record, **display)
         )

@@ -1,4 +1,4 @@
-"""Qt's event loop as the one that looks in on tasks, and telling what Qt has deleted."""
+"""Qt's event loop as the one that looks in on tasks, and the quirks of its objects."""
 
 from collections.abc import Callable
 from typing import Any
@@ -52,3 +52,8 @@ def is_closed(viewer: ViewerModel) -> bool:
     # napari has no public way to ask this.
     window = getattr(viewer.window, "_qt_window", None)
     return window is None or not isalive(window)  # type: ignore[no-untyped-call]
+
+
+def without_tags(text: str) -> str:
+    """For napari's notifications, which take a message with a tag in it for HTML."""
+    return text.replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")

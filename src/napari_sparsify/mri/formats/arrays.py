@@ -16,8 +16,8 @@ from ..fourier import corner_axes, line_energy, middle_and_ends, resize, to_imag
 from ..naming import array_names, batch_names
 from ..scan import ENCODED, Scan
 from ..spokes import unstacked
-from .options import Options, even_spacing, require_grid
-from .trajectories import coordinates_last, normalised
+from .options import Options, require_grid
+from .trajectories import coordinates_last, normalised, with_slices
 
 _MOST_COILS = 64
 # Coils' shadings differ by at least this share, and the detail that is not one picture's stays
@@ -226,15 +226,22 @@ def _with_trajectory(
     path: Path, data: Array, trajectory: Array, density: Array | None, options: Options
 ) -> Scan:
     """Match a trajectory's axes with the data's: samples, shots and any frames."""
-    trajectory = coordinates_last(np.squeeze(trajectory))
+    trajectory, given = coordinates_last(np.squeeze(trajectory)), list(options.axes or ())
+    wanted = {"sample"} if trajectory.ndim == 2 else {"shot", "sample"}
+    distinct = len(set(given)) == len(given) == data.ndim
+    if given and not (distinct and set(given) & set(ENCODED) == wanted):
+        raise InputError(f"axes must name each axis of {data.shape} once, with {sorted(wanted)}.")
     if trajectory.ndim == 2:
-        fitting = [a for a in range(data.ndim) if data.shape[a] == len(trajectory)]
-        data, trajectory = np.expand_dims(data, fitting[:1] or 0), trajectory[None]
+        fitting = (a for a in range(data.ndim) if data.shape[a] == len(trajectory))
+        before = given.index("sample") if given else next(fitting, 0)
+        data, trajectory = np.expand_dims(data, before), trajectory[None]
+        given = given and [*given[:before], "shot", *given[before:]]
     fits = [
         (list(places), order)
         for order in (range(trajectory.ndim - 1), range(trajectory.ndim - 2, -1, -1))
         for places in itertools.combinations(range(data.ndim), len(order))
         if [data.shape[a] for a in places] == [trajectory.shape[a] for a in order]
+        and not (given and {"shot", "sample"} - {given[a] for a in places})
     ]
     if not fits:
         shape = trajectory.shape[:-1]
@@ -242,11 +249,20 @@ def _with_trajectory(
     places, order = min(fits, key=lambda fit: np.ptp(fit[0]))
     laid = [size if a in places else 1 for a, size in enumerate(data.shape)]
     if density is not None and density.size == math.prod(laid) and density.any():
+        if density.squeeze().shape == trajectory.shape[-2::-1] != trajectory.shape[:-1]:
+            density = density.T
         density = np.abs(density).reshape(trajectory.shape[:-1]).transpose(order).reshape(laid)
     else:
         density = None
     trajectory = trajectory.transpose(*order, -1).reshape(*laid, -1)
-    # The readout is the longest axis, and the shots lie beside it.
+    axes = given or _off_grid_names(path, data, places, options)
+    scan = off_grid_scan(path, data, axes, trajectory, density, options)
+    told = given or len(places) > 2 or "slice" in set(scan.axes) - set(axes)
+    return replace(scan, guessed=not told)
+
+
+def _off_grid_names(path: Path, data: Array, places: list[int], options: Options) -> list[str]:
+    """`places` are the trajectory's axes: the readout is the longest, with the shots beside it."""
     sample = max(reversed(places), key=lambda a: data.shape[a])
     shot = min(set(places) - {sample}, key=lambda a: (abs(a - sample), -data.shape[a]))
     names = {sample: "sample", shot: "shot"}
@@ -266,9 +282,7 @@ def _with_trajectory(
     rest = [a for a in others if a not in names]
     spare = [name for name in batch_names(len(rest) + 1) if name not in names.values()]
     names |= zip(reversed(rest), reversed(spare), strict=False)
-    axes = [names[a] for a in range(data.ndim)]
-    scan = off_grid_scan(path, data, axes, trajectory, density, options)
-    return replace(scan, guessed=len(places) == 2 and "slice" not in set(scan.axes) - set(axes))
+    return [names[a] for a in range(data.ndim)]
 
 
 def off_grid_scan(
@@ -293,18 +307,4 @@ def off_grid_scan(
     points, matrix = normalised(path, points, None, options, units)
     fields = {"trajectory": np.moveaxis(points, (-3, -2), encoded), "density": density}
     scan = Scan.named(data, np.ones((1,) * data.ndim, bool), axes, matrix=matrix, **fields)
-    return with_slices(scan, options) if stack else scan
-
-
-def with_slices(scan: Scan, options: Options) -> Scan:
-    """The chosen slices of a 3D trajectory's scan, if it is a stack."""
-    scan = unstacked(scan)
-    if options.slices is None:
-        return scan
-    if "slice" not in scan.axes:
-        raise InputError("its trajectory is 3D, so it has no slices to choose. Leave slices out.")
-    axis = scan.axes.index("slice")
-    chosen = options.chosen_slices(scan.data.shape[axis])
-    spacing = even_spacing(chosen, scan.slice_spacing)
-    data, mask = (array.take(chosen, axis) for array in (scan.data, scan.mask))
-    return replace(scan, data=data, mask=mask, slice_spacing=spacing)
+    return with_slices(unstacked(scan), options) if stack else scan

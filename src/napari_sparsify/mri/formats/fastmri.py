@@ -20,7 +20,8 @@ from .readouts import Geometry, remove_oversampling
 
 def is_fastmri(file: h5py.File) -> bool:
     kspace = file.get("kspace")
-    marked = {"ismrmrd_header", "reconstruction_rss", "reconstruction_esc", "mask"} & set(file)
+    marked = {"ismrmrd_header", "reconstruction_rss", "reconstruction_esc"} & set(file)
+    marked |= {"acceleration", "num_low_frequency"} & set(file.attrs)
     return isinstance(kspace, h5py.Dataset) and kspace.ndim in (3, 4) and bool(marked)
 
 

@@ -24,6 +24,7 @@ from .readouts import (
     order_slices,
     placed_in_scanner,
 )
+from .trajectories import with_slices
 
 _NOISE, _CALIBRATION_ONLY, _CALIBRATION_AND_IMAGING, _REVERSED = 19, 20, 21, 22
 _NOT_IMAGE = (_NOISE, 23, 24, 26, 27, 28, 29, 30, 31)
@@ -108,7 +109,9 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
     imaging &= np.isin(encodings, [encoding, *alike])
     numbers = np.flatnonzero(imaging)
     height = np.vecdot(heads["position"][numbers], heads["slice_dir"][numbers])
-    slices, firsts = order_slices(heads["idx"]["slice"][numbers], height, options)
+    on_grid, counter = kind in ("cartesian", ""), heads["idx"]["slice"][numbers]
+    stack = not on_grid and geometry.encoded[0] > 1 and np.ptp(counter) == 0
+    slices, firsts = order_slices(counter, height, Options() if stack else options)
     places = heads[numbers[firsts]]
     numbers, slices = numbers[slices >= 0], slices[slices >= 0]
     own = heads[numbers]
@@ -134,7 +137,7 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
     )
     noise = np.flatnonzero(flagged(_NOISE))
     covariance = noise_covariance(field("data", noise) if len(noise) else [], readouts.coil_count())
-    if kind in ("cartesian", ""):
+    if on_grid:
         readouts = readouts.straightened(
             flagged(_REVERSED)[numbers], np.abs(2 * centre - samples) > 2
         )
@@ -152,9 +155,10 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
     directions = np.array(
         [places[name][0] for name in ("read_dir", "phase_dir", "slice_dir")], float
     )
-    return placed_in_scanner(
+    scan = placed_in_scanner(
         replace(scan, noise_covariance=covariance), places["position"], directions
     )
+    return with_slices(scan, options) if stack else scan
 
 
 def _lines(stored: Iterator[Array], partitions: Array, depth: int) -> Iterator[Array]:

@@ -1,6 +1,7 @@
 """Trajectories in whatever unit a file uses, brought to cycles a pixel."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ from ...core.checks import choice, whole_number
 from ...core.errors import AmbiguousFileError, InputError
 from ...core.types import Array, Shape
 from ..sampling import MAX_SIDE
-from .options import Options
+from ..scan import Scan
+from .options import Options, even_spacing
 
 
 def normalised(
@@ -88,3 +90,19 @@ def coordinates_last(trajectory: Array) -> Array:
     if trajectory.ndim < 2 or trajectory.shape[-1] not in (2, 3):
         raise InputError(f"a trajectory of {trajectory.shape} needs an axis of 2 or 3 coordinates.")
     return trajectory[..., [2, 0, 1]] if trajectory[..., 2:].any() else trajectory[..., :2]
+
+
+def with_slices(scan: Scan, options: Options) -> Scan:
+    """The chosen slices of a 3D trajectory's scan, which has slices only once it is unstacked."""
+    if options.slices is None:
+        return scan
+    if "slice" not in scan.axes:
+        raise InputError("its trajectory is 3D, so it has no slices to choose. Leave slices out.")
+    axis = scan.axes.index("slice")
+    chosen = options.chosen_slices(scan.data.shape[axis])
+    data, mask = (array.take(chosen, axis) for array in (scan.data, scan.mask))
+    gaps, picking = set(np.diff(chosen).tolist()) or {1}, np.eye(4)
+    picking[2, 2:] = min(gaps), chosen[0]
+    affine = scan.affine @ picking if scan.affine is not None and len(gaps) == 1 else None
+    spacing = even_spacing(chosen, scan.slice_spacing)
+    return replace(scan, data=data, mask=mask, slice_spacing=spacing, affine=affine)

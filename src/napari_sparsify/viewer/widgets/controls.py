@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import (
@@ -24,6 +26,7 @@ from ...app.inputs import AXIS_ROLES
 from ...app.settings import Choice, Count, Factor, Flag, Setting
 from ...core.choosing import letters_of
 from ...core.errors import InputError
+from ...io.formats import ENDINGS
 from ..inputs import axes_of
 from ..layers import finest, is_picture, record_of
 from ..qt import is_gone
@@ -113,14 +116,30 @@ def note() -> Label:
 def ask_to_save(parent: QWidget, title: str, name: str, kinds: Mapping[str, str]) -> str | None:
     """`kinds` maps descriptions to endings. The chosen ending is added if the name has none."""
     filters = {f"{description} (*{ending})": ending for description, ending in kinds.items()}
-    dialog = QFileDialog(
-        parent, title, name.replace("/", "_") + next(iter(kinds.values())), ";;".join(filters)
-    )
+    endings = tuple(kinds.values())
+    dialog = QFileDialog(parent, title, name.replace("/", "_") + endings[0], ";;".join(filters))
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     # With a default suffix, the dialog asks about overwriting the name that is really written.
-    dialog.setDefaultSuffix(next(iter(kinds.values())))
-    dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(filters[chosen]))
-    return dialog.selectedFiles()[0] if dialog.exec() else None
+    dialog.setDefaultSuffix(endings[0])
+
+    def completed(path: str) -> str:
+        """Qt swaps only an ending's last part, and takes the 5x of 1.5x for one."""
+        parts = "|".join("".join(endings).split(".")[1:])
+        return re.sub(rf"(\.({parts}))+$", "", path) + filters[dialog.selectedNameFilter()]
+
+    def follow(chosen: str) -> None:
+        dialog.setDefaultSuffix(filters[chosen])
+        for path in dialog.selectedFiles():
+            dialog.selectFile(path if Path(path).is_dir() else completed(path))
+
+    dialog.filterSelected.connect(follow)
+    while dialog.exec():
+        typed = dialog.selectedFiles()[0]
+        path = typed if typed.lower().endswith((*endings, *ENDINGS)) else completed(typed)
+        if path == typed or not Path(path).exists():
+            return path
+        dialog.selectFile(path)
+    return None
 
 
 class LayerBox(ComboBox):

@@ -15,6 +15,7 @@ from qtpy.QtWidgets import QFileDialog
 
 from ...app.operations import DENOISE, DENOISE_FOLDER, DENOISE_TO_DISK
 from ...app.saving import stored_types
+from ...core.errors import InputError
 from ...denoising.methods import DEFAULT_METHOD, DENOISERS
 from ...denoising.result import Denoised
 from ...io.formats import ENDINGS, read_image
@@ -171,7 +172,9 @@ class DenoiseWidget(ResultPanel):
             )[0]
 
     def _to_disk(self) -> None:
-        layer = chosen_layers(self.viewer, self.image, self.several)[0]
+        layer, *others = chosen_layers(self.viewer, self.image, self.several)
+        if any(self._with_channels(other) != self._with_channels(layer) for other in others):
+            raise InputError("A store holds one image. Select one, or untick All selected layers.")
         name = f"{layer.name.replace('/', '_')} denoised.ome.zarr"
         if path := QFileDialog.getSaveFileName(
             self.native, "Denoise to OME-Zarr", name, "OME-Zarr (*.zarr)"
@@ -210,10 +213,10 @@ class DenoiseWidget(ResultPanel):
     def writer(self, run: Run, path: str) -> Callable[[], Any]:
         """From the layers, whose scale the user may have set since."""
         result, dtype = run.outcome.result, self.saved_type.value
-        if sum(math.prod(finest(layer).shape) for layer in run.main) != math.prod(
-            result.axes.shape
-        ):
-            return partial(result.save, path, dtype=dtype)  # a channel's layer was deleted
+        shown = sum(math.prod(finest(layer).shape) for layer in run.main)
+        # Layers lack a channel that was deleted, and the phase.
+        if shown != math.prod(result.axes.shape) or result.image.dtype.kind == "c":
+            return partial(result.save, path, dtype=dtype)
         return partial(layer_writer(run.main), path, dtype)
 
     def draw(self, run: Run) -> None:

@@ -68,9 +68,7 @@ class Panel(Container[Widget]):
         return self._queue.task
 
     def values(self) -> dict[str, Any]:
-        values = {name: control.value for name, control in self.controls.items()}
-        # A slider's steps add up to 1.2000000000000002.
-        return {k: round(v, 10) if isinstance(v, float) else v for k, v in values.items()}
+        return {name: control.value for name, control in self.controls.items()}
 
     def show_settings(self) -> None:
         with_model = self.values().get("model") is not None

@@ -12,7 +12,7 @@ from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 from qtpy.QtWidgets import QFileDialog
 
-from ...app.calls import Call
+from ...app.calls import mask_call
 from ...app.operations import RECONSTRUCT
 from ...app.outcomes import describe_scan
 from ...core.errors import InputError, NeedsTrajectoryError
@@ -23,7 +23,7 @@ from ...mri.formats.reader import READERS, read_kspace
 from ...mri.fourier import resize
 from ...mri.naming import batch_names, is_series
 from ...mri.result import Reconstruction
-from ...mri.sampling import PATTERNS, sampling_mask
+from ...mri.sampling import PATTERNS
 from ..files import NEEDS_TRAJECTORY
 from ..layers import Origin, add_layer, finest, is_picture, record_of
 from ..workspace import Run
@@ -201,12 +201,7 @@ class ReconstructWidget(ResultPanel):
                 raise InputError("Choose a mask layer, or make one to paint.")
         elif self.pattern.value is not None:
             frames = self._frames() if self.varied.value else None
-            keywords = {"acceleration": self.acceleration.value} | (
-                {"frames": frames} if frames else {}
-            )
-            if getattr(shape, "readout_axis", 1) == 0:
-                keywords["readout_axis"] = 0
-            mask = Call(sampling_mask, [tuple(shape), self.pattern.value], keywords)
+            mask = mask_call(shape, self.pattern.value, self.acceleration.value, frames)
         chosen = self.series.value != "auto" and SOLVERS[self.method.value].general
         maps = self.maps.line_edit.value.strip()
         self.submit(

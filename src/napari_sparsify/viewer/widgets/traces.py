@@ -12,8 +12,9 @@ from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 from scipy import ndimage
 
+from ...app.details import traced_frames
 from ...app.tasks import Latest, Task
-from ...core.arrays import is_lazy, load
+from ...core.arrays import load
 from ...core.errors import InputError
 from ...core.types import Array
 from ...denoising.result import Denoised
@@ -24,8 +25,6 @@ from .plot import COLOURS, Plot
 
 _RAW_COLOUR = "#8a8f98"
 _MOST_ATOMS = 6
-# A lazy result computes what is plotted, so it shows this many frames around the current one.
-_LAZY_FRAMES = 256
 
 
 def _series_of(layer: Layer | None) -> Denoised | None:
@@ -46,9 +45,7 @@ class _Place:
 
 def _plotted(place: _Place) -> tuple[str, range, Array, range, Array]:
     result, axes, series = place.result, place.result.axes, place.result.settings["series_axis"]
-    frame, frames = place.point[series], range(axes[series].size)
-    if is_lazy(result.image):
-        frames = frames[max(frame - _LAZY_FRAMES // 2, 0) :][:_LAZY_FRAMES]
+    frames = traced_frames(result, frame := place.point[series])
     others = [axis for axis in range(len(axes)) if axis != series]
     pixel = [place.point[axis] for axis in others]
     where: Any = pixel
