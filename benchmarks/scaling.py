@@ -1,4 +1,4 @@
-"""Threads, large images, lazy arrays, stores and many-slice MRI. Needs no data, and 5 GB of disk.
+"""Threads, large images, lazy arrays, stores and many-slice MRI. Needs no data, and 7 GB of disk.
 
 Each measurement runs in a process of its own, so that its peak memory is its own.
 """
@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,15 +49,18 @@ def frames(count: int, side: int) -> np.ndarray:
 def in_memory(method: str, count: int, side: int, workers: int) -> tuple[float, float]:
     """Seconds a megapixel, and the megabytes used beyond input and output."""
     stack = frames(count, side)
+    denoise = partial(nsp.denoise, method=method, series_axis=None, workers=workers)
+    denoise(stack[0, :64, :64])  # the libraries load at their first use
     before = peak_megabytes()
-    seconds = timed(nsp.denoise, stack, method=method, workers=workers)[1]
-    return seconds / stack.size * 1e6, peak_megabytes() - before - stack.nbytes / 2**20
+    seconds = np.median([timed(denoise, stack)[1] for _ in range(5 if stack.size <= 2**20 else 1)])
+    return float(seconds / stack.size * 1e6), peak_megabytes() - before - stack.nbytes / 2**20
 
 
-def first_piece() -> tuple[float, float]:
+def first_piece(series_axis: int | None, side: int) -> tuple[float, float]:
     noise = da.random.default_rng(0).poisson(20, (50_000, 1024, 1024), chunks=(1, 1024, 1024))
     stack = (noise + scene(1024)).astype(np.uint16)
-    seconds = timed(lambda: nsp.denoise(stack).image[25_000, :512, :512].compute())[1]
+    denoise = partial(nsp.denoise, stack, series_axis=series_axis)
+    seconds = timed(lambda: denoise().image[25_000, :side, :side].compute())[1]
     return seconds, peak_megabytes()
 
 
@@ -68,9 +72,10 @@ def make_store(path: Path, count: int) -> None:
         )
 
 
-def to_disk(source: Path, target: Path) -> tuple[float, float]:
+def to_disk(source: Path, target: Path, series_axis: int | None = None) -> tuple[float, float]:
     store = zarr.open_array(source)
-    seconds = timed(nsp.denoise_to_disk, store, target, method="orthonormal")[1]
+    options = {"method": "orthonormal", "series_axis": series_axis}
+    seconds = timed(nsp.denoise_to_disk, store, target, **options)[1]
     return seconds / store.size * 1e6, peak_megabytes()
 
 
@@ -116,24 +121,27 @@ def main() -> None:
     change = psnr(chunked, scene(1024)) - psnr(whole, scene(1024))
     seam = np.std((chunked - whole)[508:516]) / 25
     row("Chunked against whole", f"{change:+.3f} dB; {seam:.3f}σ RMS at a seam")
-    row(
-        "Lazy 105 GB stack: the call and one 512×512 piece",
-        "{:.1f} s, {:.0f} MB".format(*alone(first_piece)),
-    )
+    for name, axis, side in (("stack", None, 512), ("series", 0, 64)):
+        row(
+            f"Lazy 105 GB {name}: the call and one {side}×{side} piece",
+            "{:.1f} s, {:.0f} MB".format(*alone(first_piece, axis, side)),
+        )
     reference = alone(in_memory, "orthonormal", 48, 1024, 2)[0]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for count in (48, 480):
             alone(make_store, folder / f"{count}.zarr", count)
             pace, megabytes = alone(to_disk, folder / f"{count}.zarr", folder / f"{count}.ome.zarr")
+            paths = folder / f"{count}.zarr", folder / f"{count}-series.ome.zarr"
             row(
                 f"{count * 4.194 / 1000:.1f} GB of zarr to disk, orthonormal",
-                f"{megabytes:.0f} MB, {reference / pace:.0%} of the speed in memory",
+                f"{megabytes:.0f} MB, {reference / pace:.0%} of the speed in memory; "
+                f"as a series, {alone(to_disk, *paths, 0)[1]:.0f} MB",
             )
         paths = folder / "48.zarr", folder / "killed.ome.zarr"
         process = SPAWN.Process(target=to_disk, args=paths)
         process.start()
-        while len(list(folder.glob("killed*/0/c/*"))) < 20:
+        while process.is_alive() and len(list(folder.glob("killed*/0/c/*"))) < 20:
             time.sleep(0.1)
         process.kill()
         process.join()

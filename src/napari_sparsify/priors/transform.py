@@ -41,8 +41,8 @@ class Tuning:
 # noise needs a margin.
 TUNINGS = {
     "even": Tuning(1.3, 3.0, 2.7, 6, 1.0),
-    "uneven": Tuning(3.0, 7.0, 2.7, 8, 1.2),
-    "correlated": Tuning(3.0, 7.0, 3.0, 8, 1.2),
+    "uneven": Tuning(3.0, 5.0, 2.7, 8, 1.2),
+    "correlated": Tuning(3.0, 5.0, 3.0, 8, 1.2),
 }
 
 
