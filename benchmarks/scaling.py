@@ -96,7 +96,8 @@ def many_slices(count: int) -> tuple[float, float]:
             0, 0.005, maps.shape
         )
     mask = nsp.sampling_mask((320, 320), "lines", acceleration=4)
-    return timed(nsp.reconstruct, kspace, mask, coil_axis=1)[1] / count, peak_megabytes()
+    seconds = timed(nsp.reconstruct, kspace, mask, coil_axis=1, series_axis=None)[1]
+    return seconds / count, peak_megabytes()
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.memory import require_memory
 from ..core.types import Array, Shape
 from .coils import Receiver
 from .fourier import unit_phase
@@ -29,6 +30,7 @@ class Assembly:
         slices = [1 if name in shared else size for name, size in pairs]
         # Memory is only taken for the second set where there is one.
         self.maps = np.zeros((2, *slices, scan.coils, *scan.grid), np.complex64)
+        require_memory(self.maps[0].nbytes * (scan.coils > 1), "Read fewer slices.")
         self.sets = 0
 
     def add(self, problem: Problem, solved: Solved) -> None:

@@ -21,7 +21,7 @@ from ..models.model import load_model
 from ..mri.formats.reader import holds_kspace, read_kspace
 from .atoms import introduce_soon
 from .inputs import axes_of, image_of_layers
-from .layers import Origin, Spec, finest, is_picture, unwrap
+from .layers import Origin, Spec, finest, is_picture, record_of, unwrap
 from .presentation import present
 from .qt import without_tags
 
@@ -51,7 +51,8 @@ def _new_series(files: list[Path]) -> list[Path]:
     napari hands over dropped files one by one, and each would give the whole volume.
     """
     viewer = unwrap(current_viewer())
-    sources = {Path(x.source.path or "") for x in (viewer.layers if viewer is not None else ())}
+    ours = filter(record_of, viewer.layers if viewer is not None else ())
+    sources = {Path(layer.source.path or "") for layer in ours}
     shown = {series_of(source) for source in sources - set(files) if is_dicom(source)}
     firsts = {series_of(file): file for file in reversed(files)}
     return sorted(file for series, file in firsts.items() if series not in shown)
