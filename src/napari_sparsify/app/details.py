@@ -19,8 +19,8 @@ from .outcomes import Outcome
 
 # Drawn as the image is; about zero; from zero; as an angle; and two that lie beside the image.
 Look = Literal["picture", "signed", "size", "phase", "mask", "atoms"]
-_LAZY_FRAMES = 256
 COLORMAPS = {"signed": "RdBu_r", "size": "magma", "phase": "twilight"}
+_LAZY_FRAMES = 256
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def patch_sums(image: Array, patch: Shape) -> Array:
 
 
 def local_means(planes: Array, window: Sequence[int]) -> Array:
-    """SciPy's `uniform_filter` in each plane, a few times faster."""
+    """SciPy's `uniform_filter` in each plane, in half the time."""
     sides = (*[1] * (planes.ndim - 2), *window)
     padded = np.pad(planes, [(side // 2, (side - 1) // 2) for side in sides], "symmetric")
     return patch_sums(padded, sides) / math.prod(window)

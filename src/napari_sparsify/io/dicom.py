@@ -84,7 +84,7 @@ def is_dicom(path: Path) -> bool:
 
 def series_of(file: Path) -> tuple[Path, str]:
     """The same for the files that are read together."""
-    return file.parent.resolve(), _series_uid(file, file.stat().st_mtime_ns)
+    return file.absolute().parent, _series_uid(file, file.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=2**16)  # a folder's files are looked at once for each of its series
