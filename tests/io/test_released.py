@@ -1,4 +1,4 @@
-"""Files that commit 982884c wrote."""
+"""Files that commits 982884c and 29c6fea wrote."""
 
 from pathlib import Path
 
@@ -39,6 +39,9 @@ def test_a_model_file_with_two_matrices_is_refused(tmp_path):
         ("volume.ome.zarr", VALUES, [None, 2, 0.5, 0.25], "nm"),
         ("um.ome.tif", VALUES[0], [None, 3, 3], "µm"),
         ("scan.nii.gz", VALUES[0] * (1 + 1j), [3, 0.5, 0.75], "mm"),
+        ("29c6fea/volume.ome.tif", VALUES, [None, 2, 0.5, 0.25], "µm"),
+        ("29c6fea/volume.ome.zarr", VALUES, [None, 2, 0.5, 0.25], "nm"),
+        ("29c6fea/volume.nii.gz", VALUES[0], [2, 0.5, 0.25], "mm"),
     ],
 )
 def test_results_open_whole(name, values, steps, unit):
@@ -51,3 +54,23 @@ def test_results_open_whole(name, values, steps, unit):
 def test_a_bart_result_opens():
     scan = nsp.read_kspace(RELEASED / "scan.cfl", domain="image", coil_axis=None)
     assert_array_equal(np.rint(scan.zero_filled / 2**0.5), VALUES[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "sigma", "words"),
+    [
+        ("patterns", 10, ["row stripes of", "every 6.6 pixels"]),
+        ("grain", 12, ["correlation 0.5"]),
+        ("series", 7.1, ["shared by 2 frames", "fixed pattern of"]),
+        ("patchy", 22, ["position"]),
+        ("photons", 0.22, ["lone photons"]),
+    ],
+)
+def test_noise_files_of_version_2_open_whole_and_work(name, sigma, words, tmp_path):
+    noise = nsp.load_noise(RELEASED / "29c6fea" / f"{name}.npz")
+    assert noise.sigma == pytest.approx(sigma, rel=0.15)
+    assert all(word in noise.describe() for word in words)
+    noise.save(tmp_path / "again.npz")
+    assert nsp.load_noise(tmp_path / "again.npz").as_lists() == noise.as_lists()
+    image = np.random.default_rng(1).normal(100, sigma, (64, 64))
+    assert nsp.denoise(image, noise=noise, method="dct").image.std() < 0.8 * sigma
