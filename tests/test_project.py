@@ -21,12 +21,13 @@ MAY_IMPORT = {
     "models": {"core"},
     "priors": {"core", "models"},
     "io": {"core", "models"},
-    "denoising": {"core", "models", "priors", "io"},
+    "noise": {"core"},
+    "denoising": {"core", "models", "noise", "priors", "io"},
     "mri": {"core", "models", "priors", "io"},
-    "app": {"core", "models", "priors", "io", "denoising", "mri"},
-    "cli": {"", "core", "models", "io", "denoising", "mri", "app"},
+    "app": {"core", "models", "noise", "priors", "io", "denoising", "mri"},
+    "cli": {"", "core", "models", "noise", "io", "denoising", "mri", "app"},
     "notebook": {"core", "models", "denoising", "mri", "app"},
-    "viewer": {"core", "models", "priors", "io", "denoising", "mri", "app"},
+    "viewer": {"core", "models", "noise", "priors", "io", "denoising", "mri", "app"},
 }
 GUI = {"napari", "napari_builtins", "qtpy", "magicgui", "superqt"}
 

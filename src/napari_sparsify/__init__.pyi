@@ -6,11 +6,9 @@ from .core.image import Image as Image
 from .core.runtime import Progress as Progress
 from .core.samples import firing_neurons as firing_neurons
 from .denoising.api import denoise as denoise
+from .denoising.api import estimate_noise as estimate_noise
 from .denoising.batch.folder import denoise_folder as denoise_folder
 from .denoising.batch.store import denoise_to_disk as denoise_to_disk
-from .denoising.noise.estimate import Noise as Noise
-from .denoising.noise.estimate import load_noise as load_noise
-from .denoising.noise.survey import estimate_noise as estimate_noise
 from .denoising.result import Denoised as Denoised
 from .io.formats import read_image as read_image
 from .models.approximation import Approximation as Approximation
@@ -23,6 +21,8 @@ from .mri.formats.reader import read_kspace as read_kspace
 from .mri.result import Reconstruction as Reconstruction
 from .mri.sampling import sampling_mask as sampling_mask
 from .mri.scan import Scan as Scan
+from .noise.estimate import Noise as Noise
+from .noise.estimate import load_noise as load_noise
 from .notebook.explorer import explore as explore
 from .viewer import show as show
 from .viewer import submit as submit

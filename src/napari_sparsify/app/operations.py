@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from ..denoising.api import denoise
+from ..denoising.api import denoise, estimate_noise
 from ..denoising.batch.folder import denoise_folder
 from ..denoising.batch.store import denoise_to_disk
 from ..denoising.methods import DENOISERS
-from ..denoising.noise.survey import estimate_noise
 from ..models.learning import learn
 from ..models.methods import METHODS
 from ..models.model import MAX_ATOMS

@@ -14,10 +14,10 @@ from ..core.runtime import ProgressOption, running
 from ..core.types import Array, Region
 from ..denoising.api import denoise
 from ..denoising.methods import DENOISERS
-from ..denoising.noise.survey import Survey, survey
 from ..denoising.options import Options
 from ..denoising.planner import Planner
 from ..denoising.stack import Stack
+from ..denoising.survey import Survey, survey
 from ..denoising.tiles import Tiles
 from .tasks import Loop, Task
 
@@ -54,10 +54,12 @@ class Previewer:
             if (last := self._last) is None or last[0] != settings:
                 left = dict(settings)
                 stack = Stack.of(self.image, left)
-                options, axes = Options.of(stack, left), repr(stack.settings())
-                if options.noise is None and axes not in self._surveys:
-                    self._surveys[axes] = survey(stack.cached())
-                planner = Planner.fit(stack, options, self._surveys.get(axes))
+                options = Options.of(stack, left)
+                measuring = repr((stack.settings(), options.choices))
+                if options.noise is None and measuring not in self._surveys:
+                    self._surveys[measuring] = survey(stack.cached(), options)
+                found = self._surveys[measuring] if options.noise is None else None
+                planner = Planner(stack, options, found)
                 self._last = last = settings, Tiles(stack, planner)
             if (values := self._held_at(key, settings)) is None:
                 around = last[1].at_no_cost(key)
@@ -75,7 +77,11 @@ class Previewer:
     ) -> Array:
         """A quick first look, from the region alone: in its plane, and a few frames of a series."""
         stack = Stack.of(self.image, dict(settings))
-        own = {name: settings[name] for name in ("sigma", "strength") if name in settings}
+        own = {
+            name: settings[name]
+            for name in ("sigma", "strength", "remove", "keep")
+            if name in settings
+        }
         own["magnitude"] = stack.magnitude
         around, method = list(key), "dct"
         if (axis := stack.series) is not None:

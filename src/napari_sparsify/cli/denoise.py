@@ -13,12 +13,12 @@ from ..core.memory import require_memory
 from ..core.runtime import portion
 from ..denoising.api import denoise
 from ..denoising.batch.folder import denoise_folder, output_name
-from ..denoising.noise.estimate import load_noise
 from ..io.formats import ENDINGS, ZARR, ending_of, format_of, read_image, stem_of
 from ..io.pixels import STORABLE
 from ..models.model import load_model
 from ..mri.export import write_npy, write_pair
 from ..mri.formats.bart import as_pair, read_as_image, read_cfl
+from ..noise.estimate import load_noise
 from .options import add_common, add_keywords, value_of
 from .running import Line, require_free
 

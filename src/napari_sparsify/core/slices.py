@@ -8,6 +8,7 @@ import numpy as np
 from .arrays import as_double, load, read
 from .axes import Axes
 from .patches import even_size
+from .runtime import Item
 from .types import Array, Region, Shape, Source
 
 
@@ -53,10 +54,13 @@ def sample_indices(shape: Shape, count: int) -> list[Shape]:
     return [tuple(int(i) for i in np.unravel_index(pick, shape)) for pick in picks]
 
 
-def some_planes(blocks: Sequence[Array], component: int, count: int = 8) -> list[Array]:
-    """Up to `count` planes of one component, spread over blocks (components, *axes)."""
-    planes = [p for block in blocks for p in block[component].reshape(-1, *block.shape[-2:])]
-    return [planes[at] for (at,) in sample_indices((len(planes),), count)]
+def spread_over(items: Sequence[Item], count: int) -> list[Item]:
+    """Up to `count` of the items, from all parts of their list."""
+    return [items[at] for (at,) in sample_indices((len(items),), count)]
+
+
+def planes_of(blocks: Sequence[Array]) -> list[Array]:
+    return [plane for block in blocks for plane in block.reshape(-1, *block.shape[-2:])]
 
 
 def sample_pairs(shape: Shape, axis: int, lag: int, count: int) -> list[tuple[Shape, Shape]]:

@@ -1,23 +1,26 @@
-"""`denoise`: from the user's array to a result."""
+"""`denoise` and `estimate_noise`: from the user's array to a result."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from ..core.arrays import as_source, is_lazy, output_dtype
+from ..core.checks import fixed_seed
 from ..core.choosing import ChannelAxis, UnitOption
 from ..core.errors import InputError
 from ..core.memory import require_memory
 from ..core.runtime import ProgressOption, portion, running
 from ..core.types import Array, Seed, Source
 from ..models.model import Model
+from ..noise.estimate import Noise
+from ..noise.findings import KINDS, Choices
 from .methods import DENOISERS
-from .noise.estimate import Noise
 from .options import Options
 from .planner import Planner
 from .result import Denoised
 from .series import SeriesAxis
 from .stack import Stack
+from .survey import measured
 from .tiles import Tiles
 
 
@@ -27,6 +30,8 @@ def denoise(
     method: str | None = None,
     sigma: float | Sequence[float] | Array | None = None,
     noise: Noise | None = None,
+    remove: Sequence[str] | None = None,
+    keep: Sequence[str] | None = None,
     strength: float = 1.0,
     model: Model | None = None,
     axes: Sequence[int] | None = None,
@@ -57,10 +62,15 @@ def denoise(
         "nonlocal" (the default, and the best), "orthonormal" (fast), "dct" (the same without
         learning), or as published: "square", "kplane", "subset_pursuit", "analysis_ksvd", "ksvd".
     sigma
-        White noise of this standard deviation, in the image's units: one number, or one for
-        each channel. By default the noise is measured, as by `estimate_noise`.
+        White noise of this standard deviation, in the image's units: one number, one for each
+        channel, or a map such as a result's `noise_map`. By default the noise is measured, as by `estimate_noise`.
     noise
         An earlier estimate, to use in place of a new one.
+    remove
+        Kinds of noise to take out, though the data do not show that they are noise: "grain",
+        "stripes", "ripple", "fixed_pattern" or "hot_pixels". The result's `notes` say what was seen.
+    keep
+        Kinds of noise to leave in, whatever the data show. They have the names that `remove` takes.
     strength
         Multiplies the noise level: above 1 smooths more, below 1 keeps more.
     model
@@ -120,6 +130,8 @@ def denoise(
         "method": method,
         "sigma": sigma,
         "noise": noise,
+        "remove": remove,
+        "keep": keep,
         "strength": strength,
         "model": model,
         "axes": axes,
@@ -151,7 +163,7 @@ def denoise(
     fitting /= fitting + (1 - fitting) * max(math.prod(shape) / 2**18, 1)
     with running(progress, workers):
         with portion(1 if lazy else fitting):
-            tiles = Tiles(stack, Planner.fit(stack, options))
+            tiles = Tiles(stack, Planner(stack, options))
         with portion(0 if lazy else 1 - fitting, "Denoising"):
             return result_of(tiles, tiles.lazy() if lazy else tiles.compute(), reference)
 
@@ -160,6 +172,8 @@ def result_of(tiles: Tiles, image: Source, reference: Source | None = None) -> D
     stack, planner = tiles.stack, tiles.planner
     models = tuple(plan.prior.models[0] for plan in planner.plans)
     settings = planner.options.settings() | stack.settings()
+    seen = {finding.kind for finding in planner.noise.findings}
+    absent = [KINDS[kind][0] for kind in planner.options.choices.remove if kind not in seen]
     return Denoised(
         image,
         stack.source,
@@ -167,7 +181,44 @@ def result_of(tiles: Tiles, image: Source, reference: Source | None = None) -> D
         planner.noise,
         models,
         settings,
+        (*stack.notes, *planner.noise.notes, *(f"Found no sign of {name}." for name in absent)),
         reference,
         stack.name,
         tiles,
     )
+
+
+def estimate_noise(
+    image: Any,
+    *,
+    remove: Sequence[str] | None = None,
+    keep: Sequence[str] | None = None,
+    axes: Sequence[int] | None = None,
+    series_axis: SeriesAxis = "auto",
+    channel_axis: ChannelAxis = "auto",
+    rgb: bool | None = None,
+    axis_names: str | None = None,
+    magnitude: bool | None = None,
+    progress: ProgressOption = None,
+    workers: int | None = None,
+    rng: Seed = 0,
+) -> Noise:
+    """Measure an image's noise: its level against intensity, and whatever else is shown to be noise.
+
+    Each channel is measured by itself, from a bounded sample; a series, from what differs between
+    its frames. The parameters are those of `denoise`, which takes the result as ``noise=``.
+    The sample is fixed: `rng` changes nothing.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> noisy = np.random.default_rng(0).normal(100, 5, (256, 256))
+    >>> round(estimate_noise(noisy).sigma)
+    5
+    """
+    keywords = {"axes": axes, "series_axis": series_axis, "channel_axis": channel_axis, "rgb": rgb}
+    stack = Stack.of(image, keywords | {"axis_names": axis_names, "magnitude": magnitude})
+    choices = Choices.of(remove, keep)
+    fixed_seed(rng)
+    with running(progress, workers), portion(1, "Measuring noise"):
+        return measured(stack.cached(), choices).noise

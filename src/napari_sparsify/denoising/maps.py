@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import output_dtype
-from ..core.runtime import portion
+from ..core.arrays import is_lazy
+from ..core.runtime import portion, running
 from ..core.slices import components_first, slice_key, unpack, whole
 from ..core.types import Array, Region, Shape, Source
 from .stack import Stack
@@ -34,10 +34,10 @@ class MapTiles(Tiles):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.finfo(output_dtype(self.stack.source.dtype)).dtype
+        return np.finfo(self.planner.dtype).dtype
 
     def _filter_slice(self, stack: Stack, index: Shape, region: Region) -> Array:
-        plan, key = self._plan_for(stack, index), slice_key(stack.axes, index, region)
+        plan, key = self._plan_for(stack, index, region), slice_key(stack.axes, index, region)
         origin = tuple(span.start for span in region)
         parts, phase = stack.split(unpack(stack.axes, stack.source[key]))
         # Where windows of a series overlap, the result is a blend that neither of them gave.
@@ -50,7 +50,9 @@ class MapTiles(Tiles):
                 assert self.known is not None
                 denoised = stack.split(unpack(stack.axes, self.known[key]), phase)[0]
         with portion(1 - 0.5 * again):
-            found = np.where(np.isnan(parts), np.nan, self.measure(plan, parts, denoised, origin))
+            copies = plan.copies_in(parts)
+            found = self.measure(plan, copies.dropped(parts), copies.dropped(denoised), origin)
+            found = np.where(np.isnan(parts), np.nan, copies.restored(found))
         output = np.zeros([span.stop - span.start for span in key], self.dtype)
         components_first(stack.axes, output)[...] = found if phase is None else np.hypot(*found)
         return output
@@ -68,3 +70,32 @@ class MapTiles(Tiles):
                 side = min(sizes.get(place, 1), axis.size)
                 key[place] = slice((axis.size - side) // 2, (axis.size + side) // 2)
         return self.at_no_cost(tuple(key))
+
+
+@dataclass(frozen=True)
+class Maps:
+    """Any `Measure` of the `image` that these tiles gave: whole, or where it costs little."""
+
+    tiles: Tiles
+    image: Source
+
+    def _tiles(self, measure: Measure, *, bare: bool = False) -> MapTiles:
+        known = None if is_lazy(self.image) and not bare else self.image
+        return MapTiles(self.tiles.stack, self.tiles.planner, measure, known, bare)
+
+    def whole(self, measure: Measure) -> Source:
+        with running():
+            return (
+                self._tiles(measure).lazy()
+                if is_lazy(self.image)
+                else self._tiles(measure).compute()
+            )
+
+    def sample(self, measure: Measure) -> Array:
+        tiles = self._tiles(measure)
+        with running(), portion(0):
+            return tiles.denoise(tiles.sample_key())
+
+    def by_itself(self, measure: Measure, key: Region) -> Array:
+        with running(), portion(0):
+            return self._tiles(measure, bare=True).filtered(key)

@@ -2,34 +2,44 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ..core.algebra import root_mean_square
+from ..core.arrays import as_source, load
 from ..core.checks import choice, fixed_seed, only_settings, positive_number, whole_number
 from ..core.errors import InputError, InputTypeError
+from ..core.types import Source
 from ..models.learning import patch_shape
 from ..models.model import MAX_ATOMS, Model
 from ..models.transforms import UPDATES
+from ..noise.estimate import Noise, NoiseKind
+from ..noise.findings import Choices
+from ..noise.profile import NoiseProfile
 from .methods import DENOISERS, method_of
-from .noise.estimate import Noise, NoiseKind
-from .noise.profile import NoiseProfile
 from .stack import Stack
 
 LEARNING_SETTINGS = ("patch_size", "n_atoms", "n_iter", "update")
-_COMMON = {"method": None, "sigma": None, "noise": None, "strength": 1.0, "model": None, "rng": 0}
+_COMMON = ("method", "sigma", "noise", "remove", "keep", "strength", "model", "rng")
 
 
 @dataclass(frozen=True)
 class Options:
-    """`own` has the settings that the method's `fit` takes."""
+    """`own` has the settings that the method's `fit` takes.
+
+    Where `sigma` is "map", `sigma_map` has the image's shape, and `noise` its overall level.
+    """
 
     method: str
     own: Mapping[str, Any]
-    sigma: float | list[float] | None
+    sigma: float | list[float] | str | None
+    sigma_map: Source | None
     noise: Noise | None
+    choices: Choices
     strength: float
     seed: int
 
@@ -38,7 +48,7 @@ class Options:
         """Check the keywords of `denoise` that `Stack.of` has left."""
         if unknown := sorted(set(settings) - {*LEARNING_SETTINGS, *_COMMON}):
             raise InputTypeError(f"{', '.join(unknown)} is not a setting here. See help(denoise).")
-        _, sigma, noise, strength, model, rng = (settings.get(*item) for item in _COMMON.items())
+        sigma, noise, model = map(settings.get, ("sigma", "noise", "model"))
         method = method_of(settings)
         denoiser = DENOISERS[method]
         options: dict[str, Any] = {name: settings.get(name) for name in LEARNING_SETTINGS}
@@ -64,13 +74,24 @@ class Options:
                 )
             options = {"model": _oriented(model, order)}
             patch_shape(options["model"].patch_shape, axes.spanned_shape)
+        choices = Choices.of(settings.get("remove"), settings.get("keep"))
+        if sigma is not None and noise is not None:
+            raise InputError("Pass sigma or noise, not both.")
+        if (sigma_map := _sigma_map(stack, sigma)) is not None:
+            sigma, noise = "map", _white_noise(stack, _levels_of(stack, sigma_map))
+        elif sigma is not None:
+            sigma, noise = np.asarray(sigma).tolist(), _white_noise(stack, sigma)
+        if noise is not None:
+            _check_noise(stack, noise, choices, white=sigma is not None)
         return cls(
             method,
             options,
-            None if sigma is None else np.asarray(sigma).tolist(),
-            _known_noise(stack, sigma, noise),
-            positive_number("strength", strength, or_zero=True),
-            fixed_seed(rng),
+            sigma,
+            sigma_map,
+            noise,
+            choices,
+            positive_number("strength", settings.get("strength", 1.0), or_zero=True),
+            fixed_seed(settings.get("rng", 0)),
         )
 
     def settings(self) -> dict[str, Any]:
@@ -81,6 +102,7 @@ class Options:
             "sigma": self.sigma,
             "strength": self.strength,
             "rng": self.seed,
+            **{name: list(kinds) for name, kinds in vars(self.choices).items() if kinds},
             **own,
         }
 
@@ -98,27 +120,64 @@ def _oriented(model: Model, order: list[int]) -> Model:
     return Model.of(model.kind, atoms.reshape(len(atoms), -1), atoms.shape[1:])
 
 
-def _known_noise(stack: Stack, sigma: Any, noise: Noise | None) -> Noise | None:
-    if noise is not None:
-        if sigma is not None:
-            raise InputError("Pass sigma or noise, not both.")
-        if not isinstance(noise, Noise):
-            raise InputTypeError(
-                "noise must come from estimate_noise. For a plain number, use sigma=."
-            )
-        parts = len(noise.kinds[0].profiles)
-        if noise.channels not in (1, stack.channels) or parts not in (1, stack.components):
-            raise InputError(
-                f"The noise estimate has {noise.channels * parts} channels, and the image "
-                f"{stack.channels * stack.components}. Estimate it with the same channel_axis."
-            )
-        return noise
-    if sigma is None:
+def _check_noise(stack: Stack, noise: Noise, choices: Choices, *, white: bool) -> None:
+    if not isinstance(noise, Noise):
+        raise InputTypeError("noise must come from estimate_noise. For a plain number, use sigma=.")
+    parts = len(noise.kinds[0].profiles)
+    if noise.channels not in (1, stack.channels) or parts not in (1, stack.components):
+        raise InputError(
+            f"The noise estimate has {noise.channels * parts} channels, and the image "
+            f"{stack.channels * stack.components}. Estimate it with the same channel_axis."
+        )
+    kept = any(found.kind == "grain" and not found.reason for found in noise.findings)
+    if "grain" in choices.remove and white:
+        raise InputError(
+            "sigma= means white noise, which has no grain. Leave it out to remove that."
+        )
+    if "grain" in choices.remove and kept:
+        raise InputError("This estimate keeps the grain. Estimate it again with remove=['grain'].")
+
+
+def _sigma_map(stack: Stack, sigma: Any) -> Source | None:
+    """A map of the image's shape, if `sigma` is one for the whole image or for each of its frames."""
+    sigma = as_source(sigma, "sigma") if hasattr(sigma, "shape") or np.ndim(sigma) > 1 else None
+    axes = stack.frames.axes
+    if sigma is None or len(sigma.shape) < 2 or math.prod(sigma.shape) <= max(stack.channels, 3):
         return None
+    if np.dtype(sigma.dtype).kind == "c":
+        raise InputTypeError("sigma must be real: the deviation of both parts together.")
+    if sigma.shape == axes.shape:
+        return sigma
+    for places in (range(len(axes)), sorted(axes.spanned), sorted(axes.plane)):
+        if len(places) == len(sigma.shape):
+            sides = dict(zip(places, sigma.shape, strict=True))
+            if all(side in (1, axes[place].size) for place, side in sides.items()):
+                shape = [sides.get(place, 1) for place in range(len(axes))]
+                return np.broadcast_to(load(sigma[...]).reshape(shape), axes.shape)
+    raise InputError(
+        f"A map for sigma needs the image's shape, {axes.shape}, or one frame's, not {sigma.shape}."
+    )
+
+
+def _levels_of(stack: Stack, sigma_map: Source) -> list[float]:
+    """A map's root mean square in each channel or colour."""
+    maps, levels = replace(stack, source=sigma_map), []
+    for channel in range(stack.channels):
+        blocks = maps.sample(maps.sample_indices(channel))
+        parts = np.nan_to_num(np.hstack([block.reshape(len(block), -1) for block in blocks]))
+        if parts.min() < 0:
+            raise InputError("The map for sigma has negative values. It must hold deviations.")
+        levels += [root_mean_square(part[part > 0]) for part in parts]
+    return levels
+
+
+def _white_noise(stack: Stack, sigma: Any) -> Noise:
     count = 3 if stack.axes.colour else stack.channels
     levels = [positive_number("sigma", s, or_zero=True) for s in np.ravel(sigma).tolist()]
     if len(levels) not in (1, count):
-        raise InputError(f"sigma must be one number, or one for each of the {count} channels.")
+        raise InputError(
+            f"sigma must be one number, one for each of the {count} channels, or a map."
+        )
     by_channel = [levels] if stack.axes.colour else [[level] for level in levels]
     if stack.is_complex:
         by_channel = [[level / np.sqrt(2)] * 2 for level in levels]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -11,9 +12,11 @@ from scipy import ndimage
 from ..core.patches import local_means
 from ..core.runtime import portion
 from ..core.types import Array, Shape
+from ..noise.copies import Copies
+from ..noise.hot_pixels import mend_hot_pixels
+from ..noise.rician import with_floor, without_floor
 from ..priors.prior import BlockPrior, Sample
-from .noise.conditioning import Conditioned, Conditioner
-from .noise.rician import Floor
+from .conditioning import Conditioned, Conditioner
 from .restoring import lost_signal
 
 # In the image's pixels, but no fewer than so many of the filters' grid.
@@ -27,8 +30,6 @@ class Plan:
     conditioner: Conditioner
     prior: BlockPrior
     keeps_flux: bool
-    # Under each component of a magnitude image.
-    floors: tuple[Floor, ...] = ()
 
     @classmethod
     def fit(
@@ -60,7 +61,16 @@ class Plan:
 
     @property
     def halo(self) -> Shape:
-        return self.conditioner.reach(self.prior.halo)
+        halo = self.conditioner.reach(self.prior.halo)
+        return (*halo[:-2], *(math.ceil(side * self.conditioner.repeats) for side in halo[-2:]))
+
+    def with_map(self, deviation: Array) -> Plan:
+        """For one block, whose noise the user has given pixel by pixel."""
+        return replace(self, conditioner=replace(self.conditioner, given=deviation))
+
+    def copies_in(self, block: Array) -> Copies:
+        own = self.conditioner
+        return Copies.of(block, own.repeats > 1, 1 if own.series and own.blind else None)
 
     @property
     def caution(self) -> float:
@@ -74,6 +84,18 @@ class Plan:
 
     def apply(self, block: Array, origin: Shape) -> Array:
         """Denoise, in place, a double-precision block (components, *axes) at `origin`."""
+        for part, profile in zip(block, self.conditioner.profiles, strict=True):
+            if profile.removes("hot_pixels"):
+                mend_hot_pixels(part, profile)
+        if not (copies := self.copies_in(block)).axes:
+            return self._filtered(block, origin)
+        originals = copies.dropped(block)
+        block -= copies.restored(
+            np.nan_to_num(originals - self._filtered(originals.copy(), origin))
+        )
+        return block
+
+    def _filtered(self, block: Array, origin: Shape) -> Array:
         conditioned = self.conditioner.forward(block)
         if conditioned.untouched.all():
             return block
@@ -91,11 +113,22 @@ class Plan:
             if self.keeps_flux:
                 own -= _local_mean(own, ~untouched, window)
             block[:, run] -= own * conditioned.scales
-            for part, floor, kept in zip(block[:, run], self.floors, untouched, strict=False):
-                np.copyto(part, floor.removed(part), where=~kept)
 
         self.conditioner.in_runs(subtract, block[0])
+        self._shift_floor(without_floor, block, conditioned)
         return block
+
+    def _shift_floor(
+        self, shift: Callable[[Array, Array, float], Array], block: Array, conditioned: Conditioned
+    ) -> None:
+        """Take the floor out of magnitudes, or put it back, in place."""
+        profiles = self.conditioner.profiles
+        if any(profile.coils for profile in profiles):
+            sigmas = self.conditioner.deviations(conditioned, block)
+            for part, profile, sigma, kept in zip(
+                block, profiles, sigmas, conditioned.untouched, strict=True
+            ):
+                part[~kept] = shift(part[~kept], sigma[~kept], profile.coils or 1)
 
     def drawn_noise(self, block: Array, origin: Shape) -> Array:
         """Noise like the block's own, in its units. Each place in an image gets the same again."""
@@ -111,8 +144,7 @@ class Plan:
         """What the filters took, with white noise; its variance; and the way back for a part."""
         conditioner = replace(self.conditioner, strength=1.0)
         conditioned = conditioner.forward(block)
-        if self.floors:
-            denoised = np.stack(list(map(Floor.added, self.floors, denoised)))
+        self._shift_floor(with_floor, denoised := denoised.copy(), conditioned)
         residual = (block - denoised) / conditioned.scales
         if conditioned.aside is not None and self.conditioner.strength:
             residual -= conditioned.aside
@@ -121,13 +153,10 @@ class Plan:
         def back(part: Array) -> Array:
             return np.asarray(conditioner.backward(part, block.shape) * conditioned.scales)
 
-        return conditioner.whitened(residual), self._variance(conditioned), back
-
-    def _variance(self, conditioned: Conditioned) -> Array:
-        return conditioned.variance
+        return conditioner.whitened(residual), conditioned.variance, back
 
     def _coloured(self, white: Array, conditioned: Conditioned) -> Array:
-        return np.asarray(white * np.sqrt(self._variance(conditioned)))
+        return np.asarray(white * np.sqrt(conditioned.variance))
 
     def _residual(self, block: Array, conditioned: Conditioned, origin: Shape) -> Array:
         denoised = self.prior(conditioned.values, conditioned.variance, origin)

@@ -23,16 +23,18 @@ from ..core.image import Image
 from ..core.libraries import is_dask
 from ..core.metrics import compare
 from ..core.results import ImageResult, difference
-from ..core.runtime import abandon, portion, running
+from ..core.runtime import abandon, running
 from ..core.types import Array, PathLike, Shape, Source
 from ..io.formats import write_image
 from ..io.ome_zarr import is_read_from
 from ..models.model import Model
+from ..noise.estimate import Noise
 from . import trust
-from .maps import MapTiles
-from .noise.estimate import Noise
-from .noise.grain import describe_grain
+from .maps import Maps
 from .tiles import Tiles
+
+# Noise alone leaves less structure than this in a residual.
+_NOISE_LIKE = 0.05
 
 
 def _pixel(indices: Array, shape: Shape) -> Shape:
@@ -58,6 +60,9 @@ class Denoised(ImageResult):
         What was learned: one model for each of ``noise.kinds``.
     settings
         The method and its settings, as plain values. "series_axis" is the one that was taken.
+    notes
+        Sentences on the series that was taken, on what was removed beyond white and shot noise, and
+        on what was kept though it may be noise.
     coarser
         The other levels of a result that is in a store.
     """
@@ -65,9 +70,10 @@ class Denoised(ImageResult):
     noise: Noise
     models: tuple[Model, ...]
     settings: Mapping[str, Any]
-    reference: Source | None = None
-    name: str = ""
-    _tiles: Tiles | None = None
+    notes: tuple[str, ...]
+    reference: Source | None
+    name: str
+    _tiles: Tiles
     coarser: tuple[Source, ...] = ()
 
     @property
@@ -92,27 +98,56 @@ class Denoised(ImageResult):
     @cached_property
     def uncertainty(self) -> Source:
         """The RMS error to expect at each pixel, with no reference. It costs one more run."""
-        return self._map(trust.uncertainty)
+        return self._maps.whole(trust.uncertainty)
+
+    @cached_property
+    def noise_map(self) -> Source:
+        """The noise's standard deviation at each pixel. `denoise` takes it as ``sigma=``."""
+        return self._maps.whole(trust.noise_map)
 
     @cached_property
     def removed_signal(self) -> Source:
         """The part of the residual that noise does not explain: 0 where there is none."""
-        return self._map(trust.removed_signal)
+        return self._maps.whole(trust.removed_signal)
 
     @cached_property
     def estimated_gain(self) -> float:
         """By how many dB the error has fallen, as judged from a band across the middle."""
         before, after = (
-            root_mean_square(np.nan_to_num(self._part(measure)))
+            root_mean_square(np.nan_to_num(self._maps.sample(measure)))
             for measure in (trust.noise_level, trust.uncertainty)
         )
         return float(20 * np.log10(before / after)) if before and after else 0.0
 
     @cached_property
-    def notes(self) -> tuple[str, ...]:
-        """What the middle plane shows to be left, that may be noise."""
-        before, after = (own[..., 1] if self.axes.colour else own for own in self.planes())
-        return tuple(filter(None, [describe_grain(as_double(before).real, as_double(after).real)]))
+    def verdict(self) -> str:
+        """A sentence on whether the middle plane's residual is noise."""
+        key, series = list(self.plane_key()), self.settings["series_axis"]
+        if series is not None:
+            start = max(self.axes[series].size // 2 - 2, 0)
+            key[series] = slice(start, start + 4)
+        residual = as_double(difference(load(self.source[*key]), load(self.image[*key]))).real
+        if self.axes.colour:
+            residual = residual[..., 1]
+        kept = [
+            place
+            for place, own in enumerate(key[: len(key) - self.axes.colour])
+            if isinstance(own, slice)
+        ]
+        planes = residual[None] if series is None else np.moveaxis(residual, kept.index(series), 0)
+        if not np.nan_to_num(planes).any():
+            return "Nothing was removed."
+        if self.residual_structure() > _NOISE_LIKE:
+            return (
+                "Some faint signal went with the noise: see the removed signal. A lower strength "
+                "keeps more of it, and more noise."
+            )
+        if trust.is_uncorrelated(planes, series is not None):
+            return "What was removed looks like noise: neighbouring pixels do not share it."
+        return (
+            "Neighbouring pixels share what was removed, so the data cannot tell whether all of it "
+            "was noise. Look for the specimen in the residual."
+        )
 
     def residual_structure(self, index: int | Shape | None = None) -> float:
         """The RMS of one plane's `removed_signal` over its residual's: 0 for none, 1 for all.
@@ -122,26 +157,14 @@ class Denoised(ImageResult):
         key = tuple(
             slice(at, at + 1) if isinstance(at, int) else at for at in self.plane_key(index)
         )
-        with running(), portion(0):
-            lost = self._map_tiles(trust.removed_signal, bare=True).filtered(key)
+        lost = self._maps.by_itself(trust.removed_signal, key)
         residual = difference(load(self.source[key]), load(self.image[key]))
         part, whole = (root_mean_square(np.nan_to_num(as_double(a))) for a in (lost, residual))
         return min(part / whole, 1.0) if whole else 0.0
 
-    def _map_tiles(self, measure: trust.Measure, *, bare: bool = False) -> MapTiles:
-        assert self._tiles is not None
-        known = None if is_lazy(self.image) and not bare else self.image
-        return MapTiles(self._tiles.stack, self._tiles.planner, measure, known, bare)
-
-    def _map(self, measure: trust.Measure) -> Source:
-        tiles = self._map_tiles(measure)
-        with running():
-            return tiles.lazy() if is_lazy(self.image) else tiles.compute()
-
-    def _part(self, measure: trust.Measure) -> Array:
-        tiles = self._map_tiles(measure)
-        with running(), portion(0):
-            return tiles.denoise(tiles.sample_key())
+    @property
+    def _maps(self) -> Maps:
+        return Maps(self._tiles, self.image)
 
     def traces(self, where: Sequence[int] | Array, frames: slice = slice(None)) -> Array:
         """The input's and the result's values along the series, as two rows.
@@ -185,7 +208,6 @@ class Denoised(ImageResult):
         frames = shape.pop(series)
         point = list(_pixel(np.asarray(pixel), tuple(shape)))
         point.insert(series, whole_number("frame", frame, -frames, frames - 1) % frames)
-        assert self._tiles is not None
         with running():
             return self._tiles.atoms_at(tuple(point))
 
@@ -205,6 +227,7 @@ class Denoised(ImageResult):
             f"The noise was {'measured from the image' if settings['sigma'] is None else 'taken'} "
             f"as: {self.noise.describe()}.",
             "The noise floor of the magnitudes was taken out." * settings["magnitude"],
+            "Hot pixels were replaced." * ("hot_pixels" in settings.get("remove", ())),
         ]
         described = ("spacing", "unit", "rgb", "magnitude")
         own = {name: value for name, value in settings.items() if name not in described}
@@ -212,8 +235,7 @@ class Denoised(ImageResult):
 
     def abandon(self) -> None:
         """Stop computing the parts of a lazy result that are under way."""
-        if self._tiles is not None:
-            abandon(self._tiles.planner)
+        abandon(self._tiles.planner)
 
     def _series(self) -> int:
         if self.settings["series_axis"] is None:

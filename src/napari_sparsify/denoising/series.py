@@ -15,6 +15,7 @@ from ..core.errors import InputError
 from ..core.likeness import likeness
 from ..core.slices import read_slice, sample_pairs
 from ..core.types import Array, Source
+from ..noise.blanks import borders
 
 SeriesAxis: TypeAlias = int | Literal["auto"] | None
 
@@ -24,27 +25,58 @@ _ALIKE = 0.3
 _FEWEST_PAIRS, _MOST_PAIRS = 5, 16
 _WINDOW = 128
 _CUBE = 64
+# Planes or channels that are looked for, where they take turns along one axis.
+_MOST_TURNS = 12
 
 
 def find_series(
     source: Source, known: Axes, keywords: dict[str, Any], series_axis: SeriesAxis
-) -> tuple[Axes, int | None]:
-    """The axes that `choose` makes of the keywords, and their series. It reads a few frames."""
+) -> tuple[Axes, int | None, tuple[str, ...]]:
+    """The axes that `choose` makes of the keywords, their series, and notes on that.
+
+    It reads a few frames.
+    """
     if series_axis is None:
-        return choose(known, **keywords), None
-    source = Cached(source)
+        return choose(known, **keywords), None, ()
+    source, series = Cached(source), None
     if isinstance(series_axis, str) and series_axis == "auto":
-        usual = choose(known, **keywords)
-        named = [place for place in usual.having("series") if place in usual.batch_axes]
-        named = [place for place in named if usual[place].size > 1]
-        if not named:
-            return _unnamed_series(source, known, keywords, usual)
-        place = max(named, key=lambda place: usual[place].size)
+        axes = choose(known, **keywords)
+        named = [place for place in axes.having("series") if place in axes.batch_axes]
+        place = max(
+            (p for p in named if axes[p].size > 1), key=lambda p: axes[p].size, default=None
+        )
     else:
         place = position(known, "series_axis", series_axis)
-    axes = _beside(known, keywords, place)
-    unrelated = axes[place].size == 1 or _likeness(source, axes, place, 1)[1] < _ALIKE
-    return axes, None if unrelated else place
+    if place is None:
+        axes, series = _unnamed_series(source, known, keywords, axes)
+    else:
+        axes = _beside(known, keywords, place)
+        if axes[place].size > 1 and _likeness(source, axes, place, 1)[1] >= _ALIKE:
+            series = place
+    if series is not None:
+        along = f"axis {series}{f' ({axes[series].name})' * bool(axes[series].name)}"
+        return (
+            axes,
+            series,
+            (f"The {axes[series].size} frames along {along} were filtered as a series.",),
+        )
+    return axes, None, _why_apart(source, axes, place)
+
+
+def _why_apart(source: Source, axes: Axes, asked: int | None) -> tuple[str, ...]:
+    """For the axis that was `asked` for or named as a series, or else one that may hide several."""
+    unnamed = [place for place in axes.having("unknown") if place in axes.batch_axes]
+    place = max(unnamed, key=lambda own: axes[own].size, default=None) if asked is None else asked
+    if place is None or (size := axes[place].size) == 1:
+        return ()
+    apart = f"The frames along axis {place} were filtered apart, since neighbours have little in common."
+    for turns in range(2, min(size // FEW, _MOST_TURNS) + 1):
+        if _likeness(source, axes, place, turns)[0] > 2 * _ALIKE:
+            return (
+                f"{apart} Frames {turns} apart are alike, so {turns} planes or channels seem to take "
+                "turns. Give those an axis of their own, to filter each as a series.",
+            )
+    return (apart,) * (asked is not None)
 
 
 def _beside(known: Axes, keywords: dict[str, Any], series: int) -> Axes:
@@ -150,4 +182,6 @@ def _likeness(
 
 def _grey(parts: Array) -> Array:
     """Echoes differ in phase, so complex slices are compared by their magnitudes."""
-    return np.asarray((np.abs(parts) if np.iscomplexobj(parts) else parts).mean(axis=0))
+    grey = (np.abs(parts) if np.iscomplexobj(parts) else parts).mean(axis=0)
+    # The border that registration leaves is sharper than any detail, and is none.
+    return np.where(borders(grey), np.nan, grey)

@@ -1,4 +1,4 @@
-"""The plan for a series, whose noise may last over frames, or change in level between them."""
+"""The plan for a series, whose noise may last over frames, or have a fixed pattern."""
 
 from __future__ import annotations
 
@@ -9,29 +9,21 @@ import numpy as np
 from ..core.algebra import row_energy, unit_rows
 from ..core.runtime import portion
 from ..core.types import Array, Shape
+from ..noise.lags import persistence, shaped_along
 from ..priors.series import SeriesPrior
-from .noise.conditioning import Conditioned
-from .noise.lasting import persistence, shaped_along
+from .conditioning import Conditioned
 from .plan import Plan
 from .restoring import lost_signal
 
-# Frames whose noise variances differ by less than this factor have the same noise.
-SAME_LEVEL = 1.5
 # A series has many more pixels than one frame in which noise may stand out by chance.
 _CLEAR_IN_A_FRAME = (5.0, 6.0)
 
 
 @dataclass(frozen=True)
 class SeriesPlan(Plan):
-    """Its blocks are (components, frames, *axes).
-
-    If it is `blind`, a frame that has other noise than most gets its own level. "Most" is the
-    block's frames; or where the level changes along the series, what `usual_level` stands for.
-    """
+    """Its blocks are (components, frames, *axes)."""
 
     prior: SeriesPrior
-    blind: bool = False
-    usual_level: float | None = None
 
     def _residual(self, block: Array, conditioned: Conditioned, origin: Shape) -> Array:
         values, variance = self._whitened(conditioned)
@@ -63,13 +55,7 @@ class SeriesPlan(Plan):
 
     def _whitened(self, conditioned: Conditioned) -> tuple[Array, Array]:
         """Values whose noise is new in each frame, and its variance."""
-        return shaped_along(conditioned.values, self._lags, -0.5), self._variance(conditioned)
-
-    def _variance(self, conditioned: Conditioned) -> Array:
-        variance = conditioned.variance
-        if self.blind:
-            variance *= self._levels(conditioned).reshape(-1, *[1] * (variance.ndim - 2))
-        return variance
+        return shaped_along(conditioned.values, self._lags, -0.5), conditioned.variance
 
     def _coloured(self, white: Array, conditioned: Conditioned) -> Array:
         return shaped_along(super()._coloured(white, conditioned), self._lags, 0.5)
@@ -81,11 +67,3 @@ class SeriesPlan(Plan):
         means = self.conditioner.grid.on_grid(np.nan_to_num(block.mean(axis=1)))
         shares = [profile.fixed_share(mean) for profile, mean in zip(profiles, means, strict=True)]
         return np.asarray(np.mean(shares, 0) / persistence(self._lags, block.shape[1]), np.float32)
-
-    def _levels(self, conditioned: Conditioned) -> Array:
-        levels = conditioned.frame_levels()
-        if np.isnan(levels).all():
-            return np.ones(len(levels), np.float32)
-        levels /= self.usual_level or np.nanmedian(levels)
-        odd = np.abs(np.log(levels)) > np.log(SAME_LEVEL if self.usual_level is None else 1)
-        return np.where(odd, levels, 1).astype(np.float32)

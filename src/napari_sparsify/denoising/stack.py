@@ -72,6 +72,8 @@ class Stack:
     described: Axes | None = None
     # Whether the values are magnitudes of complex ones, with a floor of noise under them.
     magnitude: bool = False
+    # What the user should know of the choice of a series.
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, image: Any, settings: dict[str, Any]) -> Stack:
@@ -88,7 +90,7 @@ class Stack:
         known = given.axes
         if patch is not None and np.shape(patch) == (3,):  # such patches are for a volume
             known = replace(known, items=tuple(replace(axis, assumed=False) for axis in known))
-        axes, series = find_series(given.data, known, keywords, series_axis)
+        axes, series, notes = find_series(given.data, known, keywords, series_axis)
         flat = keywords.get("axes") is None and patch is not None and np.shape(patch) == (2,)
         depth = () if flat else tuple(a for a in axes.spanned if a not in axes.plane)
         axes = replace(axes, spanned=depth + axes.plane)
@@ -101,7 +103,7 @@ class Stack:
         if np.dtype(given.dtype).kind == "c" and axes.colour:
             axes = recast(axes, len(axes) - 1, "channel" if axes.channel_axis is None else "slices")
         assumed = keywords.get("unit") is None and not any(axis.unit for axis in given.axes)
-        stack = cls(given.data, axes, given.name, assumed, magnitude=magnitude)
+        stack = cls(given.data, axes, given.name, assumed, magnitude=magnitude, notes=notes)
         if series is not None:
             working = replace(axes.changed(series, role="series"), spanned=(series, *axes.spanned))
             stack = replace(stack, axes=working, series=series, described=axes)
@@ -199,12 +201,3 @@ class Stack:
     def sample(self, indices: Sequence[Shape], pixels: int = _PIXELS) -> list[Array]:
         """Blocks (components, *axes) that hold about `pixels` of these slices together."""
         return [self.read(*window) for window in self.windows(indices, pixels)]
-
-    def neighbour(self, index: Shape) -> Shape | None:
-        """The next slice along the longest batch axis that is not the channels."""
-        sizes = self._sizes_in_a_channel
-        if max(sizes, default=0) < 2:
-            return None
-        place = int(np.argmax(sizes))
-        step = 1 if index[place] + 1 < sizes[place] else -1
-        return (*index[:place], index[place] + step, *index[place + 1 :])

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import output_dtype, within
+from ..core.arrays import within
 from ..core.libraries import da
 from ..core.patches import boxes, even_size
 from ..core.runtime import lanes_for, parallel_map, portion, run_alone, steps
-from ..core.slices import components_first, slice_key, unpack
+from ..core.slices import components_first, read_slice, slice_key, unpack
 from ..core.types import Array, Region, Shape
 from .plan import Plan
 from .planner import Planner
@@ -45,7 +45,7 @@ class Tiles:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return output_dtype(self.stack.source.dtype)
+        return self.planner.dtype
 
     @cached_property
     def windows(self) -> list[slice]:
@@ -140,12 +140,19 @@ class Tiles:
             output[tuple(place)] = self._filter_slice(stack, index, region)[inner]
         return output
 
-    def _plan_for(self, stack: Stack, index: Shape) -> Plan:
-        with portion(0):
-            return self.planner.plan_for(stack if stack.series is None else self.stack, index)
+    def _plan_for(self, stack: Stack, index: Shape, region: Region) -> Plan:
+        if index not in self.planner.assigned:
+            # It was not in the sample. Its noise is that of the whole slice, not of this region.
+            with portion(0):
+                self.planner.assign(stack if stack.series is None else self.stack, index)
+        plan = self.planner.assigned[index]
+        if (given := self.planner.options.sigma_map) is None:
+            return plan
+        deviation = read_slice(given, stack.axes, index, region)
+        return plan.with_map(deviation.repeat(2, 0) / np.sqrt(2) if stack.is_complex else deviation)
 
     def _filter_slice(self, stack: Stack, index: Shape, region: Region) -> Array:
-        plan = self._plan_for(stack, index)
+        plan = self._plan_for(stack, index, region)
         raw = stack.source[slice_key(stack.axes, index, region)]
         values, origin = unpack(stack.axes, raw), tuple(span.start for span in region)
         parts, phase = stack.split(values)
@@ -155,7 +162,7 @@ class Tiles:
             removed = parts - plan.apply(parts.copy(), origin)
             denoised = values - (removed[:1] + 1j * removed[1:]) * phase
         # Starting from the input keeps alpha, infinities and what lies under a mask.
-        output = np.array(raw, output_dtype(raw.dtype), subok=False)
+        output = np.array(raw, self.dtype, subok=False)
         np.copyto(components_first(stack.axes, output), denoised, "same_kind", ~np.isnan(denoised))
         return output
 
@@ -164,22 +171,14 @@ class Tiles:
         stack, axes = self.stack, self.stack.axes
         index = tuple(point[axis] for axis in axes.batch_axes)
         frame, *pixel = (point[axis] for axis in axes.spanned)
-        plan, window = (
-            self.planner.plan_for(stack, index),
-            self._windows_at(slice(frame, frame + 1))[-1],
-        )
-        assert isinstance(plan, SeriesPlan)
-        region = [window]
-        for at, side, size in zip(
-            pixel,
-            plan.conditioner.reach(plan.prior.subspace.tile),
-            axes.spanned_shape[1:],
-            strict=True,
-        ):
+        first, window = self.planner.plans[0], self._windows_at(slice(frame, frame + 1))[-1]
+        region, sides = [window], first.conditioner.reach(first.prior.subspace.tile)
+        for at, side, size in zip(pixel, sides, axes.spanned_shape[1:], strict=True):
             start = max(min(at - side // 2, size - side), 0)
             region.append(slice(start, min(start + side, size)))
-        atoms = plan.atoms(stack.read(index, tuple(region)))
-        return range(window.start, window.stop), atoms
+        plan = self._plan_for(stack, index, tuple(region))
+        assert isinstance(plan, SeriesPlan)
+        return range(window.start, window.stop), plan.atoms(stack.read(index, tuple(region)))
 
     def shape(self, *, small: bool = False) -> Shape:
         """The size of the parts. Small ones come sooner; large ones spend less on their halos."""

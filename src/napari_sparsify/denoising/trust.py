@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from ..core.algebra import ramp
 from ..core.runtime import portion
@@ -24,8 +24,6 @@ _NUDGE = 0.35
 # In pixels: the blur on the two measures of one draw's effect.
 _SMOOTHING = (4.5, 2.0)
 _MARGIN = 1.03
-# A detector's noise is never quite as measured, so real frames err by this much more.
-_UNEXPLAINED = 1.13
 # Features this clear are too often chance to put back, but can be counted against chance.
 _FAINT = (2.6, 3.8)
 # In deviations of a sum or of a mean: what chance does not reach.
@@ -34,6 +32,14 @@ _BEYOND_CHANCE, _CLEARLY = 3.0, (4.5, 6.0)
 _WINDOWS = (4, 12)
 # The variance that a (1, 2, 1) blur leaves of white noise, and how its local mean strays.
 _BLURRED, _STRAYS = (6 / 16) ** 2, 0.65
+# The correlation that a residual may have between pixels up to so far apart.
+_UNCORRELATED, _NEARBY = 0.05, 6
+
+
+def noise_map(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
+    """The noise's deviation at each pixel, and 0 where a pixel has none."""
+    conditioned = replace(plan.conditioner, strength=1.0).forward(block)
+    return np.where(conditioned.untouched, 0, plan.conditioner.deviations(conditioned, denoised))
 
 
 def noise_level(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
@@ -71,8 +77,6 @@ def uncertainty(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Arr
             np.stack([residual, noise]) ** 2, _SMOOTHING[0], axes=PLANE
         )
         squared = np.maximum(squared, removed - _MARGIN * variance + 2 * follows)
-    if plan.conditioner.noise_kind != "even" and not plan.conditioner.series:
-        squared *= _UNEXPLAINED**2
     return np.asarray(np.sqrt(squared) * np.float64(unit))
 
 
@@ -84,6 +88,21 @@ def removed_signal(plan: Plan, block: Array, denoised: Array, origin: Shape) -> 
     scaled = residual / np.sqrt(variance)
     detail = _picture_in(scaled)
     return back((detail + _faint_features(scaled - detail)) * np.sqrt(variance))
+
+
+def is_uncorrelated(residual: Array, series: bool) -> bool:
+    """Whether (planes, rows, columns) are like noise, by a test that knows no model of that.
+
+    What was lost of a specimen is shared by nearby pixels, or by the frames of a `series`.
+    """
+    residual = np.nan_to_num(residual / (np.nanmax(np.abs(residual), initial=0) or 1))
+    local = ndimage.gaussian_filter(residual**2, _WINDOWS[0], axes=PLANE)
+    residual = residual / np.sqrt(np.maximum(local, 1e-12))
+    shared = fft.irfftn(np.abs(fft.rfftn(residual)) ** 2, residual.shape)
+    near = np.roll(shared[0], _NEARBY, 1)[: _NEARBY + 1, : 2 * _NEARBY + 1].ravel()
+    others = np.r_[np.delete(near, _NEARBY), shared[1 : 1 + series, 0, 0]]
+    chance = 4 / np.sqrt(max(np.count_nonzero(residual), 1))
+    return bool(others.max() <= (_UNCORRELATED + chance) * shared[0, 0, 0])
 
 
 def _blurred(planes: Array) -> Array:

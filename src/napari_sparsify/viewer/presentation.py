@@ -23,12 +23,12 @@ from ..core.figures import contrast
 from ..core.image import Image, as_image
 from ..core.slices import sample_key
 from ..core.types import Source
-from ..denoising.noise.estimate import Noise
 from ..denoising.result import Denoised
 from ..models.approximation import Approximation
 from ..models.model import Model
 from ..mri.result import Reconstruction
 from ..mri.scan import Scan
+from ..noise.estimate import Noise
 from .layers import KEY, Origin, Record, Spec
 
 _LARGEST_LAZY_PLANE = 2048

@@ -22,8 +22,8 @@ from ...core.runtime import ProgressOption, portion, running, steps
 from ...core.slices import sample_indices
 from ...core.types import PathLike
 from ...io.formats import DICOM, NIFTI, ZARR, format_of, opened, read_scenes, stem_of, write_image
+from ...noise.estimate import Noise
 from ..api import denoise
-from ..noise.estimate import Noise
 from ..options import Options
 from ..stack import AXIS_KEYWORDS, Stack
 from .listing import LOG_NAME, RESULT_MARK, Entry, entries, list_paths, reason_to_skip
@@ -223,7 +223,7 @@ class _Run:
             "method": result.settings["method"],
             "sigma": " ".join(f"{level:.4g}" for level in np.atleast_1d(result.noise.sigma)),
             "seconds": round(time.perf_counter() - started, 2),
-            "note": note,
+            "note": " ".join([note, *result.notes]).strip(),
         }
 
 

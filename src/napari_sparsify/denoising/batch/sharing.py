@@ -14,20 +14,13 @@ from ...core.errors import InputError
 from ...core.files import replacing
 from ...core.types import Array
 from ...models.model import Model, load_model
+from ...noise.estimate import Noise, NoiseKind, load_noise
+from ...noise.findings import Choices
 from ..methods import DENOISERS
-from ..noise.estimate import Noise, NoiseKind, load_noise
-from ..noise.survey import (
-    Signature,
-    by_noise,
-    disagreement,
-    measure_blocks,
-    measure_clips,
-    signature_of,
-    with_floors,
-)
 from ..options import LEARNING_SETTINGS, Options
 from ..planner import fit_plan
 from ..stack import LEAST_SAMPLE_PIXELS, Stack
+from ..survey import Signature, by_noise, disagreement, measure_blocks, signature_of
 
 # Whether the noise estimate and the model are shared.
 SHARING = {
@@ -57,10 +50,8 @@ class _Pool:
         alike = self.layout == other.layout
         return alike and disagreement(self.stack, self.signature, other.signature) <= 1
 
-    def measured(self) -> NoiseKind:
-        measure = measure_blocks if self.stack.series is None else measure_clips
-        profiles = measure(self.blocks, flat=self.stack.is_complex)
-        profiles = with_floors(profiles, self.blocks) if self.stack.magnitude else profiles
+    def measured(self, choices: Choices) -> NoiseKind:
+        profiles = measure_blocks(self.stack, self.blocks, choices)
         return NoiseKind(self.channel, profiles, self.signature)
 
 
@@ -99,7 +90,9 @@ class Shared:
         pools = _pools(stacks) if noise or model else []
         if noise and pools:
             if not (folder / _NOISE_NAME).exists():
-                Noise(tuple(pool.measured() for pool in pools)).save(folder / _NOISE_NAME)
+                Noise(tuple(pool.measured(options.choices) for pool in pools)).save(
+                    folder / _NOISE_NAME
+                )
             shared.noise = load_noise(folder / _NOISE_NAME)
         if model:
             shared._fit_models(pools, options, folder)
@@ -122,8 +115,10 @@ class Shared:
         for pool in pools:
             axes = len(pool.stack.frames.axes.spanned)
             if axes not in self.models and len(options.own.get("patch_size", [0] * axes)) >= axes:
-                kind = options.noise.kinds[0] if options.noise else pool.measured()
-                plan = fit_plan(pool.stack, replace(options, strength=1.0), kind, pool.blocks)
+                kind = options.noise.kinds[0] if options.noise else pool.measured(options.choices)
+                plan = fit_plan(
+                    pool.stack, replace(options, strength=1.0), kind.profiles, pool.blocks
+                )
                 name = f"shared-model-{axes}d.npz" if self.models else "shared-model.npz"
                 plan.prior.models[0].save(folder / name)
                 self.models[axes] = load_model(folder / name)

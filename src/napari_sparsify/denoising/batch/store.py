@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ...core.arrays import is_lazy, output_dtype, read
+from ...core.arrays import is_lazy, read
 from ...core.cluster import spread
 from ...core.errors import InputError
 from ...core.files import VERSION
@@ -76,7 +76,7 @@ def denoise_to_disk(
         )
     with running(progress, workers):
         with portion(0.02):
-            tiles = Tiles(stack, Planner.fit(stack, options))
+            tiles = Tiles(stack, Planner(stack, options))
         job = _fingerprint(tiles)
         if (_job(target) or _job(partial) or job) != job:
             raise InputError(
@@ -121,13 +121,14 @@ def _fingerprint(tiles: Tiles) -> str:
     digest = hashlib.sha256(repr([*described, stack.settings(), options.settings()]).encode())
     if "model" in options.own:
         digest.update(options.own["model"].matrix.tobytes())
-    if is_lazy(stack.source):
-        for channel in range(stack.channels):
-            for block in stack.sample(stack.sample_indices(channel)):
-                digest.update(block.tobytes())
-    else:
-        for key in boxes(stack.axes.shape, _chunk_shape(tiles)):
-            digest.update(stack.source[key].tobytes())
+    for source in (own for own in (stack.source, options.sigma_map) if own is not None):
+        if is_lazy(source):
+            for channel in range(stack.channels):
+                for block in replace(stack, source=source).sample(stack.sample_indices(channel)):
+                    digest.update(block.tobytes())
+        else:
+            for key in boxes(stack.axes.shape, _chunk_shape(tiles)):
+                digest.update(source[key].tobytes())
     return digest.hexdigest()
 
 
@@ -184,7 +185,7 @@ class _Writer:
 
 def _fill(tiles: Tiles, partial: Path, slots: Slots) -> None:
     source, tile = tiles.stack.source, _chunk_shape(tiles)
-    dtype, writer = output_dtype(source.dtype), _Writer(tiles, partial, slots)
+    dtype, writer = tiles.dtype, _Writer(tiles, partial, slots)
     if not (partial / "0" / "zarr.json").exists():
         ome_zarr.create_level(partial, 0, slots, slots.shape, slots.arranged(tile), dtype)
     (partial / _DIGESTS).mkdir(exist_ok=True)

@@ -2,12 +2,44 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...core.types import Array, Shape
-from .patterns import Patterns
+from ..core.types import Array, Shape
+from .findings import Finding
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """The deviation of the rows' and columns' offsets, and each wave of ripple.
+
+    A wave is its cycles a pixel down and across, and its amplitude.
+    """
+
+    rows: float = 0.0
+    columns: float = 0.0
+    waves: tuple[tuple[float, float, float], ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.rows or self.columns or self.waves)
+
+    def __add__(self, other: Patterns) -> Patterns:
+        lines = math.hypot(self.rows, other.rows), math.hypot(self.columns, other.columns)
+        return Patterns(*lines, self.waves + other.waves)
+
+    def scaled(self, factor: float) -> Patterns:
+        waves = tuple((down, across, height * factor) for down, across, height in self.waves)
+        return Patterns(self.rows * factor, self.columns * factor, waves)
+
+    def describe(self) -> list[str]:
+        lines = {"row": self.rows, "column": self.columns}
+        return [f"{name} stripes of {size:.2g}" for name, size in lines.items() if size] + [
+            f"ripple of {height:.2g} every {1 / np.hypot(down, across):.1f} pixels"
+            for down, across, height in self.waves
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +59,20 @@ class NoiseProfile:
     fixed
         In a series, the deviation at each `intensity` of a further pattern that is the same in
         all frames; or None.
-    patterns
-        Stripes and ripple that lie over each frame. They are not part of `sigma`.
+    patterns, still_patterns
+        Stripes and ripple that each frame has of its own, and those that all frames of a series
+        share. They are not part of `sigma`.
     patchy
         Whether the level also varies with position. It is then measured around each pixel.
     photon
         Where most pixels have no light, the height of one photon; else 0.
+    repeats
+        How many times the image was enlarged by repeating rows and columns. The rest describes
+        the noise without those copies.
+    coils
+        For a magnitude image, how many coils' noise makes its floor; else 0.
+    findings
+        The kinds of noise that were seen, and why each is removed, if it is.
     """
 
     sigma: float
@@ -41,9 +81,13 @@ class NoiseProfile:
     spectrum: Array | None = None
     lags: tuple[float, ...] = ()
     fixed: Array | None = None
-    patterns: Patterns = field(default_factory=Patterns)
+    patterns: Patterns = Patterns()
+    still_patterns: Patterns = Patterns()
     patchy: bool = False
     photon: float = 0.0
+    repeats: float = 1.0
+    coils: float = 0.0
+    findings: tuple[Finding, ...] = ()
 
     @classmethod
     def white(cls, sigma: float, intensity: float = 0.0) -> NoiseProfile:
@@ -58,6 +102,7 @@ class NoiseProfile:
             deviation=self.deviation * factor,
             fixed=fixed,
             patterns=self.patterns.scaled(factor),
+            still_patterns=self.still_patterns.scaled(factor),
             photon=self.photon * factor,
         )
 
@@ -72,7 +117,46 @@ class NoiseProfile:
             deviation=deviation,
             lags=(),
             fixed=None,
+            patterns=changing.patterns + self.still_patterns,
+            still_patterns=Patterns(),
             photon=self.photon / frames,
+        )
+
+    def noting(self, *findings: Finding) -> NoiseProfile:
+        return replace(self, findings=self.findings + findings)
+
+    def removes(self, kind: str) -> bool:
+        return any(found.kind == kind and found.reason for found in self.findings)
+
+    def with_patterns_of(self, other: NoiseProfile) -> NoiseProfile:
+        """With the stripes, ripple and fixed pattern that the other removes as well."""
+        fixed = self.fixed
+        if other.fixed is not None:
+            fixed = np.interp(self.intensity, other.intensity, other.fixed)
+        return replace(
+            self,
+            patterns=self.patterns + other.patterns,
+            still_patterns=self.still_patterns + other.still_patterns,
+            fixed=fixed,
+        ).noting(*(found for found in other.findings if found.reason))
+
+    def without(self, kinds: Collection[str]) -> NoiseProfile:
+        """The profile for a user who keeps these kinds. Under grain, its floor is left."""
+        own = self
+        if "grain" in kinds and self.spectrum is not None:
+            own = replace(own.scaled(float(np.sqrt(self.spectrum.min()))), spectrum=None)
+
+        def left(patterns: Patterns) -> Patterns:
+            lines = (0.0, 0.0) if "stripes" in kinds else (patterns.rows, patterns.columns)
+            return Patterns(*lines, () if "ripple" in kinds else patterns.waves)
+
+        return replace(
+            own,
+            patterns=left(self.patterns),
+            still_patterns=left(self.still_patterns),
+            fixed=None if "fixed_pattern" in kinds else self.fixed,
+            repeats=1.0 if "grain" in kinds else self.repeats,
+            findings=tuple(Finding(f.kind) if f.kind in kinds else f for f in self.findings),
         )
 
     def fixed_share(self, intensity: Array) -> Array:
@@ -98,8 +182,8 @@ class NoiseProfile:
         top = int(np.argmax(self.deviation))
         if top == 0 or self.deviation[-1] <= self.deviation[0]:
             return 0.0
-        rise = self.deviation[top] ** 2 - self.deviation[0] ** 2
-        return float(rise / (self.intensity[top] - self.intensity[0]))
+        low, high = self.deviation[[0, top]]
+        return float((high - low) * ((high + low) / (self.intensity[top] - self.intensity[0])))
 
     def variance(self, intensity: Array) -> Array:
         """The variance at each intensity; past the ends it follows the curve's overall slope."""
@@ -109,6 +193,11 @@ class NoiseProfile:
         beyond = intensity - np.clip(intensity, known[0], known[-1])
         values = np.interp(intensity, known, variance) + self.gain * beyond
         return np.asarray(np.maximum(values, variance.min() / 2).astype(np.float32))
+
+    def deviation_at(self, intensity: Array) -> Array:
+        """The same as a deviation, for values of any size."""
+        unit = self.rescaled(1 / self.sigma)
+        return self.sigma * np.sqrt(unit.variance(intensity / self.sigma), dtype=float)
 
     def power(self, rows: int, columns: int, eighths: Shape = (8, 8)) -> Array:
         """The spectrum at so many DCT frequencies, which span the lowest `eighths` of each axis."""

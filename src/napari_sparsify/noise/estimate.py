@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...core.algebra import root_mean_square
-from ...core.figures import Drawable, draw_image, panels
-from ...core.files import read_archive, reading, write_archive
-from ...core.types import Array, PathLike
-from .patterns import Patterns
-from .profile import NoiseProfile
+from ..core.algebra import root_mean_square
+from ..core.figures import Drawable, draw_image, panels
+from ..core.files import read_archive, reading, write_archive
+from ..core.types import Array, PathLike
+from .findings import KINDS, Finding
+from .profile import NoiseProfile, Patterns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-FILE_VERSION = 2
+FILE_VERSION = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +63,33 @@ class Noise(Drawable):
             levels += [math.hypot(*parts)] if len(parts) == 2 else parts
         return levels[0] if len(levels) == 1 else np.array(levels)
 
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """One for each kind that is removed anywhere, and then one for each that is only kept."""
+        found = [finding for profile in self.profiles for finding in profile.findings]
+        each = [[own for own in found if own.kind == kind] for kind in KINDS]
+        chosen = [max(own, key=lambda finding: bool(finding.reason)) for own in each if own]
+        return tuple(sorted(chosen, key=lambda finding: not finding.reason))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What goes beyond white and shot noise, and what stays though it may be noise."""
+        frames = max(len(profile.lags) for profile in self.profiles) + 1
+        lasting = f"Removed noise that lasts for {frames} frames, as after a running mean."
+        coils = max(profile.coils for profile in self.profiles)
+        floor = (
+            f"Removed the magnitudes' noise floor, as of {coils:.0f} coil{'s' * (coils >= 1.5)}."
+        )
+        return (*[lasting] * (frames > 1), *[floor] * (coils > 0), *(f.note for f in self.findings))
+
+    def without(self, kinds: Collection[str]) -> Noise:
+        return Noise(
+            tuple(
+                replace(kind, profiles=tuple(own.without(kinds) for own in kind.profiles))
+                for kind in self.kinds
+            )
+        )
+
     def __repr__(self) -> str:
         return f"Noise({self.describe()})"
 
@@ -76,9 +103,9 @@ class Noise(Drawable):
             parts[1] = "varies with intensity and position" if varies else "varies with position"
         if photon := max(profile.photon for profile in self.profiles):
             parts.append(f"lone photons of about {photon:.2g}")
-        parts += max(
-            (profile.patterns for profile in self.profiles), key=lambda own: own.variance
-        ).describe()
+        if any(profile.repeats > 1 for profile in self.profiles):
+            parts.append("in repeated pixels")
+        parts += max(((p.patterns + p.still_patterns).describe() for p in self.profiles), key=len)
         if lag := max(len(profile.lags) for profile in self.profiles):
             parts.append(f"shared by {lag + 1} frames")
         if fixed := [
@@ -97,14 +124,19 @@ class Noise(Drawable):
                 "correlation": list(p.correlation),
                 "lags": list(p.lags),
                 "fixed": np.asarray(p.fixed).tolist(),
-                "patterns": p.patterns.describe(),
+                "patterns": (p.patterns + p.still_patterns).describe(),
                 "patchy": p.patchy,
                 "photon": p.photon,
+                "coils": p.coils,
             }
             for kind in self.kinds
             for p in kind.profiles
         ]
-        return {"sigma": np.asarray(self.sigma).tolist(), "curves": curves}
+        return {
+            "sigma": np.asarray(self.sigma).tolist(),
+            "curves": curves,
+            "notes": list(self.notes),
+        }
 
     def legend(self, channels: Sequence[str] = ()) -> list[str]:
         """For each profile: whose it is, and its gain, which for shot noise is a photon's size."""
@@ -141,8 +173,8 @@ class Noise(Drawable):
 
     def as_lists(self) -> list[dict[str, Any]]:
         def plain(profile: NoiseProfile) -> dict[str, Any]:
-            fields = {name: np.asarray(value).tolist() for name, value in vars(profile).items()}
-            return fields | {"patterns": vars(profile.patterns)}
+            fields = asdict(profile).items()
+            return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in fields}
 
         return [
             {
@@ -154,20 +186,44 @@ class Noise(Drawable):
         ]
 
 
+def _patterns(fields: dict[str, Any] | None) -> Patterns:
+    if fields is None:
+        return Patterns()
+    waves = np.array(fields["waves"], float).reshape(-1, 3).tolist()
+    return Patterns(float(fields["rows"]), float(fields["columns"]), tuple(map(tuple, waves)))
+
+
+def _profile(fields: dict[str, Any]) -> NoiseProfile:
+    """From a file of any version."""
+    intensity, deviation = np.array([fields["intensity"], fields["deviation"]], float)
+    profile = NoiseProfile(
+        float(fields["sigma"]),
+        intensity,
+        deviation,
+        spectrum=None if fields["spectrum"] is None else np.array(fields["spectrum"], float),
+        lags=tuple(map(float, fields.get("lags", ()))),
+        fixed=fields.get("fixed") and np.array([fields["fixed"], deviation], float)[0],
+        patterns=_patterns(fields.get("patterns")),
+        still_patterns=_patterns(fields.get("still_patterns")),
+        patchy=bool(fields.get("patchy")),
+        photon=float(fields.get("photon", 0)),
+        repeats=float(fields.get("repeats", 1)),
+        coils=float(fields.get("coils", 0)),
+    )
+    if "findings" in fields:
+        return profile.noting(*(Finding(**own) for own in fields["findings"]))
+    # Before version 3, all that was seen was removed, and no reason was recorded.
+    has = {
+        "grain": profile.spectrum is not None,
+        "stripes": profile.patterns.rows or profile.patterns.columns,
+        "ripple": profile.patterns.waves,
+        "fixed_pattern": profile.fixed is not None,
+    }
+    return profile.noting(*(Finding(k, "the saved estimate has that") for k in has if has[k]))
+
+
 def load_noise(path: PathLike) -> Noise:
     """Read a file written by `Noise.save`."""
-
-    def profile(fields: dict[str, Any]) -> NoiseProfile:
-        intensity, deviation = np.array([fields["intensity"], fields["deviation"]], float)
-        spectrum = None if fields["spectrum"] is None else np.array(fields["spectrum"], float)
-        lags = tuple(map(float, fields.get("lags", ())))
-        fixed = fields.get("fixed") and np.array([fields["fixed"], deviation], float)[0]
-        found = fields.get("patterns", vars(Patterns()))
-        waves = np.array(found["waves"], float).reshape(-1, 3).tolist()
-        patterns = Patterns(float(found["rows"]), float(found["columns"]), tuple(map(tuple, waves)))
-        patchy, photon = bool(fields.get("patchy")), float(fields.get("photon", 0))
-        level = (float(fields["sigma"]), intensity, deviation)
-        return NoiseProfile(*level, spectrum, lags, fixed, patterns, patchy, photon)
 
     path = Path(path).expanduser()
     with reading(path, "a noise estimate"):
@@ -176,8 +232,8 @@ def load_noise(path: PathLike) -> Noise:
             tuple(
                 NoiseKind(
                     int(kind["channel"]),
-                    tuple(map(profile, kind["profiles"])),
-                    tuple(map(profile, kind["signature"])),
+                    tuple(map(_profile, kind["profiles"])),
+                    tuple(map(_profile, kind["signature"])),
                 )
                 for kind in header["groups"]
             )

@@ -8,23 +8,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from ...core.runtime import map_rows, portion
-from ...core.slices import some_planes
-from ...core.types import Array, Shape
-from .defects import fill, hot_pixels, plateaus
-from .evidence import Evidence
-from .lasting import frame_levels
-from .level import measure_level
-from .position import local_level
-from .profile import NoiseProfile
-from .whitening import OWN_GRID, Whitener, choose_grid
+from ..core.runtime import map_rows, portion
+from ..core.slices import planes_of, spread_over
+from ..core.types import Array, Shape
+from ..noise.blanks import fill, without_noise
+from ..noise.blocks import BLOCK, Blocks
+from ..noise.hot_pixels import hot_pixels
+from ..noise.lags import persistence
+from ..noise.patterns import patterns_in
+from ..noise.position import Powers
+from ..noise.profile import NoiseProfile
+from ..noise.white import measure_level
+from ..noise.whitening import OWN_GRID, Whitener, choose_grid
 
-_PLATEAU_SIDE = 16
 # Between neighbours. Noise above this gets the priors' wider margins.
 _CORRELATED = 0.3
 # A component with under this much of the mean variance has only chance to blame.
 _EVEN_COMPONENTS = 1.25
 _PIXELS_AT_ONCE = 2**17
+# More frames would hardly sharpen a map of the noise's level.
+_MAPPED_FRAMES = 48
+# A magnitude's variance depends on its SNR, and so on the level that is being measured.
+_RICIAN_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -42,11 +47,8 @@ class Conditioned:
     aside: Array | None
     # Each component's unit, in a shape that broadcasts against the block.
     scales: Array
-    strength: float
-
-    def frame_levels(self) -> Array:
-        """For a series: each frame's noise variance over what was measured for all."""
-        return frame_levels(self.values, self.variance, self.gaps) * self.strength**2
+    # Each component's variance over its profile's, on the grid; None where they are the same.
+    levels: tuple[Array | None, ...]
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,10 @@ class Conditioner:
     eighths: Shape = OWN_GRID
     # Whether blocks are (components, frames, *axes).
     series: bool = False
+    # Whether the noise was measured, so that a frame may turn out to have other noise than most.
+    blind: bool = True
+    # The user's map of the noise's deviation, for the one block that is about to be conditioned.
+    given: Array | None = None
 
     @classmethod
     def fit(
@@ -77,13 +83,15 @@ class Conditioner:
     ) -> Conditioner:
         """For a series of several `frames`, the blocks are some of those."""
         count = len(profiles)
-        grids = [_grid_for(p, some_planes(blocks, n), frames) for n, p in enumerate(profiles)]
+        samples = (spread_over(planes_of([b[part] for b in blocks]), 8) for part in range(count))
+        grids = [_grid_for(p, planes, frames) for p, planes in zip(profiles, samples, strict=True)]
         fitted = cls(
             tuple(profiles),
             np.eye(count, dtype=np.float32),
             np.ones(count, np.float32),
             strength,
             tuple(np.max(grids, axis=0).tolist()),
+            blind=blind,
         )
         if count > 1:
             fitted = fitted._with_mixing(blocks)
@@ -103,8 +111,8 @@ class Conditioner:
         ]
         levels = []
         for part in range(len(self.profiles)):
-            planes = [p for unit in units for p in unit[part].reshape(-1, *unit.shape[-2:])]
-            levels.append(measure_level(Evidence(planes), flat=True, white=True).sigma ** 2)
+            found = Blocks.of(planes_of([unit[part] for unit in units]))
+            levels.append(measure_level(found, flat=True).sigma ** 2)
         shares = np.array(levels) / (np.mean(levels) or 1.0)
         if shares.max() <= _EVEN_COMPONENTS:
             return self
@@ -140,6 +148,10 @@ class Conditioner:
         """A distance on the grid, in the image's pixels."""
         return (*halo[:-2], *(-(-8 * h // n) for h, n in zip(halo[-2:], self.eighths, strict=True)))
 
+    @property
+    def repeats(self) -> float:
+        return max(profile.repeats for profile in self.profiles)
+
     def in_runs(self, work: Callable[[slice], object], image: Array) -> None:
         """Call `work` for all of an image; for a series, in runs of frames that fit the cache."""
         count = max(_PIXELS_AT_ONCE // image[0].size, 1) if self.series else len(image)
@@ -149,72 +161,119 @@ class Conditioner:
 
     def forward(self, block: Array) -> Conditioned:
         values, variance = np.empty((2, *self.shape_on_grid(block.shape)), np.float32)
-        untouched, scales = (
-            np.empty(block.shape, bool),
-            np.empty((len(block), *[1] * (block.ndim - 1))),
-        )
+        untouched = np.empty(block.shape, bool)
         aside = None
-        if self.eighths != OWN_GRID or any(profile.patterns for profile in self.profiles):
+        if self.eighths != OWN_GRID or any(p.patterns or p.still_patterns for p in self.profiles):
             aside = np.zeros(block.shape, np.float32)
-        for part, (image, profile) in enumerate(zip(block, self.profiles, strict=True)):
+        scales, levels = np.empty((len(block), *[1] * (block.ndim - 1))), []
+        for part, image in enumerate(block):
             own = None if aside is None else aside[part]
-            scales[part] = self._forward_component(
-                image,
-                profile.scaled(self.strength),
-                values[part],
-                variance[part],
-                untouched[part],
-                own,
+            scales[part], level = self._forward_component(
+                part, image, values[part], variance[part], untouched[part], own
             )
+            levels.append(level)
         if len(block) > 1:
             values = np.tensordot(self.mixing, values, 1)
             variance = np.tensordot(self.excess[:, None] * self.mixing**2, variance, 1)
-        return Conditioned(
-            values, variance, self.grid.on_grid(untouched), untouched, aside, scales, self.strength
-        )
+        gaps = self.grid.on_grid(untouched)
+        return Conditioned(values, variance, gaps, untouched, aside, scales, tuple(levels))
 
     def _forward_component(
         self,
+        part: int,
         image: Array,
-        profile: NoiseProfile,
         values: Array,
         variance: Array,
         untouched: Array,
         aside: Array | None,
-    ) -> float:
-        """Fills the last four, and returns the unit of `values`."""
-        self.in_runs(lambda run: np.copyto(untouched[run], _untouched(image[run], profile)), image)
+    ) -> tuple[float, Array | None]:
+        """Fills the last four. Returns the unit of `values`, and the noise's local level."""
+        profile = self.profiles[part]
+        untouched[...] = without_noise(image, profile, self.series) if profile.sigma else True
+        self.in_runs(
+            lambda run: np.logical_or(
+                untouched[run], hot_pixels(image[run], profile), untouched[run]
+            ),
+            image,
+        )
+        untouched |= self.strength == 0 or (self.given is not None and ~(self.given[part] > 0))
         valid = image[~untouched] if untouched.any() else image.ravel()
         offset = float(np.quantile(valid[::17], 0.5, method="lower")) if valid.size else 0.0
         # Single precision cannot resolve noise far below the image's range.
-        scale = max(profile.sigma, 1e-7 * float(np.ptp(valid)) if valid.size else 0) or 1.0
+        scale = max(self.strength * profile.sigma, 1e-7 * np.ptp(valid) if valid.size else 0) or 1.0
         del valid
-        local = profile.rescaled(1 / scale, -offset / scale)
-        whitener = Whitener(local, self.eighths)
-
-        still = None
-        if self.series and local.patterns:
-            counts = np.maximum((~untouched).sum(axis=0), 1)
+        unit = profile.rescaled(1 / scale, -offset / scale)
+        whitener = Whitener(unit.scaled(self.strength), self.eighths)
+        patterns, mean, still = whitener.profile.patterns, np.float32(0), np.float32(0)
+        if self.series and (patterns or unit.still_patterns):
+            # Frames show their own patterns better without the picture, which is their mean.
+            gaps, counts = np.logical_and.reduce(untouched), np.maximum((~untouched).sum(axis=0), 1)
             mean = np.sum((image - offset) / scale, axis=0, where=~untouched) / counts
-            still = fill(mean.astype(np.float32), np.logical_and.reduce(untouched))
+            mean = fill(mean.astype(np.float32), gaps)
+            still = patterns_in(mean, gaps, whitener.profile.in_mean(len(image)).patterns)
 
         def convert(run: slice) -> None:
             units = np.where(untouched[run], 0, image[run] - offset) / scale
             filled = fill(units.astype(np.float32), untouched[run])
-            if aside is not None and local.patterns:
-                aside[run] = local.patterns.in_planes(filled, untouched[run], still)
+            if aside is not None:
+                aside[run] = still + patterns_in(filled - mean, untouched[run], patterns)
                 filled -= aside[run]
-            values[run], variance[run], beyond = whitener.forward(filled)
+            values[run], intensity[run], beyond = whitener.forward(filled)
+            variance[run] = unit.variance(intensity[run])
             if aside is not None and beyond is not None:
                 aside[run] += beyond
-            if local.patchy and self.strength:
-                measured = variance[run] / self.strength**2
-                variance[run] *= local_level(
-                    values[run], measured, whitener.on_grid(untouched[run])
-                )
 
+        intensity = np.empty_like(values) if unit.coils and unit.patchy else variance
         self.in_runs(convert, image)
-        return scale
+        level, gaps = None, whitener.on_grid(untouched)
+        if self.given is not None and profile.sigma:
+            level = np.nan_to_num(self.given[part] / profile.sigma).astype(np.float32) ** 2
+        elif self.blind and min(values.shape[-2:]) >= BLOCK and not gaps.all():
+            above = intensity + np.float32(offset / scale) if intensity is not variance else None
+            level = self._measured_level(profile.rescaled(1 / scale), values, variance, gaps, above)
+        variance *= np.float32(self.strength**2) * (1 if level is None else level)
+        variance += whitener.allowance
+        np.maximum(variance, 1e-4, out=variance)
+        return scale, level
+
+    def _measured_level(
+        self,
+        profile: NoiseProfile,
+        values: Array,
+        variance: Array,
+        gaps: Array,
+        magnitudes: Array | None,
+    ) -> Array | None:
+        """Frame by frame and place by place. The `variance` of `magnitudes` is put right with it."""
+        frames, level, some = len(values) if self.series else 1, None, np.s_[:]
+        if frames > 1:
+            kept = 1 - persistence(profile.lags, frames) / frames
+            values = (values - values.mean(axis=0)) / np.float32(np.sqrt(max(kept, 0.1)))
+            by_frame = Powers.of(values, gaps, BLOCK).over(variance).by_frame()
+            level = by_frame.reshape(-1, *[1] * (values.ndim - 1))
+            some = np.s_[:: -(-frames // _MAPPED_FRAMES)]
+        if not profile.patchy:
+            return level
+        in_time = np.float32(1) if level is None else level[some]
+        powers = Powers.of(values[some], gaps[some])
+        for _ in range(1 if magnitudes is None else _RICIAN_ROUNDS):
+            in_space = powers.over(variance[some] * in_time).by_place(values.shape, frames > 1)
+            if magnitudes is not None:
+                variance[...] = profile.variance(magnitudes / np.sqrt(in_space))
+        return in_space if level is None else level * in_space
+
+    def deviations(self, conditioned: Conditioned, denoised: Array) -> Array:
+        """The noise's at each pixel; for a magnitude, that of the complex parts under it."""
+        found = np.zeros(denoised.shape)
+        for own, profile, level, picture in zip(
+            found, self.profiles, conditioned.levels, denoised, strict=True
+        ):
+            if profile.sigma:
+                own += profile.deviation[-1] if profile.coils else profile.deviation_at(picture)
+            if level is not None:
+                on_grid = np.broadcast_to(np.sqrt(level), conditioned.values.shape[1:])
+                own *= self.grid.off_grid(on_grid, own.shape)
+        return found
 
     def whitened(self, residual: Array) -> Array:
         """The inverse of `backward`."""
@@ -234,25 +293,10 @@ def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:
         return OWN_GRID
     offset, sample = profile.intensity[0], []
     for plane in planes:
-        gaps = _untouched(plane, profile)
+        gaps = without_noise(plane, profile, False) | hot_pixels(plane, profile)
         units = np.where(gaps, 0, plane - offset) / profile.sigma
         sample.append(fill(units.astype(np.float32), gaps))
     unit = profile.rescaled(1 / profile.sigma, -offset / profile.sigma)
-    sample = [
-        plane - unit.patterns.in_planes(plane, np.zeros(plane.shape, bool)) for plane in sample
-    ]
+    patterns = unit.patterns + unit.still_patterns
+    sample = [own - patterns_in(own, np.zeros(own.shape, bool), patterns) for own in sample]
     return choose_grid(unit, sample, frames)
-
-
-def _untouched(image: Array, profile: NoiseProfile) -> Array:
-    """Pixels that go back out as they came in."""
-    if profile.sigma == 0:
-        return np.ones(image.shape, bool)
-    flat = plateaus(image, _PLATEAU_SIDE)
-    if flat.any():
-        # So few photons may arrive that a flat area is what the noise looks like.
-        unit = profile.rescaled(1 / profile.sigma)
-        flat[flat] = (
-            unit.variance(image[flat] / profile.sigma) * _PLATEAU_SIDE**2 > 20 * unit.gain**2
-        )
-    return flat | np.isnan(image) | hot_pixels(image, profile.photon)

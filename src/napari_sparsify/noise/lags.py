@@ -1,17 +1,19 @@
-"""Noise that the frames of a series share: through a running mean, or as a fixed pattern."""
+"""Noise that lasts for a few frames, through a running mean or a detector that lags."""
 
 from __future__ import annotations
 
 import numpy as np
 import scipy
 
-from ...core.patches import dct_matrix
-from ...core.types import Array
-from .evidence import BLOCK, HIGH, LOW
+from ..core.types import Array
+from .blocks import BLOCK, LOW, ORDER, block_dct
 
 # A weaker correlation costs less than a wrong estimate of it would.
 _LEAST_CORRELATION = 0.08
 _LONGEST_LAG = 16
+# Noise lasts as long at every scale, and a moving specimen's coarser detail lasts longer: by more
+# than this in its correlation.
+_FINE, _COARSER, _MOST_APART = ORDER >= 10, (ORDER >= 6) & (ORDER < 9), 0.1
 # Whitening raises no frequency by more than this, since a running mean's spectrum has zeros.
 _LEAST_POWER = 0.04
 
@@ -28,27 +30,33 @@ def measure_lags(clips: list[Array]) -> tuple[float, ...]:
     blocks = blocks[:: len(blocks) // 500 + 1]
     if frames < 3 or len(blocks) == 0:
         return ()
-    blocks = (blocks - blocks[..., :1]) @ dct_matrix((BLOCK, BLOCK)).T
-    low, high = (blocks[..., band] for band in (LOW, HIGH))
-    changes = (np.diff(high, axis=1) ** 2).mean(axis=(1, 2))
-    if not changes.any():
+    blocks = (blocks - blocks[..., :1]) @ block_dct(BLOCK)
+    changes = np.diff(blocks, axis=1) ** 2
+    level = changes[..., _FINE].mean(axis=(1, 2))
+    if not level.any():
         return ()
-    busy = (np.diff(low, axis=1) ** 2).mean(axis=(1, 2)) + (low**2).mean(axis=(1, 2))
-    level = (high**2).mean(axis=(1, 2))[changes > 0]
-    busy = busy[changes > 0] / level
+    blocks, changes, level = (own[level > 0] for own in (blocks, changes, level))
+    busy = (changes[..., LOW].mean(axis=(1, 2)) + (blocks[..., LOW] ** 2).mean(axis=(1, 2))) / level
     flat = busy <= np.quantile(busy, 0.4)
-    high = high[changes > 0][flat] / np.sqrt(level[flat])[:, None, None]
-    lags = range(1, min(frames, _LONGEST_LAG + 1))
-    # Each pair is compared with its own two frames' noise, which decay and bleaching change.
-    rows = np.moveaxis(high, 1, 0).reshape(frames, -1)
-    products = rows @ rows.T
-    alike = 2 * products / (np.add.outer(products.diagonal(), products.diagonal()) + 1e-30)
-    apart = np.array([1 - alike.diagonal(lag).mean() for lag in lags])
-    correlation = 1 - apart / apart[2 * len(apart) // 3 :].mean()
-    chance = 3 / np.sqrt(high[:, 0].size * frames / 3)
-    if correlation[0] < max(_LEAST_CORRELATION + chance, correlation.max()):
+    blocks = blocks[flat] / np.sqrt(level[flat])[:, None, None]
+    correlation, coarser = (_correlations(blocks[..., band]) for band in (_FINE, _COARSER))
+    chance = 3 / np.sqrt(len(blocks) * _FINE.sum() * frames / 3)
+    clear = correlation[0] >= max(_LEAST_CORRELATION + chance, correlation.max())
+    if not clear or coarser[0] > correlation[0] + _MOST_APART + chance:
         return ()
+    correlation = (correlation + coarser) / 2
     return tuple(correlation[: np.argmax(correlation < 0.02)].tolist())
+
+
+def _correlations(details: Array) -> Array:
+    """Of (blocks, frames, coefficients), beyond what the most distant frames share."""
+    rows = np.moveaxis(details, 1, 0).reshape(details.shape[1], -1)
+    products = rows @ rows.T
+    # Each pair is compared with its own two frames' noise, which decay and bleaching change.
+    alike = 2 * products / (np.add.outer(products.diagonal(), products.diagonal()) + 1e-30)
+    lags = range(1, min(len(rows), _LONGEST_LAG + 1))
+    apart = np.array([1 - np.median(alike.diagonal(lag)) for lag in lags])
+    return np.asarray(1 - apart / (apart[2 * len(apart) // 3 :].mean() + 1e-30))
 
 
 def _blocks(clip: Array) -> Array:
@@ -82,25 +90,3 @@ def shaped_along(values: Array, lags: tuple[float, ...], exponent: float) -> Arr
     powers, vectors = np.linalg.eigh(covariance)
     matrix = ((vectors * np.maximum(powers, _LEAST_POWER) ** exponent) @ vectors.T).astype("f4")
     return np.asarray((matrix @ values.reshape(len(values), frames, -1)).reshape(values.shape))
-
-
-def frame_levels(values: Array, variance: Array, untouched: Array) -> Array:
-    """Each frame's finest detail over what the noise should give it; NaN where none shows."""
-    rows, columns = (size // BLOCK * BLOCK for size in values.shape[-2:])
-    top, bottom = values[..., :rows:2, :columns], values[..., 1:rows:2, :columns]
-    steps = top - bottom
-    finest = (steps[..., ::2] - steps[..., 1::2]) ** 2 / 4
-    every_second = (..., slice(0, rows, 2), slice(0, columns, 2))
-
-    def sums(array: Array) -> Array:
-        half = BLOCK // 2
-        array = array.reshape(*array.shape[:2], -1, half, columns // 2).sum(axis=3)
-        return np.asarray(array.reshape(*array.shape[:2], -1, half) @ np.ones(half, np.float32))
-
-    ratios = sums(finest).sum(axis=0) / sums(variance[every_second]).sum(axis=0)
-    usable = (sums(untouched[every_second]).sum(axis=0) == 0) & (ratios > 0)
-    ranked = np.sort(np.where(usable, ratios, np.nan), axis=1)
-    counts = usable.sum(axis=1)
-    # The flatter blocks tell. A lower quartile of pure noise is this far below its mean.
-    quartile = ranked[np.arange(len(ranked)), counts // 4] / (1 - 0.26 / np.sqrt(len(values)))
-    return np.where(counts >= 16, quartile, np.nan)

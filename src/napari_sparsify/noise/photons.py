@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from ...core.types import Array
+from ..core.types import Array
 from .profile import NoiseProfile
 
 # Fewer bright pixels are defects of the detector. With more, noise is measured like any other.

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
-from ...core.grids import coarse_shape, nearest, resampled
-from ...core.types import PLANE, Array, Shape
+from ..core.grids import coarse_shape, nearest, resampled
+from ..core.types import PLANE, Array, Shape
 from .profile import NoiseProfile
 
 OWN_GRID = (8, 8)
@@ -53,21 +53,22 @@ class Whitener:
         return coarse_shape(self._padded_shape(shape), self.eighths)
 
     def forward(self, image: Array) -> tuple[Array, Array, Array | None]:
-        """The values, their noise's variance, and the noise that the grid leaves out."""
-        profile, area = self.profile, math.prod(self.eighths) / 64
-        coarse = resampled(self._padded(image), self.shape(image.shape))
-        smooth = len(profile.intensity) > 1
-        variance = profile.variance(
-            ndimage.gaussian_filter(coarse, 1.2 if profile.photon else 1.5, axes=PLANE)
-            if smooth
-            else coarse
-        )
-        beyond = None
+        """The values, the intensity under each, and the noise that the grid leaves out."""
+        profile, beyond = self.profile, None
+        intensity = coarse = resampled(self._padded(image), self.shape(image.shape))
+        if len(profile.intensity) > 1:
+            intensity = ndimage.gaussian_filter(coarse, 1.2 if profile.photon else 1.5, axes=PLANE)
         if self.eighths != OWN_GRID:
-            beyond = self._noise_in(image - self.enlarged(coarse, image.shape), variance)
-        allowance = _POOLED_ALLOWANCE if profile.photon and area < 1 else _PHOTON_ALLOWANCE
-        variance += area * allowance * max(profile.gain, profile.photon) ** 2
-        return self._shaped(coarse, -0.5), np.maximum(variance, 1e-4), beyond
+            detail = image - self.enlarged(coarse, image.shape)
+            beyond = self._noise_in(detail, profile.variance(intensity))
+        return self._shaped(coarse, -0.5), intensity, beyond
+
+    @property
+    def allowance(self) -> float:
+        """A variance to add for the long tails that few photons have."""
+        profile, area = self.profile, math.prod(self.eighths) / 64
+        share = _POOLED_ALLOWANCE if profile.photon and area < 1 else _PHOTON_ALLOWANCE
+        return area * share * max(profile.gain, profile.photon) ** 2
 
     def whitened(self, image: Array) -> Array:
         return self._shaped(resampled(self._padded(image), self.shape(image.shape)), -0.5)

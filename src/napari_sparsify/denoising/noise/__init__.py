@@ -1,1 +1,0 @@
-"""Measuring an image's noise, and making it white."""

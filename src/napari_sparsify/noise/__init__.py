@@ -1,0 +1,1 @@
+"""Measuring noise in plain arrays, and weighing the evidence that it is noise."""

@@ -1,0 +1,81 @@
+"""Pixels that hold no noise: missing, padded, masked or saturated."""
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.patches import patch_sums, spread_over_patches
+from ..core.types import Array
+from .hot_pixels import neighbour_extreme
+from .profile import NoiseProfile
+
+# So many equal values in a row, along an edge are no accident of noise.
+RUN = 24
+_SQUARE = 16
+# An area that should have caught so many photons, and has none, is padding.
+_PHOTONS = 20
+
+
+def plateaus(image: Array, side: int) -> Array:
+    """Pixels inside a square of `side` whose values are all the same."""
+    if min(image.shape[-2:]) < side:
+        return np.zeros(image.shape, bool)
+    depth = (1,) * (image.ndim - 2)
+    varies = patch_sums(image[..., 1:] != image[..., :-1], (*depth, side, side - 1))
+    if varies.all():
+        return np.zeros(image.shape, bool)
+    varies |= patch_sums(image[..., 1:, :] != image[..., :-1, :], (*depth, side - 1, side))
+    return spread_over_patches(~varies, (*depth, side, side))
+
+
+def borders(image: Array) -> Array:
+    """From each long run of one value along an edge, inwards for as long as that value lasts."""
+    found, depth = np.zeros(image.shape, bool), (1,) * (image.ndim - 1)
+    for turned, marks in ((image, found), (image.mT, found.mT)):
+        for inwards in (np.s_[..., :, :], np.s_[..., ::-1, :]) * (turned.shape[-1] >= RUN):
+            edge = turned[inwards][..., :1, :]
+            varies = patch_sums(edge[..., 1:] != edge[..., :-1], (*depth, RUN - 1))
+            if not varies.all():
+                same = np.logical_and.accumulate(turned[inwards] == edge, axis=-2)
+                marks[inwards] |= same & spread_over_patches(~varies, (*depth, RUN))
+    return found
+
+
+def without_noise(image: Array, noise: NoiseProfile, series: bool) -> Array:
+    """Pixels that are missing, or in an area or a series that is more constant than noise allows."""
+    found = np.isnan(image)
+    constant = [(plateaus(image, _SQUARE), _SQUARE**2), (borders(image), RUN)]
+    if series and len(image) >= RUN / 3:
+        constant.append((np.broadcast_to(np.ptp(image, axis=0) == 0, image.shape), len(image)))
+    for same, count in constant:
+        # So few photons may arrive that a constant area is what the noise looks like.
+        if same.any():
+            found[same] |= noise.deviation_at(image[same]) > noise.gain * np.sqrt(_PHOTONS / count)
+    return found
+
+
+def is_drawing(plane: Array) -> bool:
+    """Whether the plane is flat areas and their edges, like a mask: noise leaves lone extremes."""
+    changes = np.count_nonzero(np.abs(np.diff(plane)) > 0)
+    if changes > 0.3 * plane.size:
+        return False
+    peaks = np.count_nonzero(plane > neighbour_extreme(plane, np.fmax))
+    return bool(peaks <= 0.004 * changes)
+
+
+def fill(image: Array, missing: Array | None = None) -> Array:
+    """Replace the missing pixels, by default NaN, by a smooth continuation of those around."""
+    missing = np.isnan(image) if missing is None else missing
+    if not missing.any():
+        return image
+    if missing.all():
+        return np.zeros_like(image)
+    weight = ndimage.gaussian_filter((~missing).astype(image.dtype), 1.5)
+    total = ndimage.gaussian_filter(np.where(missing, 0, image), 1.5)
+    reached = weight > 0.05
+    smooth = total / np.maximum(weight, 1e-30)
+    if not reached[missing].all():
+        nearest = ndimage.distance_transform_edt(
+            missing & ~reached, return_distances=False, return_indices=True
+        )
+        smooth = smooth[tuple(nearest)]
+    return np.where(missing, smooth, image)

@@ -1,0 +1,67 @@
+"""Stripes and ripple together: finding them in a sample, and in each plane that is filtered."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..core.slices import spread_over
+from ..core.types import Array
+from .blanks import fill
+from .findings import Choices, Finding
+from .profile import Patterns
+from .ripple import Wave, find_waves, rolls
+from .stripes import LEAST_SIDE, column_offsets, cross_dark_parts, measure_stripes
+
+_SEARCHED = 3
+_CHANGE = "they change from frame to frame"
+_CROSS = "they cross dark and bright parts unchanged"
+_ROLLS = "its phase changes from frame to frame while the scene stays"
+
+
+def find_patterns(
+    planes: Sequence[Array], choices: Choices, clip: Array | None = None
+) -> tuple[Patterns, list[Finding]]:
+    """What most of the planes have and may go. With a `clip`, they are its frames' differences."""
+    usable = [p for p in planes if min(p.shape) >= LEAST_SIDE and np.isnan(p).mean() < 0.7]
+    searched = [(fill(plane), ~np.isnan(plane)) for plane in spread_over(usable, _SEARCHED)]
+    if not searched:
+        return Patterns(), []
+    findings, middle = [], (len(searched) - 1) // 2
+    waves = sorted((find_waves(*own) for own in searched), key=len)[middle]
+    if waves:
+        rolling = clip is not None and all(
+            rolls(fill(clip), ~np.isnan(clip).all(axis=0), wave[:2]) for wave in waves
+        )
+        findings.append(choices.finding("ripple", _ROLLS * rolling))
+        searched = [
+            (p - patterns_in(p, ~valid, Patterns(waves=waves)), valid) for p, valid in searched
+        ]
+        waves *= bool(findings[-1].reason)
+    sizes = []
+    for turned in ([(plane.T, valid.T) for plane, valid in searched], searched):
+        if size := sorted(measure_stripes(*own) for own in turned)[middle]:
+            crossing = clip is None and sorted(cross_dark_parts(*own) for own in turned)[middle]
+            findings.append(
+                choices.finding("stripes", _CROSS * crossing if clip is None else _CHANGE)
+            )
+            size *= bool(findings[-1].reason)
+        sizes.append(size)
+    return Patterns(sizes[0], sizes[1], waves), findings
+
+
+def patterns_in(image: Array, missing: Array, patterns: Patterns) -> Array:
+    """The patterns as each plane has them. Its `missing` pixels have been filled in."""
+    found = np.zeros_like(image)
+    if not patterns or min(image.shape[-2:]) < LEAST_SIDE:
+        return found
+    for at in np.ndindex(image.shape[:-2]):
+        plane, own, valid = image[at], found[at], ~missing[at]
+        if not valid[::4, ::4].any():
+            continue
+        for *frequency, height in patterns.waves:
+            own += Wave(plane - own, valid, frequency).fitted(2 * height)
+        if patterns.columns:
+            own += column_offsets(plane - own, valid, patterns.columns)
+        if patterns.rows:
+            own += column_offsets((plane - own).T, valid.T, patterns.rows)[:, None]
+    return found

@@ -1,0 +1,96 @@
+"""White and shot noise: the floor of the spectrum, against intensity.
+
+A detector adds its noise last, so that it has the same power at every frequency, while a
+specimen's falls. Blocks are chosen for flatness by some of their coefficients and measured by
+others, so that the choice does not bias the measurement (Ponomarenko et al., 2007).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..core.types import Array
+from .blocks import HIGH, LOW, ORDER, Blocks
+from .profile import NoiseProfile
+
+# Ever narrower corners of the spectrum: less of the specimen, and fewer values to measure.
+_CORNERS = np.array([least <= ORDER for least in (8, 9, 10, 11, 12, 13)])
+# In standard errors. More keeps to the wide corners, and takes more fine texture for noise.
+_CONFIDENCE = 2.0
+# How far a bin's variance may lie from a level or a line, beyond chance, and still be on it.
+_TOLERANCE = 0.1
+
+
+def measure_level(
+    blocks: Blocks, *, flat: bool, bands: Array = _CORNERS, judges: Array = LOW, fit: bool = True
+) -> NoiseProfile:
+    """The noise in whichever of the `bands` has least, against intensity unless it is `flat`.
+
+    With `fit`, a constant or a straight line stands for the measured variances if it can.
+    """
+    if not blocks.energies.any():
+        return NoiseProfile.white(0.0)
+    busy, powers = blocks.power(judges), blocks.power(bands)
+    bins = blocks.by_intensity(1 if flat else 16)
+    flattest = [own[busy[own] <= 2 * np.quantile(busy[own], 0.1)] for own in bins]
+    counts = np.array([len(own) for own in flattest])
+    intensity = np.array([blocks.means[own].mean() for own in flattest])
+    table = np.array([powers[:, own].mean(axis=1) for own in flattest])
+    if not table[:, 0].any():
+        return NoiseProfile.white(0.0)
+    table = np.maximum(table, 1e-3 * np.average(table, axis=0, weights=counts) + 1e-30)
+    errors = np.sqrt(2 / blocks.independent / np.outer(counts, bands.sum(axis=1)))
+    # The band is chosen for all bins together, and a bin's own texture may narrow it further.
+    pooled = np.average(table / table[:, :1], axis=0, weights=counts)
+    widest = np.argmin(pooled * (1 + _CONFIDENCE * np.sum(errors**-2, axis=0) ** -0.5))
+    chosen = widest + np.argmin((table * (1 + 2 * _CONFIDENCE * errors))[:, widest:], axis=1)
+    variance, error = (own[np.arange(len(bins)), chosen] for own in (table, errors))
+    if fit and (fitted := _simplest_fit(intensity, variance, error)) is not None:
+        variance = fitted
+    if np.ptp(variance) == 0:
+        return NoiseProfile.white(float(np.sqrt(variance[0])), float(blocks.means.mean()))
+    curve = NoiseProfile(1.0, intensity, np.sqrt(variance))
+    sigma = float(np.sqrt(curve.variance(blocks.means).mean()))
+    return NoiseProfile(sigma, intensity, curve.deviation)
+
+
+def quick_level(blocks: Blocks, *, flat: bool) -> NoiseProfile:
+    """The finest detail of the flattest blocks, by which slices are compared."""
+    return measure_level(blocks, flat=flat, bands=HIGH[None])
+
+
+def _simplest_fit(intensity: Array, variance: Array, error: Array) -> Array | None:
+    """Read noise is constant and shot noise linear. Texture only adds, so bins may lie above."""
+    allowed = _TOLERANCE + _CONFIDENCE * error
+    unit = np.average(variance, weights=error**-2)
+    for degree in range(min(len(variance), 2)):
+        terms, used = np.vander(intensity - intensity.mean(), degree + 1), np.ones(len(error), bool)
+        fitted = variance
+        for _ in range(len(used) + 1):
+            weights = used * unit / fitted / (error + _TOLERANCE / 4)
+            solution = np.linalg.lstsq(terms * weights[:, None], variance * weights)[0]
+            fitted = np.maximum(terms @ solution, variance.min() / 2)
+            departure = np.log(variance / fitted) / allowed
+            if (departure * used).max() <= 1 or used.sum() == degree + 1:
+                break
+            used[np.argmax(departure * used)] = False
+        # The brightest bin is no outlier to a constant: it is where shot noise shows.
+        covered = np.average(used, weights=error**-2) > 0.6 and (used[-1] or degree == 1)
+        if covered and departure.min() > -1:
+            return np.asarray(fitted)
+    return None
+
+
+def measure_between_neighbours(planes: Sequence[Array]) -> NoiseProfile:
+    """White noise, from adjacent valid pixels, where missing ones leave no whole blocks."""
+    steps = np.concatenate(
+        [np.abs(np.diff(p, axis=axis)).ravel() for p in planes for axis in (0, 1)]
+    )
+    steps = steps[np.isfinite(steps)]
+    if len(steps) == 0:
+        return NoiseProfile.white(0.0)
+    # Differences within three deviations hold nearly all of the noise, and few of the edges.
+    rough = np.mean(steps) * np.sqrt(np.pi / 2)
+    for _ in range(3):
+        rough = np.sqrt(np.mean(steps[steps <= 3 * rough] ** 2))
+    return NoiseProfile.white(float(rough / np.sqrt(2)))
