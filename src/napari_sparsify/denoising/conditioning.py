@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
+from ..core.algebra import garrote_gains
 from ..core.runtime import map_rows, portion
 from ..core.slices import planes_of, spread_over
-from ..core.types import Array, Shape
+from ..core.types import PLANE, Array, Shape
 from ..noise.blanks import fill, without_noise
 from ..noise.blocks import BLOCK, Blocks
 from ..noise.hot_pixels import hot_pixels
@@ -27,9 +28,9 @@ _CORRELATED = 0.3
 _EVEN_COMPONENTS = 1.25
 _PIXELS_AT_ONCE = 2**17
 # More frames would hardly sharpen a map of the noise's level.
-_MAPPED_FRAMES = 48
+_MAPPED_FRAMES = 32
 # A magnitude's variance depends on its SNR, and so on the level that is being measured.
-_RICIAN_ROUNDS = 4
+_RICIAN_ROUNDS = 12
 
 
 @dataclass(frozen=True)
@@ -219,12 +220,14 @@ class Conditioner:
                 aside[run] = still + patterns_in(filled - mean, untouched[run], patterns)
                 filled -= aside[run]
             values[run], intensity[run], beyond = whitener.forward(filled)
-            variance[run] = unit.variance(intensity[run])
             if aside is not None and beyond is not None:
                 aside[run] += beyond
 
         intensity = np.empty_like(values) if unit.coils and unit.patchy else variance
         self.in_runs(convert, image)
+        if self.series and len(unit.intensity) > 1 and unit.spectrum is None and not unit.photon:
+            _sharpen(intensity, values, unit)
+        self.in_runs(lambda run: np.copyto(variance[run], unit.variance(intensity[run])), image)
         level, gaps = None, whitener.on_grid(untouched)
         if self.given is not None and profile.sigma:
             level = np.nan_to_num(self.given[part] / profile.sigma).astype(np.float32) ** 2
@@ -232,7 +235,7 @@ class Conditioner:
             above = intensity + np.float32(offset / scale) if intensity is not variance else None
             level = self._measured_level(profile.rescaled(1 / scale), values, variance, gaps, above)
         variance *= np.float32(self.strength**2) * (1 if level is None else level)
-        variance += whitener.allowance
+        variance += whitener.allowance(volume=image.ndim - self.series == 3)
         np.maximum(variance, 1e-4, out=variance)
         return scale, level
 
@@ -256,10 +259,12 @@ class Conditioner:
             return level
         in_time = np.float32(1) if level is None else level[some]
         powers = Powers.of(values[some], gaps[some])
-        for _ in range(1 if magnitudes is None else _RICIAN_ROUNDS):
-            in_space = powers.over(variance[some] * in_time).by_place(values.shape, frames > 1)
-            if magnitudes is not None:
-                variance[...] = profile.variance(magnitudes / np.sqrt(in_space))
+        in_space = powers.over(variance[some] * in_time).by_place(values.shape, frames > 1)
+        if magnitudes is not None:
+            for _ in range(_RICIAN_ROUNDS):
+                expected = profile.variance(magnitudes[some] / np.sqrt(in_space)) * in_time
+                in_space = powers.over(expected).by_place(values.shape, frames > 1)
+            variance[...] = profile.variance(magnitudes / np.sqrt(in_space))
         return in_space if level is None else level * in_space
 
     def deviations(self, conditioned: Conditioned, denoised: Array) -> Array:
@@ -286,6 +291,16 @@ class Conditioner:
         residual = np.tensordot(self.mixing.T, residual, 1) if len(residual) > 1 else residual
         parts = zip(residual, self.profiles, strict=True)
         return np.stack([Whitener(p, self.eighths).backward(own, shape) for own, p in parts])
+
+
+def _sharpen(blurred: Array, frames: Array, noise: NoiseProfile) -> None:
+    """Give each blurred frame its share of the mean picture's detail, where that is clear."""
+    smooth = blurred.mean(axis=0)
+    detail = frames.mean(axis=0) - smooth
+    chance = 2 * noise.variance(smooth) / len(frames)
+    detail *= garrote_gains(ndimage.uniform_filter(detail**2, 3, axes=PLANE), chance)
+    for own, frame in zip(blurred, frames, strict=True):
+        own += detail * np.clip(np.vdot(frame - own, detail) / (np.vdot(detail, detail) + 1), 0, 4)
 
 
 def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:

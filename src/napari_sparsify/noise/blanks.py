@@ -48,8 +48,9 @@ def without_noise(image: Array, noise: NoiseProfile, series: bool) -> Array:
         constant.append((np.broadcast_to(np.ptp(image, axis=0) == 0, image.shape), len(image)))
     for same, count in constant:
         # So few photons may arrive that a constant area is what the noise looks like.
-        if same.any():
-            found[same] |= noise.deviation_at(image[same]) > noise.gain * np.sqrt(_PHOTONS / count)
+        if (values := image[same]).size:
+            noisy = noise.deviation_at(values) > noise.gain * np.sqrt(_PHOTONS / count)
+            found[same] |= noisy | (values < noise.intensity[0] - 4 * noise.deviation[0])
     return found
 
 

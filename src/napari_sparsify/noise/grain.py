@@ -20,26 +20,32 @@ from .profile import NoiseProfile
 from .white import measure_level
 
 _LEAST_BLOCKS = 60
-# The share of the blocks that count as flat. Fewer hold less of the specimen, and vary more.
-_FLATTEST = 0.3
+# Shares of the blocks. Fewer hold less of the specimen, and vary more.
+_FLATTEST, _EMPTIEST, _DARKEST = 0.3, 0.08, 0.15
 # In Nyquist frequencies. Grain that ends lower is over five pixels wide, as specimens are.
 _LEAST_EXTENT = 0.2
+# The share of that frequency below which a specimen shows even in flat blocks.
+_RIM = 0.6
 # Over the floor's power: grain that is worth removing, and texture that is worth a note.
 _FAINTEST, _VISIBLE = 1.5, 2.0
+# The fall from zero frequency to where the grain ends. Linear interpolation makes the first.
+_MILD, _STRONG = 5, 18
 # The spectrum levels off where its slope is under this share of the slope before. The first is for
 # mild grain. The second, which is a blur's, is for strong grain, where a mistake costs more.
-_LEVELS_OFF = (0.55, 1.05)
-# Their fall from zero frequency to where they end. Linear interpolation makes the first.
-_MILD, _STRONG = 5.5, 18
-# Strong grain needs an empty area: this share of the blocks, with at most so many times the
-# grain's power at the lowest frequencies.
-_EMPTY_SHARE, _EMPTY_POWER = 0.08, 5.5
+_LEVELS_OFF = (0.5, 1.05)
 # A band is empty if one beyond it has this many times its power.
 _EMPTY_BAND = 1.5
 # Rounding leaves a floor of its own, which says nothing up to this many times its variance.
 _ROUNDING = 2.5
+# An area is empty with up to this many times the grain's power at the lowest frequencies.
+_EMPTY = 5.5
+# Where mild or strong grain ends, busy blocks have at most this many times the power of flat ones.
+_BUSIEST = (3.5, 2.0)
 # A picture stands above the grain if its blocks' means vary this many times as much as grain's.
 _PICTURE = 8
+# Coarse grain may have so many times the power of the fine, if ordinary blocks have no more than
+# the second times that of the emptiest.
+_MOST_COARSE, _EVEN = 3.0, 1.25
 _LEAST_POWER = 0.002
 
 
@@ -63,120 +69,117 @@ def measure_grain(
     side, blocks = 16, Blocks.of(planes, under, 16)
     if len(blocks) < _LEAST_BLOCKS or not blocks.energies.any():
         return None
-    extent = _extent(_quiet(blocks.energies, side, 1.0))
-    if extent < 0.45 and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS:
+    if _extent(blocks) < 0.45 and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS:
         side, blocks = 32, wider
-        extent = _extent(_quiet(blocks.energies, side, 1.0))
     # The level is measured in blocks of a few grains, at the frequencies where the grain ends.
+    extent = _extent(blocks)
     small = 8 if extent > 0.6 else 16 if extent > 0.3 else side
-    band, judges = radii(small) >= 0.6 * extent, (radii(small) > 0) & (radii(small) < 0.6 * extent)
-    narrow = blocks if small == side else Blocks.of(planes, under, small, 2**19)
-    level = measure_level(narrow, flat=flat, bands=band[None], judges=judges)
+    band, narrow = radii(small) >= extent / 2, Blocks.of(planes, under, small, 2**19)
+    level = measure_level(narrow, flat=flat, bands=band[None], judges=~band & (radii(small) > 0))
     if level.sigma == 0:
         return None
     variance = level.variance(blocks.means)
     relative = blocks.energies / variance[:, None]
-    spectrum = _quiet(relative, side, extent)
-    rings = _Rings(spectrum, side)
-    floor = rings.at(1.25)
-    if rings.at(0.35 * extent) < _FAINTEST * floor:
+    # Compression empties the high frequencies where the noise is weak, and matters least.
+    quiet = _Spectrum.of(relative, extent, _FLATTEST, variance)
+    floor, rim = quiet.at(1.25), _RIM * extent
+    if quiet.at(rim / 2) < _FAINTEST * floor:
         return None
-    noise = rings.without_specimen(extent)
-    shape = noise.reshape(side, side) / noise.mean()
-    profile = replace(
-        level.scaled(float(np.sqrt(noise.mean()))), spectrum=np.maximum(shape, _LEAST_POWER)
-    )
+    emptiest, usual = (_Spectrum.of(relative, extent, share) for share in (_EMPTIEST, 0.6))
+    dark = _Spectrum.of(relative[blocks.means <= np.quantile(blocks.means, _DARKEST)], extent, 0.5)
 
-    rise = noise[0] / rings.at(extent)
+    # Inside the rim the specimen shows, so the noise rises only where most blocks are alike.
+    levelled = quiet.levelled(extent)
+    picture = blocks.means.var() * side**2 / (levelled[0] * variance.mean()) / _PICTURE
+    even = np.where(usual.rings < _EVEN * emptiest.rings, quiet.rings, quiet.at(rim))
+    most = levelled * np.clip(picture / _MOST_COARSE, 1, _MOST_COARSE)
+    rings = np.minimum(np.maximum.accumulate(even[::-1])[::-1], most)
+    smooth = ndimage.gaussian_filter(quiet.values.reshape(side, side), 0.5, mode="nearest").ravel()
+    inner = np.minimum(smooth, np.interp(radii(side), quiet.radii, rings))
+    spectrum = np.where(radii(side) < rim, inner, smooth)
+    shape = np.maximum(spectrum / spectrum.mean(), _LEAST_POWER).reshape(side, side)
+
+    plateau = min(rings[0], levelled[0])
+    rise = plateau / quiet.at(extent)
     needed = np.interp(np.log(rise), np.log([_MILD, _STRONG]), _LEVELS_OFF)
-    shoulder = rings.slope(extent, 1.4 * extent) > needed * rings.slope(0.5 * extent, extent)
-    falls_on = rings.slope(0.9, 1.3) > needed * rings.slope(0.5, 0.9) > 0
+    shoulder = quiet.slope(extent, 1.4 * extent) > needed * quiet.slope(extent / 2, extent)
+    falls_on = quiet.slope(0.9, 1.3) > needed * quiet.slope(0.5, 0.9) > 0
     falls_on |= floor * np.median(variance) < _ROUNDING * rounding
-    filtered = (shoulder and falls_on) or rings.dips()
+    filtered = (shoulder and falls_on) or quiet.dips()
 
-    darkest = blocks.means <= np.quantile(blocks.means, 0.15)
-    dark = _Rings(_quiet(relative[darkest], side, extent), side)
-    tilts = [
-        np.log(own.at(0.6 * extent) / own.at(min(1.5 * extent, 1.25))) for own in (dark, rings)
-    ]
-    picture = blocks.means.var() * side**2 > _PICTURE * noise[0] * variance.mean()
-    emptiest = _Rings(_quiet(relative, side, extent, _EMPTY_SHARE), side)
-    empty = rise < _MILD or emptiest.at(0.12 * extent) < _EMPTY_POWER * noise[0]
+    tilts = [np.log(own.at(rim) / own.at(min(1.5 * extent, 1.25))) for own in (dark, quiet)]
+    coarsest = min(emptiest.at(rim / 5), 2 * dark.at(rim / 5) * quiet.at(rim) / dark.at(rim))
+    empty = rise < _MILD or coarsest < _EMPTY * levelled[0]
+    at_end = relative[:, np.abs(radii(side) / extent - 1) < 0.2].mean(axis=1)
+    everywhere = np.quantile(at_end, 0.9) < _BUSIEST[int(rise > _MILD)] * np.quantile(at_end, 0.3)
     return Grain(
-        profile,
-        visible=bool(rings.at(0.45 * extent) > _VISIBLE * floor),
-        filtered=bool(filtered and extent >= _LEAST_EXTENT and noise[0] > _FAINTEST * floor),
-        in_empty_area=bool(picture and empty and tilts[0] > tilts[1] / 2),
+        replace(level.scaled(float(np.sqrt(spectrum.mean()))), spectrum=shape),
+        visible=bool(quiet.at(0.75 * rim) > _VISIBLE * floor),
+        filtered=bool(filtered and extent >= _LEAST_EXTENT and plateau > _FAINTEST * floor),
+        in_empty_area=bool(picture > 1 and empty and everywhere and tilts[0] > tilts[1] / 2),
     )
 
 
-def _quiet(energies: Array, side: int, extent: float, share: float = _FLATTEST) -> Array:
-    """The mean spectrum of the flattest blocks: each half of a chessboard chooses for the other."""
-    parity, radius = np.indices((side, side)).sum(axis=0).ravel() % 2, radii(side)
-    telling = (radius > 0) & (radius < max(0.5 * extent, 3 / side))
-    usual = np.median(energies[:: len(energies) // 300 + 1], axis=0) + 1e-20
-    spectrum = np.empty(side**2)
-    for half in (0, 1):
-        busy = energies @ ((telling & (parity != half)) / usual).astype(np.float32)
-        flattest = energies[busy <= np.quantile(busy, share)]
-        spectrum[parity == half] = flattest.mean(axis=0)[parity == half]
-    spectrum[0] = (spectrum[1] + spectrum[side]) / 2
-    return np.asarray(np.maximum(spectrum, 1e-9 * spectrum.max() + 1e-30))
-
-
-def _extent(spectrum: Array) -> float:
-    """The frequency below which the gradient has most of its energy."""
-    radius = radii(round(len(spectrum) ** 0.5))
-    weights = spectrum * np.minimum(radius, 1) ** 2
+def _extent(blocks: Blocks) -> float:
+    """The frequency below which the flattest blocks' gradient has most of its energy."""
+    spectrum = _Spectrum.of(blocks.energies, 1.0, _FLATTEST)
+    radius = radii(spectrum.side)
+    weights = spectrum.values * np.minimum(radius, 1) ** 2
     return float(min(np.quantile(radius, 0.8, weights=weights, method="inverted_cdf"), 0.9))
 
 
-class _Rings:
-    """A spectrum's mean against the distance from zero frequency."""
+class _Spectrum:
+    """Its `values` at a block's frequencies, and their mean in `rings` around zero."""
 
-    def __init__(self, spectrum: Array, side: int) -> None:
-        self.spectrum, self.side, radius = spectrum, side, radii(side)
-        self.radii = np.arange(1, round(1.3 * side) + 1) / side
-        self.weights = np.maximum(1.3 - side * np.abs(radius - self.radii[:, None]), 0) * (
-            radius > 0
-        )
-        self.weights /= self.weights.sum(axis=1, keepdims=True)
-        self.logs = np.log(self.weights @ spectrum)
+    def __init__(self, values: Array) -> None:
+        self.values, self.side = values, round(len(values) ** 0.5)
+        radius, self.radii = radii(self.side), np.arange(1, round(1.3 * self.side) + 1) / self.side
+        near = np.maximum(1.3 - self.side * np.abs(radius - self.radii[:, None]), 0) * (radius > 0)
+        self._members, weights = near > 0, near / near.sum(axis=1, keepdims=True)
+        self.rings = weights @ values
         # Against this, the logarithm of a filter's gain is nearly straight, up to the corner.
-        along = np.sin(np.pi / 2 * np.arange(side) / side) ** 2
-        self.places = self.weights @ np.add.outer(along, along).ravel()
+        along = np.sin(np.pi / 2 * np.arange(self.side) / self.side) ** 2
+        self._places = weights @ np.add.outer(along, along).ravel()
+
+    @classmethod
+    def of(
+        cls, energies: Array, extent: float, share: float, weights: Array | None = None
+    ) -> _Spectrum:
+        """Of the flattest `share` of blocks: each half of a chessboard chooses for the other."""
+        side = round(energies.shape[1] ** 0.5)
+        weights = np.ones(len(energies), np.float32) if weights is None else weights
+        parity, radius = np.indices((side, side)).sum(axis=0).ravel() % 2, radii(side)
+        telling = (radius > 0) & (radius < max(0.5 * extent, 3 / side))
+        usual = np.median(energies[:: len(energies) // 200 + 1, telling], axis=0) + 1e-20
+        values = np.empty(side**2)
+        for half in (0, 1):
+            busy = energies[:, telling] @ ((parity[telling] != half) / usual)
+            flat = weights * (
+                busy <= np.quantile(busy, share, weights=weights, method="inverted_cdf")
+            )
+            values[parity == half] = (flat / flat.sum() @ energies)[parity == half]
+        values[0] = (values[1] + values[side]) / 2
+        return cls(np.maximum(values, 1e-9 * values.max() + 1e-30))
 
     def at(self, radius: float) -> float:
-        return float(np.exp(np.interp(radius, self.radii, self.logs)))
+        return float(np.exp(np.interp(radius, self.radii, np.log(self.rings))))
 
     def slope(self, inner: float, outer: float) -> float:
-        near, far = np.interp([inner, outer], self.radii, self.places)
+        near, far = np.interp([inner, outer], self.radii, self._places)
         return float(np.log(self.at(inner) / self.at(outer)) / (far - near + 1e-9))
 
     def dips(self) -> bool:
         """Whether a fine band is emptier than those on both sides. Medians pass over a lattice."""
-        rings = self.weights[(self.radii > 0.7) & (self.radii < 1.2)]
-        levels = np.array([np.median(self.spectrum[own > 0]) for own in rings])
+        fine = self._members[(self.radii > 0.7) & (self.radii < 1.2)]
+        levels = np.array([np.median(self.values[ring]) for ring in fine])
         lowest = int(np.argmin(levels[:-2]))
         return bool(min(levels[0], levels[lowest:].max()) > _EMPTY_BAND * levels[lowest])
 
-    def without_specimen(self, extent: float) -> Array:
-        """Filtered noise gets ever flatter towards zero. What steepens there is the specimen."""
-        logs, least = self.logs.copy(), np.inf
-        for ring in reversed(np.flatnonzero(self.radii < 0.8 * extent)):
-            least = min(
-                least, max(self.slope(self.radii[ring], self.radii[ring] + 0.4 * extent), 0)
-            )
-            rise = least * (self.places[ring + 1] - self.places[ring])
-            logs[ring] = min(logs[ring], logs[ring + 1] + rise)
-        square = np.log(self.spectrum).reshape(self.side, self.side)
-        smooth = ndimage.gaussian_filter(square, 0.6, mode="nearest").ravel()
-        radius = radii(self.side)
-        ceiling = np.interp(radius, self.radii, logs)
-        return np.exp(
-            np.where(
-                radius < 0.5 * extent,
-                np.minimum(smooth, ceiling),
-                smooth + np.interp(radius, self.radii, logs - self.logs),
-            )
-        )
+    def levelled(self, extent: float) -> Array:
+        """The rings without the specimen: filtered noise gets ever flatter towards zero."""
+        rings, least = self.rings.copy(), np.inf
+        for at in reversed(np.flatnonzero(self.radii < _RIM * extent)):
+            least = min(least, max(self.slope(self.radii[at], self.radii[at] + 0.4 * extent), 0))
+            rise = np.exp(least * (self._places[at + 1] - self._places[at]))
+            rings[at] = min(rings[at], rings[at + 1] * rise)
+        return np.asarray(rings)

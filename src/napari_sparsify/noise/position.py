@@ -32,7 +32,7 @@ _SIZES = _PARTS.sum(axis=1)
 _MOST_UNEQUAL = 6.5
 # In pixels. The wide window stands in where the narrow one has few blocks of noise, and frames
 # allow one as narrow as the last.
-_WIDE, _NARROW, _NARROWEST = 28.0, 8.0, 3.0
+_WIDE, _NARROW, _NARROWEST = 28.0, 8.0, 2.5
 # The wider estimate counts as this share of a narrow window's blocks.
 _FEW = 0.08
 # The deviation of the level's logarithm from which it counts as varying.
@@ -88,7 +88,7 @@ class Powers:
         sums, frames = np.stack([self.level * self.white, self.white]), 1
         if series:
             sums, frames = sums.sum(axis=1), len(self.white)
-        smooth, narrow = np.ones_like(sums[0]), max(_NARROW / frames**0.25, _NARROWEST)
+        smooth, narrow = np.ones_like(sums[0]), max(_NARROW / frames**0.4, _NARROWEST)
         for width in (_WIDE, narrow):
             total, count = ndimage.gaussian_filter(sums, width / self.stride, axes=PLANE)
             few = _FEW * (_NARROW / width) ** 2

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.types import Array, Shape
+from ..core.types import Array
 from .findings import Finding
 
 
@@ -199,7 +199,7 @@ class NoiseProfile:
         unit = self.rescaled(1 / self.sigma)
         return self.sigma * np.sqrt(unit.variance(intensity / self.sigma), dtype=float)
 
-    def power(self, rows: int, columns: int, eighths: Shape = (8, 8)) -> Array:
+    def power(self, rows: int, columns: int, eighths: Sequence[float] = (8, 8)) -> Array:
         """The spectrum at so many DCT frequencies, which span the lowest `eighths` of each axis."""
         if self.spectrum is None:
             return np.ones((rows, columns), np.float32)

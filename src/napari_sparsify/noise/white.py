@@ -17,6 +17,8 @@ from .profile import NoiseProfile
 _CORNERS = np.array([least <= ORDER for least in (8, 9, 10, 11, 12, 13)])
 # In standard errors. More keeps to the wide corners, and takes more fine texture for noise.
 _CONFIDENCE = 2.0
+# An amplifier takes this much off the finest noise, with no specimen to blame.
+_TILT = 0.08
 # How far a bin's variance may lie from a level or a line, beyond chance, and still be on it.
 _TOLERANCE = 0.1
 
@@ -42,8 +44,8 @@ def measure_level(
     errors = np.sqrt(2 / blocks.independent / np.outer(counts, bands.sum(axis=1)))
     # The band is chosen for all bins together, and a bin's own texture may narrow it further.
     pooled = np.average(table / table[:, :1], axis=0, weights=counts)
-    widest = np.argmin(pooled * (1 + _CONFIDENCE * np.sum(errors**-2, axis=0) ** -0.5))
-    chosen = widest + np.argmin((table * (1 + 2 * _CONFIDENCE * errors))[:, widest:], axis=1)
+    widest = _widest(pooled, np.sum(errors**-2, axis=0) ** -0.5)
+    chosen = widest + _widest(table[:, widest:], 2 * errors[:, widest:])
     variance, error = (own[np.arange(len(bins)), chosen] for own in (table, errors))
     if fit and (fitted := _simplest_fit(intensity, variance, error)) is not None:
         variance = fitted
@@ -52,6 +54,12 @@ def measure_level(
     curve = NoiseProfile(1.0, intensity, np.sqrt(variance))
     sigma = float(np.sqrt(curve.variance(blocks.means).mean()))
     return NoiseProfile(sigma, intensity, curve.deviation)
+
+
+def _widest(powers: Array, errors: Array) -> Array:
+    """The first band along the last axis that no narrower one is clearly below."""
+    least = np.min(powers * (1 + _TILT + _CONFIDENCE * errors), axis=-1, keepdims=True)
+    return np.asarray(np.argmax(powers <= least, axis=-1))
 
 
 def quick_level(blocks: Blocks, *, flat: bool) -> NoiseProfile:
@@ -75,7 +83,7 @@ def _simplest_fit(intensity: Array, variance: Array, error: Array) -> Array | No
                 break
             used[np.argmax(departure * used)] = False
         # The brightest bin is no outlier to a constant: it is where shot noise shows.
-        covered = np.average(used, weights=error**-2) > 0.6 and (used[-1] or degree == 1)
+        covered = np.average(used, weights=error**-2) > 0.6 and (used.all() if degree else used[-1])
         if covered and departure.min() > -1:
             return np.asarray(fitted)
     return None

@@ -31,9 +31,12 @@ _ENOUGH_PHOTONS = 0.4
 # So many frames of a series count as one more picture towards those.
 _FRAMES_A_PICTURE = 20
 # Photons come in lumps: where they are few, noise has longer tails than its variance tells.
+# Pooling shortens them enough for a plane's patches, but not for a volume's narrower ones.
 _PHOTON_ALLOWANCE, _POOLED_ALLOWANCE = 0.1, 0.009
 # Whitening raises no frequency further than from this share of the mean power.
 _LEAST_POWER = 0.12
+# Blocks round off the shoulder of a spectrum, so whitening takes it for this much wider.
+_WIDER = 1.1
 # What the grid leaves out stays where its energy, in a window, is this many times the noise's.
 _CLEAR, _WINDOW = 5, 5
 
@@ -63,11 +66,11 @@ class Whitener:
             beyond = self._noise_in(detail, profile.variance(intensity))
         return self._shaped(coarse, -0.5), intensity, beyond
 
-    @property
-    def allowance(self) -> float:
+    def allowance(self, volume: bool) -> float:
         """A variance to add for the long tails that few photons have."""
         profile, area = self.profile, math.prod(self.eighths) / 64
-        share = _POOLED_ALLOWANCE if profile.photon and area < 1 else _PHOTON_ALLOWANCE
+        pooled = profile.photon and area < 1 and not volume
+        share = _POOLED_ALLOWANCE if pooled else _PHOTON_ALLOWANCE
         return area * share * max(profile.gain, profile.photon) ** 2
 
     def whitened(self, image: Array) -> Array:
@@ -98,7 +101,7 @@ class Whitener:
         area = math.prod(self.eighths) / 64
         if self.profile.spectrum is None:
             return image if area == 1 else image * np.float32(area**exponent)
-        power = self.profile.power(image.shape[-2], image.shape[-1], self.eighths)
+        power = self.profile.power(*image.shape[-2:], [own / _WIDER for own in self.eighths])
         power = np.maximum(power, _LEAST_POWER * power.mean()) * np.float32(area)
         return np.asarray(fft.idctn(fft.dctn(image, axes=PLANE) * power**exponent, axes=PLANE))
 

@@ -1,8 +1,9 @@
 """Denoising traces over time with undecimated Haar wavelets, which keep an onset sharp."""
 
 import numpy as np
+from scipy import ndimage
 
-from ..core.algebra import MEDIAN_SQUARE
+from ..core.algebra import MEDIAN_SQUARE, ramp
 from ..core.types import Array
 
 _LEVELS = 4
@@ -12,7 +13,8 @@ _THRESHOLD = 3.2
 _OPTIONAL_THRESHOLD = 4.2
 # Below 1, peaks keep more of their height.
 _WIENER_NOISE = 0.35
-# The median of a squared normal variable.
+# In deviations: a single frame keeps from none to all of its height between these.
+_SPIKE = (3.0, 4.0)
 
 
 def _analysed(traces: Array, levels: int) -> list[Array]:
@@ -61,4 +63,8 @@ def denoise_traces(
         gains = energy / (energy + _WIENER_NOISE * own) if level < shrunk else np.ones_like(band)
         band *= gains
         kept += gains[..., :count] / 2 ** min(level + 1, levels)
-    return _synthesised(bands), kept
+    denoised = _synthesised(bands)
+    # Wavelets spread a spike over several levels, in each of which it is less clear than by itself.
+    around = ndimage.median_filter(denoised, (1, 5), mode="mirror")
+    spikes = ramp(np.abs(traces - around) / np.sqrt(variance) - optional, _SPIKE)
+    return denoised + spikes * (traces - denoised), np.maximum(kept, spikes)
