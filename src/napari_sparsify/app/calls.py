@@ -93,6 +93,11 @@ class Call:
                 words.append(f"{value.args[-1]} {value.kwargs['acceleration']:g}×")
             elif name == "model" and value is not None:
                 words.append("given model")
+            elif name in ("remove", "keep") and value:
+                kinds = " and ".join(np.atleast_1d(value)).replace("_", " ")
+                words.append(f"{kinds} {'removed' if name == 'remove' else 'kept'}")
+            elif name == "sigma" and (isinstance(value, Input) or np.ndim(value) > 1):
+                words.append("given noise map")
             elif name == "axis_names" and value:
                 words.append(f"as {value}")
             elif setting is None or value is None or np.array_equal(value, setting.default):

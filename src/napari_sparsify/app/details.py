@@ -73,6 +73,12 @@ _OF_DENOISED = {
         lambda result: difference(magnitude(result.source), magnitude(result.image)),
     ),
     "uncertainty": Detail("uncertainty", _UNCERTAIN, "size", attrgetter("uncertainty")),
+    "noise": Detail(
+        "noise map",
+        "The noise's standard deviation at each pixel.",
+        "size",
+        attrgetter("noise_map"),
+    ),
     "removed": Detail(
         "removed signal",
         "The part of the residual that noise does not explain.",

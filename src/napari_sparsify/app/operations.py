@@ -14,6 +14,7 @@ from ..models.methods import METHODS
 from ..models.model import MAX_ATOMS
 from ..models.problem import STARTS, Problem
 from ..mri.api import SOLVERS, reconstruct
+from ..noise.findings import KINDS
 from . import inputs
 from .settings import Choice, Count, Factor, Flag, Number, Setting
 
@@ -70,6 +71,7 @@ _METHOD_LABELS = {
 }
 _PATCH_SIZE = Count("Patch size", "The side of a patch, in pixels.", 32, "px")
 _ATOMS = Count("Atoms", "The size of the dictionary, in atoms.", MAX_ATOMS)
+_KINDS_OF_NOISE = {"Nothing": None, **{k.replace("_", " ").capitalize(): k for k in KINDS}}
 _UPDATE_HELP = "How the transform is updated."
 
 
@@ -79,7 +81,12 @@ def _method(methods: Mapping[str, Method], text: str, **labels: str) -> Choice:
 
 DENOISE = Operation(
     denoise,
-    {"image": inputs.as_channels, "reference": inputs.as_channels, "model": inputs.as_model},
+    {
+        "image": inputs.as_channels,
+        "reference": inputs.as_channels,
+        "sigma": inputs.as_channels,
+        "model": inputs.as_model,
+    },
     DENOISERS,
     {
         "method": _method(
@@ -98,6 +105,14 @@ DENOISE = Operation(
             most=1e9,
             step=0.001,
             unset="Measure it",
+        ),
+        "remove": Choice(
+            "Also remove",
+            "A kind of noise to take out, though the data do not show that it is noise.",
+            _KINDS_OF_NOISE,
+        ),
+        "keep": Choice(
+            "Keep", "A kind of noise to leave in, whatever the data show.", _KINDS_OF_NOISE
         ),
         "magnitude": Choice(
             "MRI magnitude",

@@ -20,15 +20,11 @@ from ..models.approximation import Approximation, against_dct
 from ..models.model import Model
 from ..mri.result import Reconstruction
 from ..mri.scan import Scan
+from ..noise.findings import Finding
 from .calls import Call
 
+OFFER_HELP = "Denoise again with the same settings, but for this."
 TO_EXPERIMENT = "To experiment, choose a pattern under Drop samples."
-# Noise alone leaves less structure than this in a residual.
-_NOISE_LIKE = 0.05
-_LOST = (
-    "Some faint signal went with the noise: see Removed signal. A lower Strength keeps more of "
-    "it, and more noise."
-)
 
 
 @dataclass(frozen=True)
@@ -45,10 +41,23 @@ class Outcome:
     sparsity: int | None = None
     # Of a denoised image, in dB, with no reference.
     gain: float | None = None
-    notes: tuple[str, ...] = ()
+    verdict: str = ""
 
-    def summary(self, seconds: float | None = None) -> str:
-        return _summary(self.result, self, "" if seconds is None else f" in {seconds:.1f} s")
+    @property
+    def offers(self) -> dict[str, Finding]:
+        """Each kind of noise that was seen, by the label of a button that decides the other way."""
+        findings = self.result.noise.findings if isinstance(self.result, Denoised) else ()
+        return {
+            f"{'Keep' if own.reason else 'Remove'} {own.kind.replace('_', ' ')}": own
+            for own in findings
+        }
+
+    def summary(self, seconds: float | None = None, *, with_offers: bool = False) -> str:
+        """A view that shows the `offers` as buttons needs no keywords in the notes."""
+        text = _summary(self.result, self, "" if seconds is None else f" in {seconds:.1f} s")
+        for finding in self.offers.values() if with_offers else ():
+            text = text.replace(finding.note, finding.seen)
+        return text
 
     def used(self) -> dict[str, Any]:
         """The values of the settings that may be left to the method."""
@@ -77,7 +86,7 @@ def _review_denoised(result: Denoised, call: Call | None = None) -> Outcome:
     if is_lazy(result.image):
         return Outcome(result, result.saved_settings)
     scores = (result.saved_settings, result.metrics, result.residual_structure())
-    return Outcome(result, *scores, gain=result.estimated_gain, notes=result.notes)
+    return Outcome(result, *scores, gain=result.estimated_gain, verdict=result.verdict)
 
 
 @review.register
@@ -114,23 +123,14 @@ def _of_folder(rows: list[Mapping[str, Any]], outcome: Outcome, took: str) -> st
 def _of_denoised(result: Denoised, outcome: Outcome, took: str) -> str:
     lazy = is_lazy(result.image)
     lines = ["Slices are loaded as you look at them." if lazy else f"Denoised{took}."]
-    if (series := result.settings["series_axis"]) is not None:
-        lines.append(f"Its {result.axes[series].size} frames were filtered as a series.")
     if "model" in result.settings:
         lines.append(f"With your {result.models[0].kind} model.")
     lines.append(f"Noise: {result.noise.describe()}.")
     if outcome.gain is not None:
-        lines.append(f"Estimated gain: {max(outcome.gain, 0):.0f} dB.")
+        lines.append(f"Estimated gain: {outcome.gain:.0f} dB, if that is the noise.")
     if outcome.metrics:
         lines.append(f"{describe_metrics(outcome.metrics)}.")
-    lines += outcome.notes
-    if outcome.notes and (result.settings["strength"] < 1 or result.settings["sigma"] is not None):
-        lines.append("If it is noise, raise Strength, or let the noise be measured.")
-    # Noise that the model does not explain shows in the residual as signal would.
-    if outcome.structure is not None and not outcome.notes:
-        lines.append(
-            _LOST if outcome.structure > _NOISE_LIKE else "What was removed looks like noise."
-        )
+    lines += [*filter(None, [outcome.verdict]), *result.notes]
     return "\n".join(lines)
 
 

@@ -65,6 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
     given |= {name: read(given[name]) for name, read in _READERS.items() if name in given}
+    if isinstance(given.get("sigma"), str):
+        given["sigma"] = read_image(given["sigma"])
     source = as_pair(source)
     to_file = bool(ending_of(output)) or output.suffix.lower() == ".cfl"
     is_folder = source.is_dir() and not (
@@ -118,4 +120,4 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
                 )
         else:
             result.save(output, dtype=image.dtype if dtype == "input" else dtype)
-    return f"done: {output}. {result!r}"
+    return " ".join([f"done: {output}. {result!r}.", *result.notes])

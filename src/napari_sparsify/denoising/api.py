@@ -63,12 +63,13 @@ def denoise(
         learning), or as published: "square", "kplane", "subset_pursuit", "analysis_ksvd", "ksvd".
     sigma
         White noise of this standard deviation, in the image's units: one number, one for each
-        channel, or a map such as a result's `noise_map`. By default the noise is measured, as by `estimate_noise`.
+        channel, or a map such as a result's `noise_map`. By default the noise is measured, as by
+        `estimate_noise`.
     noise
         An earlier estimate, to use in place of a new one.
     remove
         Kinds of noise to take out, though the data do not show that they are noise: "grain",
-        "stripes", "ripple", "fixed_pattern" or "hot_pixels". The result's `notes` say what was seen.
+        "stripes", "ripple", "fixed_pattern" or "hot_pixels". A result's notes say what was seen.
     keep
         Kinds of noise to leave in, whatever the data show. They have the names that `remove` takes.
     strength
@@ -203,7 +204,7 @@ def estimate_noise(
     workers: int | None = None,
     rng: Seed = 0,
 ) -> Noise:
-    """Measure an image's noise: its level against intensity, and whatever else is shown to be noise.
+    """Measure an image's noise: its level against intensity, and what else is shown to be noise.
 
     Each channel is measured by itself, from a bounded sample; a series, from what differs between
     its frames. The parameters are those of `denoise`, which takes the result as ``noise=``.

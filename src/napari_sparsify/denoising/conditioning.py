@@ -205,7 +205,7 @@ class Conditioner:
         del valid
         unit = profile.rescaled(1 / scale, -offset / scale)
         whitener = Whitener(unit.scaled(self.strength), self.eighths)
-        patterns, mean, still = whitener.profile.patterns, np.float32(0), np.float32(0)
+        patterns, mean, still = whitener.profile.patterns, np.zeros((), "f4"), np.zeros((), "f4")
         if self.series and (patterns or unit.still_patterns):
             # Frames show their own patterns better without the picture, which is their mean.
             gaps, counts = np.logical_and.reduce(untouched), np.maximum((~untouched).sum(axis=0), 1)
@@ -247,14 +247,14 @@ class Conditioner:
         gaps: Array,
         magnitudes: Array | None,
     ) -> Array | None:
-        """Frame by frame and place by place. The `variance` of `magnitudes` is put right with it."""
-        frames, level, some = len(values) if self.series else 1, None, np.s_[:]
+        """Frame by frame and place by place. It also puts right the `variance` of `magnitudes`."""
+        frames, level = len(values) if self.series else 1, None
+        some = slice(None, None, -(-frames // _MAPPED_FRAMES))
         if frames > 1:
             kept = 1 - persistence(profile.lags, frames) / frames
             values = (values - values.mean(axis=0)) / np.float32(np.sqrt(max(kept, 0.1)))
             by_frame = Powers.of(values, gaps, BLOCK).over(variance).by_frame()
             level = by_frame.reshape(-1, *[1] * (values.ndim - 1))
-            some = np.s_[:: -(-frames // _MAPPED_FRAMES)]
         if not profile.patchy:
             return level
         in_time = np.float32(1) if level is None else level[some]

@@ -139,7 +139,7 @@ def _check_noise(stack: Stack, noise: Noise, choices: Choices, *, white: bool) -
 
 
 def _sigma_map(stack: Stack, sigma: Any) -> Source | None:
-    """A map of the image's shape, if `sigma` is one for the whole image or for each of its frames."""
+    """A map of the image's shape, if `sigma` is one for the whole image or for one frame."""
     sigma = as_source(sigma, "sigma") if hasattr(sigma, "shape") or np.ndim(sigma) > 1 else None
     axes = stack.frames.axes
     if sigma is None or len(sigma.shape) < 2 or math.prod(sigma.shape) <= max(stack.channels, 3):

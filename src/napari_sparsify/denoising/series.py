@@ -55,11 +55,8 @@ def find_series(
             series = place
     if series is not None:
         along = f"axis {series}{f' ({axes[series].name})' * bool(axes[series].name)}"
-        return (
-            axes,
-            series,
-            (f"The {axes[series].size} frames along {along} were filtered as a series.",),
-        )
+        taken = f"The {axes[series].size} frames along {along} were filtered as a series."
+        return axes, series, (taken,)
     return axes, None, _why_apart(source, axes, place)
 
 
@@ -69,12 +66,28 @@ def _why_apart(source: Source, axes: Axes, asked: int | None) -> tuple[str, ...]
     place = max(unnamed, key=lambda own: axes[own].size, default=None) if asked is None else asked
     if place is None or (size := axes[place].size) == 1:
         return ()
-    apart = f"The frames along axis {place} were filtered apart, since neighbours have little in common."
-    for turns in range(2, min(size // FEW, _MOST_TURNS) + 1):
-        if _likeness(source, axes, place, turns)[0] > 2 * _ALIKE:
+    apart = f"The frames along axis {place} were filtered apart: neighbours have little in common."
+    axes, middle = replace(axes, spanned=axes.plane), [n // 2 for n in axes.shape]
+    window = tuple(
+        slice(max(middle[p] - _WINDOW // 2, 0), min(middle[p] + _WINDOW // 2, axes[p].size))
+        for p in axes.plane
+    )
+    frames = [
+        _grey(
+            read_slice(
+                source,
+                axes,
+                tuple(at if p == place else middle[p] for p in axes.batch_axes),
+                window,
+            )
+        )
+        for at in range(min(size, _MOST_TURNS + 2) * (size >= 2 * FEW))
+    ]
+    for turns in range(2, min(len(frames) - 1, size // FEW + 1)):
+        if likeness(list(zip(frames, frames[turns:], strict=False))[:FEW])[0] > 2 * _ALIKE:
             return (
-                f"{apart} Frames {turns} apart are alike, so {turns} planes or channels seem to take "
-                "turns. Give those an axis of their own, to filter each as a series.",
+                f"{apart} Frames {turns} apart are alike, so {turns} planes or channels seem to "
+                "take turns. Give those an axis of their own, to filter each as a series.",
             )
     return (apart,) * (asked is not None)
 

@@ -101,7 +101,7 @@ def is_uncorrelated(residual: Array, series: bool) -> bool:
     shared = fft.irfftn(np.abs(fft.rfftn(residual)) ** 2, residual.shape)
     near = np.roll(shared[0], _NEARBY, 1)[: _NEARBY + 1, : 2 * _NEARBY + 1].ravel()
     others = np.r_[np.delete(near, _NEARBY), shared[1 : 1 + series, 0, 0]]
-    chance = 4 / np.sqrt(max(np.count_nonzero(residual), 1))
+    chance = 4 / np.sqrt(np.count_nonzero(residual) + 1)
     return bool(others.max() <= (_UNCORRELATED + chance) * shared[0, 0, 0])
 
 

@@ -41,7 +41,7 @@ def borders(image: Array) -> Array:
 
 
 def without_noise(image: Array, noise: NoiseProfile, series: bool) -> Array:
-    """Pixels that are missing, or in an area or a series that is more constant than noise allows."""
+    """Pixels that are missing, or more constant over an area or a series than noise allows."""
     found = np.isnan(image)
     constant = [(plateaus(image, _SQUARE), _SQUARE**2), (borders(image), RUN)]
     if series and len(image) >= RUN / 3:

@@ -38,7 +38,7 @@ def _interpolated(frames: Array) -> Array:
     bends = np.sum(np.diff(steps, axis=0) ** 2, axis=1)
     moves = np.sum(steps[1:] ** 2, axis=1)
     usual = np.quantile(bends, 0.75) if len(bends) else 0
-    return np.r_[False, (bends < _MENDED * usual) & (bends < moves), False][: len(frames)]
+    return np.pad((bends < _MENDED * usual) & (bends < moves), 1)[: len(frames)]
 
 
 def enlargement(block: Array) -> float:

@@ -105,7 +105,8 @@ class Noise(Drawable):
             parts.append(f"lone photons of about {photon:.2g}")
         if any(profile.repeats > 1 for profile in self.profiles):
             parts.append("in repeated pixels")
-        parts += max(((p.patterns + p.still_patterns).describe() for p in self.profiles), key=len)
+        patterns = [(own.patterns + own.still_patterns).describe() for own in self.profiles]
+        parts += sorted(patterns, key=len)[-1]
         if lag := max(len(profile.lags) for profile in self.profiles):
             parts.append(f"shared by {lag + 1} frames")
         if fixed := [

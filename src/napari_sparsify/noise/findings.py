@@ -5,7 +5,7 @@ White and shot noise always go. Any other kind goes only on evidence, or when th
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,12 +43,25 @@ class Finding:
     reason: str = ""
 
     @property
-    def note(self) -> str:
+    def seen(self) -> str:
         name, kept = KINDS[self.kind]
+        return f"Removed {name}, because {self.reason}." if self.reason else kept
+
+    @property
+    def note(self) -> str:
+        """With the keyword that decides the other way."""
         if not self.reason:
-            return f"{kept} If that is noise, pass remove=['{self.kind}']."
-        undo = f" To leave that in, pass keep=['{self.kind}']." * (self.reason != ASKED)
-        return f"Removed {name}, because {self.reason}.{undo}"
+            return f"{self.seen} If it is noise, pass remove=['{self.kind}']."
+        undo = f" If that is wrong, pass keep=['{self.kind}']."
+        return self.seen + undo * (self.reason != ASKED)
+
+    def overruled_in(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """The keywords of the call that found this, changed to decide the other way."""
+        lists = {name: _kinds(name, keywords.get(name)) for name in ("remove", "keep")}
+        lists = {name: tuple(k for k in kinds if k != self.kind) for name, kinds in lists.items()}
+        lists["keep" if self.reason else "remove"] += (self.kind,)
+        rest = {name: value for name, value in keywords.items() if name not in lists}
+        return rest | {name: list(kinds) for name, kinds in lists.items() if kinds}
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def measure_fixed_pattern(means: Sequence[Array], frames: int, noise: NoiseProfi
 
 
 def stays_while_all_moves(first: Sequence[Array], last: Sequence[Array]) -> bool:
-    """Whether planes that lie far apart in time share white texture, and nothing of their detail."""
+    """Whether planes from distant frames share white texture, and nothing of their detail."""
     pairs = list(zip(first, last, strict=True))
     sums, changes = (
         Blocks.of([(a + sign * b) / 2 for a, b in pairs], values=2**18).power(

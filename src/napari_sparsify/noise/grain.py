@@ -27,20 +27,20 @@ _LEAST_EXTENT = 0.2
 # The share of that frequency below which a specimen shows even in flat blocks.
 _RIM = 0.6
 # Over the floor's power: grain that is worth removing, and texture that is worth a note.
-_FAINTEST, _VISIBLE = 1.5, 2.0
-# The fall from zero frequency to where the grain ends. Linear interpolation makes the first.
-_MILD, _STRONG = 5, 18
-# The spectrum levels off where its slope is under this share of the slope before. The first is for
-# mild grain. The second, which is a blur's, is for strong grain, where a mistake costs more.
-_LEVELS_OFF = (0.5, 1.05)
+_FAINTEST, _VISIBLE = 1.5, 3.0
+# The fall of the spectrum just beyond the rim. Interpolation makes up to the
+# first. The second is a blur's, or a specimen's, so the limits below have a stricter value for it.
+_MILD, _STRONG = 1.9, 2.45
+# The spectrum levels off where its slope is under this share of the slope before.
+_LEVELS_OFF = (0.5, 0.95)
+# Beyond the rim, the upper quartile of the blocks has at most so many times the lower one's power.
+_BUSIEST = (2.15, 1.5)
+# An area is empty with up to this many times the grain's power at the lowest frequencies.
+_EMPTY = (7.5, 5.0)
 # A band is empty if one beyond it has this many times its power.
 _EMPTY_BAND = 1.5
 # Rounding leaves a floor of its own, which says nothing up to this many times its variance.
 _ROUNDING = 2.5
-# An area is empty with up to this many times the grain's power at the lowest frequencies.
-_EMPTY = 5.5
-# Where mild or strong grain ends, busy blocks have at most this many times the power of flat ones.
-_BUSIEST = (3.5, 2.0)
 # A picture stands above the grain if its blocks' means vary this many times as much as grain's.
 _PICTURE = 8
 # Coarse grain may have so many times the power of the fine, if ordinary blocks have no more than
@@ -54,8 +54,6 @@ class Grain:
     """The noise if all that the flattest blocks share is noise, and what speaks for that."""
 
     profile: NoiseProfile
-    # Whether there is enough of it above the floor to see.
-    visible: bool
     # Whether its spectrum is that of filtered noise, with no white floor under it.
     filtered: bool
     # Whether a picture stands above it, whose darkest part has it too.
@@ -63,16 +61,24 @@ class Grain:
 
 
 def measure_grain(
-    planes: Sequence[Array], under: Sequence[Array] | None, *, flat: bool, rounding: float
+    planes: Sequence[Array],
+    under: Sequence[Array] | None,
+    *,
+    flat: bool,
+    rounding: float,
+    over_floor: bool = False,
 ) -> Grain | None:
-    """None for a flat spectrum. `rounding` is the variance that storing the values added."""
+    """None if there is none to see. `rounding` is the variance that storing the values added.
+
+    With `over_floor`, it is sought above a white floor, which takes evidence from elsewhere.
+    """
     side, blocks = 16, Blocks.of(planes, under, 16)
     if len(blocks) < _LEAST_BLOCKS or not blocks.energies.any():
         return None
-    if _extent(blocks) < 0.45 and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS:
-        side, blocks = 32, wider
+    extent = _extent(blocks, over_floor)
+    if extent < 0.45 and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS:
+        side, blocks, extent = 32, wider, _extent(wider, over_floor)
     # The level is measured in blocks of a few grains, at the frequencies where the grain ends.
-    extent = _extent(blocks)
     small = 8 if extent > 0.6 else 16 if extent > 0.3 else side
     band, narrow = radii(small) >= extent / 2, Blocks.of(planes, under, small, 2**19)
     level = measure_level(narrow, flat=flat, bands=band[None], judges=~band & (radii(small) > 0))
@@ -83,9 +89,10 @@ def measure_grain(
     # Compression empties the high frequencies where the noise is weak, and matters least.
     quiet = _Spectrum.of(relative, extent, _FLATTEST, variance)
     floor, rim = quiet.at(1.25), _RIM * extent
-    if quiet.at(rim / 2) < _FAINTEST * floor:
-        return None
     emptiest, usual = (_Spectrum.of(relative, extent, share) for share in (_EMPTIEST, 0.6))
+    visible = emptiest.at(_LEAST_EXTENT) > _VISIBLE * floor
+    if not visible and quiet.at(rim / 2) < _FAINTEST * floor:
+        return None
     dark = _Spectrum.of(relative[blocks.means <= np.quantile(blocks.means, _DARKEST)], extent, 0.5)
 
     # Inside the rim the specimen shows, so the noise rises only where most blocks are alike.
@@ -99,32 +106,35 @@ def measure_grain(
     spectrum = np.where(radii(side) < rim, inner, smooth)
     shape = np.maximum(spectrum / spectrum.mean(), _LEAST_POWER).reshape(side, side)
 
-    plateau = min(rings[0], levelled[0])
-    rise = plateau / quiet.at(extent)
-    needed = np.interp(np.log(rise), np.log([_MILD, _STRONG]), _LEVELS_OFF)
+    fall = quiet.at(rim) / quiet.at(0.8 * extent)
+    limits = (_LEVELS_OFF, _BUSIEST, _EMPTY)
+    needed, busiest, emptiness = (np.interp(fall, (_MILD, _STRONG), own) for own in limits)
     shoulder = quiet.slope(extent, 1.4 * extent) > needed * quiet.slope(extent / 2, extent)
     falls_on = quiet.slope(0.9, 1.3) > needed * quiet.slope(0.5, 0.9) > 0
     falls_on |= floor * np.median(variance) < _ROUNDING * rounding
-    filtered = (shoulder and falls_on) or quiet.dips()
+    filtered = extent >= _LEAST_EXTENT and rings[0] > _FAINTEST * floor
+    filtered = filtered and ((shoulder and falls_on) or quiet.dips())
+    if not (filtered or visible):
+        return None
 
     tilts = [np.log(own.at(rim) / own.at(min(1.5 * extent, 1.25))) for own in (dark, quiet)]
     coarsest = min(emptiest.at(rim / 5), 2 * dark.at(rim / 5) * quiet.at(rim) / dark.at(rim))
-    empty = rise < _MILD or coarsest < _EMPTY * levelled[0]
-    at_end = relative[:, np.abs(radii(side) / extent - 1) < 0.2].mean(axis=1)
-    everywhere = np.quantile(at_end, 0.9) < _BUSIEST[int(rise > _MILD)] * np.quantile(at_end, 0.3)
+    empty = coarsest < emptiness * levelled[0]
+    beyond = relative[:, (radii(side) > rim) & (radii(side) < 2 * rim)].mean(axis=1)
+    everywhere = np.quantile(beyond, 0.75) < busiest * np.quantile(beyond, 0.25)
     return Grain(
         replace(level.scaled(float(np.sqrt(spectrum.mean()))), spectrum=shape),
-        visible=bool(quiet.at(0.75 * rim) > _VISIBLE * floor),
-        filtered=bool(filtered and extent >= _LEAST_EXTENT and plateau > _FAINTEST * floor),
+        filtered=bool(filtered),
         in_empty_area=bool(picture > 1 and empty and everywhere and tilts[0] > tilts[1] / 2),
     )
 
 
-def _extent(blocks: Blocks) -> float:
+def _extent(blocks: Blocks, over_floor: bool) -> float:
     """The frequency below which the flattest blocks' gradient has most of its energy."""
     spectrum = _Spectrum.of(blocks.energies, 1.0, _FLATTEST)
     radius = radii(spectrum.side)
-    weights = spectrum.values * np.minimum(radius, 1) ** 2
+    above = spectrum.values - over_floor * _FAINTEST * spectrum.at(1.1)
+    weights = np.maximum(above, 0) * np.minimum(radius, 1) ** 2 + 1e-30
     return float(min(np.quantile(radius, 0.8, weights=weights, method="inverted_cdf"), 0.9))
 
 

@@ -6,8 +6,9 @@ A single image's noise is read from its planes, and a series's from the differen
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -17,9 +18,9 @@ from ..core.types import PLANE, Array
 from .blanks import RUN, borders, fill, is_drawing, plateaus
 from .blocks import BLOCK, LOW, Blocks
 from .copies import Copies, enlargement
-from .findings import Choices
+from .findings import Choices, Finding
 from .fixed_pattern import measure_fixed_pattern, stays_while_all_moves
-from .grain import measure_grain
+from .grain import Grain, measure_grain
 from .hot_pixels import hot_pixels
 from .lags import measure_lags
 from .patterns import find_patterns, patterns_in
@@ -128,9 +129,9 @@ class _Sample:
         """Magnitudes are measured from their true zero."""
         zero = self.offset / self.scale
         planes = [plane + zero for plane in spread_over(planes_of(self.blocks), 8)]
-        clips = [clip + zero for clip in self.blocks[:1] if series]
+        clip = self.blocks[0] + zero if series else None
         blocks = replace(blocks, means=blocks.means + zero)
-        return as_magnitude(profile.rescaled(1, zero), planes, blocks, clips).rescaled(1, -zero)
+        return as_magnitude(profile.rescaled(1, zero), planes, blocks, clip).rescaled(1, -zero)
 
 
 def _of_planes(sample: _Sample, flat: bool, magnitude: bool, choices: Choices) -> NoiseProfile:
@@ -141,10 +142,13 @@ def _of_planes(sample: _Sample, flat: bool, magnitude: bool, choices: Choices) -
     profile = _white(planes, blocks, flat)
     if profile.sigma == 0:
         return profile
-    if grain := measure_grain(planes, None, flat=flat, rounding=sample.rounding):
-        found = choices.finding("grain", _FILTERED * (grain.filtered and grain.in_empty_area))
-        profile = grain.profile if found.reason else profile
-        findings += [found] * bool(found.reason or grain.visible or grain.filtered)
+    profile = _with_grain(
+        profile,
+        partial(measure_grain, planes, None, flat=flat, rounding=sample.rounding),
+        lambda grain: choices.finding(
+            "grain", _FILTERED * (grain.filtered and grain.in_empty_area)
+        ),
+    )
     profile = sample.with_floor(profile, blocks, False) if magnitude else profile
     searched = [plane[None] for plane in spread_over(planes, _SEARCHED // 2)]
     profile = _with_position(profile, searched, searched)
@@ -163,17 +167,27 @@ def _of_series(sample: _Sample, flat: bool, magnitude: bool, choices: Choices) -
     profile = _white(changes, blocks, flat)
     if profile.sigma == 0:
         return profile
-    if grain := measure_grain(changes, levels, flat=flat, rounding=sample.rounding):
+
+    def judged(grain: Grain) -> Finding:
         # Over a white floor it may be the specimen changing, as MRI's contrast does.
-        new = grain.filtered or (
-            grain.visible and not magnitude and _is_still(clips, stacks, under)
-        )
-        found = choices.finding("grain", _DIFFERS * new)
-        profile = grain.profile if found.reason else profile
-        findings += [found] * bool(found.reason)
+        new = grain.filtered or (not magnitude and _is_still(clips, stacks, under))
+        return choices.finding("grain", _DIFFERS * new)
+
+    measure = partial(measure_grain, changes, levels, flat=flat, rounding=sample.rounding)
+    profile = _with_grain(profile, measure, judged)
     profile = sample.with_floor(profile, blocks, True) if magnitude else profile
     profile = replace(_with_position(profile, stacks, under), lags=lags, patterns=patterns)
     return _with_what_stays(profile.noting(*findings), clips, magnitude, choices)
+
+
+def _with_grain(
+    white: NoiseProfile, measure: Callable[..., Grain | None], judged: Callable[[Grain], Finding]
+) -> NoiseProfile:
+    if (grain := measure()) is None:
+        return white
+    if not (found := judged(grain)).reason:
+        return white.noting(found)
+    return (grain if grain.filtered else measure(over_floor=True) or grain).profile.noting(found)
 
 
 def _with_what_stays(
@@ -218,7 +232,7 @@ def _without(images: list[Array], patterns: Patterns) -> list[Array]:
 
 
 def _differences(clips: list[Array], lag: int) -> tuple[list[Array], list[Array]]:
-    """For each plane of each clip, a stack of differences with one frame's noise; and their means."""
+    """For each plane of each clip, differences with one frame's noise; and the pairs' means."""
     count = math.ceil(_COMPARED_PIXELS / sum(clip[0].size for clip in clips))
     changes, means = [], []
     for clip in clips:
@@ -237,7 +251,7 @@ def _is_still(clips: list[Array], changes: list[Array], means: list[Array]) -> b
     distant = _differences(clips, min(map(len, clips)) // 2)[0]
     near, far, picture = (Blocks.of(planes_of(own)).power(LOW) for own in (changes, distant, means))
     ranks = [np.argsort(np.argsort(own)) for own in (near, picture)]
-    return bool(far.mean() < _STILL * near.mean() and np.corrcoef(ranks)[0, 1] < _UNRELATED)
+    return bool(far.mean() < _STILL * near.mean() and np.min(np.corrcoef(ranks)) < _UNRELATED)
 
 
 def _with_position(profile: NoiseProfile, stacks: list[Array], under: list[Array]) -> NoiseProfile:

@@ -30,7 +30,7 @@ def find_patterns(
     waves = sorted((find_waves(*own) for own in searched), key=len)[middle]
     if waves:
         rolling = clip is not None and all(
-            rolls(fill(clip), ~np.isnan(clip).all(axis=0), wave[:2]) for wave in waves
+            rolls(fill(clip), np.logical_or.reduce(~np.isnan(clip)), wave[:2]) for wave in waves
         )
         findings.append(choices.finding("ripple", _ROLLS * rolling))
         searched = [

@@ -93,10 +93,10 @@ class Powers:
             total, count = ndimage.gaussian_filter(sums, width / self.stride, axes=PLANE)
             few = _FEW * (_NARROW / width) ** 2
             smooth = (total + few * smooth) / (count + few)
-        return smooth
+        return np.asarray(smooth)
 
     def by_place(self, shape: Shape, series: bool) -> Array:
-        """The level at each pixel of planes of that `shape`. A series has one for all its frames."""
+        """The level at each pixel of planes of that `shape`. A series has one for all frames."""
         smooth, centre = self._smooth(series), (BLOCK - 1) / 2
         for axis in PLANE:
             places = (np.arange(shape[axis]) - centre) / self.stride
@@ -129,7 +129,8 @@ def varying_level(samples: Sequence[Powers]) -> float | None:
     if not samples:
         return None
     logs = [np.log([own.level, own.parts[0], own.parts[-1]]) * own.white for own in samples]
-    centre = sum(own.sum(axis=(1, 2, 3)) for own in logs) / sum(own.white.sum() for own in samples)
+    centre = np.sum([own.sum(axis=(1, 2, 3)) for own in logs], axis=0)
+    centre /= sum(own.white.sum() for own in samples)
     shared, pairs, loud, means = np.zeros(3), 0.0, [], []
     for own, log in zip(samples, logs, strict=True):
         log -= centre[:, None, None, None] * own.white

@@ -44,11 +44,11 @@ def as_magnitude(
     profile: NoiseProfile,
     planes: Sequence[Array],
     blocks: Blocks | None = None,
-    clips: Sequence[Array] = (),
+    clip: Array | None = None,
 ) -> NoiseProfile:
     """The profile with its `coils`, and the curve that magnitudes have, which texture cannot bend.
 
-    `blocks` are those that it was measured in, and `clips` a series's (frames, *axes).
+    `blocks` are those that it was measured in, and `clip` a series's (frames, *axes).
     """
     smooth = [_smooth(plane) for plane in planes]
     if any((own < -profile.sigma).mean() > 0.01 for own in smooth):
@@ -59,7 +59,7 @@ def as_magnitude(
     if blocks is not None and profile.spectrum is None:
         curve = measure_level(blocks, flat=False, fit=False)
     air = _air(planes, smooth, float(curve.deviation.min()))
-    coils = _coils_along(clips, profile) if air is None else _coils_in(*air, curve)
+    coils = _coils_along(clip, profile) if air is None else _coils_in(*air, curve)
     # Near the floor, a mean and a deviation fit many levels. Brighter tissue settles it.
     deviations = _deviations(_SIGNALS, coils)
     ratios = _means(_SIGNALS, coils) / deviations
@@ -125,17 +125,17 @@ def _coils_in(level: float, deviation: float, curve: NoiseProfile) -> float:
     return coils if quieter and _SEVERAL_COILS <= coils < _COILS[-1] else 1.0
 
 
-def _coils_along(clips: Sequence[Array], profile: NoiseProfile) -> float:
+def _coils_along(clip: Array | None, profile: NoiseProfile) -> float:
     """With no air: from how much less the darkest area varies than the bright tissue beside it."""
-    if not clips:
+    if clip is None:
         return 1.0
-    means = np.concatenate([clip.mean(axis=0).reshape(-1, *clip.shape[-2:]) for clip in clips[:1]])
-    changes = np.diff(clips[0], axis=0).reshape(-1, *means.shape) / np.sqrt(2)
+    means = clip.mean(axis=0).reshape(-1, *clip.shape[-2:])
+    changes = np.diff(clip, axis=0).reshape(-1, *means.shape) / np.sqrt(2)
     smooth = np.array([_smooth(mean, 3) for mean in means])
     if np.isnan(smooth).all():
         return 1.0
     level = np.nanquantile(smooth, 0.02)
-    dark = ndimage.binary_opening(smooth < level + profile.sigma / 2, np.ones((1, 3, 3)))
+    dark = ndimage.binary_opening(smooth < level + profile.sigma / 2, np.ones((1, 3, 3), bool))
     near = ndimage.maximum_filter(dark, (1, 13, 13)) & (smooth > 2 * level)
     if min(dark.sum(), near.sum()) * len(changes) < 1000:
         return 1.0

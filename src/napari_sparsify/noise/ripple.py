@@ -6,6 +6,7 @@ phase changes while the scene stays, and it is as strong in the dark as in the l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -87,7 +88,7 @@ def find_waves(plane: Array, valid: Array) -> tuple[tuple[float, float, float], 
 
 def rolls(frames: Array, valid: Array, frequency: Sequence[float]) -> bool:
     """Whether a wave that differs between these frames lies over a scene that has no part in it."""
-    period = 1 / np.hypot(*frequency)
+    period = 1 / math.hypot(*frequency)
     scenes = ndimage.gaussian_filter(frames, max(0.6 * period, 2), axes=PLANE)
     scene, changes = scenes.mean(axis=0), np.diff(frames, axis=0)
     dark = scene < np.median(scene)
@@ -96,13 +97,8 @@ def rolls(frames: Array, valid: Array, frequency: Sequence[float]) -> bool:
     # Light in proportion to the scene shows only if the scene has contrast; a shift, likewise.
     if max(sides) > _ALIKE * min(sides) or scene.std() < 0.2 * np.mean(sides):
         return False
-    inner = (
-        ...,
-        *[
-            slice(min(round(period), len(own) // 4), -min(round(period), len(own) // 4))
-            for own in (scene, scene.T)
-        ],
-    )
+    margin = min(round(period), min(scene.shape) // 4)
+    inner = np.s_[:, margin:-margin, margin:-margin]
     terms = np.array([*np.gradient(scene), scene, np.ones_like(scene)])[inner].reshape(4, -1)
     shifts = np.linalg.lstsq(terms.T, np.diff(scenes, axis=0)[inner].reshape(len(changes), -1).T)[0]
     height = np.mean([np.median(Wave(frame, valid, frequency).heights()) for frame in frames])
@@ -131,9 +127,9 @@ def _peaks(plane: Array) -> list[Array]:
     """The frequencies that stand far above those around them, strongest first."""
     window = np.outer(*(np.hanning(size).astype(np.float32) for size in plane.shape))
     power = np.abs(fft.fft2((plane - plane.mean()) * window)) ** 2
-    beside = [sum(np.roll(power, n, axis) for n in (-6, -4, 4, 6)) / 4 for axis in (0, 1)]
+    down, across = (sum(np.roll(power, n, axis) for n in (-6, -4, 4, 6)) / 4 for axis in (0, 1))
     places = np.argwhere(
-        (power > _LEAST_PEAK / 2 * np.minimum(*beside))[:, : len(power.T) // 2 + 1]
+        (power > _LEAST_PEAK / 2 * np.minimum(down, across))[:, : len(power.T) // 2 + 1]
     )
     found: list[Array] = []
     for place in places[np.argsort(-power[tuple(places.T)], kind="stable")][:60]:

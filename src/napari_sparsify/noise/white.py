@@ -73,8 +73,11 @@ def _simplest_fit(intensity: Array, variance: Array, error: Array) -> Array | No
     unit = np.average(variance, weights=error**-2)
     for degree in range(min(len(variance), 2)):
         terms, used = np.vander(intensity - intensity.mean(), degree + 1), np.ones(len(error), bool)
-        fitted = variance
-        for _ in range(len(used) + 1):
+        # Weights from the bins' own variances would favour those that chance made low.
+        fitted = (
+            np.convolve(np.pad(variance, 1, "edge"), np.ones(3) / 3, "valid") if degree else unit
+        )
+        for _ in range(len(used)):
             weights = used * unit / fitted / (error + _TOLERANCE / 4)
             solution = np.linalg.lstsq(terms * weights[:, None], variance * weights)[0]
             fitted = np.maximum(terms @ solution, variance.min() / 2)

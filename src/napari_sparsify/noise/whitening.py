@@ -98,10 +98,10 @@ class Whitener:
         return np.pad(image, [(0, 0)] * (image.ndim - 2) + [(0, n) for n in spare], "symmetric")
 
     def _shaped(self, image: Array, exponent: float) -> Array:
-        area = math.prod(self.eighths) / 64
+        area, (rows, columns) = math.prod(self.eighths) / 64, image.shape[-2:]
         if self.profile.spectrum is None:
             return image if area == 1 else image * np.float32(area**exponent)
-        power = self.profile.power(*image.shape[-2:], [own / _WIDER for own in self.eighths])
+        power = self.profile.power(rows, columns, [own / _WIDER for own in self.eighths])
         power = np.maximum(power, _LEAST_POWER * power.mean()) * np.float32(area)
         return np.asarray(fft.idctn(fft.dctn(image, axes=PLANE) * power**exponent, axes=PLANE))
 

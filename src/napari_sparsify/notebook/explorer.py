@@ -5,15 +5,17 @@ from __future__ import annotations
 import html
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import ipywidgets as widgets
 from IPython.display import display
 
+from ..app.calls import Call
 from ..app.details import COLORMAPS, details_of, subject_of
 from ..app.jobs import Job, Queue, describe_progress
-from ..app.outcomes import Outcome, describe_scan, review
+from ..app.outcomes import OFFER_HELP, Outcome, describe_scan, review
 from ..app.preview import Preview, Previewer, previewed_part
 from ..app.saving import saving
 from ..app.tasks import Latest, Task
@@ -118,7 +120,7 @@ class Explorer:
             1, min=1, description="Atoms a patch", layout=WIDE, style=slider_style()
         )
         self.figure = widgets.Image(layout={"max_width": "100%", "object_fit": "contain"})
-        self.saving = Saving()
+        self.saving, self.offers = Saving(), widgets.HBox(layout={"flex_flow": "row wrap"})
         self._busy = widgets.HBox([self.bar, self.cancel_button])
         copying = widgets.HBox([self.code_button, self.methods_button])
         self._afterwards = widgets.VBox(
@@ -127,7 +129,7 @@ class Explorer:
         choosing = widgets.VBox(
             [self.tool, *(tool.box for tool in self.tools.values()), self.run_button]
         )
-        column = [choosing, self._busy, self.status, self._afterwards, self.copied]
+        column = [choosing, self._busy, self.status, self.offers, self._afterwards, self.copied]
         self.widget = widgets.HBox(
             [
                 widgets.VBox(
@@ -193,8 +195,10 @@ class Explorer:
 
     def run(self) -> None:
         """Press the chosen tool's button."""
+        self._start(self.tools[self.tool.value].call())
+
+    def _start(self, call: Call) -> None:
         self._denoise.live.value = False
-        call = self.tools[self.tool.value].call()
         self._queue.add(lambda: Job(call, self._loop))
 
     def wait(self) -> Any:
@@ -224,11 +228,22 @@ class Explorer:
                 f"result = {task.call.function_code}({task.call.arguments_code_with(names)})"
             )
             self._take(task.outcome, task.seconds)
+            self._offer(task.call, task.outcome)
         elif callable(found := task.result()):
             self._say(self._summary)
             found()
         else:
             self._say(f"{self._summary}\n{found}")
+
+    def _offer(self, call: Call, outcome: Outcome) -> None:
+        self.offers.children = [
+            self._button(
+                label,
+                OFFER_HELP,
+                partial(self._start, replace(call, kwargs=own.overruled_in(call.kwargs))),
+            )
+            for label, own in outcome.offers.items()
+        ]
 
     def _show_input(self, result: Any = None) -> None:
         image = self._subject.image
@@ -251,7 +266,7 @@ class Explorer:
             hint = "\nClick the image for a patch's code."
         elif isinstance(self.result, Denoised) and self.result.settings["series_axis"] is not None:
             hint = "\nClick the image for a pixel's traces."
-        self._summary = outcome.summary(seconds) + hint
+        self._summary = outcome.summary(seconds, with_offers=seconds is not None) + hint
         self._say(self._summary)
         self._show_figure(as_png(self.result.plot()) if learned else None)
         self.stage.mark((), ())

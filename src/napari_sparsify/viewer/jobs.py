@@ -51,7 +51,7 @@ class Job(jobs.Job):
             raise InputTypeError(
                 "submit takes a napari viewer, a function such as denoise, and its arguments."
             )
-        given = Call.of(function, args, kwargs)
+        self._given = given = Call.of(function, args, kwargs)
         self._written = written = given.changed(lambda _, value: with_inputs(value))
         self.code = (
             "import napari_sparsify as nsp\n\n"
@@ -116,7 +116,7 @@ class Job(jobs.Job):
         self._specs = []
         self._live.remove()
         if self.layers and self.outcome is not None:
-            self.run = Run.of(self.outcome, self._origin, self.layers, self.seconds)
+            self.run = Run.of(self.outcome, self._origin, self.layers, self.seconds, self._given)
             self._workspace.add(self.run)
             self._workspace.table.add(
                 self.layers[0].name, self._written, self.outcome, self.seconds

@@ -11,7 +11,9 @@ from typing import Any
 from napari.components import ViewerModel
 from napari.layers import Layer
 
+from ..app.calls import Call
 from ..app.details import COLORMAPS, Detail, details_of
+from ..app.operations import DENOISE
 from ..app.outcomes import Outcome
 from ..app.runs import Runs
 from ..app.tasks import Task
@@ -37,6 +39,8 @@ class Run:
     main: list[Layer]
     details: dict[str, list[Layer]] = field(default_factory=dict)
     seconds: float | None = None
+    # As it was submitted, with its layers.
+    call: Call | None = None
 
     @classmethod
     def of(
@@ -45,15 +49,21 @@ class Run:
         origin: Origin,
         layers: Sequence[Layer],
         seconds: float | None = None,
+        call: Call | None = None,
     ) -> Run:
         roles: dict[str, list[Layer]] = {}
         for layer in layers:
             roles.setdefault(record_of(layer)["role"], []).append(layer)
-        return cls(outcome, origin, roles.pop(next(iter(roles))), roles, seconds)
+        return cls(outcome, origin, roles.pop(next(iter(roles))), roles, seconds, call)
 
     @property
     def name(self) -> str:
         return str(self.main[0].name)
+
+    @property
+    def can_be_repeated(self) -> bool:
+        """With other noise removed. A store is never overwritten, and other functions may not."""
+        return self.call is not None and self.call.function is DENOISE.function
 
     @property
     def layers(self) -> list[Layer]:

@@ -13,20 +13,23 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from qtpy.QtWidgets import QFileDialog
 
+from ...app.calls import Call
 from ...app.operations import DENOISE, DENOISE_FOLDER, DENOISE_TO_DISK
+from ...app.outcomes import OFFER_HELP
 from ...app.saving import stored_types
 from ...core.errors import InputError
 from ...denoising.methods import DEFAULT_METHOD, DENOISERS
 from ...denoising.result import Denoised
 from ...io.formats import ENDINGS, read_image
 from ...models.model import load_model
+from ...noise.findings import Finding
 from .. import show
 from ..files import layer_writer
 from ..layers import channel_layers, finest, record_of
 from ..preview import PreviewLayer
 from ..qt import is_gone
 from ..workspace import Run
-from .controls import AxesBox, LayerBox, choice_box, chosen_layers
+from .controls import AxesBox, LayerBox, choice_box, chosen_layers, group
 from .results import ResultPanel
 
 
@@ -90,6 +93,9 @@ class DenoiseWidget(ResultPanel):
         )
         self.saved_type.choices = self._saved_types
         self.result_options.extend([self.saved_type, self.traces_button])
+        self.offers = group()
+        self.offers.labels = False
+        self._afterwards.insert(0, self.offers)
         self.lay_out(
             [
                 *(self.image_button, self.answer, self.answer_button),
@@ -97,7 +103,8 @@ class DenoiseWidget(ResultPanel):
                 *(self.method, self.model, self.strength, self.live),
             ],
             [
-                *(controls["sigma"], controls["magnitude"], self.open_button, self.reference),
+                *(controls[name] for name in ("sigma", "remove", "keep", "magnitude")),
+                *(self.open_button, self.reference),
                 *(controls[name] for name in ("patch_size", "n_atoms", "n_iter", "update")),
                 *(self.several, self.disk_button),
                 *(self.folder_button, controls["recursive"], controls["share"]),
@@ -219,8 +226,17 @@ class DenoiseWidget(ResultPanel):
             return partial(result.save, path, dtype=dtype)
         return partial(layer_writer(run.main), path, dtype)
 
+    def _overrule(self, call: Call, finding: Finding) -> None:
+        self.live.value = False
+        self.submit(call.function, *call.args, **finding.overruled_in(call.kwargs))
+
     def draw(self, run: Run) -> None:
         result = run.outcome.result
+        self.offers.clear()
+        if run.call is not None and run.can_be_repeated:
+            for label, finding in run.outcome.offers.items():
+                act = partial(self._overrule, run.call, finding)
+                self.offers.append(self.action(label, OFFER_HELP, act))
         self.traces_button.visible = result.settings["series_axis"] is not None
         self.saved_type.reset_choices()
         self.saved_type.visible = len(self.saved_type.choices) > 1

@@ -170,7 +170,9 @@ class ResultPanel(Panel):
 
     @property
     def summary(self) -> str:
-        return "" if self.chosen is None else self.chosen.outcome.summary(self.chosen.seconds)
+        if (run := self.chosen) is None:
+            return ""
+        return run.outcome.summary(run.seconds, with_offers=run.can_be_repeated)
 
     def started(self) -> None:
         if isinstance(self.task, Job):
