@@ -52,3 +52,51 @@ def firing(frames=100):
     shapes = ndimage.gaussian_filter(np.array(cells, float), (0, 0.7, 0.7))
     background = 1 + ndimage.gaussian_filter(picture(48), 1) / 150
     return background + np.tensordot(traces.T, shapes, 1), cells
+
+
+def field(width, side=128, seed=7):
+    """A smooth random field with a deviation of 1."""
+    values = ndimage.gaussian_filter(noisy(np.zeros((side, side)), 1, seed), width)
+    return values / values.std()
+
+
+def cells(side=192):
+    """Soft blobs on a dark background, with a mean of 1."""
+    scene = 0.15 + ndimage.gaussian_filter((field(5, side) > 0.8) * 1.0, 1.2)
+    return scene / scene.mean()
+
+
+def shot(scene, seed=0):
+    return np.random.default_rng(seed).poisson(scene).astype(float)
+
+
+def magnitudes(clean, sigma, coils=1):
+    parts = noisy(np.stack([clean / np.sqrt(coils), 0 * clean] * coils), sigma)
+    return np.sqrt(np.sum(parts**2, axis=0))
+
+
+def _lattice(side):
+    y, x = np.indices((side, side))
+    angles = 0.3 + np.arange(3) * np.pi / 3
+    return sum(np.cos(0.8 * (x * np.cos(a) + y * np.sin(a))) for a in angles) + field(14, side)
+
+
+# Specimens that fill the field, by their side.
+TEXTURES = {
+    "ribosomes": lambda side: field(0.9, side),
+    "ribosomes in cells": lambda side: field(1.2, side) + 2 * field(9, side, 2),
+    "speckle": lambda side: field(1.3, side) ** 2 + field(1.3, side, 8) ** 2,
+    "spots": lambda side: ndimage.gaussian_filter((field(0, side) > 1.6) * 1.0, 1),
+    "walls": lambda side: np.exp(-((field(2.5, side) / 0.4) ** 2)),
+    "grass": lambda side: data.grass()[:side, :side] * 1.0,
+    "gravel": lambda side: data.gravel()[:side, :side] * 1.0,
+    "lattice": _lattice,
+    "bands": lambda side: np.tile(field(0.8, side)[:, :1], side),
+}
+
+
+def photons_of(texture, contrast, side=128):
+    """So many photons that the texture's deviation is `contrast` times the shot noise's."""
+    values = TEXTURES[texture](side)
+    values = (values - values.min()) / values.std() + 0.5
+    return values * values.mean() * contrast**2

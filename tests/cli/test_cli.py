@@ -165,3 +165,16 @@ def test_a_bar_on_a_terminal_and_nothing_left_after_an_interrupt(tmp_path, stop,
     process.send_signal(stop)
     assert process.wait(60) == 130
     assert [path.name for path in tmp_path.iterdir()] == ["a.ome.zarr"]
+
+
+def test_the_line_names_what_was_removed_and_the_options_that_settle_it(sparsify):
+    ripple = 8 * np.sin(0.9 * np.arange(96))
+    movie = noisy(picture() + ripple + noisy(np.zeros((8, 96, 1)), 9, 1), 8).astype("f4")
+    tifffile.imwrite("movie.tif", movie)
+    printed = sparsify("denoise movie.tif b.npy --method dct")[1]
+    assert all(words in printed for words in ("axis 0", "--keep stripes", "--remove ripple"))
+    printed = sparsify("denoise movie.tif c.npy --method dct --remove ripple --keep stripes")[1]
+    assert "Removed ripple" in printed and "Removed stripes" not in printed
+    np.save("map.npy", np.full((96, 96), 8.0))
+    assert sparsify("denoise movie.tif d.npy --method dct --sigma map.npy")[0] == 0
+    assert_allclose(np.load("d.npy"), nsp.denoise(movie, method="dct", sigma=8).image, atol=0.01)

@@ -11,9 +11,9 @@ import napari_sparsify as nsp
 SCENE = ndimage.gaussian_filter(picture(80), 1)
 
 
-def assert_no_worse_than_its_frames(movie, method="orthonormal"):
+def assert_no_worse_than_its_frames(movie, method="orthonormal", **options):
     alone = np.mean([rms(nsp.denoise(frame, method=method).image - SCENE) for frame in movie[:3]])
-    assert rms(nsp.denoise(movie, method=method).image - SCENE) < alone
+    assert rms(nsp.denoise(movie, method=method, **options).image - SCENE) < alone
     apart = nsp.denoise(movie[:3], method=method, series_axis=None)
     assert rms(apart.image - SCENE) < 1.04 * alone
 
@@ -31,10 +31,10 @@ def test_a_running_mean(frames):
 @pytest.mark.parametrize("level", [5, 15, 30])
 def test_a_fixed_pattern(level):
     movie = noisy(np.stack([noisy(SCENE, level, seed=3)] * 24), 15)
-    noise = nsp.estimate_noise(movie)
+    noise = nsp.estimate_noise(movie, remove=["fixed_pattern"])
     assert noise.sigma == pytest.approx(15, rel=0.05) and "fixed pattern" in noise.describe()
     assert noise.profiles[0].fixed.mean() == pytest.approx(level, rel=0.15)
-    assert_no_worse_than_its_frames(movie, "nonlocal")
+    assert_no_worse_than_its_frames(movie, "nonlocal", remove=["fixed_pattern"])
 
 
 def test_independent_noise_is_neither():
@@ -45,7 +45,7 @@ def test_independent_noise_is_neither():
 def test_what_frames_share_is_saved_and_reused(tmp_path):
     raw = noisy(np.stack([noisy(SCENE, 10, seed=3)] * 13), 20)
     movie = (raw[1:] + raw[:-1]) / 2
-    first = nsp.denoise(movie, method="dct")
+    first = nsp.denoise(movie, method="dct", remove=["fixed_pattern"])
     first.noise.save(tmp_path / "noise.npz")
     noise = nsp.load_noise(tmp_path / "noise.npz")
     assert "shared by 2 frames, with a fixed pattern" in noise.describe()

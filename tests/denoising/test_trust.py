@@ -90,5 +90,5 @@ def test_lost_faint_spots_are_noticed_and_noise_alone_is_not():
 def test_noise_that_the_model_does_not_explain_is_named():
     clean = ndimage.gaussian_filter(picture(256), 6)
     grain = ndimage.gaussian_filter(noisy(np.zeros((256, 256)), 70, seed=1), 2)
-    assert "Grain" in nsp.denoise(noisy(clean + grain, 5), method="dct").notes[0]
+    assert "remove=['grain']" in nsp.denoise(noisy(clean + grain, 5), method="dct").notes[0]
     assert nsp.denoise(noisy(clean, 5), method="dct").notes == ()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from scenes import firing, noisy, picture, rms
+from scenes import cells, firing, magnitudes, noisy, picture, rms, shot
 from scipy import ndimage, signal
 
 import napari_sparsify as nsp
@@ -14,20 +14,9 @@ import napari_sparsify as nsp
 Y, X = np.indices((192, 192))
 
 
-def cells(side=192):
-    """Soft blobs on a dark background, with a mean of 1."""
-    field = ndimage.gaussian_filter(noisy(np.zeros((side, side)), 1, seed=7), 5)
-    scene = 0.15 + ndimage.gaussian_filter((field > 0.8 * field.std()) * 1.0, 1.2)
-    return scene / scene.mean()
-
-
-def shot(scene, seed=0):
-    return np.random.default_rng(seed).poisson(scene).astype(float)
-
-
-def over_blur(image, clean, method="orthonormal"):
+def over_blur(image, clean, method="orthonormal", **options):
     """The result, and its gain in dB over the best Gaussian blur."""
-    result = nsp.denoise(image, method=method)
+    result = nsp.denoise(image, method=method, **options)
     blurs = (ndimage.gaussian_filter(image * 1.0, w) for w in np.geomspace(0.5, 16, 16))
     return result, 20 * np.log10(min(rms(b - clean) for b in blurs) / rms(result.image - clean))
 
@@ -46,7 +35,7 @@ def test_resampled_noise_is_measured_and_removed(process):
     image, clean = process(shot(8 * cells())), process(8 * cells())
     result, gain = over_blur(image, clean)
     assert result.noise.sigma == pytest.approx(rms(image - clean), rel=0.2)
-    assert gain > 0 and not result.notes
+    assert gain > 0 and [note[:13] for note in result.notes] == ["Removed grain"]
 
 
 def test_compressed_noise():
@@ -83,7 +72,7 @@ PATTERNS = {
 def test_patterns_are_reported_and_show_in_the_residual(words, tmp_path):
     clean, pattern = 40 * cells(), PATTERNS[words]
     image = noisy(clean, 10) + pattern
-    result, gain = over_blur(image, clean)
+    result, gain = over_blur(image, clean, remove=["ripple"] * ("every" in words))
     assert words in result.noise.describe() and gain > 1.5
     assert np.vdot(result.residual, pattern) / np.vdot(pattern, pattern) > 0.85
     result.noise.save(tmp_path / "noise.npz")
@@ -157,11 +146,6 @@ def test_tiles_of_an_enlarged_image_meet(monkeypatch):
     assert rms(nsp.denoise(image, method="dct").image - whole.image) < 0.03 * whole.noise.sigma
 
 
-def magnitudes(clean, sigma, coils=1):
-    parts = noisy(np.stack([clean / np.sqrt(coils), 0 * clean] * coils), sigma)
-    return np.sqrt(np.sum(parts**2, axis=0))
-
-
 def head():
     inside = np.hypot(Y - 96, X - 96) < 60
     return inside * (20 + ndimage.gaussian_filter(picture(192), 1)), inside
@@ -226,7 +210,7 @@ def test_a_solid_object_is_not_taken_for_photons(radius):
 
 def test_no_strength_removes_no_pattern():
     image = noisy(40 * cells(), 10) + PATTERNS["every 6.6 pixels"]
-    assert_array_equal(nsp.denoise(image, strength=0).image, image)
+    assert_array_equal(nsp.denoise(image, strength=0, remove=["ripple", "hot_pixels"]).image, image)
 
 
 def test_signed_values_are_no_magnitude():

@@ -154,3 +154,17 @@ def test_code_repeats_a_run_on_a_result_or_a_scan(monkeypatch):
         result = explorer.wait()
         exec(explorer.code, scope)
         assert_array_equal(scope["result"].image, result.image)
+
+
+def test_one_click_beside_a_note_decides_the_other_way():
+    image = noisy(picture() + 12 * np.sin(0.9 * np.arange(96)), 8)
+    explorer = nsp.explore(image)
+    explorer.run()
+    explorer.wait()
+    assert "periodic pattern was kept" in explorer.status.value
+    explorer.tools["Denoise"].controls["method"].value = "dct"
+    for label, keywords in (("Remove", "remove=['ripple']"), ("Keep", "keep=['ripple']")):
+        next(b for b in explorer.offers.children if b.description == f"{label} ripple").click()
+        assert explorer.wait().settings["method"] == "nonlocal"
+        assert explorer.code == f"result = nsp.denoise(image, {keywords})"
+        assert ("Removed ripple" in explorer.status.value) == (label == "Remove")

@@ -9,7 +9,7 @@ from magicgui.widgets import Container, Label
 from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QScrollArea
-from scenes import coil_kspace, noisy, phantom, picture, rms
+from scenes import coil_kspace, noisy, phantom, photons_of, picture, rms, shot
 
 import napari_sparsify as nsp
 from napari_sparsify.viewer import atoms
@@ -329,3 +329,19 @@ def test_closing_the_dock_ends_the_preview_but_not_the_job(viewer, dock, press, 
     job.result()
     qtbot.wait(300)
     assert roles(viewer.layers[1:]) == ["image"]
+
+
+def test_a_field_of_cells_stays_and_one_click_decides_otherwise(viewer, dock, press):
+    clean = photons_of("walls", 8)
+    viewer.add_image(shot(clean), name="cells")
+    widget = dock("Denoise")
+    press(widget)
+    kept = widget.chosen
+    assert rms(kept.main[0].data - clean) < np.sqrt(clean.mean())
+    assert "Fine texture was kept" in widget.status.value and "remove=" not in widget.status.value
+    widget.image.value = viewer.add_image(noisy(clean), name="another")
+    (offer,) = widget.offers
+    assert offer.text == "Remove grain"
+    press(widget, offer)
+    assert widget.chosen.name == "cells denoised, grain removed"
+    assert [button.text for button in widget.offers] == ["Keep grain"]

@@ -15,9 +15,8 @@ from ..core.types import PLANE, Array, Shape
 from ..noise.blanks import fill, without_noise
 from ..noise.blocks import BLOCK, Blocks
 from ..noise.hot_pixels import hot_pixels
-from ..noise.lags import persistence
 from ..noise.patterns import patterns_in
-from ..noise.position import Powers
+from ..noise.position import measure_levels
 from ..noise.profile import NoiseProfile
 from ..noise.white import measure_level
 from ..noise.whitening import OWN_GRID, Whitener, choose_grid
@@ -27,10 +26,6 @@ _CORRELATED = 0.3
 # A component with under this much of the mean variance has only chance to blame.
 _EVEN_COMPONENTS = 1.25
 _PIXELS_AT_ONCE = 2**17
-# More frames would hardly sharpen a map of the noise's level.
-_MAPPED_FRAMES = 32
-# A magnitude's variance depends on its SNR, and so on the level that is being measured.
-_RICIAN_ROUNDS = 12
 
 
 @dataclass(frozen=True)
@@ -232,40 +227,14 @@ class Conditioner:
         if self.given is not None and profile.sigma:
             level = np.nan_to_num(self.given[part] / profile.sigma).astype(np.float32) ** 2
         elif self.blind and min(values.shape[-2:]) >= BLOCK and not gaps.all():
-            above = intensity + np.float32(offset / scale) if intensity is not variance else None
-            level = self._measured_level(profile.rescaled(1 / scale), values, variance, gaps, above)
+            if intensity is not variance:
+                intensity += offset / scale
+            from_zero = profile.rescaled(1 / scale)
+            level = measure_levels(from_zero, values, variance, gaps, self.series, intensity)
         variance *= np.float32(self.strength**2) * (1 if level is None else level)
         variance += whitener.allowance(volume=image.ndim - self.series == 3)
         np.maximum(variance, 1e-4, out=variance)
         return scale, level
-
-    def _measured_level(
-        self,
-        profile: NoiseProfile,
-        values: Array,
-        variance: Array,
-        gaps: Array,
-        magnitudes: Array | None,
-    ) -> Array | None:
-        """Frame by frame and place by place. It also puts right the `variance` of `magnitudes`."""
-        frames, level = len(values) if self.series else 1, None
-        some = slice(None, None, -(-frames // _MAPPED_FRAMES))
-        if frames > 1:
-            kept = 1 - persistence(profile.lags, frames) / frames
-            values = (values - values.mean(axis=0)) / np.float32(np.sqrt(max(kept, 0.1)))
-            by_frame = Powers.of(values, gaps, BLOCK).over(variance).by_frame()
-            level = by_frame.reshape(-1, *[1] * (values.ndim - 1))
-        if not profile.patchy:
-            return level
-        in_time = np.float32(1) if level is None else level[some]
-        powers = Powers.of(values[some], gaps[some])
-        in_space = powers.over(variance[some] * in_time).by_place(values.shape, frames > 1)
-        if magnitudes is not None:
-            for _ in range(_RICIAN_ROUNDS):
-                expected = profile.variance(magnitudes[some] / np.sqrt(in_space)) * in_time
-                in_space = powers.over(expected).by_place(values.shape, frames > 1)
-            variance[...] = profile.variance(magnitudes / np.sqrt(in_space))
-        return in_space if level is None else level * in_space
 
     def deviations(self, conditioned: Conditioned, denoised: Array) -> Array:
         """The noise's at each pixel; for a magnitude, that of the complex parts under it."""

@@ -85,7 +85,7 @@ class Plan:
     def apply(self, block: Array, origin: Shape) -> Array:
         """Denoise, in place, a double-precision block (components, *axes) at `origin`."""
         for part, profile in zip(block, self.conditioner.profiles, strict=True):
-            if profile.removes("hot_pixels"):
+            if profile.removes("hot_pixels") and self.conditioner.strength:
                 mend_hot_pixels(part, profile)
         if not (copies := self.copies_in(block)).axes:
             return self._filtered(block, origin)

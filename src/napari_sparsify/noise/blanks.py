@@ -42,8 +42,8 @@ def borders(image: Array) -> Array:
 
 def without_noise(image: Array, noise: NoiseProfile, series: bool) -> Array:
     """Pixels that are missing, or more constant over an area or a series than noise allows."""
-    found = np.isnan(image)
-    constant = [(plateaus(image, _SQUARE), _SQUARE**2), (borders(image), RUN)]
+    found = np.zeros(image.shape, bool)
+    constant = [(borders(image), RUN), (plateaus(image, _SQUARE), _SQUARE**2)]
     if series and len(image) >= RUN / 3:
         constant.append((np.broadcast_to(np.ptp(image, axis=0) == 0, image.shape), len(image)))
     for same, count in constant:
@@ -51,7 +51,12 @@ def without_noise(image: Array, noise: NoiseProfile, series: bool) -> Array:
         if (values := image[same]).size:
             noisy = noise.deviation_at(values) > noise.gain * np.sqrt(_PHOTONS / count)
             found[same] |= noisy | (values < noise.intensity[0] - 4 * noise.deviation[0])
-    return found
+        if count == RUN and found.any():
+            # A mask reaches from the border into every bay of its outline.
+            masked = image == image[found].min()
+            for at in np.ndindex(image.shape[:-2]):
+                found[at] = ndimage.binary_propagation(found[at], mask=masked[at])
+    return np.asarray(found | np.isnan(image))
 
 
 def is_drawing(plane: Array) -> bool:

@@ -51,7 +51,7 @@ class Finding:
     def note(self) -> str:
         """With the keyword that decides the other way."""
         if not self.reason:
-            return f"{self.seen} If it is noise, pass remove=['{self.kind}']."
+            return f"{self.seen} If that is noise, pass remove=['{self.kind}']."
         undo = f" If that is wrong, pass keep=['{self.kind}']."
         return self.seen + undo * (self.reason != ASKED)
 

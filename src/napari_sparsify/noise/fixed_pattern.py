@@ -12,24 +12,31 @@ from ..core.types import Array
 from .blocks import BLOCK, HIGH, ORDER, Blocks
 from .lags import persistence
 from .profile import NoiseProfile
-from .white import measure_level
+from .white import measure_level, quick_level
 
 # As a share of the variance that is left in a clip's mean. Less may be an error of measuring.
 _FAINTEST = 0.3
 # A detector's pattern is at all intensities, and a specimen's texture only at some.
 _MOST_UNEVEN = 4
+# Texture whose deviation falls by this towards the finest detail is the specimen's.
+_FALLS = 1.1
 # Where a specimen has most of its detail.
 _DETAIL = (ORDER >= 2) & (ORDER <= 5)
 # What stays is white if it has at most this many times as much of that detail as of the finest.
 _WHITE = 2.0
 
 
-def measure_fixed_pattern(means: Sequence[Array], frames: int, noise: NoiseProfile) -> Array | None:
+def measure_fixed_pattern(
+    means: Sequence[Array], frames: int, noise: NoiseProfile, *, only_white: bool
+) -> Array | None:
     """White noise in the planes' means over `frames`, beyond what averaging leaves of `noise`.
 
     Returns its deviation at each of the noise's intensities.
     """
-    found = measure_level(Blocks.of(means, values=2**18), flat=len(noise.intensity) == 1)
+    blocks, flat = Blocks.of(means, values=2**18), len(noise.intensity) == 1
+    found = measure_level(blocks, flat=flat)
+    if only_white and quick_level(blocks, flat=flat).sigma > _FALLS * found.sigma:
+        return None
     finest = float(noise.power(BLOCK, BLOCK).ravel()[HIGH].mean())
     left = persistence(noise.lags, frames) / frames
     beyond = found.variance(noise.intensity) / finest / noise.deviation**2 - left
@@ -53,4 +60,5 @@ def stays_while_all_moves(first: Sequence[Array], last: Sequence[Array]) -> bool
     (detail, finest), (moving, noise) = (sums - changes).mean(axis=1), changes.mean(axis=1)
     # Chance alone makes a moving picture seem to share a little.
     chance = 2 * np.std(sums[0] - changes[0]) / np.sqrt(sums.shape[1] / 8)
-    return bool(abs(detail) < _WHITE * finest + chance and moving - noise > max(finest, detail) / 2)
+    white = finest > 0 and abs(detail) < _WHITE * finest + min(chance, moving / 4)
+    return bool(white and moving - noise > max(finest, detail) / 2)

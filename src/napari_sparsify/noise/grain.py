@@ -28,8 +28,8 @@ _LEAST_EXTENT = 0.2
 _RIM = 0.6
 # Over the floor's power: grain that is worth removing, and texture that is worth a note.
 _FAINTEST, _VISIBLE = 1.5, 3.0
-# The fall of the spectrum just beyond the rim. Interpolation makes up to the
-# first. The second is a blur's, or a specimen's, so the limits below have a stricter value for it.
+# The fall of the spectrum just beyond the rim. Interpolation makes up to the first. The second is
+# a blur's, or a specimen's, so each of the next three limits has a stricter value for it.
 _MILD, _STRONG = 1.9, 2.45
 # The spectrum levels off where its slope is under this share of the slope before.
 _LEVELS_OFF = (0.5, 0.95)
@@ -46,6 +46,8 @@ _PICTURE = 8
 # Coarse grain may have so many times the power of the fine, if ordinary blocks have no more than
 # the second times that of the emptiest.
 _MOST_COARSE, _EVEN = 3.0, 1.25
+# A block counts for as much as its noise, up to this many times the usual.
+_LOUDEST = 6
 _LEAST_POWER = 0.002
 
 
@@ -87,7 +89,9 @@ def measure_grain(
     variance = level.variance(blocks.means)
     relative = blocks.energies / variance[:, None]
     # Compression empties the high frequencies where the noise is weak, and matters least.
-    quiet = _Spectrum.of(relative, extent, _FLATTEST, variance)
+    quiet = _Spectrum.of(
+        relative, extent, _FLATTEST, np.minimum(variance, _LOUDEST * np.median(variance))
+    )
     floor, rim = quiet.at(1.25), _RIM * extent
     emptiest, usual = (_Spectrum.of(relative, extent, share) for share in (_EMPTIEST, 0.6))
     visible = emptiest.at(_LEAST_EXTENT) > _VISIBLE * floor

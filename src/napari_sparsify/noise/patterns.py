@@ -12,7 +12,8 @@ from .profile import Patterns
 from .ripple import Wave, find_waves, rolls
 from .stripes import LEAST_SIDE, column_offsets, cross_dark_parts, measure_stripes
 
-_SEARCHED = 3
+# Planes that are searched, and frames in which ripple is watched.
+_SEARCHED, _WATCHED = 3, 8
 _CHANGE = "they change from frame to frame"
 _CROSS = "they cross dark and bright parts unchanged"
 _ROLLS = "its phase changes from frame to frame while the scene stays"
@@ -29,6 +30,8 @@ def find_patterns(
     findings, middle = [], (len(searched) - 1) // 2
     waves = sorted((find_waves(*own) for own in searched), key=len)[middle]
     if waves:
+        if clip is not None:
+            clip = clip[:_WATCHED].reshape(len(clip[:_WATCHED]), -1, *clip.shape[-2:])[:, 0]
         rolling = clip is not None and all(
             rolls(fill(clip), np.logical_or.reduce(~np.isnan(clip)), wave[:2]) for wave in waves
         )

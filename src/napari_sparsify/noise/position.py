@@ -6,15 +6,20 @@ only from blocks whose spectrum is flat, and in a series only from what differs 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
 from ..core.patches import gather_patches, patch_grid, patch_sums
+from ..core.slices import spread_over
 from ..core.types import PLANE, Array, Shape
+from .blanks import fill
 from .blocks import BLOCK, ORDER, block_dct
+from .lags import persistence
+from .profile import NoiseProfile
 
 _DOWN, _ACROSS = (index.ravel() for index in np.indices((BLOCK, BLOCK)))
 # Noise has the same power in all of these. A gradient of light is left out with the lowest orders.
@@ -42,6 +47,10 @@ _LEAST_SPREAD = 0.15
 _MOST_TILT, _LEAST_WHITE = 1.15, 0.45
 # Frames whose noise variances differ by less than this factor have the same noise.
 _SAME_LEVEL = 1.3
+# More frames would hardly sharpen a map, nor more pixels tell whether one is needed.
+_MAPPED_FRAMES, _SEARCHED_PIXELS = 32, 2**18
+# Near the floor a magnitude's variance says little of the level, so that settles slowly.
+_RICIAN_ROUNDS = 12
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,7 @@ class Powers:
     def level(self) -> Array:
         return np.asarray(np.average(self.parts[1:], axis=0, weights=_SIZES[1:]))
 
-    def _smooth(self, series: bool) -> Array:
+    def smooth(self, series: bool) -> Array:
         sums, frames = np.stack([self.level * self.white, self.white]), 1
         if series:
             sums, frames = sums.sum(axis=1), len(self.white)
@@ -97,7 +106,7 @@ class Powers:
 
     def by_place(self, shape: Shape, series: bool) -> Array:
         """The level at each pixel of planes of that `shape`. A series has one for all frames."""
-        smooth, centre = self._smooth(series), (BLOCK - 1) / 2
+        smooth, centre = self.smooth(series), (BLOCK - 1) / 2
         for axis in PLANE:
             places = (np.arange(shape[axis]) - centre) / self.stride
             known = np.arange(smooth.shape[axis])
@@ -123,9 +132,55 @@ class Powers:
         return np.where(np.abs(np.log(levels)) > allowed, levels, 1).astype(np.float32)
 
 
-def varying_level(samples: Sequence[Powers]) -> float | None:
-    """The mean level, if that varies within or between these stacks of like planes; else None."""
-    samples = [own for own in samples if own.white.mean() > 0.15]
+def measure_levels(
+    profile: NoiseProfile,
+    values: Array,
+    variance: Array,
+    gaps: Array,
+    series: bool,
+    intensity: Array,
+) -> Array | None:
+    """The variance of the white noise in `values` over `variance`, by frame and by place.
+
+    The `variance` of magnitudes depends on that level, so it is put right from their `intensity`.
+    """
+    frames, level = len(values) if series else 1, None
+    some = slice(None, None, -(-frames // _MAPPED_FRAMES))
+    if frames > 1:
+        kept = 1 - persistence(profile.lags, frames) / frames
+        values = (values - values.mean(axis=0)) / np.float32(np.sqrt(max(kept, 0.1)))
+        by_frame = Powers.of(values, gaps, BLOCK).over(variance).by_frame()
+        level = by_frame.reshape(-1, *[1] * (values.ndim - 1))
+    if not profile.patchy:
+        return level
+    in_time, powers = 1 if level is None else level[some], Powers.of(values[some], gaps[some])
+    in_space = powers.over(variance[some] * in_time).by_place(values.shape, frames > 1)
+    if profile.coils:
+        for _ in range(_RICIAN_ROUNDS):
+            expected = profile.variance(intensity[some] / np.sqrt(in_space)) * in_time
+            in_space = powers.over(expected).by_place(values.shape, frames > 1)
+        variance[...] = profile.variance(intensity / np.sqrt(in_space))
+    return in_space if level is None else level * in_space
+
+
+def with_position(profile: NoiseProfile, stacks: list[Array], under: list[Array]) -> NoiseProfile:
+    """The profile, marked if its level varies within or between these stacks of like planes."""
+    samples, unit = [], profile.rescaled(1 / profile.sigma)
+    count = math.ceil(_SEARCHED_PIXELS / stacks[0].size)
+    for stack, levels in spread_over(list(zip(stacks, under, strict=True)), count):
+        if min(stack.shape[-2:]) >= 4 * BLOCK:
+            intensity = ndimage.gaussian_filter(fill(levels), 1.5, axes=PLANE) / profile.sigma
+            values, grainy = np.nan_to_num(stack) / profile.sigma, profile.spectrum is not None
+            powers = Powers.of(values, np.isnan(stack), grainy=grainy)
+            samples.append(powers.over(unit.variance(intensity)))
+    if (level := _varying_level([own for own in samples if own.white.mean() > 0.15])) is None:
+        return profile
+    # The flattest blocks, which gave the level so far, are those with the least noise.
+    exact = profile.spectrum is None and not profile.coils
+    return replace(profile.scaled(math.sqrt(level) if exact else 1), patchy=True)
+
+
+def _varying_level(samples: Sequence[Powers]) -> float | None:
     if not samples:
         return None
     logs = [np.log([own.level, own.parts[0], own.parts[-1]]) * own.white for own in samples]
@@ -139,7 +194,7 @@ def varying_level(samples: Sequence[Powers]) -> float | None:
         for turned, white in ((log, own.white), (log.mT, own.white.mT)):
             shared += np.tensordot(turned[:, :, apart:], turned[0, :, :-apart], 3)
             pairs += np.sum(white[:, apart:] * white[:, :-apart])
-        smooth = own._smooth(series=True)
+        smooth = own.smooth(series=True)
         loud.append(own.white[:, smooth >= np.quantile(smooth, 0.75)].mean())
         means.append(smooth.mean())
     spread, lowest, highest = shared / max(pairs, 200)

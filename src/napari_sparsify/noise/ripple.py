@@ -33,8 +33,8 @@ class Wave:
 
     def __init__(self, plane: Array, valid: Array, frequency: Sequence[float]) -> None:
         self.frequency = own = np.array(frequency)
-        width = 1 / (np.pi * np.hypot(*own))
-        gain = 1 - np.prod([_blur_gain(width, part) for part in own])
+        width = max(1 / (np.pi * math.hypot(*own)), 1)
+        gain = 1 - math.exp(-2 * (np.pi * width * math.hypot(*own)) ** 2)
         self.detail = (plane - ndimage.gaussian_filter(plane, width)) / gain
         self.carriers = [
             np.exp(2j * np.pi * part * np.arange(size)).astype(np.complex64)
@@ -104,15 +104,6 @@ def rolls(frames: Array, valid: Array, frequency: Sequence[float]) -> bool:
     height = np.mean([np.median(Wave(frame, valid, frequency).heights()) for frame in frames])
     turn = 2 * np.pi * np.abs(np.array(frequency) @ shifts[:2]).mean()
     return bool(turn * height < _STAYS * np.mean(sides))
-
-
-def _blur_gain(width: float, frequency: float) -> float:
-    impulse = np.zeros(2 * round(4 * width) + 3)
-    impulse[len(impulse) // 2] = 1
-    offsets = np.arange(len(impulse)) - len(impulse) // 2
-    return float(
-        ndimage.gaussian_filter1d(impulse, width) @ np.cos(2 * np.pi * frequency * offsets)
-    )
 
 
 def _windows(size: int, width: float) -> Array:

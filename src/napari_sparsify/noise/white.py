@@ -19,6 +19,8 @@ _CORNERS = np.array([least <= ORDER for least in (8, 9, 10, 11, 12, 13)])
 _CONFIDENCE = 2.0
 # An amplifier takes this much off the finest noise, with no specimen to blame.
 _TILT = 0.08
+# Bright bins may have this many times the gain of darker ones, which clipping or compression lower.
+_STEEPER = 1.5
 # How far a bin's variance may lie from a level or a line, beyond chance, and still be on it.
 _TOLERANCE = 0.1
 
@@ -47,6 +49,8 @@ def measure_level(
     widest = _widest(pooled, np.sum(errors**-2, axis=0) ** -0.5)
     chosen = widest + _widest(table[:, widest:], 2 * errors[:, widest:])
     variance, error = (own[np.arange(len(bins)), chosen] for own in (table, errors))
+    if len(bands) == 1:
+        variance = _at_most_linear(intensity, variance, error)
     if fit and (fitted := _simplest_fit(intensity, variance, error)) is not None:
         variance = fitted
     if np.ptp(variance) == 0:
@@ -65,6 +69,14 @@ def _widest(powers: Array, errors: Array) -> Array:
 def quick_level(blocks: Blocks, *, flat: bool) -> NoiseProfile:
     """The finest detail of the flattest blocks, by which slices are compared."""
     return measure_level(blocks, flat=flat, bands=HIGH[None])
+
+
+def _at_most_linear(intensity: Array, variance: Array, error: Array) -> Array:
+    """With no floor to tell by, what grows faster than shot noise does is the specimen's texture."""
+    allowed, above = 1 + _TOLERANCE + _CONFIDENCE * error, intensity - intensity[0]
+    gains = (variance * allowed - variance[0] / allowed[0])[1:] / (above[1:] + 1e-30)
+    steepest = _STEEPER * np.minimum.accumulate(np.maximum(gains, 0))
+    return np.minimum(variance, variance[0] * allowed + np.r_[0, steepest] * above)
 
 
 def _simplest_fit(intensity: Array, variance: Array, error: Array) -> Array | None:

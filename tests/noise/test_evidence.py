@@ -1,0 +1,176 @@
+"""Each kind of noise on plain arrays: when it goes, when it is only named, and when all is silent."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scenes import TEXTURES, cells, field, noisy, photons_of, picture, rms, shot
+from scipy import ndimage, signal
+
+from napari_sparsify.noise.findings import Choices
+from napari_sparsify.noise.measure import measure_noise
+
+Y, X = np.indices((128, 128))
+CELLS = 20 + 40 * cells(128)
+
+
+def measured(image, **choices):
+    options = {"series": image.ndim == 3, "flat": False, "magnitude": False}
+    return measure_noise([image], **options, choices=Choices(**choices))
+
+
+def fates(image, **choices):
+    return {own.kind: bool(own.reason) for own in measured(image, **choices).findings}
+
+
+def still(scene, frames=12):
+    return np.stack([scene] * frames)
+
+
+def grain(shape, width=0.7):
+    values = ndimage.gaussian_filter(noisy(np.zeros(shape), 1, 3), width, axes=(-2, -1))
+    return values / values.std()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("frames", [0, 12])
+@pytest.mark.parametrize("scene", [0 * CELLS + 50, CELLS, ndimage.gaussian_filter(picture(128), 1)])
+def test_ordinary_noise_is_met_with_silence(scene, frames, seed):
+    scene = still(scene, frames) if frames else scene
+    for image in (noisy(scene, 10, seed), shot(scene, seed)):
+        found = measured(image)
+        assert found.sigma == pytest.approx(rms(image - scene), rel=0.06)
+        assert not (found.findings or found.patchy or found.lags or found.photon)
+
+
+@pytest.mark.parametrize("contrast", [2, 8, 20])
+@pytest.mark.parametrize("texture", TEXTURES)
+def test_a_specimen_that_fills_the_field_is_no_noise(texture, contrast):
+    clean = photons_of(texture, contrast)
+    alone, series = measured(shot(clean)), measured(shot(still(clean)))
+    assert not any(own.reason for own in alone.findings + series.findings)
+    assert alone.sigma < (1.2 if contrast < 20 else 1.7) * np.sqrt(clean.mean())
+    assert series.sigma == pytest.approx(np.sqrt(clean.mean()), rel=0.05)
+
+
+def test_grain_goes_where_an_empty_area_has_it():
+    found = measured(CELLS + 8 * grain(CELLS.shape))
+    assert found.removes("grain") and found.sigma == pytest.approx(8, rel=0.12)
+    assert_allclose(found.correlation, 0.59, atol=0.08)
+
+
+def test_grain_with_no_picture_above_it_stays_until_it_is_asked_for():
+    image = 8 * grain((128, 128))
+    assert fates(image) == {"grain": False} and measured(image).sigma < 2
+    assert measured(image, remove=("grain",)).sigma == pytest.approx(8, rel=0.12)
+
+
+def test_grain_over_a_white_floor_goes_only_if_frames_differ_by_it():
+    movie = noisy(still(CELLS) + 8 * grain((12, 128, 128), 1.5), 4)
+    assert fates(movie[0]) == {"grain": False}
+    assert measured(movie[0]).sigma == pytest.approx(4, rel=0.1)
+    for found in (measured(movie), measured(movie[0], remove=("grain",))):
+        assert found.removes("grain") and found.sigma == pytest.approx(np.hypot(8, 4), rel=0.2)
+
+
+@pytest.mark.parametrize("motion", ["drift", "jitter", "contrast"])
+@pytest.mark.parametrize("texture", ["ribosomes", "speckle", "gravel", "lattice", "bands"])
+def test_a_specimen_that_changes_is_no_noise(texture, motion):
+    scene, rng = photons_of(texture, 8), np.random.default_rng(0)
+    shifts = np.outer(range(12), [0.4, 0.3]) if motion == "drift" else rng.normal(0, 0.7, (12, 2))
+    clean = np.stack([ndimage.shift(scene, own, mode="reflect") for own in shifts]).clip(0)
+    clean = still(scene) * rng.uniform(0.6, 1.4, (12, 1, 1)) if motion == "contrast" else clean
+    found = measured(shot(clean))
+    assert not any(own.reason for own in found.findings) and not found.lags
+    assert found.sigma == pytest.approx(np.sqrt(clean.mean()), rel=0.15)
+
+
+def test_bright_texture_is_no_more_grain_than_shot_noise_allows():
+    scene = 5 + 300 * cells(192) ** 2 * (1 + 0.25 * field(0.9, 192))
+    turned = [ndimage.shift(own, 0.5, order=1, mode="reflect") for own in (shot(scene), scene)]
+    assert measured(turned[0]).sigma < 1.5 * rms(turned[0] - turned[1])
+
+
+@pytest.mark.parametrize("factor", [1.5, 2, 3, 4])
+def test_repeated_pixels_are_measured_without_their_copies(factor):
+    found = measured(ndimage.zoom(shot(photons_of("speckle", 4, 64)), factor, order=0))
+    assert found.removes("grain") and found.repeats == pytest.approx(factor, rel=0.05)
+    assert found.sigma == pytest.approx(np.sqrt(photons_of("speckle", 4, 64).mean()), rel=0.15)
+
+
+def test_an_empty_band_shows_zero_filling():
+    image = signal.resample(signal.resample(shot(CELLS), 256), 256, axis=1)
+    assert fates(image) == {"grain": True} and fates(image, keep=("grain",)) == {"grain": False}
+
+
+STRIPES = noisy(np.zeros(128), 7, 1)
+
+
+@pytest.mark.parametrize(
+    ("scene", "removed"),
+    [
+        (CELLS + STRIPES, True),
+        (CELLS + STRIPES[:, None], True),
+        (still(CELLS + STRIPES), True),
+        (still(photons_of("gravel", 2)) + noisy(np.zeros((12, 128, 1)), 7, 1), True),
+        (CELLS * (1 + STRIPES / 60), False),
+        (50 + STRIPES + 0 * CELLS, False),
+        (still(50 + STRIPES + 0 * CELLS), False),
+    ],
+    ids=["columns", "rows", "still", "changing", "shadows", "kymograph", "still lines"],
+)
+def test_stripes_go_if_they_change_or_cross_dark_parts(scene, removed):
+    assert fates(noisy(scene, 8))["stripes"] is removed
+    assert fates(noisy(scene, 8), remove=("stripes",))["stripes"]
+    assert not fates(noisy(scene, 8), keep=("stripes",))["stripes"]
+
+
+PHASES = 1.3 * np.arange(12)[:, None, None]
+WAVES = np.sin(0.5 * X + 0.3 * Y + PHASES)
+
+
+@pytest.mark.parametrize(
+    ("scene", "removed"),
+    [
+        (CELLS + 8 * WAVES, True),
+        ((CELLS + 8 * np.sin(Y / 1.75 + PHASES))[:, :72, :72], True),
+        (CELLS + 8 * WAVES[0], False),
+        (still(CELLS + 8 * WAVES[0]), False),
+        (CELLS * (1 + 0.3 * WAVES), False),
+        (np.stack([np.roll(CELLS + 8 * WAVES[0], 2 * t, 1) for t in range(12)]), False),
+    ],
+    ids=["rolling", "small", "one frame", "grating", "structured light", "drifting grating"],
+)
+def test_ripple_goes_only_if_it_rolls_over_a_still_scene(scene, removed):
+    assert measured(noisy(scene, 6)).removes("ripple") is removed
+
+
+def test_ripple_that_stays_is_named_and_goes_when_asked():
+    for scene in (CELLS + 8 * WAVES[0], still(CELLS + 8 * WAVES[0])):
+        assert fates(noisy(scene, 6))["ripple"] is False
+        found = measured(noisy(scene, 6), remove=("ripple",))
+        (wave,) = (found.patterns + found.still_patterns).waves
+        assert_allclose(np.abs(wave), [0.3 / 2 / np.pi, 0.5 / 2 / np.pi, 8], rtol=0.1)
+
+
+def test_a_fixed_pattern_goes_only_if_the_specimen_moves():
+    pattern, wide = noisy(0 * CELLS, 6, 5), 100 + 25 * field(2, 200)
+    moving = measured(noisy(np.stack([wide[t : t + 128, :128] for t in range(24)]) + pattern, 8))
+    assert moving.removes("fixed_pattern") and moving.fixed.mean() == pytest.approx(6, rel=0.15)
+    movie = noisy(still(wide[:128, :128] + pattern, 24), 8)
+    assert fates(movie) == {"fixed_pattern": False}
+    assert measured(movie, remove=("fixed_pattern",)).fixed.mean() == pytest.approx(6, rel=0.15)
+    # A still background under cells that move is specimen.
+    passing = np.stack([np.roll(CELLS, 2 * t, 1) for t in range(24)])
+    assert not measured(noisy(passing + pattern + 8 * field(1.2), 8)).removes("fixed_pattern")
+
+
+def test_hot_pixels_are_named_and_stay():
+    image = noisy(CELLS, 5)
+    image[40, 40] = 900
+    assert fates(image) == {"hot_pixels": False}
+    assert fates(image, remove=("hot_pixels",)) == {"hot_pixels": True}
+
+
+def test_points_of_light_that_stay_are_no_photons():
+    stars = 100.0 * (field(0) > 2)
+    assert measured(noisy(still(stars), 2)).sigma == pytest.approx(2, rel=0.05)
