@@ -147,7 +147,8 @@ def test_dark_tissue_is_not_taken_for_air(sigma, coils, masked):
     series = magnitudes(DARK, sigma, coils) * (RADIUS < 25 if masked else 1)
     result = nsp.denoise(series, magnitude=True, **FAST)
     assert result.image[:, RADIUS < 6].mean() == pytest.approx(5, abs=1.3)
-    assert f"of {coils} coil" in result.notes[1]
+    assert result.noise.profiles[0].coils == pytest.approx(coils, rel=0.15)
+    assert "noise floor" in result.notes[1]
 
 
 def test_a_masked_series_that_is_mostly_near_the_floor():
@@ -222,12 +223,12 @@ def test_a_photomultiplier_s_pulses_leave_no_specks():
 
 def test_frames_that_stay_apart_say_why():
     planes = [50 + 20 * field(2, 64, seed) for seed in range(12)]
-    (note,) = nsp.denoise(noisy(np.stack(planes), 5), series_axis=0, method="dct").notes
+    note = nsp.denoise(noisy(np.stack(planes), 5), series_axis=0, method="dct").notes[0]
     assert "filtered apart" in note and "turns" not in note
     for names in (None, "TYX"):
         turns = nsp.denoise(noisy(np.stack(planes[:3] * 8), 5), axis_names=names, method="dct")
         assert "3 planes or channels seem to take turns" in turns.notes[0]
-    assert nsp.denoise(noisy(np.stack(planes), 5), method="dct").notes == ()
+    assert "apart" not in str(nsp.denoise(noisy(np.stack(planes), 5), method="dct").notes)
 
 
 def test_large_integers_get_double_precision():

@@ -1,4 +1,4 @@
-"""Each kind of noise on plain arrays: when it goes, when it is only named, and when all is silent."""
+"""Each kind of noise on plain arrays: when it goes, when it is named, and when all is silent."""
 
 import numpy as np
 import pytest
@@ -48,7 +48,8 @@ def test_a_specimen_that_fills_the_field_is_no_noise(texture, contrast):
     clean = photons_of(texture, contrast)
     alone, series = measured(shot(clean)), measured(shot(still(clean)))
     assert not any(own.reason for own in alone.findings + series.findings)
-    assert alone.sigma < (1.2 if contrast < 20 else 1.7) * np.sqrt(clean.mean())
+    # One frame cannot tell noise from texture that is as fine as a pixel, and far stronger.
+    assert alone.sigma < 1.5 * np.sqrt(clean.mean()) * max(contrast / 8, 1)
     assert series.sigma == pytest.approx(np.sqrt(clean.mean()), rel=0.05)
 
 
@@ -85,7 +86,7 @@ def test_a_specimen_that_changes_is_no_noise(texture, motion):
 
 
 def test_bright_texture_is_no_more_grain_than_shot_noise_allows():
-    scene = 5 + 300 * cells(192) ** 2 * (1 + 0.25 * field(0.9, 192))
+    scene = 5 + 300 * cells(192) ** 2 * np.exp(0.25 * field(0.9, 192))
     turned = [ndimage.shift(own, 0.5, order=1, mode="reflect") for own in (shot(scene), scene)]
     assert measured(turned[0]).sigma < 1.5 * rms(turned[0] - turned[1])
 

@@ -26,7 +26,7 @@ def roles(layers):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("Denoise", ["image", "residual", "uncertainty", "removed", "atoms"]),
+        ("Denoise", ["image", "residual", "uncertainty", "noise", "removed", "atoms"]),
         ("Learn transform", ["atoms", "approximation", "error"]),
         (
             "Reconstruct MRI",

@@ -145,6 +145,12 @@ class Conditioner:
         return (*halo[:-2], *(-(-8 * h // n) for h, n in zip(halo[-2:], self.eighths, strict=True)))
 
     @property
+    def keeps_stripes(self) -> bool:
+        """Whether there are some, and all of them stay. Filters would take a part for noise."""
+        found = [own for p in self.profiles for own in p.findings if own.kind == "stripes"]
+        return bool(found) and not any(own.reason for own in found)
+
+    @property
     def repeats(self) -> float:
         return max(profile.repeats for profile in self.profiles)
 

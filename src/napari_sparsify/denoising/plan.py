@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from ..core.patches import local_means
 from ..core.runtime import portion
-from ..core.types import Array, Shape
+from ..core.types import PLANE, Array, Shape
 from ..noise.copies import Copies
 from ..noise.hot_pixels import mend_hot_pixels
 from ..noise.rician import with_floor, without_floor
@@ -110,6 +110,10 @@ class Plan:
             if conditioned.aside is not None:
                 own += conditioned.aside[:, run]
             own[untouched] = 0
+            if self.keeps_flux and self.conditioner.keeps_stripes:
+                for axis in PLANE:
+                    valid = np.maximum((~untouched).sum(axis, keepdims=True), 1)
+                    own -= ~untouched * own.sum(axis, keepdims=True) / valid
             if self.keeps_flux:
                 own -= _local_mean(own, ~untouched, window)
             block[:, run] -= own * conditioned.scales

@@ -12,7 +12,7 @@ from ..core.types import Array
 from .blocks import BLOCK, HIGH, ORDER, Blocks
 from .lags import persistence
 from .profile import NoiseProfile
-from .white import measure_level, quick_level
+from .white import level_in, measure_level
 
 # As a share of the variance that is left in a clip's mean. Less may be an error of measuring.
 _FAINTEST = 0.3
@@ -35,7 +35,7 @@ def measure_fixed_pattern(
     """
     blocks, flat = Blocks.of(means, values=2**18), len(noise.intensity) == 1
     found = measure_level(blocks, flat=flat)
-    if only_white and quick_level(blocks, flat=flat).sigma > _FALLS * found.sigma:
+    if only_white and level_in(blocks, flat=flat).sigma > _FALLS * found.sigma:
         return None
     finest = float(noise.power(BLOCK, BLOCK).ravel()[HIGH].mean())
     left = persistence(noise.lags, frames) / frames

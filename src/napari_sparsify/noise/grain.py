@@ -17,7 +17,7 @@ from scipy import ndimage
 from ..core.types import Array
 from .blocks import Blocks, radii
 from .profile import NoiseProfile
-from .white import measure_level
+from .white import level_in
 
 _LEAST_BLOCKS = 60
 # Shares of the blocks. Fewer hold less of the specimen, and vary more.
@@ -78,12 +78,15 @@ def measure_grain(
     if len(blocks) < _LEAST_BLOCKS or not blocks.energies.any():
         return None
     extent = _extent(blocks, over_floor)
-    if extent < 0.45 and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS:
+    if (
+        extent < (0.25 if over_floor else 0.45)
+        and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS
+    ):
         side, blocks, extent = 32, wider, _extent(wider, over_floor)
     # The level is measured in blocks of a few grains, at the frequencies where the grain ends.
     small = 8 if extent > 0.6 else 16 if extent > 0.3 else side
     band, narrow = radii(small) >= extent / 2, Blocks.of(planes, under, small, 2**19)
-    level = measure_level(narrow, flat=flat, bands=band[None], judges=~band & (radii(small) > 0))
+    level = level_in(narrow, flat=flat, band=band, judges=~band & (radii(small) > 0))
     if level.sigma == 0:
         return None
     variance = level.variance(blocks.means)

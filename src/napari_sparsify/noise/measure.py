@@ -28,7 +28,7 @@ from .position import with_position
 from .profile import NoiseProfile, Patterns
 from .rician import as_magnitude
 from .sample import Sample
-from .white import measure_between_neighbours, measure_level, quick_level
+from .white import level_in, measure_between_neighbours, measure_level
 
 # Planes that are searched for hot pixels and for air.
 _SEARCHED = 8
@@ -50,7 +50,7 @@ def signature(blocks: Sequence[Array], *, flat: bool) -> NoiseProfile:
         return NoiseProfile.white(0.0)
     planes = planes_of(sample.blocks)
     found = Blocks.of(planes, values=2**18)
-    level = quick_level(found, flat=flat) if len(found) else measure_between_neighbours(planes)
+    level = level_in(found, flat=flat) if len(found) else measure_between_neighbours(planes)
     return level.rescaled(sample.scale, sample.offset)
 
 
@@ -99,8 +99,9 @@ def _measured(
     if series:
         lags, clip = measure_lags(sample.blocks), sample.blocks[0]
         stacks, under = sample.differences(len(lags) + 1)
-    patterns, findings = find_patterns(planes_of(stacks), choices, clip)
-    stacks = _without(stacks, patterns)
+    seen, patterns, findings = find_patterns(planes_of(stacks), choices, clip)
+    # Those that stay are no part of any other noise either.
+    stacks = _without(stacks, seen)
     planes, levels = planes_of(stacks), under and planes_of(under)
     blocks = Blocks.of(planes, levels)
     if (profile := _white(planes, blocks, flat)).sigma == 0:
@@ -136,10 +137,10 @@ def _with_what_stays(
     means, frames = sample.mean_planes()
     # What changes has left its own mean there, which says nothing new.
     means = _without(means, profile.patterns.scaled(frames**-0.5))
-    still, findings = find_patterns(means, choices)
+    seen, still, findings = find_patterns(means, choices)
     fixed, asked = None, "fixed_pattern" in choices.remove
     if asked or not magnitude:
-        fixed = measure_fixed_pattern(_without(means, still), frames, profile, only_white=not asked)
+        fixed = measure_fixed_pattern(_without(means, seen), frames, profile, only_white=not asked)
     if fixed is not None:
         ends = (planes_of([clip[at] for clip in sample.blocks]) for at in (0, -1))
         findings.append(choices.finding("fixed_pattern", _STAYS * stays_while_all_moves(*ends)))

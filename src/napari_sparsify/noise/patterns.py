@@ -21,35 +21,37 @@ _ROLLS = "its phase changes from frame to frame while the scene stays"
 
 def find_patterns(
     planes: Sequence[Array], choices: Choices, clip: Array | None = None
-) -> tuple[Patterns, list[Finding]]:
-    """What most of the planes have and may go. With a `clip`, they are its frames' differences."""
+) -> tuple[Patterns, Patterns, list[Finding]]:
+    """What most of the planes have, and what of that goes.
+
+    With a `clip`, the planes are differences between its frames.
+    """
     usable = [p for p in planes if min(p.shape) >= LEAST_SIDE and np.isnan(p).mean() < 0.7]
     searched = [(fill(plane), ~np.isnan(plane)) for plane in spread_over(usable, _SEARCHED)]
     if not searched:
-        return Patterns(), []
-    findings, middle = [], (len(searched) - 1) // 2
-    waves = sorted((find_waves(*own) for own in searched), key=len)[middle]
-    if waves:
-        if clip is not None:
-            clip = clip[:_WATCHED].reshape(len(clip[:_WATCHED]), -1, *clip.shape[-2:])[:, 0]
-        rolling = clip is not None and all(
-            rolls(fill(clip), np.logical_or.reduce(~np.isnan(clip)), wave[:2]) for wave in waves
-        )
-        findings.append(choices.finding("ripple", _ROLLS * rolling))
-        searched = [
-            (p - patterns_in(p, ~valid, Patterns(waves=waves)), valid) for p, valid in searched
-        ]
-        waves *= bool(findings[-1].reason)
-    sizes = []
-    for turned in ([(plane.T, valid.T) for plane, valid in searched], searched):
+        return Patterns(), Patterns(), []
+    found, middle = {}, (len(searched) - 1) // 2
+    seen = Patterns(waves=sorted((find_waves(*own) for own in searched), key=len)[middle])
+    if seen:
+        rolling = clip is not None and _roll(clip[:_WATCHED], seen)
+        found["waves"] = choices.finding("ripple", _ROLLS * rolling)
+        searched = [(plane - patterns_in(plane, ~valid, seen), valid) for plane, valid in searched]
+    for lines, turned in (("rows", [(p.T, v.T) for p, v in searched]), ("columns", searched)):
         if size := sorted(measure_stripes(*own) for own in turned)[middle]:
+            seen += Patterns(rows=size) if lines == "rows" else Patterns(columns=size)
             crossing = clip is None and sorted(cross_dark_parts(*own) for own in turned)[middle]
-            findings.append(
-                choices.finding("stripes", _CROSS * crossing if clip is None else _CHANGE)
+            found[lines] = choices.finding(
+                "stripes", _CROSS * crossing if clip is None else _CHANGE
             )
-            size *= bool(findings[-1].reason)
-        sizes.append(size)
-    return Patterns(sizes[0], sizes[1], waves), findings
+    going = Patterns(**{name: getattr(seen, name) for name in found if found[name].reason})
+    return seen, going, list(found.values())
+
+
+def _roll(clip: Array, patterns: Patterns) -> bool:
+    frames = clip.reshape(len(clip), -1, *clip.shape[-2:])
+    frames = frames[:, np.isfinite(frames).sum(axis=(0, 2, 3)).argmax()]
+    valid = np.logical_or.reduce(np.isfinite(frames))
+    return all(rolls(fill(frames), valid, wave[:2]) for wave in patterns.waves)
 
 
 def patterns_in(image: Array, missing: Array, patterns: Patterns) -> Array:

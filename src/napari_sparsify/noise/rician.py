@@ -28,6 +28,8 @@ _QUIETER = 0.87
 _WINDOW, _LEAST_AIR, _LEAST_EDGE = 7, 0.05, 0.25
 # A root sum of squares has a higher floor than one coil. Less than this many may be chance.
 _SEVERAL_COILS = 1.35
+# Air is at most this many times the floor that tissue's noise gives: in a series, and in one image.
+_BRIGHTEST_AIR = (1.05, 1.3)
 
 
 def _means(signals: Array | float, coils: Array | float) -> Array:
@@ -66,8 +68,8 @@ def as_magnitude(
     sigmas = curve.deviation / np.interp(curve.intensity / curve.deviation, ratios, deviations)
     sigma = float(np.median(sigmas[len(sigmas) // 2 :]))
     # Air has no texture, so it has the last word unless it is brighter than that level allows.
-    if air is not None and air[0] < 1.05 * sigma * _means(0, coils):
-        sigma = air[0] / float(_means(0, coils))
+    if air is not None and air[0] < _BRIGHTEST_AIR[clip is None] * sigma * _means(0, coils):
+        sigma = air[0] / float(_means(0, coils)) if air[0] < 1.1 * ratios[0] * air[1] else sigma
     signals = np.array([0, 1, 1.5, 2, 3, 4, 6, 12, 300]) * coils**0.25
     intensity, deviation = sigma * _means(signals, coils), sigma * _deviations(signals, coils)
     found = replace(profile, intensity=intensity, deviation=deviation, coils=coils)

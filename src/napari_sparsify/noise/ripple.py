@@ -26,6 +26,8 @@ _WINDOW = 48
 _EVEN, _ALIKE = 1.7, 1.25
 # The scene stays if it shifts by under this share of what the wave does.
 _STAYS = 0.3
+# In radians a frame. A grating that only fades or flickers keeps its phase.
+_LEAST_TURN = 0.2
 
 
 class Wave:
@@ -69,7 +71,9 @@ class Wave:
 
 def find_waves(plane: Array, valid: Array) -> tuple[tuple[float, float, float], ...]:
     """Pure frequencies that cover the plane, each with its amplitude. A ruling has harmonics."""
-    peaks = _peaks(plane)
+    # Edges have all frequencies, and would hide a peak.
+    detail = plane - ndimage.uniform_filter(plane, 5)
+    peaks = _peaks(detail * np.sqrt(quiet_weights(detail, valid)))
     if len(peaks) > _MOST_WAVES:
         return ()
 
@@ -88,8 +92,9 @@ def find_waves(plane: Array, valid: Array) -> tuple[tuple[float, float, float], 
 
 def rolls(frames: Array, valid: Array, frequency: Sequence[float]) -> bool:
     """Whether a wave that differs between these frames lies over a scene that has no part in it."""
-    period = 1 / math.hypot(*frequency)
-    scenes = ndimage.gaussian_filter(frames, max(0.6 * period, 2), axes=PLANE)
+    own_waves = [Wave(frame, valid, frequency) for frame in frames]
+    scenes = frames - np.array([wave.fitted(np.inf) for wave in own_waves])
+    scenes = ndimage.gaussian_filter(scenes, 2, axes=PLANE)
     scene, changes = scenes.mean(axis=0), np.diff(frames, axis=0)
     dark = scene < np.median(scene)
     waves = [Wave(change, valid, frequency) for change in changes]
@@ -97,13 +102,14 @@ def rolls(frames: Array, valid: Array, frequency: Sequence[float]) -> bool:
     # Light in proportion to the scene shows only if the scene has contrast; a shift, likewise.
     if max(sides) > _ALIKE * min(sides) or scene.std() < 0.2 * np.mean(sides):
         return False
-    margin = min(round(period), min(scene.shape) // 4)
-    inner = np.s_[:, margin:-margin, margin:-margin]
+    inner = np.s_[:, 8:-8, 8:-8]
     terms = np.array([*np.gradient(scene), scene, np.ones_like(scene)])[inner].reshape(4, -1)
     shifts = np.linalg.lstsq(terms.T, np.diff(scenes, axis=0)[inner].reshape(len(changes), -1).T)[0]
-    height = np.mean([np.median(Wave(frame, valid, frequency).heights()) for frame in frames])
-    turn = 2 * np.pi * np.abs(np.array(frequency) @ shifts[:2]).mean()
-    return bool(turn * height < _STAYS * np.mean(sides))
+    whole = [np.ones((1, size), np.float32) for size in scene.shape]
+    phasors = np.ravel([wave.amplitudes(*whole) for wave in own_waves])
+    turns = np.abs(np.angle(phasors[1:] * phasors[:-1].conj())).mean()
+    by_shifts = 2 * np.pi * np.abs(np.array(frequency) @ shifts[:2]).mean()
+    return bool(turns > max(_LEAST_TURN, by_shifts / _STAYS))
 
 
 def _windows(size: int, width: float) -> Array:

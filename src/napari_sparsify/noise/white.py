@@ -9,48 +9,97 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..core.algebra import ramp
 from ..core.types import Array
-from .blocks import HIGH, LOW, ORDER, Blocks
+from .blocks import BLOCK, HIGH, LOW, ORDER, Blocks
 from .profile import NoiseProfile
 
 # Ever narrower corners of the spectrum: less of the specimen, and fewer values to measure.
 _CORNERS = np.array([least <= ORDER for least in (8, 9, 10, 11, 12, 13)])
+# Straight edges and gratings put their energy on the axes, and none in the corners.
+_MIDDLE = (ORDER >= 5) & (ORDER <= 7) & np.indices((BLOCK, BLOCK)).all(axis=0).ravel()
+# Shares of the corner's power that are texture. Between the first two the floor gets so uncertain,
+# and the gain so small, that the texture is taken off twice.
+_UNSURE, _MOST_TEXTURE = (0.15, 0.4), 0.8
 # In standard errors. More keeps to the wide corners, and takes more fine texture for noise.
 _CONFIDENCE = 2.0
 # An amplifier takes this much off the finest noise, with no specimen to blame.
 _TILT = 0.08
-# Bright bins may have this many times the gain of darker ones, which clipping or compression lower.
+# Bright bins may have this many times the gain of darker ones, which clipping may have lowered.
 _STEEPER = 1.5
 # How far a bin's variance may lie from a level or a line, beyond chance, and still be on it.
 _TOLERANCE = 0.1
 
 
-def measure_level(
-    blocks: Blocks, *, flat: bool, bands: Array = _CORNERS, judges: Array = LOW, fit: bool = True
-) -> NoiseProfile:
-    """The noise in whichever of the `bands` has least, against intensity unless it is `flat`.
+def measure_level(blocks: Blocks, *, flat: bool, fit: bool = True) -> NoiseProfile:
+    """The floor, against intensity unless it is `flat`.
 
     With `fit`, a constant or a straight line stands for the measured variances if it can.
     """
-    if not blocks.energies.any():
+    if not blocks.power(HIGH).any():
         return NoiseProfile.white(0.0)
-    busy, powers = blocks.power(judges), blocks.power(bands)
+    (low, middle), powers = blocks.power(np.array([LOW, _MIDDLE])), blocks.power(_CORNERS)
     bins = blocks.by_intensity(1 if flat else 16)
-    flattest = [own[busy[own] <= 2 * np.quantile(busy[own], 0.1)] for own in bins]
+    flattest = [
+        _flattest(own, low + middle * np.median(low / (middle + 1e-30)) / 2) for own in bins
+    ]
     counts = np.array([len(own) for own in flattest])
-    intensity = np.array([blocks.means[own].mean() for own in flattest])
-    table = np.array([powers[:, own].mean(axis=1) for own in flattest])
-    if not table[:, 0].any():
-        return NoiseProfile.white(0.0)
-    table = np.maximum(table, 1e-3 * np.average(table, axis=0, weights=counts) + 1e-30)
-    errors = np.sqrt(2 / blocks.independent / np.outer(counts, bands.sum(axis=1)))
-    # The band is chosen for all bins together, and a bin's own texture may narrow it further.
+    table = np.array([powers[:, own].mean(axis=1) for own in flattest]) + 1e-30
+    errors = np.sqrt(2 / blocks.independent / np.outer(counts, _CORNERS.sum(axis=1)))
+    # The corner is chosen for all bins together, and a bin's own texture may narrow it further.
     pooled = np.average(table / table[:, :1], axis=0, weights=counts)
     widest = _widest(pooled, np.sum(errors**-2, axis=0) ** -0.5)
     chosen = widest + _widest(table[:, widest:], 2 * errors[:, widest:])
     variance, error = (own[np.arange(len(bins)), chosen] for own in (table, errors))
-    if len(bands) == 1:
-        variance = _at_most_linear(intensity, variance, error)
+    leak = _leak(bins, middle, powers)[chosen]
+    excess = np.maximum([middle[own].mean() for own in flattest] / variance - 1, 0)
+    texture = np.minimum(excess * leak / (1 - leak), _MOST_TEXTURE)
+    variance *= (1 - texture) * (1 - texture * ramp(texture, _UNSURE))
+    return _profile(blocks, flattest, variance, error, fit)
+
+
+def level_in(
+    blocks: Blocks, *, flat: bool, band: Array = HIGH, judges: Array = LOW
+) -> NoiseProfile:
+    """The power of the flattest blocks in a `band`, where there is no floor or no time for one."""
+    if not (power := blocks.power(band)).any():
+        return NoiseProfile.white(0.0)
+    busy = blocks.power(judges)
+    flattest = [_flattest(own, busy) for own in blocks.by_intensity(1 if flat else 16)]
+    intensity, variance = (
+        np.array([a[own].mean() for own in flattest]) for a in (blocks.means, power)
+    )
+    error = np.sqrt(2 / blocks.independent / band.sum() / [len(own) for own in flattest])
+    return _profile(blocks, flattest, _at_most_linear(intensity, variance, error), error, True)
+
+
+def _flattest(members: Array, busy: Array) -> Array:
+    return np.asarray(members[busy[members] <= 2 * np.quantile(busy[members], 0.1)])
+
+
+def _leak(bins: list[Array], middle: Array, corners: Array) -> Array:
+    """For each corner, the power that comes with a unit of the specimen's at middle frequencies.
+
+    Optics make this nearly zero for a microscope; in a sharp photograph it is about 0.4.
+    """
+    gained = np.zeros(len(corners) + 1)
+    for own in bins:
+        ranked = np.vstack([middle, corners])[:, own[np.argsort(middle[own], kind="stable")]]
+        calm, busy = (
+            np.median(half, axis=1)
+            for half in (ranked[:, : len(own) // 2 + 1], ranked[:, len(own) // 2 :])
+        )
+        gained += len(own) * (busy - calm) / (busy[0] + 1e-30)
+    return np.clip(gained[1:] / (gained[0] + 1e-30), 0, 0.5)
+
+
+def _profile(
+    blocks: Blocks, flattest: list[Array], variance: Array, error: Array, fit: bool
+) -> NoiseProfile:
+    if variance.max() < 1e-25:
+        return NoiseProfile.white(0.0)
+    intensity = np.array([blocks.means[own].mean() for own in flattest])
+    variance = np.maximum(variance, 1e-3 * np.average(variance, weights=error**-2))
     if fit and (fitted := _simplest_fit(intensity, variance, error)) is not None:
         variance = fitted
     if np.ptp(variance) == 0:
@@ -66,13 +115,8 @@ def _widest(powers: Array, errors: Array) -> Array:
     return np.asarray(np.argmax(powers <= least, axis=-1))
 
 
-def quick_level(blocks: Blocks, *, flat: bool) -> NoiseProfile:
-    """The finest detail of the flattest blocks, by which slices are compared."""
-    return measure_level(blocks, flat=flat, bands=HIGH[None])
-
-
 def _at_most_linear(intensity: Array, variance: Array, error: Array) -> Array:
-    """With no floor to tell by, what grows faster than shot noise does is the specimen's texture."""
+    """What grows faster with intensity than shot noise does is the specimen's texture."""
     allowed, above = 1 + _TOLERANCE + _CONFIDENCE * error, intensity - intensity[0]
     gains = (variance * allowed - variance[0] / allowed[0])[1:] / (above[1:] + 1e-30)
     steepest = _STEEPER * np.minimum.accumulate(np.maximum(gains, 0))
