@@ -68,25 +68,24 @@ def measure_grain(
     *,
     flat: bool,
     rounding: float,
-    over_floor: bool = False,
+    over: NoiseProfile | None = None,
 ) -> Grain | None:
     """None if there is none to see. `rounding` is the variance that storing the values added.
 
-    With `over_floor`, it is sought above a white floor, which takes evidence from elsewhere.
+    It is sought `over` a white floor if that is given, which takes evidence from elsewhere.
     """
-    side, blocks = 16, Blocks.of(planes, under, 16)
+    side, blocks, over_floor = 16, Blocks.of(planes, under, 16), over is not None
     if len(blocks) < _LEAST_BLOCKS or not blocks.energies.any():
         return None
     extent = _extent(blocks, over_floor)
-    if (
-        extent < (0.25 if over_floor else 0.45)
-        and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS
-    ):
+    if extent < 0.45 and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS:
         side, blocks, extent = 32, wider, _extent(wider, over_floor)
     # The level is measured in blocks of a few grains, at the frequencies where the grain ends.
     small = 8 if extent > 0.6 else 16 if extent > 0.3 else side
     band, narrow = radii(small) >= extent / 2, Blocks.of(planes, under, small, 2**19)
     level = level_in(narrow, flat=flat, band=band, judges=~band & (radii(small) > 0))
+    # In one image, the floor shows better than the specimen's edges how noise follows intensity.
+    level = over if over is not None and under is None else level
     if level.sigma == 0:
         return None
     variance = level.variance(blocks.means)

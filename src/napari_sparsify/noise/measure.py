@@ -116,7 +116,7 @@ def _measured(
             evidence = _DIFFERS * new
         findings.append(choices.finding("grain", evidence))
         if findings[-1].reason:
-            profile = (grain if grain.filtered else grain_in(over_floor=True) or grain).profile
+            profile = (grain if grain.filtered else grain_in(over=profile) or grain).profile
     if magnitude:
         zero = sample.offset / sample.scale
         profile = as_magnitude(

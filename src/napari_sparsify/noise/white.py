@@ -90,7 +90,7 @@ def _leak(bins: list[Array], middle: Array, corners: Array) -> Array:
             for half in (ranked[:, : len(own) // 2 + 1], ranked[:, len(own) // 2 :])
         )
         gained += len(own) * (busy - calm) / (busy[0] + 1e-30)
-    return np.clip(gained[1:] / (gained[0] + 1e-30), 0, 0.5)
+    return np.asarray(np.clip(gained[1:] / (gained[0] + 1e-30), 0, 0.5))
 
 
 def _profile(
@@ -120,7 +120,7 @@ def _at_most_linear(intensity: Array, variance: Array, error: Array) -> Array:
     allowed, above = 1 + _TOLERANCE + _CONFIDENCE * error, intensity - intensity[0]
     gains = (variance * allowed - variance[0] / allowed[0])[1:] / (above[1:] + 1e-30)
     steepest = _STEEPER * np.minimum.accumulate(np.maximum(gains, 0))
-    return np.minimum(variance, variance[0] * allowed + np.r_[0, steepest] * above)
+    return np.asarray(np.minimum(variance, variance[0] * allowed + np.r_[0, steepest] * above))
 
 
 def _simplest_fit(intensity: Array, variance: Array, error: Array) -> Array | None:
