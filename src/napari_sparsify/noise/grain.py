@@ -78,7 +78,11 @@ def measure_grain(
     if len(blocks) < _LEAST_BLOCKS or not blocks.energies.any():
         return None
     extent = _extent(blocks, over_floor)
-    if extent < 0.45 and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS:
+    if (
+        extent < 0.45
+        and not over_floor
+        and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS
+    ):
         side, blocks, extent = 32, wider, _extent(wider, over_floor)
     # The level is measured in blocks of a few grains, at the frequencies where the grain ends.
     small = 8 if extent > 0.6 else 16 if extent > 0.3 else side
