@@ -249,3 +249,71 @@ def test_a_folder_s_log_and_its_files_name_what_was_removed(tmp_path, share):
     assert all(words in row["note"] for words in ("axis 0", "Removed stripes", "Removed hot"))
     saved = nsp.read_image(tmp_path / "out" / row["output"]).settings
     assert "Removed stripes" in saved["measured_noise"]["notes"][0]
+
+
+def test_emitters_that_blink_are_not_grain():
+    lit = np.random.default_rng(0).random((24, 96, 96)) < 0.02
+    clean = 20 + 400 * cells(96) + ndimage.gaussian_filter(600.0 * lit, (0, 1.2, 1.2))
+    image = shot(clean)
+    assert rms(nsp.denoise(image, series_axis=0, **FAST).image - clean) < 0.7 * rms(image - clean)
+
+
+def zero_filled(image):
+    return np.fft.ifft2(np.fft.ifftshift(np.pad(np.fft.fftshift(np.fft.fft2(image)), 32))) * 2.25
+
+
+@pytest.mark.parametrize("part", [np.asarray, np.abs, np.real])
+@pytest.mark.parametrize("detail", [0, 40])
+def test_zero_filled_noise_goes_and_fine_anatomy_stays(part, detail):
+    clean = 300 + 200 * cells(128) + detail * field(1.5)
+    image = noisy(clean, 12) + 1j * noisy(0 * clean, 12, seed=5)
+    clean, image = part(zero_filled(clean)), part(zero_filled(image))
+    result = nsp.denoise(image, magnitude=part is np.abs, **FAST)
+    if part is not np.real or not detail:
+        assert "zero filling" in result.notes[-1]
+        assert rms(result.image - clean) < 0.8 * rms(image - clean)
+    assert rms(result.image - clean) < 1.001 * rms(image - clean)
+
+
+def test_one_colour_shows_that_the_others_have_grain_too():
+    clean = np.stack([20 + 30 * cells(192), *[np.full((192, 192), 20.0)] * 2], axis=-1)
+    image = clean + ndimage.gaussian_filter(noisy(0 * clean, 20), (0.7, 0.7, 0))
+    assert rms(nsp.denoise(image, rgb=True, **FAST).image - clean) < 0.4 * rms(image - clean)
+
+
+@pytest.mark.parametrize("photons", [2, 5])
+def test_pixels_that_caught_no_photon_are_no_mask(photons):
+    clean = photons * np.clip(2 * field(5, 192) - 1.5, 0, 1)
+    image = shot(clean)
+    result = nsp.denoise(image, **FAST)
+    for own in (result, nsp.denoise(image, sigma=result.noise_map, **FAST)):
+        assert np.all(own.image[(image == 0) & (clean > photons / 2)] != 0)
+        assert own.image.sum() == pytest.approx(image.sum(), rel=0.04)
+
+
+@pytest.mark.parametrize("contrast", [0.05, 0.1, 0.2])
+def test_stepped_fringes_on_a_faint_scene_stay(contrast):
+    phases = np.arange(96) * np.pi / 3 + np.arange(10)[:, None, None] * 2 * np.pi / 5
+    clean = 1000 * (1 + contrast * field(3, 96)) * (1 + 0.2 * np.sin(phases))
+    image = shot(clean)
+    assert rms(nsp.denoise(image, series_axis=0, **FAST).image - clean) < rms(image - clean) / 2
+
+
+def test_a_decay_is_not_lasting_noise():
+    tissue = 150 + 20 * field(0.5, 96)
+    clean = 4 * tissue * np.exp(-np.arange(16)[:, None, None] / (5 * (0.5 + tissue / 200)))
+    result = nsp.denoise(noisy(clean, 1), series_axis=0, **FAST)
+    assert not any("lasts" in note for note in result.notes)
+    assert rms(result.image - clean) < 1
+
+
+def test_ripple_goes_with_its_harmonic():
+    clean = 20 + 100 * cells(128)
+    image = noisy(clean, 5) + 8 * np.sin(0.7 * np.arange(128)) + 3 * np.sin(1.4 * np.arange(128))
+    assert rms(nsp.denoise(image, remove=["ripple"], **FAST).image - clean) < 2.5
+
+
+def test_a_movie_s_row_noise_is_not_lost_signal():
+    clean = np.stack([20 + 100 * cells(128)] * 10)
+    image = noisy(clean, 5) + noisy(np.zeros((10, 128, 1)), 4, seed=3)
+    assert nsp.denoise(image, series_axis=0, **FAST).residual_structure() < 0.05

@@ -153,6 +153,10 @@ class Plan:
         if conditioned.aside is not None and self.conditioner.strength:
             residual -= conditioned.aside
         residual = np.where(conditioned.untouched, 0, residual).astype(np.float32)
+        # A series loses more of its stripes than one frame shows by itself.
+        for own, profile in zip(residual, conditioner.profiles, strict=True):
+            for axis, size in ((-1, profile.patterns.rows), (-2, profile.patterns.columns)):
+                own -= bool(size) * own.mean(axis=axis, keepdims=True)
 
         def back(part: Array) -> Array:
             return np.asarray(conditioner.backward(part, block.shape) * conditioned.scales)

@@ -136,7 +136,7 @@ class Denoised(ImageResult):
         ]
         planes = residual[None] if series is None else np.moveaxis(residual, kept.index(series), 0)
         if not np.nan_to_num(planes).any():
-            return "Nothing was removed."
+            return "Nothing was removed from the middle plane."
         if self.residual_structure() > _NOISE_LIKE:
             return (
                 "Some faint signal went with the noise: see the removed signal. A lower strength "

@@ -13,7 +13,7 @@ from ..core.runtime import Item, parallel_map, portion
 from ..core.slices import planes_of, spread_over
 from ..core.types import Array, Shape
 from ..noise.estimate import Noise, NoiseKind
-from ..noise.findings import KINDS, Choices
+from ..noise.findings import KINDS, Choices, Finding
 from ..noise.measure import measure_noise, signature
 from ..noise.profile import NoiseProfile
 from ..noise.rician import as_magnitude
@@ -72,15 +72,21 @@ def measured(stack: Stack, choices: Choices) -> Survey:
 
 def measure_blocks(stack: Stack, blocks: list[Array], choices: Choices) -> Signature:
     """The noise of each component of blocks that are laid out as this stack's."""
-    return tuple(
-        measure_noise(
+
+    def measure(part: int, own: Choices) -> NoiseProfile:
+        return measure_noise(
             [block[part] for block in blocks],
             series=stack.series is not None,
             flat=stack.is_complex,
             magnitude=stack.magnitude,
-            choices=choices,
+            choices=own,
         )
-        for part in range(stack.components)
+
+    found = [measure(part, choices) for part in range(stack.components)]
+    shown = replace(choices, grain_elsewhere=any(own.removes("grain") for own in found))
+    return tuple(
+        measure(part, shown) if shown.grain_elsewhere and Finding("grain") in own.findings else own
+        for part, own in enumerate(found)
     )
 
 

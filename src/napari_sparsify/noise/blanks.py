@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.patches import patch_sums, spread_over_patches
-from ..core.types import Array
+from ..core.types import PLANE, Array
 from .hot_pixels import neighbour_extreme
 from .profile import NoiseProfile
 
@@ -13,6 +13,8 @@ RUN = 24
 _SQUARE = 16
 # An area that should have caught so many photons, and has none, is padding.
 _PHOTONS = 20
+# So many of the lit pixels around an unlit area have one count. Around a mask, hardly any do.
+_SINGLE = 0.2
 
 
 def plateaus(image: Array, side: int) -> Array:
@@ -40,10 +42,27 @@ def borders(image: Array) -> Array:
     return found
 
 
+def unlit(image: Array, constant: Array) -> Array:
+    """Those of the `constant` pixels that caught no photon: single counts lie around them."""
+    lowest = np.fmin.reduce(image, axis=None)
+    dark: Array = constant & (image == lowest)
+    if not dark.any():
+        return dark
+    around = image[ndimage.maximum_filter(dark, 3, axes=PLANE) & (image > lowest)] - lowest
+    counts, often = np.unique(around, return_counts=True)
+    return dark & (len(counts) > 0 and often[0] > _SINGLE * len(around) and _are_whole(counts))
+
+
+def _are_whole(counts: Array) -> bool:
+    return bool(np.allclose(np.rint(counts[:3] / counts[0]), counts[:3] / counts[0], atol=0.002))
+
+
 def without_noise(image: Array, noise: NoiseProfile, series: bool) -> Array:
     """Pixels that are missing, or more constant over an area or a series than noise allows."""
     found = np.zeros(image.shape, bool)
-    constant = [(borders(image), RUN), (plateaus(image, _SQUARE), _SQUARE**2)]
+    edges, areas = borders(image), plateaus(image, _SQUARE)
+    areas = areas if noise.gain else areas & ~unlit(image, areas)
+    constant = [(edges & ~unlit(image, edges), RUN), (areas, _SQUARE**2)]
     if series and len(image) >= RUN / 3:
         constant.append((np.broadcast_to(np.ptp(image, axis=0) == 0, image.shape), len(image)))
     for same, count in constant:
@@ -51,7 +70,7 @@ def without_noise(image: Array, noise: NoiseProfile, series: bool) -> Array:
         if (values := image[same]).size:
             noisy = noise.deviation_at(values) > noise.gain * np.sqrt(_PHOTONS / count)
             found[same] |= noisy | (values < noise.intensity[0] - 4 * noise.deviation[0])
-        if count == RUN and found.any():
+        if same is constant[0][0] and found.any():
             # A mask reaches from the border into every bay of its outline.
             masked = image == image[found].min()
             for at in np.ndindex(image.shape[:-2]):

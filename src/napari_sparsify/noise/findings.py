@@ -68,6 +68,8 @@ class Finding:
 class Choices:
     remove: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
+    # Whether another colour, or the other complex part, has shown that its grain is noise.
+    grain_elsewhere: bool = False
 
     @classmethod
     def of(cls, remove: Any, keep: Any) -> Choices:

@@ -132,10 +132,12 @@ def measure_grain(
     empty = coarsest < emptiness * levelled[0]
     beyond = relative[:, (radii(side) > rim) & (radii(side) < 2 * rim)].mean(axis=1)
     everywhere = np.quantile(beyond, 0.75) < busiest * np.quantile(beyond, 0.25)
+    # No specimen has an empty band, so it matters less then whether a picture stands above it.
+    under_picture = picture > 1 or quiet.dips()
     return Grain(
         replace(level.scaled(float(np.sqrt(spectrum.mean()))), spectrum=shape),
         filtered=bool(filtered),
-        in_empty_area=bool(picture > 1 and empty and everywhere and tilts[0] > tilts[1] / 2),
+        in_empty_area=bool(under_picture and empty and everywhere and tilts[0] > tilts[1] / 2),
     )
 
 

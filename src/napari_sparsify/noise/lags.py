@@ -35,7 +35,9 @@ def measure_lags(clips: list[Array]) -> tuple[float, ...]:
     level = changes[..., _FINE].mean(axis=(1, 2))
     if not level.any():
         return ()
-    blocks, changes, level = (own[level > 0] for own in (blocks, changes, level))
+    # Fine anatomy that fades is as smooth in time as lasting noise, but adds to the level.
+    quiet = (level > 0) & (level <= 2 * np.quantile(level[level > 0], 0.2))
+    blocks, changes, level = (own[quiet] for own in (blocks, changes, level))
     busy = (changes[..., LOW].mean(axis=(1, 2)) + (blocks[..., LOW] ** 2).mean(axis=(1, 2))) / level
     flat = busy <= np.quantile(busy, 0.4)
     blocks = blocks[flat] / np.sqrt(level[flat])[:, None, None]
@@ -45,7 +47,9 @@ def measure_lags(clips: list[Array]) -> tuple[float, ...]:
     if not clear or coarser[0] > correlation[0] + _MOST_APART + chance:
         return ()
     correlation = (correlation + coarser) / 2
-    return tuple(correlation[: np.argmax(correlation < 0.02)].tolist())
+    lags = tuple(correlation[: np.argmax(correlation < 0.02)].tolist())
+    # What lasts for most of the clip cannot be told from a specimen that changes slowly.
+    return lags if len(lags) <= frames / 2 else ()
 
 
 def _correlations(details: Array) -> Array:

@@ -11,9 +11,10 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import ndimage
 
 from ..core.slices import planes_of, spread_over
-from ..core.types import Array
+from ..core.types import PLANE, Array
 from .blanks import fill
 from .blocks import LOW, Blocks
 from .copies import Copies, enlargement
@@ -29,14 +30,18 @@ from .profile import NoiseProfile, Patterns
 from .rician import as_magnitude
 from .sample import Sample
 from .white import level_in, measure_between_neighbours, measure_level
+from .zero_filling import at_floor_of_band, measured_band
 
 # Planes that are searched for hot pixels and for air.
 _SEARCHED = 8
 # A scene is still if distant frames differ by at most this many times as much as neighbours, and
 # if its changes correlate with its detail, from block to block, by no more than the second.
 _STILL, _UNRELATED = 1.15, 0.1
+# The skewness that noise may have beyond that of its photons.
+_SKEWED = 0.2
 _REPEATS = "the image was enlarged by repeating pixels"
 _FILTERED = "the image was resampled or compressed, and its darkest flat areas have it too"
+_ZERO_FILLED = "its spectrum ends at a sharp edge, as after zero filling"
 _DIFFERS = "it is new in every frame"
 _STAYS = "it stays in place while the specimen moves"
 
@@ -94,10 +99,10 @@ def _measured(
 ) -> NoiseProfile:
     """In the sample's own units."""
     lags: tuple[float, ...] = ()
-    under, clip = None, None
+    under, clip, zero = None, None, sample.offset / sample.scale
     stacks = [plane[None] for plane in planes_of(sample.blocks)]
     if series:
-        lags, clip = measure_lags(sample.blocks), sample.blocks[0]
+        lags, clip = measure_lags(sample.blocks), sample.blocks[0] + zero
         stacks, under = sample.differences(len(lags) + 1)
     seen, patterns, findings = find_patterns(planes_of(stacks), choices, clip)
     # Those that stay are no part of any other noise either.
@@ -109,21 +114,26 @@ def _measured(
 
     grain_in = partial(measure_grain, planes, levels, flat=flat, rounding=sample.rounding)
     if grain := grain_in():
-        evidence = _FILTERED * (grain.filtered and grain.in_empty_area)
+        evidence = _FILTERED * (grain.filtered and (grain.in_empty_area or choices.grain_elsewhere))
         if series:
             # Over a white floor it may be the specimen changing, as MRI's contrast does.
-            new = grain.filtered or (not magnitude and _is_still(sample, len(lags) + 1, profile))
+            still = not (grain.filtered or magnitude) and _is_still(sample, len(lags) + 1, profile)
+            new = grain.filtered or (still and not _blinks(sample.blocks[0], grain.profile))
             evidence = _DIFFERS * new
-        findings.append(choices.finding("grain", evidence))
-        if findings[-1].reason:
+        # The square of a magnitude keeps the band's edge, which air alone would blur.
+        searched = [(own + zero) ** 2 if magnitude and not series else own for own in planes]
+        band = measured_band(searched) if grain.filtered or magnitude or flat else None
+        findings.append(choices.finding("grain", _ZERO_FILLED if band else evidence))
+        if findings[-1].reason and band:
+            profile = at_floor_of_band(grain.profile, band, planes, levels, flat=flat)
+        elif findings[-1].reason:
             profile = (grain if grain.filtered else grain_in(over=profile) or grain).profile
     if magnitude:
-        zero = sample.offset / sample.scale
         profile = as_magnitude(
             profile.rescaled(1, zero),
             [plane + zero for plane in spread_over(planes_of(sample.blocks), _SEARCHED)],
             replace(blocks, means=blocks.means + zero),
-            None if clip is None else clip + zero,
+            clip,
         ).rescaled(1, -zero)
     profile = with_position(profile, stacks, under or stacks)
     profile = replace(profile, lags=lags, patterns=patterns).noting(*findings)
@@ -173,3 +183,12 @@ def _is_still(sample: Sample, lag: int, floor: NoiseProfile) -> bool:
     ]
     steady = far.power(LOW).sum() * len(near) < _STILL * near.power(LOW).sum() * len(far)
     return bool(steady and np.min(np.corrcoef(ranks)) < _UNRELATED)
+
+
+def _blinks(clip: Array, noise: NoiseProfile) -> bool:
+    """Emitters that blink are new in every frame as well, but they only add light."""
+    mean = clip.mean(axis=0)
+    flashes = np.nan_to_num((clip - mean) / np.sqrt(noise.variance(mean)))[: 4 * _SEARCHED]
+    flashes = ndimage.gaussian_filter(flashes, 1, axes=PLANE)
+    allowed = _SKEWED + 2 * noise.gain / noise.sigma
+    return bool(np.mean(flashes**3) > allowed * np.mean(flashes**2) ** 1.5)

@@ -24,6 +24,8 @@ _WINDOW = 48
 # Amplitudes are alike within the first factor from place to place, and within the second in dark
 # and bright parts. Structured illumination is in proportion to the specimen.
 _EVEN, _ALIKE = 1.7, 1.25
+# Or within less where the scene is fainter than that, down to what chance does.
+_CHANCE = 1.03
 # The scene stays if it shifts by under this share of what the wave does.
 _STAYS = 0.3
 # In radians a frame. A grating that only fades or flickers keeps its phase.
@@ -70,22 +72,16 @@ class Wave:
 
 
 def find_waves(plane: Array, valid: Array) -> tuple[tuple[float, float, float], ...]:
-    """Pure frequencies that cover the plane, each with its amplitude. A ruling has harmonics."""
+    """Pure frequencies that cover the plane, each with its amplitude."""
     # Edges have all frequencies, and would hide a peak.
     detail = plane - ndimage.uniform_filter(plane, 5)
     peaks = _peaks(detail * np.sqrt(quiet_weights(detail, valid)))
     if len(peaks) > _MOST_WAVES:
         return ()
-
-    def is_multiple(high: Array, low: Array) -> bool:
-        apart = [(high - n * low + 0.5) % 1 - 0.5 for n in (-3, -2, 2, 3)]
-        return high is not low and bool(np.any(np.all(np.abs(apart) * plane.shape < 2, axis=1)))
-
-    pure = [f for f in peaks if not any(is_multiple(f, g) or is_multiple(g, f) for g in peaks)]
-    heights = [Wave(plane, valid, f.tolist()).heights() for f in pure]
+    heights = [Wave(plane, valid, f.tolist()).heights() for f in peaks]
     return tuple(
         (float(f[0]), float(f[1]), float(np.median(own)))
-        for f, own in zip(pure, heights, strict=True)
+        for f, own in zip(peaks, heights, strict=True)
         if np.median(own) < _EVEN * own.min()
     )
 
@@ -101,6 +97,9 @@ def rolls(frames: Array, valid: Array, frequency: Sequence[float]) -> bool:
     sides = [np.mean([np.median(wave.heights(own)) for wave in waves]) for own in (dark, ~dark)]
     # Light in proportion to the scene shows only if the scene has contrast; a shift, likewise.
     if max(sides) > _ALIKE * min(sides) or scene.std() < 0.2 * np.mean(sides):
+        return False
+    dim, bright = (np.median(scene[own]) for own in (dark, ~dark))
+    if dim > 0 and sides[1] > sides[0] * max(np.sqrt(bright / dim), _CHANCE):
         return False
     inner = np.s_[:, 8:-8, 8:-8]
     terms = np.array([*np.gradient(scene), scene, np.ones_like(scene)])[inner].reshape(4, -1)
