@@ -48,7 +48,7 @@ _PICTURE = 8
 _MOST_COARSE, _EVEN = 3.0, 1.25
 # A block counts for as much as its noise, up to this many times the usual.
 _LOUDEST = 6
-_LEAST_POWER = 0.002
+_LEAST_POWER, _EMPTY_CORNER = 0.002, 0.01
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,12 @@ class Grain:
     filtered: bool
     # Whether a picture stands above it, whose darkest part has it too.
     in_empty_area: bool
+
+    @property
+    def has_empty_corner(self) -> bool:
+        """Whether the finest frequencies have next to nothing: no noise was added afterwards."""
+        spectrum = self.profile.spectrum
+        return self.filtered and spectrum is not None and bool(spectrum[-1, -1] < _EMPTY_CORNER)
 
 
 def measure_grain(

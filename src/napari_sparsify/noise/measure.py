@@ -122,7 +122,7 @@ def _measured(
             evidence = _DIFFERS * new
         # The square of a magnitude keeps the band's edge, which air alone would blur.
         searched = [(own + zero) ** 2 if magnitude and not series else own for own in planes]
-        band = measured_band(searched) if grain.filtered or magnitude or flat else None
+        band = measured_band(searched) if grain.has_empty_corner or magnitude or flat else None
         findings.append(choices.finding("grain", _ZERO_FILLED if band else evidence))
         if findings[-1].reason and band:
             profile = at_floor_of_band(grain.profile, band, planes, levels, flat=flat)
