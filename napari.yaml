@@ -54,7 +54,9 @@ contributions:
       accepts_directories: true
       filename_patterns:
         ["*.tif", "*.tiff", "*.btf", "*.ome", "*.zarr", "*.czi", "*.nd2", "*.lif", "*.nii", "*.nii.gz",
-         "*.dcm", "*.ima", "*.png", "*.jpg", "*.jpeg",
+         "*.dcm", "*.ima", "*.png", "*.jpg", "*.jpeg", "*.lsm", "*.stk", "*.tf2", "*.tf8",
+         "*.qptiff", "*.svs", "*.ndpi", "*.scn", "*.bif", "*.gel", "*.nwb", "*.hdf",
+         "*.mrc", "*.mrcs", "*.rec", "*.st", "*.ali",
          "*.npy", "*.npz", "*.h5", "*.hdf5", "*.mrd", "*.cfl", "*.dat", "*.mat"]
   writers:
     - command: napari-sparsify.write_layers

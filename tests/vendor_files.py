@@ -127,3 +127,23 @@ def write_ome_zarr(path, volume, version):
     metadata = {"multiscales": [scales], "omero": {"channels": channels}}
     group.attrs.update(metadata if version == "0.4" else {"ome": metadata})
     return group
+
+
+def write_mr(folder, number, pixels, z, private=None, **fields):
+    """One axial slice of the folder's series, with the fields that scanners always write."""
+    folder.mkdir(exist_ok=True)
+    frame = pydicom.Dataset()
+    frame.SOPClassUID, frame.Modality, frame.InstanceNumber = MRImageStorage, "MR", number + 1
+    frame.set_pixel_data(pixels, "MONOCHROME2", 16)
+    frame.SeriesInstanceUID, frame.SeriesNumber = generate_uid(entropy_srcs=[folder.name]), 1
+    frame.StudyInstanceUID = generate_uid(entropy_srcs=["study"])
+    frame.StudyDate, frame.StudyTime, frame.PatientPosition = "20240101", "100000", "HFS"
+    frame.ImageType, frame.SliceThickness = ["ORIGINAL", "PRIMARY", "M"], 3
+    frame.ImageOrientationPatient, frame.PixelSpacing = [1, 0, 0, 0, 1, 0], [2, 2]
+    frame.ImagePositionPatient = [0, 0, 3 * z]
+    frame.update(fields)
+    if private:
+        group, creator, element, kind, value = private
+        frame.private_block(group, creator, create=True).add_new(element, kind, value)
+    frame.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    frame.save_as(folder / f"{number:04}.dcm", enforce_file_format=True)

@@ -23,7 +23,7 @@ import napari_sparsify as nsp
 from napari_sparsify.core.arrays import read
 from napari_sparsify.core.patches import dct_matrix
 from napari_sparsify.core.slices import sample_indices
-from napari_sparsify.denoising.batch import store
+from napari_sparsify.denoising.pieces import Pieces
 from napari_sparsify.denoising.series_plan import SeriesPlan
 
 STACK = noisy(np.stack([picture(64)] * 12)).astype(np.float32)
@@ -141,15 +141,15 @@ def test_nothing_is_overwritten(tmp_path):
 def test_a_full_disk_is_resumed_without_redoing_anything(tmp_path, monkeypatch):
     apart = {**FAST, "series_axis": None}
     nsp.denoise_to_disk(STACK, tmp_path / "unbroken", **apart)
-    write, written, room = store._Writer.write, [], [5]
+    write, written, room = Pieces.compute, [], [5]
 
-    def limited(self, key):
+    def limited(self, key, put):
         if len(written) == room[0]:
             raise OSError(errno.ENOSPC, "No space left on device")
         written.append(key[0].start)
-        return write(self, key)
+        return write(self, key, put)
 
-    monkeypatch.setattr(store._Writer, "write", limited)
+    monkeypatch.setattr(Pieces, "compute", limited)
     with pytest.raises(OSError, match="No space"):
         nsp.denoise_to_disk(STACK, tmp_path / "out", workers=1, **apart)
     assert (

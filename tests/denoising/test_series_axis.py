@@ -128,7 +128,7 @@ def test_a_lazy_series_is_the_same_and_filters_each_window_once(long_movie, monk
 
 def test_a_series_goes_to_disk_in_pieces_and_resumes(long_movie, tmp_path, monkeypatch):
     _, movie, denoised = long_movie
-    monkeypatch.setattr("napari_sparsify.denoising.batch.store._SERIES_PIXELS_AT_ONCE", 240 * 24**2)
+    monkeypatch.setattr("napari_sparsify.denoising.pieces._SERIES_PIXELS_AT_ONCE", 240 * 24**2)
     keys, in_runs = [], tiles.Tiles.in_runs
 
     def failing_once(self, key, stack):

@@ -130,7 +130,7 @@ def test_every_image_of_a_lif_is_read_whatever_is_beside_it(tmp_path):
     for scene, cause in (("flim", "photon arrivals"), ("point", "no image")):
         with pytest.raises(ValueError, match=cause):
             nsp.read_image(tmp_path / "a.lif", scene=scene)
-    assert_array_equal([nsp.read_image(tmp_path / "a.lif", scene=n) for n in (3, 2)], planes)
+    assert_array_equal([nsp.read_image(tmp_path / "a.lif", scene=n) for n in (2, 3)], planes)
     rows = nsp.denoise_folder(tmp_path, tmp_path / "out", method="dct", workers=1)
     assert [row["status"] for row in rows] == ["failed", "failed", "done", "done"]
     assert "photon arrivals" in rows[0]["note"]

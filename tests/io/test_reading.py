@@ -25,9 +25,9 @@ UNKNOWN, MICRONS = (None, None), (0.2, "µm")
     ("metadata", "dots", "expected"),
     [
         ({"unit": "micron", "spacing": 2}, 5, [(2, "µm"), MICRONS, MICRONS]),
-        ({"unit": "um"}, 5, [UNKNOWN, MICRONS, MICRONS]),
+        ({"unit": "um"}, 5, [(1, "µm"), MICRONS, MICRONS]),
         ({"unit": "\\u00C5", "spacing": 2, "zunit": "nm"}, 5, [(2, "nm"), (0.2, "Å"), (0.2, "Å")]),
-        ({"unit": "inch"}, 250, [UNKNOWN, (0.004, "in"), (0.004, "in")]),
+        ({"unit": "inch"}, 250, [(1, "in"), (0.004, "in"), (0.004, "in")]),
         ({"unit": "inch"}, 1, [UNKNOWN] * 3),
         ({"unit": "pixels"}, 1, [UNKNOWN] * 3),
         ({"axes": "TYX", "finterval": 50, "tunit": "msec"}, 1, [(50, "ms"), UNKNOWN, UNKNOWN]),

@@ -15,7 +15,7 @@ from ..core.arrays import load
 from ..core.files import archive_header, reading
 from ..core.image import Image, in_grey, joined
 from ..core.types import Array
-from ..io.formats import format_of, read_image, stem_of
+from ..io.formats import format_of, is_pattern, read_image, stem_of
 from ..models.model import Model, load_model
 from ..mri.formats.reader import holds_kspace, read_kspace
 from ..mri.scan import Scan
@@ -36,6 +36,8 @@ AXIS_ROLES = {
 
 def read_any(path: Path) -> Image | Scan | Model:
     """Whichever of these a file holds."""
+    if is_pattern(path):
+        return read_image(path)
     with reading(path, "data"):
         if path.suffix.lower() == ".npz" and archive_header(path):
             return load_model(path)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.files import append_csv, replacing
+from ..core.files import append_csv
+from ..core.output import replacing
 from ..core.types import PathLike
 from .calls import Call
 from .outcomes import Outcome

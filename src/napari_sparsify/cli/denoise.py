@@ -12,9 +12,10 @@ from ..core.errors import InputError
 from ..core.memory import require_memory
 from ..core.runtime import portion
 from ..denoising.api import denoise
-from ..denoising.batch.folder import denoise_folder, output_name
-from ..io.formats import ENDINGS, ZARR, ending_of, format_of, read_image, stem_of
-from ..io.pixels import STORABLE
+from ..denoising.batch.folder import output_name, rows_of
+from ..denoising.stack import Stack
+from ..io.formats import ENDINGS, ZARR, ending_of, format_of, read_image, slots_for, stem_of
+from ..io.pixels import STORABLE, stored_type
 from ..models.model import load_model
 from ..mri.export import write_npy, write_pair
 from ..mri.formats.bart import as_pair, read_as_image, read_cfl
@@ -32,14 +33,16 @@ _READERS: dict[str, Callable[[Path], Any]] = {
     "model": load_model,
     "reference": read_image,
 }
+_OF_READING = ("scene", "incomplete")
 _BARE = (".npy", ".cfl")
-_OF_FOLDERS, _OF_FILES = ("share", "recursive"), ("scene", "dtype", "reference")
+_OF_FOLDERS, _OF_FILES = ("share", "recursive"), ("scene", "dtype", "reference", "incomplete")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_common(
         parser,
-        "An image file of any known format, BART's .cfl, or a folder of images.",
+        "An image file of any known format, BART's .cfl, a quoted pattern such as 't*.tif', or a "
+        "folder of images. A folder whose OUT is a file is one image.",
         "A .ome.tif, .ome.zarr, .nii.gz, .nii, .npy or .cfl file, or a folder.",
     )
     add_keywords(parser, "settings", denoise, _FILES)
@@ -53,6 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TYPE",
         default=unset,
         help='An integer type to round to, or "input".',
+    )
+    files.add_argument(
+        "--incomplete", action="store_true", default=unset, help="Read what a truncated TIFF holds."
     )
     folders = parser.add_argument_group("for a folder")
     folders.add_argument(
@@ -78,8 +84,8 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
         yield Line(source, _file(source, output, overwrite, given))
         return
     if to_file:
-        raise InputError(f"It is a folder of images, so {output} must be a folder too.")
-    for row in denoise_folder(source, output, overwrite=overwrite, **given):
+        raise InputError(f"It holds no images of its own, so {output} must be a folder.")
+    for row in rows_of(source, output, overwrite=overwrite, **given):
         made = f" {output / row['output']}." * bool(row["output"])
         failed = row["status"] == "failed"
         text = (
@@ -100,11 +106,16 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
             f"{output} must be a folder, or end in .ome.tif, .ome.zarr, .nii(.gz), .npy or .cfl."
         )
     require_free(output, source, overwrite)
-    scene, dtype = given.pop("scene", None), given.pop("dtype", None)
+    dtype, reading = given.pop("dtype", None), {k: given.pop(k) for k in _OF_READING if k in given}
     if bare and dtype is not None:
         raise InputError(f"dtype= does not apply to {output.suffix}.")
     with portion(0.05):
-        image = read_as_image(source) if from_bart else read_image(source, scene=scene)
+        image = read_as_image(source) if from_bart else read_image(source, **reading)
+    if not bare:
+        stack = Stack.of(image, dict(given))
+        slots_for(output, stack.result_axes)
+        if dtype is not None:
+            dtype = stored_type(image.dtype, image.dtype if dtype == "input" else dtype)
     working = 0.05 if is_lazy(image.data) else 0.9
     with portion(working):
         result = denoise(image, **given)
@@ -119,5 +130,5 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
                     output, values.reshape(read_cfl(source).shape) if from_bart else values.T
                 )
         else:
-            result.save(output, dtype=image.dtype if dtype == "input" else dtype)
-    return " ".join([f"done: {output}. {result!r}.", *result.notes])
+            result.save(output, dtype=dtype)
+    return " ".join([f"done: {output}. {result!r}.", *dict.fromkeys([*image.notes, *result.notes])])

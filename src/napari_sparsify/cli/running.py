@@ -7,18 +7,21 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from ..core.errors import InputError, in_plain_words
 from ..core.runtime import abandon, cancellable, running, steps
-from ..io.formats import ending_of
+from ..io.formats import NUMBERED, ending_of, format_of
 from ..mri.formats.bart import as_pair
 from .options import as_options
 
 _INTERRUPTED = 130
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 @dataclass(frozen=True)
@@ -38,44 +41,53 @@ def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
     into_folder = given["output"].endswith(("/", os.sep))
     source, output = (Path(given.pop(name)).expanduser() for name in ("source", "output"))
     overwrite, quiet = given.pop("overwrite"), given.pop("quiet")
-    lines: list[Line] = []
+    said: list[Line] = []
+
+    def say(line: Line) -> None:
+        said.append(line)
+        text = as_options(" ".join(line.text.split()), keywords)
+        with suppress(OSError):  # a terminal that was closed
+            if line.failed:
+                tqdm.write(f"sparsify: {line.source}: {text}", sys.stderr)
+            elif not quiet:
+                tqdm.write(f"{line.source}: {text}", sys.stdout)
+                sys.stdout.flush()
+
     with warnings.catch_warnings(record=True) as warned, _interruptible() as interrupted:
         try:
-            if not as_pair(source).exists():
+            if not (as_pair(source).exists() or format_of(source) is NUMBERED):
                 raise InputError("There is no such file or folder.")
             if into_folder and not ending_of(output):
                 output.mkdir(parents=True, exist_ok=True)
             with running(sys.stderr.isatty() and not quiet, given.pop("workers", None)):
                 for line in work(source, output, overwrite, given):
-                    lines.append(line)
+                    say(line)
         except (CancelledError, KeyboardInterrupt):
-            lines.append(Line(source, "interrupted", failed=True))
+            say(Line(source, "interrupted", failed=True))
         except Exception as error:
-            lines.append(Line(source, in_plain_words(error), failed=True))
-    lines += [Line(source, str(own.message)) for own in warned if own.category is UserWarning]
-    for line in lines:
-        text = as_options(" ".join(line.text.split()), keywords)
-        if line.failed:
-            print(f"sparsify: {line.source}: {text}", file=sys.stderr)
-        elif not quiet:
-            print(f"{line.source}: {text}")
-    failed = any(line.failed for line in lines)
+            say(Line(source, in_plain_words(error), failed=True))
+    for text in (str(own.message) for own in warned if own.category is UserWarning):
+        if not any(text in line.text for line in said):
+            say(Line(source, text))
+    failed = any(line.failed for line in said)
     return _INTERRUPTED if failed and interrupted.is_set() else int(failed)
 
 
 @contextmanager
 def _interruptible() -> Iterator[threading.Event]:
-    """Ctrl-C or a scheduler's signal cancels the work, which then cleans up. A second is abrupt."""
+    """Ctrl-C, a closed terminal or a scheduler cancels the work. A second Ctrl-C is abrupt."""
     interrupted = threading.Event()
 
-    def stop(*_: object) -> None:
-        if interrupted.is_set():
+    def stop(number: int, _: object) -> None:
+        if interrupted.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         interrupted.set()
         abandon()
 
     with ExitStack() as undo, cancellable(interrupted):
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (own for own in signal.Signals if own.name in _SIGNALS):
+            if signal.getsignal(number) is signal.SIG_IGN:  # as under nohup
+                continue
             undo.callback(signal.signal, number, signal.signal(number, stop))
         yield interrupted
 
@@ -95,6 +107,8 @@ def require_free(output: Path, source: Path, overwrite: bool) -> None:
     """Before any work is done."""
     if not output.parent.is_dir():
         raise InputError(f"Cannot write {output}: {output.parent} is not a folder.")
+    if not os.access(output.parent, os.W_OK):
+        raise InputError(f"Cannot write {output}: {output.parent} is read-only.")
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError("The output would replace the input. Choose another name.")
     if (output.exists() or output.is_symlink()) and not overwrite:

@@ -93,6 +93,11 @@ class Axis:
         return replace(axis, positions=tuple((places * parse_unit(unit)[0]).tolist()))
 
     @property
+    def is_guess(self) -> bool:
+        """Whether its role is only assumed, and nothing has given it a step but ImageJ's 1."""
+        return self.assumed and self.step in (None, 1)
+
+    @property
     def is_length(self) -> bool:
         """Whether its step, if it has one, may be taken as a distance."""
         return self.role != "series" and (self.unit is None or quantity_of(self.unit) == "length")
@@ -143,6 +148,8 @@ class Axes:
     spanned
         The axes that a patch spans, once they are chosen. A *slice* is those axes and colour, at
         one index of all others.
+    provenance
+        The header and sidecars of the scan that they were read from, for a NIfTI of the result.
     """
 
     items: tuple[Axis, ...]
@@ -152,6 +159,7 @@ class Axes:
     frame: str | None = None
     spanned: tuple[int, ...] = field(default=(), compare=False)
     channel_place: int = field(default=0, compare=False)
+    provenance: Any = field(default=None, compare=False)
 
     @classmethod
     def unnamed(cls, shape: Sequence[int]) -> Axes:
@@ -283,7 +291,11 @@ class Axes:
     def as_plain(self) -> dict[str, Any]:
         """For JSON."""
         kept = {part.name for part in fields(self) if part.compare}
-        return {name: value for name, value in asdict(self).items() if name in kept}
+        return {
+            name: value
+            for name, value in asdict(replace(self, provenance=None)).items()
+            if name in kept
+        }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Axes:

@@ -31,7 +31,7 @@ _LEAST_COLOUR_SIDE = 30
 
 def letters_of(axes: Axes) -> str:
     letter = {role: letter for letter, role in LETTERS.items()}
-    return "".join("?" if a.assumed and a.step is None else letter[a.role] for a in axes)
+    return "".join("?" if a.is_guess else letter[a.role] for a in axes)
 
 
 def choose(
@@ -200,7 +200,7 @@ def rescaled(known: Axes, spacing: Sequence[float] | None, unit: UnitOption) -> 
             axis = replace(axis, step=axis.step and axis.step * factor)
         axis = axis.in_unit(symbol)
         if place in steps:
-            axis = replace(axis, step=steps[place] * factor, positions=())
+            axis = replace(axis, step=steps[place] * factor, positions=(), assumed=False)
         axis = replace(axis, unit=symbol if axis.step or axis.origin else None)
         known = known.changed(place, **vars(axis))
     return known

@@ -1,6 +1,8 @@
 """Running independent pieces on the active dask.distributed client, or else on our threads."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from .libraries import dask
@@ -13,7 +15,16 @@ _POLL_SECONDS = 0.05
 
 
 def active_client() -> Any:
-    """The client that dask would compute with, if there is one."""
+    """The client that dask would compute with, if there is one.
+
+    Inside a cluster's task there is none: waiting there for other tasks can take every thread.
+    """
+    if "distributed" in sys.modules:
+        from distributed import get_worker
+
+        with suppress(ValueError):
+            get_worker()
+            return None
     return getattr(dask.base.get_scheduler(), "__self__", None)
 
 

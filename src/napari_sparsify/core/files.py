@@ -1,11 +1,8 @@
-"""Writing files atomically, and reading them with errors that name the file."""
+"""Reading files with errors that name them, and our own small formats."""
 
 import csv
 import json
 import math
-import os
-import shutil
-import uuid
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
@@ -17,46 +14,24 @@ from typing import IO, Any
 import numpy as np
 
 from .errors import FileError, InputError
-from .runtime import checkpoint
+from .output import replacing
 from .types import Array, PathLike, Shape
 
 VERSION = version("napari-sparsify")
 MAX_ARCHIVE_BYTES = 2**29
-SCRATCH_PREFIX = ".sparsify-"
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only once it is written in full.
-
-    A link is followed, and a cancelled call replaces nothing.
-    """
-    target = Path(path).expanduser().resolve()
-    scratch = scratch_beside(target)
-    try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        checkpoint()
-        if target.is_file():
-            shutil.copymode(target, scratch)
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def scratch_beside(target: Path) -> Path:
-    """A hidden name in the same folder, with the same ending."""
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {target.name}: {target.parent} is not a folder.")
-    return target.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}-{target.name[-48:]}")
 
 
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
-    """Turn whatever a parser raises on a bad file into a `FileError`."""
     if not path.exists():
         raise FileNotFoundError(f"There is no file {path}.")
+    with parsing(path, what):
+        yield
+
+
+@contextmanager
+def parsing(path: Path, what: str) -> Iterator[None]:
+    """Turn whatever a parser raises on a bad file into a `FileError`."""
     try:
         yield
     except (FileError, ImportError, CancelledError, MemoryError, PermissionError):

@@ -33,6 +33,8 @@ class Image(NDArrayOperatorsMixin):
         The MRI scan that it shows, if any.
     magnitude
         Whether its file says that the values are an MRI scan's magnitudes.
+    notes
+        Sentences on anything in its file that was left out or is in doubt.
     """
 
     data: Source
@@ -42,6 +44,7 @@ class Image(NDArrayOperatorsMixin):
     settings: Mapping[str, Any] = field(default_factory=dict)
     scan: Any = None
     magnitude: bool = False
+    notes: tuple[str, ...] = ()
 
     @property
     def shape(self) -> Shape:

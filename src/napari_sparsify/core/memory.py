@@ -38,8 +38,12 @@ def available_memory() -> int:
     return max(min([psutil.virtual_memory().available, *_room_in_control_groups()]), 0)
 
 
+def in_bytes(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
+
+
 def require_memory(needed: float, cure: str) -> None:
     if needed > (free := available_memory()):
         raise InputError(
-            f"This needs {needed / 1e9:.1f} GB of memory and {free / 1e9:.1f} GB are free. {cure}"
+            f"This needs {in_bytes(needed)} of memory and {in_bytes(free)} are free. {cure}"
         )

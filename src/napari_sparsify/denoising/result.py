@@ -31,6 +31,7 @@ from ..models.model import Model
 from ..noise.estimate import Noise
 from . import trust
 from .maps import Maps
+from .pieces import Pieces
 from .tiles import Tiles
 
 # Noise alone leaves less structure than this in a residual.
@@ -84,6 +85,12 @@ class Denoised(ImageResult):
     def is_computed_on_demand(self) -> bool:
         """Whether each part of `image` is denoised when it is read."""
         return is_dask(self.image) and self.image.name.startswith(("denoise-", "fade-"))
+
+    @property
+    def pieces(self) -> Pieces | None:
+        """What a writer computes it in, if that is still to be done."""
+        tiles = self._tiles
+        return Pieces(tiles, tiles.shape(small=True)) if self.is_computed_on_demand else None
 
     @property
     def error_map(self) -> Source | None:
@@ -277,6 +284,5 @@ class Denoised(ImageResult):
             # The steps came with no unit, so this one names theirs and does not convert them.
             axes = replace(axes, items=tuple(replace(axis, unit=None) for axis in axes))
         axes = rescaled(axes, spacing, unit)
-        return write_image(
-            path, Image(self.image, axes, self.name, settings=self.saved_settings), dtype
-        )
+        image = Image(self.image, axes, self.name, settings=self.saved_settings)
+        return write_image(path, image, dtype, self.pieces)

@@ -122,7 +122,7 @@ def _unnamed_series(
     """Of the axes whose neighbours are clearly alike, the one whose far slices are most alike."""
     free = keywords.get("axes") is None
     places = [place for place in usual.having("unknown") if place in usual.batch_axes]
-    places += [p for p in usual.spanned if free and usual[p].assumed and usual[p].step is None]
+    places += [p for p in usual.spanned if free and usual[p].is_guess]
     best: tuple[Axes, int | None] = usual, None
     most = -1.0
     for place in (place for place in places if known[place].size > FEW):

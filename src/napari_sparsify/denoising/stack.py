@@ -103,6 +103,14 @@ class Stack:
         if np.dtype(given.dtype).kind == "c" and axes.colour:
             axes = recast(axes, len(axes) - 1, "channel" if axes.channel_axis is None else "slices")
         assumed = keywords.get("unit") is None and not any(axis.unit for axis in given.axes)
+        named = keywords.get("axis_names") is not None or not given.name
+        unnamed = [p for p in given.axes.having("unknown") if axes[p].role in ("unknown", "series")]
+        if not named and (places := [place for place in unnamed if axes[place].size > 1]):
+            notes += (
+                f"Nothing says what axis {places[0]} is, so it is saved as time. If it is depth, "
+                "pass axis_names= with Z for it.",
+            )
+        notes = given.notes + notes
         stack = cls(given.data, axes, given.name, assumed, magnitude=magnitude, notes=notes)
         if series is not None:
             working = replace(axes.changed(series, role="series"), spanned=(series, *axes.spanned))

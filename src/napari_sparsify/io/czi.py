@@ -79,7 +79,12 @@ def read(path: Path) -> list[Scene]:
         axes = Axes.of([*items, Axis.named("rgb", samples)], channels)
         chunk = (*[1] * len(_NAMES), _CHUNK_SIDE, _CHUNK_SIDE, samples)
         data = lazy_array(
-            path, _open, partial(_read, number, (box.x, box.y), starts), axes.shape, chunk, dtype
+            [path],
+            partial(_open, path.absolute()),
+            partial(_read, number, (box.x, box.y), starts),
+            axes.shape,
+            chunk,
+            dtype,
         )
         name = "" if described is None else described.get("Name", "")
         scenes.append(Scene(Image(data, axes, name), (path,), number or 0))
@@ -98,12 +103,14 @@ def _axis(root: Element, scene: Element | None, letter: str, size: int) -> Axis:
         return Axis.named(name, size)
     # Steps are in metres, and the stage's positions in micrometres.
     metres = float(root.findtext(f".//Scaling/Items/Distance[@Id='{letter}']/Value") or 0)
-    origin = root.findtext(f".//Information/Image/Dimensions/{letter}/StartPosition") or 0
+    origin = float(root.findtext(f".//Information/Image/Dimensions/{letter}/StartPosition") or 0)
     if scene is not None:
         centre = dict(zip("XY", scene.findtext("CenterPosition", "").split(","), strict=False))
         position = scene.find("Positions/Position")
-        origin = (centre if position is None else position.attrib).get(letter) or origin
-    return Axis.named(name, size, float(f"{metres * 1e6:.12g}"), "µm", float(origin))
+        if stage := (centre if position is None else position.attrib).get(letter):
+            # The stage's position is the middle of the field. Planes are counted from its focus.
+            origin = float(stage) + (origin if letter == "Z" else -(size - 1) / 2 * metres * 1e6)
+    return Axis.named(name, size, float(f"{metres * 1e6:.12g}"), "µm", origin)
 
 
 def _channels(root: Element) -> list[Channel]:

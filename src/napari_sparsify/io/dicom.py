@@ -1,10 +1,14 @@
-"""DICOM series, from files of one frame or of many."""
+"""DICOM series: which files make one, and the images in what dcm2niix makes of those."""
 
 import filecmp
-from collections import Counter, defaultdict
+import json
+import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import pairwise, product
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -15,63 +19,21 @@ from ..core.errors import InputError, optional
 from ..core.files import reading
 from ..core.image import Image
 from ..core.runtime import steps
-from ..core.types import Array, Region
-from .nifti import names_a_magnitude, placed
-from .scenes import Scene, lazy_array, plane_chunks, refused
+from ..core.types import Array
+from .dcm2niix import Volume, convert
+from .nifti import Provenance, header_for, names_a_magnitude, placed
+from .scenes import Identity, Scene, lazy_array, plane_chunks, refused
 
-# Positions that differ by less than this, in mm, are one slice.
-_SAME_PLACE = 0.01
-# Slices may stray from an even grid by this share of their distance, as rounded positions do.
-_STRAY = 0.1
-# Direction cosines that differ by less than this are one orientation.
-_SAME_WAY = 1e-3
-_ECHO_TIMES = ("EchoTime", "EffectiveEchoTime")
-_FRAME_ORDER = ("TemporalPositionIdentifier", "TemporalPositionIndex", "TriggerTime")
+_TAGS = (
+    *("SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "InstanceNumber"),
+    *("Rows", "NumberOfFrames", "PhotometricInterpretation", "ImagePositionPatient", "TriggerTime"),
+    *("FrameTime", "SliceVector", "GridFrameOffsetVector", "DoseGridScaling", "PixelSpacing"),
+    *("ImagerPixelSpacing", "PerFrameFunctionalGroupsSequence"),
+)
+_ACQUISITION = ("dim_info", "slice_code", "slice_start", "slice_end", "slice_duration", "descrip")
+_DERIVED = "The volumes that the scanner derived from the others, such as the trace, were left out."
 
-
-@dataclass(frozen=True)
-class _Frame:
-    path: Path
-    number: int
-    header: Any
-
-    def get(self, *keywords: str, default: Any = None) -> Any:
-        """The first of these attributes: the frame's own, then shared ones, then the file's."""
-        groups = [
-            *self.header.get("PerFrameFunctionalGroupsSequence", [])[self.number : self.number + 1],
-            *self.header.get("SharedFunctionalGroupsSequence", []),
-        ]
-        holders = [e.value[0] for group in groups for e in group if e.VR == "SQ" and e.value]
-        values = (holder.get(keyword) for keyword in keywords for holder in (*holders, self.header))
-        return next((value for value in values if value not in (None, "")), default)
-
-    def numbers(self, *keywords: str, default: Sequence[float] = ()) -> tuple[float, ...]:
-        return tuple(np.ravel(np.array(self.get(*keywords, default=default), float)).tolist())
-
-    def corner(self, normal: Array) -> Array:
-        """Its first pixel's position. Some files list their frames' offsets from the first."""
-        offsets = self.numbers("GridFrameOffsetVector")
-        height = offsets[self.number] - offsets[0] if self.number < len(offsets) else 0
-        return np.asarray(self.numbers("ImagePositionPatient", default=(0, 0, 0)) + height * normal)
-
-    @property
-    def scaling(self) -> tuple[float, float]:
-        return float(self.get("RescaleSlope", default=1)), float(
-            self.get("RescaleIntercept", default=0)
-        )
-
-    @property
-    def stack(self) -> tuple[Any, ...]:
-        """What the frames of one image share. Magnitude and phase often have one series."""
-        kind = tuple(np.ravel(self.get("FrameType", "ImageType", default=())).tolist())
-        size = (self.header.Rows, self.header.Columns)
-        return (
-            self.get("SeriesNumber", default=0),
-            self.get("SeriesInstanceUID", default=""),
-            kind,
-            size,
-            self.numbers("ImageOrientationPatient"),
-        )
+Series = dict[Path, Any]
 
 
 def is_dicom(path: Path) -> bool:
@@ -96,129 +58,171 @@ def _series_uid(file: Path, changed_at: int) -> str:
 
 def read(path: Path) -> list[Scene]:
     """All series in a folder, or the one that a file is part of."""
-    pydicom = optional("pydicom", "formats")
-    folder = path if path.is_dir() else path.parent
+    folder = (path if path.is_dir() else path.parent).absolute()
     files = sorted(f for f in folder.iterdir() if not f.name.startswith(".") and is_dicom(f))
     if not path.is_dir():
         own = series_of(path)
         files = [file for file in files if series_of(file) == own]
-    stacks: dict[tuple[Any, ...], list[_Frame]] = defaultdict(list)
+    return [scene for series in steps(_series_in(files)) for scene in _scenes(series)]
+
+
+def _series_in(files: Sequence[Path]) -> list[Series]:
+    """Each has the headers of its files that hold pixels."""
+    found: dict[tuple[int, str], Series] = defaultdict(dict)
     seen: dict[str, Path] = {}
-    for file in steps(files):
-        with reading(file, "DICOM"):
-            header = pydicom.dcmread(file, stop_before_pixels=True)
-            # A file that was exported twice is not a second time point.
-            twin = seen.setdefault(str(header.get("SOPInstanceUID")), file)
-            if twin != file and filecmp.cmp(twin, file, shallow=False):
-                continue
-            for number in range(int(header.get("NumberOfFrames") or 1) if "Rows" in header else 0):
-                frame = _Frame(file.absolute(), number, header)
-                stack = frame.stack
-                stacks[next((key for key in stacks if _alike(key, stack)), stack)].append(frame)
-    return [_scene_or_refusal(stacks[key]) for key in sorted(stacks)]
+    for file in files:
+        with reading(file, "DICOM"), file.open("rb") as stream:
+            header = optional("pydicom", "formats").dcmread(stream, None, True, False, _TAGS)
+            has_pixels = "Rows" in header and (_is_deflated(header) or stream.read(1))
+        # A file that was exported twice is not a second time point.
+        twin = seen.setdefault(str(header.get("SOPInstanceUID")), file)
+        if has_pixels and (twin == file or not filecmp.cmp(twin, file, shallow=False)):
+            key = int(header.get("SeriesNumber") or 0), str(header.get("SeriesInstanceUID"))
+            found[key][file] = header
+    return [found[key] for key in sorted(found)]
 
 
-def _alike(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
-    """Rounding the orientations would split a series that lies where they round apart."""
-    if one[:-1] != other[:-1] or len(one[-1]) != len(other[-1]):
-        return False
-    return all(abs(a - b) < _SAME_WAY for a, b in zip(one[-1], other[-1], strict=True))
+def _is_deflated(header: Any) -> bool:
+    return bool(header.file_meta.get("TransferSyntaxUID") == "1.2.840.10008.1.2.1.99")
 
 
-def _scene_or_refusal(frames: list[_Frame]) -> Scene:
-    first, files = frames[0], tuple(dict.fromkeys(frame.path for frame in frames))
-    name = " ".join(str(first.get(k, default="")) for k in ("SeriesNumber", "SeriesDescription"))
+def _scenes(series: Series) -> list[Scene]:
+    files, first = tuple(series), next(iter(series.values()))
+    name = " ".join(str(first.get(k) or "") for k in ("SeriesNumber", "SeriesDescription")).strip()
+    identity = Identity(files)
     try:
-        return Scene(replace(_image(frames), name=name.strip()), files, first.number)
+        images = _images(series)
     except InputError as error:
-        return refused(name.strip(), files, first.number, str(error))
+        return [refused(name, files, 0, str(error))]
+    identity.check(files)
+    scenes = []
+    for number, image in enumerate(images):
+        again = partial(_convert_again, identity, files, number)
+        unit = plane_chunks(image.shape, 2 + image.axes.colour)
+        # The pixels are a copy of our own, so a read need not look at every file.
+        data = lazy_array(
+            files[:1], again, getitem, image.shape, unit, image.dtype, handle=image.data
+        )
+        scenes.append(
+            Scene(replace(image, data=data, name=f"{name} {image.name}".strip()), files, number)
+        )
+    return scenes
 
 
-def _image(frames: list[_Frame]) -> Image:
-    first = frames[0]
-    if "MOSAIC" in first.stack[2]:
-        raise InputError("its slices are tiled in Siemens mosaics. Convert it with dcm2niix first.")
-    if first.get("PhotometricInterpretation") == "PALETTE COLOR":
+def _convert_again(identity: Identity, files: Sequence[Path], number: int) -> Any:
+    identity.check(files)
+    return _images(_series_in(files)[0])[number].data
+
+
+def _images(series: Series) -> list[Image]:
+    """One for each kind, such as magnitude and phase."""
+    if any(own.get("PhotometricInterpretation") == "PALETTE COLOR" for own in series.values()):
         raise InputError("its pixels are numbers in a palette. Save it as grey or RGB.")
-    across = np.reshape(
-        first.numbers("ImageOrientationPatient", default=(1, 0, 0, 0, 1, 0)), (2, 3)
-    )
-    normal = np.cross(*across)
-    slices = _by_position(frames, normal)
-    corners = np.array([own[0].corner(normal) for own in slices])
-    depths = (*first.numbers("SpacingBetweenSlices"), *first.numbers("SliceThickness"))
-    step = normal * next(filter(None, depths), 1.0)  # a lone slice's spacing may be given as 0
-    if len(slices) > 1:
-        step = (corners[-1] - corners[0]) / (len(slices) - 1)
-    uneven = np.linalg.norm(np.diff(corners, axis=0) - step, axis=1) > _STRAY * np.linalg.norm(step)
-    if uneven.any() or len(set(map(len, slices))) > 1:
-        raise InputError("slices of its series are missing, or are not evenly spaced.")
-    repeats = _repeats(slices[0])
-    samples = int(first.get("SamplesPerPixel", default=1))
-    pixel = first.numbers("PixelSpacing", "ImagerPixelSpacing", default=(0, 0))
+    planes = sum(int(own.get("NumberOfFrames") or 1) for own in series.values())
+    with tempfile.TemporaryDirectory() as name:
+        folder, files = Path(name), list(series)
+        for number, file in enumerate(files):
+            if _is_deflated(series[file]):  # which dcm2niix does not read
+                whole = optional("pydicom", "formats").dcmread(file)
+                whole.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2.1"
+                files[number] = folder / f"{number}.dcm"
+                whole.save_as(files[number])
+        volumes, derived = convert(files, planes, folder)
+        kinds = [
+            [v for v in volumes if v.kind == kind] for kind in sorted({v.kind for v in volumes})
+        ]
+        return [replace(_image(own, series), notes=(_DERIVED,) * derived) for own in kinds]
+
+
+def _image(volumes: list[Volume], series: Series) -> Image:
+    """dcm2niix keeps echoes apart, and on some scanners the phases of a heartbeat."""
+    keys = ("EchoTime", "TriggerDelayTime")
+    grid = {tuple(float(own.description.get(key, 0)) for key in keys): own for own in volumes}
+    echoes, triggers = (sorted(set(own)) for own in zip(*grid, strict=True))
+    if len(volumes) != len(echoes) * len(triggers) or len({own.shape for own in volumes}) > 1:
+        raise InputError("its echoes have unequal numbers of frames: some may be missing.")
+    ordered = [grid[key] for key in product(echoes, triggers)]
+    first, header = ordered[0], next(iter(series.values()))
+    frames, slices, rows, columns = first.shape
+    frames, affine = frames * len(triggers), first.affine.copy()
+    if offsets := np.atleast_1d(header.get("GridFrameOffsetVector") or [])[:slices].tolist():
+        if (depth := Axis.at("z", offsets)).positions:
+            raise InputError("its slices are not evenly spaced.")
+        affine[:3, 2] *= (depth.step or 1) / np.linalg.norm(affine[:3, 2])
+    elif slices == header.get("NumberOfFrames") and _stays_in_place(header):
+        frames, slices = frames * slices, 1  # dcm2niix takes any frames for slices
+    data = _joined(ordered, float(header.get("DoseGridScaling") or 1))
+    pixel = header.get("PixelSpacing") or header.get("ImagerPixelSpacing") or (0, 0)
     items = [
-        *repeats,
-        Axis.named("z", len(slices)),
-        Axis.named("y", first.header.Rows, pixel[0], "mm"),
-        Axis.named("x", first.header.Columns, pixel[1], "mm"),
-        *([Axis.named("rgb", samples)] if samples > 1 else []),
+        replace(Axis.at("echo", np.round(1000 * np.array(echoes), 6), "ms"), role="series")
+        if len(echoes) > 1
+        else Axis("echo", 1, "series"),
+        _time(frames, triggers if len(triggers) > 1 else _triggers(series), first, header),
+        Axis.named("z", slices),
+        Axis.named("y", rows, pixel[0], "mm"),
+        Axis.named("x", columns, pixel[1], "mm"),
+        *(Axis.named("rgb", size) for size in data.shape[4:]),
     ]
     axes = Axes.of(items)
-    if all(pixel) and first.get("ImagePositionPatient") is not None:
-        affine = np.eye(4)
-        affine[:3] = np.column_stack([across[0] * pixel[1], across[1] * pixel[0], step, corners[0]])
-        axes = placed(axes, np.diag([-1, -1, 1, 1]) @ affine, "mm", "scanner")  # LPS to RAS
-    ordered = [own[repeat] for repeat in range(len(slices[0])) for own in slices]
-    planes = [(frame.path, frame.number, frame.scaling) for frame in ordered]
-    dtype = optional("pydicom.pixels.utils", "formats").pixel_dtype(first.header)
-    if any(scaling != (1, 0) for *_, scaling in planes):
-        dtype = np.result_type(dtype, np.float32)
-    leading = axes.shape[: len(repeats) + 1]
-    chunk = plane_chunks(axes.shape, len(axes) - len(leading))
-    data = lazy_array(first.path, Path, partial(_read, planes, leading), axes.shape, chunk, dtype)
-    return Image(data, axes, magnitude=_is_magnitude(first))
+    if first.header["sform_code"]:
+        axes = placed(axes, affine, "mm", "scanner")
+    description = dict(first.description)
+    if len(echoes) > 1:
+        description = {k: v for k, v in description.items() if k != "EchoNumber"} | {
+            keys[0]: echoes
+        }
+    if not axes.colour:
+        saved = header_for(axes)
+        for name in _ACQUISITION:
+            saved[name] = first.header[name]
+        sidecars = {".json": json.dumps(description, indent=2).encode(), **first.tables}
+        axes = Provenance(axes, saved, sidecars).attached()
+    magnitude = description.get("Modality") == "MR" and first.values()[2] == 0
+    magnitude = magnitude and names_a_magnitude(description.get("ImageType", ()))
+    return Image(data.reshape(axes.shape), axes, first.kind, magnitude=magnitude)
 
 
-def _is_magnitude(frame: _Frame) -> bool:
-    kind = [*frame.stack[2], frame.get("ComplexImageComponent")]
-    return frame.get("Modality") == "MR" and frame.scaling[1] == 0 and names_a_magnitude(kind)
+def _joined(volumes: list[Volume], factor: float) -> Array:
+    """Their scaled values in one file without a name, which not even a kill leaves behind."""
+    parts = [own.values() for own in volumes]
+    scaled = any((slope * factor, shift) != (1, 0) for _, slope, shift in parts)
+    dtype = np.result_type(*(own for own, *_ in parts), *[np.float32] * scaled)
+    with tempfile.TemporaryFile() as file:
+        for values, slope, shift in parts:
+            for volume in values:
+                own = (volume * slope + shift) * factor if scaled else volume
+                file.write(np.ascontiguousarray(own, dtype).data)
+        file.flush()
+        return np.memmap(file, dtype, "r").reshape(-1, *parts[0][0].shape[1:])
 
 
-def _by_position(frames: list[_Frame], normal: Array) -> list[list[_Frame]]:
-    """The frames of each slice, from the lowest slice up: by echo, and then by time."""
-
-    def height(frame: _Frame) -> float:
-        return float(normal @ frame.corner(normal))
-
-    def order(frame: _Frame) -> tuple[Any, ...]:
-        names = (_ECHO_TIMES, _FRAME_ORDER, ["AcquisitionNumber"], ["InstanceNumber"])
-        return *(frame.numbers(*keywords) for keywords in names), frame.number
-
-    slices: list[list[_Frame]] = []
-    for frame in sorted(frames, key=height):
-        if not slices or height(frame) - height(slices[-1][0]) > _SAME_PLACE:
-            slices.append([])
-        slices[-1].append(frame)
-    return [sorted(own, key=order) for own in slices]
+def _of_frames(header: Any, sequence: str, keyword: str) -> list[Any]:
+    groups = header.get("PerFrameFunctionalGroupsSequence", [])
+    return [item.get(keyword) for group in groups for item in group.get(sequence, [])]
 
 
-def _repeats(frames: list[_Frame]) -> list[Axis]:
-    """The axes of echoes and of time that one slice's frames make."""
-    counts = Counter(frame.numbers(*_ECHO_TIMES, default=[0])[0] for frame in frames)
-    if len(set(counts.values())) > 1:
-        raise InputError("its echoes have unequal numbers of frames: some may be missing.")
-    echoes = sorted(counts) if len(counts) > 1 else [0.0]
-    count, first = len(frames) // len(echoes), frames[0]
-    triggers = [frame.numbers("TriggerTime", default=[0])[0] for frame in frames[:count]]
-    interval = first.numbers("FrameTime", "RepetitionTime", default=[0])[0] if count > 1 else 0
-    timed = len(set(triggers)) == count > 1
-    time = Axis.at("t", triggers, "ms") if timed else Axis.named("t", count, interval, "ms")
-    return [replace(Axis.at("echo", echoes, "ms"), role="series"), time]
+def _stays_in_place(header: Any) -> bool:
+    places = _of_frames(header, "PlanePositionSequence", "ImagePositionPatient")
+    return "SliceVector" not in header and all(own == places[0] for own in places)
 
 
-def _read(planes: Sequence[Any], leading: tuple[int, ...], _: Path, key: Region) -> Array:
-    place = np.ravel_multi_index([span.start for span in key[: len(leading)]], leading)
-    path, number, (slope, intercept) = planes[place]
-    with reading(path, "DICOM"):
-        values: Array = optional("pydicom.pixels", "formats").pixel_array(path, index=number)
-    return values if (slope, intercept) == (1, 0) else values * slope + intercept
+def _triggers(series: Series) -> list[float]:
+    """The times after the heartbeat of one slice's frames, in their order."""
+    headers = sorted(series.values(), key=lambda own: own.get("InstanceNumber") or 0)
+    place = headers[0].get("ImagePositionPatient")
+    times = _of_frames(
+        headers[0], "CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime"
+    )
+    times = times or [
+        h.get("TriggerTime") for h in headers if h.get("ImagePositionPatient") == place
+    ]
+    return list(dict.fromkeys(float(own or 0) for own in times))
+
+
+def _time(frames: int, triggers: list[float], volume: Volume, header: Any) -> Axis:
+    if frames == 1:
+        return Axis.named("t", 1)
+    if len(triggers) == frames and all(a < b for a, b in pairwise(triggers)):
+        return Axis.at("t", triggers, "ms")
+    repetition = round(1000 * volume.description.get("RepetitionTime", 0), 6)
+    return Axis.named("t", frames, header.get("FrameTime") or repetition, "ms")

@@ -5,49 +5,101 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.arrays import is_lazy, load
+from ..core.axes import Axes
 from ..core.choosing import choose
 from ..core.errors import AmbiguousFileError, FileError, InputError
-from ..core.files import reading
+from ..core.files import parsing, reading
 from ..core.image import Image
 from ..core.memory import require_memory
+from ..core.output import PARTIAL, Output, claimed
 from ..core.runtime import ProgressOption, portion, running
 from ..core.types import PathLike
-from . import czi, dicom, lif, nd2, nifti, ome_zarr, pictures, tiff
-from .pixels import Pixels
-from .record import HAS_FLOOR, restored
+from . import (
+    czi,
+    dicom,
+    hdf5,
+    lif,
+    mrc,
+    nd2,
+    nifti,
+    numbered,
+    ome_zarr,
+    pictures,
+    tiff,
+    zarr_writer,
+)
+from .pixels import Pixels, Work
+from .record import HAS_FLOOR, Slots, restored
 from .scenes import Scene
 
 # A smaller file is read at once: its result is then at hand too, and any damage shows now.
 _LAZY_FROM_BYTES = 2**27
+RESULT_MARK = ".denoised"
 
 
 @dataclass(frozen=True)
 class Format:
+    """`check` refuses what `write` cannot store at a path, before any work is done."""
+
     name: str
     endings: tuple[str, ...]
     read: Callable[[Path], list[Scene]]
-    write: Callable[[Path, Image, Pixels], None] | None = None
+    check: Callable[[Path, Axes], Slots] | None = None
+    write: Callable[[Output, Image, Pixels], None] | None = None
 
 
-TIFF = Format(
-    "TIFF", (".ome.tif", ".ome.tiff", ".ome.btf", ".tif", ".tiff", ".btf"), tiff.read, tiff.write
+def _read_numbered(path: Path) -> list[Scene]:
+    files = _image_files(path)
+    sequences, scenes = numbered.sequences_in(files), []
+    for sequence in sequences:
+        # The files of an OME-TIFF set say themselves how they belong together.
+        first = read_scenes(next(iter(sequence.files.values())))
+        is_set = set(sequence.files.values()) <= {file for own in first for file in own.files}
+        scenes += first if is_set else numbered.scenes_of(sequence, _only_image)
+    if not sequences:
+        if len(files) == 1:
+            return read_scenes(files[0])
+        raise InputError("its files' names differ in more than their numbers. Pass one of them.")
+    left = sorted(set(files) - {file for own in scenes for file in own.files})
+    notes = tuple(
+        f"{file.name} is not numbered like the others, and was left out." for file in left[:3]
+    )
+    return [replace(own, image=replace(own.image, notes=own.image.notes + notes)) for own in scenes]
+
+
+def _only_image(file: Path) -> Image:
+    scenes = read_scenes(file)
+    if len(scenes) > 1 or scenes[0].incomplete:
+        what = "is truncated" if scenes[0].incomplete else f"holds {len(scenes)} scenes"
+        raise FileError(f"{file.name} {what}, so it cannot be joined with other files.")
+    return scenes[0].image
+
+
+_OME_TIFF = (".ome.tif", ".ome.tiff", ".ome.btf", ".tif", ".tiff", ".btf")
+_OTHER_TIFF = (".lsm", ".stk", ".tf2", ".tf8", ".qptiff", ".svs", ".ndpi", ".scn", ".bif", ".gel")
+TIFF = Format("TIFF", _OME_TIFF, tiff.read, tiff.check, tiff.write)
+ZARR = Format(
+    "OME-Zarr", (".ome.zarr", ".zarr"), ome_zarr.read, zarr_writer.check, zarr_writer.write
 )
-ZARR = Format("OME-Zarr", (".ome.zarr", ".zarr"), ome_zarr.read, ome_zarr.write)
-NIFTI = Format("NIfTI", (".nii.gz", ".nii"), nifti.read, nifti.write)
+NIFTI = Format("NIfTI", (".nii.gz", ".nii"), nifti.read, nifti.check, nifti.write)
 DICOM = Format("DICOM", (".dcm", ".ima"), dicom.read)
+HDF5 = Format("HDF5 or NWB", (".h5", ".hdf5", ".hdf", ".nwb"), hdf5.read)
+NUMBERED = Format("numbered files", (), _read_numbered)
 FORMATS = (
     TIFF,
     ZARR,
     NIFTI,
     DICOM,
     Format("OME-TIFF", (".companion.ome",), tiff.read),
+    Format("TIFF", _OTHER_TIFF, tiff.read),
     Format("CZI", (".czi",), czi.read),
     Format("ND2", (".nd2",), nd2.read),
     Format("LIF", (".lif",), lif.read),
+    HDF5,
+    Format("MRC", (".mrc", ".mrcs", ".rec", ".st", ".ali"), mrc.read),
     Format("PNG or JPEG", (".png", ".jpg", ".jpeg"), pictures.read),
     Format("NumPy", (".npy",), pictures.read_npy),
 )
@@ -59,33 +111,59 @@ def ending_of(path: Path) -> str:
 
 
 def stem_of(path: Path) -> str:
+    if is_pattern(path):
+        return path.absolute().parent.name
     return path.name[: len(path.name) - len(ending_of(path))]
+
+
+def is_pattern(path: Path) -> bool:
+    return any(sign in str(path) for sign in "*?[") and not path.exists()
+
+
+def _image_files(path: Path) -> list[Path]:
+    """In a folder, or of those that a pattern matches. Our own results are no frames."""
+    if path.is_dir():
+        files = [file for file in path.iterdir() if RESULT_MARK not in file.name]
+    elif path.parent.is_dir():  # its name may have brackets that are no pattern
+        files = list(path.parent.glob(path.name))
+    else:
+        files = list(Path(path.anchor).glob(str(path.relative_to(path.anchor))))
+    return [f for f in files if not f.name.startswith(".") and ending_of(f) and not f.is_dir()]
 
 
 def format_of(path: Path) -> Format | None:
     if path.is_dir():
         if ome_zarr.is_store(path):
             return ZARR
-        return DICOM if any(map(dicom.is_dicom, path.iterdir())) else None
+        if any(map(dicom.is_dicom, path.iterdir())):
+            return DICOM
+    if path.is_dir() or is_pattern(path):
+        return NUMBERED if _image_files(path) else None
     return ENDINGS.get(ending_of(path)) or (DICOM if dicom.is_dicom(path) else None)
 
 
 def read_scenes(path: Path) -> list[Scene]:
     """Every image of a file, with its pixels not yet read."""
+    if path.name.endswith(PARTIAL):
+        raise FileError(f"{path.name} is an unfinished result. Repeat that run to finish it.")
     if (known := format_of(path)) is None and path.exists():
         if path.is_dir():
             raise FileError(
-                f"{path.name} is a folder, but no zarr store, and has no DICOM files of its own. "
+                f"{path.name} is a folder, but no zarr store, and has no images of its own. "
                 "Pass a file or a folder inside it."
             )
         names = ", ".join(dict.fromkeys(known.name for known in FORMATS))
         raise FileError(f"{path.name} is not a known kind of image: {names}.")
-    with reading(path, known.name if known else "an image"):
-        scenes = known.read(path) if known else []
+    if known is None:
+        raise FileNotFoundError(f"There is no file {path}.")
+    with parsing(path, known.name) if known is NUMBERED else reading(path, known.name):
+        scenes = known.read(path)
         if not scenes:
             raise InputError("it holds no image.")
         if all(scene.refusal for scene in scenes):
             raise InputError(scenes[0].refusal)
+        if known is NUMBERED:  # each of its files has been through this
+            return scenes
         return [replace(scene, image=restored(scene.image, scene.record)) for scene in scenes]
 
 
@@ -93,22 +171,29 @@ def scene_label(scene: Scene, number: int) -> str:
     return scene.image.name or f"scene {number}"
 
 
-def opened(path: Path, scenes: Sequence[Scene], number: int, lazy: bool | None = None) -> Image:
+def opened(
+    path: Path,
+    scenes: Sequence[Scene],
+    number: int,
+    lazy: bool | None = None,
+    incomplete: bool = False,
+) -> Image:
     """One scene's image under its full name, in memory unless it is large or in a store."""
     name = f"{stem_of(path)} {scene_label(scenes[number], number) * (len(scenes) > 1)}".strip()
     image = replace(scenes[number].image, name=name)
     if scenes[number].refusal:
         label = scene_label(scenes[number], number)
         raise FileError(f"Cannot read {label!r} in {path.name}: {scenes[number].refusal}")
+    if scenes[number].incomplete and not incomplete:
+        question = "it is truncated: some of the planes that it declares are missing."
+        raise AmbiguousFileError(path, question, "incomplete", [True], ["the planes that it has"])
     if lazy is None:
-        lazy = image.nbytes > _LAZY_FROM_BYTES or format_of(path) is ZARR
+        lazy = image.nbytes > _LAZY_FROM_BYTES or (path.is_dir() and ome_zarr.is_store(path))
     if lazy or not is_lazy(image.data):
         return image
     require_memory(2 * image.nbytes, "Pass lazy=True.")
-    with reading(path, "an image"):
-        values = load(image.data)
-    mapped = isinstance(image.data, np.memmap)
-    return replace(image, data=values.copy() if mapped else values, coarser=())
+    with parsing(path, "an image"):
+        return replace(image, data=load(image.data), coarser=())
 
 
 def read_image(
@@ -116,23 +201,28 @@ def read_image(
     *,
     scene: int | str | None = None,
     lazy: bool | None = None,
+    incomplete: bool = False,
     progress: ProgressOption = None,
 ) -> Image:
     """Read an image with its axes, units and channels.
 
-    It reads OME-TIFF, ImageJ and plain TIFF, OME-Zarr, PNG, JPEG and .npy, and with the
-    "formats" extra CZI, ND2, LIF, NIfTI and DICOM. Axes of length 1 are left out.
+    It reads TIFF of all kinds, OME-Zarr, HDF5, NWB, PNG, JPEG and .npy, and with the "formats"
+    extra CZI, ND2, LIF, MRC, NIfTI and DICOM. Axes of length 1 are left out. Anything else that is
+    left out, or in doubt, is in the image's `notes` and in a warning.
 
     Parameters
     ----------
     path
         A file or a store. Any file of an OME-TIFF set or a DICOM series gives the whole image,
-        and so does a DICOM folder.
+        and so does a DICOM folder. A folder of numbered files, or a pattern such as "t*.tif", gives
+        one image.
     scene
         The number or name of one of a file's several images.
     lazy
         Whether pixels are read only as they are needed. By default they are for OME-Zarr, and for
         images of over 128 MB.
+    incomplete
+        Read the planes that a truncated TIFF still holds.
 
     Raises
     ------
@@ -146,7 +236,9 @@ def read_image(
         scenes = read_scenes(path)
         numbers = list(range(len(scenes)))
         names = [scene_label(own, number) for number, own in enumerate(scenes)]
-        chosen = [n for n in numbers if scene in (None, n, n - len(scenes), names[n])]
+        chosen = [
+            n for n in numbers if scene in (None, n, n - len(scenes), names[n], f"/{names[n]}")
+        ]
         if len(chosen) != 1:
             lacking = "" if scene is None else f", and scene={scene!r} does not pick one"
             labels = [
@@ -155,24 +247,40 @@ def read_image(
             ]
             question = f"it holds {len(scenes)} scenes{lacking}. Which one?"
             raise AmbiguousFileError(path, question, "scene", numbers, labels)
-        return opened(path, scenes, chosen[0], lazy)
+        image = opened(path, scenes, chosen[0], lazy, incomplete)
+    for note in image.notes:
+        warnings.warn(note, stacklevel=2)
+    return image
 
 
-def write_image(path: PathLike, image: Image, dtype: DTypeLike | None = None) -> int:
-    """Write atomically, as the ending says. Returns how many pixels an integer type clipped."""
+def slots_for(path: PathLike, axes: Axes) -> Slots:
+    """Where each axis goes in a file of that name. It refuses one that cannot be written."""
     path = Path(path).expanduser()
     known = ENDINGS.get(ending_of(path))
-    if known is None or known.write is None:
+    if known is None or known.check is None:
         raise InputError(f"{path.name} must end in .ome.tif, .ome.zarr, .nii.gz or .nii.")
-    axes = (
-        image.axes
-        if image.axes.spanned or len(image.axes.having("y", "x")) == 2
-        else choose(image.axes)
+    return known.check(
+        path, axes if axes.spanned or len(axes.having("y", "x")) == 2 else choose(axes)
     )
-    with running(), portion(1, "Saving"):
-        pixels = Pixels.of(image.data, dtype)
+
+
+def write_image(
+    path: PathLike, image: Image, dtype: DTypeLike | None = None, work: Work | None = None
+) -> int:
+    """Write atomically, as the ending says. Returns how many pixels an integer type clipped.
+
+    `work` computes a lazy image's pixels in a way that can be resumed.
+    """
+    slots, known = slots_for(path, image.axes), ENDINGS[ending_of(Path(path))]
+    assert known.write is not None
+    with running(), portion(1, "Saving"), claimed(path) as output:
+        pixels = Pixels.of(image.data, dtype, slots, work)
         settings = {**image.settings, **({HAS_FLOOR: True} if image.magnitude else {})}
-        known.write(path, replace(image, axes=axes, settings=settings), pixels)
+        known.write(output, replace(image, axes=slots.axes, settings=settings), pixels)
+    has_tables = ".bvec" in getattr(image.axes.provenance, "sidecars", ())
+    if has_tables and (known is not NIFTI or ".bvec" not in nifti.sidecars_of(slots)):
+        lost = "The diffusion directions were not saved"
+        warnings.warn(f"{lost}: they go only with a NIfTI file of the whole scan.", stacklevel=3)
     if pixels.clipped:
         message = f"{pixels.clipped} pixels were NaN or outside the range of {pixels.dtype}"
         warnings.warn(f"{message}, and were clipped.", stacklevel=3)

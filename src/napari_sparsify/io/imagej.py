@@ -38,7 +38,7 @@ def read_axis(fields: Mapping[str, Any], page: tifffile.TiffPage, letter: str, a
         return axis
     unit = _unescaped(fields.get(f"{letter.lower()}unit", fields["unit"]))
     # ImageJ leaves out a depth of 1, whether that was measured or never set.
-    step = fields.get("spacing", 0.0) if letter == "Z" else 1 / _dots(page, letter)
+    step = fields.get("spacing", float(axis.size > 1)) if letter == "Z" else 1 / _dots(page, letter)
     origin = -fields.get(f"{letter.lower()}origin", 0.0) * step
     measured = Axis.named(axis.name, axis.size, step, unit, origin)
     return axis if measured.unit is None and step == 1 else measured

@@ -24,13 +24,14 @@ def _open(path: Path) -> Any:
 
 
 def _images(file: Any) -> list[Any]:
-    """liffile keeps only the last of the images that share a name. The others follow here."""
-    images = list(file.images)
-    listed = {image.xml_element for image in images}
-    return images + [
-        optional("liffile", "formats").LifImage(file, element, element.get("Name", ""))
+    """In the file's order. Of those that share a name, liffile keeps one, and which one varies."""
+    listed = {image.xml_element: image for image in file.images}
+    return [
+        listed[element]
+        if element in listed
+        else optional("liffile", "formats").LifImage(file, element, element.get("Name", ""))
         for element in file.xml_element.iter("Element")
-        if element not in listed and element.find("./Data/Image") is not None
+        if element in listed or element.find("./Data/Image") is not None
     ]
 
 
@@ -91,6 +92,6 @@ def _scene(path: Path, number: int, image: Any) -> Scene:
     ]
     axes = Axes.of(items, channels)
     chunk = plane_chunks(axes.shape, len(axes) if axes.colour else 2)
-    opener = partial(_open_image, number)
-    data = lazy_array(path, opener, _OpenImage.read, axes.shape, chunk, image.dtype)
+    opener = partial(_open_image, number, path.absolute())
+    data = lazy_array([path], opener, _OpenImage.read, axes.shape, chunk, image.dtype)
     return Scene(Image(data, axes, image.path), (path,), number)

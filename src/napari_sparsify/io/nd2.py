@@ -64,6 +64,14 @@ def _scene(path: Path, file: Any, position: int) -> Scene:
         ):
             origin = getattr(first.position.stagePositionUm, letter.lower())
             stepped = known and letter in sizes
+            # The stage's position is the middle of the field, and the home plane of a stack.
+            if stepped and letter != "Z":
+                origin -= (sizes[letter] - 1) / 2 * step
+            for loop in (
+                own for own in file.experiment if own.type == "ZStackLoop" and letter == "Z"
+            ):
+                step *= 1 if loop.parameters.bottomToTop else -1
+                origin -= loop.parameters.homeIndex * step
             measured[letter] = Axis.named(
                 letter.lower(), sizes.get(letter, 1), step * stepped, "µm", origin
             )
@@ -77,5 +85,12 @@ def _scene(path: Path, file: Any, position: int) -> Scene:
     omitted = tuple(axis for letter, axis in measured.items() if letter not in sizes)
     axes = Axes.of([measured[letter] for letter in sizes], channels, omitted=omitted)
     chunk = plane_chunks(axes.shape, sum(letter in _FRAME for letter in sizes))
-    data = lazy_array(path, _open, partial(_read, loops, position), axes.shape, chunk, file.dtype)
+    data = lazy_array(
+        [path],
+        partial(_open, path.absolute()),
+        partial(_read, loops, position),
+        axes.shape,
+        chunk,
+        file.dtype,
+    )
     return Scene(Image(data, axes, name), (path,), position)

@@ -1,11 +1,14 @@
 """NIfTI, whose axes (x, y, z, t, ...) are read in reverse, as images have them in Python."""
 
+from __future__ import annotations
+
 import gzip
 import json
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +16,27 @@ import numpy as np
 
 from ..core.axes import Axes, Axis
 from ..core.errors import InputError, optional
-from ..core.files import VERSION, replacing, scratch_beside
+from ..core.files import VERSION
 from ..core.image import Image
 from ..core.memory import require_memory
+from ..core.output import Output
 from ..core.types import Array, Region
 from ..core.units import UNITS, convert, quantity_of
-from .pixels import Pixels
-from .record import KEY, Slots, checked, parse_record
+from . import bids
+from .pixels import Pixels, RawFile
+from .record import KEY, Slots, checked, parse_record, restored
 from .scenes import Scene, lazy_array, plane_chunks
 
 _NAMES = ("x", "y", "z", "t", "c", "", "")
 _UNITS = {"m": "meter", "mm": "mm", "µm": "micron", "s": "sec", "ms": "msec", "µs": "usec"}
 _STANDARD = ("dim", "pixdim", "xyzt_units", "toffset", "sform_code", "srow_x", "srow_y", "srow_z")
+_PLACING = (
+    *_STANDARD[1:],
+    "qform_code",
+    *(f"quatern_{x}" for x in "bcd"),
+    *(f"qoffset_{x}" for x in "xyz"),
+)
+_COMMENT = 6  # the code of that kind of extension
 _LONGEST_AXIS = 2**15 - 1  # of NIfTI-1
 
 
@@ -48,18 +60,33 @@ def names_a_magnitude(image_type: Sequence[object]) -> bool:
     return "DERIVED" not in image_type and ("M" in image_type or "MAGNITUDE" in image_type)
 
 
-def _is_magnitude(path: Path) -> bool:
+def _is_magnitude(path: Path, sidecars: dict[str, bytes]) -> bool:
     """By BIDS: the file's name, or the description beside it."""
-    stem = path.name.removesuffix(".gz").removesuffix(".nii")
-    with suppress(OSError, ValueError, KeyError, TypeError):  # most files have no description
-        return names_a_magnitude(
-            json.loads(path.with_name(f"{stem}.json").read_bytes())["ImageType"]
-        )
-    return "part-mag" in stem.split("_")
+    with suppress(ValueError, KeyError, TypeError):  # most files have no description
+        return names_a_magnitude(json.loads(sidecars[".json"])["ImageType"])
+    return "part-mag" in bids.stem_of_nifti(path).split("_")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The NIfTI `header` and the `sidecars` of a scan, which was read with these `axes`."""
+
+    axes: Axes
+    header: Any
+    sidecars: dict[str, bytes]
+
+    def attached(self) -> Axes:
+        return replace(self.axes, provenance=self)
 
 
 def _standard_fields(header: Any) -> list[Any]:
     return [header[name].tolist() for name in _STANDARD]
+
+
+def _record_in(extension: Any) -> dict[str, Any] | None:
+    if extension.get_code() != _COMMENT:
+        return None
+    return parse_record(extension.get_content().rstrip(b"\0").decode("latin-1"))
 
 
 def _open(path: Path) -> Any:
@@ -93,10 +120,7 @@ def read(path: Path) -> list[Scene]:
     if codes := [form for form in ("sform_code", "qform_code") if header[form]]:
         unit = Axis.named("x", 1, 1.0, length).unit
         axes = placed(axes, volume.affine, unit, header.get_value_label(codes[0]))
-    texts = (
-        extension.get_content() for extension in header.extensions if extension.get_code() == 6
-    )
-    records = [parse_record(text.rstrip(b"\0").decode("latin-1")) for text in texts]
+    records = list(map(_record_in, header.extensions))
     record = checked(next(filter(None, records), None), _standard_fields(header))
     scaled = (proxy.slope, proxy.inter) != (1, 0)
     dtype = np.dtype(
@@ -111,18 +135,11 @@ def read(path: Path) -> list[Scene]:
         < proxy.offset + np.prod(volume.shape, dtype=float) * proxy.dtype.itemsize
     ):
         raise InputError("it is truncated.")
-    return [
-        Scene(
-            Image(
-                lazy_array(path, _open, _read, axes.shape, chunk, dtype),
-                axes,
-                magnitude=not any(records) and _is_magnitude(path),
-            ),
-            (path,),
-            0,
-            record,
-        )
-    ]
+    data = lazy_array([path], partial(_open, path.absolute()), _read, axes.shape, chunk, dtype)
+    sidecars = bids.read_sidecars(path)
+    magnitude = not any(records) and _is_magnitude(path, sidecars)
+    image = Image(data, Provenance(axes, header, sidecars).attached(), magnitude=magnitude)
+    return [Scene(image, (path,), 0, record)]
 
 
 def _nearest_unit(unit: str | None) -> str | None:
@@ -165,26 +182,86 @@ def _header(slots: Slots, dtype: np.dtype[Any]) -> Any:
     return header
 
 
-def write(path: Path, image: Image, pixels: Pixels) -> None:
-    slots = Slots.of(image.axes, "CTZYX", "NIfTI", volume=True)
-    header = _header(slots, pixels.dtype)
-    record = json.dumps(slots.record(image.settings, _standard_fields(header)))
-    header.extensions.append(
-        optional("nibabel", "formats").nifti1.Nifti1Extension(6, record.encode())
+def _geometry(header: Any) -> Array:
+    """In metres and seconds, where the header has units."""
+    symbols = {name: symbol for symbol, name in _UNITS.items()}
+    length, duration = (
+        UNITS[symbols[u]].size if u in symbols else 1 for u in header.get_xyzt_units()
     )
-    with replacing(path) as scratch:
-        plain = scratch_beside(scratch) if path.suffix.lower() == ".gz" else scratch
-        try:
-            with plain.open("wb") as file:
-                header.write_to(file)
-                pixels.write(file, header.get_data_offset(), slots)
-            if plain != scratch:
-                with (
-                    plain.open("rb") as file,
-                    scratch.open("wb") as out,
-                    gzip.GzipFile("", "wb", 1, out, 0) as packed,
-                ):
-                    shutil.copyfileobj(file, packed)
-        finally:
-            if plain != scratch:
-                plain.unlink(missing_ok=True)
+    time = np.array([*header.get_zooms()[3:4], header["toffset"]])
+    return np.append(header.get_best_affine()[:3] * length, time * duration)
+
+
+def _inherited(slots: Slots, dtype: np.dtype[Any]) -> tuple[Any, dict[str, bytes]]:
+    """The scan's own header, and its sidecars, as far as they still describe the image."""
+    fresh, source = _header(slots, dtype), slots.axes.provenance
+    if source is None or slots.axes.colour:
+        return fresh, {}
+    # What was read, without its axes of length 1, as any image is.
+    read = restored(Image(np.broadcast_to(0, source.axes.shape), source.axes), None).axes
+    before = _header(slots_of(read), dtype)
+    shapes = [[n for n in own.get_data_shape() if n > 1] for own in (fresh, before)]
+    if shapes[0] != shapes[1]:
+        return fresh, {}
+    header = fresh
+    if [n for n in source.header.get_data_shape() if n > 1] == shapes[0]:
+        header = source.header.copy()
+        header.set_data_dtype(dtype)
+        header.set_slope_inter(1, 0)
+        header["vox_offset"], header["magic"] = 0, header.single_magic
+        header.extensions[:] = [own for own in header.extensions if not _record_in(own)]
+        header = header if header.endianness == fresh.endianness else _native(header)
+    old, new = _geometry(before), _geometry(fresh)
+    if header is not fresh and not (old.shape == new.shape and np.allclose(old, new, 1e-5, 1e-9)):
+        header["dim"] = fresh["dim"]
+        for name in _PLACING:
+            header[name] = fresh[name]
+    # FSL's directions change their sign with the handedness of the voxels.
+    mirrored = np.linalg.det(before.get_best_affine()) * np.linalg.det(fresh.get_best_affine()) < 0
+    return header, {k: v for k, v in source.sidecars.items() if not (mirrored and k == ".bvec")}
+
+
+def _native(header: Any) -> Any:
+    swapped = header.as_byteswapped()
+    swapped.extensions[:] = header.extensions
+    return swapped
+
+
+def slots_of(axes: Axes) -> Slots:
+    return Slots.of(axes, "CTZYX", "NIfTI", volume=True)
+
+
+def header_for(axes: Axes) -> Any:
+    """With time in seconds, which MRI programs take for granted."""
+    axes = restored(Image(np.broadcast_to(0, axes.shape), axes), None).axes
+    return _header(
+        slots_of(replace(axes, items=tuple(a.in_unit("s") for a in axes))), np.dtype("f4")
+    )
+
+
+def sidecars_of(slots: Slots) -> dict[str, bytes]:
+    return _inherited(slots, np.dtype("f4"))[1]
+
+
+def check(path: Path, axes: Axes) -> Slots:
+    bids.check_sidecars(path, sidecars_of(slots := slots_of(axes)))
+    return slots
+
+
+def write(output: Output, image: Image, pixels: Pixels) -> None:
+    header, sidecars = _inherited(slots := pixels.slots, pixels.dtype)
+    record = json.dumps(slots.record(image.settings, _standard_fields(header)))
+    nibabel = optional("nibabel", "formats")
+    header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, record.encode()))
+    with output.partial.open("wb" if pixels.begin(output, image) else "rb+") as file:
+        header.write_to(file)
+    pixels.fill(output, RawFile(output.partial, header.get_data_offset(), slots.shape))
+    if packed := output.path.name.lower().endswith(".gz"):
+        with (
+            output.partial.open("rb") as file,
+            output.spare.open("wb") as out,
+            gzip.GzipFile("", "wb", 1, out, 0) as packing,
+        ):
+            shutil.copyfileobj(file, packing)
+    bids.write_sidecars(output.path, sidecars)
+    output.finish(output.spare if packed else None)

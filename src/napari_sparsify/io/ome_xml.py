@@ -1,5 +1,6 @@
 """OME-XML, as schema 2016-06 has it: one image's axes and channels, in and out."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -57,6 +58,9 @@ def read_axis(pixels: Element, letter: str, axis: Axis) -> Axis:
     measured = Axis.at(axis.name, places[: axis.size], unit)
     if not step or not measured.step:
         return stepped if step else measured
+    # Micro-Manager's interval is the one that was asked for, whatever the camera could do.
+    if letter == "T" and not math.isclose(measured.step, stepped.step or 0, rel_tol=0.05):
+        return measured
     return replace(
         stepped,
         step=np.copysign(stepped.step or 0, measured.step).item(),

@@ -1,9 +1,9 @@
-"""OME-Zarr: versions 0.4 and 0.5 in, and multiscale 0.5 out."""
+"""OME-Zarr: reading versions 0.4 to 0.6, and plain zarr arrays."""
 
 from __future__ import annotations
 
-import math
-import shutil
+import re
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,28 +14,19 @@ import numpy as np
 from ..core.axes import Axes, Axis, Channel
 from ..core.choosing import recast
 from ..core.errors import AmbiguousFileError, InputError
-from ..core.figures import contrast
-from ..core.files import scratch_beside
 from ..core.image import ADAPTERS, Image
 from ..core.libraries import da, is_dask, zarr
-from ..core.patches import boxes
-from ..core.runtime import checkpoint, parallel_map, portion
-from ..core.types import Array, Region, Shape, Source
-from ..core.units import UNITS
-from .pixels import Pixels
-from .record import KEY, Slots, checked, restored
+from ..core.types import Source
+from .record import KEY, checked, restored
 from .scenes import Scene, wavelength
 
-_TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
 _ROLES = {"time": "series", "channel": "channel"}
-_MARKERS = ("zarr.json", ".zarray", ".zgroup")
-_COARSEST_SIDE = 128
-_CHUNK_SIDE = 512
-_COLOURS = (("red", "#FF0000"), ("green", "#00FF00"), ("blue", "#0000FF"), ("alpha", None))
+MARKERS = ("zarr.json", ".zarray", ".zgroup")
+_NEWEST = (0, 6)
 
 
 def is_store(path: Path) -> bool:
-    return any((path / name).is_file() for name in _MARKERS)
+    return any((path / name).is_file() for name in MARKERS)
 
 
 def _metadata(node: Any) -> Mapping[str, Any]:
@@ -44,10 +35,14 @@ def _metadata(node: Any) -> Mapping[str, Any]:
     return dict(attributes.get("ome", attributes))
 
 
+def open_watched(root: Path, inside: str = "") -> Any:
+    from .watched_store import WatchedStore  # it imports zarr, which is slow
+
+    return zarr.open(WatchedStore(root), path=inside, mode="r")
+
+
 def read(path: Path) -> list[Scene]:
-    if path.suffix == ".partial":
-        raise InputError("it is an unfinished run. Repeat that call to finish it.")
-    found = enumerate(_images(zarr.open(path, mode="r"), ""))
+    found = enumerate(_images(open_watched(path), ""))
     return [Scene(image, (path,), number, record) for number, (image, record) in found]
 
 
@@ -56,6 +51,9 @@ def _images(node: Any, name: str) -> Iterator[tuple[Image, Mapping[str, Any] | N
     if isinstance(node, zarr.Array):
         yield _plain_array(node, name), None
     elif "multiscales" in (metadata := _metadata(node)):
+        version = str(metadata.get("version", "0.4"))
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) > _NEWEST:
+            raise InputError(f"it is of version {version}, and only those up to 0.6 are read.")
         for scales in metadata["multiscales"]:
             yield _multiscale(node, scales, name)
     else:
@@ -95,19 +93,33 @@ def _plain_array(array: Any, name: str) -> Image:
     return Image(data, Axes.of([Axis.named(n or "", size) for n, size in labels]), name)
 
 
+def _placing(scales: Mapping[str, Any]) -> tuple[list[Any], Any]:
+    """The scales and translations of the finest level, and the axes that they lead to."""
+    changes = scales["datasets"][0].get("coordinateTransformations", [])
+    if "coordinateSystems" not in scales:
+        return [*changes, *scales.get("coordinateTransformations", ())], scales.get("axes", "tczyx")
+    # From 0.6 on, the level names its own system, and the image's changes lead to further ones.
+    (change,), systems = changes, {own["name"]: own["axes"] for own in scales["coordinateSystems"]}
+    name = change["output"] if isinstance(change["output"], str) else change["output"]["name"]
+    changes = change.get("transformations", [change])
+    if any(
+        own["type"] != "identity" and not {"scale", "translation"} & set(own) for own in changes
+    ):
+        raise InputError("its version 0.6 places the pixels by more than scales and translations.")
+    return changes, systems[name]
+
+
 def _multiscale(
     group: Any, scales: Mapping[str, Any], name: str
 ) -> tuple[Image, Mapping[str, Any] | None]:
     data, *coarser = (da.from_zarr(group[level["path"]]) for level in scales["datasets"])
     steps, origins = np.ones(data.ndim), np.zeros(data.ndim)
-    for holder in (scales["datasets"][0], scales):
-        for change in holder.get("coordinateTransformations", ()):
-            scale = np.asarray(change.get("scale", 1.0))
-            steps, origins = steps * scale, origins * scale + change.get("translation", 0.0)
+    changes, described = _placing(scales)
+    for change in changes:
+        scale = np.asarray(change.get("scale", 1.0))
+        steps, origins = steps * scale, origins * scale + change.get("translation", 0.0)
     items = []
-    for given, size, step, origin in zip(
-        scales.get("axes", "tczyx"), data.shape, steps, origins, strict=True
-    ):
+    for given, size, step, origin in zip(described, data.shape, steps, origins, strict=True):
         fields = {"name": given} if isinstance(given, str) else given
         known = step != 1 or "unit" in fields
         axis = Axis.named(fields["name"], size, step if known else None, fields.get("unit"), origin)
@@ -130,10 +142,12 @@ def _multiscale(
 
 
 def _adapt(value: Any) -> Image | None:
+    if "zarr" not in sys.modules or not isinstance(value, zarr.Array | zarr.Group):
+        return None
+    if type(store := value.store_path.store) is zarr.storage.LocalStore:
+        value = open_watched(store.root, value.path)
     if isinstance(value, zarr.Array):
         return replace(_plain_array(value, ""), data=value)
-    if not isinstance(value, zarr.Group):
-        return None
     images = list(_images(value, ""))
     if len(images) > 1:
         names = [image.name for image, _ in images]
@@ -149,15 +163,6 @@ def _adapt(value: Any) -> Image | None:
 ADAPTERS.append(_adapt)
 
 
-def slots_of(axes: Axes) -> Slots:
-    return Slots.of(axes, "TCZYX", "OME-Zarr")
-
-
-def require_own_place(target: Path) -> None:
-    if any(is_store(parent) for parent in target.parents):
-        raise InputError(f"{target} is inside another zarr store. Choose a folder outside it.")
-
-
 def is_read_from(source: Source, path: Path) -> bool:
     """Whether a lazy array gets its pixels from the store at `path`."""
     arrays = [source]
@@ -166,124 +171,3 @@ def is_read_from(source: Source, path: Path) -> bool:
     stores = (own.store_path for own in arrays if isinstance(own, zarr.Array))
     folders = (Path(own.store.root, own.path) for own in stores if hasattr(own.store, "root"))
     return any(folder.resolve().is_relative_to(path.resolve()) for folder in folders)
-
-
-def create_level(
-    folder: Path, level: int, slots: Slots, shape: Shape, chunks: Shape, dtype: Any
-) -> Any:
-    return zarr.create_array(
-        folder / str(level),
-        shape=shape,
-        chunks=chunks,
-        dtype=dtype,
-        dimension_names=[letter.lower() for letter in slots.places],
-        overwrite=True,
-    )
-
-
-def _halved(block: Array) -> Array:
-    """The mean of each 2×2 pixels."""
-    even = np.pad(
-        block, [(0, 0)] * (block.ndim - 2) + [(0, n % 2) for n in block.shape[-2:]], "edge"
-    )
-    pairs = even.reshape(*even.shape[:-2], even.shape[-2] // 2, 2, -1, 2)
-    with np.errstate(invalid="ignore"):
-        mean = pairs.mean(axis=(-3, -1))
-    return np.asarray(np.rint(mean) if block.dtype.kind in "iu" else mean)
-
-
-def _add_level(folder: Path, level: int, slots: Slots, finer: Any) -> Any:
-    shape = (*finer.shape[:-2], *(math.ceil(size / 2) for size in finer.shape[-2:]))
-    chunks = (*finer.chunks[:-2], *(min(size, _CHUNK_SIDE) for size in shape[-2:]))
-    coarse = create_level(folder, level, slots, shape, chunks, finer.dtype)
-
-    def fill(key: Region) -> None:
-        doubled = (slice(2 * span.start, 2 * span.stop) for span in key[-2:])
-        coarse[key] = _halved(finer[(*key[:-2], *doubled)]).astype(finer.dtype)
-
-    for _ in parallel_map(fill, boxes(shape, chunks)):
-        pass
-    return coarse
-
-
-def finish(folder: Path, slots: Slots, name: str, settings: Mapping[str, Any]) -> None:
-    """Make an image of a group that has its finest level: add the others, and the metadata."""
-    levels = [zarr.open_array(folder / "0", mode="r")]
-    while max(levels[-1].shape[-2:]) > _COARSEST_SIDE and min(levels[-1].shape[-2:]) > 2:
-        with portion(0.75 / 4 ** (len(levels) - 1)):
-            levels.append(_add_level(folder, len(levels), slots, levels[-1]))
-    axes = [{"name": letter.lower(), "type": _TYPES[letter]} for letter in slots.places]
-    for entry, letter in zip(axes, slots.places, strict=True):
-        if (unit := slots[letter].unit) in UNITS and slots[letter].step:
-            entry["unit"] = UNITS[unit].name
-    steps = np.array([abs(slots[letter].step or 1.0) for letter in slots.places])
-    origins = np.array([slots[letter].origin for letter in slots.places])
-    datasets = []
-    for level in range(len(levels)):
-        scale = steps * [*[1] * (len(steps) - 2), 2**level, 2**level]
-        # A coarse pixel lies in the middle of those that it averages.
-        shift = origins + (scale - steps) / 2
-        changes = [
-            {"type": "scale", "scale": scale.tolist()},
-            {"type": "translation", "translation": shift.tolist()},
-        ]
-        datasets.append({"path": str(level), "coordinateTransformations": changes})
-    scales = {"name": name or "image", "axes": axes, "datasets": datasets, "type": "mean"}
-    metadata = {"version": "0.5", "multiscales": [scales], **_omero(slots, levels[-1])}
-    group = zarr.open_group(folder, mode="r+")
-    record = {**group.attrs.asdict().get(KEY, {}), **slots.record(settings, metadata)}  # type: ignore[dict-item]
-    group.attrs.update({"ome": metadata, KEY: record})
-
-
-def _omero(slots: Slots, coarsest: Any) -> dict[str, Any]:
-    channels = slots.axes.channels
-    if slots["C"].role == "colour":
-        channels = tuple(Channel(*pair) for pair in _COLOURS[: slots["C"].size])
-    if len(channels) != slots["C"].size:
-        return {}
-    entries = []
-    for number, channel in enumerate(channels):
-        middle = [number if x == "C" else slots[x].size // 2 for x in list(slots.places)[:-2]]
-        plane = coarsest[(*middle, ...)]
-        low, high = contrast(np.abs(plane) if np.iscomplexobj(plane) else plane)
-        entry = {
-            "label": channel.name,
-            "color": (channel.colour or "#FFFFFF")[1:],
-            "active": True,
-            "window": {"min": low, "max": high, "start": low, "end": high},
-            "excitationWave": channel.excitation,
-            "emissionWave": channel.emission,
-        }
-        entries.append({key: value for key, value in entry.items() if value is not None})
-    return {"omero": {"channels": entries}}
-
-
-def _holds_only_our_result(path: Path) -> bool:
-    own = is_store(path) and KEY in zarr.open(path, mode="r").attrs
-    return own and all(entry.name.isdigit() or entry.name in _MARKERS for entry in path.iterdir())
-
-
-def write(path: Path, image: Image, pixels: Pixels) -> None:
-    slots, target = slots_of(image.axes), path.resolve()
-    require_own_place(target)
-    if target.exists() and not _holds_only_our_result(target):
-        raise InputError(f"{path} already exists, and holds more than a result. Choose a new name.")
-    scratch, replaced = scratch_beside(target), scratch_beside(target)
-    try:
-        zarr.create_group(scratch, zarr_format=3)
-        blocks = slots.arranged(pixels.block_shape)
-        leading = blocks[:-2] if is_dask(pixels.data) else [1] * len(blocks[:-2])
-        chunks = (*leading, *(min(side, 2 * _CHUNK_SIDE) for side in blocks[-2:]))
-        finest = create_level(scratch, 0, slots, slots.shape, chunks, pixels.dtype)
-        with portion(0.8):
-            for key, block in pixels.blocks(slots):
-                finest[key] = block
-        with portion(0.2):
-            finish(scratch, slots, image.name, image.settings)
-        checkpoint()
-        if target.exists():
-            target.rename(replaced)
-        scratch.rename(target)
-        shutil.rmtree(replaced, ignore_errors=True)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,5 +1,7 @@
 """PNG and JPEG pictures, and plain NumPy arrays."""
 
+import operator
+from functools import partial
 from pathlib import Path
 
 import imagecodecs
@@ -11,7 +13,7 @@ from ..core.axes import Axes, Axis
 from ..core.errors import InputError
 from ..core.files import npy_header
 from ..core.image import Image
-from .scenes import Scene
+from .scenes import Scene, lazy_array, mapped_unit
 
 
 def read(path: Path) -> list[Scene]:
@@ -36,4 +38,6 @@ def read_npy(path: Path) -> list[Scene]:
         shape, dtype = npy_header(file, path.stat().st_size)
     if dtype.kind not in "biufc" or len(shape) < 2:
         raise InputError(f"it holds {dtype} of shape {shape}, which is no image.")
-    return [Scene(Image(np.load(path, mmap_mode="r"), Axes.unnamed(shape)), (path,))]
+    opener = partial(np.load, path.absolute(), mmap_mode="r")
+    data = lazy_array([path], opener, operator.getitem, shape, mapped_unit(shape), dtype)
+    return [Scene(Image(data, Axes.unnamed(shape)), (path,))]

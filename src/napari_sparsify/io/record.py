@@ -50,10 +50,11 @@ class Slots:
             plane = [roles.index("y"), roles.index("x")]
         places = dict(zip("YX", plane, strict=True))
 
-        def urgency(place: int) -> tuple[bool, bool, bool, bool]:
+        def urgency(place: int) -> tuple[bool, ...]:
             axis = every[place]
             unsure = axis.role in ("slices", "unknown")
-            return axis.size == 1, unsure, axis.role == "series", quantity_of(axis.unit) != "time"
+            untimed = quantity_of(axis.unit) != "time"
+            return axis.size == 1, unsure, axis.role == "series", untimed, axis.name == "echo"
 
         for place in sorted(set(range(len(every))) - set(plane), key=urgency):
             axis = every[place]
@@ -136,6 +137,7 @@ def restored(image: Image, record: Mapping[str, Any] | None) -> Image:
     image = replace(image, magnitude=settings.pop(HAS_FLOOR, image.magnitude), settings=settings)
     if record is not None and "axes" in record:
         axes, order = Axes.from_plain(record["axes"]), record["order"]
+        axes = replace(axes, provenance=image.axes.provenance)
         return replace(
             on_every_level(image, lambda a: in_recorded_order(a, axes, order)), axes=axes
         )

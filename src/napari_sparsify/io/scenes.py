@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +20,14 @@ from ..core.errors import FileError, InputError
 from ..core.files import reading
 from ..core.image import Image
 from ..core.libraries import da
+from ..core.patches import boxes
 from ..core.types import Array, Region, Shape, Source
+
+_LEAST_CHUNK_BYTES = 2**20
+# The readers that were used last, and so still have their files open.
+_MOST_HANDLES = 16
+_RECENT: list[weakref.ref[_Reader]] = []
+_RECENT_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,8 @@ class Scene:
 
     `files` are all that it is stored in, and `start` is where in the first it begins: together
     they tell when two files of a set hold the same image. `record` is what we saved with it.
-    `refusal` says why its pixels cannot be read.
+    `refusal` says why its pixels cannot be read. If it is `incomplete`, its image is what a file
+    that was cut short still holds.
     """
 
     image: Image
@@ -35,15 +45,43 @@ class Scene:
     start: int = 0
     record: Mapping[str, Any] | None = None
     refusal: str = ""
+    incomplete: bool = False
 
 
-class _Reopened:
+class Identity:
+    """What some files were when they were opened. Every read checks that they still are."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._stamps = {file.absolute(): self._stamp(file) for file in files}
+
+    @staticmethod
+    def _stamp(file: Path) -> tuple[int, int]:
+        status = file.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def check(self, files: Iterable[Path]) -> None:
+        for file in map(Path.absolute, files):
+            if not file.exists():
+                raise FileError(f"{file.name} was moved or deleted while it was being read.")
+            if self._stamp(file) != self._stamps[file]:
+                raise FileError(f"{file.name} has changed since it was opened. Open it again.")
+
+
+class _Reader:
     """Reads through a handle that each process opens for itself, one thread at a time."""
 
-    def __init__(self, path: Path, opener: Callable[[Path], Any], read: Callable[..., Any]) -> None:
-        self.path, self.opener, self.read = path, opener, read
-        self.changed_at = path.stat().st_mtime_ns
-        self._lock, self._handle = threading.Lock(), None
+    def __init__(
+        self,
+        files: Sequence[Path],
+        opener: Callable[[], Any],
+        read: Callable[[Any, Region], Any],
+        unit: Shape,
+        files_at: Callable[[Region], Sequence[Path]] | None,
+        handle: Any,
+    ) -> None:
+        self._handle, self._lock = handle, threading.Lock()
+        self.files, self.files_at, self.identity = files, files_at, Identity(files)
+        self.opener, self.read, self.unit = opener, read, unit
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -51,34 +89,68 @@ class _Reopened:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock(), _handle=None)
 
-    def __call__(self, block_info: Mapping[None, Any]) -> Array:
-        block = block_info[None]
-        key = tuple(slice(*span) for span in block["array-location"])
-        with self._lock, reading(self.path, "an image"):
-            if self._handle is None:
-                if self.path.is_file() and self.path.stat().st_mtime_ns != self.changed_at:
-                    raise FileError(f"{self.path.name} has changed since it was opened.")
-                self._handle = self.opener(self.path)
-            values = np.array(self.read(self._handle, key), block["dtype"])
-        return values.reshape(block["chunk-shape"])
+    def __call__(self, chunk: Shape, like: tuple[Shape, Any], block_id: Shape) -> Array:
+        corner = [number * side for number, side in zip(block_id, chunk, strict=True)]
+        values = np.empty(np.minimum(np.subtract(like[0], corner), chunk), like[1])
+        parts = list(boxes(values.shape, self.unit))
+        regions = [
+            tuple(slice(own.start + at, own.stop + at) for own, at in zip(box, corner, strict=True))
+            for box in parts
+        ]
+        files = (
+            self.files if self.files_at is None else [f for r in regions for f in self.files_at(r)]
+        )
+        # Before, so that a change is named and not taken for damage; and after, for one meanwhile.
+        self.identity.check(files)
+        with self._lock, reading(files[0], "an image"):
+            self._handle = self.opener() if self._handle is None else self._handle
+            for region, box in zip(regions, parts, strict=True):
+                values[box] = np.reshape(self.read(self._handle, region), values[box].shape)
+        self.identity.check(files)
+        self._close_others()
+        return values
 
-    def __del__(self) -> None:
-        if hasattr(self._handle, "close"):
-            self._handle.close()  # type: ignore[attr-defined]
+    def _close_others(self) -> None:
+        """A recording in a thousand files must not hold a thousand handles."""
+        with _RECENT_LOCK:
+            others = [own for own in _RECENT if own() not in (None, self)]
+            _RECENT[:] = [*others[1 - _MOST_HANDLES :], weakref.ref(self)]
+        for reader in filter(None, (own() for own in others[: 1 - _MOST_HANDLES])):
+            with reader._lock:
+                reader.close()
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, None
+        if hasattr(handle, "close"):
+            handle.close()
+
+    __del__ = close
 
 
 def lazy_array(
-    path: Path,
-    opener: Callable[[Path], Any],
+    files: Sequence[Path],
+    opener: Callable[[], Any],
     read: Callable[[Any, Region], Any],
     shape: Sequence[int],
-    chunk: Sequence[int],
+    unit: Sequence[int],
     dtype: DTypeLike,
+    *,
+    files_at: Callable[[Region], Sequence[Path]] | None = None,
+    handle: Any = None,
 ) -> da.Array:
-    """An array whose chunks are ``read(opener(path), key)``. Both functions must pickle."""
-    native = np.dtype(dtype).newbyteorder("=")
+    """An array whose parts of the shape `unit` are ``read(opener(), key)``. All must pickle.
+
+    `files_at` says which of the `files` a part is read from, and `handle` is one that is open.
+    """
+    native, chunk = np.dtype(dtype).newbyteorder("="), list(map(min, unit, shape))
+    # dask spends as long on a chunk as reading a megabyte takes.
+    for axis in reversed(range(len(shape))):
+        count = max(_LEAST_CHUNK_BYTES // max(math.prod(chunk) * native.itemsize, 1), 1)
+        chunk[axis] = min(chunk[axis] * count, shape[axis])
+    files = [file.absolute() for file in files]
+    reader = _Reader(files, opener, read, tuple(unit), files_at, handle)
     return da.map_blocks(
-        _Reopened(path.absolute(), opener, read),
+        partial(reader, tuple(chunk), (tuple(shape), native)),
         chunks=da.core.normalize_chunks(tuple(chunk), tuple(shape)),
         dtype=native,
         meta=np.empty((0,) * len(shape), native),
@@ -90,7 +162,7 @@ def refused(name: str, files: tuple[Path, ...], start: int, why: str) -> Scene:
     """A scene that cannot be read. It keeps its number, and the others can still be opened."""
     # An ordinary plane stands in, so that no complaint about its shape hides the cause.
     axes = Axes.of([Axis.named(letter, 64) for letter in "yx"])
-    data = lazy_array(files[0], Path, partial(_refuse, why), axes.shape, axes.shape, "u1")
+    data = lazy_array(files[:1], tuple, partial(_refuse, why), axes.shape, axes.shape, "u1")
     return Scene(Image(data, axes, name), files, start, refusal=why)
 
 
@@ -101,6 +173,12 @@ def _refuse(why: str, *_: object) -> Array:
 def plane_chunks(shape: Shape, plane_axes: int) -> Shape:
     """One plane a chunk, where a plane is the last `plane_axes` axes."""
     return (*[1] * (len(shape) - plane_axes), *shape[len(shape) - plane_axes :])
+
+
+def mapped_unit(shape: Shape) -> Shape:
+    """For an array that can be read in any parts: tiles of its planes, with any colours."""
+    plane = min(2 + (shape[-1] <= 4), len(shape))
+    return tuple(min(size, 2048) for size in plane_chunks(shape, plane))
 
 
 def on_every_level(image: Image, change: Callable[[Source], Source]) -> Image:

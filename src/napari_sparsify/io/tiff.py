@@ -4,80 +4,48 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
+
 from ..core.axes import Axes, Axis, Channel
 from ..core.errors import InputError
-from ..core.files import replacing
 from ..core.image import Image
-from ..core.libraries import da, tifffile, zarr
-from ..core.types import Array, Region
+from ..core.libraries import tifffile
+from ..core.output import Output
 from ..core.units import convert, quantity_of
-from . import imagej, ome_xml
-from .pixels import Pixels
+from . import imagej, ome_xml, scanimage, tiff_vendors
+from .pixels import Pixels, RawFile
 from .record import Slots, checked, parse_record
-from .scenes import Scene, lazy_array
+from .scenes import Scene
 from .tiff_colours import with_plain_colours
+from .tiff_pixels import file_of, lazy_pages, lazy_series, open_tiff
 
 # tifffile's letters. Those that are not here name nothing.
 _NAMES = {x: x.lower() for x in "TCZYXS"} | {"E": "wavelength", "R": "position", "M": "tile"}
-_TILES_AT_ONCE = 2048  # pixels a side
+_TRUNCATED = "it is truncated: some of the planes that it declares are missing."
 
-
-def _open(path: Path) -> tifffile.TiffFile:
-    """Open a file with its set's metadata, which may be in another file."""
-    if path.suffix.lower() == ".ome":
-        xml = path.read_text(encoding="utf-8")
-        member = ElementTree.fromstring(xml).find(".//{*}UUID[@FileName]")
-        if member is None:
-            raise InputError("it names no TIFF file.")
-        return tifffile.TiffFile(_beside(path, member.attrib["FileName"]), omexml=xml, is_ome=True)
-    with tifffile.TiffFile(path) as tiff:
-        xml = tiff.ome_metadata or ""
-    if (
-        "BinaryOnly" in xml
-        and (link := ElementTree.fromstring(xml).find("{*}BinaryOnly")) is not None
-    ):
-        return _open(_beside(path, link.attrib["MetadataFile"]))
-    # Micro-Manager's own index would join a set's positions into one array, without their sizes.
-    return tifffile.TiffFile(path, is_mmstack=False if xml else None)
-
-
-def _beside(path: Path, name: str) -> Path:
-    if not (other := path.parent / name).is_file() or other.samefile(path):
-        raise InputError(f"it is one of a set, and {name} is missing. Put them in one folder.")
-    return other
-
-
-def _read(number: int, level: int, tiff: tifffile.TiffFile, key: Region) -> Array:
-    series = tiff.series[number].levels[level]
-    if not hasattr(series, "opened"):
-        store = series.aszarr(level=0, chunkmode=None if series.keyframe.is_tiled else "page")
-        series.opened = zarr.open_array(store, mode="r")  # type: ignore[attr-defined]
-    return series.opened[key]  # type: ignore[attr-defined,no-any-return]
-
-
-def _lazy(path: Path, tiff: tifffile.TiffFile, number: int, level: int) -> da.Array:
-    series = tiff.series[number].levels[level]
-    page = series.keyframe
-    sides = {"Y": page.tilelength, "X": page.tilewidth} if page.is_tiled else {}
-    chunk = [
-        math.ceil(_TILES_AT_ONCE / sides[x]) * sides[x] if x in sides else n if x in "YXS" else 1
-        for x, n in zip(series.axes, series.shape, strict=True)
-    ]
-    return lazy_array(path, _open, partial(_read, number, level), series.shape, chunk, series.dtype)
+Measure = Callable[[str, Axis], Axis]
 
 
 def read(path: Path) -> list[Scene]:
-    with _open(path) as tiff:
-        described = _ome_images(tiff)
+    with open_tiff(path) as tiff:
+        if not len(tiff.pages):
+            raise InputError("it holds no image.")
+        if tiff.pages.first.is_scanimage or _is_cut_short(tiff) or _claims_too_many(tiff):
+            return [_counted(path, tiff)]
+        described, every = _ome_images(tiff), tiff.series
+        kinds = {(s.shape, s.axes, s.dtype, len(s.levels), s.keyframe.resolution) for s in every}
+        # Equal images in a file that does not describe them are frames written one at a time.
+        if not described and len(kinds) == 1 and len(every[0].levels) == 1:
+            return [_scene(path, tiff, range(len(every)), [0], None)]
         scenes = []
-        for number, series in enumerate(tiff.series):
+        for number, series in enumerate(every):
             if number and series.keyframe.is_reduced:  # a thumbnail, by the file's own word
                 continue
             # tifffile takes any half-size image for a level of a pyramid, marked so or not.
@@ -85,11 +53,8 @@ def read(path: Path) -> list[Scene]:
             alone = [n for n, m in enumerate(marked) if n and not m and series.kind == "generic"]
             pyramid = [n for n in range(len(marked)) if n not in alone]
             for levels in (pyramid, *([n] for n in alone)):
-                scenes.append(_scene(path, tiff, number, levels, described.get(number)))
-        if not scenes:
-            raise InputError("it holds no image.")
-        _require_whole(tiff)
-        return scenes if described else _frames_joined(scenes)
+                scenes.append(_scene(path, tiff, [number], levels, described.get(number)))
+        return scenes
 
 
 def _ome_images(tiff: tifffile.TiffFile) -> dict[int, ElementTree.Element]:
@@ -112,44 +77,64 @@ def _ome_images(tiff: tifffile.TiffFile) -> dict[int, ElementTree.Element]:
     return found
 
 
+def _calibration(
+    tiff: tifffile.TiffFile, page: Any, channels: int
+) -> tuple[Measure, list[Channel]]:
+    """How a file that is no OME-TIFF gives its steps, and its channels."""
+    if fields := tiff.imagej_metadata:
+        return partial(imagej.read_axis, fields, page), imagej.read_channels(fields, channels)
+    if fields := tiff.lsm_metadata:
+        return partial(tiff_vendors.lsm_axis, fields), tiff_vendors.lsm_channels(fields)
+    if fields := tiff.stk_metadata:
+        return partial(tiff_vendors.stk_axis, fields), []
+    if fields := tiff.metaseries_metadata:
+        return partial(tiff_vendors.metaseries_axis, fields), []
+    return partial(imagej.read_resolution, page), []
+
+
+def _measured(letters: str, shape: Sequence[int], measure: Measure) -> list[Axis]:
+    named = (Axis.named(_NAMES.get(x, ""), n) for x, n in zip(letters, shape, strict=True))
+    return [
+        Axis("s", a.size) if x == "S" else measure(x, a)
+        for x, a in zip(letters, named, strict=True)
+    ]
+
+
 def _scene(
     path: Path,
     tiff: tifffile.TiffFile,
-    number: int,
+    numbers: Sequence[int],
     levels: list[int],
     described: ElementTree.Element | None,
 ) -> Scene:
-    series = tiff.series[number].levels[levels[0]]
+    series = tiff.series[numbers[0]].levels[levels[0]]
     page, sizes = series.keyframe, dict(zip(series.axes, series.shape, strict=True))
-    measure: Callable[[str, Axis], Axis] = partial(imagej.read_resolution, page)
-    channels: list[Channel] = []
+    if series.dataoffset is None and any(plane is None for plane in series.pages):
+        raise InputError("it is truncated, or a file of its set is missing: it lacks planes.")
+    files = dict.fromkeys(
+        file_of(path, own) for own in (series.pages if series.is_multifile else [page])
+    )
     record: Mapping[str, Any] | None = None
-    files = [path.parent / page.parent.filename]
     if described is not None and (pixels := described.find("{*}Pixels")) is not None:
-        if any(plane is None for plane in series.pages):
-            raise InputError("it is truncated, or a file of its set is missing: it lacks planes.")
-        files = [
-            path.parent / name
-            for name in dict.fromkeys(p.parent.filename for p in series.pages if p)
-        ]
-        measure, channels = partial(ome_xml.read_axis, pixels), ome_xml.read_channels(pixels)
+        measure: Measure = partial(ome_xml.read_axis, pixels)
+        channels = ome_xml.read_channels(pixels)
         record = parse_record(described.findtext("{*}Description"))
         record = checked(record, ome_xml.standard_fields(pixels))
-    elif fields := tiff.imagej_metadata:
-        measure = partial(imagej.read_axis, fields, page)
-        channels = imagej.read_channels(fields, sizes.get("C", 1))
-    items = [
-        Axis.named(_NAMES.get(x, ""), n) for x, n in zip(series.axes, series.shape, strict=True)
-    ]
-    items = [
-        Axis("s", a.size) if x == "S" else measure(x, a)
-        for x, a in zip(series.axes, items, strict=True)
-    ]
+    else:
+        measure, channels = _calibration(tiff, page, sizes.get("C", 1))
+    items = [Axis("", len(numbers))] * (len(numbers) > 1) + _measured(
+        series.axes, series.shape, measure
+    )
     if record is None:
-        items = [replace(a, assumed=a.role == "z" and a.step is None) for a in items]
+        unset = (
+            (None, 1)
+            if tiff.is_imagej and "spacing" not in (tiff.imagej_metadata or {})
+            else (None,)
+        )
+        items = [replace(a, assumed=a.role == "z" and a.step in unset) for a in items]
     lone = [measure(x, Axis.named(x.lower(), 1)) for x in "TZ" if x not in sizes]
     axes = Axes.of(items, channels, omitted=tuple(a for a in lone if a.step or a.origin))
-    data, *coarser = (_lazy(path, tiff, number, level) for level in levels)
+    data, *coarser = (lazy_series(path, tiff, numbers, level) for level in levels)
     name = "" if described is None else described.get("Name", "")
     image = with_plain_colours(Image(data, axes, name, tuple(coarser)), page, series.kind)
     if described is None:
@@ -157,55 +142,93 @@ def _scene(
     return Scene(image, tuple(files), page.offset, record)
 
 
-def _frames_joined(scenes: list[Scene]) -> list[Scene]:
-    """Equal images in a file that does not describe them are frames written one at a time."""
-    first = scenes[0].image
-    alike = all((s.image.axes, s.image.dtype) == (first.axes, first.dtype) for s in scenes)
-    if len(scenes) == 1 or not alike:
-        return scenes
-    data = da.stack([scene.image.data for scene in scenes])
-    return [replace(scenes[0], image=Image(data, first.axes.inserted(0, Axis("", len(scenes)))))]
+def _end_of(page: Any) -> int:
+    return int(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))))
 
 
-def _require_whole(tiff: tifffile.TiffFile) -> None:
-    """tifffile reads what it can of a stack that was cut short, and only logs the rest."""
-    declared = (tiff.imagej_metadata or {}).get("images", 1) * tiff.pages.first.size
-    if tiff.is_imagej and tiff.pages.first.samplesperpixel > 1:
-        declared //= tiff.pages.first.samplesperpixel
-    for shaped in tiff.shaped_metadata or ():
-        declared = max(declared, math.prod(shaped["shape"]))
+def _is_cut_short(tiff: tifffile.TiffFile) -> bool:
+    """tifffile reads what it can of such a stack, and only logs the rest."""
     # The link to the next plane, after the last one that was read, must be 0.
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     dangling = any(tiff.filehandle.read(tiff.tiff.offsetsize))
-    last = tiff.pages[-1]
-    end = max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=True)))
-    if dangling or end > tiff.filehandle.size or sum(s.size for s in tiff.series) < declared:
-        raise InputError("it is truncated: some of the planes that it declares are missing.")
+    return dangling or (not tiff.is_lsm and _end_of(tiff.pages[-1]) > tiff.filehandle.size)
 
 
-def write(path: Path, image: Image, pixels: Pixels) -> None:
-    found = Slots.of(image.axes, "TCZYXS", "OME-TIFF")
+def _declared(tiff: tifffile.TiffFile) -> int:
+    """The pages that ImageJ's or tifffile's description on the first one promises."""
+    first = tiff.pages.first
+    if first.shaped_description is not None and first.shaped_description.startswith("{"):
+        return int(math.prod(json.loads(first.shaped_description)["shape"]) // first.size)
+    fields = {} if tiff.is_ome else tiff.imagej_metadata or {}
+    planes = math.prod(fields.get(name, 1) for name in ("frames", "slices"))
+    planes *= fields.get("channels", 1) if first.samplesperpixel == 1 else 1
+    return int(max(planes, fields.get("images", 1) // first.samplesperpixel))
+
+
+def _unlisted(tiff: tifffile.TiffFile) -> int:
+    """The planes that lie after a lone first page, as in ImageJ's files of over 4 GB."""
+    first = tiff.pages.first
+    if len(tiff.pages) > 1 or not first.is_final:
+        return 0
+    return min(max(tiff.filehandle.size - first.dataoffsets[0], 0) // first.nbytes, _declared(tiff))
+
+
+def _claims_too_many(tiff: tifffile.TiffFile) -> bool:
+    return _declared(tiff) > max(len(tiff.pages), _unlisted(tiff))
+
+
+def _counted(path: Path, tiff: tifffile.TiffFile) -> Scene:
+    """The planes that are really there, where the file's description cannot be followed."""
+    first, unlisted, count = tiff.pages.first, _unlisted(tiff), len(tiff.pages)
+    cut = _is_cut_short(tiff) or (unlisted > 0 and _claims_too_many(tiff))
+    while count and _end_of(tiff.pages[count - 1]) > tiff.filehandle.size:
+        count -= 1
+    if not count or tiff.is_ome or tiff.pages[count - 1].shape != first.shape:
+        raise InputError(_TRUNCATED)
+    count = max(count, unlisted)
+    numbers, leading = np.arange(count), [Axis("", count)]
+    notes: tuple[str, ...] = ()
+    if first.is_scanimage:
+        layout = scanimage.layout_of(first, count)
+        numbers, leading, notes = layout.numbers, layout.axes, layout.notes
+    elif not cut:
+        notes = (
+            f"Its header claims {_declared(tiff)} planes. Its {count} were read as one stack.",
+        )
+    notes += (f"It is truncated. Its first {count} planes were read.",) * cut
+    axes = Axes.of([*leading, *_measured(first.axes, first.shape, _calibration(tiff, first, 1)[0])])
+    image = Image(lazy_pages(path, first, numbers, unlisted > 1), axes, notes=notes)
+    image = with_plain_colours(image, first, "imagej" if tiff.is_imagej else "generic")
+    return Scene(imagej.calibrated(tiff.imagej_metadata or {}, image), (path,), incomplete=cut)
+
+
+def check(path: Path, axes: Axes) -> Slots:
+    found = Slots.of(axes, "TCZYXS", "OME-TIFF")
     # The format takes T, C and Z in any order, so they keep the array's.
     order = sorted(found.places, key=lambda x: ("YXS".find(x), found.places[x]))
-    slots = replace(found, places={letter: found.places[letter] for letter in order})
+    return replace(found, places={letter: found.places[letter] for letter in order})
+
+
+def write(output: Output, image: Image, pixels: Pixels) -> None:
+    slots = pixels.slots
     root, description, described = ome_xml.describe(slots, pixels.dtype, image.name)
     description.text = json.dumps(slots.record(image.settings, ome_xml.standard_fields(described)))
-    with replacing(path) as scratch:
-        placed = tifffile.imwrite(
-            scratch,
+    if pixels.begin(output, image):
+        tifffile.imwrite(
+            output.partial,
             shape=slots.shape,
             dtype=pixels.dtype,
             description=ome_xml.as_bytes(root),
             metadata=None,
             ome=False,
             bigtiff=math.prod(slots.shape) * pixels.dtype.itemsize > 2**31,
-            photometric="rgb" if "S" in order else "minisblack",
-            returnoffset=True,
+            photometric="rgb" if "S" in slots.places else "minisblack",
             **_resolution(slots),
         )
-        assert placed is not None
-        with scratch.open("rb+") as file:
-            pixels.write(file, placed[0], slots)
+    with tifffile.TiffFile(output.partial) as tiff:
+        offset = tiff.pages.first.dataoffsets[0]
+    pixels.fill(output, RawFile(output.partial, offset, slots.shape))
+    output.finish()
 
 
 def _resolution(slots: Slots) -> dict[str, Any]:

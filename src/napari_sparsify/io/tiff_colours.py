@@ -36,6 +36,8 @@ def with_plain_colours(image: Image, page: tifffile.TiffPage, kind: str) -> Imag
     count, planar = image.shape[place], place < last
     # tifffile calls any three or four planes RGB, so of its own files only 8-bit ones are believed.
     doubtful = planar and kind == "shaped" and (count, image.dtype) != (3, np.uint8)
+    # ImageJ's own RGB has 8 bits. It stores a composite of three deeper channels the same way.
+    doubtful |= kind == "imagej" and image.dtype != np.uint8
     if stored_as not in ("RGB", "YCBCR") or count not in (3, 4) or doubtful:
         items = image.axes.changed(place, name="c", role="channel").items
         return replace(image, axes=Axes.of(items, image.axes.channels))

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import InputError
-from ..core.files import VERSION, replacing
+from ..core.files import VERSION
+from ..core.output import replacing
 from ..core.types import Array
 from .formats.bart import AXES_HEADING, dimensions_of, pair_of
 from .scan import Scan

@@ -60,6 +60,8 @@ def _new_series(files: list[Path]) -> list[Path]:
 
 def _read_own(path: Path) -> list[Spec] | None:
     origin = Origin(FileInput(path).name)
+    if formats.is_pattern(path):
+        return _read_scenes(path)
     with reading(path, "data"):
         if path.suffix.lower() == ".npz" and archive_header(path):
             return present(load_model(path), origin)
@@ -93,6 +95,8 @@ def _read_scenes(path: Path) -> list[Spec]:
             show_warning(without_tags(f"{label} in {path.name} was left out: {scene.refusal}"))
             continue
         image, shown = formats.opened(path, scenes, number), not specs
+        for note in image.notes:
+            show_warning(without_tags(note))
         own = present(image, _origin_for(image))
         specs += [(data, {**keywords, "visible": shown}, kind) for data, keywords, kind in own]
     return specs

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -12,21 +11,34 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from ...core.arrays import is_lazy
 from ...core.checks import choice
 from ...core.errors import FileError, InputError, in_plain_words
-from ...core.files import SCRATCH_PREFIX, append_csv, scratch_beside
+from ...core.files import append_csv
+from ...core.output import claimed
 from ...core.runtime import ProgressOption, portion, running, steps
 from ...core.slices import sample_indices
 from ...core.types import PathLike
-from ...io.formats import DICOM, NIFTI, ZARR, format_of, opened, read_scenes, stem_of, write_image
+from ...io import bids
+from ...io.formats import (
+    DICOM,
+    NIFTI,
+    RESULT_MARK,
+    ZARR,
+    format_of,
+    opened,
+    read_scenes,
+    slots_for,
+    stem_of,
+    write_image,
+)
 from ...noise.estimate import Noise
 from ..api import denoise
 from ..options import Options
 from ..stack import AXIS_KEYWORDS, Stack
-from .listing import LOG_NAME, RESULT_MARK, Entry, entries, list_paths, reason_to_skip
+from .listing import LOG_NAME, Entry, entries, list_paths, reason_to_skip
+from .movies import notes_on_frames
 from .sharing import SHARING, Shared
 
 _POOLED_FILES = 12
@@ -48,7 +60,8 @@ def denoise_folder(
 ) -> list[dict[str, Any]]:
     """Denoise every scene of every image in `source` to ``<name>.denoised.ome.tif``.
 
-    NIfTI and DICOM give ``.nii.gz``, and OME-Zarr ``.ome.zarr``. Anything else, and a file that
+    NIfTI and DICOM give ``.nii.gz``, OME-Zarr ``.ome.zarr``, and a BIDS dataset a derivative.
+    Anything else, and a file that
     cannot be read, is logged and passed over. The same call resumes an interrupted
     run. Axes, voxel sizes and channels come from each file.
 
@@ -70,6 +83,29 @@ def denoise_folder(
     One row for each file or scene, as also appended to ``denoise-log.csv``. Its "status" is
     "done", "already done", "skipped" or "failed", and its "note" gives the reason.
     """
+    with running(progress, workers):
+        return list(
+            rows_of(
+                source,
+                destination,
+                share=share,
+                recursive=recursive,
+                overwrite=overwrite,
+                **settings,
+            )
+        )
+
+
+def rows_of(
+    source: PathLike,
+    destination: PathLike,
+    *,
+    share: str = "none",
+    recursive: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Iterator[dict[str, Any]]:
+    """The rows of `denoise_folder`, each as soon as its file is done."""
     source, destination = (Path(path).expanduser().absolute() for path in (source, destination))
     share_noise, share_model = choice("share", share, SHARING)
     if not source.is_dir():
@@ -78,29 +114,32 @@ def denoise_folder(
     if not (images := [path for path in paths if not reason_to_skip(path)]):
         cure = " Pass recursive=True to enter its subfolders." * any(map(Path.is_dir, paths))
         raise InputError(f"{source} holds no images.{cure}")
-    with running(progress, workers):
-        run = _Run(source, destination, settings, Shared(), overwrite)
-        with portion(0.05):
-            options = _checked_options(images, settings)
-            destination.mkdir(parents=True, exist_ok=True)
+    run = _Run(source, destination, settings, Shared(), overwrite, notes_on_frames(images))
+    log = destination / LOG_NAME
+    with portion(0.05):
+        options = _checked_options(images, settings)
+        destination.mkdir(parents=True, exist_ok=True)
+        # Other runs may be writing to the same folder.
+        with claimed(log, wait=True):
+            bids.describe_derivative(source, destination)
             if options is not None and share != "none":
                 picks = [images[n] for (n,) in sample_indices((len(images),), _POOLED_FILES)]
-                with run.lock:
-                    shared = Shared.fit(
-                        _stacks(picks, settings), options, destination, share_noise, share_model
-                    )
+                shared = Shared.fit(
+                    _stacks(picks, settings), options, destination, share_noise, share_model
+                )
                 run = replace(run, settings={**settings, "method": options.method}, shared=shared)
-        rows = []
-        with portion(0.95):
-            for _, found in zip(steps(paths), entries(paths), strict=True):
-                for entry in steps(found):
-                    rows.append(run.row_for(entry))
-                    with run.lock:
-                        append_csv(destination / LOG_NAME, rows[-1:])
-        return rows
+    with portion(0.95):
+        for _, found in zip(steps(paths), entries(paths), strict=True):
+            for entry in steps(found):
+                row = run.row_for(entry)
+                with claimed(log, wait=True):
+                    append_csv(log, [row])
+                yield row
 
 
 def output_name(file: Path, stem: str) -> str:
+    if bids.is_bids(file) and stem == stem_of(file):
+        return bids.derivative_stem(file) + _ENDINGS[NIFTI]
     return stem + RESULT_MARK + _ENDINGS.get(format_of(file), ".ome.tif")  # type: ignore[arg-type]
 
 
@@ -160,11 +199,7 @@ class _Run:
     settings: dict[str, Any]
     shared: Shared
     overwrite: bool
-
-    @property
-    def lock(self) -> FileLock:
-        """Other runs may be writing to the same folder."""
-        return FileLock(self.destination / f"{SCRATCH_PREFIX}lock")
+    notes: dict[Path, str]
 
     def row_for(self, entry: Entry) -> dict[str, Any]:
         name = entry.file.relative_to(self.source).as_posix()
@@ -188,42 +223,32 @@ class _Run:
         output = self.destination / name
         image = replace(entry.scene.image, name=entry.scene.image.name or stem_of(entry.file))
         with portion(0.02):
-            settings, note = self.shared.for_image(
-                Stack.of(image, dict(self.settings)).cached(), self.settings
-            )
+            stack = Stack.of(image, dict(self.settings)).cached()
+            settings, note = self.shared.for_image(stack, self.settings)
         job = _digest(entry.scene.files, settings)
-        if _is_done(output, job, self.overwrite):
-            return {"output": name.as_posix(), "status": "already done"}
-        image = replace(opened(entry.file, [entry.scene], 0), name=image.name)
-        working = 0.05 if is_lazy(image.data) else 0.9
-        with portion(working):
-            result = denoise(image, **settings)
-        saved = {**result.saved_settings, "source": entry.file.name, "job": job}
         output.parent.mkdir(parents=True, exist_ok=True)
-        scratch = scratch_beside(output)
-        try:
+        with claimed(output, wait=True) as claim:
+            if _is_done(output, job, self.overwrite):
+                return {"output": name.as_posix(), "status": "already done"}
+            slots_for(output, stack.result_axes)
+            image = replace(opened(entry.file, [entry.scene], 0), name=image.name)
+            working = 0.05 if is_lazy(image.data) else 0.9
+            with portion(working):
+                result = denoise(image, **settings)
+            saved = {**result.saved_settings, "source": entry.file.name, "job": job}
+            made = replace(
+                image, data=result.image, axes=result.axes, settings=saved, magnitude=False
+            )
             with portion(0.98 - working):
-                write_image(
-                    scratch, replace(image, data=result.image, axes=result.axes, settings=saved)
-                )
-            with self.lock:
-                if _is_done(output, job, self.overwrite):
-                    return {"output": name.as_posix(), "status": "already done"}
-                if output.is_dir():  # a store, which a rename does not replace
-                    output.rename(old := scratch_beside(output))
-                    scratch.rename(output)
-                    shutil.rmtree(old)
-                else:
-                    scratch.replace(output)
-        finally:
-            shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink(missing_ok=True)
+                write_image(claim, made, work=result.pieces)
+        notes = [note, self.notes.get(entry.file, ""), *image.notes, *result.notes]
         return {
             "output": name.as_posix(),
             "status": "done",
             "method": result.settings["method"],
             "sigma": " ".join(f"{level:.4g}" for level in np.atleast_1d(result.noise.sigma)),
             "seconds": round(time.perf_counter() - started, 2),
-            "note": " ".join([note, *result.notes]).strip(),
+            "note": " ".join(filter(None, dict.fromkeys(notes))),
         }
 
 

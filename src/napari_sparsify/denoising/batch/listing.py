@@ -1,27 +1,22 @@
 """The images in a folder, each once, and why anything else there is passed over."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import in_plain_words
-from ...core.files import SCRATCH_PREFIX
-from ...io.formats import format_of, read_scenes, stem_of
+from ...core.output import HIDDEN_PREFIX, PARTIAL
+from ...io import bids, hdf5
+from ...io.formats import HDF5, RESULT_MARK, format_of, read_scenes, stem_of
 from ...io.ome_zarr import is_store
 from ...io.scenes import Scene
 
 LOG_NAME = "denoise-log.csv"
-RESULT_MARK = ".denoised"
 # What macOS leaves beside files, and our own bookkeeping.
-_LITTER = (
-    "._",
-    ".DS_Store",
-    SCRATCH_PREFIX,
-    LOG_NAME,
-    "shared-noise.",
-    "shared-model",
-    "shared-settings.",
+_LITTER = re.compile(
+    rf"\._.*|\.DS_Store|{re.escape(HIDDEN_PREFIX)}.*|{LOG_NAME}|shared-.*\.(json|npz)", re.DOTALL
 )
 
 
@@ -37,31 +32,53 @@ class Entry:
 
 
 def list_paths(folder: Path, destination: Path, recursive: bool) -> list[Path]:
-    """Files and stores. Subfolders are listed too, unless they are entered."""
+    """Files and stores. Subfolders are listed too, unless they are entered, as BIDS's are."""
     seen = {destination.resolve()}
 
     def walk(parent: Path) -> Iterator[Path]:
         seen.add(parent.resolve())
         for path in sorted(parent.iterdir()):
-            if path.name.startswith(_LITTER) or (path.is_dir() and path.resolve() in seen):
+            if _LITTER.fullmatch(path.name) or (path.is_dir() and path.resolve() in seen):
                 continue
-            enter = recursive and path.is_dir() and not path.name.startswith(".")
-            yield from walk(path) if enter and not is_store(path) else [path]
+            enter = (recursive or bids.is_dataset(folder)) and path.is_dir()
+            yield from walk(path) if enter and not (is_store(path) or _set_aside(path)) else [path]
 
     return list(walk(folder))
 
 
-def reason_to_skip(path: Path) -> str:
+def _set_aside(path: Path) -> str:
     if path.name.startswith("."):
         return "It is hidden."
+    if path.name.endswith(PARTIAL):
+        return "It is an unfinished result."
+    return "It holds no raw scans." * (
+        path.name in bids.OTHER_FOLDERS and bids.is_dataset(path.parent)
+    )
+
+
+def reason_to_skip(path: Path) -> str:
+    if reason := _set_aside(path):
+        return reason
     if path.is_dir() and not is_store(path):
         return "It is a subfolder. Pass recursive=True to enter it."
-    if RESULT_MARK in Path(stem_of(path)).suffixes:
+    if RESULT_MARK in Path(stem_of(path)).suffixes or bids.is_denoised(path):
         return "It is a result."
+    if bids.is_phase(path):
+        return "It is a phase, whose wraps would be blurred. Denoise the complex image instead."
+    if bids.is_sidecar(path):
+        return "It describes a scan, and is saved with its result."
     try:
-        return "" if format_of(path) else "It is not a known kind of image."
+        known = format_of(path)
+        # HDF5 also holds tables and raw scans.
+        is_image = known is not None and (known is not HDF5 or hdf5.holds_images(path))
     except OSError:
         return ""  # reading it gives the cause
+    return "" if is_image else "It is not a known kind of image."
+
+
+def _place(file: Path) -> Path:
+    """A link is a file of its own: its name may be all that tells a user what it is."""
+    return file.parent.resolve() / file.name
 
 
 def entries(paths: Sequence[Path]) -> Iterator[list[Entry]]:
@@ -75,9 +92,9 @@ def entries(paths: Sequence[Path]) -> Iterator[list[Entry]]:
             yield [Entry(path, note=reason)]
             continue
         found = []
-        if path.resolve() not in owners:
+        if _place(path) not in owners:
             try:
-                scenes = [s for s in read_scenes(path) if s.files[0].resolve() not in owners]
+                scenes = [s for s in read_scenes(path) if _place(s.files[0]) not in owners]
             except (OSError, ValueError, ImportError, MemoryError) as error:
                 yield [Entry(path, status="failed", note=in_plain_words(error))]
                 continue
@@ -93,8 +110,8 @@ def entries(paths: Sequence[Path]) -> Iterator[list[Entry]]:
                 note = f"Scene {number}: {scene.image.name}".strip(": ") if several else ""
                 found.append(Entry(first, scene, name + f".scene{number}" * several, note=note))
                 for file in scene.files:
-                    owners.setdefault(file.resolve(), first)
-        owner = owners.get(path.resolve())
+                    owners.setdefault(_place(file), first)
+        owner = owners.get(_place(path))
         if owner != path:
             note = (
                 f"It is part of {owner.name}'s image."

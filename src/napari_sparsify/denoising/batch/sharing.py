@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import InputError
-from ...core.files import replacing
+from ...core.output import replacing
 from ...core.types import Array
 from ...models.model import Model, load_model
 from ...noise.estimate import Noise, NoiseKind, load_noise

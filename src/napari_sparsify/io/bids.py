@@ -1,0 +1,118 @@
+"""BIDS: the sidecars that belong to a NIfTI file, and the names and description of a derivative."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..core.files import VERSION
+from ..core.output import replacing
+
+DESCRIPTION = "dataset_description.json"
+SIDECARS = (".json", ".bval", ".bvec")
+# A dataset's folders that hold no raw scans.
+OTHER_FOLDERS = ("derivatives", "sourcedata", "code", "stimuli")
+_NAME = re.compile(r"sub-[a-zA-Z0-9+]+(_[a-zA-Z]+-[a-zA-Z0-9+]+)*_[a-zA-Z0-9]+")
+
+
+def stem_of_nifti(path: Path) -> str:
+    return re.sub(r"\.nii(\.gz)?$", "", path.name, flags=re.IGNORECASE)
+
+
+def is_bids(path: Path) -> bool:
+    """Whether it is a NIfTI file with a BIDS name."""
+    return stem_of_nifti(path) != path.name and _NAME.fullmatch(stem_of_nifti(path)) is not None
+
+
+def is_dataset(folder: Path) -> bool:
+    return (folder / DESCRIPTION).is_file()
+
+
+def is_phase(path: Path) -> bool:
+    return is_bids(path) and re.search(r"_part-phase_|_phase(diff|1|2)?\.", path.name) is not None
+
+
+def is_sidecar(path: Path) -> bool:
+    images = (path.with_suffix(ending) for ending in (".nii", ".nii.gz"))
+    return path.suffix in SIDECARS and any(map(Path.exists, images))
+
+
+def is_denoised(path: Path) -> bool:
+    return is_bids(path) and re.search(r"_desc-\w*[dD]enoised_", path.name) is not None
+
+
+def derivative_stem(path: Path) -> str:
+    """A name may have one description, which is the last of its entities."""
+    *entities, suffix = stem_of_nifti(path).split("_")
+    earlier = "".join(own for own in entities if own.startswith("desc-"))
+    others = [own for own in entities if not own.startswith("desc-")]
+    return "_".join([*others, f"{earlier}Denoised" if earlier else "desc-denoised", suffix])
+
+
+def _inherited(path: Path, ending: str) -> list[Path]:
+    """From the dataset's root down: files with this suffix, and only entities that it has."""
+    own = path.with_name(stem_of_nifti(path) + ending)
+    folders = list(path.absolute().parents)[:4]
+    root = next((n for n, folder in enumerate(folders) if is_dataset(folder)), None)
+    if root is None or not is_bids(path):
+        return [own] * own.is_file()
+    *entities, suffix = own.name.split("_")
+    found = []
+    for folder in reversed(folders[: root + 1]):
+        named = [(file.name.split("_"), file) for file in folder.glob(f"*{suffix}")]
+        fitting = [
+            (len(p), f) for p, f in named if p[-1] == suffix and set(p[:-1]) <= set(entities)
+        ]
+        found += [file for _, file in sorted(fitting)]
+    return found
+
+
+def read_sidecars(path: Path) -> dict[str, bytes]:
+    """By their endings. Descriptions are merged, and of tables the nearest counts."""
+    sidecars = {}
+    for ending in SIDECARS:
+        files = _inherited(path, ending)
+        if len(files) > 1 and ending == ".json":
+            merged = {k: v for file in files for k, v in json.loads(file.read_bytes()).items()}
+            sidecars[ending] = json.dumps(merged, indent=2).encode()
+        elif files:
+            sidecars[ending] = files[-1].read_bytes()
+    return sidecars
+
+
+def _changed(path: Path, sidecars: dict[str, bytes]) -> dict[Path, bytes]:
+    files = {path.with_name(stem_of_nifti(path) + end): text for end, text in sidecars.items()}
+    return {
+        file: text for file, text in files.items() if not file.exists() or file.read_bytes() != text
+    }
+
+
+def check_sidecars(path: Path, sidecars: dict[str, bytes]) -> None:
+    """They are replaced only along with the image that they describe."""
+    if not path.exists() and (
+        taken := [file for file in _changed(path, sidecars) if file.exists()]
+    ):
+        raise InputError(f"{taken[0]} belongs to another image. Choose another name.")
+
+
+def write_sidecars(path: Path, sidecars: dict[str, bytes]) -> None:
+    for file, text in _changed(path, sidecars).items():
+        with replacing(file) as scratch:
+            scratch.write_bytes(text)
+
+
+def describe_derivative(source: Path, destination: Path) -> None:
+    """If the source is a dataset, and the destination has no description yet."""
+    if is_dataset(destination) or not is_dataset(source):
+        return
+    raw = json.loads((source / DESCRIPTION).read_bytes())
+    description = {
+        "Name": f"{raw.get('Name', source.name)}, denoised",
+        "BIDSVersion": raw.get("BIDSVersion", "1.10.0"),
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "napari-sparsify", "Version": VERSION}],
+    }
+    with replacing(destination / DESCRIPTION) as scratch:
+        scratch.write_text(json.dumps(description, indent=2))

@@ -1,0 +1,123 @@
+"""HDF5 files, in which each dataset of pictures is a scene; and NWB's image series."""
+
+import json
+import operator
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.axes import Axes, Axis
+from ..core.image import Image
+from ..core.libraries import h5py
+from ..core.types import Array, Region
+from .scenes import Scene, lazy_array, mapped_unit, refused
+
+# A dataset with fewer than two axes this long is a table or a list.
+_LEAST_SIDE = 8
+_NWB_MOVIES = {"ImageSeries", "OnePhotonSeries", "TwoPhotonSeries", "OpticalSeries"}
+
+
+class _Dataset:
+    def __init__(self, path: Path, name: str) -> None:
+        self._file = h5py.File(path, "r", locking=False)
+        self._data = self._file[name]
+
+    def __getitem__(self, key: Region) -> Array:
+        return np.asarray(self._data[key])
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _members(file: Any) -> Iterator[Any]:
+    names: list[str] = []
+    file.visit(names.append)
+    return (file[name] for name in names)
+
+
+def read(path: Path) -> list[Scene]:
+    with h5py.File(path, "r", locking=False) as file:
+        members = list(_members(file))
+        movies = [own for own in members if _text(own.attrs.get("neurodata_type")) in _NWB_MOVIES]
+        if movies:
+            return [_nwb_movie(path, number, own) for number, own in enumerate(movies)]
+        pictures = [own for own in members if isinstance(own, h5py.Dataset) and _is_picture(own)]
+        return [_scene(path, n, own, own.name, _axes(own)) for n, own in enumerate(pictures)]
+
+
+def holds_images(path: Path) -> bool:
+    """Complex values are taken for k-space here, as `read_kspace` takes them."""
+    with h5py.File(path, "r", locking=False) as file:
+        datasets = [own for own in _members(file) if isinstance(own, h5py.Dataset)]
+        return any(map(_is_picture, datasets)) and all(own.dtype.kind != "c" for own in datasets)
+
+
+def _is_picture(data: Any) -> bool:
+    return data.dtype.kind in "biufc" and sum(size >= _LEAST_SIDE for size in data.shape or ()) > 1
+
+
+def _scene(path: Path, number: int, data: Any, name: str, axes: list[Axis]) -> Scene:
+    # Whole chunks of the file's, so that each is decompressed once.
+    stored = data.chunks or [1] * data.ndim
+    unit = [
+        -(-side // own) * own for side, own in zip(mapped_unit(data.shape), stored, strict=True)
+    ]
+    opener = partial(_Dataset, path.absolute(), data.name)
+    values = lazy_array([path], opener, operator.getitem, data.shape, unit, data.dtype)
+    return Scene(Image(values, Axes.of(axes), name.lstrip("/")), (path,), number)
+
+
+def _axes(data: Any) -> list[Axis]:
+    """From HDF5's own labels and scales, ilastik's tags, and the voxel size of Fiji's plugin."""
+    names = [_text(dimension.label) for dimension in data.dims]
+    if tags := data.attrs.get("axistags"):
+        names = [own["key"] for own in json.loads(tags)["axes"]]
+    steps = np.ravel(data.attrs.get("element_size_um", ())).tolist()
+    if not any(names) and len(steps) == 3 and data.ndim <= 3:
+        names = list("zyx")[-data.ndim :]
+    sizes = dict(zip("xyz", reversed(steps), strict=False))
+    axes = []
+    for name, size, dimension in zip(names, data.shape, data.dims, strict=True):
+        axes.append(Axis.named(name, size, sizes.get(name.lower()), "µm"))
+        for scale in list(dimension.values())[:1]:
+            name = name or scale.name.rpartition("/")[2]
+            axes[-1] = Axis.named(name, size)
+            # NetCDF gives an axis with no positions a scale of zeros.
+            if scale.shape == (size,) and scale.dtype.kind in "iuf" and scale[:].any():
+                axes[-1] = Axis.at(name, scale[:], _text(scale.attrs.get("units", "")))
+    return axes
+
+
+def _nwb_movie(path: Path, number: int, series: Any) -> Scene:
+    """The format's order is time, x, y, and then z or colour."""
+    data = series.get("data")
+    if data is None or not _is_picture(data) or data.size == 0:
+        files = ", ".join(map(_text, series.get("external_file", ())))
+        why = f"its frames are in other files. Open those: {files}." if files else "it is empty."
+        return refused(series.name.lstrip("/"), (path,), number, why)
+    time = Axis.named("t", len(data))
+    if "timestamps" in series and series["timestamps"].shape == (len(data),):
+        time = Axis.at("t", series["timestamps"][:], "s")
+    elif (start := series.get("starting_time")) is not None and start.attrs.get("rate"):
+        time = Axis.named("t", len(data), 1 / start.attrs["rate"], "s", start[()])
+    colour = data.shape[3:] == (3,) and "imaging_plane" not in series
+    names = ("x", "y", "rgb" if colour else "z")
+    space = [Axis.named(name, size) for name, size in zip(names, data.shape[1:], strict=False)]
+    if (grid := series.get("imaging_plane/grid_spacing")) is not None:
+        unit = _text(grid.attrs.get("unit", "meters"))
+        for place, (axis, step) in enumerate(zip(space, grid[:].tolist(), strict=False)):
+            space[place] = Axis.named(axis.name, axis.size, step, unit).in_unit("µm")
+    scene = _scene(path, number, data, series.name, [time, *space])
+    factor, offset = (float(data.attrs.get(*own)) for own in (("conversion", 1), ("offset", 0)))
+    if (factor, offset) == (1, 0):
+        return scene
+    converted = scene.image.data.astype(np.result_type(data.dtype, "f4")) * factor + offset
+    return replace(scene, image=replace(scene.image, data=converted))

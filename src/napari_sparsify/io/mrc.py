@@ -1,0 +1,51 @@
+"""MRC files from electron microscopes: a picture, a volume, or a stack of either."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.axes import Axes, Axis
+from ..core.errors import InputError, optional
+from ..core.image import Image
+from ..core.types import Array, Region
+from .scenes import Scene, lazy_array, plane_chunks
+
+
+def _open(path: Path) -> Any:
+    # Many programs leave out the format's stamp, which is no harm to the pixels.
+    return optional("mrcfile", "formats").mmap(path, mode="r", permissive=True)
+
+
+def _read(file: Any, key: Region) -> Array:
+    return np.asarray(file.data[key])
+
+
+def read(path: Path) -> list[Scene]:
+    with _open(path) as file:
+        if file.data is None:
+            raise InputError("it is truncated, or its header is damaged.")
+        header, shape, dtype = file.header, file.data.shape, file.data.dtype
+        # The header says which of x, y and z runs along the sections, the rows and the columns.
+        order = [int(header[name]) for name in ("maps", "mapr", "mapc")]
+        names = [
+            "xyz"[number - 1] for number in (order if sorted(order) == [1, 2, 3] else (3, 2, 1))
+        ]
+        axes: list[Axis] = []
+        for name, size in zip(reversed(names), reversed(shape), strict=False):
+            step = float(header.cella[name]) / max(int(header[f"m{name}"]), 1)
+            axes.insert(
+                0, Axis.named(name, size, float(f"{step:.7g}"), "Å", float(header.origin[name]))
+            )
+        # A stack's pictures may be frames, tilts or particles. IMOD writes its volumes so too.
+        if len(shape) == 3 and (
+            path.suffix.lower() in (".mrcs", ".st", ".ali")
+            or (file.is_image_stack() and path.suffix.lower() != ".rec")
+        ):
+            axes[0] = Axis("", shape[0])
+    axes = [Axis("volume", shape[0], "slices")] * (len(shape) == 4) + axes
+    data = lazy_array(
+        [path], partial(_open, path.absolute()), _read, shape, plane_chunks(shape, 2), dtype
+    )
+    return [Scene(Image(data, Axes.of(axes)), (path,))]

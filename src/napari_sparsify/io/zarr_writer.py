@@ -1,0 +1,194 @@
+"""Writing multiscale OME-Zarr 0.5."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.axes import Axes, Channel
+from ..core.errors import InputError
+from ..core.figures import contrast
+from ..core.image import Image
+from ..core.libraries import is_dask, zarr
+from ..core.output import PARTIAL, Output
+from ..core.patches import boxes
+from ..core.runtime import parallel_map, portion
+from ..core.types import Array, Region, Shape
+from ..core.units import UNITS
+from .ome_zarr import MARKERS, is_store
+from .pixels import Pixels
+from .record import KEY, Slots
+
+_TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
+_COARSEST_SIDE = 128
+_CHUNK_SIDE = 512
+_COLOURS = (("red", "#FF0000"), ("green", "#00FF00"), ("blue", "#0000FF"), ("alpha", None))
+# What a desktop leaves in any folder that it shows.
+_LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini")
+
+
+def slots_of(axes: Axes) -> Slots:
+    return Slots.of(axes, "TCZYX", "OME-Zarr")
+
+
+def require_own_place(target: Path) -> None:
+    if any(is_store(parent) for parent in target.parents):
+        raise InputError(f"{target} is inside another zarr store. Choose a folder outside it.")
+
+
+def _create_level(
+    folder: Path, level: int, slots: Slots, shape: Shape, chunks: Shape, dtype: Any
+) -> Any:
+    return zarr.create_array(
+        folder / str(level),
+        shape=shape,
+        chunks=chunks,
+        dtype=dtype,
+        dimension_names=[letter.lower() for letter in slots.places],
+        overwrite=True,
+    )
+
+
+def _halved(block: Array) -> Array:
+    """The mean of each 2×2 pixels."""
+    even = np.pad(
+        block, [(0, 0)] * (block.ndim - 2) + [(0, n % 2) for n in block.shape[-2:]], "edge"
+    )
+    pairs = even.reshape(*even.shape[:-2], even.shape[-2] // 2, 2, -1, 2)
+    with np.errstate(invalid="ignore"):
+        mean = pairs.mean(axis=(-3, -1))
+    return np.asarray(np.rint(mean) if block.dtype.kind in "iu" else mean)
+
+
+def _add_level(folder: Path, level: int, slots: Slots, finer: Any) -> Any:
+    shape = (*finer.shape[:-2], *(math.ceil(size / 2) for size in finer.shape[-2:]))
+    chunks = (*finer.chunks[:-2], *(min(size, _CHUNK_SIDE) for size in shape[-2:]))
+    coarse = _create_level(folder, level, slots, shape, chunks, finer.dtype)
+
+    def fill(key: Region) -> None:
+        doubled = (slice(2 * span.start, 2 * span.stop) for span in key[-2:])
+        coarse[key] = _halved(finer[(*key[:-2], *doubled)]).astype(finer.dtype)
+
+    for _ in parallel_map(fill, boxes(shape, chunks)):
+        pass
+    return coarse
+
+
+def _finish(folder: Path, slots: Slots, name: str, settings: Mapping[str, Any]) -> None:
+    """Make an image of a group that has its finest level: add the others, and the metadata."""
+    levels = [zarr.open_array(folder / "0", mode="r")]
+    while max(levels[-1].shape[-2:]) > _COARSEST_SIDE and min(levels[-1].shape[-2:]) > 2:
+        with portion(0.75 / 4 ** (len(levels) - 1)):
+            levels.append(_add_level(folder, len(levels), slots, levels[-1]))
+    axes = [{"name": letter.lower(), "type": _TYPES[letter]} for letter in slots.places]
+    for entry, letter in zip(axes, slots.places, strict=True):
+        if (unit := slots[letter].unit) in UNITS and slots[letter].step:
+            entry["unit"] = UNITS[unit].name
+    steps = np.array([abs(slots[letter].step or 1.0) for letter in slots.places])
+    origins = np.array([slots[letter].origin for letter in slots.places])
+    datasets = []
+    for level in range(len(levels)):
+        scale = steps * [*[1] * (len(steps) - 2), 2**level, 2**level]
+        # A coarse pixel lies in the middle of those that it averages.
+        shift = origins + (scale - steps) / 2
+        changes = [
+            {"type": "scale", "scale": scale.tolist()},
+            {"type": "translation", "translation": shift.tolist()},
+        ]
+        datasets.append({"path": str(level), "coordinateTransformations": changes})
+    scales = {"name": name or "image", "axes": axes, "datasets": datasets, "type": "mean"}
+    metadata = {"version": "0.5", "multiscales": [scales], **_omero(slots, levels[-1])}
+    group = zarr.open_group(folder, mode="r+")
+    record = {**group.attrs.asdict().get(KEY, {}), **slots.record(settings, metadata)}  # type: ignore[dict-item]
+    group.attrs.update({"ome": metadata, KEY: record})
+
+
+def _omero(slots: Slots, coarsest: Any) -> dict[str, Any]:
+    channels = slots.axes.channels
+    if slots["C"].role == "colour":
+        channels = tuple(Channel(*pair) for pair in _COLOURS[: slots["C"].size])
+    if len(channels) != slots["C"].size:
+        return {}
+    entries = []
+    for number, channel in enumerate(channels):
+        middle = [number if x == "C" else slots[x].size // 2 for x in list(slots.places)[:-2]]
+        plane = coarsest[(*middle, ...)]
+        low, high = contrast(np.abs(plane) if np.iscomplexobj(plane) else plane)
+        entry = {
+            "label": channel.name,
+            "color": (channel.colour or "#FFFFFF")[1:],
+            "active": True,
+            "window": {"min": low, "max": high, "start": low, "end": high},
+            "excitationWave": channel.excitation,
+            "emissionWave": channel.emission,
+        }
+        entries.append({key: value for key, value in entry.items() if value is not None})
+    return {"omero": {"channels": entries}}
+
+
+def job_of(folder: Path) -> str | None:
+    """What stands for the data and settings that a store was computed from."""
+    if not (folder / "zarr.json").is_file():
+        return None
+    attributes = json.loads((folder / "zarr.json").read_bytes()).get("attributes", {})
+    job: str | None = attributes.get(KEY, {}).get("job")
+    return job
+
+
+def check(path: Path, axes: Axes) -> Slots:
+    require_own_place(target := path.resolve())
+    if target.exists():
+        ours = is_store(target) and KEY in zarr.open(target, mode="r").attrs
+        names = [entry.name for entry in target.iterdir()] if ours else [""]
+        if not all(name.isdigit() or name.startswith(MARKERS + _LITTER) for name in names):
+            raise InputError(
+                f"{target} already exists, and holds more than a result. Choose a new name."
+            )
+    return slots_of(axes)
+
+
+@dataclass(frozen=True)
+class _Level:
+    folder: Path
+    chunks: Shape
+    shared: bool = True
+
+    def put(self, key: Region, block: Array) -> None:
+        array = zarr.open_array(self.folder, mode="r+").with_config({"write_empty_chunks": True})
+        array[key] = block
+
+    def has(self, key: Region) -> bool:
+        """A power cut can leave a chunk empty, though the log was written after it."""
+        spans = zip(key, self.chunks, strict=True)
+        ranges = [range(span.start // side, math.ceil(span.stop / side)) for span, side in spans]
+        files = (self.folder.joinpath("c", *map(str, at)) for at in itertools.product(*ranges))
+        return all(file.is_file() and file.stat().st_size for file in files)
+
+    def flush(self) -> None:
+        pass
+
+
+def write(output: Output, image: Image, pixels: Pixels) -> None:
+    slots, folder = pixels.slots, output.partial
+    chunks = slots.arranged(pixels.chunk)
+    if pixels.work is None:
+        leading = chunks[:-2] if is_dask(pixels.data) else [1] * len(chunks[:-2])
+        chunks = (*leading, *(min(side, 2 * _CHUNK_SIDE) for side in chunks[-2:]))
+    if pixels.begin(output, image, compressed=True):
+        job = {} if pixels.work is None else {KEY: {"job": pixels.work.job}}
+        zarr.create_group(folder, attributes=job, zarr_format=3)
+        _create_level(folder, 0, slots, slots.shape, chunks, pixels.dtype)
+    with portion(0.97 if pixels.work else 0.8):
+        pixels.fill(output, _Level(folder / "0", chunks))
+    with portion(0.03 if pixels.work else 0.2, "Saving"):
+        _finish(folder, slots, image.name, image.settings)
+    for scratch in list(folder.rglob(f"*{PARTIAL}")):  # zarr's own, after a kill
+        scratch.unlink()
+    output.finish()
