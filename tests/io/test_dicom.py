@@ -147,3 +147,62 @@ def test_diffusion_agrees_with_dcm2niix(tmp_path, orientation):
         assert_allclose(own, other, atol=1e-4)
     assert_allclose(np.abs(np.sum(ours[2].T * directions * [-1, -1, 1], axis=1))[1:], 1, atol=1e-4)
     assert (tmp_path / "ours.bval").read_text() == (tmp_path / "theirs.bval").read_text()
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        lambda t, z: 3 * t + (0, 2, 1)[z],
+        lambda t, z: 3 * t + (2 - z if t % 2 else z),
+        lambda t, z: 5 * z + t,
+        lambda t, z: z,
+        lambda t, z: 3 * (4 - t) + z,
+    ],
+    ids=["interleaved", "alternating", "slice by slice", "restarting", "backwards"],
+)
+def test_instance_numbers_do_not_decide_the_order(tmp_path, number):
+    for name, (t, z) in enumerate(np.ndindex(5, 3)):
+        fields = {"InstanceNumber": number(t, z) + 1, "AcquisitionTime": f"1000{2 * t:02}"}
+        write_mr(tmp_path, name, MOVIE[t, z], z, **fields)
+    for path in (tmp_path, tmp_path / "*.dcm"):
+        assert_array_equal(image := nsp.read_image(path), MOVIE)
+        assert image.axes["z"].step == 3 and not image.notes
+    for name in (4, 8, 11):
+        (tmp_path / f"{name:04}.dcm").unlink()
+    with pytest.raises(ValueError, match="missing"):
+        nsp.read_image(tmp_path)
+
+
+def test_a_missing_volume_is_said(tmp_path):
+    write_movie(tmp_path, lambda t: {"AcquisitionTime": f"1000{2 * (t + (t > 2)):02}"})
+    with pytest.warns(UserWarning, match="not evenly spaced in time"):
+        assert nsp.read_image(tmp_path).axes[0].positions == (0, 2000, 4000, 8000, 10_000)
+
+
+def test_water_and_fat_are_no_time_points(tmp_path):
+    write_movie(tmp_path, lambda t: {"ImageType": ["DERIVED", ("FAT", "WATER")[t]]}, MOVIE[:2])
+    assert_array_equal([nsp.read_image(tmp_path, scene=n) for n in (0, 1)], MOVIE[:2])
+
+
+def test_a_gantry_tilt_keeps_the_slices_where_they_are(tmp_path):
+    write_movie(
+        tmp_path / "in",
+        lambda t: {
+            "ImageOrientationPatient": [1, 0, 0, 0, 0.8, -0.6],
+            "Modality": "CT",
+            "GantryDetectorTilt": 36.87,
+        },
+        MOVIE[:1],
+    )
+    write_image(tmp_path / "a.nii", nsp.read_image(tmp_path / "in"))
+    assert_allclose(nibabel.load(tmp_path / "a.nii").affine @ [0, 0, 2, 1], [0, 0, 6, 1], atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_colours(tmp_path, dtype):
+    write_mr(tmp_path, 0, MOVIE[0, 0], 0)
+    file, values = pydicom.dcmread(tmp_path / "0000.dcm"), counts(4, 12, 16, 3, dtype=dtype)
+    file.set_pixel_data(values, "RGB", 8 * values.itemsize)
+    file.save_as(tmp_path / "0000.dcm")
+    assert_array_equal(image := nsp.read_image(tmp_path), values)
+    assert image.axes.colour

@@ -55,6 +55,9 @@ def test_a_bids_dataset_gives_a_derivative(tmp_path):
     described = json.loads(stem.with_suffix(".json").read_text())
     assert described == {"EchoTime": 0.08, "RepetitionTime": 5}
     assert json.loads((out / "dataset_description.json").read_text())["DatasetType"] == "derivative"
+    (dwi / "sub-01_dwi.bval").write_text("0 2000 2000")
+    nsp.denoise_folder(tmp_path, out, method="dct", overwrite=True)
+    assert stem.with_suffix(".bval").read_text() == "0 2000 2000"
 
 
 def test_tables_that_cannot_go_along_are_named_and_strangers_stay(tmp_path):

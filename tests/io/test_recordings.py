@@ -176,3 +176,47 @@ def test_an_axis_that_nothing_named_is_said(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", MOVIE, metadata=None)
     notes = nsp.denoise(nsp.read_image(tmp_path / "a.tif"), method="dct").notes
     assert any("axis_names=" in note for note in notes)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda t, c: f"id{(7 * t + 40 * c) % 11}_t{t}_c{c}",
+        lambda t, c: f"t{t}/w{c + 1}_{488 + 73 * c}",
+        lambda t, c: f"img{2 * t + c}_stack{t}_ch{c}",
+    ],
+)
+def test_other_numbers_in_the_names_do_not_decide_the_order(tmp_path, name):
+    stack = MOVIE.reshape(6, 2, 16, 20)
+    for t, c in np.ndindex(6, 2):
+        (path := tmp_path / f"{name(t, c)}.tif").parent.mkdir(exist_ok=True)
+        tifffile.imwrite(path, stack[t, c])
+    assert_array_equal(nsp.read_image(tmp_path / "**" / "*.tif"), stack)
+
+
+def test_decimals_of_unequal_length_are_not_guessed(tmp_path):
+    for depth in (0.0, 0.25, 0.5):
+        tifffile.imwrite(tmp_path / f"z{depth}.tif", MOVIE[0])
+    with pytest.raises(ValueError, match="decimals"):
+        nsp.read_image(tmp_path)
+
+
+def test_hdf5_that_is_kept_in_other_files(tmp_path):
+    layout = h5py.VirtualLayout(MOVIE.shape, MOVIE.dtype)
+    layout[:] = h5py.VirtualSource("part.h5", "data", MOVIE.shape)
+    with h5py.File(tmp_path / "part.h5", "w") as part, h5py.File(tmp_path / "a.h5", "w") as file:
+        part["data"], file["linked"] = MOVIE, h5py.ExternalLink("part.h5", "data")
+        file.create_virtual_dataset("virtual", layout)
+    assert_array_equal([nsp.read_image(tmp_path / "a.h5", scene=n) for n in (0, 1)], [MOVIE] * 2)
+    (tmp_path / "part.h5").unlink()
+    with pytest.raises(ValueError, match=r"part\.h5 is missing"):
+        nsp.read_image(tmp_path / "a.h5")
+
+
+def test_imod_s_bytes_are_unsigned(tmp_path):
+    mrcfile.write(path := tmp_path / "a.mrc", np.full((4, 9, 9), -56, "i1"))
+    assert nsp.read_image(path).max() == -56
+    with path.open("rb+") as file:
+        file.seek(152)
+        file.write(b"IMOD")
+    assert nsp.read_image(path).max() == 200

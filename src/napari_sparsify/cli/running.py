@@ -54,6 +54,7 @@ def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
                 sys.stdout.flush()
 
     with warnings.catch_warnings(record=True) as warned, _interruptible() as interrupted:
+        warnings.simplefilter("always", UserWarning)
         try:
             if not (as_pair(source).exists() or format_of(source) is NUMBERED):
                 raise InputError("There is no such file or folder.")

@@ -55,7 +55,7 @@ def find_series(
             series = place
     if series is not None:
         along = f"axis {series}{f' ({axes[series].name})' * bool(axes[series].name)}"
-        taken = f"The {axes[series].size} frames along {along} were filtered as a series."
+        taken = f"The {axes[series].size} frames were filtered as a series, along {along}."
         return axes, series, (taken,)
     return axes, None, _why_apart(source, axes, place)
 

@@ -7,11 +7,11 @@ import re
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..core.files import VERSION
+from ..core.files import VERSION, reading
 from ..core.output import replacing
 
 DESCRIPTION = "dataset_description.json"
-SIDECARS = (".json", ".bval", ".bvec")
+SIDECARS = (".json", ".bval", ".bvec", "context.tsv")
 # A dataset's folders that hold no raw scans.
 OTHER_FOLDERS = ("derivatives", "sourcedata", "code", "stimuli")
 _NAME = re.compile(r"sub-[a-zA-Z0-9+]+(_[a-zA-Z]+-[a-zA-Z0-9+]+)*_[a-zA-Z0-9]+")
@@ -75,7 +75,10 @@ def read_sidecars(path: Path) -> dict[str, bytes]:
     for ending in SIDECARS:
         files = _inherited(path, ending)
         if len(files) > 1 and ending == ".json":
-            merged = {k: v for file in files for k, v in json.loads(file.read_bytes()).items()}
+            merged: dict[str, object] = {}
+            for file in files:
+                with reading(file, "JSON"):
+                    merged |= json.loads(file.read_bytes())
             sidecars[ending] = json.dumps(merged, indent=2).encode()
         elif files:
             sidecars[ending] = files[-1].read_bytes()
@@ -101,6 +104,12 @@ def write_sidecars(path: Path, sidecars: dict[str, bytes]) -> None:
     for file, text in _changed(path, sidecars).items():
         with replacing(file) as scratch:
             scratch.write_bytes(text)
+
+
+def stale_sidecars(path: Path, sidecars: dict[str, bytes]) -> list[str]:
+    """Those beside a path that are not its image's. They may be a user's, and so they stay."""
+    names = (stem_of_nifti(path) + ending for ending in SIDECARS if ending not in sidecars)
+    return [name for name in names if path.with_name(name).exists()]
 
 
 def describe_derivative(source: Path, destination: Path) -> None:

@@ -16,10 +16,11 @@ import numpy as np
 
 from ..core.errors import InputError, optional
 from ..core.types import Array
+from .dicom_series import UNEVEN
 
-# Copies that it has resampled, or that have a scanner's derived volumes besides the measured ones.
-_EXTRA = re.compile(r"_(Tilt|Eq|ADC)")
-_UNEVEN = ("Interslice distance varies", "not divisible by", "Slice positions repeated")
+# Overlays, and copies that it has resampled or that have a scanner's derived volumes too.
+_EXTRA = re.compile(r"_(Tilt|Eq|ADC|ROI)")
+_COMPLAINTS = ("Interslice distance varies", "not divisible by", "Slice positions repeated")
 _FLIPPED = {"j": "j-", "j-": "j"}
 
 
@@ -86,8 +87,8 @@ def convert(files: Sequence[Path], planes: int, folder: Path) -> tuple[list[Volu
         check=False,
     )
     said = run.stdout.decode(errors="replace")
-    if any(words in said for words in _UNEVEN):
-        raise InputError("slices of its series are missing, or are not evenly spaced.")
+    if any(words in said for words in _COMPLAINTS):
+        raise InputError(UNEVEN)
     volumes = [Volume.of(f) for f in sorted(folder.glob("*.nii")) if not _EXTRA.search(f.name)]
     derived = any(folder.glob("*_ADC.nii"))
     if run.returncode or (

@@ -1,12 +1,10 @@
-"""DICOM series: which files make one, and the images in what dcm2niix makes of those."""
+"""DICOM images, from what dcm2niix makes of each series."""
 
-import filecmp
 import json
 import tempfile
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import pairwise, product
 from operator import getitem
 from pathlib import Path
@@ -21,73 +19,36 @@ from ..core.image import Image
 from ..core.runtime import steps
 from ..core.types import Array
 from .dcm2niix import Volume, convert
+from .dicom_series import UNEQUAL, Series, is_dicom, series_in, series_of
 from .nifti import Provenance, header_for, names_a_magnitude, placed
 from .scenes import Identity, Scene, lazy_array, plane_chunks, refused
 
-_TAGS = (
-    *("SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "InstanceNumber"),
-    *("Rows", "NumberOfFrames", "PhotometricInterpretation", "ImagePositionPatient", "TriggerTime"),
-    *("FrameTime", "SliceVector", "GridFrameOffsetVector", "DoseGridScaling", "PixelSpacing"),
-    *("ImagerPixelSpacing", "PerFrameFunctionalGroupsSequence"),
-)
 _ACQUISITION = ("dim_info", "slice_code", "slice_start", "slice_end", "slice_duration", "descrip")
 _DERIVED = "The volumes that the scanner derived from the others, such as the trace, were left out."
-
-Series = dict[Path, Any]
-
-
-def is_dicom(path: Path) -> bool:
-    """By its content: DICOM files often have no ending."""
-    if not path.is_file() or path.name.upper() == "DICOMDIR":
-        return False
-    with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
-
-
-def series_of(file: Path) -> tuple[Path, str]:
-    """The same for the files that are read together."""
-    return file.absolute().parent, _series_uid(file, file.stat().st_mtime_ns)
-
-
-@lru_cache(maxsize=2**16)  # a folder's files are looked at once for each of its series
-def _series_uid(file: Path, changed_at: int) -> str:
-    with reading(file, "DICOM"):
-        header = optional("pydicom", "formats").dcmread(file, specific_tags=["SeriesInstanceUID"])
-    return str(header.get("SeriesInstanceUID"))
+_IRREGULAR = (
+    "Its frames are not evenly spaced in time, or some are missing. Its step is their mean."
+)
+# The longest interval between frames over the shortest, as far as a clock's jitter explains it.
+_JITTER = 1.5
 
 
 def read(path: Path) -> list[Scene]:
     """All series in a folder, or the one that a file is part of."""
-    folder = (path if path.is_dir() else path.parent).absolute()
-    files = sorted(f for f in folder.iterdir() if not f.name.startswith(".") and is_dicom(f))
+    folder = path if path.is_dir() else path.parent
+    files = [f for f in folder.iterdir() if not f.name.startswith(".") and is_dicom(f)]
     if not path.is_dir():
         own = series_of(path)
         files = [file for file in files if series_of(file) == own]
-    return [scene for series in steps(_series_in(files)) for scene in _scenes(series)]
+    return read_files(files)
 
 
-def _series_in(files: Sequence[Path]) -> list[Series]:
-    """Each has the headers of its files that hold pixels."""
-    found: dict[tuple[int, str], Series] = defaultdict(dict)
-    seen: dict[str, Path] = {}
-    for file in files:
-        with reading(file, "DICOM"), file.open("rb") as stream:
-            header = optional("pydicom", "formats").dcmread(stream, None, True, False, _TAGS)
-            has_pixels = "Rows" in header and (_is_deflated(header) or stream.read(1))
-        # A file that was exported twice is not a second time point.
-        twin = seen.setdefault(str(header.get("SOPInstanceUID")), file)
-        if has_pixels and (twin == file or not filecmp.cmp(twin, file, shallow=False)):
-            key = int(header.get("SeriesNumber") or 0), str(header.get("SeriesInstanceUID"))
-            found[key][file] = header
-    return [found[key] for key in sorted(found)]
-
-
-def _is_deflated(header: Any) -> bool:
-    return bool(header.file_meta.get("TransferSyntaxUID") == "1.2.840.10008.1.2.1.99")
+def read_files(files: Sequence[Path]) -> list[Scene]:
+    found = series_in(sorted(map(Path.absolute, files)))
+    return [scene for series in steps(found) for scene in _scenes(series)]
 
 
 def _scenes(series: Series) -> list[Scene]:
-    files, first = tuple(series), next(iter(series.values()))
+    files, first = tuple(series.headers), series.first
     name = " ".join(str(first.get(k) or "") for k in ("SeriesNumber", "SeriesDescription")).strip()
     identity = Identity(files)
     try:
@@ -111,53 +72,102 @@ def _scenes(series: Series) -> list[Scene]:
 
 def _convert_again(identity: Identity, files: Sequence[Path], number: int) -> Any:
     identity.check(files)
-    return _images(_series_in(files)[0])[number].data
+    return _images(series_in(files)[0])[number].data
 
 
 def _images(series: Series) -> list[Image]:
     """One for each kind, such as magnitude and phase."""
-    if any(own.get("PhotometricInterpretation") == "PALETTE COLOR" for own in series.values()):
+    header, syntax = series.first, series.first.file_meta.TransferSyntaxUID
+    if header.get("PhotometricInterpretation") == "PALETTE COLOR":
         raise InputError("its pixels are numbers in a palette. Save it as grey or RGB.")
-    planes = sum(int(own.get("NumberOfFrames") or 1) for own in series.values())
+    if header.get("SamplesPerPixel") != 3 or not _decodes(syntax):
+        return _converted(series, None)
+    if header.BitsAllocated > 16:
+        raise InputError("its colours have over 16 bits. Save it with fewer.")
+    # dcm2niix knows few of the ways in which colours are stored, so it gets them one by one.
+    return [
+        replace(
+            own[0],
+            data=np.stack([colour.data for colour in own], axis=-1),
+            axes=replace(own[0].axes.inserted(own[0].ndim, Axis.named("rgb", 3)), provenance=None),
+        )
+        for own in zip(*(_converted(series, colour) for colour in range(3)), strict=True)
+    ]
+
+
+def _decodes(syntax: Any) -> bool:
+    pixels = optional("pydicom.pixels", "formats")
+    return bool(not syntax.is_compressed or pixels.get_decoder(syntax).is_available)
+
+
+def _converted(series: Series, colour: int | None) -> list[Image]:
+    step, numbers = series.step(), series.new_numbers()
     with tempfile.TemporaryDirectory() as name:
-        folder, files = Path(name), list(series)
-        for number, file in enumerate(files):
-            if _is_deflated(series[file]):  # which dcm2niix does not read
-                whole = optional("pydicom", "formats").dcmread(file)
-                whole.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2.1"
-                files[number] = folder / f"{number}.dcm"
-                whole.save_as(files[number])
-        volumes, derived = convert(files, planes, folder)
-        kinds = [
-            [v for v in volumes if v.kind == kind] for kind in sorted({v.kind for v in volumes})
+        files = [
+            _prepared(file, header, numbers.get(file), colour, Path(name, f"{place}.dcm"))
+            for place, (file, header) in enumerate(series.headers.items())
         ]
-        return [replace(_image(own, series), notes=(_DERIVED,) * derived) for own in kinds]
+        volumes, derived = convert(files, series.planes, Path(name))
+        kinds = sorted({own.kind for own in volumes})
+        images = [_image([v for v in volumes if v.kind == kind], series, step) for kind in kinds]
+    return [replace(own, notes=own.notes + (_DERIVED,) * derived) for own in images]
 
 
-def _image(volumes: list[Volume], series: Series) -> Image:
+def _prepared(file: Path, header: Any, number: int | None, colour: int | None, copy: Path) -> Path:
+    """The file, or a `copy` that dcm2niix reads rightly."""
+    uid, syntax = optional("pydicom.uid", "formats"), header.file_meta.TransferSyntaxUID
+    # Its JPEG 2000 decoder takes the sign from the stream, where some scanners leave it out.
+    unpack = syntax in uid.JPEG2000TransferSyntaxes and _decodes(syntax)
+    if number is None and colour is None and not (unpack or syntax.is_deflated):
+        return file
+    with reading(file, "DICOM"):
+        whole = optional("pydicom", "formats").dcmread(file)
+        whole.pop("IconImageSequence", None)
+        if colour is not None or unpack:
+            values = whole.pixel_array if colour is None else whole.pixel_array[..., colour]
+            whole.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+            del whole.PixelData
+            whole.set_pixel_data(
+                values.astype(values.dtype.newbyteorder("<")), "MONOCHROME2", whole.BitsStored
+            )
+        elif syntax.is_deflated:
+            whole.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+        whole.InstanceNumber = number or whole.get("InstanceNumber")
+    optional("pydicom", "formats").dcmwrite(copy, whole)
+    return copy
+
+
+def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
     """dcm2niix keeps echoes apart, and on some scanners the phases of a heartbeat."""
     keys = ("EchoTime", "TriggerDelayTime")
     grid = {tuple(float(own.description.get(key, 0)) for key in keys): own for own in volumes}
     echoes, triggers = (sorted(set(own)) for own in zip(*grid, strict=True))
     if len(volumes) != len(echoes) * len(triggers) or len({own.shape for own in volumes}) > 1:
-        raise InputError("its echoes have unequal numbers of frames: some may be missing.")
+        raise InputError(UNEQUAL)
     ordered = [grid[key] for key in product(echoes, triggers)]
-    first, header = ordered[0], next(iter(series.values()))
+    first, header = ordered[0], series.first
     frames, slices, rows, columns = first.shape
     frames, affine = frames * len(triggers), first.affine.copy()
-    if offsets := np.atleast_1d(header.get("GridFrameOffsetVector") or [])[:slices].tolist():
+    if step is not None:
+        if slices != len(series.slices):
+            raise InputError(f"dcm2niix finds {slices} slices at its {len(series.slices)} places.")
+        # Its own step is too short under a gantry tilt. DICOM's x and y point the other way.
+        step = step * [-1, -1, 1]
+        affine[:3, 2] = step * np.sign(step @ affine[:3, 2])
+    elif offsets := np.atleast_1d(header.get("GridFrameOffsetVector") or [])[:slices].tolist():
         if (depth := Axis.at("z", offsets)).positions:
             raise InputError("its slices are not evenly spaced.")
         affine[:3, 2] *= (depth.step or 1) / np.linalg.norm(affine[:3, 2])
-    elif slices == header.get("NumberOfFrames") and _stays_in_place(header):
+    elif slices == header.get("NumberOfFrames") and series.frames_stay_in_place:
         frames, slices = frames * slices, 1  # dcm2niix takes any frames for slices
     data = _joined(ordered, float(header.get("DoseGridScaling") or 1))
     pixel = header.get("PixelSpacing") or header.get("ImagerPixelSpacing") or (0, 0)
+    time = _time(frames, triggers if len(triggers) > 1 else series.triggers(), first, series)
     items = [
         replace(Axis.at("echo", np.round(1000 * np.array(echoes), 6), "ms"), role="series")
         if len(echoes) > 1
         else Axis("echo", 1, "series"),
-        _time(frames, triggers if len(triggers) > 1 else _triggers(series), first, header),
+        time,
         Axis.named("z", slices),
         Axis.named("y", rows, pixel[0], "mm"),
         Axis.named("x", columns, pixel[1], "mm"),
@@ -179,7 +189,13 @@ def _image(volumes: list[Volume], series: Series) -> Image:
         axes = Provenance(axes, saved, sidecars).attached()
     magnitude = description.get("Modality") == "MR" and first.values()[2] == 0
     magnitude = magnitude and names_a_magnitude(description.get("ImageType", ()))
-    return Image(data.reshape(axes.shape), axes, first.kind, magnitude=magnitude)
+    return Image(
+        data.reshape(axes.shape),
+        axes,
+        first.kind,
+        magnitude=magnitude,
+        notes=(_IRREGULAR,) * _is_irregular(time.positions),
+    )
 
 
 def _joined(volumes: list[Volume], factor: float) -> Array:
@@ -196,33 +212,16 @@ def _joined(volumes: list[Volume], factor: float) -> Array:
         return np.memmap(file, dtype, "r").reshape(-1, *parts[0][0].shape[1:])
 
 
-def _of_frames(header: Any, sequence: str, keyword: str) -> list[Any]:
-    groups = header.get("PerFrameFunctionalGroupsSequence", [])
-    return [item.get(keyword) for group in groups for item in group.get(sequence, [])]
+def _is_irregular(times: Sequence[float]) -> bool:
+    return len(times) > 2 and bool(np.diff(times).max() > _JITTER * np.diff(times).min())
 
 
-def _stays_in_place(header: Any) -> bool:
-    places = _of_frames(header, "PlanePositionSequence", "ImagePositionPatient")
-    return "SliceVector" not in header and all(own == places[0] for own in places)
-
-
-def _triggers(series: Series) -> list[float]:
-    """The times after the heartbeat of one slice's frames, in their order."""
-    headers = sorted(series.values(), key=lambda own: own.get("InstanceNumber") or 0)
-    place = headers[0].get("ImagePositionPatient")
-    times = _of_frames(
-        headers[0], "CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime"
-    )
-    times = times or [
-        h.get("TriggerTime") for h in headers if h.get("ImagePositionPatient") == place
-    ]
-    return list(dict.fromkeys(float(own or 0) for own in times))
-
-
-def _time(frames: int, triggers: list[float], volume: Volume, header: Any) -> Axis:
+def _time(frames: int, triggers: list[float], volume: Volume, series: Series) -> Axis:
     if frames == 1:
         return Axis.named("t", 1)
-    if len(triggers) == frames and all(a < b for a, b in pairwise(triggers)):
-        return Axis.at("t", triggers, "ms")
+    clock = series.clock_times()
+    for times in (clock if _is_irregular(clock) else [], triggers):
+        if len(times) == frames and all(a < b for a, b in pairwise(times)):
+            return Axis.at("t", times, "ms")
     repetition = round(1000 * volume.description.get("RepetitionTime", 0), 6)
-    return Axis.named("t", frames, header.get("FrameTime") or repetition, "ms")
+    return Axis.named("t", frames, series.first.get("FrameTime") or repetition, "ms")

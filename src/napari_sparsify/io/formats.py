@@ -31,6 +31,7 @@ from . import (
     tiff,
     zarr_writer,
 )
+from .dicom_series import is_dicom
 from .pixels import Pixels, Work
 from .record import HAS_FLOOR, Slots, restored
 from .scenes import Scene
@@ -52,7 +53,9 @@ class Format:
 
 
 def _read_numbered(path: Path) -> list[Scene]:
-    files = _image_files(path)
+    files = [file.absolute() for file in _image_files(path)]
+    if all(map(is_dicom, files)):
+        return [replace(own, image=restored(own.image, None)) for own in dicom.read_files(files)]
     sequences, scenes = numbered.sequences_in(files), []
     for sequence in sequences:
         # The files of an OME-TIFF set say themselves how they belong together.
@@ -117,7 +120,7 @@ def stem_of(path: Path) -> str:
 
 
 def is_pattern(path: Path) -> bool:
-    return any(sign in str(path) for sign in "*?[") and not path.exists()
+    return any(sign in str(path) for sign in "*?") and not path.exists()
 
 
 def _image_files(path: Path) -> list[Path]:
@@ -135,11 +138,11 @@ def format_of(path: Path) -> Format | None:
     if path.is_dir():
         if ome_zarr.is_store(path):
             return ZARR
-        if any(map(dicom.is_dicom, path.iterdir())):
+        if any(map(is_dicom, path.iterdir())):
             return DICOM
     if path.is_dir() or is_pattern(path):
         return NUMBERED if _image_files(path) else None
-    return ENDINGS.get(ending_of(path)) or (DICOM if dicom.is_dicom(path) else None)
+    return ENDINGS.get(ending_of(path)) or (DICOM if is_dicom(path) else None)
 
 
 def read_scenes(path: Path) -> list[Scene]:

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -38,9 +39,12 @@ def _text(value: Any) -> str:
 
 
 def _members(file: Any) -> Iterator[Any]:
-    names: list[str] = []
-    file.visit(names.append)
-    return (file[name] for name in names)
+    """In natural order, with what is linked from other files."""
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    names = [name for name, link in links.items() if not isinstance(link, h5py.SoftLink)]
+    names.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    return (own for own in map(file.get, names) if own is not None)
 
 
 def read(path: Path) -> list[Scene]:
@@ -64,7 +68,11 @@ def _is_picture(data: Any) -> bool:
     return data.dtype.kind in "biufc" and sum(size >= _LEAST_SIDE for size in data.shape or ()) > 1
 
 
-def _scene(path: Path, number: int, data: Any, name: str, axes: list[Axis]) -> Scene:
+def _scene(given: Path, number: int, data: Any, name: str, axes: list[Axis]) -> Scene:
+    folder = (path := Path(data.file.filename)).parent
+    sources = {own.file_name for own in data.virtual_sources()} if data.is_virtual else ()
+    if lacking := [own for own in sources if not (folder / own).exists()]:  # they would read as 0
+        return refused(name.lstrip("/"), (given,), number, f"its part {min(lacking)} is missing.")
     # Whole chunks of the file's, so that each is decompressed once.
     stored = data.chunks or [1] * data.ndim
     unit = [
@@ -72,7 +80,7 @@ def _scene(path: Path, number: int, data: Any, name: str, axes: list[Axis]) -> S
     ]
     opener = partial(_Dataset, path.absolute(), data.name)
     values = lazy_array([path], opener, operator.getitem, data.shape, unit, data.dtype)
-    return Scene(Image(values, Axes.of(axes), name.lstrip("/")), (path,), number)
+    return Scene(Image(values, Axes.of(axes), name.lstrip("/")), (given,), number)
 
 
 def _axes(data: Any) -> list[Axis]:

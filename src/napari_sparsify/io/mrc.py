@@ -12,6 +12,8 @@ from ..core.image import Image
 from ..core.types import Array, Region
 from .scenes import Scene, lazy_array, plane_chunks
 
+_IMOD = 1146047817
+
 
 def _open(path: Path) -> Any:
     # Many programs leave out the format's stamp, which is no harm to the pixels.
@@ -26,7 +28,7 @@ def read(path: Path) -> list[Scene]:
     with _open(path) as file:
         if file.data is None:
             raise InputError("it is truncated, or its header is damaged.")
-        header, shape, dtype = file.header, file.data.shape, file.data.dtype
+        header, shape, dtype = file.header.copy(), file.data.shape, file.data.dtype
         # The header says which of x, y and z runs along the sections, the rows and the columns.
         order = [int(header[name]) for name in ("maps", "mapr", "mapc")]
         names = [
@@ -48,4 +50,8 @@ def read(path: Path) -> list[Scene]:
     data = lazy_array(
         [path], partial(_open, path.absolute()), _read, shape, plane_chunks(shape, 2), dtype
     )
+    # IMOD stamps its files, and has a flag for bytes that are signed, as the standard has them.
+    stamp, flags = np.frombuffer(header.tobytes(), header.nx.dtype, 2, 152)
+    if dtype == np.int8 and stamp == _IMOD and not flags & 1:
+        data = data.view(np.uint8)
     return [Scene(Image(data, Axes.of(axes)), (path,))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import json
 import shutil
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -264,4 +265,6 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
         ):
             shutil.copyfileobj(file, packing)
     bids.write_sidecars(output.path, sidecars)
+    if stale := bids.stale_sidecars(output.path, sidecars):
+        warnings.warn(f"Check {', '.join(stale)}: this image has no such file.", stacklevel=4)
     output.finish(output.spare if packed else None)

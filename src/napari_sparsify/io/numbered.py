@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +28,7 @@ from .scenes import Scene, lazy_array, refused
 # What programs write before a number, beyond the names of axes.
 _LABELS = {"w": "c", "chan": "c", "tp": "t", "cycle": "t", "slice": "z", "s": "position"}
 _LABELS |= dict.fromkeys(("p", "pos", "xy"), "position")
-_LISTED = 5
+_LISTED, _MOST_AXES = 5, 4
 
 OpenFile = Callable[[Path], Image]
 
@@ -36,39 +39,56 @@ class Sequenced:
 
     texts: tuple[str, ...]
     files: dict[Shape, Path]
+    folder: Path
 
     @property
     def varying(self) -> list[int]:
         return [n for n in range(len(self.texts) - 1) if len({key[n] for key in self.files}) > 1]
 
+    def values(self, place: int) -> list[int]:
+        return sorted({key[place] for key in self.files})
+
+    def axis(self, place: int) -> Axis:
+        """As the letters before that number name it."""
+        word = re.findall(r"[a-z]*(?=[-_= ]?$)", self.texts[place].lower())[0]
+        axis = Axis.named(_LABELS.get(word, word), len(self.values(place)))
+        return axis if axis.role in ("series", "z", "channel", "slices") else Axis("", axis.size)
+
     @property
     def name(self) -> str:
-        parts = re.split(r"(\d+)", next(iter(self.files.values())).name)
+        parts = _parts(next(iter(self.files.values())), self.folder)
         for place in self.varying:
             parts[2 * place + 1] = "*"
         return "".join(parts)
 
 
+def _parts(file: Path, folder: Path) -> list[str]:
+    return re.split(r"(\d+)", file.relative_to(folder).as_posix())
+
+
 def sequences_in(files: Iterable[Path]) -> list[Sequenced]:
     """Each in natural order: 9 comes before 10."""
     found: dict[tuple[str, ...], dict[Shape, Path]] = defaultdict(dict)
-    for file in sorted(files):
-        parts = re.split(r"(\d+)", file.name)
+    files = sorted(files)
+    folder = Path(os.path.commonpath([file.parent for file in files] or [Path()]))
+    for file in files:
+        parts = _parts(file, folder)
         texts, numbers = tuple(parts[::2]), tuple(map(int, parts[1::2]))
-        # 1.tif and 01.tif, or two folders' files, cannot both have the one place.
+        # 1.tif and 01.tif cannot both have the one place.
         if (twin := found[texts].setdefault(numbers, file)) != file:
             raise InputError(f"{twin} and {file} have the same number, so their order is unknown.")
-    ordered = [Sequenced(texts, dict(sorted(own.items()))) for texts, own in found.items()]
+    ordered = [Sequenced(texts, dict(sorted(own.items())), folder) for texts, own in found.items()]
     return [own for own in ordered if len(own.files) > 1]
 
 
 def scenes_of(sequence: Sequenced, open_file: OpenFile) -> list[Scene]:
     """One scene; or two, where the files' pages may be one run or a stack each."""
-    files = tuple(sequence.files.values())
     try:
-        axes, notes = _axes_of(sequence)
+        places = _counters(sequence)
     except InputError as error:
-        return [refused(sequence.name, files, 0, str(error))]
+        return [refused(sequence.name, tuple(sequence.files.values()), 0, str(error))]
+    keys = sorted(sequence.files, key=itemgetter(*places))
+    files, (axes, notes) = tuple(map(sequence.files.__getitem__, keys)), _axes_of(sequence, places)
     first, found = open_file(files[0]), {}
     inner = first.axes[0]
     runs_on = inner.role in ("series", "unknown") or inner.is_guess
@@ -91,31 +111,42 @@ def scenes_of(sequence: Sequenced, open_file: OpenFile) -> list[Scene]:
     ]
 
 
-def _axes_of(sequence: Sequenced) -> tuple[list[Axis], tuple[str, ...]]:
-    """One for each number that varies by itself, and a note of any gaps."""
-    places, keys = sequence.varying, list(sequence.files)
-    values = [sorted({key[place] for key in keys}) for place in places]
-    # A date or a time stamp beside a counter is no further axis.
-    if counters := [n for n, own in enumerate(values) if len(own) == len(keys)]:
-        counter = min(counters, key=lambda n: values[n][-1] - values[n][0])
-        places, values = [places[counter]], [values[counter]]
-    present = {tuple(key[place] for place in places) for key in keys}
-    if len(present) != np.prod([len(own) for own in values], dtype=float):
-        lacking = next(own for own in itertools.product(*values) if own not in present)
-        raise InputError(f"its numbers leave holes: no file has {lacking} for {sequence.name}.")
-    axes, notes = [], []
-    for place, own in zip(places, values, strict=True):
-        word = re.findall(r"[a-z]*(?=[-_= ]?$)", sequence.texts[place].lower())[0]
-        axis = Axis.named(_LABELS.get(word, word), len(own))
-        axes.append(
-            axis if axis.role in ("series", "z", "channel", "slices") else Axis("", len(own))
-        )
+def _counters(sequence: Sequenced) -> tuple[int, ...]:
+    """The numbers that make the files a full grid. Others are dates, times or wavelengths."""
+    keys, axes = list(sequence.files), {place: sequence.axis(place) for place in sequence.varying}
+    for place in axes:
+        digits = {len(_parts(f, sequence.folder)[2 * place + 1]) for f in sequence.files.values()}
+        if place and sequence.texts[place] == "." and len(digits) > 1:
+            raise InputError(
+                f"{sequence.name} may have decimals or counts. Give them equal digits."
+            )
+    named = {axis.role for axis in axes.values()} - {"unknown"}
+    grids = [
+        own
+        for count in range(1, _MOST_AXES + 1)
+        for own in itertools.combinations(axes, count)
+        if math.prod(axes[place].size for place in own) == len(keys)
+        and len(set(map(itemgetter(*own), keys))) == len(keys)
+        and named <= {axes[place].role for place in own}
+    ]
+    if not grids:
+        raise InputError(f"the numbers of {sequence.name} leave holes: a file is missing.")
+    return min(
+        grids,
+        key=lambda own: math.prod(sequence.values(n)[-1] - sequence.values(n)[0] + 1 for n in own),
+    )
+
+
+def _axes_of(sequence: Sequenced, places: Sequence[int]) -> tuple[list[Axis], tuple[str, ...]]:
+    """With a note of any gaps."""
+    notes = []
+    for own in map(sequence.values, places):
         step = int(np.diff(own).min())
         if gaps := [(a + step, b - step) for a, b in itertools.pairwise(own) if b - a > step]:
             listed = [str(a) if a >= b else f"{a} to {b}" for a, b in gaps[:_LISTED]]
             more = " and more" * (len(gaps) > _LISTED)
             notes.append(f"{sequence.name} has gaps: number {', '.join(listed)}{more} is missing.")
-    return axes, tuple(notes)
+    return list(map(sequence.axis, places)), tuple(notes)
 
 
 def _require_alike(file: Path, shape: Shape, dtype: object, wanted: tuple[Shape, object]) -> None:

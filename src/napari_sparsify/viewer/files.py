@@ -16,7 +16,7 @@ from ..core.errors import AmbiguousFileError, FileError, InputError, NeedsTrajec
 from ..core.files import archive_header, reading
 from ..core.image import Image
 from ..io import formats
-from ..io.dicom import is_dicom, series_of
+from ..io.dicom_series import is_dicom, series_of
 from ..models.model import load_model
 from ..mri.formats.reader import holds_kspace, read_kspace
 from .atoms import introduce_soon

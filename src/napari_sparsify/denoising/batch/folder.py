@@ -177,7 +177,7 @@ def _content_digest(files: tuple[tuple[Path, int, int], ...]) -> Any:
     return digest
 
 
-def _digest(paths: Sequence[Path], settings: dict[str, Any]) -> str:
+def _digest(paths: Sequence[Path], settings: dict[str, Any], sidecars: bytes) -> str:
     """Stands for an image's files and settings, to tell a finished output from a stale one."""
 
     def plain(value: Any) -> Any:
@@ -188,7 +188,7 @@ def _digest(paths: Sequence[Path], settings: dict[str, Any]) -> str:
     files = [f for path in paths for f in (path, *sorted(path.rglob("*"))) if f.is_file()]
     stamped = tuple((file, file.stat().st_size, file.stat().st_ctime_ns) for file in files)
     digest = _content_digest(stamped).copy()
-    digest.update(json.dumps(settings, default=plain, sort_keys=True).encode())
+    digest.update(json.dumps(settings, default=plain, sort_keys=True).encode() + sidecars)
     return str(digest.hexdigest())
 
 
@@ -225,7 +225,8 @@ class _Run:
         with portion(0.02):
             stack = Stack.of(image, dict(self.settings)).cached()
             settings, note = self.shared.for_image(stack, self.settings)
-        job = _digest(entry.scene.files, settings)
+        sidecars = getattr(image.axes.provenance, "sidecars", {})
+        job = _digest(entry.scene.files, settings, b"".join(sidecars.values()))
         output.parent.mkdir(parents=True, exist_ok=True)
         with claimed(output, wait=True) as claim:
             if _is_done(output, job, self.overwrite):
