@@ -87,7 +87,7 @@ def _interruptible() -> Iterator[threading.Event]:
 
     with ExitStack() as undo, cancellable(interrupted):
         for number in (own for own in signal.Signals if own.name in _SIGNALS):
-            if signal.getsignal(number) is signal.SIG_IGN:  # as under nohup
+            if number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN:  # nohup
                 continue
             undo.callback(signal.signal, number, signal.signal(number, stop))
         yield interrupted
