@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import fft, signal
+import scipy
+from scipy import fft
 
 from ..core.slices import spread_over
 from ..core.types import PLANE, Array
@@ -28,7 +29,9 @@ def measured_band(planes: Sequence[Array]) -> float | None:
 
 
 def _edge(planes: list[Array]) -> float:
-    power = np.ravel(sum(signal.welch(own, nperseg=_LINE)[1].mean(axis=0) for own in planes))[:-1]
+    power = np.ravel(sum(scipy.signal.welch(own, nperseg=_LINE)[1].mean(axis=0) for own in planes))[
+        :-1
+    ]
     for at in range(_LINE // 7, len(power) - 3):
         before, beyond = power[at - 3 : at + 1], power[at + 3 :]
         if before.min() > _CLIFF * beyond.max() and before.max() < _LEVEL * before.min():
