@@ -35,7 +35,7 @@ _READERS: dict[str, Callable[[Path], Any]] = {
 }
 _OF_READING = ("scene", "incomplete")
 _BARE = (".npy", ".cfl")
-_OF_FOLDERS, _OF_FILES = ("share", "recursive"), ("scene", "dtype", "reference", "incomplete")
+_OF_FOLDERS, _OF_FILES = ("share", "recursive"), (*_OF_READING, "dtype", "reference")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -131,4 +131,4 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
                 )
         else:
             result.save(output, dtype=dtype)
-    return " ".join([f"done: {output}. {result!r}.", *dict.fromkeys([*image.notes, *result.notes])])
+    return " ".join([f"done: {output}. {result!r}.", *result.notes])

@@ -61,9 +61,8 @@ def denoise_folder(
     """Denoise every scene of every image in `source` to ``<name>.denoised.ome.tif``.
 
     NIfTI and DICOM give ``.nii.gz``, OME-Zarr ``.ome.zarr``, and a BIDS dataset a derivative.
-    Anything else, and a file that
-    cannot be read, is logged and passed over. The same call resumes an interrupted
-    run. Axes, voxel sizes and channels come from each file.
+    Anything else, and a file that cannot be read, is logged and passed over. The same call resumes
+    an interrupted run. Axes, voxel sizes and channels come from each file.
 
     Parameters
     ----------
@@ -242,14 +241,14 @@ class _Run:
             )
             with portion(0.98 - working):
                 write_image(claim, made, work=result.pieces)
-        notes = [note, self.notes.get(entry.file, ""), *image.notes, *result.notes]
+        notes = [note, self.notes.get(entry.file, ""), *result.notes]
         return {
             "output": name.as_posix(),
             "status": "done",
             "method": result.settings["method"],
             "sigma": " ".join(f"{level:.4g}" for level in np.atleast_1d(result.noise.sigma)),
             "seconds": round(time.perf_counter() - started, 2),
-            "note": " ".join(filter(None, dict.fromkeys(notes))),
+            "note": " ".join(filter(None, notes)),
         }
 
 
