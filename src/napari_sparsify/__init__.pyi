@@ -10,6 +10,7 @@ from .denoising.api import estimate_noise as estimate_noise
 from .denoising.batch.folder import denoise_folder as denoise_folder
 from .denoising.batch.store import denoise_to_disk as denoise_to_disk
 from .denoising.result import Denoised as Denoised
+from .io.atom_store import load_motion as load_motion
 from .io.formats import read_image as read_image
 from .models.approximation import Approximation as Approximation
 from .models.learning import learn as learn
@@ -24,6 +25,7 @@ from .mri.scan import Scan as Scan
 from .noise.estimate import Noise as Noise
 from .noise.estimate import load_noise as load_noise
 from .notebook.explorer import explore as explore
+from .series.motion import Motion as Motion
 from .viewer import show as show
 from .viewer import submit as submit
 

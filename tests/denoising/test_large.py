@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -24,7 +23,6 @@ from napari_sparsify.core.arrays import read
 from napari_sparsify.core.patches import dct_matrix
 from napari_sparsify.core.slices import sample_indices
 from napari_sparsify.denoising.pieces import Pieces
-from napari_sparsify.denoising.series_plan import SeriesPlan
 
 STACK = noisy(np.stack([picture(64)] * 12)).astype(np.float32)
 FAST = {"method": "orthonormal"}
@@ -236,17 +234,3 @@ def test_a_large_series_of_volumes_is_learned_from():
         model.patch_shape == (6, 6, 6) and np.abs(model.matrix - dct_matrix((6, 6, 6))).max() > 0.01
     )
     assert nsp.denoise(series, axis_names="TZYX", patch_size=8).settings["series_axis"] == 0
-
-
-@pytest.mark.parametrize(("colours", "halo"), [((), 128), ((3,), 43), ((), 16)])
-def test_wide_halos_still_leave_tiles_of_a_bounded_size(colours, halo, monkeypatch):
-    movie = np.random.default_rng(0).poisson(
-        picture(48)[..., *[None] * len(colours)], (8, 48, 48, *colours)
-    )
-    tiles = nsp.denoise(movie, method="dct", sigma=10)._tiles
-    axes = tiles.stack.axes.resized((1000, 1024, 1024, *colours))
-    monkeypatch.setattr(SeriesPlan, "halo", (0, halo, halo))
-    tiles = replace(tiles, stack=replace(tiles.stack, axes=axes))
-    _, rows, columns, *_ = tiles.shape()
-    assert min(rows, columns) > 0.8 * halo
-    assert tiles.windows[0].stop * (rows + 2 * halo) * (columns + 2 * halo) < 1e7

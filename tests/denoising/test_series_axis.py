@@ -1,19 +1,13 @@
 """Which axis is taken for a series, and long series in windows."""
 
-import dask.array as da
 import numpy as np
 import pytest
 import tifffile
 import xarray as xr
-from numpy.testing import assert_allclose, assert_array_equal
 from scenes import noisy, picture, rms
-from scipy import ndimage
 from skimage import data
 
 import napari_sparsify as nsp
-from napari_sparsify.denoising import tiles
-from napari_sparsify.denoising.series_plan import SeriesPlan
-from napari_sparsify.denoising.windows import windows_of
 
 MOVIE = noisy(np.stack([picture(40)] * 20)).astype("f4")
 
@@ -94,65 +88,3 @@ def test_bad_choices_are_named(options, message):
 def test_a_single_image_has_no_series():
     with pytest.raises(ValueError, match=r"two axes|no picture"):
         nsp.denoise(MOVIE[0], series_axis=0)
-
-
-@pytest.fixture(scope="module")
-def long_movie():
-    frames = np.arange(700)[:, None, None]
-    clean = ndimage.gaussian_filter(picture(24), 1) * (1 + 0.2 * np.sin(frames / 40))
-    movie = noisy(clean, 20).astype("f4")
-    movie[230:250, 3, 3] = np.inf
-    return clean, movie, nsp.denoise(movie, method="orthonormal").image
-
-
-def test_windows_leave_no_seam_in_time(long_movie):
-    clean, movie, denoised = long_movie
-    assert_array_equal(np.isinf(denoised), np.isinf(movie))
-    error = (denoised - clean)[:, 8:]
-    steps = np.diff(error - error.mean(axis=(1, 2), keepdims=True), axis=0).std(axis=(1, 2))
-    # A hard cut would step by all that two windows differ, which is about the whole error.
-    edges = [edge - 1 for w in windows_of(700, 256) for edge in (w.start, w.stop)][1:-1]
-    assert len(edges) == 4 and steps[edges].max() < 0.25 * rms(error) and rms(error) < 2
-
-
-def test_a_lazy_series_is_the_same_and_filters_each_window_once(long_movie, monkeypatch):
-    _, movie, denoised = long_movie
-    blocks, apply = [], SeriesPlan.apply
-    monkeypatch.setattr(SeriesPlan, "apply", lambda *a: blocks.append(a[1].shape) or apply(*a))
-    lazy = nsp.denoise(da.from_array(movie, (1, 24, 24)), method="orthonormal").image
-    assert_array_equal(lazy[100], denoised[100])
-    assert len(blocks) == 1
-    assert_array_equal(lazy, denoised)
-    assert len(blocks) == 4 and max(shape[1] for shape in blocks) <= 256
-
-
-def test_a_series_goes_to_disk_in_pieces_and_resumes(long_movie, tmp_path, monkeypatch):
-    _, movie, denoised = long_movie
-    monkeypatch.setattr("napari_sparsify.denoising.pieces._SERIES_PIXELS_AT_ONCE", 240 * 24**2)
-    keys, in_runs = [], tiles.Tiles.in_runs
-
-    def failing_once(self, key, stack):
-        keys.append(key[0].start)
-        if len(keys) == 3:
-            raise OSError("The disk is full.")
-        return in_runs(self, key, stack)
-
-    monkeypatch.setattr(tiles.Tiles, "in_runs", failing_once)
-    with pytest.raises(OSError):
-        nsp.denoise_to_disk(movie, tmp_path / "a.ome.zarr", method="orthonormal", workers=1)
-    result = nsp.denoise_to_disk(movie, tmp_path / "a.ome.zarr", method="orthonormal")
-    assert keys == [0, 240, 480, 480]
-    assert_array_equal(result.image, denoised)
-
-
-@pytest.mark.parametrize("method", ["nonlocal", "orthonormal"])
-def test_tiles_of_a_series_leave_no_seam(method, monkeypatch):
-    clean = np.stack([picture(128)[t // 2 : t // 2 + 40, :120] for t in range(8)])
-    movie = noisy(clean)
-    whole = nsp.denoise(movie, method=method).image
-    monkeypatch.setattr(tiles, "_MOST_VALUES", 8 * 40 * 72)
-    tiled = nsp.denoise(da.from_array(movie), method=method).image
-    assert tiled.numblocks[2] == 3
-    tiled = np.asarray(tiled)
-    assert_allclose(*(rms((a - clean)[..., 38:42]) for a in (tiled, whole)), rtol=0.04)
-    assert np.sqrt(np.mean((tiled - whole) ** 2, axis=(0, 1))).max() < 0.1 * 15

@@ -98,6 +98,8 @@ class Call:
                 words.append(f"{kinds} {'removed' if name == 'remove' else 'kept'}")
             elif name == "sigma" and (isinstance(value, Input) or np.ndim(value) > 1):
                 words.append("given noise map")
+            elif name == "motion" and value is None:
+                words.append("motion ignored")
             elif name == "axis_names" and value:
                 words.append(f"as {value}")
             elif setting is None or value is None or np.array_equal(value, setting.default):

@@ -32,11 +32,15 @@ class Detail:
     look: Look
     values: Callable[[Any], Any]
     offered: Callable[[Any], bool] = lambda _: True
+    # The top of its scale, where neither the noise nor its values give that.
+    most: Callable[[Any], float] | None = None
 
     def limits(self, subject: Any, values: Source) -> tuple[float, float]:
         """For a look that has its own. Nothing lazy is computed for them."""
         if self.look == "phase":
             return -np.pi, np.pi
+        if self.most is not None:
+            return 0.0, self.most(subject)
         reach = float(np.max(subject.noise.sigma)) or 1.0 if isinstance(subject, Denoised) else 0
         if self.look == "signed":
             return -3 * reach, 3 * reach
@@ -89,6 +93,21 @@ _OF_DENOISED = {
         "error", "The distance from the reference.", "size", attrgetter("error_map"), _has_reference
     ),
     "atoms": Detail("atoms", "What was learned.", "atoms", lambda result: result.models[0]),
+    "registered": Detail(
+        "registered",
+        "The result with its motion taken out.",
+        "picture",
+        attrgetter("registered"),
+        attrgetter("moves"),
+    ),
+    "motion": Detail(
+        "motion in pixels",
+        "How far the scene at each pixel lies from its place at rest.",
+        "size",
+        attrgetter("motion.distances"),
+        attrgetter("moves"),
+        lambda result: result.motion.furthest,
+    ),
 }
 _OF_RECONSTRUCTION = {
     "input": Detail("zero filled", "With nothing filled in.", "picture", attrgetter("zero_filled")),

@@ -114,6 +114,11 @@ DENOISE = Operation(
         "keep": Choice(
             "Keep", "A kind of noise to leave in, whatever the data show.", _KINDS_OF_NOISE
         ),
+        "motion": Choice(
+            "Motion",
+            "For a series: estimate how the scene moves, and denoise it at rest.",
+            {"Follow it": "auto", "Ignore it": None},
+        ),
         "magnitude": Choice(
             "MRI magnitude",
             "Noise leaves a floor under a magnitude image, which is then taken out.",

@@ -24,6 +24,10 @@ from ..noise.findings import Finding
 from .calls import Call
 
 OFFER_HELP = "Denoise again with the same settings, but for this."
+ROUGH = (
+    "These frames are rough: each comes from a few neighbours, and is much noisier than the "
+    "result. Write the store, or save, to learn from all frames."
+)
 TO_EXPERIMENT = "To experiment, choose a pattern under Drop samples."
 
 
@@ -123,6 +127,8 @@ def _of_folder(rows: list[Mapping[str, Any]], outcome: Outcome, took: str) -> st
 def _of_denoised(result: Denoised, outcome: Outcome, took: str) -> str:
     lazy = is_lazy(result.image)
     lines = ["Slices are loaded as you look at them." if lazy else f"Denoised{took}."]
+    if result.rough is not None:
+        lines = [ROUGH]
     if "model" in result.settings:
         lines.append(f"With your {result.models[0].kind} model.")
     lines.append(f"Noise: {result.noise.describe()}.")

@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from ..core.arrays import contains, load, within
 from ..core.errors import in_plain_words
 from ..core.runtime import ProgressOption, running
 from ..core.types import Array, Region
-from ..denoising.api import denoise
+from ..denoising.api import filtering
 from ..denoising.methods import DENOISERS
 from ..denoising.options import Options
 from ..denoising.planner import Planner
+from ..denoising.recording import Recording
+from ..denoising.rough import rough
 from ..denoising.stack import Stack
 from ..denoising.survey import Survey, survey
 from ..denoising.tiles import Tiles
@@ -24,8 +23,7 @@ from .tasks import Loop, Task
 # Up to this many pixels, the exact preview comes soon enough without a rough one first.
 _QUICK_PIXELS = 320**2
 _LARGEST_SIDE = 1024
-_ROUGH_PIXELS = 2**20
-_LEAST_ROUGH_FRAMES = 5
+_MOST_REFINED = 2**26
 
 
 def previewed_part(visible: Region, plane: Sequence[int]) -> Region:
@@ -43,13 +41,12 @@ class Previewer:
 
     image: Any
     _surveys: dict[str, Survey] = field(default_factory=dict)
-    _last: tuple[Mapping[str, Any], Tiles] | None = None
-    # A series's frames come many at once, so stepping through those costs nothing.
-    _held: tuple[Mapping[str, Any], Region, Array] | None = None
+    _last: tuple[Mapping[str, Any], Tiles | Recording] | None = None
 
     def exact(
         self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
-    ) -> Array:
+    ) -> Array | None:
+        """None for a long series, of which any frame would take as long as the full run."""
         with running(progress):
             if (last := self._last) is None or last[0] != settings:
                 left = dict(settings)
@@ -59,54 +56,23 @@ class Previewer:
                 if options.noise is None and measuring not in self._surveys:
                     self._surveys[measuring] = survey(stack.cached(), options)
                 found = self._surveys[measuring] if options.noise is None else None
-                planner = Planner(stack, options, found)
-                self._last = last = settings, Tiles(stack, planner)
-            if (values := self._held_at(key, settings)) is None:
-                around = last[1].at_no_cost(key)
-                self._held = held = settings, around, last[1].denoise(around)
-                values = held[2][within(key, around)]
-            return values
-
-    def _held_at(self, key: Region, settings: Mapping[str, Any]) -> Array | None:
-        if (held := self._held) is None or held[0] != settings or not contains(held[1], key):
-            return None
-        return held[2][within(key, held[1])]
+                self._last = last = settings, filtering(stack, Planner(stack, options, found))
+            made = last[1]
+            if isinstance(made, Recording) and math.prod(made.window_shape) > _MOST_REFINED:
+                return None
+            return made.denoise(key)
 
     def rough(
         self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
     ) -> Array:
-        """A quick first look, from the region alone: in its plane, and a few frames of a series."""
-        stack = Stack.of(self.image, dict(settings))
-        own = {
-            name: settings[name]
-            for name in ("sigma", "strength", "remove", "keep")
-            if name in settings
-        }
-        own["magnitude"] = stack.magnitude
-        around, method = list(key), "dct"
-        if (axis := stack.series) is not None:
-            size, pixels = stack.axes[axis].size, math.prod(s.stop - s.start for s in key)
-            count = min(max(_ROUGH_PIXELS // pixels, _LEAST_ROUGH_FRAMES), size)
-            start = min(max(key[axis].start - count // 2, 0), size - count)
-            around[axis], method = slice(start, start + count), "orthonormal"
-        plane = [
-            place for place in stack.frames.axes.plane if key[place].stop - key[place].start > 1
-        ]
-        result = denoise(
-            load(self.image[tuple(around)]),
-            method=method,
-            axes=plane if len(plane) == 2 else None,
-            series_axis=axis,
-            rgb=stack.axes.colour,
-            progress=progress,
-            **own,
-        )
-        return np.asarray(result)[within(key, tuple(around))]
+        with running(progress):
+            return rough(Stack.of(self.image, dict(settings)), key, settings)
 
     def is_quick(self, key: Region, settings: Mapping[str, Any]) -> bool:
         """It reads no pixels, so whatever may be a series counts as slow."""
-        if self._held_at(key, settings) is not None:
-            return True
+        # A series's frames come many at once, so stepping through those costs nothing.
+        if (last := self._last) and last[0] == settings and isinstance(last[1], Recording):
+            return last[1].has(key)
         left = {**settings, "series_axis": None}
         stack = Stack.of(self.image, left)
         small = math.prod(span.stop - span.start for span in key) <= _QUICK_PIXELS
@@ -145,7 +111,9 @@ class Preview:
         def look(exact: bool, task: Task) -> None:
             if task is not self.task or not task.done():
                 return
-            if (error := task.exception()) is None:
+            if (error := task.exception()) is None and task.result() is None:
+                self._report("Rough preview, from a few frames. The full run is much cleaner.")
+            elif error is None:
                 self._show(key, task.result())
                 self.exact = exact
                 self._report(

@@ -14,12 +14,15 @@ from ..core.runtime import portion
 from ..denoising.api import denoise
 from ..denoising.batch.folder import output_name, rows_of
 from ..denoising.stack import Stack
-from ..io.formats import ENDINGS, ZARR, ending_of, format_of, read_image, slots_for, stem_of
+from ..denoising.storing import require_series
+from ..io.atom_store import names_atoms
+from ..io.formats import ATOMS, ENDINGS, ZARR, ending_of, format_of, read_image, slots_for, stem_of
 from ..io.pixels import STORABLE, stored_type
 from ..models.model import load_model
 from ..mri.export import write_npy, write_pair
 from ..mri.formats.bart import as_pair, read_as_image, read_cfl
 from ..noise.estimate import load_noise
+from ..series.motion import motion_ending
 from .options import add_common, add_keywords, value_of
 from .running import Line, require_free
 
@@ -35,7 +38,10 @@ _READERS: dict[str, Callable[[Path], Any]] = {
 }
 _OF_READING = ("scene", "incomplete")
 _BARE = (".npy", ".cfl")
-_OF_FOLDERS, _OF_FILES = ("share", "recursive"), (*_OF_READING, "dtype", "reference")
+_OF_FOLDERS, _OF_FILES = (
+    ("share", "recursive"),
+    (*_OF_READING, "dtype", "reference", "registered", "save_motion"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser,
         "An image file of any known format, BART's .cfl, a quoted pattern such as 't*.tif', or a "
         "folder of images. A folder whose OUT is a file is one image.",
-        "A .ome.tif, .ome.zarr, .nii.gz, .nii, .npy or .cfl file, or a folder.",
+        "A .ome.tif, .ome.zarr, .nii.gz, .nii, .npy or .cfl file, or a folder. "
+        "For a series also .atoms.zarr.",
     )
     add_keywords(parser, "settings", denoise, _FILES)
     files, unset = parser.add_argument_group("for a file"), argparse.SUPPRESS
@@ -59,6 +66,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     files.add_argument(
         "--incomplete", action="store_true", default=unset, help="Read what a truncated TIFF holds."
+    )
+    files.add_argument(
+        "--registered",
+        action="store_true",
+        default=unset,
+        help="Write a series with its motion taken out.",
+    )
+    files.add_argument(
+        "--save-motion",
+        type=Path,
+        metavar="FILE",
+        default=unset,
+        help="Also write the motion: shifts as .csv, or fields as .npy.",
     )
     folders = parser.add_argument_group("for a folder")
     folders.add_argument(
@@ -76,7 +96,7 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     source = as_pair(source)
     to_file = bool(ending_of(output)) or output.suffix.lower() == ".cfl"
     is_folder = source.is_dir() and not (
-        format_of(source) is ZARR or (to_file and format_of(source))
+        format_of(source) in (ZARR, ATOMS) or (to_file and format_of(source))
     )
     if wrong := [name for name in (_OF_FILES if is_folder else _OF_FOLDERS) if name in given]:
         raise InputError(f"{wrong[0]}= is only for {'a file' if is_folder else 'a folder'}.")
@@ -100,10 +120,15 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
         output /= source.name if from_bart else output_name(source, stem_of(source))
     elif from_bart and not ending_of(output) and output.suffix.lower() != ".cfl":
         output = Path(f"{output}.cfl")
-    bare = output.suffix.lower() in _BARE
-    if not bare and not (ending_of(output) and ENDINGS[ending_of(output)].write):
+    bare, atoms = output.suffix.lower() in _BARE, names_atoms(output)
+    registered, motion_file = given.pop("registered", False), given.pop("save_motion", None)
+    if motion_file is not None:
+        motion_ending(motion_file)
+        require_free(motion_file, source, overwrite)
+    if not (bare or atoms) and not (ending_of(output) and ENDINGS[ending_of(output)].write):
         raise InputError(
-            f"{output} must be a folder, or end in .ome.tif, .ome.zarr, .nii(.gz), .npy or .cfl."
+            f"{output} must be a folder, or end in .ome.tif, .ome.zarr, .atoms.zarr, .nii(.gz), "
+            ".npy or .cfl."
         )
     require_free(output, source, overwrite)
     dtype, reading = given.pop("dtype", None), {k: given.pop(k) for k in _OF_READING if k in given}
@@ -111,18 +136,24 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
         raise InputError(f"dtype= does not apply to {output.suffix}.")
     with portion(0.05):
         image = read_as_image(source) if from_bart else read_image(source, **reading)
-    if not bare:
-        stack = Stack.of(image, dict(given))
+    stack = Stack.of(image, dict(given))
+    if (registered or motion_file) and (stack.series is None or not given.get("motion", "auto")):
+        raise InputError(
+            "There is no motion to save or take out: that needs a series, and motion='auto'."
+        )
+    if atoms:
+        require_series(stack, dtype=dtype, registered=registered or None)
+    elif not bare:
         slots_for(output, stack.result_axes)
-        if dtype is not None:
-            dtype = stored_type(image.dtype, image.dtype if dtype == "input" else dtype)
+    if dtype is not None:
+        dtype = stored_type(image.dtype, image.dtype if dtype == "input" else dtype)
     working = 0.05 if is_lazy(image.data) else 0.9
     with portion(working):
         result = denoise(image, **given)
     with portion(0.95 - working):
         if bare:
             require_memory(2 * result.image.nbytes, "Write .ome.tif or .ome.zarr, which stream.")
-            values = np.asarray(result.image)
+            values = np.asarray(result.registered if registered else result.image)
             if output.suffix.lower() == ".npy":
                 write_npy(output, values)
             else:
@@ -130,5 +161,7 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
                     output, values.reshape(read_cfl(source).shape) if from_bart else values.T
                 )
         else:
-            result.save(output, dtype=dtype)
+            result.save(output, dtype=dtype, registered=registered)
+    if motion_file is not None and result.motion is not None:
+        result.motion.save(motion_file)
     return " ".join([f"done: {output}. {result!r}.", *result.notes])

@@ -108,6 +108,13 @@ def contains(outer: Region, inner: Region) -> bool:
     return all(o.start <= i.start and i.stop <= o.stop for o, i in zip(outer, inner, strict=True))
 
 
+def overlap(one: Region, other: Region) -> Region:
+    """What both select; empty if that is nothing."""
+    pairs = zip(one, other, strict=True)
+    both = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+    return both if all(span.start < span.stop for span in both) else ()
+
+
 def within(inner: Region, outer: Region) -> Region:
     """What selects ``array[inner]`` from ``array[outer]``."""
     pairs = zip(inner, outer, strict=True)

@@ -14,18 +14,26 @@ Value = TypeVar("Value")
 _POLL_SECONDS = 0.05
 
 
+def _on_worker() -> bool:
+    if "distributed" in sys.modules:
+        from distributed import get_worker
+
+        with suppress(ValueError):
+            return get_worker() is not None
+    return False
+
+
+def local_threads() -> int | None:
+    """`workers` for a long task of dask's: one on a cluster, and all on this machine."""
+    return 1 if _on_worker() else None
+
+
 def active_client() -> Any:
     """The client that dask would compute with, if there is one.
 
     Inside a cluster's task there is none: waiting there for other tasks can take every thread.
     """
-    if "distributed" in sys.modules:
-        from distributed import get_worker
-
-        with suppress(ValueError):
-            get_worker()
-            return None
-    return getattr(dask.base.get_scheduler(), "__self__", None)
+    return None if _on_worker() else getattr(dask.base.get_scheduler(), "__self__", None)
 
 
 def spread(

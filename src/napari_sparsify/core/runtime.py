@@ -25,6 +25,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _REPORT_SECONDS = 0.05
+_WORKING_BYTES = 1.4e9
 
 
 @dataclass(frozen=True)
@@ -139,14 +140,16 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
 _under_way: dict[threading.Event, object] = {}
 
 
-def run_alone(function: Callable[[Item], Value], item: Item, owner: object = None) -> Value:
-    """Run one of dask's tasks as a call of its own, on the one thread that it was given.
+def run_alone(
+    function: Callable[[Item], Value], item: Item, owner: object = None, workers: int | None = 1
+) -> Value:
+    """Run one of dask's tasks as a call of its own, by default on the one thread it was given.
 
     Dask passes contexts on, so the task may have inherited a call that is not its own.
     """
     _under_way[stop := threading.Event()] = owner
     try:
-        with _set(_call, None), _set(_cancel_event, stop), running(workers=1):
+        with _set(_call, None), _set(_cancel_event, stop), running(workers=workers):
             return function(item)
     finally:
         del _under_way[stop]
@@ -263,6 +266,11 @@ def map_rows(function: Callable[[slice], Value], count: int, rows: int = 2048) -
 def paired_rows(count: int, most: int) -> int:
     """`rows` for `map_rows`, so that the few spans of a short step come in equal pairs."""
     return -(-count // (2 * -(-count // (2 * max(most, 1)))))
+
+
+def lanes_within(each: float) -> int:
+    """`at_once` for pieces of work that take `each` bytes, so that more threads take no more."""
+    return max(int(_WORKING_BYTES // each), 2)
 
 
 def lanes_for(count: int, pixels: int) -> int | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from ..core.arrays import as_source, is_lazy, output_dtype
 from ..core.checks import fixed_seed
@@ -17,8 +17,9 @@ from ..noise.findings import KINDS, Choices
 from .methods import DENOISERS
 from .options import Options
 from .planner import Planner
+from .recording import Recording
 from .result import Denoised
-from .series import SeriesAxis
+from .series_axis import SeriesAxis
 from .stack import Stack
 from .survey import measured
 from .tiles import Tiles
@@ -36,6 +37,7 @@ def denoise(
     model: Model | None = None,
     axes: Sequence[int] | None = None,
     series_axis: SeriesAxis = "auto",
+    motion: Literal["auto"] | None = "auto",
     channel_axis: ChannelAxis = "auto",
     rgb: bool | None = None,
     axis_names: str | None = None,
@@ -84,6 +86,9 @@ def denoise(
         frames are filtered together. "auto" takes an axis that is named so, or an unnamed one of
         over four slices that clearly show one scene. None keeps all slices apart, and so do
         frames that have nothing in common. The result's settings say which was taken.
+    motion
+        "auto" estimates a series's rigid and smooth non-rigid motion, and denoises the scene at
+        rest. The result's `image` still lies on the input. None turns that off.
     channel_axis
         Channels each get their own noise estimate and model. "auto" takes a last axis of 3 or 4
         as colour wherever napari would; None means no channels.
@@ -137,6 +142,7 @@ def denoise(
         "model": model,
         "axes": axes,
         "series_axis": series_axis,
+        "motion": motion,
         "channel_axis": channel_axis,
         "rgb": rgb,
         "axis_names": axis_names,
@@ -164,15 +170,21 @@ def denoise(
     fitting /= fitting + (1 - fitting) * max(math.prod(shape) / 2**18, 1)
     with running(progress, workers):
         with portion(1 if lazy else fitting):
-            tiles = Tiles(stack, Planner(stack, options))
+            tiles = filtering(stack, Planner(stack, options))
         with portion(0 if lazy else 1 - fitting, "Denoising"):
             return result_of(tiles, tiles.lazy() if lazy else tiles.compute(), reference)
 
 
-def result_of(tiles: Tiles, image: Source, reference: Source | None = None) -> Denoised:
+def filtering(stack: Stack, planner: Planner) -> Tiles | Recording:
+    return Tiles(stack, planner) if stack.series is None else Recording(stack, planner)
+
+
+def result_of(tiles: Tiles | Recording, image: Source, reference: Source | None = None) -> Denoised:
     stack, planner = tiles.stack, tiles.planner
     models = tuple(plan.prior.models[0] for plan in planner.plans)
     settings = planner.options.settings() | stack.settings()
+    if isinstance(tiles, Recording):
+        settings["motion"] = planner.options.motion
     seen = {finding.kind for finding in planner.noise.findings}
     absent = [KINDS[kind][0] for kind in planner.options.choices.remove if kind not in seen]
     return Denoised(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -66,6 +67,8 @@ class Conditioner:
     blind: bool = True
     # The user's map of the noise's deviation, for the one block that is about to be conditioned.
     given: Array | None = None
+    # Each component's offset and unit, where several blocks must share them.
+    units: tuple[tuple[float, float], ...] = ()
 
     @classmethod
     def fit(
@@ -151,6 +154,12 @@ class Conditioner:
         return bool(found) and not any(own.reason for own in found)
 
     @property
+    def photon(self) -> float:
+        """What one photon adds to a conditioned value, in known `units`."""
+        area = math.prod(self.eighths) / 64
+        return self.profiles[0].gain / self.units[0][1] * math.sqrt(area)
+
+    @property
     def repeats(self) -> float:
         return max(profile.repeats for profile in self.profiles)
 
@@ -164,9 +173,7 @@ class Conditioner:
     def forward(self, block: Array) -> Conditioned:
         values, variance = np.empty((2, *self.shape_on_grid(block.shape)), np.float32)
         untouched = np.empty(block.shape, bool)
-        aside = None
-        if self.eighths != OWN_GRID or any(p.patterns or p.still_patterns for p in self.profiles):
-            aside = np.zeros(block.shape, np.float32)
+        aside = np.zeros(block.shape, np.float32) if self._sets_aside else None
         scales, levels = np.empty((len(block), *[1] * (block.ndim - 1))), []
         for part, image in enumerate(block):
             own = None if aside is None else aside[part]
@@ -199,11 +206,7 @@ class Conditioner:
             image,
         )
         untouched |= self.strength == 0 or (self.given is not None and ~(self.given[part] > 0))
-        valid = image[~untouched] if untouched.any() else image.ravel()
-        offset = float(np.quantile(valid[::17], 0.5, method="lower")) if valid.size else 0.0
-        # Single precision cannot resolve noise far below the image's range.
-        scale = max(self.strength * profile.sigma, 1e-7 * np.ptp(valid) if valid.size else 0) or 1.0
-        del valid
+        offset, scale = self.units[part] if self.units else self._units(image, untouched, profile)
         unit = profile.rescaled(1 / scale, -offset / scale)
         whitener = Whitener(unit.scaled(self.strength), self.eighths)
         patterns, mean, still = whitener.profile.patterns, np.zeros((), "f4"), np.zeros((), "f4")
@@ -242,6 +245,35 @@ class Conditioner:
         np.maximum(variance, 1e-4, out=variance)
         return scale, level
 
+    def _units(self, image: Array, untouched: Array, profile: NoiseProfile) -> tuple[float, float]:
+        valid = image[~untouched] if untouched.any() else image.ravel()
+        offset = float(np.quantile(valid[::17], 0.5, method="lower")) if valid.size else 0.0
+        # Single precision cannot resolve noise far below the image's range.
+        least = 1e-7 * np.ptp(valid) if valid.size else 0
+        return offset, max(self.strength * profile.sigma, least) or 1.0
+
+    def in_units_of(self, block: Array) -> Conditioner:
+        """One that gives all blocks the offset and the unit that suit this one."""
+        parts = zip(block, self.profiles, strict=True)
+        units = [self._units(own, np.isnan(own) | hot_pixels(own, p), p) for own, p in parts]
+        return replace(self, units=tuple(units))
+
+    def again(self, block: Array, untouched: Array, variance: Array) -> Conditioned:
+        """`forward` of a block in known `units`, spared the measuring where that is all it does."""
+        if self._sets_aside or any(profile.coils for profile in self.profiles):
+            return self.forward(block)
+        offsets, scales = np.reshape(np.transpose(self.units), (2, -1, *[1] * (block.ndim - 1)))
+        values = np.divide(block - offsets, scales, out=np.empty(block.shape, np.float32))
+        if untouched.any():
+            values = np.stack(list(map(fill, values, untouched)))
+        return Conditioned(self.whitened(values), variance, untouched, untouched, None, scales, ())
+
+    @property
+    def _sets_aside(self) -> bool:
+        return self.eighths != OWN_GRID or any(
+            p.patterns or p.still_patterns for p in self.profiles
+        )
+
     def deviations(self, conditioned: Conditioned, denoised: Array) -> Array:
         """The noise's at each pixel; for a magnitude, that of the complex parts under it."""
         found = np.zeros(denoised.shape)
@@ -259,7 +291,7 @@ class Conditioner:
         """The inverse of `backward`."""
         parts = zip(residual, self.profiles, strict=True)
         white = np.stack([Whitener(p, self.eighths).whitened(own) for own, p in parts])
-        return np.tensordot(self.mixing, white, 1)
+        return np.tensordot(self.mixing, white, 1) if len(white) > 1 else white
 
     def backward(self, residual: Array, shape: Shape) -> Array:
         """To the planes of `shape`, still in units of the noise."""

@@ -9,11 +9,14 @@ import numpy as np
 
 from ..core.arrays import is_lazy
 from ..core.runtime import portion, running
-from ..core.slices import components_first, slice_key, unpack, whole
+from ..core.slices import components_first, read_slice, slice_key, unpack, whole
 from ..core.types import Array, Region, Shape, Source
+from . import trust
+from .recording import Recording
+from .series_maps import MapRecording
 from .stack import Stack
 from .tiles import Tiles
-from .trust import Measure
+from .trust import Measure, Trial
 
 # The sides of the part that stands for a result, by the axes of a frame; and in a series.
 _SAMPLE = {2: (64, 512), 3: (4, 32, 128)}
@@ -26,11 +29,6 @@ class MapTiles(Tiles):
 
     measure: Measure
     known: Source | None
-    # Whether a part is measured by itself, with no halo and no other frames.
-    bare: bool
-
-    def _padded(self, key: Region) -> Region:
-        return key if self.bare else super()._padded(key)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -40,26 +38,42 @@ class MapTiles(Tiles):
         plan, key = self._plan_for(stack, index, region), slice_key(stack.axes, index, region)
         origin = tuple(span.start for span in region)
         parts, phase = stack.split(unpack(stack.axes, stack.source[key]))
-        # Where windows of a series overlap, the result is a blend that neither of them gave.
-        blended = stack.series is not None and len(self.windows) > 1
-        again = self.known is None or (blended and not self.bare)
-        with portion(0.5 * again):
-            if again:
+        with portion(0.5 * (self.known is None)):
+            if self.known is None:
                 denoised = plan.apply(parts.copy(), origin)
             else:
-                assert self.known is not None
                 denoised = stack.split(unpack(stack.axes, self.known[key]), phase)[0]
-        with portion(1 - 0.5 * again):
-            copies = plan.copies_in(parts)
-            found = self.measure(plan, copies.dropped(parts), copies.dropped(denoised), origin)
-            found = np.where(np.isnan(parts), np.nan, copies.restored(found))
+        with portion(1 - 0.5 * (self.known is None)):
+            again = None
+            if self.measure is trust.uncertainty:
+                again = plan.apply(trust.nudged(plan, parts, origin), origin)
+        found = trust.measured(self.measure, Trial(plan, parts, denoised, origin, again))
         output = np.zeros([span.stop - span.start for span in key], self.dtype)
         components_first(stack.axes, output)[...] = found if phase is None else np.hypot(*found)
         return output
 
-    def sample_key(self) -> Region:
-        """A band across the middle of one slice of each channel; of a series, in one window."""
-        axes, series = self.stack.frames.axes, self.stack.series
+
+@dataclass(frozen=True)
+class Maps:
+    """Any `Measure` of the `image` that was `made` so: whole, or where it costs little."""
+
+    made: Tiles | Recording
+    image: Source
+
+    def _measuring(self, measure: Measure) -> MapTiles | MapRecording:
+        known = None if is_lazy(self.image) else self.image
+        if isinstance(self.made, Recording):
+            return MapRecording(self.made, measure, known)
+        return MapTiles(self.made.stack, self.made.planner, measure, known)
+
+    def whole(self, measure: Measure) -> Source:
+        with running():
+            measuring = self._measuring(measure)
+            return measuring.lazy() if is_lazy(self.image) else measuring.compute()
+
+    def sample(self, measure: Measure) -> Array:
+        """In a band across the middle of one slice of each channel."""
+        axes, series = self.made.stack.frames.axes, self.made.stack.series
         sides = (_SAMPLE if series is None else _SAMPLE_OF_SERIES)[len(axes.spanned)]
         sizes = dict(zip(axes.spanned, sides, strict=True))
         # What a narrow image leaves of the band's length goes into its height.
@@ -69,33 +83,22 @@ class MapTiles(Tiles):
             if axis.role not in ("channel", "colour"):
                 side = min(sizes.get(place, 1), axis.size)
                 key[place] = slice((axis.size - side) // 2, (axis.size + side) // 2)
-        return self.at_no_cost(tuple(key))
-
-
-@dataclass(frozen=True)
-class Maps:
-    """Any `Measure` of the `image` that these tiles gave: whole, or where it costs little."""
-
-    tiles: Tiles
-    image: Source
-
-    def _tiles(self, measure: Measure, *, bare: bool = False) -> MapTiles:
-        known = None if is_lazy(self.image) and not bare else self.image
-        return MapTiles(self.tiles.stack, self.tiles.planner, measure, known, bare)
-
-    def whole(self, measure: Measure) -> Source:
-        with running():
-            return (
-                self._tiles(measure).lazy()
-                if is_lazy(self.image)
-                else self._tiles(measure).compute()
-            )
-
-    def sample(self, measure: Measure) -> Array:
-        tiles = self._tiles(measure)
+        measuring = self._measuring(measure)
         with running(), portion(0):
-            return tiles.denoise(tiles.sample_key())
+            if isinstance(measuring, MapRecording):
+                return measuring.sample(tuple(key))
+            return measuring.denoise(tuple(key))
 
-    def by_itself(self, measure: Measure, key: Region) -> Array:
+    def in_plane(self, measure: Measure, key: Region) -> Array:
+        """(components, *axes) in a part of one slice, with no look at anything around it."""
+        stack, given = self.made.stack, self.made.planner.options.sigma_map
+        index = tuple(key[axis].start for axis in stack.axes.batch_axes)
+        region = tuple(key[axis] for axis in stack.axes.spanned)
         with running(), portion(0):
-            return self._tiles(measure, bare=True).filtered(key)
+            plan = self.made.planner.plan_for(stack, index)
+            plan = plan if given is None else plan.with_map(stack.deviations(given, index, region))
+            parts, phase = stack.split(read_slice(stack.source, stack.axes, index, region))
+            denoised = stack.split(read_slice(self.image, stack.axes, index, region), phase)[0]
+            origin = tuple(span.start for span in region)
+            found = trust.measured(measure, Trial(plan, parts, denoised, origin, None))
+        return found if phase is None else np.hypot(*found)[None]

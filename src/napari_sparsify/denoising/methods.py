@@ -11,8 +11,9 @@ from ..core.errors import InputTypeError
 from ..core.types import Shape
 from ..models.methods import ANALYSIS, SYNTHESIS, TRANSFORM, Family
 from ..models.model import Model
-from ..priors import pursuit, rounds, series, transform
+from ..priors import pursuit, rounds, transform
 from ..priors.prior import BlockPrior
+from ..series import prior as series
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from .methods import DENOISERS, method_of
 from .stack import Stack
 
 LEARNING_SETTINGS = ("patch_size", "n_atoms", "n_iter", "update")
-_COMMON = ("method", "sigma", "noise", "remove", "keep", "strength", "model", "rng")
+_COMMON = ("method", "sigma", "noise", "remove", "keep", "strength", "model", "motion", "rng")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Options:
     choices: Choices
     strength: float
     seed: int
+    motion: str | None
 
     @classmethod
     def of(cls, stack: Stack, settings: Mapping[str, Any]) -> Options:
@@ -83,6 +84,9 @@ class Options:
             sigma, noise = np.asarray(sigma).tolist(), _white_noise(stack, sigma)
         if noise is not None:
             _check_noise(stack, noise, choices, white=sigma is not None)
+        motion = settings.get("motion", "auto")
+        if not (motion is None or (isinstance(motion, str) and motion == "auto")):
+            raise InputError(f"motion must be 'auto', or None to turn it off, not {motion!r}.")
         return cls(
             method,
             options,
@@ -92,6 +96,7 @@ class Options:
             choices,
             positive_number("strength", settings.get("strength", 1.0), or_zero=True),
             fixed_seed(settings.get("rng", 0)),
+            motion,
         )
 
     def settings(self) -> dict[str, Any]:

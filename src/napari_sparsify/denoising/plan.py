@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 from scipy import ndimage
@@ -16,55 +17,31 @@ from ..noise.copies import Copies
 from ..noise.hot_pixels import mend_hot_pixels
 from ..noise.rician import with_floor, without_floor
 from ..priors.prior import BlockPrior, Sample
+from ..priors.restoring import lost_signal
+from ..series.prior import SeriesPrior
 from .conditioning import Conditioned, Conditioner
-from .restoring import lost_signal
 
 # In the image's pixels, but no fewer than so many of the filters' grid.
 _FLUX_WINDOW, _FLUX_WINDOW_ON_GRID = 45, (13, 13)
 
 
+PriorKind = TypeVar("PriorKind", bound=BlockPrior | SeriesPrior)
+
+
 @dataclass(frozen=True)
-class Plan:
-    """All that is needed to denoise any block of the slices that it was fitted to."""
+class Plan(Generic[PriorKind]):
+    """All that is needed to denoise the slices that it was fitted to."""
 
     conditioner: Conditioner
-    prior: BlockPrior
+    prior: PriorKind
     keeps_flux: bool
-
-    @classmethod
-    def fit(
-        cls,
-        blocks: list[Array],
-        conditioner: Conditioner,
-        fit_prior: Callable[[Sample], BlockPrior],
-        *,
-        shape: Shape,
-        spacing: tuple[float, ...],
-        seed: int,
-        keeps_flux: bool,
-    ) -> Plan:
-        conditioned = [conditioner.forward(block) for block in blocks]
-        # Lone missing pixels are filled well enough to learn from; areas are not.
-        gaps = [_areas(np.logical_and.reduce(c.gaps)) for c in conditioned]
-        sample = Sample(
-            [np.where(gap, np.nan, c.values[0]) for c, gap in zip(conditioned, gaps, strict=True)],
-            [
-                np.where(gap, np.nan, c.variance[0])
-                for c, gap in zip(conditioned, gaps, strict=True)
-            ],
-            shape,
-            spacing,
-            conditioner.noise_kind,
-            np.random.default_rng(seed),
-        )
-        return cls(conditioner, fit_prior(sample), keeps_flux)
 
     @property
     def halo(self) -> Shape:
         halo = self.conditioner.reach(self.prior.halo)
         return (*halo[:-2], *(math.ceil(side * self.conditioner.repeats) for side in halo[-2:]))
 
-    def with_map(self, deviation: Array) -> Plan:
+    def with_map(self, deviation: Array) -> Self:
         """For one block, whose noise the user has given pixel by pixel."""
         return replace(self, conditioner=replace(self.conditioner, given=deviation))
 
@@ -82,24 +59,13 @@ class Plan:
         tails = 2 if any(profile.photon for profile in self.conditioner.profiles) else 1
         return tails / min(self.conditioner.strength or 1, 1) ** 2
 
-    def apply(self, block: Array, origin: Shape) -> Array:
-        """Denoise, in place, a double-precision block (components, *axes) at `origin`."""
+    def mend(self, block: Array) -> None:
         for part, profile in zip(block, self.conditioner.profiles, strict=True):
             if profile.removes("hot_pixels") and self.conditioner.strength:
                 mend_hot_pixels(part, profile)
-        if not (copies := self.copies_in(block)).axes:
-            return self._filtered(block, origin)
-        originals = copies.dropped(block)
-        block -= copies.restored(
-            np.nan_to_num(originals - self._filtered(originals.copy(), origin))
-        )
-        return block
 
-    def _filtered(self, block: Array, origin: Shape) -> Array:
-        conditioned = self.conditioner.forward(block)
-        if conditioned.untouched.all():
-            return block
-        residual = self._residual(block, conditioned, self.conditioner.place_on_grid(origin))
+    def less(self, block: Array, conditioned: Conditioned, residual: Array) -> Array:
+        """Take a white residual off the block, in place."""
         window = tuple(
             max(n | 1, _FLUX_WINDOW) for n in self.conditioner.reach(_FLUX_WINDOW_ON_GRID)
         )
@@ -165,6 +131,56 @@ class Plan:
 
     def _coloured(self, white: Array, conditioned: Conditioned) -> Array:
         return np.asarray(white * np.sqrt(conditioned.variance))
+
+
+class BlockPlan(Plan[BlockPrior]):
+    """For images and volumes, which are filtered block by block."""
+
+    @classmethod
+    def fit(
+        cls,
+        blocks: list[Array],
+        conditioner: Conditioner,
+        fit_prior: Callable[[Sample], BlockPrior],
+        *,
+        shape: Shape,
+        spacing: tuple[float, ...],
+        seed: int,
+        keeps_flux: bool,
+    ) -> BlockPlan:
+        conditioned = [conditioner.forward(block) for block in blocks]
+        # Lone missing pixels are filled well enough to learn from; areas are not.
+        gaps = [_areas(np.logical_and.reduce(c.gaps)) for c in conditioned]
+        sample = Sample(
+            [np.where(gap, np.nan, c.values[0]) for c, gap in zip(conditioned, gaps, strict=True)],
+            [
+                np.where(gap, np.nan, c.variance[0])
+                for c, gap in zip(conditioned, gaps, strict=True)
+            ],
+            shape,
+            spacing,
+            conditioner.noise_kind,
+            np.random.default_rng(seed),
+        )
+        return cls(conditioner, fit_prior(sample), keeps_flux)
+
+    def apply(self, block: Array, origin: Shape) -> Array:
+        """Denoise, in place, a double-precision block (components, *axes) at `origin`."""
+        self.mend(block)
+        if not (copies := self.copies_in(block)).axes:
+            return self._filtered(block, origin)
+        originals = copies.dropped(block)
+        block -= copies.restored(
+            np.nan_to_num(originals - self._filtered(originals.copy(), origin))
+        )
+        return block
+
+    def _filtered(self, block: Array, origin: Shape) -> Array:
+        conditioned = self.conditioner.forward(block)
+        if conditioned.untouched.all():
+            return block
+        residual = self._residual(block, conditioned, self.conditioner.place_on_grid(origin))
+        return self.less(block, conditioned, residual)
 
     def _residual(self, block: Array, conditioned: Conditioned, origin: Shape) -> Array:
         denoised = self.prior(conditioned.values, conditioned.variance, origin)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,13 +19,15 @@ from ..noise.profile import NoiseProfile
 from .conditioning import Conditioner
 from .methods import DENOISERS
 from .options import Options
-from .plan import Plan
+from .plan import BlockPlan
 from .series_plan import SeriesPlan
 from .stack import LEAST_SAMPLE_PIXELS, Stack
 from .survey import Survey, disagreement, measure_blocks, signature_of, some_frames, survey
 
 # Single precision must resolve the noise into this many steps.
 _STEPS_IN_NOISE = 16
+
+AnyPlan = BlockPlan | SeriesPlan
 
 
 def _originals(blocks: list[Array], profiles: Sequence[NoiseProfile]) -> list[Array]:
@@ -48,13 +51,13 @@ def _conditioner(
 
 def fit_plan(
     stack: Stack, options: Options, profiles: Sequence[NoiseProfile], blocks: list[Array]
-) -> Plan:
+) -> AnyPlan:
     """`blocks` are a sample of the slices that have this noise."""
     denoiser, axes = DENOISERS[options.method], stack.frames.axes
     blocks = _originals(blocks, profiles)
     conditioner = _conditioner(stack, options, profiles, blocks)
     fit = partial(
-        Plan.fit,
+        BlockPlan.fit,
         fit_prior=partial(denoiser.fit, **options.own),
         shape=conditioner.shape_on_grid(axes.spanned_shape),
         spacing=conditioner.spacing_on_grid(axes.relative_steps(axes.spanned)),
@@ -76,8 +79,7 @@ def fit_plan(
 class Planner:
     """One plan for each kind of noise that the sample showed. All learning is over once it exists.
 
-    The sampled slices have theirs in `assigned`. Any other gets one from `assign`, when it is first
-    read.
+    The sampled slices have theirs in `assigned`. Any other gets one when it is first read.
     """
 
     def __init__(self, whole: Stack, options: Options, found: Survey | None = None) -> None:
@@ -87,15 +89,24 @@ class Planner:
             found = found or survey(stack, options)
         self.options, self.noise = options, found.noise
 
-        def fit(number: int) -> tuple[Plan, float]:
+        def fit(number: int) -> tuple[AnyPlan, float, bytes]:
             blocks = stack.sample(found.members[number])
             peak = max(np.nanmax(np.abs(block), initial=0) for block in blocks)
-            return fit_plan(stack, options, found.noise.kinds[number].profiles, blocks), peak
+            digest = hashlib.sha256(b"".join(block.tobytes() for block in blocks)).digest()
+            return (
+                fit_plan(stack, options, found.noise.kinds[number].profiles, blocks),
+                peak,
+                digest,
+            )
 
         with portion(0.5, "Learning"):
-            self.plans, peaks = zip(*parallel_map(fit, range(len(found.members))), strict=True)
+            self.plans, peaks, digests = zip(
+                *parallel_map(fit, range(len(found.members))), strict=True
+            )
+        # Stands for the data, where those are too many to read.
+        self.sample_digest = b"".join(digests)
         self.dtype = self._dtype(np.dtype(stack.source.dtype), max(peaks))
-        self.assigned: dict[Shape, Plan] = {}
+        self.assigned: dict[Shape, AnyPlan] = {}
         for plan, members in zip(self.plans, found.members, strict=True):
             self.assigned |= dict.fromkeys(members if options.noise is None else (), plan)
 
@@ -107,7 +118,13 @@ class Planner:
                 return np.dtype(np.float64)
         return output_dtype(given)
 
-    def assign(self, stack: Stack, index: Shape) -> None:
+    def plan_for(self, stack: Stack, index: Shape) -> AnyPlan:
+        if index not in self.assigned:
+            with portion(0):
+                self._assign(stack, index)
+        return self.assigned[index]
+
+    def _assign(self, stack: Stack, index: Shape) -> None:
         """The plan whose noise the slice has; or else the nearest, with the slice's own noise."""
         given, kinds = self.options.noise is not None, self.noise.kinds
         own = [n for n, kind in enumerate(kinds) if kind.channel == stack.channel_of(index)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +13,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import ndimage
 
-from ..core import citing
 from ..core.algebra import root_mean_square
 from ..core.arrays import as_double, is_lazy, load
 from ..core.checks import whole_number
@@ -24,14 +24,22 @@ from ..core.libraries import is_dask
 from ..core.metrics import compare
 from ..core.results import ImageResult, difference
 from ..core.runtime import abandon, running
+from ..core.slices import whole
 from ..core.types import Array, PathLike, Shape, Source
+from ..io.atom_store import names_atoms
 from ..io.formats import write_image
 from ..io.ome_zarr import is_read_from
+from ..io.pixels import Work
 from ..models.model import Model
 from ..noise.estimate import Noise
+from ..series.motion import Motion, lazily_at_rest
 from . import trust
 from .maps import Maps
-from .pieces import Pieces
+from .methods_text import methods_text
+from .pieces import SeriesPieces, pieces_of
+from .recording import Recording
+from .rough import QUICK_VALUES, rough_series
+from .storing import require_series, write_atoms
 from .tiles import Tiles
 
 # Noise alone leaves less structure than this in a residual.
@@ -61,9 +69,6 @@ class Denoised(ImageResult):
         What was learned: one model for each of ``noise.kinds``.
     settings
         The method and its settings, as plain values. "series_axis" is the one that was taken.
-    notes
-        Sentences on the series that was taken, on what was removed beyond white and shot noise, and
-        on what was kept though it may be noise.
     coarser
         The other levels of a result that is in a store.
     """
@@ -71,11 +76,19 @@ class Denoised(ImageResult):
     noise: Noise
     models: tuple[Model, ...]
     settings: Mapping[str, Any]
-    notes: tuple[str, ...]
+    _notes: tuple[str, ...]
     reference: Source | None
     name: str
-    _tiles: Tiles
+    _made: Tiles | Recording
     coarser: tuple[Source, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on the series that was taken and its motion, on what was removed beyond white
+        and shot noise, and on what was kept though it may be noise."""
+        if self.moves and self.motion is not None:
+            return (*self._notes, f"Followed the motion: {self.motion.describe()}.")
+        return self._notes
 
     @property
     def saved_settings(self) -> dict[str, Any]:
@@ -84,13 +97,51 @@ class Denoised(ImageResult):
     @property
     def is_computed_on_demand(self) -> bool:
         """Whether each part of `image` is denoised when it is read."""
-        return is_dask(self.image) and self.image.name.startswith(("denoise-", "fade-"))
+        return is_dask(self.image) and self.image.name.startswith("denoise-")
 
     @property
-    def pieces(self) -> Pieces | None:
+    def pieces(self) -> Work | None:
         """What a writer computes it in, if that is still to be done."""
-        tiles = self._tiles
-        return Pieces(tiles, tiles.shape(small=True)) if self.is_computed_on_demand else None
+        return pieces_of(self._made) if self.is_computed_on_demand else None
+
+    @cached_property
+    def rough(self) -> Source | None:
+        """For a lazy series whose first exact frame takes long: a noisier stand-in for `image`.
+
+        Each of its frames takes seconds. For any other result it is None.
+        """
+        made = self._made
+        if not (self.is_computed_on_demand and isinstance(made, Recording)):
+            return None
+        return rough_series(made) if math.prod(made.window_shape) > QUICK_VALUES else None
+
+    @cached_property
+    def motion(self) -> Motion | None:
+        """The displacements of a series's frames; None with no series, or with ``motion=None``.
+
+        A lazy result reads the frames that it has not worked on yet.
+        """
+        if not isinstance(made := self._made, Recording) or self.settings["motion"] is None:
+            return None
+        with running():
+            return Motion(made.fields(whole(self.axes.shape)), made.stack.axes)
+
+    @property
+    def moves(self) -> bool:
+        """Whether motion has been found. A lazy result does not know before it is computed."""
+        known = isinstance(self._made, Recording) and self._made.is_followed
+        return known and self.motion is not None and self.motion.found
+
+    @cached_property
+    def registered(self) -> Source:
+        """The denoised series with its motion taken out. With no motion, it is `image`.
+
+        What a frame does not show is filled with the nearest pixel that it does.
+        """
+        made = self._made
+        if isinstance(made, Recording) and self.settings["motion"] and not made.is_followed:
+            return lazily_at_rest(self.image, made.stack.axes, made.lazy_fields())
+        return self.image if self.motion is None else self.motion.register(self.image)
 
     @property
     def error_map(self) -> Source | None:
@@ -164,14 +215,14 @@ class Denoised(ImageResult):
         key = tuple(
             slice(at, at + 1) if isinstance(at, int) else at for at in self.plane_key(index)
         )
-        lost = self._maps.by_itself(trust.removed_signal, key)
+        lost = self._maps.in_plane(trust.removed_signal, key)
         residual = difference(load(self.source[key]), load(self.image[key]))
-        part, whole = (root_mean_square(np.nan_to_num(as_double(a))) for a in (lost, residual))
-        return min(part / whole, 1.0) if whole else 0.0
+        part, removed = (root_mean_square(np.nan_to_num(as_double(a))) for a in (lost, residual))
+        return min(part / removed, 1.0) if removed else 0.0
 
     @property
     def _maps(self) -> Maps:
-        return Maps(self._tiles, self.image)
+        return Maps(self._made, self.image)
 
     def traces(self, where: Sequence[int] | Array, frames: slice = slice(None)) -> Array:
         """The input's and the result's values along the series, as two rows.
@@ -215,34 +266,19 @@ class Denoised(ImageResult):
         frames = shape.pop(series)
         point = list(_pixel(np.asarray(pixel), tuple(shape)))
         point.insert(series, whole_number("frame", frame, -frames, frames - 1) % frames)
+        assert isinstance(self._made, Recording)
         with running():
-            return self._tiles.atoms_at(tuple(point))
+            return self._made.atoms_at(tuple(slice(at, at + 1) for at in point))
 
     def methods_text(self) -> str:
         """A paragraph for a paper: the method, the noise, the settings and what to cite."""
-        settings, model = dict(self.settings), self.models[0]
-        what, papers = citing.MODELS[model.kind]
-        learned = "learned from the image" if "model" not in settings else "learned beforehand"
-        patches = "×".join(map(str, model.patch_shape))
-        grouped = settings["method"] == "nonlocal"
-        series = settings["series_axis"]
-        sentences = [
-            f"Images were denoised with {citing.SOFTWARE}, by shrinkage in {what} of {patches} "
-            f"patches{f' {learned}' * (model.kind != 'dct')}"
-            f"{', followed by filtering groups of similar patches' * grouped}.",
-            "" if series is None else f"The {self.axes[series].size} frames were filtered jointly.",
-            f"The noise was {'measured from the image' if settings['sigma'] is None else 'taken'} "
-            f"as: {self.noise.describe()}.",
-            "The noise floor of the magnitudes was taken out." * settings["magnitude"],
-            "Hot pixels were replaced." * ("hot_pixels" in settings.get("remove", ())),
-        ]
-        described = ("spacing", "unit", "rgb", "magnitude")
-        own = {name: value for name, value in settings.items() if name not in described}
-        return citing.paragraph(sentences, own, papers + [citing.GROUPS] * grouped)
+        return methods_text(
+            self._made, self.models[0], self.settings, self.motion if self.moves else None
+        )
 
     def abandon(self) -> None:
         """Stop computing the parts of a lazy result that are under way."""
-        abandon(self._tiles.planner)
+        abandon(self._made.planner)
 
     def _series(self) -> int:
         if self.settings["series_axis"] is None:
@@ -259,14 +295,19 @@ class Denoised(ImageResult):
         path: PathLike,
         *,
         dtype: DTypeLike | None = None,
+        registered: bool = False,
         axis_names: str | None = None,
         spacing: Sequence[float] | None = None,
         unit: UnitOption = None,
     ) -> int:
         """Write .ome.tif, .ome.zarr or .nii.gz, with the axes, channels, settings and noise.
 
+        A series may also be written as .atoms.zarr, a far smaller store of its motion and atoms.
+
         Parameters
         ----------
+        registered
+            Write `registered` in place of `image`.
         dtype
             An integer type rounds the values, and warns if any had to be clipped.
         axis_names, spacing, unit
@@ -284,5 +325,20 @@ class Denoised(ImageResult):
             # The steps came with no unit, so this one names theirs and does not convert them.
             axes = replace(axes, items=tuple(replace(axis, unit=None) for axis in axes))
         axes = rescaled(axes, spacing, unit)
-        image = Image(self.image, axes, self.name, settings=self.saved_settings)
-        return write_image(path, image, dtype, self.pieces)
+        image, made = Image(self.image, axes, self.name, settings=self.saved_settings), self._made
+        if names_atoms(path):
+            require_series(made.stack, dtype=dtype, registered=registered or None)
+            write_atoms(path, made, image, computed=not self.is_computed_on_demand)
+            return 0
+        work = self.pieces
+        if registered:
+            self._series()
+            image = replace(
+                image, data=self.registered, settings={**image.settings, "registered": True}
+            )
+            work = (
+                SeriesPieces(made, registered=True)
+                if work and isinstance(made, Recording)
+                else None
+            )
+        return write_image(path, image, dtype, work)

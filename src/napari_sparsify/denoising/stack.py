@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import ndimage
 
 from ..core.algebra import to_parts
@@ -16,10 +17,10 @@ from ..core.choosing import recast
 from ..core.errors import InputError, InputTypeError
 from ..core.image import Image, as_image
 from ..core.patches import boxes, even_size
-from ..core.slices import read_slice, sample_indices, sample_regions
+from ..core.slices import components_first, read_slice, sample_indices, sample_regions
 from ..core.types import Array, Region, Shape, Source
 from .methods import DENOISERS, method_of
-from .series import find_series
+from .series_axis import find_series
 
 MAX_CHANNELS = 512
 LEAST_SIDE = 8
@@ -180,6 +181,17 @@ class Stack:
 
     def read(self, index: Shape, region: Region) -> Array:
         return self.split(read_slice(self.source, self.axes, index, region))[0]
+
+    def deviations(self, sigma_map: Source, index: Shape, region: Region) -> Array:
+        """A part of a map of the noise, for each component."""
+        deviation = read_slice(sigma_map, self.axes, index, region)
+        return deviation.repeat(2, 0) / np.sqrt(2) if self.is_complex else deviation
+
+    def written_over(self, raw: Array, denoised: Array, dtype: DTypeLike) -> Array:
+        """Starting from the input keeps alpha, infinities and what lies under a mask."""
+        output = np.array(raw, dtype, subok=False)
+        np.copyto(components_first(self.axes, output), denoised, "same_kind", ~np.isnan(denoised))
+        return output
 
     @property
     def _sizes_in_a_channel(self) -> list[int]:

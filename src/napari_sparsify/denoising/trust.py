@@ -1,23 +1,38 @@
 """How far a denoised block can be trusted, with no reference: its error, and what it has lost.
 
-Each measure takes a plan, a block (components, *axes), that block denoised, and its origin. It
-returns a map of the block's shape, in the block's units.
+Each measure takes a `Trial`, and returns a map of its block's shape, in the block's units.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import fft, ndimage
 
 from ..core.algebra import ramp
-from ..core.runtime import portion
 from ..core.types import PLANE, Array, Shape
+from ..priors.restoring import lost_signal
 from .plan import Plan
-from .restoring import lost_signal
+from .series_plan import SeriesPlan
 
-Measure: TypeAlias = Callable[[Plan, Array, Array, Shape], Array]
+
+@dataclass(frozen=True)
+class Trial:
+    """A block (components, *axes) at `origin`, and what a plan made of it.
+
+    For `uncertainty`, `again` is what the plan made of the block once that was `nudged`.
+    """
+
+    plan: Plan[Any]
+    block: Array
+    denoised: Array
+    origin: Shape
+    again: Array | None
+
+
+Measure: TypeAlias = Callable[[Trial], Array]
 
 # In deviations of the noise. Less measures the groups' jitter, and more a noisier image.
 _NUDGE = 0.35
@@ -36,30 +51,56 @@ _BLURRED, _STRAYS = (6 / 16) ** 2, 0.65
 _UNCORRELATED, _NEARBY = 0.05, 6
 
 
-def noise_map(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
+def measured(measure: Measure, trial: Trial) -> Array:
+    """Copied lines and frames are left out of the measuring, and get their originals' values."""
+    copies = trial.plan.copies_in(trial.block)
+    block, denoised = map(copies.dropped, (trial.block, trial.denoised))
+    again = None if trial.again is None else copies.dropped(trial.again)
+    plan, given = trial.plan, trial.plan.conditioner.given
+    plan = plan if given is None else plan.with_map(copies.dropped(given))
+    found = measure(Trial(plan, block, denoised, trial.origin, again))
+    return np.where(np.isnan(trial.block), np.nan, copies.restored(found))
+
+
+def nudged(plan: Plan[Any], block: Array, origin: Shape) -> Array:
+    """The block with a little more of its own kind of noise."""
+    noise = measured(_drawn_noise, Trial(plan, block, block, origin, None))
+    return np.asarray(block + _NUDGE * noise)
+
+
+def allowing_for_nudge(plan: SeriesPlan) -> SeriesPlan:
+    """A series's tests for faint events would take the nudge for many more of them."""
+    strength = plan.conditioner.strength * math.hypot(1, _NUDGE)
+    return replace(plan, conditioner=replace(plan.conditioner, strength=strength))
+
+
+def _drawn_noise(trial: Trial) -> Array:
+    return trial.plan.drawn_noise(trial.block, trial.origin)
+
+
+def noise_map(trial: Trial) -> Array:
     """The noise's deviation at each pixel, and 0 where a pixel has none."""
-    conditioned = replace(plan.conditioner, strength=1.0).forward(block)
-    return np.where(conditioned.untouched, 0, plan.conditioner.deviations(conditioned, denoised))
+    conditioner = replace(trial.plan.conditioner, strength=1.0)
+    conditioned = conditioner.forward(trial.block)
+    return np.where(conditioned.untouched, 0, conditioner.deviations(conditioned, trial.denoised))
 
 
-def noise_level(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
+def noise_level(trial: Trial) -> Array:
     """The size of a draw of all the noise, whose mean square is the input's error."""
-    conditioned = replace(plan.conditioner, strength=1.0).forward(block)
+    conditioned = replace(trial.plan.conditioner, strength=1.0).forward(trial.block)
     aside = 0.0 if conditioned.aside is None else conditioned.aside * conditioned.scales
-    return np.asarray(np.hypot(plan.drawn_noise(block, origin), aside))
+    return np.asarray(np.hypot(_drawn_noise(trial), aside))
 
 
-def uncertainty(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
+def uncertainty(trial: Trial) -> Array:
     """The RMS error to expect at each pixel.
 
     By Tweedie's formula, an ideal denoiser's squared error is the noise's variance times the
     derivative of a pixel's output by its input. Adding a little noise measures that. Its mean with
     the noise that comes through is steadier, and nearer the truth for a real denoiser.
     """
-    with portion(0.05):
-        noise = plan.drawn_noise(block, origin)
-    with portion(0.9):
-        change = np.nan_to_num(plan.apply(block + _NUDGE * noise, origin) - denoised) / _NUDGE
+    assert trial.again is not None
+    noise, change = _drawn_noise(trial), np.nan_to_num(trial.again - trial.denoised) / _NUDGE
     unit = np.abs(noise).max() or 1.0
     noise, change = ((own / unit).astype(np.float32) for own in (noise, change))
     # A pixel that the nudge takes across the threshold for hot ones jumps.
@@ -70,9 +111,9 @@ def uncertainty(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Arr
         for other, width in zip((noise, change), _SMOOTHING, strict=True)
     )
     squared = (np.maximum(follows, 0) + passes) / 2
-    if plan.conditioner.strength > 1:
+    if trial.plan.conditioner.strength > 1:
         # The formula knows nothing of smoothing too much. Stein's estimate does, but is noisy.
-        residual = np.where(noise == 0, 0, block - denoised) / unit
+        residual = np.where(noise == 0, 0, trial.block - trial.denoised) / unit
         removed, variance = ndimage.gaussian_filter(
             np.stack([residual, noise]) ** 2, _SMOOTHING[0], axes=PLANE
         )
@@ -80,9 +121,9 @@ def uncertainty(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Arr
     return np.asarray(np.sqrt(squared) * np.float64(unit))
 
 
-def removed_signal(plan: Plan, block: Array, denoised: Array, origin: Shape) -> Array:
+def removed_signal(trial: Trial) -> Array:
     """The part of the residual that its noise does not explain. Noise alone gives 0."""
-    residual, variance, back = plan.white_residual(block, denoised)
+    residual, variance, back = trial.plan.white_residual(trial.block, trial.denoised)
     # Shot noise's variance was read from the noisy pixels, and would make their dips look deep.
     variance = ndimage.gaussian_filter(variance, _WINDOWS[0], axes=PLANE)
     scaled = residual / np.sqrt(variance)

@@ -18,6 +18,7 @@ from ..core.output import PARTIAL, Output, claimed
 from ..core.runtime import ProgressOption, portion, running
 from ..core.types import PathLike
 from . import (
+    atom_store,
     czi,
     dicom,
     hdf5,
@@ -91,7 +92,9 @@ NIFTI = Format("NIfTI", (".nii.gz", ".nii"), nifti.read, nifti.check, nifti.writ
 DICOM = Format("DICOM", (".dcm", ".ima"), dicom.read)
 HDF5 = Format("HDF5 or NWB", (".h5", ".hdf5", ".hdf", ".nwb"), hdf5.read)
 NUMBERED = Format("numbered files", (), _read_numbered)
+ATOMS = Format("a store of atoms", (atom_store.ENDING,), atom_store.read)
 FORMATS = (
+    ATOMS,
     TIFF,
     ZARR,
     NIFTI,
@@ -137,7 +140,7 @@ def _image_files(path: Path) -> list[Path]:
 def format_of(path: Path) -> Format | None:
     if path.is_dir():
         if ome_zarr.is_store(path):
-            return ZARR
+            return ATOMS if atom_store.record_of(path) or atom_store.names_atoms(path) else ZARR
         if any(map(is_dicom, path.iterdir())):
             return DICOM
     if path.is_dir() or is_pattern(path):
@@ -155,7 +158,7 @@ def read_scenes(path: Path) -> list[Scene]:
                 f"{path.name} is a folder, but no zarr store, and has no images of its own. "
                 "Pass a file or a folder inside it."
             )
-        names = ", ".join(dict.fromkeys(known.name for known in FORMATS))
+        names = ", ".join(dict.fromkeys(known.name for known in FORMATS if known is not ATOMS))
         raise FileError(f"{path.name} is not a known kind of image: {names}.")
     if known is None:
         raise FileNotFoundError(f"There is no file {path}.")
@@ -260,6 +263,10 @@ def slots_for(path: PathLike, axes: Axes) -> Slots:
     """Where each axis goes in a file of that name. It refuses one that cannot be written."""
     path = Path(path).expanduser()
     known = ENDINGS.get(ending_of(path))
+    if known is ATOMS:
+        raise InputError(
+            f"Only a denoised series can be saved as {path.name}, by its result's save."
+        )
     if known is None or known.check is None:
         raise InputError(f"{path.name} must end in .ome.tif, .ome.zarr, .nii.gz or .nii.")
     return known.check(

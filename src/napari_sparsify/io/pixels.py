@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.arrays import as_dask, is_lazy, read
-from ..core.cluster import spread
+from ..core.cluster import active_client, spread
 from ..core.errors import InputError, InputTypeError
 from ..core.image import Image
 from ..core.libraries import da, is_dask
@@ -57,7 +57,7 @@ class Work(Protocol):
 
 
 class Sink(Protocol):
-    """Where stored blocks go. If it is `shared`, any thread or machine may put its own chunks."""
+    """Where stored blocks go. If it is `shared`, any machine may put its own chunks."""
 
     @property
     def shared(self) -> bool: ...
@@ -145,7 +145,7 @@ class Pixels:
 
     def fill(self, output: Output, sink: Sink) -> None:
         keys = list(boxes(self.data.shape, self.work.piece if self.work else self.chunk))
-        make = partial(self._piece, sink)
+        make = partial(self._piece, sink, sink.shared or active_client() is None)
         at_once = self.work.at_once if self.work else None
         made = spread(make, keys, at_once=at_once) if is_dask(self.data) else map(make, steps(keys))
         clipped = 0
@@ -158,8 +158,10 @@ class Pixels:
             clipped += facts[1]
         self.clipped = clipped
 
-    def _piece(self, sink: Sink, key: Region) -> tuple[list[Any], list[tuple[Region, Array]]]:
-        """Its digest and its clipped pixels, and the blocks that the caller has to put."""
+    def _piece(
+        self, sink: Sink, direct: bool, key: Region
+    ) -> tuple[list[Any], list[tuple[Region, Array]]]:
+        """Its digest and its clipped pixels, and the blocks that it cannot put `direct`ly."""
         blocks: list[tuple[Region, Array]] = []
         clipped = 0
 
@@ -167,7 +169,7 @@ class Pixels:
             nonlocal clipped
             block, count = self._converted(self.slots.stored(np.asarray(values)))
             clipped += count
-            if sink.shared and self.work is not None:
+            if direct and self.work is not None:
                 sink.put(self.slots.stored_key(part), block)
             else:
                 blocks.append((self.slots.stored_key(part), block))

@@ -83,7 +83,8 @@ def persistence(lags: tuple[float, ...], frames: int) -> float:
 def shaped_along(values: Array, lags: tuple[float, ...], exponent: float) -> Array:
     """(components, frames, ...) times the noise's covariance to the `exponent`.
 
-    The mean of the frames is scaled by itself, so that a still scene stays still.
+    The mean of the frames is scaled by itself, so that a still scene stays still. It keeps its
+    size, which leaves whitened noise `persistence` times its variance.
     """
     if not lags:
         return values
@@ -92,5 +93,6 @@ def shaped_along(values: Array, lags: tuple[float, ...], exponent: float) -> Arr
     changes = np.eye(frames) - mean
     covariance = changes @ _covariance(lags, frames) @ changes + persistence(lags, frames) * mean
     powers, vectors = np.linalg.eigh(covariance)
-    matrix = ((vectors * np.maximum(powers, _LEAST_POWER) ** exponent) @ vectors.T).astype("f4")
+    powers = np.maximum(powers, _LEAST_POWER) / persistence(lags, frames)
+    matrix = ((vectors * powers**exponent) @ vectors.T).astype("f4")
     return np.asarray((matrix @ values.reshape(len(values), frames, -1)).reshape(values.shape))

@@ -17,7 +17,7 @@ from ..app.details import COLORMAPS, details_of, subject_of
 from ..app.jobs import Job, Queue, describe_progress
 from ..app.outcomes import OFFER_HELP, Outcome, describe_scan, review
 from ..app.preview import Preview, Previewer, previewed_part
-from ..app.saving import saving
+from ..app.saving import STORE_HELP, STORE_LABEL, saving, to_store
 from ..app.tasks import Latest, Task
 from ..app.teaching import at_sparsity, code_at
 from ..core.errors import InputError, in_plain_words
@@ -26,6 +26,7 @@ from ..core.libraries import is_dask
 from ..core.runtime import Progress, running
 from ..core.types import Array, Region, Shape
 from ..denoising.result import Denoised
+from ..io.atom_store import ENDING, names_atoms
 from ..models.approximation import Approximation
 from ..models.model import Model
 from ..mri.result import Reconstruction
@@ -244,6 +245,14 @@ class Explorer:
             )
             for label, own in outcome.offers.items()
         ]
+        if getattr(outcome.result, "rough", None) is not None:
+            store = self._button(STORE_LABEL, STORE_HELP, partial(self._store, call), "primary")
+            self.offers.children = [store, *self.offers.children]
+
+    def _store(self, call: Call) -> None:
+        if not names_atoms(path := self.saving.path.value.strip()):
+            raise InputError(f"Give the file a name that ends in {ENDING}.")
+        self._start(to_store(call, path))
 
     def _show_input(self, result: Any = None) -> None:
         image = self._subject.image
@@ -268,7 +277,9 @@ class Explorer:
             hint = "\nClick the image for a pixel's traces."
         self._summary = outcome.summary(seconds, with_offers=seconds is not None) + hint
         self._say(self._summary)
-        self._show_figure(as_png(self.result.plot()) if learned else None)
+        plotted = self.result.motion if getattr(self.result, "moves", False) else None
+        plotted = self.result if learned else plotted
+        self._show_figure(None if plotted is None else as_png(plotted.plot()))
         self.stage.mark((), ())
         self.shown.options = [*[("Result", "")] * (not learned), *details.items()]
         self.shown.index = 0 if self.shown.options else None
@@ -295,6 +306,8 @@ class Explorer:
         if role == "":
             lazy = getattr(subject, "is_computed_on_demand", False)
             coarser = getattr(subject, "coarser", ())
+            if (rough := getattr(subject, "rough", None)) is not None:
+                return self.stage.show(Picture("Rough", rough, on_demand=True))
             return self.stage.show(
                 Picture("Result", subject.image.reshape(shape), on_demand=lazy, coarser=coarser)
             )
@@ -306,7 +319,9 @@ class Explorer:
             if detail.look in ("atoms", "mask"):
                 return partial(self._show_figure, as_png(values.plot()))
             picture = Picture(
-                detail.title.capitalize(), values.reshape(shape), on_demand=is_dask(values)
+                detail.title.capitalize(),
+                values.reshape(shape),
+                on_demand=is_dask(values) and role != "motion",
             )
             if detail.look != "picture":
                 picture.colormap, picture.limits = (

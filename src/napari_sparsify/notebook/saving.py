@@ -7,7 +7,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from ..app.saving import stored_types
+from ..app.saving import endings_for, save_part, saved_parts, stored_types
 from ..core.errors import InputError
 from ..denoising.result import Denoised
 from ..mri.result import Reconstruction
@@ -27,7 +27,9 @@ class Saving:
         self.kind = dropdown("Save as", "What the file holds.", {})
         self.replace = checkbox("Replace the file", "Write over the file of that name.")
         self.box = widgets.VBox([self.path, self.kind, self.replace])
-        self._proposed = self._ending = ""
+        self._proposed = self._ending = self._name = ""
+        self._result: Any = None
+        self.kind.observe(lambda _: self._propose(), "value")
         self.path.observe(lambda _: self._ask_to_replace(False), "value")
 
     def _ask_to_replace(self, asked: bool) -> None:
@@ -36,19 +38,29 @@ class Saving:
 
     def offer(self, result: Any, name: str) -> None:
         options: dict[str, Any] = {}
-        ending = " model.npz"
+        self._result, self._name = result, name
         if isinstance(result, Denoised):
             options = {label: {"dtype": own} for label, own in stored_types(result).items()}
-            ending = " denoised.ome.tif"
+            others = list(saved_parts(result).items())[1:]
+            options |= {label: {"part": own} for label, own in others}
         elif isinstance(result, Reconstruction):
             options = {label: {"values": own} for label, own in _VALUES.items()}
-            ending = " reconstruction.nii.gz"
         self.kind.options, self.kind.index = list(options.items()), 0 if options else None
-        if self.path.value == self._proposed or ending != self._ending:
-            self.path.value = self._proposed = f"{name.replace('/', '_')}{ending}".strip()
-        self._ending = ending
+        self._propose()
         set_visible(self.kind, len(options) > 1)
         self._ask_to_replace(False)
+
+    def _propose(self) -> None:
+        result, ending = self._result, " model.npz"
+        if isinstance(result, Denoised):
+            part = (self.kind.value or {}).get("part", "image")
+            ending = f" {'denoised' if part == 'image' else part}"
+            ending += next(iter(endings_for(result, part).values()))
+        elif isinstance(result, Reconstruction):
+            ending = " reconstruction.nii.gz"
+        if self.path.value == self._proposed or ending != self._ending:
+            self.path.value = self._proposed = f"{self._name.replace('/', '_')}{ending}".strip()
+        self._ending = ending
 
     def writer(self, result: Any) -> tuple[Path, Callable[[], object]]:
         path = Path(self.path.value.strip()).expanduser().absolute()
@@ -56,4 +68,5 @@ class Saving:
         self._ask_to_replace(exists and not allowed)
         if exists and not allowed:
             raise InputError(f"{path} exists. Tick Replace the file, or choose another name.")
-        return path, partial(result.save, path, **self.kind.value or {})
+        save = partial(save_part, result) if isinstance(result, Denoised) else result.save
+        return path, partial(save, path, **self.kind.value or {})

@@ -1,6 +1,6 @@
 """The reader and the writer that napari calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -117,7 +117,8 @@ def _origin_for(image: Image) -> Origin:
 
 def write_layers(path: str, described: list[Spec]) -> list[str]:
     """Save an image layer, or several as the channels of one image."""
-    layer_writer([_layer_for(data, attributes) for data, attributes, _ in described])(path)
+    layers = [_layer_for(data, attributes) for data, attributes, _ in described]
+    formats.write_image(path, image_of_layers(layers)())
     return [path]
 
 
@@ -128,9 +129,3 @@ def _layer_for(data: Any, attributes: dict[str, Any]) -> Layer:
         if layer.metadata is attributes.get("metadata") and layer.name == attributes["name"]:
             return layer
     return Layer.create(data, {**attributes, "visible": False}, "image")
-
-
-def layer_writer(layers: Sequence[Layer]) -> Callable[..., int]:
-    """Looks at the layers now, and returns what writes them to a path on any thread."""
-    image = image_of_layers(layers)
-    return lambda path, dtype=None: formats.write_image(path, image(), dtype)

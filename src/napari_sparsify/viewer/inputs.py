@@ -68,7 +68,7 @@ def image_of(layer: Layer) -> Image:
     record, axes = record_of(layer), axes_of(layer)
     settings = record.get("settings", {})
     return Image(
-        finest(layer),
+        record.get("exact", finest(layer)),  # a rough layer is only for looking at
         axes,
         layer.name,
         settings=settings,

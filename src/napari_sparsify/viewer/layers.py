@@ -43,6 +43,8 @@ class Record(TypedDict, total=False):
     magnitude: bool
     # Whether it is hidden in 3D: a flat picture, or one whose every slice would be computed.
     flat: bool
+    # Of a layer that shows a rough stand-in: what it stands for.
+    exact: Any
     # The image's axes, which hold for as long as the layer has this geometry.
     axes: Axes
     geometry: Geometry

@@ -212,13 +212,16 @@ def _denoised(result: Denoised, origin: Origin) -> list[Spec]:
     origin = replace(origin, name=origin.name or result.name or None)
     specs = []
     for own, key, record in _views(result.axes, origin):
-        source, image, *coarser = (
+        shown = result.image if result.rough is None else result.rough
+        source, exact, image, *coarser = (
             magnitude(a if key is ... else a[key])
-            for a in (result.source, result.image, *result.coarser)
+            for a in (result.source, result.image, shown, *result.coarser)
         )
         levels = _browsable(image, own, coarser)
         display = _display(own, source, record["axes"]) | {"multiscale": len(levels) > 1}
         title = "denoised" + " (only when zoomed in)" * (len(levels) > 1 and not coarser)
+        if result.rough is not None:
+            title, record = title.replace("denoised", "denoised (rough)"), record | {"exact": exact}
         record = record | {"result": result, "flat": result.is_computed_on_demand}
         specs.append(own.image(levels if levels[1:] else image, "image", title, record, **display))
     return specs

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -16,20 +16,31 @@ from qtpy.QtWidgets import QFileDialog
 from ...app.calls import Call
 from ...app.operations import DENOISE, DENOISE_FOLDER, DENOISE_TO_DISK
 from ...app.outcomes import OFFER_HELP
-from ...app.saving import stored_types
+from ...app.saving import (
+    STORE_HELP,
+    STORE_LABEL,
+    endings_for,
+    save_part,
+    saved_parts,
+    stored_types,
+    to_store,
+)
+from ...core.axes import Axes
 from ...core.errors import InputError
 from ...denoising.methods import DEFAULT_METHOD, DENOISERS
 from ...denoising.result import Denoised
-from ...io.formats import ENDINGS, read_image
+from ...io.atom_store import ENDING, names_atoms
+from ...io.formats import ENDINGS, read_image, write_image
 from ...models.model import load_model
 from ...noise.findings import Finding
 from .. import show
-from ..files import layer_writer
+from ..inputs import image_of_layers
 from ..layers import channel_layers, finest, record_of
 from ..preview import PreviewLayer
 from ..qt import is_gone
 from ..workspace import Run
-from .controls import AxesBox, LayerBox, choice_box, chosen_layers, group
+from .controls import AxesBox, LayerBox, ask_to_save, choice_box, chosen_layers, group
+from .plot import Plot
 from .results import ResultPanel
 
 
@@ -37,9 +48,6 @@ class DenoiseWidget(ResultPanel):
     result_type = Denoised
     compared = ((), ("residual",))
     operation = DENOISE_FOLDER  # it has the settings of the other two as well
-    save_kinds = MappingProxyType(
-        {"OME-TIFF": ".ome.tif", "OME-Zarr": ".ome.zarr", "NIfTI": ".nii.gz"}
-    )
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer, "Denoise", "Denoise the whole layer into a new one.")
@@ -92,10 +100,13 @@ class DenoiseWidget(ResultPanel):
             {},
         )
         self.saved_type.choices = self._saved_types
-        self.result_options.extend([self.saved_type, self.traces_button])
+        self.saved_part = choice_box("Save", "What the Save button writes.", {})
+        self.saved_part.choices = self._saved_parts
+        self.motion_plot = Plot()
+        self.result_options.extend([self.saved_part, self.saved_type, self.traces_button])
         self.offers = group()
         self.offers.labels = False
-        self._afterwards.insert(0, self.offers)
+        self._afterwards[:0] = [self.offers, self.motion_plot]
         self.lay_out(
             [
                 *(self.image_button, self.answer, self.answer_button),
@@ -103,7 +114,7 @@ class DenoiseWidget(ResultPanel):
                 *(self.method, self.model, self.strength, self.live),
             ],
             [
-                *(controls[name] for name in ("sigma", "remove", "keep", "magnitude")),
+                *(controls[name] for name in ("sigma", "remove", "keep", "motion", "magnitude")),
                 *(self.open_button, self.reference),
                 *(controls[name] for name in ("patch_size", "n_atoms", "n_iter", "update")),
                 *(self.several, self.disk_button),
@@ -184,7 +195,10 @@ class DenoiseWidget(ResultPanel):
             raise InputError("A store holds one image. Select one, or untick All selected layers.")
         name = f"{layer.name.replace('/', '_')} denoised.ome.zarr"
         if path := QFileDialog.getSaveFileName(
-            self.native, "Denoise to OME-Zarr", name, "OME-Zarr (*.zarr)"
+            self.native,
+            "Denoise to OME-Zarr",
+            name,
+            "OME-Zarr (*.zarr);;Store of atoms (*.atoms.zarr)",
         )[0]:
             self.live.value = False
             self.submit(
@@ -217,14 +231,37 @@ class DenoiseWidget(ResultPanel):
     def _saved_types(self, _: object = None) -> list[tuple[str, str | None]]:
         return list(stored_types(self.chosen.outcome.result).items()) if self.chosen else []
 
+    def _saved_parts(self, _: object = None) -> list[tuple[str, str]]:
+        return list(saved_parts(self.chosen.outcome.result).items()) if self.chosen else []
+
+    def save_kinds(self, run: Run) -> Mapping[str, str]:
+        return endings_for(run.outcome.result, self.saved_part.value)
+
     def writer(self, run: Run, path: str) -> Callable[[], Any]:
         """From the layers, whose scale the user may have set since."""
-        result, dtype = run.outcome.result, self.saved_type.value
+        result, part, dtype = run.outcome.result, self.saved_part.value, self.saved_type.value
         shown = sum(math.prod(finest(layer).shape) for layer in run.main)
         # Layers lack a channel that was deleted, and the phase.
         if shown != math.prod(result.axes.shape) or result.image.dtype.kind == "c":
-            return partial(result.save, path, dtype=dtype)
-        return partial(layer_writer(run.main), path, dtype)
+            return partial(save_part, result, path, part, dtype)
+        image = image_of_layers(run.main)
+        if part == "image" and not (names_atoms(path) or result.is_computed_on_demand):
+            return lambda: write_image(path, image(), dtype)
+        return lambda: save_part(_with_axes(result, image().axes), path, part, dtype)
+
+    def _store(self, run: Run) -> None:
+        kinds = {"Store of atoms": ENDING}
+        if run.call and (path := ask_to_save(self.native, STORE_LABEL, self.file_name(run), kinds)):
+            self.live.value = False
+            call = to_store(run.call, path)
+            self.submit(call.function, *call.args, **call.kwargs)
+
+    def _draw_motion(self, result: Denoised) -> None:
+        curves, names = [], list[str]()
+        if result.moves and (motion := result.motion) is not None:
+            shifts = motion.shifts.reshape(-1, *motion.shifts.shape[-2:])[0]
+            curves, names = [(np.arange(len(shifts)), own) for own in shifts.T], [*motion.names]
+        self.motion_plot.draw("Shift in pixels against frame", curves, legend=names)
 
     def _overrule(self, call: Call, finding: Finding) -> None:
         self.live.value = False
@@ -237,6 +274,11 @@ class DenoiseWidget(ResultPanel):
             for label, finding in run.outcome.offers.items():
                 act = partial(self._overrule, run.call, finding)
                 self.offers.append(self.action(label, OFFER_HELP, act))
+            if result.rough is not None:
+                self.offers.append(self.action(STORE_LABEL, STORE_HELP, partial(self._store, run)))
+        self._draw_motion(result)
+        self.saved_part.reset_choices()
+        self.saved_part.visible = len(self.saved_part.choices) > 1
         self.traces_button.visible = result.settings["series_axis"] is not None
         self.saved_type.reset_choices()
         self.saved_type.visible = len(self.saved_type.choices) > 1
@@ -249,3 +291,8 @@ class DenoiseWidget(ResultPanel):
         ]
         legend = result.noise.legend([channel.name for channel in result.axes.channels])
         self.plot.draw("Noise σ against intensity", curves, from_zero=True, legend=legend[:4])
+
+
+def _with_axes(result: Denoised, axes: Axes) -> Denoised:
+    same = axes.shape == result.axes.shape
+    return replace(result, axes=replace(axes, spanned=result.axes.spanned)) if same else result

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,6 @@ _HINT = "Click the image for a patch's code, or an atom for its response."
 class LearnWidget(ResultPanel):
     operation = LEARN
     result_type = Model
-    save_kinds = MappingProxyType({"Sparsify model": ".npz"})
     compared = ((), ("error",))
     needed_to_compare = ("approximation",)
 
@@ -75,6 +73,9 @@ class LearnWidget(ResultPanel):
     @property
     def summary(self) -> str:
         return super().summary and f"{super().summary}\n{_HINT}"
+
+    def save_kinds(self, run: Run) -> dict[str, str]:
+        return {"Sparsify model": ".npz"}
 
     def draw(self, run: Run) -> None:
         super().draw(run)

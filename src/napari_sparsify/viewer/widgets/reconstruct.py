@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -37,9 +36,6 @@ class ReconstructWidget(ResultPanel):
     result_type = Reconstruction
     compared = (("input",), ("reference", "error"))
     operation = RECONSTRUCT
-    save_kinds = MappingProxyType(
-        {"NIfTI": ".nii.gz", "BART, complex": ".cfl", "NumPy, complex": ".npy"}
-    )
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(
@@ -240,6 +236,9 @@ class ReconstructWidget(ResultPanel):
         if isinstance(error.__cause__, NeedsTrajectoryError):
             return f"This {NEEDS_TRAJECTORY}."
         return super().explain(error)
+
+    def save_kinds(self, run: Run) -> dict[str, str]:
+        return {"NIfTI": ".nii.gz", "BART, complex": ".cfl", "NumPy, complex": ".npy"}
 
     def writer(self, run: Run, path: str) -> Callable[[], Any]:
         file = Path(path)

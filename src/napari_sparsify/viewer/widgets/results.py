@@ -26,7 +26,6 @@ class ResultPanel(Panel):
     """Its buttons act on the `chosen` run: the latest, or the one whose layer the user selects."""
 
     result_type: type
-    save_kinds: Mapping[str, str]
     # The details that stand before and after the result, when it is compared with its input.
     compared: tuple[Sequence[str], Sequence[str]]
 
@@ -227,6 +226,10 @@ class ResultPanel(Panel):
     def file_name(self, run: Run) -> str:
         return run.name
 
+    def save_kinds(self, run: Run) -> Mapping[str, str]:
+        """The ending of each kind of file, by its description."""
+        raise NotImplementedError
+
     def writer(self, run: Run, path: str) -> Callable[[], Any]:
         """What writes the result in the background. It may return a number of clipped pixels."""
         return partial(run.outcome.result.save, path)
@@ -235,7 +238,7 @@ class ResultPanel(Panel):
         run = self.chosen
         assert run is not None
         if path := ask_to_save(
-            self.native, "Save the result", self.file_name(run), self.save_kinds
+            self.native, "Save the result", self.file_name(run), self.save_kinds(run)
         ):
             write = self.writer(run, path)
             self._queue.add(lambda: saving(write, path, QT))

@@ -10,7 +10,7 @@ from ..core.algebra import energy
 from ..core.patches import boxes, even_size
 from ..core.runtime import parallel_map, portion
 from ..core.types import Array, Region, Shape
-from .lapped import (
+from ..priors.lapped import (
     Gains,
     Lapped,
     along,

@@ -8,26 +8,20 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft, ndimage
 
-from ..core.algebra import row_energy
-from ..core.patches import dct_matrix
-from ..core.runtime import parallel_map
-from ..core.types import Array, Shape
-from .lapped import (
-    Lapped,
-    above,
-    along,
-    back_along,
-    cosine_windows,
-    laid_out,
-    taper,
-    trusting,
-    window_starts,
-)
+from ..core.algebra import ramp, row_energy, unit_rows
+from ..core.arrays import within
+from ..core.patches import boxes, dct_matrix, even_size
+from ..core.runtime import lanes_within, parallel_map, steps
+from ..core.types import Array, Region, Shape
+from ..priors.lapped import Lapped, above, along, back_along, cosine_windows, trusting
+from .atoms import Atoms, TileAtoms, Tiling
+from .events import missed_atoms
+from .resting import Scene
 from .traces import denoise_traces
 
 # Atoms are looked for in this share of each axis's frequencies, where a specimen's energy is.
@@ -36,11 +30,17 @@ _LOW_SHARE = 0.46
 _EDGE_MARGIN = 1.015
 _IMAGE_THRESHOLD = 2.7
 _IMAGE_WIENER_NOISE = 0.8
+# A small spot in an image gets back what it lost, from not at all to fully: as it stands so many
+# deviations clear, and has lost so many, and such a share of itself.
+_CLEAR_SPOT, _CLEARLY_LOST, _MUCH_LOST = (4.5, 6.0), (1.8, 2.8), (0.08, 0.16)
 # In units of the noise. It keeps an image that shrinkage has emptied from getting a huge trace.
 _RIDGE = 3.0
 # The share of an image's energy from which it borrows the mean picture.
 _MOSTLY = 0.65
-_VALUES_AT_ONCE = 2**19
+# A tile that needs more is moving, and is left to other filters.
+_MOST_ATOMS = 40
+# In a batch of tiles, and in the block of all frames that several batches are cut from.
+_VALUES_AT_ONCE, _VALUES_IN_BLOCK = 2**20, 2**24
 
 
 @dataclass(frozen=True)
@@ -55,58 +55,55 @@ class Subspace:
     step: int
     rounds: int
 
-    def __call__(
-        self, changes: Array, variance: Array, picture: Array, origin: Shape
-    ) -> tuple[Array, Array]:
-        """The frames, from their `changes` (components, frames, *axes) and denoised mean.
+    def __call__(self, scene: Scene, picture: Array) -> Atoms:
+        """What the frames have beyond their denoised mean `picture`."""
+        tiling = Tiling(picture.shape[1:], self.tile, scene.origin)
+        depth = len(scene.frames) * len(picture)
+        side = (_VALUES_IN_BLOCK / depth / math.prod(tiling.tile)) ** (1 / len(tiling.tile))
+        # Several blocks keep several threads busy.
+        most = int(np.clip(2 * side - 1, 1, 7 if len(tiling.tile) == 2 else 3))
+        blocks = list(boxes(tiling.counts, even_size(tiling.counts, [most] * len(tiling.tile))))
+        learn = functools.partial(self._in_block, scene, picture, tiling)
+        learned = parallel_map(learn, blocks, at_once=lanes_within(20 * _VALUES_IN_BLOCK))
+        return Atoms(tiling, {place: own for block in learned for place, own in block.items()})
 
-        Also returns the share of the noise that the atoms keep, (frames, *axes).
-        """
-        tiling = _Tiling(changes, variance, picture, self.tile, origin)
-        shape = changes.shape
-        del changes
-        total = np.zeros_like(tiling.changes)
-        kept = np.empty((len(tiling.corners), shape[1]), np.float32)
-        count = max(_VALUES_AT_ONCE // (math.prod(tiling.tile) * total.shape[-1]), 1)
-        batches = [range(len(kept))[at : at + count] for at in range(0, len(kept), count)]
-
-        def filtered(batch: range) -> tuple[Array, Array]:
-            images, traces, share = self._factors(tiling.gather(batch))
-            return (images * tiling.weights(batch)).mT @ traces, share
-
-        for batch, (tiles, share) in zip(batches, parallel_map(filtered, batches), strict=True):
-            kept[batch] = share
-            for number, tile in zip(batch, tiles, strict=True):
-                total[tiling.region(number)] += tile.reshape(*tiling.tile, -1)
-        denoised = np.moveaxis(total, -1, 0).reshape(shape) * tiling.scale
-        denoised += picture[:, None]
-        grid = kept.reshape(*map(len, tiling.starts), -1)
-        return denoised, along(grid, [cover.T for cover in tiling.covers])
-
-    def atoms(self, noisy: Array, variance: Array) -> Array:
-        """Unit traces (atoms, components, frames) of a block that is one tile, strongest first."""
-        mean, origin = noisy.mean(axis=1), (0,) * len(self.tile)
-        tiles = _Tiling(noisy - mean[:, None], variance, mean, noisy.shape[2:], origin).gather(
-            range(1)
-        )
-        images, traces, _ = self._factors(tiles)
-        lengths = np.sqrt(row_energy(traces[0, :-2]))
-        # The sign is free: let a trace rise where its image is brightest.
-        signs = np.sign((images[0, :-2] ** 3).sum(axis=1))
-        strengths = row_energy(images[0, :-2]) * lengths**2
-        order = np.argsort(-strengths)[: np.count_nonzero(strengths)]
-        atoms = traces[0, order] * (signs[order] / lengths[order])[:, None]
-        return np.asarray(atoms.reshape(len(order), *noisy.shape[:2]))
+    def _in_block(
+        self, scene: Scene, picture: Array, tiling: Tiling, block: Region
+    ) -> dict[Shape, TileAtoms]:
+        places = [
+            tuple(np.add(at, [s.start for s in block]).tolist())
+            for at in np.ndindex(*(s.stop - s.start for s in block))
+        ]
+        changes = _Changes(scene, picture, tiling, places)
+        count = max(_VALUES_AT_ONCE // (math.prod(tiling.tile) * len(changes.values)), 1)
+        found = {}
+        for batch in steps([places[at : at + count] for at in range(0, len(places), count)]):
+            tiles, unseen = changes.gather(batch)
+            images, traces, errors = self._factors(tiles)
+            if unseen is not None:
+                # What a frame does not show is first taken as unchanged, and then as predicted.
+                tiles = replace(tiles, values=np.where(unseen, images.mT @ traces, tiles.values))
+                images, traces, errors = self._factors(tiles)
+            for place, own, its, error in zip(batch, images, traces, errors, strict=True):
+                used = own.any(axis=1) & its.any(axis=1)
+                own = own[used] * scene.deviation[tiling.region(place)].ravel()
+                its = its[used].reshape(-1, len(picture), len(error))
+                found[place] = TileAtoms(own, its, error, int(used[:-2].sum()))
+        return found
 
     def _factors(self, tiles: _Tiles) -> tuple[Array, Array, Array]:
-        """Images (tiles, atoms, pixels), their traces, and the noise that each frame keeps."""
+        """Images (tiles, atoms, pixels), their traces, and each frame's error over the noise."""
         values, level = tiles.values, tiles.level
-        coarse = (_coarsening(tiles.shape) @ values) / level
-        atoms, used = (
-            _principal_atoms(coarse) if self.rounds else _cosine_atoms(coarse, tiles.parts)
-        )
+        coarsening = _coarsening(tiles.shape)
+        coarse = (coarsening @ values) / level
         if self.rounds:
+            atoms, used = _principal_atoms(coarse)
+            atoms, used = missed_atoms(
+                coarse, atoms, used, _low_sides(tiles.shape), tiles.parts, tiles.skew
+            )
             atoms = _sparsest_rotation(atoms @ coarse.mT, used) @ atoms
+        else:
+            atoms, used = _cosine_atoms(coarse, tiles.parts)
         images, share = self._images_of(atoms, used, tiles)
         traces, kept = tiles.traces_of(images, used) if self.rounds else (atoms * level, 0 * level)
         for _ in range(1, self.rounds):
@@ -114,15 +111,14 @@ class Subspace:
             images, share = self._images_of(atoms, used, tiles)
             traces, kept = tiles.traces_of(images, used)
         kept = kept.sum(axis=1) / values.shape[1] + np.einsum("ta,taf->tf", share, atoms**2)
-        kept = kept.reshape(len(kept), tiles.parts, -1)
         # Bleaching, flicker and blank frames follow the mean picture down to its finest detail.
         others = _orthogonal_parts(tiles.known, images)
         more, _ = tiles.traces_of(others, row_energy(others) > 0.5, optional=True)
-        return (
-            np.concatenate([images, others], axis=1),
-            np.concatenate([traces, more], axis=1),
-            kept.mean(axis=1),
-        )
+        images, traces = np.hstack([images, others]), np.hstack([traces, more])
+        coarse -= (coarsening @ images.mT) @ (traces / level)
+        left = (np.einsum("tpf,tpf->tf", coarse, coarse) - len(coarsening)) / values.shape[1]
+        errors = np.stack([kept, left], -1).reshape(len(kept), tiles.parts, -1, 2).mean(axis=1)
+        return images, traces, errors
 
     def _images_of(self, atoms: Array, used: Array, tiles: _Tiles) -> tuple[Array, Array]:
         """An image that is mostly the mean picture, like bleaching's, borrows its detail."""
@@ -131,6 +127,7 @@ class Subspace:
         explained = row_energy(amounts) / np.maximum(row_energy(images) - images.shape[2], 1)
         borrowed = (amounts * np.clip(4 * (explained - _MOSTLY), 0, 1)[..., None]) @ tiles.known
         rest, shares = self._denoised_images(images - borrowed, used, tiles.shape)
+        rest[used] += _lost_spots((images - borrowed)[used], rest[used], tiles.shape)
         return rest + borrowed, shares
 
     def _denoised_images(self, images: Array, used: Array, shape: Shape) -> tuple[Array, Array]:
@@ -167,6 +164,8 @@ class _Tiles:
     known: Array
     shape: Shape
     parts: int
+    # Of each tile's noise.
+    skew: Array
 
     def traces_of(self, images: Array, used: Array, optional: bool = False) -> tuple[Array, Array]:
         """Least squares gives back what shrinking the images took from each transient."""
@@ -183,73 +182,95 @@ class _Tiles:
         return traces * used[..., None], kept
 
 
-class _Tiling:
-    """A block's departures from its mean, scaled so that all pixels have the same noise."""
+class _Changes:
+    """Some tiles' departures from their mean, scaled so that all pixels have the same noise."""
 
-    def __init__(
-        self, changes: Array, variance: Array, picture: Array, tile: Shape, origin: Shape
-    ) -> None:
-        shape, self.parts = changes.shape[2:], len(changes)
-        self.tile = tuple(map(min, tile, shape))
-        self.starts = [
-            window_starts(n, side, max(side // 2, 1), start)
-            for n, side, start in zip(shape, self.tile, origin, strict=True)
-        ]
-        self.corners = np.array(list(np.ndindex(*map(len, self.starts))))
-        covers = [
-            laid_out(taper(side)[None], starts, n)[:, 0]
-            for n, side, starts in zip(shape, self.tile, self.starts, strict=True)
-        ]
-        self.covers = [cover / cover.sum(axis=0) for cover in covers]
-        self.scale = np.sqrt(variance.mean(axis=(0, 1)))
-        changes = changes / self.scale
-        self.changes = np.ascontiguousarray(np.moveaxis(changes.reshape(-1, *shape), 0, -1))
-        self.known = np.moveaxis(
-            np.stack([np.ones_like(picture[0]), picture[0]]) / self.scale, 0, -1
-        )
-        relative = (variance / self.scale**2).reshape(-1, *shape)
-        # The adjoint of `along` takes the last axes, which here are the picture's.
+    def __init__(self, scene: Scene, picture: Array, tiling: Tiling, places: list[Shape]) -> None:
+        first, last = tiling.region(places[0]), tiling.region(places[-1])
+        self.box = box = tuple(slice(a.start, b.stop) for a, b in zip(first, last, strict=True))
+        self.tiling, self.first, self.parts = tiling, places[0], len(picture)
+        scale = scene.deviation[box]
+        values, variance = scene.read(box)
+        values -= scene.mean[:, None, *box]
+        values /= scale
+        self.values = values.reshape(-1, *scale.shape)
+        variance = variance.reshape(self.values.shape)
+        variance /= scale**2
+        self.unseen = None if variance.all() else variance == 0
+        if self.unseen is not None:
+            self.values[self.unseen], variance[self.unseen] = 0, 1
+        self.known = np.stack([np.ones_like(scale), picture[0][box]]) / scale
+        self.skew = scene.photon / scale
         means = [
-            (cover > 0).T / np.float32(side) for cover, side in zip(covers, self.tile, strict=True)
-        ]
-        self.levels = np.sqrt(back_along(relative, means)).reshape(len(self.corners), 1, -1)
-
-    def region(self, number: int) -> tuple[slice, ...]:
-        places = zip(self.starts, self.corners[number], self.tile, strict=True)
-        return tuple(slice(starts[at], starts[at] + side) for starts, at, side in places)
-
-    def weights(self, batch: range) -> Array:
-        """(tiles, 1, pixels). They add up to 1 at every pixel of the block."""
-        weights = np.ones((len(batch), 1), np.float32)
-        for cover, starts, side, at in zip(
-            self.covers, self.starts, self.tile, self.corners[batch].T, strict=True
-        ):
-            own = sliding_window_view(cover, side, axis=1)[at, starts[at]]
-            weights = (weights[..., None] * own[:, None]).reshape(len(batch), -1)
-        return weights[:, None]
-
-    def gather(self, batch: range) -> _Tiles:
-        values, known = (
-            np.stack([array[self.region(n)] for n in batch]).reshape(
-                len(batch), -1, array.shape[-1]
+            (cover[a : b + 1, span] > 0).T / np.float32(side)
+            for cover, a, b, span, side in zip(
+                tiling.covers, places[0], places[-1], box, tiling.tile, strict=True
             )
-            for array in (self.changes, self.known)
+        ]
+        self.levels = np.sqrt(back_along(variance, means))
+
+    def gather(self, places: list[Shape]) -> tuple[_Tiles, Array | None]:
+        """Also where their values are out of view, if any are."""
+        regions = [within(self.tiling.region(place), self.box) for place in places]
+
+        def cut(array: Array) -> Array:
+            return np.stack([array[:, *own] for own in regions]).reshape(
+                len(regions), len(array), -1
+            )
+
+        known = cut(self.known)
+        tiles = _Tiles(
+            cut(self.values).mT,
+            np.stack(
+                [self.levels[tuple(np.subtract(place, self.first))][None] for place in places]
+            ),
+            _orthogonal_parts(known, known[:, :0]),
+            self.tiling.tile,
+            self.parts,
+            cut(self.skew[None]).mean(axis=(1, 2)),
         )
-        orthonormal = _orthogonal_parts(known.mT, known.mT[:, :0])
-        return _Tiles(values, self.levels[batch], orthonormal, self.tile, self.parts)
+        is_cut = self.unseen is not None and any(self.unseen[:, *own].any() for own in regions)
+        return tiles, cut(self.unseen).mT if self.unseen is not None and is_cut else None
+
+
+def _lost_spots(noisy: Array, denoised: Array, shape: Shape) -> Array:
+    """What shrinkage took from the clear, small spots of images with noise of 1."""
+    noisy, lost = (own.reshape(-1, *shape) for own in (noisy, noisy - denoised))
+    blurs = [_blur(side) for side in shape]
+    size, taken = (along(np.moveaxis(own, 0, -1), blurs) for own in (noisy, lost))
+    taken *= np.sign(size)
+    size = np.abs(size)
+    spots = (
+        ramp(size, _CLEAR_SPOT)
+        * ramp(taken, _CLEARLY_LOST)
+        * ramp(taken / (size + 1e-9), _MUCH_LOST)
+    )
+    near = ndimage.maximum_filter(spots, 3, axes=tuple(range(1, spots.ndim)))
+    return np.asarray((near * lost).reshape(denoised.shape))
+
+
+@functools.lru_cache(maxsize=16)
+def _blur(side: int) -> Array:
+    """By (1, 2, 1), with rows that keep the noise's deviation."""
+    return unit_rows(
+        np.maximum(2 - np.abs(np.subtract.outer(*[np.arange(side, dtype="f4")] * 2)), 0)
+    )
 
 
 def _lengths(images: Array) -> Array:
     return np.sqrt(row_energy(images))[..., None]
 
 
+def _low_sides(shape: Shape) -> Shape:
+    return tuple(math.ceil(_LOW_SHARE * side) for side in shape)
+
+
 @functools.lru_cache(maxsize=16)
 def _coarsening(shape: Shape) -> Array:
     """Orthonormal rows that give a tile at a lower resolution, so that its noise stays white."""
-    counts = [math.ceil(_LOW_SHARE * side) for side in shape]
     factors = [
         dct_matrix((count,)).T @ dct_matrix((side,))[:count]
-        for side, count in zip(shape, counts, strict=True)
+        for side, count in zip(shape, _low_sides(shape), strict=True)
     ]
     return np.asarray(functools.reduce(np.kron, factors).astype(np.float32))
 
@@ -265,7 +286,7 @@ def _principal_atoms(coarse: Array) -> tuple[Array, Array]:
         coarse.mT @ coarse if frames <= pixels else coarse @ coarse.mT
     )
     used = energies > _EDGE_MARGIN * (math.sqrt(pixels) + math.sqrt(frames)) ** 2
-    strongest = slice(-max(used.sum(axis=1).max(), 1), None)
+    strongest = slice(-np.clip(used.sum(axis=1).max(), 1, _MOST_ATOMS), None)
     atoms, used = vectors[..., strongest].mT, used[:, strongest]
     if frames > pixels:
         atoms = atoms @ coarse / np.sqrt(np.maximum(energies[:, strongest, None], 1))
@@ -275,11 +296,14 @@ def _principal_atoms(coarse: Array) -> tuple[Array, Array]:
 def _cosine_atoms(coarse: Array, parts: int) -> tuple[Array, Array]:
     """The DCT's atoms whose images hold more than noise."""
     pixels, frames = coarse.shape[1:]
-    atoms = np.kron(np.eye(parts), dct_matrix((frames // parts,))).astype(np.float32)
-    used = row_energy(atoms @ coarse.mT) > pixels + 2 * math.sqrt(2 * pixels)
-    order = np.argsort(~used, axis=1, kind="stable")[:, : max(used.sum(axis=1).max(), 1)]
+    spectra = fft.dct(coarse.reshape(len(coarse), pixels, parts, -1), norm="ortho")
+    energies = np.square(spectra).sum(axis=1).reshape(-1, frames)
+    used = energies > pixels + 2 * math.sqrt(2 * pixels)
+    order = np.argsort(-energies, axis=1)[:, : np.clip(used.sum(axis=1).max(), 1, 4 * _MOST_ATOMS)]
     used = np.take_along_axis(used, order, axis=1)
-    return atoms[order] * used[..., None], used
+    picks = (order[..., None] == np.arange(frames)) & used[..., None]
+    atoms = fft.idct(picks.reshape(*order.shape, parts, -1).astype(np.float32), norm="ortho")
+    return atoms.reshape(picks.shape), used
 
 
 def _nearest_orthonormal(rows: Array, used: Array) -> Array:

@@ -12,7 +12,7 @@ _THRESHOLD = 3.2
 # Most optional traces are still, and a blip in one makes a steady spot blink.
 _OPTIONAL_THRESHOLD = 4.2
 # Below 1, peaks keep more of their height.
-_WIENER_NOISE = 0.35
+_WIENER_NOISE = 0.6
 # In deviations: a single frame keeps from none to all of its height between these.
 _SPIKE = (3.0, 4.0)
 
@@ -68,3 +68,12 @@ def denoise_traces(
     around = ndimage.median_filter(denoised, (1, 5), mode="mirror")
     spikes = ramp(np.abs(traces - around) / np.sqrt(variance) - optional, _SPIKE)
     return denoised + spikes * (traces - denoised), np.maximum(kept, spikes)
+
+
+def clear_part(traces: Array) -> Array:
+    """Of traces with noise of 1, what stands clear of it at any time scale."""
+    levels = traces.shape[-1].bit_length() - 1
+    bands = _analysed(traces, levels)
+    for level, band in enumerate(bands[:-1]):
+        band *= band * band > _THRESHOLD**2 / 2 ** (level + 1)
+    return _synthesised(bands)

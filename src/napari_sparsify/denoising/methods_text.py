@@ -1,0 +1,75 @@
+"""The paragraph that says, for a paper, how an image was denoised."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..core import citing
+from ..models.model import Model
+from ..series.motion import Motion
+from ..series.prior import SeriesPrior
+from .recording import Recording
+from .tiles import Tiles
+
+
+def methods_text(
+    made: Tiles | Recording, model: Model, settings: Mapping[str, Any], motion: Motion | None
+) -> str:
+    """`motion` is what was found, if any was."""
+    what, papers = citing.MODELS[model.kind]
+    learned = "learned from the image" if "model" not in settings else "learned beforehand"
+    grouped = settings["method"] == "nonlocal"
+    shrinkage = (
+        f"by shrinkage in {what} of {'×'.join(map(str, model.patch_shape))} "
+        f"patches{f' {learned}' * (model.kind != 'dct')}"
+        f"{', followed by filtering groups of similar patches' * grouped}."
+    )
+    sentences = [f"Images were denoised with {citing.SOFTWARE}, {shrinkage}"]
+    if isinstance(made, Recording):
+        sentences = _of_series(made, shrinkage, settings, motion)
+    sentences += [
+        f"The noise was {'measured from the image' if settings['sigma'] is None else 'taken'} "
+        f"as: {made.planner.noise.describe()}.",
+        "The noise floor of the magnitudes was taken out." * settings["magnitude"],
+        "Hot pixels were replaced." * ("hot_pixels" in settings.get("remove", ())),
+    ]
+    described = ("spacing", "unit", "rgb", "magnitude")
+    own = {name: value for name, value in settings.items() if name not in described}
+    return citing.paragraph(sentences, own, papers + [citing.GROUPS] * grouped)
+
+
+def _of_series(
+    made: Recording, shrinkage: str, settings: Mapping[str, Any], motion: Motion | None
+) -> list[str]:
+    frames, window = made.stack.axes[made.series].size, made.window_shape[made.series]
+    prior = made.planner.plans[0].prior
+    assert isinstance(prior, SeriesPrior)
+    tile = "×".join(map(str, map(min, prior.subspace.tile, made.frame_shape)))
+    followed = "Motion was estimated by cross-correlation and Lucas-Kanade optical flow"
+    if settings["motion"] is None:
+        followed = "Motion was not corrected."
+    elif motion is not None:
+        followed += (
+            f" ({motion.describe()}), and frames were denoised at rest, by sinc interpolation."
+        )
+    else:
+        followed += ", and none was found." if made.is_followed else ", and corrected where found."
+    atoms = (
+        "a local low-rank model: the temporal components above the Marchenko-Pastur edge, and "
+        "those of brief or small events, whose images and traces were each denoised"
+        if prior.subspace.rounds
+        else "the temporal cosines that stood above the noise, whose images were denoised"
+    )
+    return [
+        f"The {frames} frames were filtered jointly with {citing.SOFTWARE}"
+        f"{f', {window} at a time' * (window < frames)}.",
+        followed,
+        f"In overlapping tiles of {tile} pixels, changes were fitted by {atoms}.",
+        "Where that model fitted poorly, it was blended with "
+        + (
+            "groups of similar patches from nearby frames."
+            if prior.grouping
+            else "shrinkage in a windowed space-time Fourier transform."
+        ),
+        "Around responses in the raw traces of superpixels, their mean residual was put back.",
+        f"The mean image was denoised {shrinkage}",
+    ]

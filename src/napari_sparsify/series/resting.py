@@ -1,0 +1,90 @@
+"""A series at rest and in units of its noise, as the filters read it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.runtime import lanes_within, parallel_map
+from ..core.scratch import Scratch
+from ..core.slices import whole
+from ..core.types import Array, Region, Shape
+from ..noise.blanks import fill
+
+_VALUES_IN_RUN = 2**22
+
+
+class Resting:
+    """`values` and their noise's `deviation`, both (frames, components, *axes).
+
+    The deviation is 0 or negative where a frame does not show a pixel. The first pixel is at
+    `origin` in the whole image, and one photon adds `photon` to a value.
+    """
+
+    def __init__(self, shape: Shape, origin: Shape, photon: float) -> None:
+        self.values, self.deviation = Scratch(shape, np.float32), Scratch(shape, np.float16)
+        self.origin, self.photon = origin, photon
+
+    def read(self, frames: Array, box: Region) -> tuple[Array, Array]:
+        """New arrays (components, frames, *axes) of the values and their variance."""
+        span, some = slice(frames[0], frames[-1] + 1), frames - frames[0]
+        own = slice(None) if some[-1] + 1 == len(some) else some
+        values = self.values[span, :, *box][own].swapaxes(0, 1).copy()
+        variance = self.deviation[span, :, *box][own].swapaxes(0, 1).astype(np.float32, "C")
+        return values, np.square(np.maximum(variance, 0, out=variance), out=variance)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Some `frames` of a series, their `mean` (components, *axes), and the variance `in_mean`.
+
+    `deviation` is the noise's in one frame, as an RMS over the frames and components.
+    """
+
+    resting: Resting
+    frames: Array
+    mean: Array
+    in_mean: Array
+    deviation: Array
+
+    @classmethod
+    def of(cls, resting: Resting, frames: Array, levels: Array) -> Scene:
+        """A frame whose noise has a higher variance, among the `levels`, counts for less."""
+        box, weights = whole(resting.values.shape[2:]), (levels.min() / levels).astype(np.float32)
+
+        def sums(run: slice) -> Array:
+            (values, variance), own = resting.read(frames[run], box), weights[run]
+            seen, ones = (variance > 0).astype(np.float32), np.ones_like(own)
+            values *= seen
+            pairs = (own, values), (own**2, variance), (own, seen), (ones, variance), (ones, seen)
+            rows = [by @ array.reshape(len(array), len(by), -1) for by, array in pairs]
+            return np.reshape(rows, (len(pairs), -1, *values.shape[2:])).astype(float)
+
+        runs = runs_of(len(frames), resting.values.shape[1:])
+        total = sum(parallel_map(sums, runs, at_once=lanes_within(20 * _VALUES_IN_RUN)))
+        assert isinstance(total, np.ndarray)
+        values, in_sum, weight, variance, count = total
+        with np.errstate(invalid="ignore"):
+            found = values / weight, in_sum / weight**2, np.sqrt(np.mean(variance / count, 0))
+        return cls(resting, frames, *(fill(own).astype(np.float32) for own in found))
+
+    @property
+    def origin(self) -> Shape:
+        return self.resting.origin
+
+    @property
+    def photon(self) -> float:
+        return self.resting.photon
+
+    def read(self, box: Region, run: slice = slice(None)) -> tuple[Array, Array]:
+        return self.resting.read(self.frames[run], box)
+
+
+def runs_of(frames: int, shape: Shape, step: int = 8, longest: int = 256) -> list[slice]:
+    """Runs of frames of this `shape` that are worked on at once, in whole steps but the last."""
+    most = int(np.clip(_VALUES_IN_RUN // math.prod(shape), step, longest))
+    length = math.ceil(frames / math.ceil(frames / most) / step) * step
+    starts = list(range(0, max(frames - step // 2, 1), length))
+    return list(map(slice, starts, [*starts[1:], frames]))

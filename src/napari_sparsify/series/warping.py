@@ -1,0 +1,162 @@
+"""Resampling a frame by a smooth field of displacements, with sinc interpolation.
+
+Any shorter kernel would blur the specimen and correlate the noise.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import fft, special
+
+from ..core.arrays import within
+from ..core.slices import whole
+from ..core.types import Array, Region, Shape
+from ..priors.lapped import along
+
+# In pixels: the padding over which one edge fades into the other, so that nothing rings.
+_MARGIN = 16
+# The error that is allowed at the highest frequency. Lower ones have far less.
+_TOLERANCE = 0.02
+# In pixels: a field that is this near its mean needs no rim.
+_RIGID = 0.2
+
+
+def tents(size: int, nodes: int, start: float = 0.0, count: int | None = None) -> Array:
+    """(pixels, nodes): linear interpolation between nodes that span an axis of `size` evenly.
+
+    The pixels are `count` from `start`, by default all.
+    """
+    places = (start + np.arange(size if count is None else count)) * (nodes - 1) / max(size - 1, 1)
+    distance = np.abs(np.clip(places, 0, nodes - 1)[:, None] - np.arange(nodes))
+    return np.asarray(np.maximum(1 - distance, 0), np.float32)
+
+
+def warped(frame: Array, field: Array, bases: Sequence[Array], *, inverse: bool = False) -> Array:
+    """(components, *axes) read at each pixel's place plus the `field` (axes, *nodes).
+
+    `bases` take the nodes to the pixels. The axes are resampled in turn.
+    """
+    for axis in range(len(field))[:: -1 if inverse else 1]:
+        if not (nodes := field[axis]).any():
+            continue
+        distance = nodes.flat[0] * (-1 if inverse else 1)
+        if np.ptp(nodes):
+            distance = _way_back(nodes, bases, axis) if inverse else along(nodes, bases)
+        frame = _along_axis(frame, axis + 1, distance)
+    return frame
+
+
+def _way_back(nodes: Array, bases: Sequence[Array], axis: int) -> Array:
+    """The distances along one axis that undo those of the `nodes`."""
+    lines, places = np.moveaxis(nodes, axis, -1) @ bases[axis].T, np.arange(len(bases[axis]))
+    back = [np.interp(places, places + line, -line) for line in lines.reshape(-1, len(places))]
+    found = np.moveaxis(np.reshape(back, lines.shape).astype(np.float32), -1, axis)
+    for other in (number for number in range(nodes.ndim) if number != axis):
+        found = np.moveaxis(np.moveaxis(found, other, -1) @ bases[other].T, -1, other)
+    return np.ascontiguousarray(found)
+
+
+def _along_axis(values: Array, axis: int, distance: Array) -> Array:
+    """A Fourier shift whose distance varies, expanded in Chebyshev polynomials (Jacobi-Anger)."""
+    size, low, high = values.shape[axis], float(distance.min()), float(distance.max())
+    middle, reach = (high + low) / 2, (high - low) / 2
+    length = fft.next_fast_len(size + _MARGIN + 4 * math.ceil(abs(middle) + reach), real=True)
+    spectrum = fft.rfft(_periodic(values, axis, length), axis=axis)
+    angles = 2 * np.pi * fft.rfftfreq(length).reshape(-1, *[1] * (values.ndim - axis - 1))
+    inside = (*[slice(None)] * axis, slice(size))
+
+    def term(order: int) -> Array:
+        gains = (2 - (order == 0)) * 1j**order * special.jv(order, angles * reach)
+        gains = (gains * np.exp(1j * angles * middle)).astype(spectrum.dtype)
+        return np.asarray(fft.irfft(spectrum * gains, length, axis, overwrite_x=True)[inside])
+
+    orders = np.arange(1, 2 * math.ceil(np.pi * reach) + 4)
+    last = orders[2 * np.abs(special.jv(orders, np.pi * reach)) > _TOLERANCE].max(initial=0)
+    if last == 0:
+        return term(0)
+    # Clenshaw's recurrence.
+    twice = (distance - np.float32(middle)) * np.float32(2 / reach)
+    near, far = term(last), np.zeros((), values.dtype)
+    for order in range(last - 1, 0, -1):
+        near, far = twice * near + term(order) - far, near
+    return np.asarray(twice / 2 * near + term(0) - far)
+
+
+def _periodic(values: Array, axis: int, length: int) -> Array:
+    size = values.shape[axis]
+    spare = length - size
+    mirrored = np.pad(np.arange(size), spare, "symmetric")
+    after, before = (values.take(own, axis) for own in (mirrored[-spare:], mirrored[:spare]))
+    fade = np.sin(np.pi / 2 * (np.arange(spare) + 0.5) / spare) ** 2
+    fade = fade.astype(values.dtype).reshape(-1, *[1] * (values.ndim - axis - 1))
+    return np.concatenate([values, after + fade * (before - after)], axis)
+
+
+class Canvas:
+    """All that a box in the frames shows of the scene at rest, at one time or another.
+
+    A frame is resampled by the small part of its displacements, and then laid on the canvas at the
+    whole pixels of the rest. `fields` are (frames, axes, *nodes), for frames of `shape`.
+    """
+
+    def __init__(self, fields: Array, shape: Shape, box: Region | None = None) -> None:
+        box = box or whole(shape)
+        self._whole, self._corner = shape, [span.start for span in box]
+        self.sides = tuple(span.stop - span.start for span in box)
+        bases = map(tents, shape, fields.shape[2:], self._corner, self.sides)
+        means = [basis.mean(axis=0, keepdims=True) for basis in bases]
+        usual = along(np.moveaxis(fields, (0, 1), (-2, -1)), means).reshape(len(fields), -1)
+        self._shifts = np.rint(usual).astype(int)
+        self._small = fields - self._shifts.reshape(*usual.shape, *[1] * len(shape)).astype("f4")
+        self.moves = bool(fields.any())
+        # Room on all sides for what the non-rigid part pushes out of the box.
+        beyond = np.abs(fields - usual.reshape(self._small.shape[:2] + (1,) * len(shape)))
+        reach = beyond.max(axis=(0, *range(2, fields.ndim)))
+        self._rim = np.ceil(reach - _RIGID).astype(int)
+        # Where the box lies in a frame that has not moved.
+        self.home = self._shifts.max(axis=0) + self._rim
+        self.shape = tuple((self.sides + np.ptp(self._shifts, axis=0) + 2 * self._rim).tolist())
+
+    def view(self, frame: int, *, rim: bool = False) -> Region:
+        """The part of the canvas that a frame's box lies on; with a `rim`, all that it may show."""
+        corner = self.home - self._shifts[frame] - rim * self._rim
+        return tuple(
+            map(slice, corner.tolist(), (corner + self.sides + 2 * rim * self._rim).tolist())
+        )
+
+    @property
+    def common(self) -> Region:
+        """The part that all frames show."""
+        starts = np.subtract(self.shape, self.sides)
+        return tuple(map(slice, starts.tolist(), self.sides))
+
+    def with_rim(self, values: Array) -> Array:
+        margins = [(0, 0), *((n, n) for n in self._rim)]
+        return np.pad(values, margins, "symmetric") if self._rim.any() else values
+
+    def at_rest(self, values: Array, frame: int) -> Array:
+        """A frame's (components, *axes), as its `view` of the canvas with the rim."""
+        return warped(self.with_rim(values), self._small[frame], self._bases(frame))
+
+    def shown(self, frame: int) -> Array:
+        """Which pixels of that are from inside the box."""
+        found, bases = np.ones((), bool), self._bases(frame)
+        for axis in np.flatnonzero(self._rim):
+            places = np.arange(len(bases[axis]), dtype=np.float32) - float(self._rim[axis])
+            places = places.reshape(-1, *[1] * (len(bases) - axis - 1))
+            places = places + along(self._small[frame, axis], bases)
+            found = found & (places > -0.75) & (places < self.sides[axis] - 0.25)
+        return found
+
+    def as_seen(self, resting: Array, frame: int) -> Array:
+        """The inverse of `at_rest`, from the whole canvas."""
+        outer = self.view(frame, rim=True)
+        own = warped(resting[:, *outer], self._small[frame], self._bases(frame), inverse=True)
+        return own[:, *within(self.view(frame), outer)]
+
+    def _bases(self, frame: int) -> list[Array]:
+        starts, sides = self._corner - self._shifts[frame] - self._rim, self.sides + 2 * self._rim
+        return list(map(tents, self._whole, self._small.shape[2:], starts, sides))
