@@ -100,3 +100,24 @@ def photons_of(texture, contrast, side=128):
     values = TEXTURES[texture](side)
     values = (values - values.min()) / values.std() + 0.5
     return values * values.mean() * contrast**2
+
+
+def shaken(frames, shifts, margin=8):
+    """Frames moved by `shifts`, less a margin, so that the scene enters and leaves at the edges."""
+    moved = [
+        ndimage.shift(frame, own, mode="reflect") for frame, own in zip(frames, shifts, strict=True)
+    ]
+    return np.clip(moved, 0, None)[(slice(None), *[slice(margin, -margin)] * len(shifts[0]))]
+
+
+def tremor(frames, size=2.0, axes=2):
+    shifts = ndimage.gaussian_filter1d(
+        np.random.default_rng(1).normal(size=(frames, axes)), 1, axis=0
+    )
+    return size * (shifts - np.median(shifts, axis=0)) / shifts.std()
+
+
+def cortex(frames=60, side=80):
+    """Photons from firing cells on a textured background."""
+    cells = np.tile(firing(frames)[0], (1, 2, 2))[:, :side, :side]
+    return cells + 2 * np.exp(0.5 * field(2, side))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 from scipy import ndimage
 
-from ..core.patches import local_means
 from ..core.runtime import portion
 from ..core.types import PLANE, Array, Shape
 from ..noise.copies import Copies
@@ -23,6 +23,8 @@ from .conditioning import Conditioned, Conditioner
 
 # In the image's pixels, but no fewer than so many of the filters' grid.
 _FLUX_WINDOW, _FLUX_WINDOW_ON_GRID = 45, (13, 13)
+# Of that window's spectrum. The later ones pass under 1%.
+_LOBES = 3
 
 
 PriorKind = TypeVar("PriorKind", bound=BlockPrior | SeriesPrior)
@@ -195,11 +197,23 @@ def _areas(mask: Array) -> Array:
     return ndimage.binary_opening(mask, np.ones((2,) * mask.ndim, bool)) if mask.any() else mask
 
 
+@lru_cache(maxsize=16)
+def _tent_blur(size: int, side: int) -> tuple[Array, Array]:
+    """Two running means of `side` in turn, as the few cosines that pass, and those weighted."""
+    orders = np.arange(min(_LOBES * 2 * size // side + 1, size))
+    cosines = np.cos(np.pi * np.outer(orders, np.arange(size) + 0.5) / size)
+    gains = (np.sinc(orders * side / 2 / size) / np.sinc(orders / 2 / size)) ** 2
+    weights = gains * np.where(orders, 2, 1) / size
+    return cosines.astype(np.float32), (weights[:, None] * cosines).astype(np.float32)
+
+
 def _local_mean(residual: Array, valid: Array, window: Shape) -> Array:
     """What the filter took from each neighbourhood's total, as weights that follow the data do."""
 
+    (down, rows), (across, columns) = map(_tent_blur, residual.shape[-2:], window)
+
     def blur(image: Array) -> Array:
-        return local_means(local_means(image, window), window)
+        return np.asarray(down.T @ (rows @ image @ columns.T) @ across)
 
     if valid.all():
         return blur(residual)

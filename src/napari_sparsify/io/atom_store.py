@@ -101,12 +101,14 @@ def create(folder: Path, layout: Layout, field: Shape) -> None:
 def _array(folder: Path, name: str, shape: Shape, chunks: Shape, dtype: Any) -> Any:
     from zarr.codecs import BloscCodec  # slow to import
 
+    shuffle: Any = "shuffle" if name == "traces" else "bitshuffle"
     return zarr.create_array(
         folder / name,
         shape=shape,
         chunks=tuple(max(side, 1) for side in chunks),
         dtype=dtype,
-        compressors=BloscCodec(cname="zstd", clevel=5, shuffle="shuffle"),
+        compressors=BloscCodec(cname="zstd", clevel=5, shuffle=shuffle),
+        chunk_key_encoding={"name": "default", "separator": "."},
         config={"write_empty_chunks": True},
         overwrite=True,
     )
@@ -229,26 +231,15 @@ def load_motion(path: PathLike) -> Motion:
     path = Path(path).expanduser()
     with reading(path, "a store of atoms"):
         axes = _described(path)[1].axes
-        return Motion(_whole(open_watched(path, "motion"), ...), axes)
+        return Motion(_complete(open_watched(path, "motion"))[...], axes)
 
 
-def _whole(array: Any, key: Any) -> Array:
+def _complete(array: Any) -> Any:
     """Zarr takes a missing chunk for zeros, and we write every one."""
-    spans = [key] if isinstance(key, slice) else key if isinstance(key, tuple) else []
-    first = [
-        (s.start if isinstance(s, slice) else s) // n
-        for s, n in zip(spans, array.chunks, strict=False)
-    ]
-    folder = array.store.root / array.path
-    corner = [*first, *[0] * (array.ndim - len(first))]
-    complete = (
-        array.nchunks_initialized == array.nchunks
-        if key is ...
-        else folder.joinpath("c", *map(str, corner)).is_file()
-    )
-    if array.size and not complete:
+    chunks = sum(file.name.startswith("c") for file in (array.store.root / array.path).iterdir())
+    if chunks < array.nchunks:
         raise FileError(f"{array.store.root.name} is incomplete: some of {array.path} is missing.")
-    return np.asarray(array[key])
+    return array
 
 
 class _Opened:
@@ -263,17 +254,18 @@ class _Opened:
         layout = self._layout
         key = layout.part_at(tuple(slice(at, at + 1) for at in starts))
         group = self._group[layout.name(key, imaginary)]
-        canvas = layout.canvas(key, _whole(self._group["motion"], layout.motion_key(key)))
+        canvas = layout.canvas(key, _complete(self._group["motion"])[layout.motion_key(key)])
         arrays = (
-            _whole(group[name], ...) for name in ("picture", "step", "counts", "images", "scales")
+            _complete(group[name])[...]
+            for name in ("picture", "step", "counts", "images", "scales")
         )
         return Packed(canvas, *arrays).predictor(), {
-            name: group[name] for name in ("traces", "rest")
+            name: _complete(group[name]) for name in ("traces", "rest")
         }
 
     def _read_chunk(self, starts: Shape, imaginary: bool, name: str, start: int) -> Array:
         array = self._part(starts, imaginary)[1][name]
-        return _whole(array, slice(start, start + array.chunks[0]))
+        return np.asarray(array[start : start + array.chunks[0]])
 
     def read(self, key: Region) -> Array:
         """One frame of one part."""

@@ -146,7 +146,9 @@ def _coils_along(clip: Array | None, profile: NoiseProfile) -> float:
     finest /= profile.power(BLOCK, BLOCK).ravel()[HIGH].mean()
     sigma = np.sqrt(min(np.mean(changes[:, near] ** 2), np.nanmean(finest[:, near[:, 1:, 1:]])))
     mean, deviation = means[dark].mean() / sigma, np.sqrt(np.mean(changes[:, dark] ** 2)) / sigma
+    # Too many coils would erase dim tissue, so half a standard error goes to the other side.
+    deviation *= 1 + 0.5 / np.sqrt(dark.sum() * len(changes))
     possible = _COILS[(_means(0, _COILS) <= mean) | (_COILS == 1)]
     expected = [np.interp(mean, _means(_SIGNALS, n), _deviations(_SIGNALS, n)) for n in possible]
-    coils = possible[np.argmin(np.abs(np.array(expected) - deviation))]
+    coils = np.interp(-deviation, np.negative(expected), possible)
     return float(coils) if deviation < _QUIETER * expected[0] else 1.0

@@ -78,7 +78,8 @@ class Motion(Drawable):
     @property
     def warping(self) -> Array:
         """For each frame, the RMS length of what its field has beyond the shift."""
-        return np.asarray(np.sqrt(self.fields.var(axis=self._nodes).sum(axis=-1)))
+        beyond = self.fields - self.fields[(..., *[slice(1)] * len(self._nodes))]
+        return np.asarray(np.sqrt(beyond.var(axis=self._nodes).sum(axis=-1)))
 
     @property
     def furthest(self) -> float:

@@ -17,9 +17,9 @@ _CELL, _NEAREST = 0.33, 0.9
 # In deviations of one frame's noise. Less contrast than this is no cell, and bends no outline.
 _FAINT = 0.1
 # A difference of this many times the picture's local contrast counts as one region's width.
-_STIFFNESS = 1.25
-# In the same widths: a region that is this far above its surroundings may be a cell.
-_BRIGHT = 0.3
+_STIFFNESS = 1.1
+# In the same contrasts: a region that is this far above its surroundings may be a cell.
+_BRIGHT = 0.375
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,13 @@ class Regions:
     def of(cls, picture: Array, deviation: Array) -> Regions:
         """SLIC superpixels of a denoised picture, with a seed in every bright bump."""
         width = _AREA ** (1 / picture.ndim)
-        detail = (picture - ndimage.gaussian_filter(picture, width)) / deviation
+        detail, edges = (
+            (picture - ndimage.gaussian_filter(picture, own)) / deviation
+            for own in (width, width / 2)
+        )
         contrast = np.sqrt(ndimage.gaussian_filter(detail**2, 2 * width)) + _FAINT
-        places = np.stack([*np.indices(picture.shape) / width, detail / contrast / _STIFFNESS], -1)
+        # Only sharp edges bend an outline, so that regions stay compact on a smooth picture.
+        places = np.stack([*np.indices(picture.shape) / width, edges / contrast / _STIFFNESS], -1)
         bumps = ndimage.gaussian_filter(detail, _CELL * width)
         seeds = places[(bumps >= ndimage.maximum_filter(bumps, 5)) & (bumps > _FAINT)]
         grid = places[*np.ix_(*(_evenly(n, width) for n in picture.shape))]
@@ -48,7 +52,9 @@ class Regions:
             shares = (1 / np.bincount(labels)[labels]).astype(np.float32)
             means = scipy.sparse.csr_array((shares, (labels, np.arange(labels.size))))
             seeds = means @ places
-        return cls(labels.reshape(picture.shape), means, seeds[:, -1] > _BRIGHT)
+        return cls(
+            labels.reshape(picture.shape), means, means @ (detail / contrast).ravel() > _BRIGHT
+        )
 
     @property
     def sizes(self) -> Array:

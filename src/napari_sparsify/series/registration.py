@@ -50,6 +50,8 @@ _MOST_STRAIN = 0.15
 # A travelling wave has less than this share of its slopes' energy across its direction, or
 # less than the second share of what the frames' mean had there.
 _ACROSS_A_WAVE, _NO_BLURRIER = 0.1, 0.9
+# Over the noise's usual energy in a component.
+_NOISE_EDGE = 3
 _TILE = {2: 12, 3: 6}
 # In pixels, RMS. Less motion than this in every frame is none.
 _NEGLIGIBLE = 0.1
@@ -107,6 +109,9 @@ def estimate_motion(copies: Source, shape: Shape) -> tuple[Array, Array]:
         fields, errors = _by_runs(lambda run: flow.followed(copies[run], fields[run]), copies)
     fields = _steadied(_filled(fields, known), errors * known.reshape(-1, *[1] * (len(sides) + 1)))
     fields *= np.divide(shape, sides, dtype=np.float32).reshape(-1, *[1] * len(sides))
+    means = fields.mean(axis=tuple(range(2, fields.ndim)), keepdims=True)
+    if np.abs(fields - means).max() < _NEGLIGIBLE:
+        fields[...] = means
     if np.sqrt(np.square(fields).reshape(count, -1).mean(axis=1).max()) < _NEGLIGIBLE:
         return np.zeros_like(fields), still[1]
     return fields, flow.template
@@ -359,14 +364,12 @@ def _simplest(sample: Array, fields: Array, jolted: bool) -> _Flow | None:
     versions = [own * common for _, own in found]
     if _is_a_wave(*versions[:2]):
         return None
-    costs = _complexities(versions)
+    (unmoved, shifted, _), costs = _complexities(versions)
     if _strain(fields, sample.shape[2:]) > _MOST_STRAIN:
         # The specimen itself flows. Its shifts are worth undoing only if they are most of that.
         return found[1][0] if costs[0] - costs[1] > max(costs[1] - costs[2], 0) else None
-    best = int(jolted and costs[1] < costs[0])
-    for number in range(best + 1, len(costs)):
-        best = number if costs[number] < (1 - _SIMPLER) * costs[best] else best
-    return found[best][0]
+    best = int(shifted < unmoved * (1 if jolted else 1 - _SIMPLER))
+    return found[2 if costs[2] < (1 - _SIMPLER) * costs[best] else best][0]
 
 
 def _is_a_wave(seen: Array, resting: Array) -> bool:
@@ -394,8 +397,11 @@ def _strain(fields: Array, sides: Shape) -> float:
     return float(np.sqrt(np.mean(np.abs(np.hstack(slopes)).max(axis=1, initial=0) ** 2)))
 
 
-def _complexities(versions: list[Array]) -> Array:
-    """About how many bits a pixel of each version takes, where tiles are coded by their atoms."""
+def _complexities(versions: list[Array]) -> tuple[Array, Array]:
+    """About how many bits a pixel of each version takes, where tiles are coded by their atoms.
+
+    The second count leaves out the noise, some of which any flexible flow fits away.
+    """
     sides = versions[0].shape[2:]
     tile = [min(_TILE[len(sides)], n) for n in sides]
     regions = [
@@ -413,7 +419,12 @@ def _complexities(versions: list[Array]) -> Array:
     found = list(parallel_map(energies, versions))
     noise = np.min([np.quantile(own, 0.7, axis=1, keepdims=True) for own in found], axis=0)
     noise += 1e-6 * found[0].mean() + 1e-30
-    return np.array([np.log(np.maximum(own / noise / 3, 1)).mean() for own in found])
+    # A component that noise could give costs by its energy, and a stronger one by its logarithm.
+    shares = np.array(found) / noise / _NOISE_EDGE
+    strong, weak = (
+        own.mean(axis=(1, 2)) for own in (np.log(np.maximum(shares, 1)), np.minimum(shares, 1))
+    )
+    return strong + weak - weak.min(), strong
 
 
 def _steadied(fields: Array, errors: Array) -> Array:

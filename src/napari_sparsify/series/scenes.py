@@ -46,9 +46,9 @@ def scenes_of(detail: Array, level: Array, sides: Shape) -> list[Array]:
 
     A scene may come back after another.
     """
-    weights, detail = _band(sides)[1], detail.astype(float)
+    weights = _band(sides)[1]
     planes = detail.shape[1] // weights.size
-    common = detail @ detail.T
+    common = (detail @ detail.T).astype(float)
     energy = np.maximum(common.diagonal() - level * planes * np.sum(weights**2), 0)
     by_noise = planes * float(np.sum(weights**4))
 

@@ -94,8 +94,7 @@ class Subspace:
     def _factors(self, tiles: _Tiles) -> tuple[Array, Array, Array]:
         """Images (tiles, atoms, pixels), their traces, and each frame's error over the noise."""
         values, level = tiles.values, tiles.level
-        coarsening = _coarsening(tiles.shape)
-        coarse = (coarsening @ values) / level
+        coarse = _coarsened(values.mT, tiles.shape).mT / level
         if self.rounds:
             atoms, used = _principal_atoms(coarse)
             atoms, used = missed_atoms(
@@ -115,8 +114,8 @@ class Subspace:
         others = _orthogonal_parts(tiles.known, images)
         more, _ = tiles.traces_of(others, row_energy(others) > 0.5, optional=True)
         images, traces = np.hstack([images, others]), np.hstack([traces, more])
-        coarse -= (coarsening @ images.mT) @ (traces / level)
-        left = (np.einsum("tpf,tpf->tf", coarse, coarse) - len(coarsening)) / values.shape[1]
+        coarse -= _coarsened(images, tiles.shape).mT @ (traces / level)
+        left = (np.einsum("tpf,tpf->tf", coarse, coarse) - coarse.shape[1]) / values.shape[1]
         errors = np.stack([kept, left], -1).reshape(len(kept), tiles.parts, -1, 2).mean(axis=1)
         return images, traces, errors
 
@@ -273,6 +272,13 @@ def _coarsening(shape: Shape) -> Array:
         for side, count in zip(shape, _low_sides(shape), strict=True)
     ]
     return np.asarray(functools.reduce(np.kron, factors).astype(np.float32))
+
+
+def _coarsened(rows: Array, shape: Shape) -> Array:
+    """Of (..., pixels). Taking the first axis apart from the others saves most of the products."""
+    inner = rows.reshape(-1, math.prod(shape[1:])) @ _coarsening(shape[1:]).T
+    coarse = _coarsening(shape[:1]) @ inner.reshape(-1, shape[0], inner.shape[1])
+    return np.asarray(coarse.reshape(*rows.shape[:-1], -1))
 
 
 def _principal_atoms(coarse: Array) -> tuple[Array, Array]:

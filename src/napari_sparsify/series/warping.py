@@ -20,6 +20,8 @@ from ..priors.lapped import along
 _MARGIN = 16
 # The error that is allowed at the highest frequency. Lower ones have far less.
 _TOLERANCE = 0.02
+# In pixels: a field that varies by less, as rounding makes one do, is a plain shift.
+_EVEN = 1e-3
 # In pixels: a field that is this near its mean needs no rim.
 _RIGID = 0.2
 
@@ -43,7 +45,7 @@ def warped(frame: Array, field: Array, bases: Sequence[Array], *, inverse: bool 
         if not (nodes := field[axis]).any():
             continue
         distance = nodes.flat[0] * (-1 if inverse else 1)
-        if np.ptp(nodes):
+        if np.ptp(nodes) > _EVEN:
             distance = _way_back(nodes, bases, axis) if inverse else along(nodes, bases)
         frame = _along_axis(frame, axis + 1, distance)
     return frame

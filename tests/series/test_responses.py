@@ -1,0 +1,105 @@
+"""What is plain in a region's raw trace keeps its size, and what is not there stays away."""
+
+import numpy as np
+import pytest
+from scenes import field, noisy, rms, shot
+from scipy import ndimage, signal
+
+import napari_sparsify as nsp
+from napari_sparsify.series.flashes import lost_flashes
+
+Y, X = np.indices((64, 64))
+CELLS = np.array(
+    [np.hypot(Y - row, X - column) < 4 for row in range(8, 60, 12) for column in range(8, 60, 12)]
+)
+
+
+def denoised(movie, **options):
+    return nsp.denoise(movie, axis_names={3: "TYX", 4: "TZYX"}[movie.ndim], **options).image
+
+
+def means(movie, masks=CELLS):
+    return np.tensordot(movie, masks / masks.sum(axis=(1, 2), keepdims=True), ((1, 2), (1, 2)))
+
+
+def firing_once(frames, size):
+    """Two photons a pixel in the cells, whose raw means then have a noise of 0.1 ΔF/F."""
+    onsets = np.random.default_rng(2).integers(20, frames - 20, len(CELLS))
+    changes = signal.lfilter([size], [1, -0.88], np.arange(frames)[:, None] == onsets, axis=0)
+    return 1 + np.tensordot(1 + 2 * changes, CELLS, 1), onsets
+
+
+def height(traces, onsets):
+    return np.mean(
+        [own[at] - own[at - 12 : at - 2].mean() for own, at in zip(traces.T, onsets, strict=True)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("frames", "size", "least"), [(100, 0.25, 0.65), (100, 0.5, 0.9), (900, 0.5, 0.9)]
+)
+def test_a_cell_that_fires_once_keeps_its_height(frames, size, least):
+    clean, onsets = firing_once(frames, size)
+    movie = shot(clean)
+    raw, traces = means(movie), means(denoised(movie))
+    assert least < height(traces, onsets) / height(raw, onsets) < 1.05
+    assert rms(traces - means(clean)) < 0.6 * rms(raw - means(clean))
+
+
+def test_a_rare_event_that_the_mean_picture_hides_gets_an_atom():
+    clean = np.full((900, 40, 40), 4.0)
+    event = signal.lfilter([2.5], [1, -0.88], np.arange(900) == 500)
+    clean += event[:, None, None] * CELLS[6, :40, :40]
+    result = nsp.denoise(shot(clean), series_axis=0, axis_names="TYX")
+    assert np.corrcoef(result.series_atoms((20, 20), 500)[1][0], event)[0, 1] > 0.85
+    assert (result.traces(CELLS[6, :40, :40])[1][500:510] - 4).sum() > 0.8 * event[500:510].sum()
+
+
+def test_silent_cells_get_no_responses():
+    clean = firing_once(300, 0)[0]
+    movie = shot(clean)
+    errors = means(denoised(movie) - clean)
+    assert rms(errors) < 0.3 * rms(means(movie - clean)) and np.mean(np.abs(errors) > 0.5) < 0.002
+
+
+def test_a_faint_step_of_a_large_cell():
+    cell = np.hypot(Y - 32, X - 32) < 12
+    clean = 20 * np.exp(0.3 * field(3, 64)) * np.ones((100, 1, 1))
+    clean[40:70, cell] *= 1.025
+    movie = shot(clean)
+    raw, kept = (np.mean(m[42:68, cell]) - np.mean(m[:38, cell]) for m in (movie, denoised(movie)))
+    assert kept / raw > 0.85
+
+
+def test_a_small_activation():
+    z, y, x = np.indices((5, 32, 32))
+    spot, task = (z - 2) ** 2 + (y - 20) ** 2 + (x - 12) ** 2 <= 1, np.arange(80) // 10 % 2
+    clean = 1000 * (1 + 0.05 * field(2, 32)) + 30 * spot * task[:, None, None, None]
+    movie = noisy(clean, 18)
+    raw, kept = (np.polyfit(task, m[:, spot].mean(axis=1), 1)[0] for m in (movie, denoised(movie)))
+    assert kept / raw > 0.85
+
+
+def test_weak_neighbours_stay_independent():
+    places = [
+        (row, column + gap) for row in (10, 32, 54) for column in (6, 28, 50) for gap in (0, 7)
+    ]
+    shapes = np.array([1 / (1 + np.exp(3 * np.hypot(Y - a, X - b) - 9)) for a, b in places])
+    traces = signal.lfilter(
+        [1.4], [1, -0.85], np.random.default_rng(0).random((200, 18)) < 0.04, axis=0
+    )
+    clean = 2 + np.tensordot(2 + traces, shapes, 1)
+    true, found = (
+        np.corrcoef(means(m, shapes).T).diagonal(1)[::2].mean()
+        for m in (clean, denoised(shot(clean)))
+    )
+    assert found == pytest.approx(true, abs=0.08)
+
+
+def test_faint_spots_in_single_frames_come_back_only_where_there_are_some():
+    spots = np.zeros((1, 30, 64, 64), "f4")
+    spots[0, *np.random.default_rng(0).integers([[30], [64], [64]], size=(3, 250))] = 1
+    spots = 19 * ndimage.gaussian_filter(spots, 1.3, axes=(2, 3))
+    nothing, ones = np.zeros_like(spots), np.ones_like(spots)
+    assert np.sum(lost_flashes(noisy(spots, 1), nothing, ones) * spots) > 0.75 * np.sum(spots**2)
+    assert not lost_flashes(noisy(nothing, 1), nothing, ones).any()
