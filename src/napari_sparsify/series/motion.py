@@ -78,7 +78,7 @@ class Motion(Drawable):
     @property
     def warping(self) -> Array:
         """For each frame, the RMS length of what its field has beyond the shift."""
-        beyond = self.fields - self.fields[(..., *[slice(1)] * len(self._nodes))]
+        beyond = self.fields - self.fields.min(axis=self._nodes, keepdims=True)
         return np.asarray(np.sqrt(beyond.var(axis=self._nodes).sum(axis=-1)))
 
     @property
