@@ -60,7 +60,8 @@ def first_piece(series_axis: int | None, side: int) -> tuple[float, float]:
     noise = da.random.default_rng(0).poisson(20, (50_000, 1024, 1024), chunks=(1, 1024, 1024))
     stack = (noise + scene(1024)).astype(np.uint16)
     denoise = partial(nsp.denoise, stack, series_axis=series_axis)
-    seconds = timed(lambda: denoise().image[25_000, :side, :side].compute())[1]
+    shown = "image" if series_axis is None else "rough"
+    seconds = timed(lambda: getattr(denoise(), shown)[25_000, :side, :side].compute())[1]
     return seconds, peak_megabytes()
 
 
@@ -122,9 +123,9 @@ def main() -> None:
     change = psnr(chunked, scene(1024)) - psnr(whole, scene(1024))
     seam = np.std((chunked - whole)[508:516]) / 25
     row("Chunked against whole", f"{change:+.3f} dB; {seam:.3f}σ RMS at a seam")
-    for name, axis, side in (("stack", None, 512), ("series", 0, 64)):
+    for name, axis, side in (("stack", None, 512), ("series", 0, 1024)):
         row(
-            f"Lazy 105 GB {name}: the call and one {side}×{side} piece",
+            f"Lazy 105 GB {name}: the call and one {'rough ' * (axis == 0)}{side}×{side} piece",
             "{:.1f} s, {:.0f} MB".format(*alone(first_piece, axis, side)),
         )
     reference = alone(in_memory, "orthonormal", 48, 1024, 2)[0]

@@ -1,4 +1,4 @@
-"""Open napari, denoise a movie of firing neurons, and show it with a cell's traces.
+"""Open napari, denoise a shaking movie of firing neurons, and show it with a cell's traces.
 
 The samples for learning a transform and for MRI are under File > Open Sample > Sparsify.
 """
@@ -6,6 +6,7 @@ The samples for learning a transform and for MRI are under File > Open Sample > 
 import argparse
 
 import napari
+import numpy as np
 from qtpy.QtTest import QTest
 
 import napari_sparsify as nsp
@@ -17,7 +18,7 @@ screenshot = parser.parse_args().screenshot
 viewer = napari.Viewer()
 viewer.window.resize(1390, 700)
 viewer.window.add_plugin_dock_widget("napari-sparsify", "Denoise")
-clean, noisy, _cells = nsp.firing_neurons()
+clean, noisy, cells = nsp.firing_neurons(shake=2)
 movie = viewer.add_image(noisy, name="neurons", axis_labels=("t", "y", "x"), colormap="magma")
 movie.contrast_limits = (0, 12)
 
@@ -32,7 +33,7 @@ dock, traces = viewer.window.add_plugin_dock_widget("napari-sparsify", "Traces")
 dock.raise_()
 QTest.qWait(500)  # the grid has to be laid out before it can be fitted
 viewer.fit_to_view()
-traces.show_at((0, *divmod(int(clean.std(axis=0).argmax()), clean.shape[2])))
+traces.show_at((0, *np.argwhere(cells == 13)[15]))
 QTest.qWait(1500)
 
 if screenshot:

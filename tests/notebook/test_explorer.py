@@ -9,7 +9,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from numpy.testing import assert_array_equal
-from scenes import noisy, phantom, picture
+from scenes import cortex, noisy, phantom, picture, shaken, shot, tremor
 
 import napari_sparsify as nsp
 
@@ -168,3 +168,22 @@ def test_one_click_beside_a_note_decides_the_other_way():
         assert explorer.wait().settings["method"] == "nonlocal"
         assert explorer.code == f"result = nsp.denoise(image, {keywords})"
         assert ("Removed ripple" in explorer.status.value) == (label == "Remove")
+
+
+def test_a_long_lazy_movie_is_rough_until_its_store_is_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("napari_sparsify.denoising.result.QUICK_VALUES", 0)
+    explorer = nsp.explore(da.from_array(shot(shaken(cortex(30), tremor(30)))))
+    explorer.tools["Denoise"].controls["method"].value = "orthonormal"
+    explorer.run()
+    assert "Rough" in sides(explorer) and explorer.saving.path.value == "denoised.atoms.zarr"
+    explorer.offers.children[0].click()
+    assert "Result" in sides(explorer) and "Followed the motion" in explorer.status.value
+    assert explorer.figure.value and nsp.load_motion("denoised.atoms.zarr").found
+    for role in ("registered", "motion"):
+        explorer.shown.value = role
+        assert role in list(sides(explorer))[1].lower()
+    explorer.saving.kind.label = "The motion"
+    explorer.save_button.click()
+    explorer.wait()
+    assert len(np.loadtxt("motion.csv", delimiter=",", skiprows=1)) == 30

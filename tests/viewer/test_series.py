@@ -1,12 +1,25 @@
 """Movies in the real viewer."""
 
+import dask.array as da
 import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtWidgets import QFileDialog
 from raw_files import write_cfl
-from scenes import coil_kspace, coil_maps, firing, noisy, phantom, picture, rms
+from scenes import (
+    coil_kspace,
+    coil_maps,
+    cortex,
+    firing,
+    noisy,
+    phantom,
+    picture,
+    rms,
+    shaken,
+    shot,
+    tremor,
+)
 
 import napari_sparsify as nsp
 
@@ -128,3 +141,47 @@ def test_a_scan_is_opened_with_its_trajectory_and_binned(
     widget.spokes.value = 4
     press(widget, widget.trajectory_button)
     assert widget.scan.value.data.shape == (3, 16, 16) and widget.series.choices[-1] == "frame"
+
+
+def test_motion_is_shown_plotted_and_saved(viewer, dock, press, choose_files, plotted, tmp_path):
+    viewer.add_image(shot(shaken(cortex(30), tremor(30))), axis_labels=("t", "y", "x"))
+    widget = dock("Denoise")
+    widget.method.value = "orthonormal"
+    press(widget)
+    result = widget.job.result()
+    assert "Followed the motion" in widget.status.value
+    assert_allclose(widget.motion_plot.curves[1][:, 1], result.motion.shifts[:, 1])
+    press(widget, widget.detail_buttons["registered"])
+    assert_array_equal(viewer.layers[-1].data, result.registered)
+    press(widget, widget.detail_buttons["motion"])
+    assert viewer.layers[-1].contrast_limits[1] == pytest.approx(result.motion.furthest)
+    names = {"image": "a.atoms.zarr", "registered": "b.ome.tif", "motion": "c.npy"}
+    for part, name in names.items():
+        widget.saved_part.value = part
+        choose_files(tmp_path / name)
+        press(widget, widget.save_button)
+    assert_array_equal(np.load(tmp_path / "c.npy"), nsp.load_motion(tmp_path / "a.atoms.zarr"))
+    assert_array_equal(nsp.read_image(tmp_path / "b.ome.tif"), result.registered)
+    (stored,) = viewer.open(tmp_path / "a.atoms.zarr", plugin="napari-sparsify")
+    assert_allclose(stored.data[5], result.image[5], atol=result.noise.sigma / 20)
+    traces = dock("Traces")
+    traces.show_at((0, 30, 30))
+    at_rest = np.rint(30 - result.motion.shifts[0]).astype(int)
+    assert_allclose(plotted(traces)[1], result.registered[:, *at_rest])
+
+
+def test_a_long_lazy_series_is_rough_until_its_store_is_written(
+    viewer, dock, press, choose_files, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("napari_sparsify.denoising.result.QUICK_VALUES", 0)
+    movie = shot(firing(20)[0])
+    viewer.add_image(da.from_array(movie), name="movie", axis_labels=("t", "y", "x"))
+    widget, exact = dock("Denoise"), nsp.denoise(movie, axis_names="TYX").image
+    press(widget)
+    assert "(rough)" in viewer.layers[-1].name and "are rough" in widget.status.value
+    viewer.layers[-1].save(str(tmp_path / "a.ome.tif"), plugin="napari-sparsify")
+    assert_array_equal(nsp.read_image(tmp_path / "a.ome.tif"), exact)
+    choose_files(tmp_path / "a.atoms.zarr")
+    press(widget, next(button for button in widget.offers if button.text == "Write the store"))
+    assert "rough" not in viewer.layers[-1].name + widget.status.value
+    assert_allclose(viewer.layers[-1].data, exact, atol=0.1)

@@ -10,11 +10,12 @@ import numpy as np
 from ..core.arrays import as_dask, is_lazy
 from ..core.figures import contrast
 from ..core.results import difference
-from ..core.types import Array, Source
+from ..core.types import Array, Shape, Source
 from ..denoising.result import Denoised
 from ..models.approximation import Approximation
 from ..models.model import Model
 from ..mri.result import Reconstruction
+from ..series.motion import apart_axes
 from .outcomes import Outcome
 
 # Drawn as the image is; about zero; from zero; as an angle; and two that lie beside the image.
@@ -162,6 +163,18 @@ def details_of(outcome: Outcome) -> dict[str, Detail]:
     subject = subject_of(outcome)
     known = _DETAILS.get(type(subject), {})
     return {role: detail for role, detail in known.items() if detail.offered(subject)}
+
+
+def place_at_rest(result: Denoised, point: Shape) -> Shape:
+    """Where in the scene at rest a point of the array is."""
+    if not result.moves or (motion := result.motion) is None:
+        return point
+    axes, place = motion.axes, list(point)
+    moved = motion.at(*(point[axis] for axis in (*apart_axes(axes), axes.spanned[0])))
+    for axis, own in zip(axes.spanned[1:], moved, strict=True):
+        distance = own[tuple(point[along] for along in axes.spanned[1:])]
+        place[axis] = int(np.clip(round(point[axis] - float(distance)), 0, axes[axis].size - 1))
+    return tuple(place)
 
 
 def traced_frames(result: Denoised, frame: int) -> range:

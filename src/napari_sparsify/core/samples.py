@@ -5,13 +5,15 @@ import scipy
 import skimage
 from scipy import ndimage
 
+from .checks import positive_number
 from .types import Array
 
 
-def firing_neurons() -> tuple[Array, Array, Array]:
+def firing_neurons(shake: float = 0.0) -> tuple[Array, Array, Array]:
     """Calcium imaging at about three photons a pixel: the clean movie, the noisy one, and labels.
 
-    The movies are (160, 112, 112), and the labels mark each of 25 cells.
+    The movies are (160, 112, 112), and the labels mark each of 25 cells at rest. The scene
+    moves by `shake` pixels RMS along each axis.
     """
     frames, side, rng = 160, 112, np.random.default_rng(0)
     centres = 12 + 22 * np.argwhere(np.ones((5, 5))) + rng.uniform(-5, 5, (25, 2))
@@ -25,5 +27,12 @@ def firing_neurons() -> tuple[Array, Array, Array]:
         1 - skimage.data.immunohistochemistry()[: 2 * side : 2, : 2 * side : 2, 2] / 255
     )
     clean = (neuropil + np.tensordot(traces.T, shapes, 1)).astype(np.float32)
+    if positive_number("shake", shake, or_zero=True):
+        shifts = ndimage.gaussian_filter1d(
+            np.random.default_rng(1).normal(size=(frames, 2)), 1.5, axis=0
+        )
+        shifts = (shifts - np.median(shifts, axis=0)) * (shake / shifts.std())
+        moved = [ndimage.shift(*own, mode="reflect") for own in zip(clean, shifts, strict=True)]
+        clean = np.clip(moved, 0, None)
     labels = (distance.argmin(axis=0) + 1) * (distance.min(axis=0) < 1)
     return clean, rng.poisson(clean).astype(np.uint16), labels.astype(np.uint8)

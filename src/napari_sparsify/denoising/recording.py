@@ -57,6 +57,8 @@ class Recording:
         self.followed: dict[tuple[Shape, int], tuple[Array, Array]] = {}
         self._references: dict[Shape, Array] = {}
         self._kept: deque[Window] = deque(maxlen=_KEPT_WINDOWS)
+        # Those of a result in memory, whose atoms stay with it.
+        self._finished: list[Window] = []
         self.lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -102,7 +104,7 @@ class Recording:
     def window(self, key: Region, *, keep: bool = True) -> Window:
         """One of `windows_at`. The last few that were to `keep` have not forgotten their work."""
         found = next(
-            (own for own in tuple(self._kept) if own.key == key), None
+            (own for own in (*self._kept, *self._finished) if own.key == key), None
         ) or self._new_window(key)
         if keep and found not in self._kept:
             self._kept.append(found)
@@ -128,8 +130,10 @@ class Recording:
         source = self.stack.source
         output = np.empty(source.shape, self.dtype)
         for key in steps(self.windows_at(whole(source.shape))):
-            for part, values in self.window(key, keep=len(self._kept) == 0).parts():
+            window = self._new_window(key)
+            for part, values in window.parts():
                 output[part] = values
+            self._finished.append(window)
         if isinstance(source, np.ma.MaskedArray):
             return np.ma.MaskedArray(output, np.ma.getmaskarray(source).copy())
         return output

@@ -224,7 +224,14 @@ class Denoised(ImageResult):
     def _maps(self) -> Maps:
         return Maps(self._made, self.image)
 
-    def traces(self, where: Sequence[int] | Array, frames: slice = slice(None)) -> Array:
+    @cached_property
+    def _both_at_rest(self) -> tuple[Source, Source]:
+        source = self.source if self.motion is None else self.motion.register(self.source)
+        return source, self.registered
+
+    def traces(
+        self, where: Sequence[int] | Array, frames: slice = slice(None), *, registered: bool = False
+    ) -> Array:
         """The input's and the result's values along the series, as two rows.
 
         Parameters
@@ -234,6 +241,8 @@ class Denoised(ImageResult):
             whose mean is taken.
         frames
             A part of the series. A lazy result computes only that.
+        registered
+            Whether `where` is a place in the scene at rest, which is followed as that moves.
         """
         series = self._series()
         shape = (*self.axes.shape[:series], *self.axes.shape[series + 1 :])
@@ -251,7 +260,8 @@ class Denoised(ImageResult):
         else:
             raise InputError(f"The mask must have shape {shape}, and mark at least one pixel.")
         key.insert(series, frames)
-        parts = (np.moveaxis(load(a[tuple(key)]), series, 0) for a in (self.source, self.image))
+        both = self._both_at_rest if registered else (self.source, self.image)
+        parts = (np.moveaxis(load(a[tuple(key)]), series, 0) for a in both)
         return np.stack([as_double(part[:, mask]).mean(axis=1) for part in parts])
 
     def series_atoms(self, pixel: Sequence[int], frame: int = 0) -> tuple[range, Array]:

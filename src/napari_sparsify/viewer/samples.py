@@ -34,8 +34,8 @@ def tissue() -> list[Spec]:
 
 
 def neurons() -> list[Spec]:
-    """A calcium movie at a few photons a pixel, with a label for each cell."""
-    clean, noisy, cells = firing_neurons()
+    """A calcium movie that shakes, at a few photons a pixel, with a label for each cell."""
+    clean, noisy, cells = firing_neurons(shake=2)
     axes = {"axis_labels": ("t", "y", "x")}
     movies = [
         (a, {**own, **axes}, kind) for a, own, kind in _pair("neurons", "movie", clean, noisy)

@@ -12,7 +12,7 @@ from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 from scipy import ndimage
 
-from ...app.details import traced_frames
+from ...app.details import place_at_rest, traced_frames
 from ...app.tasks import Latest, Task
 from ...core.arrays import load
 from ...core.errors import InputError
@@ -47,7 +47,7 @@ def _plotted(place: _Place) -> tuple[str, range, Array, range, Array]:
     result, axes, series = place.result, place.result.axes, place.result.settings["series_axis"]
     frames = traced_frames(result, frame := place.point[series])
     others = [axis for axis in range(len(axes)) if axis != series]
-    pixel = [place.point[axis] for axis in others]
+    pixel = [place_at_rest(result, place.point)[axis] for axis in others]
     where: Any = pixel
     if place.region is not None or axes.colour:
         where = np.zeros([axes[axis].size for axis in others], bool)
@@ -57,9 +57,14 @@ def _plotted(place: _Place) -> tuple[str, range, Array, range, Array]:
         where[(*key[:-1], slice(3)) if axes.colour else tuple(key)] = (
             region[..., None] if axes.colour else region
         )
-    traces = result.traces(where, slice(frames.start, frames.stop))
+    traces = result.traces(where, slice(frames.start, frames.stop), registered=result.moves)
     shown = np.abs(traces) if np.iscomplexobj(traces) else traces
-    return place.title, frames, shown, *result.series_atoms(pixel, frame)
+    return (
+        place.title + ", followed" * result.moves,
+        frames,
+        shown,
+        *result.series_atoms(pixel, frame),
+    )
 
 
 def _covered_axes(result: Denoised) -> list[int]:
