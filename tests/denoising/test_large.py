@@ -87,6 +87,8 @@ def test_zarr_memmap_and_xarray(tmp_path):
 
 @pytest.mark.parametrize("as_dask", [False, True])
 def test_nothing_reads_the_whole_array(as_dask):
+    counts = np.random.default_rng(0).poisson(30, 1_200_007).astype("u2")
+
     class Huge:
         ndim = 3
         shape, dtype, chunks, read = (500, 2048, 2048), np.dtype("u2"), (1, 256, 256), 0
@@ -95,9 +97,8 @@ def test_nothing_reads_the_whole_array(as_dask):
             shape = [span.stop - span.start for span in key]
             self.read += np.prod(shape)
             assert self.read < 2e8
-            return (
-                np.random.default_rng([span.start for span in key]).poisson(30, shape).astype("u2")
-            )
+            start = np.random.default_rng([span.start for span in key]).integers(len(counts))
+            return np.resize(np.roll(counts, start), shape)
 
     huge = source = Huge()
     if as_dask:

@@ -66,9 +66,9 @@ def test_a_faint_step_of_a_large_cell():
     cell = np.hypot(Y - 32, X - 32) < 12
     clean = 20 * np.exp(0.3 * field(3, 64)) * np.ones((100, 1, 1))
     clean[40:70, cell] *= 1.025
-    movie = shot(clean)
-    raw, kept = (np.mean(m[42:68, cell]) - np.mean(m[:38, cell]) for m in (movie, denoised(movie)))
-    assert kept / raw > 0.85
+    movies = [clean, *(denoised(shot(clean, seed), method="orthonormal") for seed in range(3))]
+    true, *kept = (np.mean(own[42:68, cell]) - np.mean(own[:38, cell]) for own in movies)
+    assert 0.85 < np.mean(kept) / true < 1.1
 
 
 def test_a_small_activation():

@@ -162,6 +162,8 @@ def subject_of(outcome: Outcome) -> Any:
 def details_of(outcome: Outcome) -> dict[str, Detail]:
     subject = subject_of(outcome)
     known = _DETAILS.get(type(subject), {})
+    if getattr(subject, "rough", None) is not None:  # any map would cost as much as the full run
+        return {"atoms": known["atoms"]}
     return {role: detail for role, detail in known.items() if detail.offered(subject)}
 
 

@@ -13,15 +13,18 @@ from ..core.types import PLANE, Array
 # In pixels, and in frames: a spot's width, and how far away it must be missing.
 _WIDTH, _AWAY = 1.3, 3
 # In deviations of the noise: the spots that are counted, and those that then get their light.
-_COUNTED, _RESTORED = (2.5, 3.3), (1.5, 3.0)
+_COUNTED, _RESTORED = (3.0, 3.8), (1.5, 4.5)
 # How many times as common as those of the other sign they must be.
 _COMMONER = (1.3, 1.7)
 
 
 def lost_flashes(noisy: Array, denoised: Array, variance: Array) -> Array:
     """What to add to `denoised`. All are (components, frames, *axes)."""
-    frames = np.pad(np.arange(noisy.shape[1]), _AWAY, "reflect")
-    around = (denoised[:, frames[: -2 * _AWAY]] + denoised[:, frames[2 * _AWAY :]]) / 2
+    count = noisy.shape[1]
+    frames = np.pad(np.arange(count), 2 * _AWAY, "reflect")
+    a, b, c = (denoised[:, frames[at * _AWAY :][:count]] for at in (1, 3, 4))
+    # Their median, so that a spot in one of those frames makes no dip in this one.
+    around = np.clip(c, np.minimum(a, b), np.maximum(a, b))
     # The blur is a spot of length 1 / `gain`.
     gain = np.float32(2 * np.sqrt(np.pi) * _WIDTH)
     sizes = _blurred(noisy - around) * gain / np.sqrt(_blurred(variance))

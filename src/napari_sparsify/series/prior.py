@@ -58,7 +58,7 @@ _LEAST_KEPT = 0.002
 _CANDIDATES = 7000
 _SEARCHED_FRAMES = 12
 # The atoms are judged over so many frames, and what they leave counts from so many deviations.
-_JUDGED_FRAMES, _BEYOND_CHANCE = 16, 3
+_JUDGED_FRAMES, _BEYOND_CHANCE = (16, 96), 3
 # Fewer frames have no baseline to depart from.
 _FEWEST_FOR_RESPONSES = 12
 
@@ -211,11 +211,13 @@ def _smoothed_errors(atoms: Atoms) -> Array:
 
     It is a mean over some frames, as a transient's own would favour the filters that blunt it.
     """
-    errors = atoms.errors
-    frames = min(errors.shape[-2], _JUDGED_FRAMES)
-    kept, left = np.moveaxis(ndimage.uniform_filter1d(errors, frames, axis=-2), -1, 0)
-    chance = _BEYOND_CHANCE * math.sqrt(0.5 / math.prod(atoms.tiling.tile) / frames)
-    return np.asarray(kept + np.maximum(left - chance, 0))
+    kept, left = np.moveaxis(atoms.errors, -1, 0)
+    spans, beyond = np.minimum(_JUDGED_FRAMES, kept.shape[-1]).tolist(), np.float32(0)
+    for frames in spans:
+        chance = _BEYOND_CHANCE * math.sqrt(0.5 / math.prod(atoms.tiling.tile) / frames)
+        # The noise that the atoms keep is missing from what they leave.
+        beyond = np.maximum(beyond, ndimage.uniform_filter1d(left + kept, frames) - chance)
+    return np.asarray(ndimage.uniform_filter1d(kept, spans[0]) + beyond)
 
 
 def _with_responses(scene: Scene, estimate: Estimate, lasting: Array) -> Estimate:

@@ -53,7 +53,7 @@ _ACROSS_A_WAVE, _NO_BLURRIER = 0.1, 0.9
 # Over the noise's usual energy in a component.
 _NOISE_EDGE = 3
 _TILE = {2: 12, 3: 6}
-# In pixels, RMS. Less motion than this in every frame is none.
+# In pixels, RMS. Less motion than this is none.
 _NEGLIGIBLE = 0.1
 
 
@@ -87,6 +87,7 @@ def estimate_motion(copies: Source, shape: Shape) -> tuple[Array, Array]:
     picks = np.unique(np.linspace(0, count - 1, size).round().astype(int))
     fields = np.zeros((count, len(sides), *nodes_for(shape)), np.float32)
     sample = np.stack([copies[at] for at in picks])
+    scales = np.divide(shape, sides, dtype=np.float32).reshape(-1, *[1] * len(sides))
     still = fields, sample.mean(axis=0)
     with portion(0.1):
         template = _rigid_template(sample)
@@ -102,13 +103,18 @@ def estimate_motion(copies: Source, shape: Shape) -> tuple[Array, Array]:
     picks = picks[known[picks]]
     with portion(0.2):
         jolted = np.any((np.abs(shifts).max(axis=1) > 1) & (found[1] - found[2] > 2 * _JUMPS))
-        flow = _simplest(np.stack([copies[at] for at in picks]), fields[picks], bool(jolted))
+        sample = np.stack([copies[at] for at in picks])
+        unmoved = (
+            np.abs(shifts).max() < 1
+            and _size_of_motion(sample, fields[picks] * 0, scales) < _NEGLIGIBLE
+        )
+        flow = None if unmoved else _simplest(sample, fields[picks], bool(jolted))
     if flow is None:
         return np.zeros_like(fields), still[1]
     with portion(0.5):
         fields, errors = _by_runs(lambda run: flow.followed(copies[run], fields[run]), copies)
     fields = _steadied(_filled(fields, known), errors * known.reshape(-1, *[1] * (len(sides) + 1)))
-    fields *= np.divide(shape, sides, dtype=np.float32).reshape(-1, *[1] * len(sides))
+    fields *= scales
     means = fields.mean(axis=tuple(range(2, fields.ndim)), keepdims=True)
     if np.abs(fields - means).max() < _NEGLIGIBLE:
         fields[...] = means
@@ -344,6 +350,13 @@ def _solver(prior: Array, curvature: Array) -> Array:
     return np.asarray(
         prior @ np.linalg.solve(prior.T @ curvature @ prior + np.eye(prior.shape[1]), prior.T)
     )
+
+
+def _size_of_motion(sample: Array, zeros: Array, scales: Array) -> float:
+    """Its RMS in pixels, less that of its error. It is only right for motion under a pixel."""
+    resting, seen = _at_rest(sample, zeros)
+    fields, errors = _Flow.fit(resting, seen, zeros, rigid=False).stepped(resting, seen, zeros)
+    return math.sqrt(max(len(scales) * np.mean((fields**2 - errors**2) * scales**2), 0))
 
 
 def _simplest(sample: Array, fields: Array, jolted: bool) -> _Flow | None:

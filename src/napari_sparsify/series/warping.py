@@ -5,6 +5,7 @@ Any shorter kernel would blur the specimen and correlate the noise.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -88,13 +89,19 @@ def _along_axis(values: Array, axis: int, distance: Array) -> Array:
 
 
 def _periodic(values: Array, axis: int, length: int) -> Array:
-    size = values.shape[axis]
+    *mirrored, fade = _padding(values.shape[axis], length)
+    after, before = (values.take(own, axis) for own in mirrored)
+    fade = fade.reshape(-1, *[1] * (values.ndim - axis - 1))
+    return np.concatenate([values, after + fade * (before - after)], axis)
+
+
+@functools.lru_cache(maxsize=64)
+def _padding(size: int, length: int) -> tuple[Array, Array, Array]:
+    """The mirror images of an axis's end and of its start, and the fade from one to the other."""
     spare = length - size
     mirrored = np.pad(np.arange(size), spare, "symmetric")
-    after, before = (values.take(own, axis) for own in (mirrored[-spare:], mirrored[:spare]))
-    fade = np.sin(np.pi / 2 * (np.arange(spare) + 0.5) / spare) ** 2
-    fade = fade.astype(values.dtype).reshape(-1, *[1] * (values.ndim - axis - 1))
-    return np.concatenate([values, after + fade * (before - after)], axis)
+    fade = np.sin(np.pi / 2 * (np.arange(spare, dtype=np.float32) + 0.5) / spare) ** 2
+    return mirrored[-spare:], mirrored[:spare], fade
 
 
 class Canvas:
@@ -141,12 +148,13 @@ class Canvas:
 
     def at_rest(self, values: Array, frame: int) -> Array:
         """A frame's (components, *axes), as its `view` of the canvas with the rim."""
-        return warped(self.with_rim(values), self._small[frame], self._bases(frame))
+        return self._warped(self.with_rim(values), frame)
 
     def shown(self, frame: int) -> Array:
         """Which pixels of that are from inside the box."""
-        found, bases = np.ones((), bool), self._bases(frame)
+        found = np.ones((), bool)
         for axis in np.flatnonzero(self._rim):
+            bases = self._bases(frame)
             places = np.arange(len(bases[axis]), dtype=np.float32) - float(self._rim[axis])
             places = places.reshape(-1, *[1] * (len(bases) - axis - 1))
             places = places + along(self._small[frame, axis], bases)
@@ -156,8 +164,13 @@ class Canvas:
     def as_seen(self, resting: Array, frame: int) -> Array:
         """The inverse of `at_rest`, from the whole canvas."""
         outer = self.view(frame, rim=True)
-        own = warped(resting[:, *outer], self._small[frame], self._bases(frame), inverse=True)
+        own = self._warped(resting[:, *outer], frame, inverse=True)
         return own[:, *within(self.view(frame), outer)]
+
+    def _warped(self, values: Array, frame: int, inverse: bool = False) -> Array:
+        if not (field := self._small[frame]).any():
+            return values
+        return warped(values, field, self._bases(frame), inverse=inverse)
 
     def _bases(self, frame: int) -> list[Array]:
         starts, sides = self._corner - self._shifts[frame] - self._rim, self.sides + 2 * self._rim
