@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scenes import cortex, field, firing, noisy, picture, rms, shaken, shot, tremor
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import napari_sparsify as nsp
 from napari_sparsify.series.warping import Canvas
@@ -125,6 +125,14 @@ def _zero_borders():
     return movie
 
 
+def _lone_cells(seed):
+    """Any one of them matches any other."""
+    rng, (y, x) = np.random.default_rng(seed), np.indices((96, 96))
+    shapes = [np.exp(-((y - a) ** 2 + (x - b) ** 2) / 18) for a, b in rng.uniform(8, 88, (6, 2))]
+    traces = signal.lfilter([300], [1, -0.9], rng.random((6, 120)) < 0.02)
+    return noisy(50 + np.tensordot(traces.T, shapes, 1))
+
+
 FRAMES, COLUMNS = np.arange(60)[:, None, None], np.arange(80)
 TISSUE = picture(80) / 100 + 0.3
 STILL = {
@@ -145,6 +153,8 @@ STILL = {
     "changing contrast": lambda: noisy(
         100 * TISSUE * (1 - 2 * np.exp(-FRAMES[:20] / 4 / np.exp(0.4 * field(4, 80)))), 3
     ),
+    "like cells on nothing": lambda: _lone_cells(6),
+    "a cut": lambda: noisy(50 * np.repeat([field(3.5, 64, seed) for seed in (0, 1)], 12, axis=0)),
     "noise alone": lambda: noisy(np.zeros((30, 64, 64))),
     "borders left by registration": _zero_borders,
 }
@@ -180,3 +190,24 @@ def test_motion_takes_two_values():
     with pytest.raises(ValueError, match="'auto', or None"):
         nsp.denoise(picture(32), motion="rigid")
     assert nsp.denoise(noisy(picture(32)), method="dct").motion is None
+
+
+def jittering(size, frames=32):
+    shifts = np.random.default_rng(0).normal(0, size, (frames, 2))
+    return shaken([200 + 50 * field(2.5, 120).clip(-3)] * frames, shifts, 20), shifts
+
+
+@pytest.mark.parametrize("size", [1.2, 5])
+def test_a_texture_that_jitters_is_a_series_and_is_not_taken_for_grain(size):
+    clean, shifts = jittering(size)
+    result = nsp.denoise(noisy(clean), **FAST)
+    assert result.noise.sigma == pytest.approx(15, rel=0.04) and not result.noise.findings
+    assert rms(centred(result.motion.shifts - shifts)) < 0.1 and rms(result.image - clean) < 3
+
+
+def test_hot_pixels_neither_hold_the_frames_nor_ring():
+    clean, shifts = jittering(1.2)
+    movie = noisy(clean)
+    movie[:, [9, 30, 61], [40, 22, 70]] = 4095
+    result = nsp.denoise(movie, **FAST)
+    assert rms(centred(result.motion.shifts - shifts)) < 0.1 and result.registered.min() > 0

@@ -10,6 +10,8 @@ from .types import Array
 # In pixels. Finer detail is mostly noise, and coarser detail is the illumination.
 _FINE, _COARSE = 1.5, 5.0
 _DEVIATIONS = 4.0
+# A shift counts from so many deviations, if the planes then share this much of their detail.
+_CLEAR_MATCH, _SAME_DETAIL = 5.0, 0.7
 # In radians a pixel: just finer than the detail, since an enlarged image has no noise further up.
 _NOISE = (1.0, 1.7)
 
@@ -17,14 +19,14 @@ _NOISE = (1.0, 1.7)
 def likeness(pairs: Iterable[Iterable[Array]], *, crossed: bool = False) -> tuple[float, float]:
     """The share that the planes of each pair have in common: at least, and at most.
 
-    With `crossed`, stripes are no detail.
+    A clear shift between them is undone first; but with `crossed`, stripes are no detail instead.
     """
     sums = []
     for pair in pairs:
         planes = list(map(_tidied, pair))
         for axis in (0, 1) * crossed:
             planes = [plane - plane.mean(axis, keepdims=True) for plane in planes]
-        sums.append(_compared(*planes))
+        sums.append(_compared(*(planes if crossed else aligned(*planes))))
     common, detail, chance = np.sum(sums, axis=0).tolist()
     common, doubt = abs(common), _DEVIATIONS * chance**0.5
     clearly = common / max(detail, common) if common > doubt else 0.0
@@ -42,10 +44,39 @@ def _tidied(plane: Array) -> Array:
     )
 
 
+def aligned(first: Array, second: Array) -> tuple[Array, Array]:
+    """The parts that show the same, if a shift makes the planes clearly alike."""
+    lags = [fft.fftfreq(n, 1 / n).astype(int) for n in first.shape]
+    squares = np.add.outer(*((2 * np.pi * own / len(own)) ** 2 for own in lags))
+    fade = np.outer(*(np.hanning(n + 2)[1:-1] ** 0.5 for n in first.shape))
+    one, other = (fft.fft2((own - own.mean()) * fade) * _band(squares) for own in (first, second))
+    cross = one * other.conj()
+    matches = fft.ifft2(cross).real * np.outer(*(np.abs(own) <= len(own) // 4 for own in lags))
+    best = np.unravel_index(matches.argmax(), matches.shape)
+    if matches[best] <= _CLEAR_MATCH * np.linalg.norm(cross) / cross.size:
+        return first, second
+    shift = [int(own[at]) for own, at in zip(lags, best, strict=True)]
+    moved = tuple(
+        plane[
+            tuple(
+                slice(max(sign * at, 0), n + min(sign * at, 0))
+                for at, n in zip(shift, plane.shape, strict=True)
+            )
+        ]
+        for plane, sign in ((first, 1), (second, -1))
+    )
+    common, detail, _ = _compared(*moved)
+    return (moved[0], moved[1]) if common > _SAME_DETAIL * detail else (first, second)
+
+
+def _band(squares: Array) -> Array:
+    return np.asarray(np.exp(-squares * _FINE**2 / 2) - np.exp(-squares * _COARSE**2 / 2))
+
+
 def _compared(first: Array, second: Array) -> tuple[float, float, float]:
     """The detail in common, the detail beyond the noise, and the first's variance by chance."""
     squares = np.add.outer(*((np.pi * np.arange(n) / n) ** 2 for n in first.shape))
-    band = np.exp(-squares * _FINE**2 / 2) - np.exp(-squares * _COARSE**2 / 2)
+    band = _band(squares)
     details, beyond, energies = [], [], []
     for plane in (first, second):
         spectrum = fft.dctn(plane, norm="ortho")

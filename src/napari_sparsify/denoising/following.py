@@ -15,6 +15,7 @@ from ..core.scratch import Scratch
 from ..core.slices import components_first, slice_key, spread_over, whole
 from ..core.types import Array, Region, Shape
 from ..noise.blanks import borders, fill, unlit
+from ..noise.hot_pixels import hot_pixels, neighbour_extreme
 from ..noise.patterns import patterns_in
 from ..noise.profile import Patterns
 from ..series.registration import band_passed, estimate_motion, nodes_for, reduced_shape
@@ -22,7 +23,7 @@ from .stack import Stack
 
 _MOST_CHANNELS = 4
 _VALUES_AT_ONCE = 2**21
-# Beyond these quantiles lie hot pixels, which would hold every frame in its place.
+# Beyond these quantiles lie spikes, which would outweigh the scene.
 _ORDINARY = (1e-4, 1 - 1e-4)
 
 
@@ -38,17 +39,16 @@ def follow(stack: Stack, patterns: Mapping[Shape, Patterns], frames: slice) -> t
     shape, indices = stack.axes.spanned_shape[1:], spread_over(list(patterns), _MOST_CHANNELS)
     sides, count = reduced_shape(shape), frames.stop - frames.start
     copies = Scratch((count, len(indices), *sides), np.float32, whole_planes=True)
-    middle = [slice(n // 2, n // 2 + 1) for n in shape[:-2]] + list(whole(shape[-2:]))
-    ranges = []
-    for index in indices:
-        times = np.linspace(frames.start, frames.stop - 1, 4).astype(int)
-        values = np.ravel([_grey(stack, index, (slice(t, t + 1), *middle)) for t in times])
-        values = values[np.isfinite(values)]
-        ranges.append(np.quantile(values, _ORDINARY) if values.size else np.zeros(2))
+    times = np.unique(np.linspace(frames.start, frames.stop - 1, 4).astype(int)).tolist()
+    middle = (*(slice(n // 2, n // 2 + 1) for n in shape[:-2]), *whole(shape[-2:]))
+    ranges = [
+        _ordinary([_grey(stack, index, (slice(t, t + 1), *middle)) for t in times])
+        for index in indices
+    ]
     depth = max(_VALUES_AT_ONCE // math.prod(shape[-2:]), 1)
 
-    def reduced(index: Shape, ends: Array, run: slice) -> Array:
-        low, high = ends.tolist()
+    def reduced(index: Shape, ends: tuple[float, float, bool], run: slice) -> Array:
+        low, high, has_hot_pixels = ends
         slabs = [(slice(at, min(at + depth, shape[0])),) for at in range(0, shape[0], depth)]
         parts = []
         for slab in slabs if len(shape) == 3 else [()]:
@@ -56,6 +56,10 @@ def follow(stack: Stack, patterns: Mapping[Shape, Patterns], frames: slice) -> t
             # What registration leaves at the edges moves while the scene stays.
             edges = borders(planes)
             gaps = ~np.isfinite(planes) | (edges & ~unlit(planes, edges))
+            if has_hot_pixels:
+                planes = np.clip(
+                    planes, neighbour_extreme(planes, np.fmin), neighbour_extreme(planes, np.fmax)
+                )
             planes = ((np.clip(planes, low, high) - low) / (high - low or 1)).astype(np.float32)
             for at in map(tuple, np.argwhere(gaps.any(axis=(-2, -1)))):
                 planes[at] = fill(planes[at], gaps[at])
@@ -78,6 +82,16 @@ def follow(stack: Stack, patterns: Mapping[Shape, Patterns], frames: slice) -> t
         list(map_rows(copy, count, max(_VALUES_AT_ONCE // math.prod(shape), 1)))
     with portion(0.65):
         return estimate_motion(copies, shape)
+
+
+def _ordinary(planes: list[Array]) -> tuple[float, float, bool]:
+    """The range of the values, and whether hot pixels would hold every frame in its place."""
+    values = np.where(np.isfinite(planes), planes, np.nan)
+    if np.isnan(values).all():
+        return 0.0, 0.0, False
+    hot = hot_pixels(values)
+    low, high = np.nanquantile(values[~hot], _ORDINARY).tolist()
+    return low, high, bool(hot.all(axis=0).any())
 
 
 def _grey(stack: Stack, index: Shape, region: Region) -> Array:

@@ -6,6 +6,7 @@ import itertools
 import math
 import threading
 import uuid
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -62,7 +63,7 @@ class Recording:
         self.lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.stack, self.planner)
+        return type(self), (self.stack, self.planner), {"followed": dict(self.followed)}
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -214,7 +215,9 @@ class Window:
     """Some frames of all channels of one slice, at `key` in the array."""
 
     def __init__(self, recording: Recording, key: Region) -> None:
-        self.recording, self.key, axes = recording, key, recording.stack.axes
+        # With no cycle, a result's temporary files go as soon as it does.
+        self.recording: Recording = weakref.proxy(recording)
+        self.key, axes = key, recording.stack.axes
         self.group = tuple(key[axis].start for axis in recording.apart)
         own, length = key[recording.series], recording.window_shape[recording.series]
         context = min(_CONTEXT, length // (4 * GRID) * GRID)

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 from scipy import ndimage
 
+from ..core.likeness import aligned
 from ..core.slices import planes_of, spread_over
 from ..core.types import PLANE, Array
 from .blanks import fill
@@ -37,6 +38,8 @@ _SEARCHED = 8
 # A scene is still if distant frames differ by at most this many times as much as neighbours, and
 # if its changes correlate with its detail, from block to block, by no more than the second.
 _STILL, _UNRELATED = 1.15, 0.1
+# Nor may shifts explain more than this share of the changes, once blurred.
+_SHIFTED = 0.1
 # The skewness that noise may have beyond that of its photons.
 _SKEWED = 0.2
 _REPEATS = "the image was enlarged by repeating pixels"
@@ -113,7 +116,11 @@ def _measured(
         return profile
 
     grain_in = partial(measure_grain, planes, levels, flat=flat, rounding=sample.rounding)
-    if grain := grain_in():
+    grain = grain_in()
+    # A scene that shakes is new in every frame too.
+    if grain and levels and not (grain.filtered or "grain" in choices.remove):
+        grain = None if _shakes(planes, levels) else grain
+    if grain:
         evidence = _FILTERED * (grain.filtered and (grain.in_empty_area or choices.grain_elsewhere))
         if series:
             # Over a white floor it may be the specimen changing, as MRI's contrast does.
@@ -183,6 +190,21 @@ def _is_still(sample: Sample, lag: int, floor: NoiseProfile) -> bool:
     ]
     steady = far.power(LOW).sum() * len(near) < _STILL * near.power(LOW).sum() * len(far)
     return bool(steady and np.min(np.corrcoef(ranks)) < _UNRELATED)
+
+
+def _shakes(changes: Sequence[Array], means: Sequence[Array]) -> bool:
+    """Whether frames match after a shift, or differ by their own slopes as after a small one."""
+    shares = []
+    for pair in spread_over(list(zip(changes, means, strict=True)), 2 * _SEARCHED):
+        change, mean = map(fill, pair)
+        if aligned(mean + change * 0.5**0.5, mean - change * 0.5**0.5)[0].shape != mean.shape:
+            shares.append(1.0)
+            continue
+        change, mean = (ndimage.gaussian_filter(own, 1.5) for own in (change, mean))
+        slopes, change = np.reshape(np.gradient(mean), (2, -1)).T, change.ravel() - change.mean()
+        explained = slopes @ np.linalg.lstsq(slopes, change)[0]
+        shares.append(explained @ explained / (change @ change + 1e-30))
+    return bool(np.mean(shares) > _SHIFTED)
 
 
 def _blinks(clip: Array, noise: NoiseProfile) -> bool:

@@ -20,6 +20,7 @@ from ..core.patches import boxes
 from ..core.runtime import parallel_map, running
 from ..core.types import Array, PathLike, Region, Shape, Source
 from ..noise.blanks import fill
+from ..noise.hot_pixels import hot_pixels
 from ..priors.lapped import along
 from .warping import Canvas, tents
 
@@ -253,7 +254,9 @@ def _at_pixels(field: Array, axes: Axes) -> Array:
 def _at_rest(planes: Array, field: Array) -> Array:
     if np.iscomplexobj(planes):
         return np.asarray(_at_rest(planes.real, field) + 1j * _at_rest(planes.imag, field))
+    # A hot pixel would ring, so like a missing one it moves by whole pixels.
     canvas, missing = Canvas(field[None], planes.shape[1:]), ~np.isfinite(planes)
+    missing |= hot_pixels(np.where(missing, np.nan, planes))
     moved = canvas.at_rest(np.stack(list(map(fill, planes, missing))), 0)
     np.copyto(moved, canvas.with_rim(planes), where=canvas.with_rim(missing))
     for axis, (shift, n) in enumerate(zip(canvas.home, canvas.sides, strict=True), 1):

@@ -27,6 +27,8 @@ TILES = {2: (16, 16), 3: (4, 8, 8)}
 _QUANTUM = 1.5
 # In squared steps: an atom must explain so much for each number that it adds.
 _WORTH_STORING = 0.7
+# In the range of a movie's ordinary values.
+_WILD = 1000
 _VALUES_AT_ONCE = 2**23
 
 
@@ -78,12 +80,19 @@ def packed(
     counts = tuple(math.ceil(n / side) for n, side in zip(canvas.shape, tile, strict=True))
     shape = tuple(np.multiply(counts, tile).tolist())
     first = read(slice(0, 1))
+    # A wild value would cost its tile's atoms their precision, so it is left to the rest.
+    ordinary = np.concatenate(
+        [read(slice(at, at + 1)).ravel() for at in (0, frames // 2, frames - 1)]
+    )
+    ordinary = ordinary[np.isfinite(ordinary)]
+    low, high = np.quantile(ordinary, [0.01, 0.99]) if ordinary.size else (0, 0)
+    wide = _WILD * (high - low)
     resting = Scratch((frames, *shape), first.dtype)
 
     def bring_to_rest(run: slice) -> Array:
         block = np.full((run.stop - run.start, *shape), np.nan, first.dtype)
         for own, frame, number in zip(block, read(run), itertools.count(run.start)):
-            whole = fill(frame, ~np.isfinite(frame))
+            whole = fill(frame, ~((frame >= low - wide) & (frame <= high + wide)))
             moved = canvas.at_rest(whole[None], number)[0]
             np.copyto(own[canvas.view(number, rim=True)], moved, where=canvas.shown(number))
         resting[run], seen = block, ~np.isnan(block)

@@ -212,7 +212,7 @@ def _smoothed_errors(atoms: Atoms) -> Array:
     It is a mean over some frames, as a transient's own would favour the filters that blunt it.
     """
     kept, left = np.moveaxis(atoms.errors, -1, 0)
-    spans, beyond = np.minimum(_JUDGED_FRAMES, kept.shape[-1]).tolist(), np.float32(0)
+    spans, beyond = np.minimum(_JUDGED_FRAMES, kept.shape[-1]).tolist(), np.zeros_like(left)
     for frames in spans:
         chance = _BEYOND_CHANCE * math.sqrt(0.5 / math.prod(atoms.tiling.tile) / frames)
         # The noise that the atoms keep is missing from what they leave.

@@ -32,11 +32,15 @@ _LEAST_REDUCED, _LEAST_MOVING = 48, 8
 _BAND_RISES, _BAND_FALLS = (0.04, 0.22), (0.75, 1.0)
 _IN_BAND = 0.5
 # Of a frame's side.
-_FURTHEST = 0.3
+_FURTHEST = 0.42
 # In deviations of the correlation that chance gives: a match, and a reason to jump to another.
 _MATCHES, _JUMPS = 5.0, 3.0
 # A frame that matches less than this share as well as most shows another scene.
 _SAME_SCENE = 0.3
+# The share of the frames that must match, and of those that jump, must show it in more than a spot.
+_MOSTLY = 0.7
+# In the copy's pixels: the radius of such a spot.
+_SPOT = 6
 _NODE_SPACING, _MOST_NODES = 14, {2: 17, 3: 7}
 # The flows that are tried: their width in nodes, and their RMS in the copy's pixels.
 _WIDTHS, _SIZES = (1.2, 2.5, 5.0), (0.03, 0.1, 0.3, 1.0)
@@ -94,7 +98,7 @@ def estimate_motion(copies: Source, shape: Shape) -> tuple[Array, Array]:
     with portion(0.2):
         found = _by_runs(lambda run: _matches(_spectra(copies[run]), template), copies)
     shifts, known = _credible(*found)
-    if known.sum() < max(count / 4, 2):
+    if known.sum() < max(_MOSTLY * count, 2):
         return still
     fields += shifts.reshape(count, -1, *[1] * len(sides))
     # A few jolts in a long recording must not miss the sample.
@@ -102,13 +106,12 @@ def estimate_motion(copies: Source, shape: Shape) -> tuple[Array, Array]:
     picks = np.union1d(picks, furthest)
     picks = picks[known[picks]]
     with portion(0.2):
-        jolted = np.any((np.abs(shifts).max(axis=1) > 1) & (found[1] - found[2] > 2 * _JUMPS))
         sample = np.stack([copies[at] for at in picks])
         unmoved = (
             np.abs(shifts).max() < 1
             and _size_of_motion(sample, fields[picks] * 0, scales) < _NEGLIGIBLE
         )
-        flow = None if unmoved else _simplest(sample, fields[picks], bool(jolted))
+        flow = None if unmoved else _simplest(sample, fields[picks])
     if flow is None:
         return np.zeros_like(fields), still[1]
     with portion(0.5):
@@ -124,11 +127,25 @@ def estimate_motion(copies: Source, shape: Shape) -> tuple[Array, Array]:
 
 
 def offset_between(scene: Array, reference: Array, shape: Shape) -> Array:
-    """How far one copy of a scene at rest lies from another, in pixels; 0 unless that is clear."""
-    shifts, clear, _ = _matches(_spectra(scene[None]), _spectra(reference[None])[0])
+    """How far one copy of a scene at rest lies from another, in pixels; 0 unless they match."""
+    shifts = np.zeros((1, len(shape)), np.float32)
+    # Fading the edges pulls a match towards no shift, which matters less with each round.
+    for _ in range(4):
+        moved, seen = _at_rest(scene[None], shifts.reshape(1, -1, *[1] * len(shape)))
+        more, clear, _ = _matches(_spectra(moved), _spectra(reference * seen)[0])
+        shifts += more
     offset = shifts[0] * np.divide(shape, scene.shape[1:])
-    is_clear = clear[0] > _MATCHES and np.abs(offset).max() > 3 * _NEGLIGIBLE
+    is_clear = clear[0] > 2 * _MATCHES and np.abs(offset).max() > _NEGLIGIBLE
     return np.asarray(offset * is_clear, np.float32)
+
+
+def _shifted_back(spectra: Array, shifts: Array) -> Array:
+    for axis, n in enumerate(spectra.shape[2:]):
+        turns = np.exp(2j * np.pi * np.outer(shifts[:, axis], fft.fftfreq(n))).astype(np.complex64)
+        spectra = spectra * turns.reshape(
+            len(shifts), *[1] * (axis + 1), n, *[1] * (spectra.ndim - axis - 3)
+        )
+    return spectra
 
 
 def _by_runs(work: Callable[[slice], tuple[Array, ...]], copies: Source) -> list[Array]:
@@ -188,18 +205,13 @@ def _rigid_template(sample: Array) -> Array:
         if not used.any():
             return np.asarray(own.sum(axis=0))
         shifts -= np.median(shifts[used], axis=0)
-        aligned = spectra.copy()
-        for axis, n in enumerate(sample.shape[2:]):
-            turns = np.exp(2j * np.pi * np.outer(shifts[:, axis], fft.fftfreq(n))).astype("c8")
-            aligned *= turns.reshape(
-                len(rows), *[1] * (axis + 1), n, *[1] * (sample.ndim - axis - 3)
-            )
+        aligned = _shifted_back(spectra, shifts)
     return np.asarray(aligned[used].sum(axis=0))
 
 
 def _credible(shifts: Array, peaks: Array, unmoved: Array) -> tuple[Array, Array]:
     """The shifts, and which frames have one. A regular pattern matches in many places."""
-    known = peaks > max(_MATCHES, _SAME_SCENE * np.median(peaks))
+    known = peaks > max(_MATCHES, _SAME_SCENE * np.quantile(peaks, 0.8))
     jumps = (np.abs(shifts).max(axis=1) > 1) & (peaks - unmoved < _JUMPS)
     return shifts * (known & ~jumps)[:, None], known
 
@@ -359,12 +371,11 @@ def _size_of_motion(sample: Array, zeros: Array, scales: Array) -> float:
     return math.sqrt(max(len(scales) * np.mean((fields**2 - errors**2) * scales**2), 0))
 
 
-def _simplest(sample: Array, fields: Array, jolted: bool) -> _Flow | None:
-    """The flow, rigid or not, that leaves the sample simplest; None if that is no motion at all.
-
-    Frames that were clearly `jolted` need make it only a little simpler, as they may be few.
-    """
+def _simplest(sample: Array, fields: Array) -> _Flow | None:
+    """The flow, rigid or not, that leaves the sample simplest; None if that is no motion at all."""
     resting, seen = _at_rest(sample, fields)
+    if not _moves_as_a_whole(sample, resting, seen, fields):
+        return None
     found: list[tuple[_Flow | None, Array]] = [(None, sample)]
     common = seen.min(axis=0)
     for rigid in (True, False, False):
@@ -381,8 +392,27 @@ def _simplest(sample: Array, fields: Array, jolted: bool) -> _Flow | None:
     if _strain(fields, sample.shape[2:]) > _MOST_STRAIN:
         # The specimen itself flows. Its shifts are worth undoing only if they are most of that.
         return found[1][0] if costs[0] - costs[1] > max(costs[1] - costs[2], 0) else None
-    best = int(shifted < unmoved * (1 if jolted else 1 - _SIMPLER))
+    best = int(shifted < unmoved * (1 - _SIMPLER))
     return found[2 if costs[2] < (1 - _SIMPLER) * costs[best] else best][0]
+
+
+def _moves_as_a_whole(sample: Array, resting: Array, seen: Array, fields: Array) -> bool:
+    """Whether the frames that jump fit better even outside the spot that matches most.
+
+    One firing cell matches another, and one that swims would drag the rest along.
+    """
+    shifts, sides = fields.reshape(*fields.shape[:2], -1).mean(axis=2), sample.shape[-2:]
+    sums, better = (sample.sum(axis=0), resting.sum(axis=0)), []
+    for number in np.flatnonzero(np.abs(shifts).max(axis=1) > 1):
+        before, after = (
+            (own[number] * (total - own[number])).reshape(-1, *sides).sum(axis=0)
+            for own, total in zip((sample, resting), sums, strict=True)
+        )
+        spot = np.unravel_index(ndimage.gaussian_filter(after, 1.5).argmax(), sides)
+        offsets = np.indices(sides).T - spot
+        outside = [np.hypot(*(offsets - at).T) > _SPOT for at in (shifts[number, -2:], 0)]
+        better.append(after[outside[1]].sum() > before[outside[0]].sum() * seen[number].mean())
+    return not better or np.mean(better) >= _MOSTLY
 
 
 def _is_a_wave(seen: Array, resting: Array) -> bool:
