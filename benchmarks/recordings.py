@@ -17,8 +17,8 @@ from scipy import fft, ndimage, signal
 from skimage import data
 
 SPAWN = multiprocessing.get_context("spawn")
-# Enough for a release that filters windows of 256 frames to show its time a frame.
-FRAMES_OF_OTHER = 256
+# An earlier release takes hours for them all, and no less time a frame.
+FRAMES_OF_OTHER = 128
 
 
 def simulated(frames: int, side: int, shake: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -94,7 +94,7 @@ def main(folder: Path, other: Path | None) -> None:
         write(source := folder / f"{shake}.tif", 2000, 512, shake)
         target = folder / f"{shake}-other.ome.zarr"
         theirs = alone(to_disk, source, target, FRAMES_OF_OTHER, other)[0] if other else np.nan
-        for ending in (".ome.zarr", ".atoms.zarr"):
+        for ending in (".ome.zarr", ".atoms.zarr")[: 1 + bool(shake)]:
             pace, peak, read = alone(to_disk, source, target := source.with_suffix(ending), 2000)
             size = size_of(target) / source.stat().st_size
             reading = alone(frame_time, target) / alone(frame_time, source)

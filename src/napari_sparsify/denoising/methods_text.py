@@ -67,7 +67,7 @@ def _of_series(
         "Where that model fitted poorly, it was blended with "
         + (
             "groups of similar patches from nearby frames."
-            if prior.grouping
+            if prior.moving.grouping
             else "shrinkage in a windowed space-time Fourier transform."
         ),
         "Around responses in the raw traces of superpixels, their mean residual was put back.",

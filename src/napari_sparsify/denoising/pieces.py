@@ -7,19 +7,19 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..core.arrays import is_lazy, read
+from ..core.arrays import is_lazy, read, within
 from ..core.files import VERSION
-from ..core.patches import boxes
 from ..core.runtime import lanes_for, parallel_map, portion
 from ..core.slices import whole
 from ..core.types import Array, Region, Shape, Source
 from ..io.pixels import Put
 from ..series.motion import brought_to_rest
 from .planner import Planner
-from .recording import GRID, Recording
+from .recording import Recording
 from .spool import chunk_boxes
 from .stack import Stack
 from .tiles import Tiles
+from .window import GRID
 
 _PIXELS_AT_ONCE = 2**23
 
@@ -121,25 +121,16 @@ class SeriesPieces:
                 put(part, values)
             return self.digest(key, window.stack.source)
         span = key[recording.series]
-        runs = [
-            slice(span.start + s.start, span.start + s.stop)
-            for (s,) in boxes((span.stop - span.start,), [GRID])
-        ]
+        runs = [slice(at, min(at + GRID, span.stop)) for at in range(span.start, span.stop, GRID)]
         with portion(0.9):
-            window.image(window.with_frames(slice(span.start, span.start + 1)))
-        fields = window.fields_at_rest()[(None,) * len(recording.apart)]
+            window.image(window.with_frames(runs[0]))
+        fields = window.fields_at_rest()
 
         def at_rest(run: slice) -> Array:
-            own = fields[
-                (
-                    *[slice(None)] * len(recording.apart),
-                    slice(run.start - span.start, run.stop - span.start),
-                )
-            ]
+            own = fields[within((run,), (span,))][(None,) * len(recording.apart)]
             with portion(0):
-                return brought_to_rest(
-                    window.image(window.with_frames(run)), recording.stack.axes, own
-                )
+                frames = window.image(window.with_frames(run))
+            return brought_to_rest(frames, recording.stack.axes, own)
 
         with portion(0.1, "Registering"):
             for run, values in zip(runs, parallel_map(at_rest, runs, at_once=2), strict=True):

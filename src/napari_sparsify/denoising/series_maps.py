@@ -14,8 +14,9 @@ from ..core.slices import components_first, unpack
 from ..core.types import Array, Region, Shape, Source
 from ..series.resting import runs_of
 from . import trust
-from .recording import Recording, Window
+from .recording import Recording
 from .series_plan import Clip, Learned, SeriesPlan
+from .window import Window
 
 
 class MapRecording(Recording):
@@ -37,10 +38,8 @@ class MapRecording(Recording):
 
     def sample(self, key: Region) -> Array:
         """The values in a small box of each channel, in all frames of its first window."""
-        window, box = (
-            self.window(self.windows_at(key)[0]),
-            tuple(key[a] for a in self.stack.axes.spanned[1:]),
-        )
+        window = self._new_window(self.windows_at(key)[0])
+        box = tuple(key[axis] for axis in self.stack.axes.spanned[1:])
         parts = (part for index in window.indices for _, part in window.sector_parts(index, box))
         return np.concatenate([part.ravel() for part in parts])
 
@@ -54,8 +53,9 @@ class _MapWindow(Window):
         # Only a whole frame's result, with no context, is what a second run would give again.
         same = sides == clip.shape and self.own.stop - self.own.start == len(clip.fields)
         is_rerun = measure is trust.uncertainty
-        with portion(0.4 * (known is None or (is_rerun and not same))):
-            first = Learned(plan, clip) if known is None or (is_rerun and not same) else None
+        is_made = known is None or (is_rerun and not same)
+        with portion(0.4 * is_made):
+            first = Learned(plan, clip) if is_made else None
         spans = first.spans if first else runs_of(len(clip.fields), (self.stack.components, *sides))
         with portion(0.4 * is_rerun):
             second = (

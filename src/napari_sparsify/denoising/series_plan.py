@@ -21,7 +21,8 @@ from ..noise.copies import Copies
 from ..noise.lags import persistence, shaped_along
 from ..priors.restoring import lost_signal
 from ..series.atoms import Traces
-from ..series.prior import Estimate, SeriesPrior
+from ..series.estimate import Estimate
+from ..series.prior import SeriesPrior
 from ..series.resting import Resting, Scene, runs_of
 from ..series.scenes import detail_of, scenes_of
 from ..series.warping import Canvas

@@ -37,6 +37,8 @@ _CLEAR_SPOT, _CLEARLY_LOST, _MUCH_LOST = (4.5, 6.0), (1.8, 2.8), (0.08, 0.16)
 _RIDGE = 3.0
 # The share of an image's energy from which it borrows the mean picture.
 _MOSTLY = 0.65
+# The noise's true variance in a tile, over its estimate.
+_MOST_MISJUDGED = 1.25
 # A tile that needs more is moving, and is left to other filters.
 _MOST_ATOMS = 40
 # In a batch of tiles, and in the block of all frames that several batches are cut from.
@@ -95,6 +97,7 @@ class Subspace:
         """Images (tiles, atoms, pixels), their traces, and each frame's error over the noise."""
         values, level = tiles.values, tiles.level
         coarse = _coarsened(values.mT, tiles.shape).mT / level
+        finest = row_energy(values.mT) / level[:, 0] ** 2 - row_energy(coarse.mT)
         if self.rounds:
             atoms, used = _principal_atoms(coarse)
             atoms, used = missed_atoms(
@@ -115,7 +118,10 @@ class Subspace:
         more, _ = tiles.traces_of(others, row_energy(others) > 0.5, optional=True)
         images, traces = np.hstack([images, others]), np.hstack([traces, more])
         coarse -= _coarsened(images, tiles.shape).mT @ (traces / level)
-        left = (np.einsum("tpf,tpf->tf", coarse, coarse) - coarse.shape[1]) / values.shape[1]
+        # Noise a little above its estimate shows in the finest detail too, and is no signal.
+        noise = finest.mean(axis=1, keepdims=True) / max(values.shape[1] - coarse.shape[1], 1)
+        left = row_energy(coarse.mT) - coarse.shape[1] * np.clip(noise, 1, _MOST_MISJUDGED)
+        left /= values.shape[1]
         errors = np.stack([kept, left], -1).reshape(len(kept), tiles.parts, -1, 2).mean(axis=1)
         return images, traces, errors
 
