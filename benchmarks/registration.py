@@ -1,16 +1,14 @@
-"""The motion that `denoise` finds, beside jnormcorre's at its best setting. It needs jax<0.9."""
+"""The motion that `denoise` finds, beside jnormcorre's. It needs jax<0.9."""
 
 import dask.array as da
 import numpy as np
 from common import data_folder, heading, row, timed
-from jnormcorre.motion_correction import MotionCorrect, register_frames_to_template_1p_pwrigid
+from jnormcorre.motion_correction import MotionCorrect
 from recordings import simulated
 from scipy import ndimage
 
 import napari_sparsify as nsp
 
-# Rigid, and then each patch's stride and overlap.
-PATCHES = (None, (16, 14), (24, 16), (32, 24))
 EDGE = 16
 
 
@@ -32,21 +30,10 @@ def corrected(movie: np.ndarray, patch: tuple[int, int] | None) -> MotionCorrect
     return corrector
 
 
-def theirs(movie: np.ndarray, patch: tuple[int, int] | None) -> np.ndarray:
-    """Displacements (frames, 2, rows, columns)."""
-    corrector, ramps = corrected(movie, patch), np.indices(movie.shape[1:], np.float32)
-    if patch is None:
-        return -np.array(corrector.shifts_rig)[..., None, None] + 0 * ramps
-    # It does not report its patches' shifts, but can apply them to another image.
-    settings = (*np.repeat(patch, 2).tolist(), (12, 12), 10, 3, -corrector.min_mov)
-    template, frames = corrector.total_template_els, movie.shape
-    moved = [
-        register_frames_to_template_1p_pwrigid(
-            np.broadcast_to(ramp, frames), movie, template, *settings
-        )[0]
-        for ramp in ramps
-    ]
-    return np.stack(moved, axis=1) - ramps
+def theirs(movie: np.ndarray) -> np.ndarray:
+    """Displacements (frames, 2, rows, columns). It reports only its rigid ones."""
+    shifts = np.array(corrected(movie, None).shifts_rig)
+    return -shifts[..., None, None] * np.ones(movie.shape[1:])
 
 
 def error(found: np.ndarray, flow: np.ndarray) -> float:
@@ -62,17 +49,16 @@ def error(found: np.ndarray, flow: np.ndarray) -> float:
 
 
 data = data_folder(__doc__)
-heading("Error in pixels", "Data", "Ours", "jnormcorre, rigid", "jnormcorre, best patches")
+heading("Error in pixels", "Data", "Ours", "jnormcorre, rigid")
 for name in ("shaking", "bending", "calcium"):
     stored = np.load(data / f"series/{name}.npz")
     movie = stored["noisy"].astype(np.float32)
     flow = stored["flow"] if "flow" in stored else np.zeros((len(movie), 2, 2, 2))
     motion = ours(movie)
     found = np.array([motion.at(t) for t in range(len(movie))])
-    rigid, *patched = (error(theirs(movie, patch), flow) for patch in PATCHES)
-    row(name, error(found, flow), rigid, min(patched))
+    row(name, error(found, flow), error(theirs(movie), flow))
 
-heading("500 frames of 512×512", "Ours", "jnormcorre, rigid", "jnormcorre, patches of 128")
-movie = np.array([noisy for _, noisy in simulated(500, 512, 2.5)], np.float32)
+heading("200 frames of 512×512", "Ours", "jnormcorre, rigid", "jnormcorre, patches of 128")
+movie = np.array([noisy for _, noisy in simulated(200, 512, 2.5)], np.float32)
 seconds = timed(ours, movie)[1]
 row("1×", *(f"{timed(corrected, movie, patch)[1] / seconds:.1f}×" for patch in (None, (96, 32))))

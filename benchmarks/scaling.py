@@ -56,12 +56,12 @@ def in_memory(method: str, count: int, side: int, workers: int) -> tuple[float, 
     return float(seconds / stack.size * 1e6), peak_megabytes() - before - stack.nbytes / 2**20
 
 
-def first_piece(series_axis: int | None, side: int) -> tuple[float, float]:
+def first_piece() -> tuple[float, float]:
     noise = da.random.default_rng(0).poisson(20, (50_000, 1024, 1024), chunks=(1, 1024, 1024))
     stack = (noise + scene(1024)).astype(np.uint16)
-    denoise = partial(nsp.denoise, stack, series_axis=series_axis)
-    shown = "image" if series_axis is None else "rough"
-    seconds = timed(lambda: getattr(denoise(), shown)[25_000, :side, :side].compute())[1]
+    seconds = timed(
+        lambda: nsp.denoise(stack, series_axis=None).image[25_000, :512, :512].compute()
+    )[1]
     return seconds, peak_megabytes()
 
 
@@ -73,9 +73,9 @@ def make_store(path: Path, count: int) -> None:
         )
 
 
-def to_disk(source: Path, target: Path, series_axis: int | None = None) -> tuple[float, float]:
+def to_disk(source: Path, target: Path) -> tuple[float, float]:
     store = zarr.open_array(source)
-    options = {"method": "orthonormal", "series_axis": series_axis}
+    options = {"method": "orthonormal", "series_axis": None}
     seconds = timed(nsp.denoise_to_disk, store, target, **options)[1]
     return seconds / store.size * 1e6, peak_megabytes()
 
@@ -123,22 +123,19 @@ def main() -> None:
     change = psnr(chunked, scene(1024)) - psnr(whole, scene(1024))
     seam = np.std((chunked - whole)[508:516]) / 25
     row("Chunked against whole", f"{change:+.3f} dB; {seam:.3f}σ RMS at a seam")
-    for name, axis, side in (("stack", None, 512), ("series", 0, 1024)):
-        row(
-            f"Lazy 105 GB {name}: the call and one {'rough ' * (axis == 0)}{side}×{side} piece",
-            "{:.1f} s, {:.0f} MB".format(*alone(first_piece, axis, side)),
-        )
+    row(
+        "Lazy 105 GB stack: the call and one 512×512 piece",
+        "{:.1f} s, {:.0f} MB".format(*alone(first_piece)),
+    )
     reference = alone(in_memory, "orthonormal", 48, 1024, 2)[0]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for count in (48, 480):
             alone(make_store, folder / f"{count}.zarr", count)
             pace, megabytes = alone(to_disk, folder / f"{count}.zarr", folder / f"{count}.ome.zarr")
-            paths = folder / f"{count}.zarr", folder / f"{count}-series.ome.zarr"
             row(
                 f"{count * 4.194 / 1000:.1f} GB of zarr to disk, orthonormal",
-                f"{megabytes:.0f} MB, {reference / pace:.0%} of the speed in memory; "
-                f"as a series, {alone(to_disk, *paths, 0)[1]:.0f} MB",
+                f"{megabytes:.0f} MB, {reference / pace:.0%} of the speed in memory",
             )
         paths = folder / "48.zarr", folder / "killed.ome.zarr"
         process = SPAWN.Process(target=to_disk, args=paths)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import bm4d
 import numpy as np
 import tifffile
-from common import data_folder, heading, psnr, read, row, timed, with_noise, with_peak_memory
+from common import data_folder, heading, psnr, read, row, timed, with_noise
 from dipy.denoise.localpca import mppca
 from scipy import ndimage
 
@@ -146,18 +146,7 @@ def diffusion() -> None:
         row(name, psnr(image, clean, clean.max()), f"{error:.3f}")
 
 
-def length() -> None:
-    heading("5,000 frames against 500", "Method", "Time a frame", "Extra MB at 5,000")
-    clean = np.load(data / "series/calcium.npz")["clean"]
-    movie = np.random.default_rng(0).poisson(np.tile(clean, (25, 1, 1))).astype(np.uint16)
-    for method in METHODS[:2]:
-        long, before, peak = with_peak_memory(lambda m=method: nsp.denoise(movie, method=m))
-        short = timed(nsp.denoise, movie[:500], method=method)[1]
-        row(method, long / 10 / short, round((peak - before - 4 * movie.size) / 1e6))
-
-
 data = data_folder(__doc__)
-length()  # first, while the process has no freed memory to reuse
 traces(movies())
 steady_spots()
 real_frames()
