@@ -186,6 +186,33 @@ def test_sharp_detail_far_above_the_noise_survives_resampling():
     assert result.motion.found and rms(result.image - clean) < 0.5
 
 
+def test_a_bright_specimen_that_bends_leaves_no_trace_in_the_residual():
+    wide, places = 3000 * field(4, 96), np.indices((96, 96))
+    bends = [[field(20, 96, 2 * frame + axis) for axis in (0, 1)] for frame in range(6)]
+    clean = np.stack([ndimage.map_coordinates(wide, places + own, order=5) for own in bends])
+    clean = clean[:, 8:-8, 8:-8]
+    result = nsp.denoise(noisy(clean, 1), sigma=1, series_axis=0, **FAST)
+    smooth = ndimage.gaussian_filter(result.residual, 2, axes=(1, 2))[:, 6:-6, 6:-6]
+    # Blurred white noise has 0.14.
+    assert result.motion.found and rms(smooth) < 0.14
+
+
+def test_a_drift_across_the_whole_frame_is_followed():
+    wide, path = 50 * field(2.5, 160), np.linspace(0, 80, 64)
+    clean = np.stack([ndimage.shift(wide, (0, -at))[:72, :72] for at in path])
+    shifts = motion_of(noisy(clean, 15)).shifts
+    assert np.abs(centred(shifts[:, 1] + path)).max() < 0.5 and np.ptp(shifts[:, 0]) < 0.5
+
+
+def test_a_blank_that_moves_leaves_the_pixels_beside_it_alone():
+    clean = np.repeat(2000 * (field(6, 192) > 0)[None], 3, axis=0)
+    clean = ndimage.gaussian_filter(clean * [[[0]], [[1]], [[1]]] + 20.0, 3, axes=(1, 2))
+    movie = noisy(clean, 3)
+    movie[0, 60:130, 60:130] = np.nan
+    result = nsp.denoise(np.tile(movie, (1, 2, 2)), sigma=3, series_axis=0, motion=None, **FAST)
+    assert np.nanmax(np.abs(result.image[0] - 20)) < 12
+
+
 def test_motion_takes_two_values():
     with pytest.raises(ValueError, match="'auto', or None"):
         nsp.denoise(picture(32), motion="rigid")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,9 +31,13 @@ from .plan import Plan
 
 # A series has many more pixels than one frame in which noise may stand out by chance.
 _CLEAR_IN_A_FRAME = (5.0, 6.0)
-# Resampling loses a little of the sharpest detail. That goes back where the residual's energy in a
-# window is this many times the noise's.
-_BEYOND_NOISE, _WINDOW = 3.0, (5, 5)
+# Resampling loses a little of the sharpest detail, and of a frame's outermost lines. In each part,
+# that goes back where the residual's energy in the window is so many times the noise's.
+_RESAMPLED: tuple[tuple[Any, Shape, float], ...] = (
+    (np.s_[...], (5, 5), 3.0),
+    *((np.s_[..., end, :], (1, 15), 2.0) for end in (np.s_[:2], np.s_[-2:])),
+    *((np.s_[..., end], (15, 1), 2.0) for end in (np.s_[:2], np.s_[-2:])),
+)
 # What a value of a run takes while it is worked on.
 _BYTES = 50
 
@@ -237,9 +241,17 @@ class Learned:
                         resting, frame
                     )
         variance *= np.float32(plan.caution * (1 + self._fixed) / (1 + self._moving_pattern))
+        # What stands in for a gap differs from one reading to the next, and must not spread.
+        measured = ~conditioned.gaps.any(axis=0)
         with portion(0):
-            residual -= lost_signal(residual, variance, clear=_CLEAR_IN_A_FRAME)
+            residual -= lost_signal(residual * measured, variance, clear=_CLEAR_IN_A_FRAME)
         if canvas.moves:
             for own, noise in zip(residual.swapaxes(0, 1), variance.swapaxes(0, 1), strict=True):
-                own -= own * garrote_gains(local_means(own * own / noise, _WINDOW), _BEYOND_NOISE)
+                _spare_what_resampling_lost(own, noise)
         return plan.less(block, conditioned, shaped_along(residual, plan.lags, 0.5))
+
+
+def _spare_what_resampling_lost(residual: Array, variance: Array) -> None:
+    for part, window, beyond in _RESAMPLED:
+        own = residual[part]
+        own -= own * garrote_gains(local_means(own * own / variance[part], window), beyond)

@@ -19,6 +19,7 @@ from ..core.slices import whole
 from ..core.types import Array, PathLike, Region, Source
 from ..io import atom_store
 from ..io.atom_store import Layout
+from ..io.pixels import piece_name
 from ..noise.profile import NoiseProfile
 from .following import no_motion
 from .pieces import SeriesPieces
@@ -74,15 +75,11 @@ def write_atoms(
         )
         made = map(write, steps(windows)) if computed else spread(write, windows, at_once=1)
         for key, digest in zip(windows, made, strict=True):
-            output.record(_name(key), digest)
+            output.record(piece_name(key), digest)
         atom_store.finish(output.partial, layout, image, work.job)
         for scratch in list(output.partial.rglob(f"*{PARTIAL}")):  # zarr's own, after a kill
             scratch.unlink()
         output.finish()
-
-
-def _name(key: Region) -> str:
-    return ".".join(str(span.start) for span in key)
 
 
 def _window(
@@ -94,8 +91,8 @@ def _window(
     key: Region,
 ) -> str:
     """Returns the digest of its input."""
-    if _name(key) in done and done[_name(key)] == work.digest(key):
-        return done[_name(key)]
+    if piece_name(key) in done and done[piece_name(key)] == work.digest(key):
+        return done[piece_name(key)]
     window, working = work.recording.window(key, keep=False), image is None
     with portion(0.15 * working):
         fields = window.fields_at_rest()

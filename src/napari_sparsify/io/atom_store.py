@@ -26,9 +26,10 @@ from ..series.motion import Motion, apart_axes
 from ..series.packing import Packed, packed
 from ..series.resting import runs_of
 from ..series.warping import Canvas
-from .ome_zarr import is_store, open_watched
+from .ome_zarr import open_watched
 from .record import KEY
 from .scenes import Scene, lazy_array
+from .zarr_writer import require_own_place
 
 ENDING = ".atoms.zarr"
 _FORMAT, _FORMAT_VERSION = "atoms", 1
@@ -194,8 +195,7 @@ def finish(folder: Path, layout: Layout, image: Image, job: str) -> None:
 def check(path: Path) -> None:
     """Only an earlier store of atoms is replaced."""
     target = path.resolve()
-    if any(is_store(parent) for parent in target.parents):
-        raise InputError(f"{target} is inside another zarr store. Choose a folder outside it.")
+    require_own_place(target)
     if target.exists():
         names = {entry.name for entry in target.iterdir()} if record_of(target) else {""}
         if {name for name in names if not name.startswith(".")} - {"zarr.json", "motion", "parts"}:

@@ -154,7 +154,7 @@ class Pixels:
                 sink.put(*block)
             if self.work is not None:
                 sink.flush()
-                output.record(_name(key), facts)
+                output.record(piece_name(key), facts)
             clipped += facts[1]
         self.clipped = clipped
 
@@ -177,7 +177,7 @@ class Pixels:
         if self.work is None:
             put(key, read(self.data, key))
             return ["", clipped], blocks
-        before = self._done.get(_name(key))
+        before = self._done.get(piece_name(key))
         if before and sink.has(self.slots.stored_key(key)) and before[0] == self.work.digest(key):
             return before, []
         return [self.work.compute(key, put), clipped], blocks
@@ -190,7 +190,7 @@ class Pixels:
         return np.ascontiguousarray(block, self.dtype), int(np.count_nonzero(block != rounded))
 
 
-def _name(key: Region) -> str:
+def piece_name(key: Region) -> str:
     return ".".join(str(span.start) for span in key)
 
 

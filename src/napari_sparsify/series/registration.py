@@ -5,11 +5,12 @@ It works on small, band-passed copies of the frames.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from ..core.algebra import ramp
 from ..core.runtime import map_rows, portion
@@ -31,6 +32,10 @@ _NODE_SPACING, _MOST_NODES = 14, {2: 17, 3: 7}
 _SAMPLED_FRAMES, _SAMPLED_VALUES = 128, 2**22
 # In pixels, RMS. Less motion than this is none.
 _NEGLIGIBLE = 0.1
+# Of a frame's side: a drift that one template cannot span, and the legs into which it is cut.
+_LONG_DRIFT, _LEG = 0.35, 0.2
+# In sampled frames.
+_SHORTEST_LEG = 4
 
 
 def nodes_for(shape: Shape) -> Shape:
@@ -58,44 +63,101 @@ def estimate_motion(copies: Source, shape: Shape) -> tuple[Array, Array]:
 
     `copies` are (frames, channels, *axes). With no motion the fields are 0.
     """
-    count, sides = len(copies), copies.shape[2:]
+    fields, scene, matched = _motion_in(copies, slice(0, len(copies)), shape)
+    legs = _legs(copies) if fields.any() or not matched else []
+    with portion(0):
+        return (len(legs) > 1 and _long_drift(copies, legs, shape)) or (fields, scene)
+
+
+def _long_drift(copies: Source, legs: list[slice], shape: Shape) -> tuple[Array, Array] | None:
+    """None where a front of brightness or a single jump has passed for one."""
+    fields, scenes, _ = zip(*(_motion_in(copies, leg, shape) for leg in legs), strict=True)
+    shifts = [own.mean(axis=tuple(range(2, own.ndim))) for own in fields]
+    if np.mean([np.max(np.ptp(own, axis=0) / shape) > _LEG / 2 for own in shifts]) < 0.5:
+        return None
+    moves = [offset_between(after, before, shape) for before, after in itertools.pairwise(scenes)]
+    places = np.cumsum([np.zeros(len(shape), np.float32), *moves], axis=0)
+    middle = sum(leg.stop <= len(copies) // 2 for leg in legs)
+    places -= places[middle]
+    # The nodes span one frame at rest, which the other legs have left. So only shifts are kept.
+    path = np.concatenate(list(map(np.add, shifts, places)))
+    return np.multiply.outer(path, np.ones(nodes_for(shape), np.float32)), scenes[middle]
+
+
+def _picks(copies: Source, span: slice) -> Array:
     size = int(np.clip(_SAMPLED_VALUES // math.prod(copies.shape[1:]), 16, _SAMPLED_FRAMES))
-    picks = np.unique(np.linspace(0, count - 1, size).round().astype(int))
-    fields = np.zeros((count, len(sides), *nodes_for(shape)), np.float32)
-    sample = np.stack([copies[at] for at in picks])
+    return np.unique(np.linspace(0, span.stop - span.start - 1, size).round().astype(int))
+
+
+def _legs(copies: Source) -> list[slice]:
+    """Runs of frames that overlap enough to share a template."""
+    everything, sides = slice(0, len(copies)), copies.shape[2:]
+    picks = _picks(copies, everything)[:: 1 + (len(copies) > _SAMPLED_FRAMES // 2)]
+    if len(picks) < _SHORTEST_LEG * 2:
+        return [everything]
+    spectra = spectra_of(np.stack([copies[at] for at in picks]))
+    moves, peaks, unmoved = matches(spectra[1:], spectra[:-1])
+    moves = credible(moves, peaks, np.where(peaks > 2 * MATCHES, 0, unmoved), sides)[0]
+    path = np.cumsum([np.zeros(len(sides)), *moves / sides], axis=0)
+    path = ndimage.median_filter(path, (_SHORTEST_LEG + 1, 1), mode="nearest")
+    if np.ptp(path, axis=0).max() < _LONG_DRIFT:
+        return [everything]
+    starts = [0]
+    for number in range(len(picks) - _SHORTEST_LEG + 1):
+        leg = path[starts[-1] : number + 1]
+        if len(leg) > _SHORTEST_LEG and np.ptp(leg, axis=0).max() > _LEG:
+            starts.append(number)
+    return list(
+        itertools.starmap(slice, itertools.pairwise([*picks[starts].tolist(), len(copies)]))
+    )
+
+
+def _motion_in(copies: Source, span: slice, shape: Shape) -> tuple[Array, Array, bool]:
+    """The last is whether most frames matched one template."""
+    count, sides, picks = span.stop - span.start, copies.shape[2:], _picks(copies, span)
+    size, fields = len(picks), np.zeros((count, len(sides), *nodes_for(shape)), np.float32)
+
+    def read(run: slice) -> Array:
+        return np.asarray(copies[span.start + run.start : span.start + min(run.stop, count)])
+
+    def by_runs(work: Callable[[slice], tuple[Array, ...]]) -> list[Array]:
+        parts = map_rows(work, count, max(2**19 // math.prod(copies.shape[1:]), 1))
+        return [np.concatenate(own) for own in zip(*parts, strict=True)]
+
+    sample = np.stack([copies[span.start + at] for at in picks])
     scales = np.divide(shape, sides, dtype=np.float32).reshape(-1, *[1] * len(sides))
     still = fields, sample.mean(axis=0)
     with portion(0.1):
         template = rigid_template(sample)
     with portion(0.2):
-        found = _by_runs(lambda run: matches(spectra_of(copies[run]), template), copies)
-    shifts, known = credible(*found)
+        found = by_runs(lambda run: matches(spectra_of(read(run)), template))
+    shifts, known = credible(found[0], found[1], found[2], sides)
     if known.sum() < max(_MOSTLY * count, 2):
-        return still
+        return *still, False
     fields += shifts.reshape(count, -1, *[1] * len(sides))
     # A few jolts in a long recording must not miss the sample.
-    furthest = np.argsort(-np.abs(shifts).sum(axis=1) * known, kind="stable")[: size // 8]
+    furthest = np.argsort(-np.abs(shifts).sum(axis=1) * known, kind="stable")[: max(size // 8, 2)]
     picks = np.union1d(picks, furthest)
     picks = picks[known[picks]]
     with portion(0.2):
-        sample = np.stack([copies[at] for at in picks])
+        sample = np.stack([copies[span.start + at] for at in picks])
         unmoved = (
             np.abs(shifts).max() < 1
             and size_of_motion(sample, fields[picks] * 0, scales) < _NEGLIGIBLE
         )
         flow = None if unmoved else simplest(sample, fields[picks])
     if flow is None:
-        return np.zeros_like(fields), still[1]
+        return np.zeros_like(fields), still[1], True
     with portion(0.5):
-        fields, errors = _by_runs(lambda run: flow.followed(copies[run], fields[run]), copies)
+        fields, errors = by_runs(lambda run: flow.followed(read(run), fields[run]))
     fields = steadied(_filled(fields, known), errors * known.reshape(-1, *[1] * (len(sides) + 1)))
     fields *= scales
     means = fields.mean(axis=tuple(range(2, fields.ndim)), keepdims=True)
     if np.abs(fields - means).max() < _NEGLIGIBLE:
         fields[...] = means
     if np.sqrt(np.square(fields).reshape(count, -1).mean(axis=1).max()) < _NEGLIGIBLE:
-        return np.zeros_like(fields), still[1]
-    return fields, flow.template
+        return np.zeros_like(fields), still[1], True
+    return fields, flow.template, True
 
 
 def offset_between(scene: Array, reference: Array, shape: Shape) -> Array:
@@ -109,11 +171,6 @@ def offset_between(scene: Array, reference: Array, shape: Shape) -> Array:
     offset = shifts[0] * np.divide(shape, scene.shape[1:])
     is_clear = clear[0] > 2 * MATCHES and np.abs(offset).max() > _NEGLIGIBLE
     return np.asarray(offset * is_clear, np.float32)
-
-
-def _by_runs(work: Callable[[slice], tuple[Array, ...]], copies: Source) -> list[Array]:
-    parts = map_rows(work, len(copies), max(2**19 // math.prod(copies.shape[1:]), 1))
-    return [np.concatenate(own) for own in zip(*parts, strict=True)]
 
 
 def _filled(fields: Array, known: Array) -> Array:

@@ -14,6 +14,8 @@ from ..core.types import Array, Region, Shape
 from ..noise.blanks import fill
 
 _VALUES_IN_RUN = 2**22
+# In frames: what a run is a multiple of, and the most that it has.
+_STEP, _LONGEST = 8, 256
 
 
 class Resting:
@@ -82,9 +84,9 @@ class Scene:
         return self.resting.read(self.frames[run], box)
 
 
-def runs_of(frames: int, shape: Shape, step: int = 8, longest: int = 256) -> list[slice]:
+def runs_of(frames: int, shape: Shape) -> list[slice]:
     """Runs of frames of this `shape` that are worked on at once, in whole steps but the last."""
-    most = int(np.clip(_VALUES_IN_RUN // math.prod(shape), step, longest))
-    length = math.ceil(frames / math.ceil(frames / most) / step) * step
-    starts = list(range(0, max(frames - step // 2, 1), length))
+    most = int(np.clip(_VALUES_IN_RUN // math.prod(shape), _STEP, _LONGEST))
+    length = math.ceil(frames / math.ceil(frames / most) / _STEP) * _STEP
+    starts = list(range(0, max(frames - _STEP // 2, 1), length))
     return list(map(slice, starts, [*starts[1:], frames]))

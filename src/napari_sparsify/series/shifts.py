@@ -10,7 +10,7 @@ import scipy
 from scipy import fft
 
 from ..core.algebra import row_energy
-from ..core.types import Array
+from ..core.types import Array, Shape
 
 # Along no shorter axis is motion looked for.
 LEAST_MOVING = 8
@@ -20,8 +20,9 @@ _IN_BAND = 0.5
 _FURTHEST = 0.42
 # In deviations of the correlation that chance gives: a match, and a reason to jump to another.
 MATCHES, _JUMPS = 5.0, 3.0
-# A frame that matches less than this share as well as most shows another scene.
-_SAME_SCENE = 0.3
+# A frame that matches less than this share as well as most shows another scene: the first share
+# near its place, and the second from `_FAR` of its side, where a few spots may match by chance.
+_SAME_SCENE, _FAR = (0.3, 0.6), (0.04, 0.12)
 
 
 def spectra_of(frames: Array) -> Array:
@@ -72,7 +73,7 @@ def rigid_template(sample: Array) -> Array:
         own = aligned * used.reshape(-1, *[1] * (sample.ndim - 1))
         # A frame's own noise would hold it where it is.
         shifts, peaks, unmoved = matches(spectra, own.sum(axis=0) - own * (used.sum() > 1))
-        shifts, used = credible(shifts, peaks, unmoved)
+        shifts, used = credible(shifts, peaks, unmoved, sample.shape[2:])
         if not used.any():
             return np.asarray(own.sum(axis=0))
         shifts -= np.median(shifts[used], axis=0)
@@ -80,9 +81,11 @@ def rigid_template(sample: Array) -> Array:
     return np.asarray(aligned[used].sum(axis=0))
 
 
-def credible(shifts: Array, peaks: Array, unmoved: Array) -> tuple[Array, Array]:
+def credible(shifts: Array, peaks: Array, unmoved: Array, sides: Shape) -> tuple[Array, Array]:
     """The shifts, and which frames have one. A regular pattern matches in many places."""
-    known = peaks > max(MATCHES, _SAME_SCENE * np.quantile(peaks, 0.8))
+    distances = np.abs(shifts) / sides
+    share = np.interp(distances.max(axis=1), _FAR, _SAME_SCENE) * np.prod(1 - distances, axis=1)
+    known = peaks > np.maximum(MATCHES, share * np.quantile(peaks, 0.8))
     jumps = (np.abs(shifts).max(axis=1) > 1) & (peaks - unmoved < _JUMPS)
     return shifts * (known & ~jumps)[:, None], known
 

@@ -25,6 +25,8 @@ _TOLERANCE = 0.02
 _EVEN = 1e-3
 # In pixels: a field that is this near its mean needs no rim.
 _RIGID = 0.2
+# More lines undo a warp more exactly, which shows in a very bright specimen, and take longer.
+_LINES_A_NODE = 4
 
 
 def tents(size: int, nodes: int, start: float = 0.0, count: int | None = None) -> Array:
@@ -33,6 +35,10 @@ def tents(size: int, nodes: int, start: float = 0.0, count: int | None = None) -
     The pixels are `count` from `start`, by default all.
     """
     places = (start + np.arange(size if count is None else count)) * (nodes - 1) / max(size - 1, 1)
+    return _tents_at(places, nodes)
+
+
+def _tents_at(places: Array, nodes: int) -> Array:
     distance = np.abs(np.clip(places, 0, nodes - 1)[:, None] - np.arange(nodes))
     return np.asarray(np.maximum(1 - distance, 0), np.float32)
 
@@ -53,12 +59,21 @@ def warped(frame: Array, field: Array, bases: Sequence[Array], *, inverse: bool 
 
 
 def _way_back(nodes: Array, bases: Sequence[Array], axis: int) -> Array:
-    """The distances along one axis that undo those of the `nodes`."""
-    lines, places = np.moveaxis(nodes, axis, -1) @ bases[axis].T, np.arange(len(bases[axis]))
+    """The distances along one axis that undo those of the `nodes`.
+
+    They bend between the nodes, so they are worked out on more lines than the nodes have.
+    """
+    finer, spread = [], []
+    for basis in bases:
+        count = _LINES_A_NODE * (basis.shape[1] - 1) + 1
+        finer.append(tents(count, basis.shape[1]))
+        spread.append(_tents_at(basis @ np.arange(basis.shape[1]) * _LINES_A_NODE, count))
+    finer[axis], places = bases[axis], np.arange(len(bases[axis]))
+    lines = np.moveaxis(along(nodes, finer), axis, -1)
     back = [np.interp(places, places + line, -line) for line in lines.reshape(-1, len(places))]
     found = np.moveaxis(np.reshape(back, lines.shape).astype(np.float32), -1, axis)
     for other in (number for number in range(nodes.ndim) if number != axis):
-        found = np.moveaxis(np.moveaxis(found, other, -1) @ bases[other].T, -1, other)
+        found = np.moveaxis(np.moveaxis(found, other, -1) @ spread[other].T, -1, other)
     return np.ascontiguousarray(found)
 
 
