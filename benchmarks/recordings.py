@@ -1,6 +1,7 @@
 """A 512×512 two-photon recording from TIFF to disk: time, memory, reading, and the store."""
 
 import argparse
+import contextlib
 import multiprocessing
 import resource
 import sys
@@ -17,8 +18,8 @@ from scipy import fft, ndimage, signal
 from skimage import data
 
 SPAWN = multiprocessing.get_context("spawn")
-# An earlier release takes hours for them all, and no less time a frame.
-FRAMES_OF_OTHER = 128
+# An earlier release takes over an hour, so its time is projected from this much of its progress.
+SECONDS_OF_OTHER = 60
 
 
 def simulated(frames: int, side: int, shake: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -55,9 +56,8 @@ def alone(work: Callable[..., Any], *arguments: Any) -> Any:
         return pool.apply(work, arguments)
 
 
-def to_disk(source: Path, target: Path, frames: int, package: Path | None = None) -> list[float]:
+def to_disk(source: Path, target: Path, frames: int) -> list[float]:
     """Seconds a frame, peak gigabytes, and the bytes read over the input's."""
-    sys.path[:0] = [str(package)] if package else []
     import napari_sparsify as nsp
 
     image, sizes = nsp.read_image(source, lazy=True), []
@@ -66,6 +66,25 @@ def to_disk(source: Path, target: Path, frames: int, package: Path | None = None
     seconds = timed(nsp.denoise_to_disk, counted, target, axis_names=letters)[1]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return [seconds / frames, peak, sum(sizes) / counted.nbytes]
+
+
+def projected(source: Path, target: Path, package: Path) -> float:
+    """Seconds that another version would take for its filtering alone."""
+    sys.path.insert(0, str(package))
+    import napari_sparsify as nsp
+
+    seen: list[tuple[float, float]] = []
+
+    def watch(progress: Any) -> None:
+        if progress.stage == "Denoising":
+            seen.append((time.perf_counter(), progress.fraction))
+            if seen[-1][0] - seen[0][0] > SECONDS_OF_OTHER:
+                raise TimeoutError
+
+    with contextlib.suppress(TimeoutError):
+        nsp.denoise_to_disk(nsp.read_image(source), target, progress=watch)
+    seconds, share = np.subtract(seen[-1], seen[0])
+    return seconds / share * (1 - seen[0][1])
 
 
 def frame_time(path: Path) -> float:
@@ -93,7 +112,7 @@ def main(folder: Path, other: Path | None) -> None:
     for shake in (0, 2.5):
         write(source := folder / f"{shake}.tif", 2000, 512, shake)
         target = folder / f"{shake}-other.ome.zarr"
-        theirs = alone(to_disk, source, target, FRAMES_OF_OTHER, other)[0] if other else np.nan
+        theirs = alone(projected, source, target, other) / 2000 if other else np.nan
         for ending in (".ome.zarr", ".atoms.zarr")[: 1 + bool(shake)]:
             pace, peak, read = alone(to_disk, source, target := source.with_suffix(ending), 2000)
             size = size_of(target) / source.stat().st_size

@@ -74,3 +74,11 @@ def test_noise_files_of_version_2_open_whole_and_work(name, sigma, words, tmp_pa
     assert nsp.load_noise(tmp_path / "again.npz").as_lists() == noise.as_lists()
     image = np.random.default_rng(1).normal(100, sigma, (64, 64))
     assert nsp.denoise(image, noise=noise, method="dct").image.std() < 0.8 * sigma
+
+
+def test_a_store_of_atoms_in_format_1_plays():
+    movie = nsp.read_image(RELEASED / "atoms/movie.atoms.zarr")
+    assert movie.axes[0].step == 0.5
+    assert_allclose(
+        np.asarray(movie)[::5, ::3, ::3], np.load(RELEASED / "atoms/some.npy"), atol=0.11
+    )

@@ -51,7 +51,7 @@ def simplest(sample: Array, fields: Array) -> Flow | None:
     versions = [own * common for _, own in found]
     if _is_a_wave(*versions[:2]):
         return None
-    (unmoved, shifted, _), costs = _complexities(versions)
+    (unmoved, shifted, _), costs = _complexities(versions, common[0])
     if _strain(fields, sample.shape[2:]) > _MOST_STRAIN:
         # The specimen itself flows. Its shifts are worth undoing only if they are most of that.
         return found[1][0] if costs[0] - costs[1] > max(costs[1] - costs[2], 0) else None
@@ -103,7 +103,7 @@ def _strain(fields: Array, sides: Shape) -> float:
     return float(np.sqrt(np.mean(np.abs(np.hstack(slopes)).max(axis=1, initial=0) ** 2)))
 
 
-def _complexities(versions: list[Array]) -> tuple[Array, Array]:
+def _complexities(versions: list[Array], common: Array) -> tuple[Array, Array]:
     """About how many bits a pixel of each version takes, where tiles are coded by their atoms.
 
     The second count leaves out the noise, some of which any flexible flow fits away.
@@ -115,6 +115,8 @@ def _complexities(versions: list[Array]) -> tuple[Array, Array]:
         for r in boxes(sides, tile)
         if all(s.stop - s.start == n for s, n in zip(r, tile, strict=True))
     ]
+    # A tile that is partly out of view has too few pixels to show its noise.
+    regions = [own for own in regions if common[own].all()] or regions
     regions = regions[:: len(regions) // 150 + 1]
 
     def energies(frames: Array) -> Array:

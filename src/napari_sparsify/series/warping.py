@@ -87,10 +87,12 @@ def _along_axis(values: Array, axis: int, distance: Array) -> Array:
     inside = (*[slice(None)] * axis, slice(size))
 
     def term(order: int) -> Array:
-        gains = (2 - (order == 0)) * 1j**order * special.jv(order, angles * reach)
+        gains = (2 - (order == 0)) * 1j**order * special.jv(order, angles * reach) if reach else 1
         gains = (gains * np.exp(1j * angles * middle)).astype(spectrum.dtype)
         return np.asarray(fft.irfft(spectrum * gains, length, axis, overwrite_x=True)[inside])
 
+    if not reach:
+        return term(0)
     orders = np.arange(1, 2 * math.ceil(np.pi * reach) + 4)
     last = orders[2 * np.abs(special.jv(orders, np.pi * reach)) > _TOLERANCE].max(initial=0)
     if last == 0:
@@ -135,6 +137,7 @@ class Canvas:
         usual = along(np.moveaxis(fields, (0, 1), (-2, -1)), means).reshape(len(fields), -1)
         self._shifts = np.rint(usual).astype(int)
         self._small = fields - self._shifts.reshape(*usual.shape, *[1] * len(shape)).astype("f4")
+        self._bends = np.ptp(self._small.reshape(*usual.shape, -1), axis=2).max(axis=1) > _EVEN
         self.moves = bool(fields.any())
         # Room on all sides for what the non-rigid part pushes out of the box.
         beyond = np.abs(fields - usual.reshape(self._small.shape[:2] + (1,) * len(shape)))
@@ -185,7 +188,8 @@ class Canvas:
     def _warped(self, values: Array, frame: int, inverse: bool = False) -> Array:
         if not (field := self._small[frame]).any():
             return values
-        return warped(values, field, self._bases(frame), inverse=inverse)
+        bases = self._bases(frame) if self._bends[frame] else []
+        return warped(values, field, bases, inverse=inverse)
 
     def _bases(self, frame: int) -> list[Array]:
         starts, sides = self._corner - self._shifts[frame] - self._rim, self.sides + 2 * self._rim
