@@ -38,7 +38,8 @@ for case in cases(data):
     scan = case.scan
     zero_filled = psnr(scan.zero_filled, scan.reference, scan.reference.max())
     bart = max(best_score(case.bart(weight)[0], case.full, case.mask) for weight in WEIGHTS)
-    ours = [nsp.reconstruct(scan, method=m).metrics["psnr"] for m in ("orthonormal", "dct")]
+    results = (nsp.reconstruct(scan, method=m) for m in ("orthonormal", "dct"))
+    ours = [psnr(own.rss, scan.reference, scan.reference.max()) for own in results]
     table.append([zero_filled, sigpy_score(case.full, case.mask), bart, *ours])
     row(case.name, *table[-1])
 row("Mean", *np.mean(table, axis=0))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import tifffile
@@ -70,9 +71,9 @@ def to_disk(source: Path, target: Path, frames: int) -> list[float]:
 
 def projected(source: Path, target: Path, package: Path) -> float:
     """Seconds that another version would take for its filtering alone."""
-    sys.path.insert(0, str(package))
     import napari_sparsify as nsp
 
+    assert Path(nsp.__file__).is_relative_to(package)
     seen: list[tuple[float, float]] = []
 
     def watch(progress: Any) -> None:
@@ -85,6 +86,12 @@ def projected(source: Path, target: Path, package: Path) -> float:
         nsp.denoise_to_disk(nsp.read_image(source), target, progress=watch)
     seconds, share = np.subtract(seen[-1], seen[0])
     return seconds / share * (1 - seen[0][1])
+
+
+def pace_of_other(source: Path, package: Path) -> float:
+    """A new process imports the package as it starts, from the path that it inherits."""
+    with mock.patch.object(sys, "path", [str(package), *sys.path]):
+        return alone(projected, source, source.with_suffix(".other.zarr"), package) / 2000
 
 
 def frame_time(path: Path) -> float:
@@ -111,8 +118,7 @@ def main(folder: Path, other: Path | None) -> None:
     )
     for shake in (0, 2.5):
         write(source := folder / f"{shake}.tif", 2000, 512, shake)
-        target = folder / f"{shake}-other.ome.zarr"
-        theirs = alone(projected, source, target, other) / 2000 if other else np.nan
+        theirs = pace_of_other(source, other.resolve()) if other else np.nan
         for ending in (".ome.zarr", ".atoms.zarr")[: 1 + bool(shake)]:
             pace, peak, read = alone(to_disk, source, target := source.with_suffix(ending), 2000)
             size = size_of(target) / source.stat().st_size

@@ -8,14 +8,15 @@ from scenes import coil_kspace, coil_maps, complex_normal, phantom, rms
 
 import napari_sparsify as nsp
 from napari_sparsify.core.patches import add_patches, gather_patches
-from napari_sparsify.mri.adaptive import solve, solve_adaptive
-from napari_sparsify.mri.api import SOLVERS
+from napari_sparsify.mri.adaptive import IMAGE, solve_adaptive
+from napari_sparsify.mri.api import METHODS
 from napari_sparsify.mri.coils import virtual_coils
 from napari_sparsify.mri.encoding import Encoding, GridSampler, TrajectorySampler
 from napari_sparsify.mri.formats.bart import read_cfl
 from napari_sparsify.mri.fourier import to_image, to_kspace
 from napari_sparsify.mri.published import patch_gram, patch_response
 from napari_sparsify.mri.sampling import PATTERNS
+from napari_sparsify.mri.solver import solve
 from napari_sparsify.priors.aliasing import WrappedShrinkage
 
 
@@ -56,7 +57,7 @@ def test_the_solver_takes_any_prior_in_any_dimension():
     own = Nonnegative.starting(truth.shape, "dct")
     solutions = (
         solve_adaptive("orthonormal", encoding, samples, 1, np.random.default_rng(0)),
-        solve(encoding, samples, 1, np.random.default_rng(0), own, own),
+        solve(encoding, samples, 1, np.random.default_rng(0), IMAGE, own, own),
     )
     assert solutions[0].model.patch_shape == (4, 4, 4)
     assert rms(solutions[0].images - truth) < 0.3 * rms(encoding.adjoint(samples) - truth)
@@ -74,7 +75,7 @@ def test_p4_s_shortcuts_equal_sums_over_wrapped_patches():
     )
 
 
-@pytest.mark.parametrize("method", SOLVERS)
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("coils", [1, 4])
 def test_every_method_beats_zero_filling(method, coils):
     truth = phantom(47, 56)

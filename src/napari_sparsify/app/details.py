@@ -57,7 +57,7 @@ def magnitude(values: Source) -> Source:
 
 def _percent_of_peak(name: str) -> Callable[[Reconstruction], Array]:
     """K-space has no unit that means anything."""
-    return lambda result: getattr(result, name) * (100 / (float(result.rss.max()) or 1.0))
+    return lambda result: getattr(result, name) * (100 / (float(np.abs(result.image).max()) or 1.0))
 
 
 def _middle_model(result: Reconstruction) -> Model | None:

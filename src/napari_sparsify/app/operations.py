@@ -13,7 +13,8 @@ from ..models.learning import learn
 from ..models.methods import METHODS
 from ..models.model import MAX_ATOMS
 from ..models.problem import STARTS, Problem
-from ..mri.api import SOLVERS, reconstruct
+from ..mri.api import METHODS as MRI_METHODS
+from ..mri.api import reconstruct
 from ..noise.findings import KINDS
 from . import inputs
 from .settings import Choice, Count, Factor, Flag, Number, Setting
@@ -83,6 +84,7 @@ DENOISE = Operation(
     denoise,
     {
         "image": inputs.as_channels,
+        "phase": inputs.as_channels,
         "reference": inputs.as_channels,
         "sigma": inputs.as_channels,
         "model": inputs.as_model,
@@ -180,10 +182,10 @@ LEARN = Operation(
 RECONSTRUCT = Operation(
     reconstruct,
     {"kspace": inputs.as_scan, "mask": inputs.as_copy, "reference": inputs.as_scan_or_grey},
-    SOLVERS,
+    MRI_METHODS,
     {
         "method": _method(
-            SOLVERS,
+            MRI_METHODS,
             "The default picks its own threshold.",
             orthonormal="Orthonormal (best)",
             square="Paper: TLMRI",

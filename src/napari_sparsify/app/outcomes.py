@@ -170,7 +170,8 @@ def _of_reconstruction(result: Reconstruction, outcome: Outcome, took: str) -> s
             ["Fully sampled, so there was nothing to fill in.", *result.notes, TO_EXPERIMENT]
         )
     together = "" if result.settings["series_axis"] is None else ", as a series,"
-    text = "\n".join([f"Reconstructed{together}{took}.", *result.notes])
+    done = [] if result.failed else [f"Reconstructed{together}{took}."]
+    text = "\n".join([*done, *result.notes])
     if metrics := outcome.metrics:
         text += (
             f"\n{describe_metrics(metrics)}, NMSE {metrics['nmse']:.4f}, "

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.arrays import is_lazy
 from ..core.errors import InputError
+from ..core.image import Image
 from ..core.memory import require_memory
 from ..core.runtime import portion
 from ..denoising.api import denoise
@@ -17,6 +18,7 @@ from ..denoising.stack import Stack
 from ..denoising.storing import require_series
 from ..io.atom_store import names_atoms
 from ..io.formats import ATOMS, ENDINGS, ZARR, ending_of, format_of, read_image, slots_for, stem_of
+from ..io.phase import paired_phase, phase_beside, with_phase, write_parts
 from ..io.pixels import STORABLE, stored_type
 from ..models.model import load_model
 from ..mri.export import write_npy, write_pair
@@ -27,6 +29,8 @@ from .options import add_common, add_keywords, value_of
 from .running import Line, require_free
 
 _FILES = {
+    "phase": "The phase of a magnitude image; that of a BIDS part-mag file is found. Its result "
+    "is written beside OUT, in radians. A .npy or .cfl result is complex.",
     "noise": "An earlier estimate of the noise.",
     "model": "A model from sparsify learn, to use in place of one learned now.",
     "reference": "The clean image, to score the result against.",
@@ -40,7 +44,7 @@ _OF_READING = ("scene", "incomplete")
 _BARE = (".npy", ".cfl")
 _OF_FOLDERS, _OF_FILES = (
     ("share", "recursive"),
-    (*_OF_READING, "dtype", "reference", "registered", "save_motion"),
+    (*_OF_READING, "dtype", "reference", "phase", "registered", "save_motion"),
 )
 
 
@@ -132,10 +136,18 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
         )
     require_free(output, source, overwrite)
     dtype, reading = given.pop("dtype", None), {k: given.pop(k) for k in _OF_READING if k in given}
+    phase_file = given.pop("phase", paired_phase(source))
+    if phase_file is not None and dtype is not None:
+        raise InputError("dtype= does not apply to an image with a phase, which is in radians.")
+    if in_parts := phase_file is not None and not (bare or atoms):
+        require_free(phase_beside(output), phase_file, overwrite)
     if bare and dtype is not None:
         raise InputError(f"dtype= does not apply to {output.suffix}.")
     with portion(0.05):
         image = read_as_image(source) if from_bart else read_image(source, **reading)
+        phase = None if phase_file is None else read_image(phase_file)
+    if phase is not None:
+        image, given["magnitude"] = with_phase(image, phase), None
     stack = Stack.of(image, dict(given))
     if (registered or motion_file) and (stack.series is None or not given.get("motion", "auto")):
         raise InputError(
@@ -160,6 +172,10 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
                 write_pair(
                     output, values.reshape(read_cfl(source).shape) if from_bart else values.T
                 )
+        elif in_parts and phase is not None:
+            values = result.registered if registered else result.image
+            made = Image(values, result.axes, result.name, settings=result.saved_settings)
+            write_parts(made, phase, output, phase_beside(output))
         else:
             result.save(output, dtype=dtype, registered=registered)
     if motion_file is not None and result.motion is not None:

@@ -35,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--values",
         choices=("complex", "magnitude", "phase", "rss"),
-        default="complex",
-        help="What is written; complex by default.",
+        help="What is written. By default .cfl and .npy are complex, and the others magnitude.",
     )
     parser.add_argument(
         "--format",

@@ -20,11 +20,17 @@ SPACE: tuple[Role, ...] = ("z", "y", "x")
 
 _TIME_WORDS = "t time times timepoint timepoints frame frames"
 _WAVELENGTH_WORDS = "wavelength wavelengths lambda λ"
+# Of MRI series whose frames differ in contrast or phase, and of the others.
+CONTRAST_WORDS = "echo echoes contrast contrasts te inversion inversions ti"
+_REPEAT_WORDS = (
+    "phase phases repetition repetitions dynamic dynamics cycle direction directions volume "
+    "set sets encoding encodings"
+)
 _WORDS: dict[Role, str] = {
     "z": "z depth plane planes pln",
     "y": "y row rows",
     "x": "x col cols column columns",
-    "series": f"{_TIME_WORDS} {_WAVELENGTH_WORDS} echo echoes phase repetition direction volume",
+    "series": f"{_TIME_WORDS} {_WAVELENGTH_WORDS} {CONTRAST_WORDS} {_REPEAT_WORDS}",
     "channel": "c ch channel channels",
     "colour": "s rgb rgba colour color samples",
     "slices": "slice slices position positions scene scenes tile well view batch",

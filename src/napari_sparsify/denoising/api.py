@@ -28,6 +28,7 @@ from .tiles import Tiles
 def denoise(
     image: Any,
     *,
+    phase: Any = None,
     method: str | None = None,
     sigma: float | Sequence[float] | Array | None = None,
     noise: Noise | None = None,
@@ -60,6 +61,9 @@ def denoise(
     image
         A real or complex array; or, with their axes, what `read_image` returns, a `DataArray` or
         an OME-Zarr group. A dask, zarr or memory-mapped array gives a lazy result.
+    phase
+        The phase of a magnitude `image`, in radians, degrees or a scanner's integers. The two are
+        denoised as one complex image, which has no noise floor, and the result is complex.
     method
         "nonlocal" (the default, and the best), "orthonormal" (fast), "dct" (the same without
         learning), or as published: "square", "kplane", "subset_pursuit", "analysis_ksvd", "ksvd".
@@ -133,6 +137,7 @@ def denoise(
     True
     """
     settings: dict[str, Any] = {
+        "phase": phase,
         "method": method,
         "sigma": sigma,
         "noise": noise,

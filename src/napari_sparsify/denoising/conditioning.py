@@ -67,6 +67,8 @@ class Conditioner:
     blind: bool = True
     # The user's map of the noise's deviation, for the one block that is about to be conditioned.
     given: Array | None = None
+    # The variance at each pixel of a frame over the profile's, if the whole series has shown it.
+    in_space: Array | None = None
     # Each component's offset and unit, where several blocks must share them.
     units: tuple[tuple[float, float], ...] = ()
 
@@ -227,7 +229,7 @@ class Conditioner:
             if aside is not None and beyond is not None:
                 aside[run] += beyond
 
-        intensity = np.empty_like(values) if unit.coils and unit.patchy else variance
+        intensity = np.empty_like(values) if unit.coils else variance
         self.in_runs(convert, image)
         if self.series and len(unit.intensity) > 1 and unit.spectrum is None and not unit.photon:
             _sharpen(intensity, values, unit)
@@ -239,7 +241,8 @@ class Conditioner:
             if intensity is not variance:
                 intensity += offset / scale
             from_zero = profile.rescaled(1 / scale)
-            level = measure_levels(from_zero, values, variance, gaps, self.series, intensity)
+            known = None if self.in_space is None else whitener.on_grid(self.in_space)
+            level = measure_levels(from_zero, values, variance, gaps, self.series, intensity, known)
         variance *= np.float32(self.strength**2) * (1 if level is None else level)
         variance += whitener.allowance(volume=image.ndim - self.series == 3)
         np.maximum(variance, 1e-4, out=variance)

@@ -9,12 +9,12 @@ import numpy as np
 
 from ..core.arrays import is_lazy
 from ..core.runtime import portion, running
-from ..core.slices import components_first, read_slice, slice_key, unpack, whole
+from ..core.slices import read_slice, slice_key, unpack, whole
 from ..core.types import Array, Region, Shape, Source
 from . import trust
 from .recording import Recording
 from .series_maps import MapRecording
-from .stack import Stack
+from .stack import Stack, components
 from .tiles import Tiles
 from .trust import Measure, Trial
 
@@ -37,20 +37,19 @@ class MapTiles(Tiles):
     def _filter_slice(self, stack: Stack, index: Shape, region: Region) -> Array:
         plan, key = self._plan_for(stack, index, region), slice_key(stack.axes, index, region)
         origin = tuple(span.start for span in region)
-        parts, phase = stack.split(unpack(stack.axes, stack.source[key]))
+        values = unpack(stack.axes, stack.source[key])
+        parts = components(values, phase := stack.phase_at(index, region, values))
         with portion(0.5 * (self.known is None)):
             if self.known is None:
                 denoised = plan.apply(parts.copy(), origin)
             else:
-                denoised = stack.split(unpack(stack.axes, self.known[key]), phase)[0]
+                denoised = components(unpack(stack.axes, self.known[key]), phase)
         with portion(1 - 0.5 * (self.known is None)):
             again = None
             if self.measure is trust.uncertainty:
                 again = plan.apply(trust.nudged(plan, parts, origin), origin)
         found = trust.measured(self.measure, Trial(plan, parts, denoised, origin, again))
-        output = np.zeros([span.stop - span.start for span in key], self.dtype)
-        components_first(stack.axes, output)[...] = found if phase is None else np.hypot(*found)
-        return output
+        return stack.as_map(key, found, self.dtype)
 
 
 @dataclass(frozen=True)
@@ -97,8 +96,11 @@ class Maps:
         with running(), portion(0):
             plan = self.made.planner.plan_for(stack, index)
             plan = plan if given is None else plan.with_map(stack.deviations(given, index, region))
-            parts, phase = stack.split(read_slice(stack.source, stack.axes, index, region))
-            denoised = stack.split(read_slice(self.image, stack.axes, index, region), phase)[0]
+            phase = stack.phase_at(index, region)
+            parts, denoised = (
+                components(read_slice(own, stack.axes, index, region), phase)
+                for own in (stack.source, self.image)
+            )
             origin = tuple(span.start for span in region)
             found = trust.measured(measure, Trial(plan, parts, denoised, origin, None))
         return found if phase is None else np.hypot(*found)[None]

@@ -73,6 +73,7 @@ def fit_plan(
         fit([block.mean(axis=1) for block in blocks], still).prior,
         conditioner.shape_on_grid(stack.axes.spanned_shape),
     )
+    prior = replace(prior, is_mri=stack.magnitude or stack.is_complex)
     return SeriesPlan(conditioner, prior, not denoiser.published)
 
 

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import read
 from ..core.runtime import lanes_within, parallel_map, portion
-from ..core.slices import components_first, unpack
 from ..core.types import Array, Region, Shape, Source
 from ..series.resting import runs_of
 from . import trust
@@ -70,7 +68,8 @@ class _MapWindow(Window):
                 denoised = first.run(number)
             else:
                 key = self.key_of(index, clip.box, span)
-                denoised = self.stack.split(unpack(self.stack.axes, read(known, key)))[0]
+                region = tuple(key[axis] for axis in self.stack.axes.spanned)
+                denoised = replace(self.stack, source=known).read(index, region)
             again = None if second is None else second.run(number)
             return trust.measured(
                 measure,
@@ -83,11 +82,8 @@ class _MapWindow(Window):
                 spans, parallel_map(measured, range(len(spans)), at_once=lanes), strict=True
             )
 
-    def _as_array(self, key: Region, parts: Array) -> Array:
-        output = np.zeros([span.stop - span.start for span in key], self.recording.dtype)
-        found = np.hypot(*parts) if self.stack.is_complex else parts
-        components_first(self.stack.axes, output)[...] = found
-        return output
+    def _as_array(self, index: Shape, key: Region, parts: Array) -> Array:
+        return self.stack.as_map(key, parts, self.recording.dtype)
 
 
 def _origin(clip: Clip, span: slice) -> Shape:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +16,10 @@ import numpy as np
 from ..core.algebra import garrote_gains
 from ..core.patches import local_means
 from ..core.runtime import lanes_within, parallel_map, portion
-from ..core.slices import whole
+from ..core.slices import sample_indices, whole
 from ..core.types import Array, Region, Shape
 from ..noise.copies import Copies
+from ..noise.g_factor import FEWEST_FRAMES, MOST_FRAMES, noise_levels
 from ..noise.lags import persistence, shaped_along
 from ..priors.restoring import lost_signal
 from ..series.atoms import Traces
@@ -38,6 +40,9 @@ _RESAMPLED: tuple[tuple[Any, Shape, float], ...] = (
     *((np.s_[..., end, :], (1, 15), 2.0) for end in (np.s_[:2], np.s_[-2:])),
     *((np.s_[..., end], (15, 1), 2.0) for end in (np.s_[:2], np.s_[-2:])),
 )
+# An MRI series keeps this share of its noise's deviation. With less, a voxel's time course is so
+# clean that the faintest leak from its neighbours passes a t-test.
+_LEAST_LEFT = 0.21
 # What a value of a run takes while it is worked on.
 _BYTES = 50
 
@@ -47,7 +52,7 @@ class Clip:
     """Frames of one `box` of a series whose frames have `shape`, and their motion's `fields`.
 
     For a run of them, `read` gives a new double-precision block (components, frames, *axes), and
-    `given` the user's map of its noise.
+    `given` the user's map of its noise. `levels` are those of an MRI series's noise, by place.
     """
 
     read: Callable[[slice], Array]
@@ -55,6 +60,7 @@ class Clip:
     fields: Array
     shape: Shape
     box: Region
+    levels: Array | None = None
 
 
 class SeriesPlan(Plan[SeriesPrior]):
@@ -65,7 +71,19 @@ class SeriesPlan(Plan[SeriesPrior]):
         return max((profile.lags for profile in self.conditioner.profiles), key=len)
 
     def for_run(self, clip: Clip, run: slice) -> Self:
-        return self if clip.given is None else self.with_map(clip.given(run))
+        if clip.given is not None:
+            return self.with_map(clip.given(run))
+        return replace(self, conditioner=replace(self.conditioner, in_space=clip.levels))
+
+    def with_levels(self, clip: Clip) -> Clip:
+        """For a magnitude or complex series, whose noise all frames show together."""
+        own, count = self.conditioner, len(clip.fields)
+        if not (self.prior.is_mri and own.blind) or own.repeats > 1 or count < FEWEST_FRAMES:
+            return clip
+        frames = (slice(at, at + 1) for (at,) in sample_indices((count,), MOST_FRAMES))
+        # Of a complex series, the imaginary part holds the least signal.
+        some = np.concatenate([clip.read(at)[-1].astype(np.float32) for at in frames])
+        return replace(clip, levels=noise_levels(some, own.profiles[-1]))
 
     def _coloured(self, white: Array, conditioned: Conditioned) -> Array:
         lasting = np.float32(math.sqrt(persistence(self.lags, white.shape[1])))
@@ -129,6 +147,12 @@ class Learned:
                 with portion(0.97):
                     estimate = plan.prior(scene, 0.0 if self.canvas.moves else fixed, plan.caution)
             self.scenes.append((frames[own], estimate))
+
+    @cached_property
+    def _spared(self) -> float:
+        """The share of the residual that stays, on top of the noise that the atoms keep."""
+        kept = np.mean([own.atoms.errors[..., 0].mean() for _, own in self.scenes])
+        return math.sqrt(max(_LEAST_LEFT**2 - kept, 0))
 
     @staticmethod
     def _canvas(sides: Shape, plan: SeriesPlan, clip: Clip) -> Canvas:
@@ -248,6 +272,8 @@ class Learned:
         if canvas.moves:
             for own, noise in zip(residual.swapaxes(0, 1), variance.swapaxes(0, 1), strict=True):
                 _spare_what_resampling_lost(own, noise)
+        if plan.prior.is_mri:
+            residual *= np.float32(1 - self._spared)
         return plan.less(block, conditioned, shaped_along(residual, plan.lags, 0.5))
 
 

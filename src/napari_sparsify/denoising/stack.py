@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import ndimage
 
 from ..core.algebra import to_parts
 from ..core.arrays import Cached
@@ -19,12 +18,13 @@ from ..core.image import Image, as_image
 from ..core.patches import boxes, even_size
 from ..core.slices import components_first, read_slice, sample_indices, sample_regions
 from ..core.types import Array, Region, Shape, Source
+from ..io.phase import with_phase
 from .methods import DENOISERS, method_of
+from .phases import FramePhases, smooth_phase
 from .series_axis import find_series
 
 MAX_CHANNELS = 512
 LEAST_SIDE = 8
-_PHASE_WIDTH = 4.0  # pixels
 # The keywords of `denoise` that describe the image, and not what to do with it.
 AXIS_KEYWORDS = (
     "axes",
@@ -55,6 +55,11 @@ def _is_magnitude(image: Image, said: object) -> bool:
     return bool(said)
 
 
+def components(values: Array, phase: Array | None) -> Array:
+    """A slice's real components. A complex one has a `phase`, which is taken out first."""
+    return values if phase is None else to_parts(values * phase.conj())
+
+
 @dataclass(frozen=True)
 class Stack:
     """A slice is read as (components, *spanned axes), with its plane last.
@@ -75,11 +80,19 @@ class Stack:
     magnitude: bool = False
     # What the user should know of the choice of a series.
     notes: tuple[str, ...] = ()
+    phases: FramePhases | None = None
 
     @classmethod
     def of(cls, image: Any, settings: dict[str, Any]) -> Stack:
         """Takes the keywords that describe the image out of `settings`."""
         given = as_image(image)
+        if (phase := settings.pop("phase", None)) is not None:
+            given, settings["magnitude"] = with_phase(given, phase), None
+        elif "part-phase" in given.name.split("_"):
+            raise InputError(
+                "It is a phase image, whose wraps would be blurred. Denoise its magnitude, and "
+                "pass this as phase=."
+            )
         keywords = {name: settings.pop(name) for name in AXIS_KEYWORDS if name in settings}
         magnitude = _is_magnitude(given, keywords.pop("magnitude", None))
         patch = getattr(settings.get("model"), "patch_shape", settings.get("patch_size"))
@@ -116,6 +129,8 @@ class Stack:
         if series is not None:
             working = replace(axes.changed(series, role="series"), spanned=(series, *axes.spanned))
             stack = replace(stack, axes=working, series=series, described=axes)
+            if stack.is_complex:
+                stack = replace(stack, phases=FramePhases(stack.source, working))
         if stack.channels > MAX_CHANNELS:
             raise InputError(
                 f"{stack.channels} channels is past the limit, {MAX_CHANNELS}. Check channel_axis."
@@ -127,7 +142,9 @@ class Stack:
         """The same with the frames of its series as slices of their own."""
         if self.series is None:
             return self
-        return replace(self, axes=replace(self.axes, spanned=self.axes.spanned[1:]), series=None)
+        return replace(
+            self, axes=replace(self.axes, spanned=self.axes.spanned[1:]), series=None, phases=None
+        )
 
     @property
     def result_axes(self) -> Axes:
@@ -165,22 +182,22 @@ class Stack:
         axis = self.axes.channel_axis
         return 0 if axis is None else index[self.axes.batch_axes.index(axis)]
 
-    def split(self, values: Array, phase: Array | None = None) -> tuple[Array, Array | None]:
-        """The real components, and the smooth phase that was taken out of a complex slice first.
+    def phase_at(self, index: Shape, region: Region, values: Array | None = None) -> Array | None:
+        """The smooth phase that is taken out of a complex slice, whose `values` may be at hand.
 
         Without it the slice is nearly real, so that one component is nearly empty.
         """
         if not self.is_complex:
-            return values, None
-        if phase is None and self.series is None:
-            smooth = ndimage.gaussian_filter(np.nan_to_num(values), _PHASE_WIDTH, axes=(-2, -1))
-            phase = np.exp(1j * np.angle(smooth))
-        elif phase is None:  # a series's frames differ in phase, which is learned along it
-            phase = np.ones(1, complex)
-        return to_parts(values * phase.conj()), phase
+            return None
+        if self.phases is not None:
+            return self.phases.at(index, region)
+        return smooth_phase(
+            read_slice(self.source, self.axes, index, region) if values is None else values
+        )
 
     def read(self, index: Shape, region: Region) -> Array:
-        return self.split(read_slice(self.source, self.axes, index, region))[0]
+        values = read_slice(self.source, self.axes, index, region)
+        return components(values, self.phase_at(index, region, values))
 
     def deviations(self, sigma_map: Source, index: Shape, region: Region) -> Array:
         """A part of a map of the noise, for each component."""
@@ -191,6 +208,12 @@ class Stack:
         """Starting from the input keeps alpha, infinities and what lies under a mask."""
         output = np.array(raw, dtype, subok=False)
         np.copyto(components_first(self.axes, output), denoised, "same_kind", ~np.isnan(denoised))
+        return output
+
+    def as_map(self, key: Region, parts: Array, dtype: DTypeLike) -> Array:
+        """Sizes for each component, as a part of the array."""
+        output = np.zeros([span.stop - span.start for span in key], dtype)
+        components_first(self.axes, output)[...] = np.hypot(*parts) if self.is_complex else parts
         return output
 
     @property

@@ -83,7 +83,11 @@ def measure_blocks(stack: Stack, blocks: list[Array], choices: Choices) -> Signa
         )
 
     found = [measure(part, choices) for part in range(stack.components)]
-    shown = replace(choices, grain_elsewhere=any(own.removes("grain") for own in found))
+    grainy = [own for own in found if own.removes("grain")]
+    if stack.is_complex and len(grainy) == 1:
+        # Its two parts have one noise, though only one of them may show its grain clearly.
+        return tuple(own if own is grainy[0] else grainy[0].with_patterns_of(own) for own in found)
+    shown = replace(choices, grain_elsewhere=bool(grainy))
     return tuple(
         measure(part, shown) if shown.grain_elsewhere and Finding("grain") in own.findings else own
         for part, own in enumerate(found)

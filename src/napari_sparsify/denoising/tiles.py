@@ -19,7 +19,7 @@ from ..core.slices import slice_key, unpack
 from ..core.types import Array, Region, Shape
 from .plan import BlockPlan
 from .planner import Planner
-from .stack import Stack
+from .stack import Stack, components
 
 # Blocks start on this grid, so that strides and coarse scales fall as in the whole image, unless
 # that is filtered on a coarser grid.
@@ -78,7 +78,7 @@ class Tiles:
         plan = self._plan_for(stack, index, region)
         raw = stack.source[slice_key(stack.axes, index, region)]
         values, origin = unpack(stack.axes, raw), tuple(span.start for span in region)
-        parts, phase = stack.split(values)
+        parts = components(values, phase := stack.phase_at(index, region, values))
         if phase is None:
             denoised = plan.apply(parts, origin)
         else:

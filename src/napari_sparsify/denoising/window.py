@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..core.algebra import from_parts
 from ..core.arrays import overlap, within
 from ..core.patches import boxes
 from ..core.runtime import portion, steps
@@ -129,7 +130,7 @@ class Window:
             return (slice(self.frames.start + run.start, self.frames.start + run.stop), *outer)
 
         sigma_map = self.recording.planner.options.sigma_map
-        return Clip(
+        clip = Clip(
             lambda run: stack.read(index, region(run)),
             None
             if sigma_map is None
@@ -138,6 +139,7 @@ class Window:
             shape,
             outer,
         )
+        return self.plan_for(index).with_levels(clip)
 
     def parts(self) -> Iterator[tuple[Region, Array]]:
         """The result in parts, each with its place in the array."""
@@ -162,7 +164,7 @@ class Window:
             if own := overlap((run,), (self.own,)):
                 key = self.key_of(index, box, own[0])
                 inner = block[:, *within((*own, *box), (run, *clip.box))]
-                yield key, self._as_array(key, inner)
+                yield key, self._as_array(index, key, inner)
 
     def _filtered(self, index: Shape, box: Region, clip: Clip) -> Iterator[tuple[slice, Array]]:
         with portion(0.8):
@@ -172,8 +174,9 @@ class Window:
         with portion(0.2):
             yield from learned.denoised()
 
-    def _as_array(self, key: Region, parts: Array) -> Array:
-        values = parts[:1] + 1j * parts[1:] if self.stack.is_complex else parts
+    def _as_array(self, index: Shape, key: Region, parts: Array) -> Array:
+        phase = self.stack.phase_at(index, tuple(key[axis] for axis in self.stack.axes.spanned))
+        values = parts if phase is None else from_parts(parts) * phase
         return self.stack.written_over(self.stack.source[key], values, self.recording.dtype)
 
     def sector_image(self, index: Shape, box: Region, *, keep: bool = True) -> Scratch:

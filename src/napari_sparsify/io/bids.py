@@ -34,6 +34,13 @@ def is_phase(path: Path) -> bool:
     return is_bids(path) and re.search(r"_part-phase_|_phase(diff|1|2)?\.", path.name) is not None
 
 
+def other_part(path: Path, own: str, other: str) -> Path | None:
+    """The file whose name differs only in its part, such as "mag" and "phase"."""
+    stem = stem_of_nifti(path).replace(f"_part-{own}_", f"_part-{other}_")
+    files = (path.with_name(stem + ending) for ending in (".nii.gz", ".nii"))
+    return next(filter(Path.exists, files), None) if stem != stem_of_nifti(path) else None
+
+
 def is_sidecar(path: Path) -> bool:
     images = (path.with_suffix(ending) for ending in (".nii", ".nii.gz"))
     return path.suffix in SIDECARS and any(map(Path.exists, images))

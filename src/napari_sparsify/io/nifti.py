@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import json
+import re
 import shutil
 import warnings
 from collections.abc import Sequence
@@ -37,6 +38,7 @@ _PLACING = (
     *(f"quatern_{x}" for x in "bcd"),
     *(f"qoffset_{x}" for x in "xyz"),
 )
+_NO_MAGNITUDE = {"DERIVED", "P", "PHASE", "R", "REAL", "I", "IMAGINARY", "MIXED", "VELOCITY"}
 _COMMENT = 6  # the code of that kind of extension
 _LONGEST_AXIS = 2**15 - 1  # of NIfTI-1
 
@@ -56,21 +58,29 @@ def placed(axes: Axes, affine: Array, unit: str | None, frame: str | None) -> Ax
     return replace(axes, items=items, omitted=omitted, frame=frame).directed(matrix)
 
 
-def names_a_magnitude(image_type: Sequence[object]) -> bool:
-    """For DICOM's Image Type, which BIDS copies. A derived map has another kind of noise."""
-    return "DERIVED" not in image_type and ("M" in image_type or "MAGNITUDE" in image_type)
+def names_a_magnitude(image_type: Sequence[object], *, is_mri: bool) -> bool:
+    """For DICOM's Image Type, which BIDS copies. A derived map has another kind of noise.
+
+    GE and Siemens XA do not name the part unless it is another one.
+    """
+    words = {str(own).upper() for own in image_type}
+    unnamed = (is_mri or bool(words & {"DIFFUSION", "FMRI"})) and "ORIGINAL" in words
+    return not words & _NO_MAGNITUDE and (unnamed or bool(words & {"M", "MAGNITUDE"}))
 
 
 def _is_magnitude(path: Path, sidecars: dict[str, bytes]) -> bool:
     """By BIDS: the file's name, or the description beside it."""
     with suppress(ValueError, KeyError, TypeError):  # most files have no description
-        return names_a_magnitude(json.loads(sidecars[".json"])["ImageType"])
+        described = json.loads(sidecars[".json"])
+        is_mri = described.get("Modality", "MR" * ("EchoTime" in described)) == "MR"
+        other_part = re.search(r"_part-(?!mag)|_(ph|real|imaginary)\.", path.name)
+        return names_a_magnitude(described["ImageType"], is_mri=is_mri) and not other_part
     return "part-mag" in bids.stem_of_nifti(path).split("_")
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """The NIfTI `header` and the `sidecars` of a scan, which was read with these `axes`."""
+    """Any NIfTI `header`, and the `sidecars` of a scan, which was read with these `axes`."""
 
     axes: Axes
     header: Any
@@ -205,7 +215,10 @@ def _inherited(slots: Slots, dtype: np.dtype[Any]) -> tuple[Any, dict[str, bytes
     if shapes[0] != shapes[1]:
         return fresh, {}
     header = fresh
-    if [n for n in source.header.get_data_shape() if n > 1] == shapes[0]:
+    if (
+        source.header is not None
+        and [n for n in source.header.get_data_shape() if n > 1] == shapes[0]
+    ):
         header = source.header.copy()
         header.set_data_dtype(dtype)
         header.set_slope_inter(1, 0)

@@ -59,7 +59,7 @@ class Slots:
         for place in sorted(set(range(len(every))) - set(plane), key=urgency):
             axis = every[place]
             distance = axis.is_length and axis.unit is not None and axis.step not in (None, 1)
-            wishes = {"colour": "SC", "channel": "C", "series": "TZC"}.get(
+            wishes = {"colour": "SC", "channel": "C", "series": "TCZ" if volume else "TZC"}.get(
                 axis.role,
                 "ZTC"
                 if distance or axis.role in SPACE or (axis.name == "slice" and axis.step)

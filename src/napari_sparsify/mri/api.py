@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from ..core.memory import available_memory, require_memory
 from ..core.runtime import ProgressOption, portion, running, worker_count
 from ..core.types import Array, Seed, Shape
 from ..priors.given import Denoiser
-from .adaptive import Solution, solve_adaptive, solve_given
+from . import delays
+from .adaptive import solve_adaptive, solve_given
 from .assembly import Assembly
 from .coils import Receiver
 from .fourier import corner_axes, middle_and_ends
@@ -29,23 +30,24 @@ from .reconstructor import Reconstructor
 from .result import Reconstruction
 from .scan import Scan
 from .series import SeriesAxes, chosen_axes, repeating_axes
+from .solver import Solution
 
 DEFAULT_METHOD = "orthonormal"
 
 
 @dataclass(frozen=True)
-class Solver:
+class Method:
     solve: Callable[..., Solution]
     settings: tuple[str, ...] = ()
     # Whether it does more than 2D images by themselves.
     general: bool = False
 
 
-SOLVERS = {
-    "orthonormal": Solver(partial(solve_adaptive, "orthonormal"), general=True),
-    "dct": Solver(partial(solve_adaptive, "dct"), general=True),
-    "square": Solver(solve_tlmri, ("n_iter",)),
-    "ksvd": Solver(solve_dlmri, ("n_iter",)),
+METHODS = {
+    "orthonormal": Method(partial(solve_adaptive, "orthonormal"), general=True),
+    "dct": Method(partial(solve_adaptive, "dct"), general=True),
+    "square": Method(solve_tlmri, ("n_iter",)),
+    "ksvd": Method(solve_dlmri, ("n_iter",)),
 }
 
 
@@ -59,6 +61,7 @@ def reconstruct(
     axes: Sequence[str] | None = None,
     series_axis: SeriesAxes = "auto",
     maps: Any = None,
+    gradient_delays: Literal["auto"] | None = "auto",
     prior: Denoiser | None = None,
     n_iter: int | None = None,
     reference: Any = None,
@@ -86,11 +89,14 @@ def reconstruct(
         scan needs names, such as ("coil", "z", "y", "x").
     series_axis
         The axes, by number or name, along which one anatomy repeats: their frames are
-        reconstructed together. "auto" takes those named as echoes, phases, repetitions or frames,
+        reconstructed together. "auto" takes those named as echoes, sets, phases, frames and so on,
         and an unnamed one of over four that clearly hold one anatomy. None keeps all apart.
     maps
         Coil sensitivities: (coils, y, x) for all slices, (sets, coils, y, x), the k-space's shape,
         an earlier result's `maps`, or a .cfl or .npy file. By default ESPIRiT finds them.
+    gradient_delays
+        "auto" estimates a radial scan's gradient delays from its spokes, and corrects them. None
+        takes the trajectory as it is.
     prior
         Your own ``prior(image, sigma)`` in place of the method's. It takes a complex image,
         volume or series whose peak is near 1, and returns it without noise of that deviation.
@@ -113,7 +119,7 @@ def reconstruct(
     >>> result.metrics["psnr"] > 40
     True
     """
-    solver = choice("method", method, SOLVERS)
+    solver = choice("method", method, METHODS)
     only_settings(method, {"n_iter": n_iter}, solver.settings)
     solve = solver.solve
     if n_iter is not None:
@@ -123,6 +129,8 @@ def reconstruct(
             raise InputTypeError("prior must be a function of (image, sigma), with no method.")
         solve, method = partial(solve_given, prior), "own prior"
     strength, seed = positive_number("strength", strength), fixed_seed(rng)
+    if gradient_delays not in ("auto", None):
+        raise InputError(f"gradient_delays must be 'auto' or None, not {gradient_delays!r}.")
     automatic = isinstance(series_axis, str) and series_axis == "auto"
     with running(progress, workers):
         scan, names, shape = _as_scan(kspace, mask, coil_axis, axes)
@@ -134,6 +142,8 @@ def reconstruct(
         if automatic or series_axis is None:
             _refuse_unnamed_depth(scan, names)
         with portion(0.02):
+            if (found := delays.gradient_delays(scan) if gradient_delays else None) is not None:
+                scan = delays.corrected(scan, found)
             repeating, receiver = repeating_axes(scan), Receiver.of(scan)
         series = repeating if automatic and solver.general else series
         shared = tuple(name for name in scan.batch_axes if name in (*series, *repeating))
@@ -149,7 +159,9 @@ def reconstruct(
         settings = {"method": method, "strength": strength, "n_iter": n_iter, "rng": seed}
         settings |= {} if maps is None else {"maps": "given"}
         taken = {"series_axis": places if len(places) > 1 else next(iter(places), None)}
-        return assembly.result(shape, settings | taken, reference, receiver, assemble)
+        return assembly.result(
+            shape, settings | taken, reference, receiver, found, series, assemble
+        )
 
 
 def _assembled(

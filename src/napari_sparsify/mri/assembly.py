@@ -8,14 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from ..core.algebra import unit_phase
 from ..core.memory import require_memory
 from ..core.types import Array, Shape
+from .calibration import is_regular
 from .coils import Receiver
-from .fourier import unit_phase
 from .problems import Problem
 from .reconstructor import Solved
 from .result import Reconstruction
 from .scan import Scan
+
+# A solution's misfit from which its image is wrong to the eye. Sound ones reach 0.1.
+_FAILED = 0.12
+# In samples.
+_EVEN_ENDS = 2
 
 
 class Assembly:
@@ -31,7 +37,8 @@ class Assembly:
         # Memory is only taken for the second set where there is one.
         self.maps = np.zeros((2, *slices, scan.coils, *scan.grid), np.complex64)
         require_memory(self.maps[0].nbytes * (scan.coils > 1), "Read fewer slices.")
-        self.sets = 0
+        self.sets, self.misfits = 0, [0.0]
+        self.in_slabs = self.folded = self.ambiguous = False
 
     def add(self, problem: Problem, solved: Solved) -> None:
         placed, kept = problem.placed or slice(None), problem.kept or slice(None)
@@ -49,6 +56,12 @@ class Assembly:
             frames = self.solutions[(*problem.index, ...)]
             frames.flat[:] = solved.solutions
         self.spikes += solved.spikes
+        self.folded |= solved.folded
+        if problem.points is None and any(solved.solutions):
+            lines = np.max(problem.mask, axis=0)
+            self.ambiguous |= round(1 / lines.mean()) > self.scan.coils and is_regular(lines)
+        self.in_slabs |= problem.placed is not None
+        self.misfits += [own.misfit for own in solved.solutions if own]
 
     def finished(self) -> tuple[Array, Array]:
         """The image and the root sum of squares, interpolated and cropped as the scan asks."""
@@ -62,19 +75,12 @@ class Assembly:
         settings: Mapping[str, Any],
         reference: Array | None,
         receiver: Receiver,
+        delays: Array | None,
+        series: tuple[str, ...],
         assemble: Callable[[Scan], Assembly],
     ) -> Reconstruction:
         scan, solutions = self.scan, self.solutions.ravel().tolist()
         solutions = solutions if any(solutions) else []
-        notes = [f"Samples that were left out as spikes: {self.spikes}."] * bool(self.spikes)
-        empty = ~np.broadcast_to(
-            scan.mask.any(axis=tuple(range(-len(scan.encoded_shape), 0))),
-            scan.data.shape[: -len(scan.encoded_shape)],
-        )
-        if count := int(empty.sum()) // scan.coils:
-            notes.append(f"No samples in {count} of the slices or frames, which are left empty.")
-        if noisy := ", ".join(map(str, receiver.noisy_coils)):
-            notes.append(f"Coil {noisy} had far more noise than the others, and counted for less.")
         image, rss = self.finished()
         return Reconstruction(
             image.reshape(shape),
@@ -87,9 +93,52 @@ class Assembly:
             reference,
             rss.reshape(shape),
             self._maps(),
-            tuple(notes),
+            self._notes(receiver),
+            self.failed,
+            delays,
+            series,
             partial(_images, assemble),
         )
+
+    @property
+    def failed(self) -> bool:
+        return self.ambiguous or max(self.misfits) > _FAILED
+
+    def _notes(self, receiver: Receiver) -> tuple[str, ...]:
+        scan, notes = self.scan, []
+        if self.ambiguous:
+            notes.append(
+                "The reconstruction failed: regular undersampling folds the image into more copies "
+                "than there are coils to tell apart. Do not measure from it."
+            )
+        elif self.failed:
+            causes = "the coil maps" if scan.trajectory is None else "the trajectory and its units"
+            notes.append(
+                f"The reconstruction failed: it misses the samples by {max(self.misfits):.0%} "
+                f"of the signal, beyond their noise. Do not measure from it. Check {causes}, and "
+                "whether the body moved or the acceleration is too high."
+            )
+        notes += scan.notes
+        if self.spikes:
+            notes.append(f"Samples that were left out as spikes: {self.spikes}.")
+        encoded = tuple(range(-len(scan.encoded_shape), 0))
+        empty = ~np.broadcast_to(scan.mask.any(axis=encoded), scan.data.shape[: encoded[0]])
+        if count := int(empty.sum()) // scan.coils:
+            notes.append(f"No samples in {count} of the slices or frames, which are left empty.")
+        if noisy := ", ".join(map(str, receiver.noisy_coils)):
+            notes.append(f"Coil {noisy} had far more noise than the others, and counted for less.")
+        if self.folded and not self.failed:
+            notes.append(
+                "One set of coil maps did not explain the scan, as where the body folds over. There "
+                "the magnitude holds both layers, and the phase is that of the first."
+            )
+        read = np.max(scan.mask.reshape(-1, scan.mask.shape[-1]), axis=0)
+        if self.in_slabs and abs(int(read.argmax()) - int(read[::-1].argmax())) > _EVEN_ENDS:
+            notes.append(
+                "The missing part of the asymmetric echo was zero-filled, since the volume is "
+                "solved in slabs. That blurs it a little along x."
+            )
+        return tuple(notes)
 
     def _maps(self) -> Array | None:
         """In a shape that `maps=` takes back."""
@@ -103,5 +152,5 @@ class Assembly:
         return maps
 
 
-def _images(assemble: Callable[[Scan], Assembly], scan: Scan) -> tuple[Array, Array]:
-    return assemble(scan).finished()
+def _images(assemble: Callable[[Scan], Assembly], scan: Scan) -> Array:
+    return assemble(scan).finished()[0]

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from ..core.algebra import double, energy, gram_matrix, root_mean_square, single
+from ..core.algebra import double, energy, gram_matrix, root_mean_square, single, unit_phase
 from ..core.arrays import load
 from ..core.runtime import checkpoint, parallel_map
 from ..core.slices import sample_indices
 from ..core.types import Array, Shape
 from .calibration import Calibration
-from .fourier import root_sum_of_squares, unit_phase
+from .fourier import root_sum_of_squares
 from .scan import Scan
 from .screening import coil_variances
 

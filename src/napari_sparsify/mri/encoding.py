@@ -5,18 +5,23 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+import scipy
 from scipy import fft
 
-from ..core.algebra import energy
+from ..core.algebra import energy, row_energy
 from ..core.errors import optional
 from ..core.runtime import checkpoint, map_rows, paired_rows, portion
 from ..core.types import Array, Shape
+from .calibration import is_regular
+from .fourier import smooth_phase
 
 # Of coil images. More leave the cache, and fewer are not worth a thread.
 _VALUES_AT_ONCE = 2**17
+_MEAN_STEPS = 8
 
 
 class Sampler(Protocol):
@@ -160,9 +165,13 @@ class Encoding:
     def adjoint(self, samples: Array) -> Array:
         return self.combine(self.sampler.adjoint(samples))
 
-    def correction(self, images: Array, samples: Array, weights: Array) -> tuple[Array, Array]:
-        """The gradient step towards the samples, and each one's squared error before it."""
+    def start(self, samples: Array, weights: Array) -> Array:
+        return self.adjoint(weights * samples)
 
+    def phase_of(self, images: Array) -> Array:
+        return smooth_phase(images)
+
+    def correction(self, images: Array, samples: Array, weights: Array) -> tuple[Array, Array]:
         def of_coils(span: slice) -> tuple[Array, Array]:
             own = self if self.maps is None else Encoding(self.sampler, self.maps[:, span])
             missed = samples[span] - own.forward(images)
@@ -193,6 +202,35 @@ class SeriesEncoding:
         """Whether frames have the same samples, but for a few that were spikes."""
         first, second = (frame.sampler.frequencies for frame in self.frames[:2])
         return bool(np.isin(first, second).sum() > 0.98 * len(first))
+
+    @cached_property
+    def interleaves(self) -> bool:
+        """Whether frames take turns on a regular lattice. Each then folds into exact copies."""
+        sampler = self.frames[len(self.frames) // 2].sampler
+        on_lattice = isinstance(sampler, GridSampler) and is_regular(sampler.mask)
+        return on_lattice and not self.repeats_its_samples
+
+    def start(self, samples: Array, weights: Array) -> Array:
+        """Interleaved frames start from their least-squares mean, which has no copies."""
+        images = self.adjoint(weights * samples)
+        if not self.interleaves:
+            return images
+
+        def repeated(mean: Array) -> Array:
+            return np.broadcast_to(mean.reshape(images[:, :1].shape), images.shape)
+
+        def normal(mean: Array) -> Array:
+            return -self.correction(repeated(mean), 0 * samples, weights)[0].mean(axis=1).ravel()
+
+        right = images.mean(axis=1).ravel()
+        system = scipy.sparse.linalg.LinearOperator((right.size,) * 2, normal, dtype=right.dtype)
+        still = repeated(scipy.sparse.linalg.cg(system, right, rtol=0.01, maxiter=_MEAN_STEPS)[0])
+        return np.asarray(still + self.correction(still, samples, weights)[0])
+
+    def phase_of(self, images: Array) -> Array:
+        """The brightest frame's serves all, since how theirs differ is what a prior learns."""
+        brightest = row_energy(images[0].reshape(len(self.frames), -1)).argmax()
+        return np.asarray(smooth_phase(images[:, brightest])[:, None])
 
     def adjoint(self, samples: Array) -> Array:
         pairs = zip(self.frames, self._spans, strict=True)

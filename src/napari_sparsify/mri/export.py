@@ -1,6 +1,7 @@
 """Writing a reconstructed image as a bare array, for NumPy or BART."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,10 @@ def write_npy(path: Path, image: Array) -> None:
         file.write(image.data)
 
 
-def write_cfl(path: Path, image: Array, scan: Scan) -> None:
+def write_cfl(path: Path, image: Array, scan: Scan, names: Sequence[str]) -> None:
+    """`names` are the image's axes, among which a "slice" may have turned out to be a "frame"."""
+    renamed = dict(zip(scan.image_axes, names, strict=True))
+    scan = replace(scan, axes=tuple(renamed.get(name, name) for name in scan.axes))
     where = [dimensions_of(scan)[name] for name in scan.image_axes]
     sizes = [1] * 16
     for place, size in zip(where, image.shape, strict=True):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import fft
 
-from ..core.algebra import energy
+from ..core.algebra import energy, unit_phase
 from ..core.types import PLANE, Array, Shape
 
 _PHASE_BANDWIDTH = 0.025  # cycles a pixel
@@ -43,11 +43,6 @@ def resize(array: Array, shape: Shape) -> Array:
 
 def root_sum_of_squares(coil_images: Array, axis: int = 0) -> Array:
     return np.asarray(np.sqrt(energy(coil_images).sum(axis=axis)))
-
-
-def unit_phase(values: Array) -> Array:
-    magnitude = np.abs(values)
-    return np.divide(values, magnitude, out=np.ones_like(values), where=magnitude > 1e-30)
 
 
 def smooth_phase(images: Array) -> Array:

@@ -6,23 +6,18 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import as_source
+from ..core.axes import CONTRAST_WORDS, FEW, Axis
 from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.types import Array, Shape
 
-_ECHO_WORDS = "echo echoes contrast contrasts te"
-_SERIES_WORDS = (
-    f"{_ECHO_WORDS} phase phases repetition repetitions frame frames time t dynamic cycle "
-    "direction directions"
-)
-
 
 def is_echo(name: str) -> bool:
-    return name.lower() in _ECHO_WORDS.split()
+    return name.lower() in CONTRAST_WORDS.split()
 
 
 def is_series(name: str) -> bool:
-    return name.lower() in _SERIES_WORDS.split()
+    return Axis.named(name, FEW + 1).role == "series"
 
 
 def array_names(shape: Shape, coil_axis: int | None, axes: Sequence[str] | None) -> list[str]:

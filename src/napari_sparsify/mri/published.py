@@ -15,8 +15,8 @@ from ..models.model import Model
 from ..models.problem import STARTS, Problem
 from ..models.synthesis import matching_pursuit
 from ..models.transforms import closed_form_update
-from .adaptive import Solution
 from .encoding import Encoding, GridSampler
+from .solver import Solution
 
 PATCH = (6, 6)
 _PIXELS = math.prod(PATCH)

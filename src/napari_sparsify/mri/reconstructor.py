@@ -7,20 +7,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.algebra import root_mean_square, single
+from ..core.algebra import energy, root_mean_square, single, unit_phase
 from ..core.arrays import load
 from ..core.errors import InputError
 from ..core.runtime import lanes_for, parallel_map, portion
 from ..core.types import Array
-from .adaptive import Solution
 from .coils import Receiver, normalised, virtual_coils
 from .encoding import Encoding, GridSampler, Sampler, SeriesEncoding, TrajectorySampler
 from .fourier import root_sum_of_squares
 from .maps import estimated_maps
 from .problems import Problem, needs_solving
 from .screening import spikes_in
+from .solver import Solution
 
 _OUTSHINING = 2.0
+# Of the image's energy. With less, a second set of maps only makes up for errors in the first.
+_LEAST_FOLDED = 0.005
 
 Solver = Callable[[Encoding | SeriesEncoding, Array, float, np.random.Generator], Solution]
 
@@ -37,6 +39,7 @@ class Solved:
     maps: Array | None
     solutions: Sequence[Solution | None]
     spikes: int = 0
+    folded: bool = False
 
 
 def require_finite(samples: Array) -> None:
@@ -102,19 +105,26 @@ class Reconstructor:
                 for number, frame in enumerate(frames):
                     solutions[frame] = replace(found, images=images[:, number] * units[number])
 
-        def combine(frame: int) -> None:
-            image[frame], rss[frame] = _combined(
+        def combine(frame: int) -> Array:
+            layers, rss[frame] = _combined(
                 encodings[frame], solutions[frame], measured[frame], compress, expand
             )
+            image[frame] = layers[0]
+            return energy(layers[1:]).sum(axis=0) if len(layers) > 1 else np.zeros(1)
 
         with portion(0.83, "Reconstructing"):
             lanes = lanes_for(len(self.joint), image[0].size)
             list(parallel_map(solve, self.joint.tolist(), at_once=lanes))
         with portion(0.03):
-            list(parallel_map(combine, range(len(kspace))))
+            beneath = np.stack(list(parallel_map(combine, range(len(kspace)))))
+        folded = problem.points is None and bool(
+            beneath.sum() > _LEAST_FOLDED * energy(image).sum()
+        )
+        if folded:
+            image = np.sqrt(energy(image) + beneath) * unit_phase(image)
         physical = None if maps[0] is None else _in_coils(expand, maps[0])
         light = [own and replace(own, images=np.empty(0)) for own in solutions]
-        return Solved(image * scale, rss * scale, physical, light, sum(spikes))
+        return Solved(image * scale, rss * scale, physical, light, sum(spikes), folded)
 
     def _maps(
         self,
@@ -167,7 +177,7 @@ def _prepared(problem: Problem, frame: int, kspace: Array) -> tuple[Sampler, Arr
 def _combined(
     encoding: Encoding, solution: Solution | None, measured: Array, compress: Array, expand: Array
 ) -> tuple[Array, Array]:
-    """The linear combination and the root sum of squares, with the measured samples put back."""
+    """Each set of maps's image and the root sum of squares, with the measured samples put back."""
     coils = Encoding(encoding.sampler)
     if solution is None:
         coil_images = coils.adjoint(measured)
@@ -176,7 +186,8 @@ def _combined(
         coil_images += coils.correction(coil_images, measured, coils.weights)[0]
     rss = root_sum_of_squares(coil_images)
     if encoding.maps is None:
-        return coil_images[0], rss
+        return coil_images, rss
     # Combined where the coils' noise is equal, and scaled as maps of unit length would give it.
-    image = encoding.combine(np.tensordot(compress, coil_images, 1))[0]
-    return image * root_sum_of_squares(np.tensordot(expand, encoding.maps[0], 1)), rss
+    layers = encoding.combine(np.tensordot(compress, coil_images, 1))
+    layers *= root_sum_of_squares(np.tensordot(expand, normalised(encoding.maps), (1, 1)))
+    return layers, rss

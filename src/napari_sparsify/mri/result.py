@@ -39,7 +39,10 @@ class Reconstruction(Drawable):
     ----------
     image
         Complex, with no coil axis: the linear combination of the coil images, with the measured
-        samples put back and one phase reference for the whole scan.
+        samples put back and one phase reference for the whole scan. It is what is shown, scored
+        and saved. Where the body folds over, its magnitude holds both layers.
+    scan
+        With its trajectory corrected, if it had gradient delays.
     rss
         The root sum of squares of the same coil images. Its noise has a floor.
     maps
@@ -50,7 +53,11 @@ class Reconstruction(Drawable):
         What each slice and frame learned, in C order, and its values at each step. They are None
         and empty where there was nothing to fill in; a fully sampled scan has none at all.
     notes
-        What was found wrong with the samples, and done about it.
+        What was found wrong with the samples and done about it, and whether the fit has `failed`.
+    failed
+        Whether the image of any slice or series does not explain the samples.
+    gradient_delays
+        Of a radial scan that had some: a symmetric matrix over ([z,] y, x), in samples.
     """
 
     image: Array
@@ -62,6 +69,9 @@ class Reconstruction(Drawable):
     rss: Array
     maps: Array | None
     notes: tuple[str, ...]
+    failed: bool
+    gradient_delays: Array | None
+    _series: tuple[str, ...]
     _solve: Solve
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -70,7 +80,7 @@ class Reconstruction(Drawable):
     @property
     def axes(self) -> Axes:
         """The scan's geometry, with the axes of length 1 that a bare array had."""
-        axes = self.scan.image_geometry
+        axes = self.scan.geometry(self._series)
         for place, size in enumerate(self.image.shape):
             if len(axes) < self.image.ndim and axes.shape[place : place + 1] != (size,):
                 axes = axes.inserted(place, Axis("", 1))
@@ -89,26 +99,26 @@ class Reconstruction(Drawable):
 
     @property
     def error_map(self) -> Array | None:
-        """How far `rss` is from the reference's magnitude, if there is one."""
+        """How far the magnitude is from the reference's magnitude, if there is one."""
         if self.reference is None:
             return None
-        return np.asarray(np.abs(self.rss - np.abs(self.reference)))
+        return np.asarray(np.abs(np.abs(self.image) - np.abs(self.reference)))
 
     @cached_property
     def uncertainty(self) -> Array:
         """The RMS error to expect of each magnitude, with no reference. It costs one more run."""
-        image, rss = (own.reshape(self.scan.image_shape) for own in (self.image, self.rss))
+        image = self.image.reshape(self.scan.image_shape)
         with running():
-            return expected_error(self.scan, image, rss, self._solve).reshape(self.image.shape)
+            return expected_error(self.scan, image, self._solve).reshape(self.image.shape)
 
     @cached_property
     def metrics(self) -> dict[str, float] | None:
-        """PSNR, SSIM, NMSE and HFEN of the whole of `rss`; "peak" is the reference's."""
+        """PSNR, SSIM, NMSE and HFEN of the whole magnitude; "peak" is the reference's."""
         if self.reference is None:
             return None
         planes = choose(Axes.unnamed(self.image.shape), channel_axis=None)
         truth = np.abs(self.reference)
-        return compare(self.rss, truth, planes, float(np.nanmax(truth)) or 1.0)
+        return compare(np.abs(self.image), truth, planes, float(np.nanmax(truth)) or 1.0)
 
     def methods_text(self) -> str:
         """A paragraph for a paper: the method, the scan, the settings and what to cite."""
@@ -137,6 +147,7 @@ class Reconstruction(Drawable):
 
     def __repr__(self) -> str:
         parts = [self.settings["method"], repr(self.scan), describe_metrics(self.metrics)]
+        parts.insert(0, "FAILED" * self.failed)
         return f"Reconstruction({', '.join(filter(None, parts))})"
 
     def plot(self, index: int | Shape | None = None) -> Figure:
@@ -145,17 +156,20 @@ class Reconstruction(Drawable):
         magnitude, error_map = np.abs(self.image[place]), self.error_map
         figure, axes = panels(3 if self.history or error_map is not None else 2, repr(self))
         draw_image(axes[0], self.zero_filled[place], "Zero filled", contrast(magnitude))
-        draw_image(axes[1], magnitude, "Reconstruction")
+        kept = tuple(at for at, n in zip(place, self.image.shape, strict=False) if n > 1)
+        draw_image(axes[1], magnitude, "Reconstruction" + self.scan.times_at(kept))
         if error_map is not None:
             draw_image(axes[2], error_map[place], "Error", colormap="magma")
         elif self.history:
             draw_history(axes[2], self.history)
         return figure
 
-    def save(self, path: PathLike, *, values: str = "complex") -> None:
+    def save(self, path: PathLike, *, values: str | None = None) -> None:
         """Write .nii.gz, .nii, .ome.tif, .ome.zarr, BART's .cfl or .npy.
 
-        `values` is "complex", "magnitude" or "phase" (in radians) of `image`, or "rss".
+        `values` is "complex", "magnitude" or "phase" (in radians) of `image`, or "rss". By default
+        .cfl and .npy are complex, and the others hold the magnitude, which all their readers open.
+        A NIfTI file gets a .json beside it, with the scan's echo, inversion and frame times.
         """
         parts: dict[str, Callable[[Array], Array]] = {
             "complex": np.asarray,
@@ -163,14 +177,15 @@ class Reconstruction(Drawable):
             "phase": np.angle,
             "rss": lambda _: self.rss,
         }
-        part = choice("values", values, parts)
-        path, image = Path(path).expanduser(), part(self.image).reshape(self.scan.image_shape)
+        path, axes = Path(path).expanduser(), self.scan.geometry(self._series)
+        usual = "complex" if path.suffix.lower() in (".npy", ".cfl") else "magnitude"
+        image = choice("values", values or usual, parts)(self.image).reshape(axes.shape)
         if path.suffix.lower() == ".npy":
             write_npy(path, image)
         elif path.suffix.lower() == ".cfl":
-            write_cfl(path, image, self.scan)
+            write_cfl(path, image, self.scan, [axis.name for axis in axes])
         elif ending_of(path) and ENDINGS[ending_of(path)].write:
-            write_image(path, Image(image, self.scan.image_geometry, settings=self.settings))
+            write_image(path, Image(image, axes, settings=self.settings))
         else:
             raise InputError(
                 f"{path.name} must end in .nii.gz, .nii, .ome.tif, .ome.zarr, .cfl or .npy."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ import numpy as np
 
 from ..core.algebra import double, root_mean_square
 from ..core.arrays import as_source, load, output_dtype
-from ..core.axes import Axes, Axis
+from ..core.axes import Axes, Axis, Role
 from ..core.errors import InputError
 from ..core.figures import Drawable, draw_image, panels
 from ..core.image import as_image, in_grey
@@ -20,7 +21,7 @@ from ..core.memory import require_memory
 from ..core.results import plane_index
 from ..core.runtime import steps
 from ..core.types import Array, Shape, Source
-from ..io.nifti import placed
+from ..io.nifti import Provenance, placed
 from .encoding import TrajectorySampler
 from .fourier import resize, root_sum_of_squares, to_image, to_kspace
 from .naming import array_names, as_mask, broadcasts, is_series
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 MAX_COILS = 256
 ENCODED = ("z", "y", "x", "shot", "sample")
+_ROLES: dict[str, Role] = {"coil": "channel", "z": "z", "y": "y", "x": "x"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,6 +70,12 @@ class Scan(Drawable):
         Whether the batch axes' names only stand in for ones that are unknown.
     bart_dimensions
         Where a BART file had each axis.
+    times, shot_time
+        The batch axes whose times are known, by name; and the seconds from one shot to the next.
+    acquisition
+        Those times and other settings of the sequence, under their BIDS names and in seconds.
+    notes
+        What was done to the samples, or is in doubt about them.
     """
 
     data: Source
@@ -86,6 +94,10 @@ class Scan(Drawable):
     readout: str | None = None
     guessed: bool = False
     bart_dimensions: Mapping[str, int] = field(default_factory=dict)
+    times: Mapping[str, Axis] = field(default_factory=dict)
+    shot_time: float | None = None
+    acquisition: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.coils > MAX_COILS:
@@ -225,23 +237,51 @@ class Scan(Drawable):
     def image_shape(self) -> Shape:
         return (*self.batch_shape, *(self.crop or self.matrix or self.encoded_shape))
 
+    def with_times(self, name: str, key: str, seconds: Array) -> Scan:
+        """With the time of each index of a batch axis, which BIDS calls `key`."""
+        unit, scale = ("s", 1) if key == "VolumeTiming" else ("ms", 1000)
+        axis = replace(Axis.at(name, np.round(scale * seconds, 6), unit), role="series")
+        described = {**self.acquisition, key: np.round(seconds, 9).tolist()}
+        return replace(self, times={**self.times, name: axis}, acquisition=described)
+
+    @property
+    def kspace_axes(self) -> Axes:
+        """The axes of `data`, with the times of echoes, inversions and frames."""
+        batch = self.image_geometry.items[: len(self.batch_axes)]
+        rest = list(zip(self.axes, self.data.shape, strict=True))[len(batch) :]
+        return Axes.of([*batch, *(Axis(n, size, _ROLES.get(n, "unknown")) for n, size in rest)])
+
     @cached_property
     def image_geometry(self) -> Axes:
-        """The image's axes, with its voxel size and its place in the scanner."""
+        """The image's axes, with their times, its voxel size and its place in the scanner."""
+        return self.geometry(())
+
+    def geometry(self, series: Sequence[str]) -> Axes:
+        """`image_geometry`, where these batch axes have turned out to be series."""
         space = [name for name in self.image_axes if name in ENCODED]
         steps: dict[str, float | None] = dict(zip(space, self.spacing or (), strict=False))
         steps["slice"] = self.slice_spacing if self.spacing else None
-        sizes = dict(zip(self.image_axes, self.image_shape, strict=True))
-        items = [Axis.named(name, size, steps.get(name), "mm") for name, size in sizes.items()]
-        if "z" in sizes:
-            axes = Axes.of(items)
-        elif "slice" in sizes:
-            axes = Axes.of([replace(a, role="z") if a.name == "slice" else a for a in items])
-        else:
-            lone = Axis.named("z", 1, steps["slice"], "mm")
-            axes = Axes.of(items, omitted=(lone,) if lone.step or self.affine is not None else ())
+
+        def axis_of(name: str, size: int) -> Axis:
+            if name in series:
+                stands_in = self.guessed and name == "slice" and "frame" not in self.axes
+                return self.times.get(name, Axis("frame" if stands_in else name, size, "series"))
+            axis = self.times.get(name, Axis.named(name, size, steps.get(name), "mm"))
+            return replace(axis, role="z") if name == "slice" and len(space) == 2 else axis
+
+        items, lone = list(map(axis_of, self.image_axes, self.image_shape)), steps["slice"]
+        flat = all(axis.role != "z" for axis in items) and (lone or self.affine is not None)
+        axes = Axes.of(items, omitted=(Axis.named("z", 1, lone, "mm"),) if flat else ())
         axes = axes if self.affine is None else placed(axes, self.affine, "mm", "scanner")
-        return replace(axes, spanned=tuple(range(len(axes) - len(space), len(axes))))
+        axes = replace(axes, spanned=tuple(range(len(axes) - len(space), len(axes))))
+        sidecars = {".json": json.dumps(self.acquisition, indent=2).encode()}
+        return Provenance(axes, None, sidecars).attached() if self.acquisition else axes
+
+    def times_at(self, place: Shape) -> str:
+        """For the title of one image: its echo, inversion and frame times."""
+        pairs = zip(self.batch_axes, place, strict=False)
+        known = [(self.times[name], at) for name, at in pairs if name in self.times]
+        return "".join(f", {a.name} at {a.position(at):.4g} {a.unit}" for a, at in known)
 
     @property
     def acceleration(self) -> float:
@@ -357,7 +397,6 @@ class Scan(Drawable):
         kspace = self.log_magnitude()[place[: len(self.batch_shape)]]
         figure, axes = panels(2, repr(self))
         draw_image(axes[0], kspace[len(kspace) // 2] if kspace.ndim == 3 else kspace, "log k-space")
-        draw_image(
-            axes[1], self.zero_filled[place], "Image" if self.fully_sampled else "Zero filled"
-        )
+        title = "Image" if self.fully_sampled else "Zero filled"
+        draw_image(axes[1], self.zero_filled[place], title + self.times_at(place))
         return figure

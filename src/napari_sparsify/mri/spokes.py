@@ -42,7 +42,10 @@ def binned(scan: Scan, spokes_per_frame: int) -> Scan:
     shots = count * np.arange(total // count)[:, None] + np.arange(count + total % count)
     used = np.broadcast_to(np.arange(shots.shape[1]) < count, shots.shape).copy()
     used[-1] = True
-    return replace(_with_new_axis(scan, "frame", shots, used), guessed=False)
+    frames = replace(_with_new_axis(scan, "frame", shots, used), guessed=False)
+    if scan.shot_time is None or "VolumeTiming" in scan.acquisition:
+        return frames
+    return frames.with_times("frame", "VolumeTiming", shots[:, 0] * scan.shot_time)
 
 
 def unstacked(scan: Scan) -> Scan:

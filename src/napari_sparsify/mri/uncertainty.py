@@ -18,8 +18,8 @@ from ..core.types import Array, Shape
 from .fourier import radii, to_kspace
 from .scan import Scan
 
-# Takes a scan to its complex image and its root sum of squares.
-Solve = Callable[[Scan], tuple[Array, Array]]
+# Takes a scan to its complex image.
+Solve = Callable[[Scan], Array]
 
 _DROPPED = 0.25
 # So many samples across the centre stay, for the coil maps, if they lie in blocks this wide.
@@ -33,16 +33,19 @@ _SAMPLED_FRAMES = 8
 _OUTERMOST = 0.03
 
 
-def expected_error(scan: Scan, image: Array, rss: Array, solve: Solve) -> Array:
+def expected_error(scan: Scan, image: Array, solve: Solve) -> Array:
     """The RMS error of the magnitude at each pixel. All images have the scan's `image_shape`."""
-    unit = root_mean_square(rss) or 1.0
-    squared = np.zeros(rss.shape, np.float32)
+    magnitude = np.abs(image)
+    unit = root_mean_square(magnitude) or 1.0
+    squared = np.zeros(image.shape, np.float32)
     if not scan.fully_sampled:
         fewer = replace(scan, mask=_thinned(scan), density=None)
         with portion(0.95):
-            other_image, other_rss = solve(fewer)
+            other_image = solve(fewer)
         squared = ndimage.gaussian_filter(
-            np.square((rss - other_rss) / unit, dtype=np.float32), _SMOOTHING, axes=(-2, -1)
+            np.square((magnitude - np.abs(other_image)) / unit, dtype=np.float32),
+            _SMOOTHING,
+            axes=(-2, -1),
         )
         squared *= _unmeasured_over_dropped(scan, fewer, (image - other_image) / unit)
     for index in np.ndindex(scan.batch_shape):
@@ -50,7 +53,7 @@ def expected_error(scan: Scan, image: Array, rss: Array, solve: Solve) -> Array:
         if not scan.fully_sampled:  # a sample that was measured is no worse than one that was not
             noise = min(noise, squared[index].mean() / max(1 - share, 1e-6))
         squared[index] += share * noise
-    return np.asarray(np.sqrt(squared) * rss.dtype.type(unit))
+    return np.asarray(np.sqrt(squared) * magnitude.dtype.type(unit))
 
 
 def _thinned(scan: Scan) -> Array:

@@ -21,6 +21,7 @@ from .blocks import LOW, Blocks
 from .copies import Copies, enlargement
 from .findings import Choices
 from .fixed_pattern import measure_fixed_pattern, stays_while_all_moves
+from .g_factor import noise_levels, varies
 from .grain import measure_grain
 from .hot_pixels import hot_pixels
 from .lags import measure_lags
@@ -38,7 +39,7 @@ _SEARCHED = 8
 # A scene is still if distant frames differ by at most this many times as much as neighbours, and
 # if its changes correlate with its detail, from block to block, by no more than the second.
 _STILL, _UNRELATED = 1.15, 0.1
-# Nor may shifts explain more than this share of the changes, once blurred.
+# A scene shakes if shifts explain more than this share of its blurred changes.
 _SHIFTED = 0.1
 # The skewness that noise may have beyond that of its photons.
 _SKEWED = 0.2
@@ -143,6 +144,8 @@ def _measured(
             clip,
         ).rescaled(1, -zero)
     profile = with_position(profile, stacks, under or stacks)
+    if clip is not None and (magnitude or flat) and not profile.patchy:
+        profile = replace(profile, patchy=varies(noise_levels(clip, profile.rescaled(1, zero))))
     profile = replace(profile, lags=lags, patterns=patterns).noting(*findings)
     return _with_what_stays(profile, sample, magnitude, choices) if series else profile
 

@@ -139,10 +139,12 @@ def measure_levels(
     gaps: Array,
     series: bool,
     intensity: Array,
+    in_space: Array | None,
 ) -> Array | None:
     """The variance of the white noise in `values` over `variance`, by frame and by place.
 
     The `variance` of magnitudes depends on that level, so it is put right from their `intensity`.
+    The level `in_space` may be known already.
     """
     frames, level = len(values) if series else 1, None
     some = slice(None, None, -(-frames // _MAPPED_FRAMES))
@@ -151,14 +153,15 @@ def measure_levels(
         values = (values - values.mean(axis=0)) / np.float32(np.sqrt(max(kept, 0.1)))
         by_frame = Powers.of(values, gaps, BLOCK).over(variance).by_frame()
         level = by_frame.reshape(-1, *[1] * (values.ndim - 1))
-    if not profile.patchy:
-        return level
-    in_time, powers = 1 if level is None else level[some], Powers.of(values[some], gaps[some])
-    in_space = powers.over(variance[some] * in_time).by_place(values.shape, frames > 1)
-    if profile.coils:
-        for _ in range(_RICIAN_ROUNDS):
+    if in_space is None:
+        if not profile.patchy:
+            return level
+        in_time, powers = 1 if level is None else level[some], Powers.of(values[some], gaps[some])
+        in_space = powers.over(variance[some] * in_time).by_place(values.shape, frames > 1)
+        for _ in range(_RICIAN_ROUNDS if profile.coils else 0):
             expected = profile.variance(intensity[some] / np.sqrt(in_space)) * in_time
             in_space = powers.over(expected).by_place(values.shape, frames > 1)
+    if profile.coils:
         variance[...] = profile.variance(intensity / np.sqrt(in_space))
     return in_space if level is None else level * in_space
 

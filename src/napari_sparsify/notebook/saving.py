@@ -13,7 +13,12 @@ from ..denoising.result import Denoised
 from ..mri.result import Reconstruction
 from .controls import WIDE, checkbox, dropdown, set_visible, slider_style
 
-_VALUES = {"Magnitude": "magnitude", "Complex": "complex", "Phase": "phase"}
+_VALUES = {
+    "As usual for the format": None,
+    "Magnitude": "magnitude",
+    "Complex": "complex",
+    "Phase": "phase",
+}
 
 
 class Saving:

@@ -29,6 +29,9 @@ _MOST_FRAMES = 32
 # As shares of the variance: what is taken from each atom's image, and from each coefficient.
 _SHRUNK_IMAGE = 0.25
 _SHRUNK_COEFFICIENT = 0.6
+# For interleaved frames: how much more is taken from an atom, for the energy of its steps; and in
+# the image's peaks, what is taken off each step. More removes copies sooner, and blunts a bolus.
+_AGAINST_FLICKER, _OFF_EACH_STEP = 40, 0.01
 _GROUPED_PICTURES = 4
 _VALUES_AT_ONCE = 2**17
 
@@ -43,22 +46,33 @@ def _principal_atoms(tiles: Array) -> Array:
     return np.asarray(np.linalg.eigh(tiles @ tiles.conj().mT)[1].conj().mT)
 
 
+def _evened(series: Array) -> Array:
+    """One step of temporal total variation on (images, frames, *axes), in place."""
+    steps = np.diff(series, axis=1)
+    steps *= np.minimum(_OFF_EACH_STEP / (np.abs(steps) + 1e-20), 1) / 4
+    series[:, 1:] -= steps
+    series[:, :-1] += steps
+    return series
+
+
 @dataclass(frozen=True)
 class TileShrinkage(Prior):
     """Shrinks each tile in a transform along the series: its own, or for "dct" that fixed one.
 
     The origin moves the tiles, and picks one of two `sides`.
-    `model` shows the atoms of the whole picture's first frames.
+    `model` shows the atoms of the whole picture's first frames. Interleaved frames need it to
+    prefer what is `smooth` in time: their folded copies have as few atoms as the scene, but flicker.
     """
 
     model: Model
     sides: tuple[int, int]
+    smooth: bool
 
     @classmethod
-    def starting(cls, shape: Shape, kind: str, *, one_mask: bool) -> TileShrinkage:
+    def starting(cls, shape: Shape, kind: str, *, one_mask: bool, smooth: bool) -> TileShrinkage:
         patch = (1, min(shape[0], _MOST_FRAMES))
         model = Model.of(kind, dct_matrix(patch), patch, mean_removed=False)
-        return cls(model, _SIDES[len(shape) - 1, one_mask])
+        return cls(model, _SIDES[len(shape) - 1, one_mask], smooth)
 
     @property
     def models(self) -> tuple[Model, ...]:
@@ -75,7 +89,7 @@ class TileShrinkage(Prior):
         rng = np.random.default_rng(origin)
         side = self.sides[origin[-1] % 2]
         shrunk = np.stack([self._shrunk(a, float(variance), side, rng) for a in from_parts(noisy)])
-        return to_parts(shrunk)
+        return to_parts(_evened(shrunk) if self.smooth else shrunk)
 
     def _shrunk(self, series: Array, variance: float, side: int, rng: np.random.Generator) -> Array:
         tile = (*even_size(series.shape[:1], [_MOST_FRAMES]), *[side] * (series.ndim - 1))
@@ -93,9 +107,11 @@ class TileShrinkage(Prior):
             own = tiles[span]
             atoms = _cosines(tile[:1]) if self.model.kind == "dct" else _principal_atoms(own)
             images = (atoms @ own).reshape(-1, len(cosines))
-            images *= garrote_gains(row_energy(images), _SHRUNK_IMAGE * len(cosines) * variance)[
-                :, None
-            ]
+            taken: Array | float = _SHRUNK_IMAGE * len(cosines) * variance
+            if self.smooth:
+                roughness = np.broadcast_to(row_energy(np.diff(atoms)), own.shape[:2]).ravel()
+                taken = taken * (1 + _AGAINST_FLICKER * roughness)
+            images *= garrote_gains(row_energy(images), taken)[:, None]
             coefficients = images @ cosines.T
             coefficients *= garrote_gains(energy(coefficients), _SHRUNK_COEFFICIENT * variance)
             own[...] = atoms.conj().mT @ (coefficients @ cosines).reshape(own.shape)

@@ -117,6 +117,14 @@ class Atoms:
         return total.reshape(*depth, *total.shape[1:])[:, :, *within(box, outer)]
 
     @property
+    def continuity(self) -> float:
+        """The median correlation of a learned trace with itself one frame later."""
+        rows = [own.traces[: own.learned] for own in self.tiles.values()]
+        traces = np.concatenate(rows).astype(float)
+        later = np.sum(traces[..., 1:] * traces[..., :-1], axis=(1, 2))
+        return float(np.median(later / np.sum(traces**2, axis=(1, 2)))) if len(traces) else 1.0
+
+    @property
     def errors(self) -> Array:
         """(*tiles, frames, 2)."""
         rows = [own.errors for _, own in sorted(self.tiles.items())]

@@ -33,6 +33,8 @@ _GROUP_SIZE = 64
 # Patches among which a group is sought. Few frames leave more of them for the plane.
 _CANDIDATES = 7000
 _SEARCHED_FRAMES = 12
+# The correlation between neighbouring frames of the traces, from which their order has a meaning.
+_ORDERED = 0.45
 # Fewer frames have no baseline to depart from.
 _FEWEST_FOR_RESPONSES = 12
 
@@ -44,6 +46,7 @@ class SeriesPrior:
     still: BlockPrior
     subspace: Subspace
     moving: MovingFilters
+    is_mri: bool = False
 
     @property
     def models(self) -> tuple[Model, ...]:
@@ -69,7 +72,9 @@ class SeriesPrior:
             estimate = Estimate(picture, self.subspace(scene, picture))
         with portion(0.35):
             lasting = (scene.mean - picture) * pattern / (1 + pattern)
-            estimate = replace(estimate, more=self.moving(scene, estimate, lasting))
+            # Diffusion's directions have no order, and filters that assume one lower anisotropy.
+            if not self.is_mri or estimate.atoms.continuity > _ORDERED:
+                estimate = replace(estimate, more=self.moving(scene, estimate, lasting))
         with portion(0.1):
             return _with_responses(scene, estimate, lasting)
 

@@ -43,7 +43,7 @@ def geometry_of_axes(axes: Axes) -> Geometry:
     items = axes.items[: len(axes) - axes.colour]
     n = len(items)
     geometry: dict[str, Any] = {
-        "scale": [axis.step or 1.0 for axis in items],
+        "scale": list(map(_whole_step, items)),
         "translate": [axis.origin for axis in items],
         "units": [UNITS[a.unit].name if a.unit in UNITS else "pixel" for a in items],
         "axis_labels": [axis.name or str(place - n) for place, axis in enumerate(items)],
@@ -53,6 +53,15 @@ def geometry_of_axes(axes: Axes) -> Geometry:
         affine[:n] = np.column_stack([axes.direction_matrix[:n, :n], geometry.pop("translate")])
         geometry["affine"] = affine
     return geometry
+
+
+def _whole_step(axis: Axis) -> float:
+    """napari rounds a slider's length down, so an unlucky last digit would cost the last frame."""
+    step, last = axis.step or 1.0, axis.size - 1
+    nearby = (step * (1 + n * 2**-52) for n in range(64))
+    return next(
+        (own for own in nearby if (axis.origin + last * own - axis.origin) / own >= last), step
+    )
 
 
 def _shown(geometry: Geometry) -> tuple[list[_Shown], Array]:

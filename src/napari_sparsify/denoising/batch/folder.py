@@ -28,11 +28,13 @@ from ...io.formats import (
     ZARR,
     format_of,
     opened,
+    read_image,
     read_scenes,
     slots_for,
     stem_of,
     write_image,
 )
+from ...io.phase import paired_phase, phase_beside, with_phase, write_parts
 from ...noise.estimate import Noise
 from ..api import denoise
 from ..options import Options
@@ -221,17 +223,24 @@ class _Run:
         name = entry.file.relative_to(self.source).with_name(output_name(entry.file, entry.name))
         output = self.destination / name
         image = replace(entry.scene.image, name=entry.scene.image.name or stem_of(entry.file))
+        files, phase = entry.scene.files, None
+        own = dict(self.settings)
+        if (phase_file := paired_phase(entry.file)) is not None:
+            own.pop("magnitude", None)
+            files, phase = (*files, phase_file), read_image(phase_file)
+            image = with_phase(opened(entry.file, [entry.scene], 0), phase)
         with portion(0.02):
-            stack = Stack.of(image, dict(self.settings)).cached()
-            settings, note = self.shared.for_image(stack, self.settings)
+            stack = Stack.of(image, dict(own)).cached()
+            settings, note = self.shared.for_image(stack, own)
         sidecars = getattr(image.axes.provenance, "sidecars", {})
-        job = _digest(entry.scene.files, settings, b"".join(sidecars.values()))
+        job = _digest(files, settings, b"".join(sidecars.values()))
         output.parent.mkdir(parents=True, exist_ok=True)
         with claimed(output, wait=True) as claim:
             if _is_done(output, job, self.overwrite):
                 return {"output": name.as_posix(), "status": "already done"}
             slots_for(output, stack.result_axes)
-            image = replace(opened(entry.file, [entry.scene], 0), name=image.name)
+            if phase is None:
+                image = replace(opened(entry.file, [entry.scene], 0), name=image.name)
             working = 0.05 if is_lazy(image.data) else 0.9
             with portion(working):
                 result = denoise(image, **settings)
@@ -240,7 +249,10 @@ class _Run:
                 image, data=result.image, axes=result.axes, settings=saved, magnitude=False
             )
             with portion(0.98 - working):
-                write_image(claim, made, work=result.pieces)
+                if phase is None:
+                    write_image(claim, made, work=result.pieces)
+                else:
+                    write_parts(made, phase, claim, phase_beside(output))
         notes = [note, self.notes.get(entry.file, ""), *result.notes]
         return {
             "output": name.as_posix(),

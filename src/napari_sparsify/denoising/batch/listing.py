@@ -63,8 +63,10 @@ def reason_to_skip(path: Path) -> str:
         return "It is a subfolder. Pass recursive=True to enter it."
     if RESULT_MARK in Path(stem_of(path)).suffixes or bids.is_denoised(path):
         return "It is a result."
+    if magnitude := bids.other_part(path, "phase", "mag"):
+        return f"It is the phase of {magnitude.name}, and is denoised and saved with that."
     if bids.is_phase(path):
-        return "It is a phase, whose wraps would be blurred. Denoise the complex image instead."
+        return "It is a phase with no part-mag file, and by itself its wraps would be blurred."
     if bids.is_sidecar(path):
         return "It describes a scan, and is saved with its result."
     try:

@@ -75,4 +75,4 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
         scan = replace(
             scan, spacing=spacing, slice_spacing=even_spacing(chosen, declared.image_fov[0])
         )
-    return scan
+    return header.protocol().described(scan) if "ismrmrd_header" in file else scan

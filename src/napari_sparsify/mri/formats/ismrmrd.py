@@ -24,6 +24,7 @@ from .readouts import (
     order_slices,
     placed_in_scanner,
 )
+from .timing import SIEMENS_TICK, Protocol, timed
 from .trajectories import with_slices
 
 _NOISE, _CALIBRATION_ONLY, _CALIBRATION_AND_IMAGING, _REVERSED = 19, 20, 21, 22
@@ -43,6 +44,18 @@ class Header:
 
     def number(self, path: str, default: float) -> float:
         return float(self.text(path) or default)
+
+    @property
+    def from_siemens(self) -> bool:
+        vendor = self._root.findtext("{*}acquisitionSystemInformation/{*}systemVendor")
+        return "siemens" in (vendor or "").lower()
+
+    def protocol(self) -> Protocol:
+        def listed(name: str) -> list[float]:
+            entries = self._root.iterfind(f"{{*}}sequenceParameters/{{*}}{name}")
+            return [float(entry.text or 0) for entry in entries]
+
+        return Protocol(*map(listed, ("TE", "TI", "TR", "flipAngle_deg")))
 
     def geometry(self) -> Geometry:
         if not self.text("encodedSpace/matrixSize/x"):
@@ -155,8 +168,17 @@ def read(path: Path, file: h5py.File, options: Options) -> Scan:
     directions = np.array(
         [places[name][0] for name in ("read_dir", "phase_dir", "slice_dir")], float
     )
+    # The converter copies Siemens's samples, whose inverse FFT runs against each gradient.
+    directions *= -1 if header.from_siemens else 1
     scan = placed_in_scanner(
         replace(scan, noise_covariance=covariance), places["position"], directions
+    )
+    protocol, stamps = header.protocol(), heads["acquisition_time_stamp"]
+    # The format leaves the unit of its time stamps to the vendor.
+    first = (readouts.counters["echo"] == 0) & (slices == 0)
+    tick = SIEMENS_TICK if header.from_siemens else protocol.tick_of(stamps[numbers[first]]) or 0.0
+    scan = timed(
+        scan, protocol, readouts, tick * stamps, tick * heads["physiology_time_stamp"][:, 0]
     )
     return with_slices(scan, options) if stack else scan
 

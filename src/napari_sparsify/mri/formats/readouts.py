@@ -21,6 +21,10 @@ from .trajectories import coordinates_last, normalised
 # No real scan leaves more of its grid empty: a header that says so is damaged.
 _MAX_ACCELERATION = 500
 MULTIBAND = "it is a multiband scan, whose slices cannot be told apart here."
+_BIPOLAR = (
+    "Every second echo was read backwards, and the phase error that this leaves between odd and "
+    "even echoes is not corrected. Magnitudes are not affected. Fit phases to odd or even echoes."
+)
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,7 @@ class Readouts:
     length: Array
     coils: Array
     load: Callable[[Array], Iterable[Array]]
+    notes: tuple[str, ...] = ()
 
     def where(self, chosen: Array) -> "Readouts":
         names = ("numbers", "partition", "row", "centre", "length", "coils")
@@ -133,7 +138,7 @@ class Readouts:
             for number, values in zip(numbers.tolist(), self.load(numbers), strict=True):
                 yield values[:, ::-1] if number in turned else values
 
-        return replace(self, load=load)
+        return replace(self, load=load, notes=(_BIPOLAR,))
 
     def coil_count(self) -> int:
         if len(counts := np.unique(self.coils)) != 1 or not 1 <= counts[0] <= MAX_COILS:
@@ -238,6 +243,7 @@ def assemble(
         readouts = readouts.where(~apart)
     kspace, mask = _grid(readouts, geometry)
     axes = [*readouts.counters, "coil", "z", "y", "x"]
+    fields["notes"] = readouts.notes
     known = {name: value for name, value in fields.items() if value is not None}
     return Scan.named(kspace, mask, axes, calibration=calibration, **{**geometry.fields(), **known})
 

@@ -26,6 +26,7 @@ from .readouts import (
     order_slices,
     placed_in_scanner,
 )
+from .timing import SIEMENS_TICK, Protocol, timed
 
 _BATCH = {"repetition": "Rep", "set": "Set", "phase": "Phs", "echo": "Eco"}
 _BATCH |= {name.lower(): name for name in ("Ida", "Idb", "Idc", "Idd", "Ide")}
@@ -173,8 +174,25 @@ def read(path: Path, options: Options) -> Scan:
         _require_plain_lines(path, scan)
     noise = (b.data for m in measurements for b in m if b.is_flag_set("NOISEADJSCAN"))
     scan = replace(scan, noise_covariance=noise_covariance(noise, readouts.coil_count()))
+    clocks = (column(lambda mdh, n=n: getattr(mdh, n)) for n in ("TimeStamp", "PMUTimeStamp"))
+    settings = _protocol(protocol) if described else Protocol()
+    scan = timed(scan, settings, readouts, *(SIEMENS_TICK * own for own in clocks))
     return placed_in_scanner(
         scan, positions[firsts], _directions(lines[firsts[0]].mdh.SliceData.Quaternion)
+    )
+
+
+def _protocol(yaps: Any) -> Protocol:
+    """Its lists are longer than the scan needs, and its times are in µs."""
+
+    def times(name: str, count: str) -> list[float]:
+        return [(own or 0) / 1000 for own in yaps.get(name, [])[: int(yaps.get(count, 1))]]
+
+    return Protocol(
+        times("alTE", "lContrasts"),
+        times("alTI", "lInvContrasts"),
+        [(own or 0) / 1000 for own in yaps.get("alTR", [])[:1]],
+        [float(own or 0) for own in yaps.get("adFlipAngleDegree", [])[:1]],
     )
 
 
@@ -208,7 +226,7 @@ def _unlabelled_lines(counters: dict[str, Array], times: Array, options: Options
 
 
 def _require_plain_lines(path: Path, scan: Scan) -> None:
-    """Ask, unless the readouts look like one line after another: no echoes, spokes or zigzag."""
+    """Ask, unless the readouts look like one line after another: no echoes, spokes or segments."""
     lines = scan.part(scan.data, (0,) * len(scan.batch_shape))
     lines = np.moveaxis(lines[:, lines.shape[1] // 2] if lines.ndim == 4 else lines, 1, 0)
     shares = line_energy(lines, 0)
@@ -228,10 +246,15 @@ def _require_plain_lines(path: Path, scan: Scan) -> None:
         for count in choices[1:]
         if len(steps) > 3 * count
     )
-    if periodic or shares.max() * len(shares) < 2 or backwards > forwards + 0.02:
+    # In order, the lines' energy rises to one peak. In segments, it is smoother at another lag.
+    levels = np.log(shares + 1e-30)
+    roughness = [np.mean((levels[n:] - levels[:-n]) ** 2) for n in range(1, len(levels) // 4 + 2)]
+    unordered = min(roughness) < roughness[0] / 2 or abs(shares.argmax() / len(shares) - 0.5) > 0.4
+    if periodic or unordered or shares.max() * len(shares) < 2 or backwards > forwards + 0.02:
         question = (
             "its readouts have no labels, and are not plain lines. A radial or spiral scan needs "
-            "trajectory=, and EPI is not supported. If it is Cartesian, how many echoes has a line?"
+            "trajectory=, lines in segments or in centric order need LIN labels, and EPI is not "
+            "supported. If none of these applies, how many echoes has a line?"
         )
         raise AmbiguousFileError(path, question, "echoes", choices)
 

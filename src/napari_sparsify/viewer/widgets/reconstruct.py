@@ -16,8 +16,9 @@ from ...app.operations import RECONSTRUCT
 from ...app.outcomes import describe_scan
 from ...core.errors import InputError, NeedsTrajectoryError
 from ...core.types import Shape
-from ...io.formats import NIFTI, ending_of, format_of, stem_of
-from ...mri.api import SOLVERS
+from ...io.formats import NIFTI, format_of
+from ...io.phase import phase_beside
+from ...mri.api import METHODS
 from ...mri.formats.reader import READERS, read_kspace
 from ...mri.fourier import resize
 from ...mri.naming import batch_names, is_series
@@ -143,7 +144,7 @@ class ReconstructWidget(ResultPanel):
     def show_settings(self) -> None:
         super().show_settings()
         self.acceleration.visible = self.pattern.value in PATTERNS
-        self.series.visible = bool(self._batch_axes()) and SOLVERS[self.method.value].general
+        self.series.visible = bool(self._batch_axes()) and METHODS[self.method.value].general
         self.varied.visible = self.pattern.value in PATTERNS and self._frames() is not None
         self.mask.visible = self.paint_button.visible = self.pattern.value == _PAINTED
 
@@ -198,7 +199,7 @@ class ReconstructWidget(ResultPanel):
         elif self.pattern.value is not None:
             frames = self._frames() if self.varied.value else None
             mask = mask_call(shape, self.pattern.value, self.acceleration.value, frames)
-        chosen = self.series.value != "auto" and SOLVERS[self.method.value].general
+        chosen = self.series.value != "auto" and METHODS[self.method.value].general
         maps = self.maps.line_edit.value.strip()
         self.submit(
             RECONSTRUCT.function,
@@ -244,7 +245,7 @@ class ReconstructWidget(ResultPanel):
         file = Path(path)
         if format_of(file) is not NIFTI:
             return super().writer(run, path)
-        beside = file.with_name(f"{stem_of(file)}_phase{ending_of(file)}")
+        beside = phase_beside(file)
         files = dict(zip(self.nifti.value, (file, beside), strict=False))
         # The dialog has asked about one of the two.
         if "phase" in files and beside.exists() and not file.exists():

@@ -1,0 +1,70 @@
+"""The smooth phase that each frame of a complex series has of its own, as diffusion's volumes do.
+
+With it taken out, the frames differ only as their magnitudes do, so that few atoms describe them.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, ndimage
+
+from ..core.algebra import unit_phase
+from ..core.axes import Axes
+from ..core.slices import read_slice, whole
+from ..core.types import PLANE, Array, Region, Shape, Source
+
+# In pixels. Narrower ones follow a rougher phase, and take more of the noise for it.
+_WIDTHS = (32.0, 8.0, 4.0, 2.5, 1.6)
+STILL_WIDTH = 4.0
+
+
+def smooth_phase(values: Array) -> Array:
+    """Of each plane, as unit numbers."""
+    return unit_phase(ndimage.gaussian_filter(np.nan_to_num(values), STILL_WIDTH, axes=PLANE))
+
+
+@dataclass(frozen=True)
+class FramePhases:
+    """They are measured against the first frame, which cancels the scene's own rough phase."""
+
+    source: Source
+    axes: Axes
+
+    def at(self, index: Shape, region: Region) -> Array:
+        """As unit numbers. Whole planes are read, so that any region gets the same."""
+        planes = (*region[1:-2], *whole(self.axes.spanned_shape[-2:]))
+        first, frames = (
+            np.nan_to_num(read_slice(self.source, self.axes, index, (span, *planes)))
+            for span in (slice(0, 1), region[0])
+        )
+        products = frames * first.conj()
+        for plane in products.reshape(-1, *products.shape[-2:]):
+            plane[...] = _best_phase((plane / (np.abs(plane).max() or 1)).astype(np.complex64))
+        return np.asarray((products * smooth_phase(first))[..., *region[-2:]])
+
+
+def _best_phase(plane: Array) -> Array:
+    """A ramp, and then the width at which the others around a pixel best predict its phase."""
+    peak = np.unravel_index(np.abs(fft.fft2(plane)).argmax(), plane.shape)
+    turns = (np.arange(n) * at / n for n, at in zip(plane.shape, peak, strict=True))
+    ramp = np.outer(*(np.exp(2j * np.pi * own).astype(np.complex64) for own in turns))
+    plane = plane * ramp.conj()
+
+    def others(width: float) -> Array:
+        # Zero filling correlates the noise of neighbours, so they are left out too.
+        (rows, near_rows), (columns, near_columns) = (_blur(n, width) for n in plane.shape)
+        return unit_phase(rows @ plane @ columns - near_rows @ plane @ near_columns)
+
+    best = max(map(others, _WIDTHS), key=lambda own: float(np.vdot(own, plane).real))
+    return np.asarray(best * ramp)
+
+
+@functools.lru_cache(maxsize=32)
+def _blur(size: int, width: float) -> tuple[Array, Array]:
+    """A Gaussian blur along one axis, and its part from a pixel and its two neighbours."""
+    apart = np.abs(np.subtract.outer(*[np.arange(size)] * 2))
+    weights = (np.exp(-0.5 * (apart / width) ** 2) * (apart < 5 * width)).astype(np.complex64)
+    return weights, weights * (apart <= 1)
