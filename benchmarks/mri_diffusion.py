@@ -1,4 +1,4 @@
-"""Diffusion and fMRI series as scanners give them, beside MRtrix's dwidenoise at its best extent."""
+"""Diffusion and fMRI series as scanners give them, beside dwidenoise at its best extent."""
 
 import itertools
 import subprocess

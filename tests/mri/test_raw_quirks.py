@@ -1,5 +1,7 @@
 """Raw files as scanners and people really write them."""
 
+import json
+
 import h5py
 import nibabel
 import numpy as np
@@ -77,6 +79,8 @@ def test_twix_cut_off_samples_and_free_counters(twix):
 def test_bipolar_echoes(twix, mrd):
     scan = nsp.read_kspace(twix(plain() + plain(["REFLECT"], WIDE[..., ::-1], Eco=1)))
     assert_allclose(to_image(scan.data), [IMAGE, IMAGE], atol=1e-4)
+    assert "read backwards" in nsp.reconstruct(scan).notes[0]
+    assert not nsp.reconstruct(nsp.read_kspace(twix(plain() + plain(Eco=1)))).notes
     second = [line(KSPACE[..., ::-1], row, counters={"contrast": 1}, flag=22) for row in range(32)]
     assert_array_equal(
         nsp.read_kspace(mrd([line(KSPACE, r) for r in range(32)] + second)).data, [KSPACE] * 2
@@ -92,6 +96,66 @@ def test_multiband_is_refused(twix, mrd):
     ):
         with pytest.raises(ValueError, match="multiband"):
             nsp.read_kspace(path)
+
+
+def with_protocol(vendor="", **values):
+    entries = "".join(f"<{k}>{v}</{k}>" for k, own in values.items() for v in own)
+    system = f"<systemVendor>{vendor}</systemVendor>"
+    more = f"<acquisitionSystemInformation>{system}</acquisitionSystemInformation>"
+    more += f"<sequenceParameters>{entries}</sequenceParameters>"
+    return HEADER.replace("</ismrmrdHeader>", f"{more}</ismrmrdHeader>")
+
+
+def test_a_siemens_scan_lies_alike_in_both_formats(twix, mrd):
+    directions = {"read_dir": (-1, 0, 0), "phase_dir": (0, 1, 0), "slice_dir": (0, 0, 1)}
+    records = [line(KSPACE, row, **directions) for row in range(32)]
+    raw = nsp.read_kspace(twix(plain(Quaternion=(0.5**0.5, 0, 0, 0.5**0.5))))
+    converted, other = (nsp.read_kspace(mrd(records, with_protocol(v))) for v in ("SIEMENS", "GE"))
+    assert_allclose(converted.affine[:, :2], raw.affine[:, :2], atol=1e-4)
+    assert_allclose(other.affine[:, :2], -raw.affine[:, :2], atol=1e-4)
+
+
+def test_echo_and_frame_times_reach_the_result_its_plot_and_a_sidecar(twix, tmp_path):
+    blocks = [
+        block
+        for frame, echo in np.ndindex(2, 3)
+        for block in plain(Eco=echo, Rep=frame, TimeStamp=9000 + 600 * frame)
+    ]
+    protocol = {f"alTE[{n}]": own for n, own in enumerate((5000, 12000, 30000, 40000))}
+    scan = nsp.read_kspace(twix(blocks, "gre", protocol | {"lContrasts": 3, "alTR[0]": 45000}))
+    assert scan.kspace_axes["echo"].positions == (5, 12, 30)
+    result = nsp.reconstruct(scan)
+    assert (result.axes["echo"].unit, result.axes["repetition"].step) == ("ms", 1.5)
+    assert result.plot((1, 2)).axes[1].get_title().endswith("repetition at 1.5 s, echo at 30 ms")
+    result.save(tmp_path / "a.nii")
+    assert json.loads((tmp_path / "a.json").read_text()) == {
+        "RepetitionTimeExcitation": 0.045,
+        "EchoTime": [0.005, 0.012, 0.03],
+        "VolumeTiming": [0, 1.5],
+    }
+    assert nibabel.load(tmp_path / "a.nii").shape == (40, 32, 1, 2, 3)
+    assert nsp.read_image(tmp_path / "a.nii").axes["echo"].positions == (5, 12, 30)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "tr", "step"), [("Siemens", 7, 0.8), ("", 10, 0.32), ("", 7, None)]
+)
+def test_ismrmrd_times_are_only_taken_in_a_known_unit(mrd, vendor, tr, step):
+    records = [
+        line(
+            KSPACE,
+            row,
+            counters={"repetition": frame, "set": inversion},
+            acquisition_time_stamp=10 * (64 * inversion + 32 * frame + row),
+        )
+        for inversion, frame, row in np.ndindex(3, 2, 32)
+    ]
+    scan = nsp.read_kspace(
+        mrd(records, with_protocol(vendor, TE=[4], TI=[100, 400, 1600], TR=[tr]))
+    )
+    axes = nsp.reconstruct(scan).axes
+    assert axes["repetition"].step == step and scan.acquisition["EchoTime"] == 0.004
+    assert (axes["set"].role, axes["set"].positions) == ("series", (100, 400, 1600))
 
 
 def test_twix_orientation_agrees_with_twixtools(twix, tmp_path):
@@ -119,7 +183,9 @@ def test_pulseq_without_labels(twix, counted):
     rows = (WIDE + 1e-3 * complex_normal(WIDE.shape)).swapaxes(0, 1)
     assert_allclose(read(rows).data, rows[:, 0], atol=1e-6)
     echoes = [row * factor for row in rows for factor in (1, 0.7j, -0.5)]
-    for readouts in (echoes, spokes()):
+    segments = rows[np.arange(30).reshape(3, 10).T.ravel() + 1]
+    centric = rows[np.argsort(np.abs(np.arange(32) - 16.1))]
+    for readouts in (echoes, spokes(), segments, centric):
         with pytest.raises(nsp.AmbiguousFileError, match=r"trajectory=.*echoes="):
             read(readouts)
     assert_allclose(read(echoes, echoes=3).data[1], 0.7j * rows[:, 0], atol=1e-6)

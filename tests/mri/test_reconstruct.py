@@ -247,7 +247,9 @@ def test_saving(tmp_path):
     assert read_cfl(tmp_path / "a.cfl").shape[13] == 3
     assert_array_equal(read_cfl(tmp_path / "a.cfl").squeeze(), np.moveaxis(result.image, 0, -1))
     volume = nibabel.load(tmp_path / "a.nii.gz")
-    assert_array_equal(volume.dataobj, result.image.T)
+    assert_array_equal(volume.dataobj, np.abs(result.image).T)
+    result.save(tmp_path / "b.nii", values="complex")
+    assert_array_equal(nibabel.load(tmp_path / "b.nii").dataobj, result.image.T)
     assert_allclose(volume.header.get_zooms(), (0.7, 0.5, 3))
     assert volume.header["qform_code"] == volume.header["sform_code"] == 0
     with pytest.raises(ValueError, match="must end in"):

@@ -12,8 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from vendor_files import counts, write_czi, write_dicom, write_ome_zarr
 
 import napari_sparsify as nsp
+from napari_sparsify.core.axes import Axes, Axis
 from napari_sparsify.core.choosing import letters_of
 from napari_sparsify.viewer import files, presentation
+from napari_sparsify.viewer.geometry import geometry_of_axes
 from napari_sparsify.viewer.inputs import axes_of
 
 FAST = {"method": "dct", "sigma": 8}
@@ -194,3 +196,12 @@ def test_a_refused_scene_is_named_and_the_others_open(tmp_path, monkeypatch):
     ((data, keywords, _),) = files.read(str(tmp_path))
     assert data.shape == (5, 9, 9) and keywords["visible"]
     assert len(warnings) == 1 and "missing" in warnings[0]
+
+
+@pytest.mark.parametrize("origin", [0, 1.3])
+def test_the_slider_reaches_the_last_frame(origin):
+    viewer = ViewerModel()
+    for count in (21, 24, 38, 44, 100):
+        axes = Axes.of([Axis.named("t", count, 3.516, "s", origin), *Axes.unnamed((8, 8))])
+        viewer.add_image(np.zeros(axes.shape), **geometry_of_axes(axes))
+        assert viewer.dims.nsteps[0] == count

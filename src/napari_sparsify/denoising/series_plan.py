@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -21,8 +20,9 @@ from ..core.types import Array, Region, Shape
 from ..noise.copies import Copies
 from ..noise.g_factor import FEWEST_FRAMES, MOST_FRAMES, noise_levels
 from ..noise.lags import persistence, shaped_along
+from ..priors.lapped import along
 from ..priors.restoring import lost_signal
-from ..series.atoms import Traces
+from ..series.atoms import Atoms, Traces
 from ..series.estimate import Estimate
 from ..series.prior import SeriesPrior
 from ..series.resting import Resting, Scene, runs_of
@@ -40,8 +40,8 @@ _RESAMPLED: tuple[tuple[Any, Shape, float], ...] = (
     *((np.s_[..., end, :], (1, 15), 2.0) for end in (np.s_[:2], np.s_[-2:])),
     *((np.s_[..., end], (15, 1), 2.0) for end in (np.s_[:2], np.s_[-2:])),
 )
-# An MRI series keeps this share of its noise's deviation. With less, a voxel's time course is so
-# clean that the faintest leak from its neighbours passes a t-test.
+# Where an MRI series changes, it keeps this share of its noise's deviation. With less, a voxel's
+# time course is so clean that the faintest leak from its neighbours passes a t-test.
 _LEAST_LEFT = 0.21
 # What a value of a run takes while it is worked on.
 _BYTES = 50
@@ -147,12 +147,7 @@ class Learned:
                 with portion(0.97):
                     estimate = plan.prior(scene, 0.0 if self.canvas.moves else fixed, plan.caution)
             self.scenes.append((frames[own], estimate))
-
-    @cached_property
-    def _spared(self) -> float:
-        """The share of the residual that stays, on top of the noise that the atoms keep."""
-        kept = np.mean([own.atoms.errors[..., 0].mean() for _, own in self.scenes])
-        return math.sqrt(max(_LEAST_LEFT**2 - kept, 0))
+        self._spared = [_spared(own.atoms) for _, own in self.scenes if plan.prior.is_mri]
 
     @staticmethod
     def _canvas(sides: Shape, plan: SeriesPlan, clip: Clip) -> Canvas:
@@ -272,8 +267,9 @@ class Learned:
         if canvas.moves:
             for own, noise in zip(residual.swapaxes(0, 1), variance.swapaxes(0, 1), strict=True):
                 _spare_what_resampling_lost(own, noise)
-        if plan.prior.is_mri:
-            residual *= np.float32(1 - self._spared)
+        for frame, own in zip(run.frames, residual.swapaxes(0, 1), strict=True):
+            for (frames, _), spared in zip(self.scenes, self._spared, strict=False):
+                own *= 1 - spared[canvas.view(frame)] * (frame in frames)
         return plan.less(block, conditioned, shaped_along(residual, plan.lags, 0.5))
 
 
@@ -281,3 +277,11 @@ def _spare_what_resampling_lost(residual: Array, variance: Array) -> None:
     for part, window, beyond in _RESAMPLED:
         own = residual[part]
         own -= own * garrote_gains(local_means(own * own / variance[part], window), beyond)
+
+
+def _spared(atoms: Atoms) -> Array:
+    """At each pixel, the share of the residual that stays, on top of what the atoms keep."""
+    kept = atoms.errors[..., 0].mean(axis=-1)
+    changing = np.reshape([own.learned > 0 for _, own in sorted(atoms.tiles.items())], kept.shape)
+    shares = np.sqrt(np.maximum(_LEAST_LEFT**2 - kept, 0)) * changing
+    return along(shares, [cover.T for cover in atoms.tiling.covers])

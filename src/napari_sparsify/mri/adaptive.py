@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..core.runtime import steps
@@ -22,7 +24,7 @@ def _falling(first: float, last: float, count: int) -> list[float]:
 _USUAL_ALIASING, _WEIGHT_OF_CHOSEN = 0.02, 0.6
 _SHARE_WITH_COILS = 0.7
 # The pictures that a series's frames share gather their aliasing, the more so under one mask.
-_GROUPS_IN_SERIES = {False: 1.5, True: 3.0}
+_GROUPS_IN_SERIES = {False: 1.5, True: 2.7}
 # More steps and more momentum help an ill-conditioned scan, and cost time and stability. Only such
 # a scan, with little noise, is still improving at the last threshold, and so stays there.
 IMAGE = Schedule(
@@ -30,6 +32,10 @@ IMAGE = Schedule(
 )
 # A series's tiles move at random, which a mean evens out.
 SERIES = Schedule(_falling(0.15, 0.002, 84), 0.88, 8, 9, [1.0] * 8, 0.6, 7)
+# Where all frames lack the same samples, only the groups can fill those in.
+_UNDER_ONE_MASK = replace(SERIES, settling=3, finishing=[1.0] * 14, finishing_momentum=0.7)
+# Folded copies fade slowly, and only under a high threshold.
+_INTERLEAVED = replace(SERIES, tried=_falling(0.3, 0.004, 84), momentum=0.925, patience=16)
 # For images that only have to give coil maps.
 _ROUGH_THRESHOLDS, _ROUGH_MOMENTUM = _falling(0.6, 0.01, 24), 0.8
 
@@ -61,7 +67,8 @@ def solve_adaptive(
     grouped = GroupedPictures(
         SelfSimilarity.of(shape), tiles, lambda t: _GROUPS_IN_SERIES[one_mask] * level(t)
     )
-    return solve(encoding, samples, strength, rng, SERIES, tiles, grouped)
+    schedule = _UNDER_ONE_MASK if one_mask else _INTERLEAVED if encoding.interleaves else SERIES
+    return solve(encoding, samples, strength, rng, schedule, tiles, grouped)
 
 
 def solve_given(

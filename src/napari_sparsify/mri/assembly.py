@@ -129,8 +129,8 @@ class Assembly:
             notes.append(f"Coil {noisy} had far more noise than the others, and counted for less.")
         if self.folded and not self.failed:
             notes.append(
-                "One set of coil maps did not explain the scan, as where the body folds over. There "
-                "the magnitude holds both layers, and the phase is that of the first."
+                "One set of coil maps did not explain the scan, as where the body folds over. "
+                "There the magnitude holds both layers, and the phase is that of the first."
             )
         read = np.max(scan.mask.reshape(-1, scan.mask.shape[-1]), axis=0)
         if self.in_slabs and abs(int(read.argmax()) - int(read[::-1].argmax())) > _EVEN_ENDS:

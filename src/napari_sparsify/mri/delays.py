@@ -25,7 +25,8 @@ from .scan import Scan
 _CENTRE = {2: (4.2, 13, 48), 3: (2.3, 7, 200)}
 # The small image's width, over the field of view that the readout's steps give.
 _FIELD = 1.1
-_RIDGE = 1e-7
+# Lower lets the image of a few spokes fit their noise, and higher blurs the fit.
+_RIDGE = 3e-4
 _SPOKES, _MOST_FRAMES, _FEWEST_SPOKES = 200, 12, 4
 # In samples: the furthest that a spoke's echo is looked for, and the least delay worth undoing.
 _FURTHEST, _NEGLIGIBLE = 6, 0.01

@@ -5,23 +5,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-import scipy
 from scipy import fft
 
 from ..core.algebra import energy, row_energy
 from ..core.errors import optional
-from ..core.runtime import checkpoint, map_rows, paired_rows, portion
+from ..core.runtime import checkpoint, map_rows, paired_rows, parallel_map, portion
 from ..core.types import Array, Shape
 from .calibration import is_regular
 from .fourier import smooth_phase
 
 # Of coil images. More leave the cache, and fewer are not worth a thread.
 _VALUES_AT_ONCE = 2**17
-_MEAN_STEPS = 8
 
 
 class Sampler(Protocol):
@@ -187,6 +184,18 @@ class Encoding:
         return step, errors
 
 
+def _are_alike(samplers: Sequence[Sampler]) -> bool:
+    """Whether frames have the same samples, but for a few that were spikes."""
+    first, second = (sampler.frequencies for sampler in samplers[:2])
+    return bool(np.isin(first, second).sum() > 0.98 * len(first))
+
+
+def interleaves(samplers: Sequence[Sampler]) -> bool:
+    """Whether frames take turns on a regular lattice. Each then folds into exact copies."""
+    middle = samplers[len(samplers) // 2]
+    return isinstance(middle, GridSampler) and is_regular(middle.mask) and not _are_alike(samplers)
+
+
 class SeriesEncoding:
     """Images (maps, frames, *shape) to the samples of all frames, one frame after another."""
 
@@ -195,37 +204,31 @@ class SeriesEncoding:
         self.weights = np.concatenate([frame.weights for frame in frames])
         self.radius = np.concatenate([frame.radius for frame in frames])
         ends = np.cumsum([0, *(len(frame.weights) for frame in frames)]).tolist()
+        samplers = [frame.sampler for frame in frames]
+        self.repeats_its_samples, self.interleaves = _are_alike(samplers), interleaves(samplers)
         self._spans = list(map(slice, ends, ends[1:]))
 
-    @property
-    def repeats_its_samples(self) -> bool:
-        """Whether frames have the same samples, but for a few that were spikes."""
-        first, second = (frame.sampler.frequencies for frame in self.frames[:2])
-        return bool(np.isin(first, second).sum() > 0.98 * len(first))
-
-    @cached_property
-    def interleaves(self) -> bool:
-        """Whether frames take turns on a regular lattice. Each then folds into exact copies."""
-        sampler = self.frames[len(self.frames) // 2].sampler
-        on_lattice = isinstance(sampler, GridSampler) and is_regular(sampler.mask)
-        return on_lattice and not self.repeats_its_samples
-
     def start(self, samples: Array, weights: Array) -> Array:
-        """Interleaved frames start from their least-squares mean, which has no copies."""
-        images = self.adjoint(weights * samples)
+        """Interleaved frames borrow what they lack from their neighbours, and so have no copies."""
         if not self.interleaves:
-            return images
+            return self.adjoint(weights * samples)
+        shape, count = self.frames[0].sampler.shape, len(self.frames)
+        whole = Encoding(GridSampler(np.ones(shape, bool)), self.maps)
+        order = np.argsort(whole.sampler.frequencies)
+        cycle = count * len(order) / len(weights)
 
-        def repeated(mean: Array) -> Array:
-            return np.broadcast_to(mean.reshape(images[:, :1].shape), images.shape)
+        def shared(number: int) -> Array:
+            sums, total = np.zeros((len(samples), len(order)), np.complex64), np.zeros(len(order))
+            for other, (frame, span) in enumerate(zip(self.frames, self._spans, strict=True)):
+                if (apart := abs(other - number) / cycle) < 2:
+                    own = weights[span] * max(1 - apart, 1e-3)
+                    places = order[frame.sampler.frequencies]
+                    sums[:, places] += own * samples[:, span]
+                    total[places] += own
+            return whole.adjoint(sums / np.maximum(total, 1e-9).astype(np.float32))
 
-        def normal(mean: Array) -> Array:
-            return -self.correction(repeated(mean), 0 * samples, weights)[0].mean(axis=1).ravel()
-
-        right = images.mean(axis=1).ravel()
-        system = scipy.sparse.linalg.LinearOperator((right.size,) * 2, normal, dtype=right.dtype)
-        still = repeated(scipy.sparse.linalg.cg(system, right, rtol=0.01, maxiter=_MEAN_STEPS)[0])
-        return np.asarray(still + self.correction(still, samples, weights)[0])
+        with portion(0):
+            return np.stack(list(parallel_map(shared, range(count))), axis=1)
 
     def phase_of(self, images: Array) -> Array:
         """The brightest frame's serves all, since how theirs differ is what a prior learns."""

@@ -13,7 +13,8 @@ from ..core.errors import InputError
 from ..core.runtime import lanes_for, parallel_map, portion
 from ..core.types import Array
 from .coils import Receiver, normalised, virtual_coils
-from .encoding import Encoding, GridSampler, Sampler, SeriesEncoding, TrajectorySampler
+from .drift import drifted_phases
+from .encoding import Encoding, GridSampler, Sampler, SeriesEncoding, TrajectorySampler, interleaves
 from .fourier import root_sum_of_squares
 from .maps import estimated_maps
 from .problems import Problem, needs_solving
@@ -79,8 +80,11 @@ class Reconstructor:
             samplers, measured, spikes, peaks = zip(
                 *parallel_map(prepared, range(len(kspace))), strict=True
             )
-        for samples in measured:
-            samples /= max(peaks)
+        drift = np.ones(len(kspace), np.complex64)
+        if self.one_contrast and problem.index.count(slice(None)) == 1 and interleaves(samplers):
+            drift = drifted_phases(samplers, measured)
+        for samples, phase in zip(measured, drift, strict=True):
+            samples /= max(peaks) * phase
         scale *= max(peaks)
         compress = expand = np.ones((1, 1), np.complex64)
         maps: Sequence[Array | None] = [None] * len(kspace)
@@ -95,10 +99,13 @@ class Reconstructor:
             own = [encodings[frame] for frame in frames]
             if any(peaks[n] for n in frames) and any(unsolved[n] for n in frames):
                 units = _units(np.array([peaks[n] for n in frames]) / max(peaks))
+                encoding = SeriesEncoding(own) if len(own) > 1 else own[0]
+                if len(own) > 1 and interleaves([frame.sampler for frame in own]):
+                    # Their peaks only say which of them have the centre line.
+                    units = [max(units)] * len(units)
                 parts = [
                     compress @ measured[n] / unit for n, unit in zip(frames, units, strict=True)
                 ]
-                encoding = SeriesEncoding(own) if len(own) > 1 else own[0]
                 rng = np.random.default_rng(self.seed)
                 found = self.solve(encoding, np.concatenate(parts, axis=1), self.strength, rng)
                 images = found.images.reshape(-1, len(frames), *problem.shape)
@@ -122,6 +129,7 @@ class Reconstructor:
         )
         if folded:
             image = np.sqrt(energy(image) + beneath) * unit_phase(image)
+        image *= drift.reshape(-1, *[1] * len(problem.shape))
         physical = None if maps[0] is None else _in_coils(expand, maps[0])
         light = [own and replace(own, images=np.empty(0)) for own in solutions]
         return Solved(image * scale, rss * scale, physical, light, sum(spikes), folded)

@@ -154,10 +154,10 @@ def solve(
             since += 1
             if error <= least:
                 least, chosen, best, since, missed = error, threshold, iteration.images, 0, errors
-            elif since >= schedule.patience and threshold < _LEAST_SEARCHED:
-                # After an early low, the error may be on its way down again.
-                if error >= seen[-1 - schedule.patience]:
-                    break
+            overdue = since >= schedule.patience and threshold < _LEAST_SEARCHED
+            # After an early low, the error may be on its way down again.
+            if overdue and error >= seen[-1 - schedule.patience]:
+                break
     iteration.images = iteration.previous = best
     iteration.weights = weights
     with portion(0.07):

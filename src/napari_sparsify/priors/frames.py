@@ -30,8 +30,8 @@ _MOST_FRAMES = 32
 _SHRUNK_IMAGE = 0.25
 _SHRUNK_COEFFICIENT = 0.6
 # For interleaved frames: how much more is taken from an atom, for the energy of its steps; and in
-# the image's peaks, what is taken off each step. More removes copies sooner, and blunts a bolus.
-_AGAINST_FLICKER, _OFF_EACH_STEP = 40, 0.01
+# the image's peaks, what is taken off each step. More removes copies, and blunts a bolus.
+_AGAINST_FLICKER, _OFF_EACH_STEP = 15, 0.003
 _GROUPED_PICTURES = 4
 _VALUES_AT_ONCE = 2**17
 
@@ -61,7 +61,7 @@ class TileShrinkage(Prior):
 
     The origin moves the tiles, and picks one of two `sides`.
     `model` shows the atoms of the whole picture's first frames. Interleaved frames need it to
-    prefer what is `smooth` in time: their folded copies have as few atoms as the scene, but flicker.
+    prefer what is `smooth` in time: their folded copies need few atoms too, but they flicker.
     """
 
     model: Model
