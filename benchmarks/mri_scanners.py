@@ -16,14 +16,15 @@ from napari_sparsify.mri.fourier import resize, root_sum_of_squares, to_image, t
 def nrmse(image: np.ndarray, truth: np.ndarray) -> str:
     """Within the head."""
     head = truth > 0.15 * truth.max()
-    return f"{np.sqrt(np.mean((np.abs(image) - truth)[..., head] ** 2) / np.mean(truth[head] ** 2)):.3f}"
+    squared = np.mean((np.abs(image) - truth)[..., head] ** 2) / np.mean(truth[head] ** 2)
+    return f"{np.sqrt(squared):.3f}"
 
 
 def interleaved_series() -> None:
     heading("Interleaved, dB", "Data", "BART (prior)", "Default", "The bolus's peak, and BART's")
     for case in interleaved(data):
         trial, truth = Trial(case), np.abs(case.truth)
-        (theirs, prior, _), (ours, _) = trial.bart(), trial.ours()
+        (theirs, prior, _), (ours, _) = trial.bart((0.1, 0.3, 1, 3)), trial.ours()
         peaks = [
             f"{image[:, case.region].mean(1).max() / truth[:, case.region].mean(1).max():.0%}"
             for image in (ours, theirs)
@@ -34,7 +35,8 @@ def interleaved_series() -> None:
 
 
 def still_scene() -> None:
-    heading("A still brain in 24 interleaved frames, NRMSE", "R", "Time average", "Default")
+    columns = ("Time average, root sum of squares", "Time average, by coil maps", "Default")
+    heading("A still brain in 24 interleaved frames, NRMSE", "R", *columns)
     kspace = resize(brain, (96, 80))
     truth = root_sum_of_squares(to_image(kspace))
     for every in (4, 6, 8):
@@ -42,7 +44,8 @@ def still_scene() -> None:
         frames = (kspace + noise((24, *kspace.shape), 0.014 * truth.max())) * mask
         average = root_sum_of_squares(to_image(frames.sum(axis=0) / mask.sum(axis=0)))
         result = nsp.reconstruct(frames, axes=("frame", "coil", "y", "x"))
-        row(every, nrmse(average, truth), nrmse(result.image, truth))
+        combined = nsp.reconstruct(frames.sum(axis=0) / mask.sum(axis=0), coil_axis=0).image
+        row(every, *(nrmse(own, truth) for own in (average, combined, result.image)))
 
 
 def delays() -> None:

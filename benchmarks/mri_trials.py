@@ -141,7 +141,12 @@ def interleaved(data: Path) -> Iterator[Case]:
             kspace = (full + noise(full.shape, 0.01)) * ((y - frames) % every == 0)[:, None]
             title = f"{name}, {every}×" + f", {degrees}° a frame" * bool(degrees)
             yield Case(
-                title, series, frames_for_bart(kspace[..., None]), calibration=maps, region=region
+                title,
+                series,
+                frames_for_bart(kspace[..., None]),
+                ("T:1024:0",),
+                maps,
+                region=region,
             )
 
 

@@ -6,10 +6,11 @@ import re
 import tempfile
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import tifffile
 from matplotlib.figure import Figure
-from raw_files import write_cfl, write_twix
+from raw_files import write_cfl, write_twix, write_twix_blocks
 from scenes import coil_kspace, noisy, phantom, picture
 from vendor_files import counts, write_czi
 
@@ -36,6 +37,17 @@ def write_files(side=32):
     kspace = coil_kspace(phantom(side, side))
     oversampled = coil_kspace(np.pad(phantom(side, side), [(0, 0), (side // 2, side // 2)]))
     write_twix(Path("meas.dat"), np.stack([oversampled] * 2), [0, 4])
+    for name in ("part-mag_dwi", "task-motor_bold", "part-phase_dwi"):
+        series = noisy(np.stack([picture(32) + 100] * 4)[:, None], 5) / (
+            99 if "phase" in name else 1
+        )
+        nibabel.Nifti1Image(series.T, np.eye(4)).to_filename(f"sub-01_{name}.nii.gz")
+    echoes = [
+        (oversampled[:, line] / 2**echo, [], {"Lin": line, "Eco": echo})
+        for echo, line in np.ndindex(3, side)
+    ]
+    times = {"lContrasts": 3, **{f"alTE[{echo}]": 20_000 * (echo + 1) for echo in range(3)}}
+    write_twix_blocks(Path("echoes.dat"), echoes, side, 2 * side, "se", times)
     spokes = np.outer(np.arange(-16, 16) / 2, np.exp(1.94j * np.arange(26)))
     write_cfl(Path("traj.cfl"), np.stack([spokes.real, spokes.imag, 0 * spokes.real]))
     write_cfl(Path("spokes.cfl"), np.exp(-np.abs(spokes))[None])

@@ -14,6 +14,8 @@ import napari_sparsify as nsp
 from napari_sparsify.cli import main
 from napari_sparsify.io.nifti import names_a_magnitude
 from napari_sparsify.io.phase import with_phase
+from napari_sparsify.noise.g_factor import noise_levels
+from napari_sparsify.noise.profile import NoiseProfile
 
 Y, X = np.indices((48, 48)) - 23.5
 MASK, G_FACTOR = np.hypot(Y, X) < 22, 1 + 1.2 * np.exp(-(Y**2 + X**2) / 200)
@@ -55,6 +57,12 @@ def test_even_noise_is_not_said_to_vary(diffusion):
     assert not noise.profiles[0].patchy
 
 
+def test_frames_that_share_their_noise_give_no_map_of_it():
+    noise, profile = complex_normal((17, 48, 48)).real, NoiseProfile.white(1.0)
+    assert np.median(noise_levels(noise, profile)) == pytest.approx(1, abs=0.05)
+    assert noise_levels((noise[1:] + noise[:-1]) / np.sqrt(2), profile) is None
+
+
 def test_small_activations_stay_and_their_neighbours_are_seldom_positive():
     task = (np.arange(100) // 10 % 2)[:, None, None]
     active = ndimage.binary_dilation((Y % 12 == 6.5) & (X % 12 == 6.5) & (np.hypot(Y, X) < 12))
@@ -86,7 +94,7 @@ def test_the_usual_units_of_phase(diffusion, stored):
 
 
 def test_a_phase_that_does_not_wrap_is_radians_or_is_refused():
-    assert_allclose(np.angle(with_phase(1 + 0 * Y, Y / 30).data), Y / 30, atol=1e-6)
+    assert_allclose(np.angle(with_phase(1 + 0 * Y, Y / 23.5).data), Y / 23.5, atol=1e-6)
     for phase, message in ((30 * Y, "Convert it to radians"), (Y[1:], "shape"), (1j * Y, "real")):
         with pytest.raises((ValueError, TypeError), match=message):
             nsp.denoise(1 + 0 * Y, phase=phase)
@@ -108,6 +116,9 @@ def test_bids_parts_are_paired_by_folders_and_the_command(diffusion, tmp_path, c
     errors = [rms(np.angle(np.exp(1j * (p - truth)))[:, MASK]) for p in (phase, np.angle(series))]
     assert errors[0] < 0.7 * errors[1]
     assert json.loads(made.with_suffix(".json").read_text()) == {"Units": "rad"}
+    made.with_suffix(".nii.gz").write_bytes(b"another image")
+    assert nsp.denoise_folder(source, tmp_path, method="dct")[0]["status"] == "failed"
+    assert made.with_suffix(".nii.gz").read_bytes() == b"another image"
     assert main(["denoise", str(files["mag"]), str(tmp_path / "b.nii"), "--method", "dct"]) == 0
     assert_allclose(nibabel.load(tmp_path / "b_phase.nii").get_fdata().T, phase, atol=1e-5)
     assert main(["denoise", str(files["phase"]), str(tmp_path / "c.nii")]) == 1

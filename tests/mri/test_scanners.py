@@ -118,3 +118,18 @@ def test_a_series_stays_one_in_the_result_and_its_files(name, tmp_path):
     saved = nsp.read_image(tmp_path / "a.ome.tif")
     assert saved.axes[0].role == "series" and saved.dtype.kind == "f"
     assert read_cfl(tmp_path / "a.cfl").shape[10] == 3
+
+
+def test_air_is_no_failure_and_frames_that_are_solved_apart_stay_folded():
+    mask = nsp.sampling_mask((64, 64), "lines", acceleration=3)
+    for seed in range(4):
+        assert not nsp.reconstruct(complex_normal((64, 64), seed), mask).failed
+    turns = to_kspace(BODY) * ((ROWS - FRAMES[:2]) % 2 == 0)
+    assert nsp.reconstruct(turns, axes=("frame", "y", "x"), series_axis=None).failed
+
+
+def test_frames_interleave_though_a_second_series_shares_their_lines():
+    series = BODY * np.exp(1j * np.arange(2)[:, None, None] * (POOL < 6)) * np.ones((6, 1, 1, 1))
+    mask = ((ROWS - FRAMES[:6]) % 3 == 0)[:, None]
+    result = nsp.reconstruct(to_kspace(series) * mask, axes=("frame", "set", "y", "x"))
+    assert rms(np.abs(result.image) - np.abs(BODY)) < 0.1 * rms(BODY)

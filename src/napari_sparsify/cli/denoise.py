@@ -18,7 +18,7 @@ from ..denoising.stack import Stack
 from ..denoising.storing import require_series
 from ..io.atom_store import names_atoms
 from ..io.formats import ATOMS, ENDINGS, ZARR, ending_of, format_of, read_image, slots_for, stem_of
-from ..io.phase import paired_phase, phase_beside, with_phase, write_parts
+from ..io.phase import phase_beside, with_bids_phase, with_phase, write_parts
 from ..io.pixels import STORABLE, stored_type
 from ..models.model import load_model
 from ..mri.export import write_npy, write_pair
@@ -29,8 +29,9 @@ from .options import add_common, add_keywords, value_of
 from .running import Line, require_free
 
 _FILES = {
-    "phase": "The phase of a magnitude image; that of a BIDS part-mag file is found. Its result "
-    "is written beside OUT, in radians. A .npy or .cfl result is complex.",
+    "phase": "The phase of a magnitude image; that of a BIDS part-mag file is found, unless this "
+    "is none. Its result is written beside OUT, in radians. "
+    "A .npy or .cfl result is complex.",
     "noise": "An earlier estimate of the noise.",
     "model": "A model from sparsify learn, to use in place of one learned now.",
     "reference": "The clean image, to score the result against.",
@@ -136,18 +137,22 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
         )
     require_free(output, source, overwrite)
     dtype, reading = given.pop("dtype", None), {k: given.pop(k) for k in _OF_READING if k in given}
-    phase_file = given.pop("phase", paired_phase(source))
+    phase_file = given.pop("phase", None)
     if phase_file is not None and dtype is not None:
         raise InputError("dtype= does not apply to an image with a phase, which is in radians.")
-    if in_parts := phase_file is not None and not (bare or atoms):
-        require_free(phase_beside(output), phase_file, overwrite)
     if bare and dtype is not None:
         raise InputError(f"dtype= does not apply to {output.suffix}.")
     with portion(0.05):
         image = read_as_image(source) if from_bart else read_image(source, **reading)
-        phase = None if phase_file is None else read_image(phase_file)
+        phase = None
+        if phase_file is None and dtype is None:
+            image, phase = with_bids_phase(image, source)
+        elif phase_file not in (None, Path("none")):
+            image = with_phase(image, phase := read_image(phase_file))
     if phase is not None:
-        image, given["magnitude"] = with_phase(image, phase), None
+        given["magnitude"] = None
+    if in_parts := phase is not None and not (bare or atoms):
+        require_free(phase_beside(output), phase_file or source, overwrite)
     stack = Stack.of(image, dict(given))
     if (registered or motion_file) and (stack.series is None or not given.get("motion", "auto")):
         raise InputError(

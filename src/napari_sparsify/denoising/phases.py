@@ -6,39 +6,57 @@ With it taken out, the frames differ only as their magnitudes do, so that few at
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import fft, ndimage
 
 from ..core.algebra import unit_phase
 from ..core.axes import Axes
-from ..core.slices import read_slice, whole
+from ..core.slices import read_slice, spread_over, whole
 from ..core.types import PLANE, Array, Region, Shape, Source
 
 # In pixels. Narrower ones follow a rougher phase, and take more of the noise for it.
 _WIDTHS = (32.0, 8.0, 4.0, 2.5, 1.6)
-STILL_WIDTH = 4.0
+_STILL_WIDTH = 4.0
+_CANDIDATES = 6
 
 
 def smooth_phase(values: Array) -> Array:
     """Of each plane, as unit numbers."""
-    return unit_phase(ndimage.gaussian_filter(np.nan_to_num(values), STILL_WIDTH, axes=PLANE))
+    return unit_phase(ndimage.gaussian_filter(np.nan_to_num(values), _STILL_WIDTH, axes=PLANE))
 
 
 @dataclass(frozen=True)
 class FramePhases:
-    """They are measured against the first frame, which cancels the scene's own rough phase."""
+    """They are measured against a bright frame, which cancels the scene's own rough phase."""
 
     source: Source
     axes: Axes
+    _references: dict[Shape, slice] = field(default_factory=dict)
+
+    def _reference(self, index: Shape) -> slice:
+        if index not in self._references:
+            count, *depth = self.axes.spanned_shape[:-2]
+            plane = (
+                *(slice(n // 2, n // 2 + 1) for n in depth),
+                *whole(self.axes.spanned_shape[-2:]),
+            )
+            spans = [slice(at, at + 1) for at in spread_over(range(count), _CANDIDATES)]
+            self._references[index] = max(
+                [slice(0, 1), *spans],
+                key=lambda span: np.nansum(
+                    abs(read_slice(self.source, self.axes, index, (span, *plane)))
+                ),
+            )
+        return self._references[index]
 
     def at(self, index: Shape, region: Region) -> Array:
         """As unit numbers. Whole planes are read, so that any region gets the same."""
         planes = (*region[1:-2], *whole(self.axes.spanned_shape[-2:]))
         first, frames = (
             np.nan_to_num(read_slice(self.source, self.axes, index, (span, *planes)))
-            for span in (slice(0, 1), region[0])
+            for span in (self._reference(index), region[0])
         )
         products = frames * first.conj()
         for plane in products.reshape(-1, *products.shape[-2:]):

@@ -188,6 +188,7 @@ def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
         sidecars = {".json": json.dumps(description, indent=2).encode(), **first.tables}
         axes = Provenance(axes, saved, sidecars).attached()
     magnitude = description.get("Modality") == "MR" and first.values()[2] == 0
+    magnitude = magnitude and not {"ph", "real", "imaginary"} & set(first.kind.split("_"))
     magnitude = magnitude and names_a_magnitude(description.get("ImageType", ()), is_mri=True)
     return Image(
         data.reshape(axes.shape),

@@ -73,7 +73,7 @@ def _is_magnitude(path: Path, sidecars: dict[str, bytes]) -> bool:
     with suppress(ValueError, KeyError, TypeError):  # most files have no description
         described = json.loads(sidecars[".json"])
         is_mri = described.get("Modality", "MR" * ("EchoTime" in described)) == "MR"
-        other_part = re.search(r"_part-(?!mag)|_(ph|real|imaginary)\.", path.name)
+        other_part = re.search(r"_part-(?!mag)|_(ph|phase\w*|fieldmap|real|imaginary)\.", path.name)
         return names_a_magnitude(described["ImageType"], is_mri=is_mri) and not other_part
     return "part-mag" in bids.stem_of_nifti(path).split("_")
 

@@ -17,7 +17,7 @@ from ..core.memory import require_memory
 from ..core.slices import sample_indices
 from ..core.types import Array, PathLike, Source
 from . import bids
-from .formats import stem_of, write_image
+from .formats import read_image, stem_of, write_image
 
 # The length of a whole turn: in radians, degrees, milliradians, turns, half turns and integers.
 _TURNS = (2 * math.pi, 360, 2000 * math.pi, 1, 2, *(2**bits for bits in (8, 12, 13, 16)))
@@ -33,7 +33,9 @@ def _scaling(phase: Source) -> tuple[float, float]:
     if not np.isfinite(values).any():
         raise InputError("The phase has no finite values.")
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
-    for turn in _TURNS:
+    wraps = any((np.abs(np.diff(values, axis=n)) > 0.8 * (high - low)).any() for n in (-2, -1))
+    # Radians may happen to end at ±1, but would not jump from one end to the other.
+    for turn in (own for own in _TURNS if wraps or own > 2):
         starts = [own for own in (0, -turn / 2) if abs(low - own) < _FILLED * turn]
         if starts and abs(high - starts[0] - turn) < _FILLED * turn:
             # Unsigned integers start at -π.
@@ -77,9 +79,15 @@ def phase_beside(path: Path) -> Path:
     return path.with_name(f"{stem_of(path)}_phase{path.name[len(stem_of(path)) :]}")
 
 
-def paired_phase(path: Path) -> Path | None:
-    """The phase file of a BIDS magnitude file, if there is one."""
-    return bids.other_part(path, "mag", "phase")
+def with_bids_phase(image: Image, path: Path) -> tuple[Image, Image | None]:
+    """The image from `path`, joined with its BIDS phase file, and that phase; or else as it is."""
+    if (file := bids.other_part(path, "mag", "phase")) is None:
+        return image, None
+    phase = read_image(file)
+    try:
+        return with_phase(image, phase), phase
+    except InputError as error:
+        return replace(image, notes=(*image.notes, f"{file.name} was not used. {error}")), None
 
 
 def write_parts(image: Image, phase: Image, magnitude_file: PathLike, phase_file: Path) -> None:

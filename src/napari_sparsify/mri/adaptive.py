@@ -62,12 +62,12 @@ def solve_adaptive(
         return solve(encoding, samples, strength, rng, IMAGE, *priors, level)
     shape, one_mask = encoding.frames[0].sampler.shape, encoding.repeats_its_samples
     tiles = TileShrinkage.starting(
-        (len(encoding.frames), *shape), kind, one_mask=one_mask, smooth=encoding.interleaves
+        (len(encoding.frames), *shape), kind, one_mask=one_mask, smooth=encoding.stays_folded
     )
     grouped = GroupedPictures(
         SelfSimilarity.of(shape), tiles, lambda t: _GROUPS_IN_SERIES[one_mask] * level(t)
     )
-    schedule = _UNDER_ONE_MASK if one_mask else _INTERLEAVED if encoding.interleaves else SERIES
+    schedule = _UNDER_ONE_MASK if one_mask else _INTERLEAVED if encoding.stays_folded else SERIES
     return solve(encoding, samples, strength, rng, schedule, tiles, grouped)
 
 

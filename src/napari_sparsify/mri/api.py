@@ -177,7 +177,14 @@ def _assembled(
 def _joint(scan: Scan, shared: tuple[str, ...], series: tuple[str, ...]) -> Array:
     """Among the frames that share their maps, each row has those that are solved together."""
     sizes = [scan.batch_shape[scan.batch_axes.index(name)] for name in shared]
-    order = sorted(range(len(shared)), key=lambda place: shared[place] in series)
+    masks = scan.mask[(None,) * (len(scan.axes) - scan.mask.ndim)]
+
+    def innermost(place: int) -> tuple[bool, ...]:
+        """Frames that take turns at the samples become neighbours."""
+        turned = np.moveaxis(masks, scan.axes.index(shared[place]), 0)
+        return shared[place] in series, bool((turned != turned[0]).any())
+
+    order = sorted(range(len(shared)), key=innermost)
     together = math.prod(size for name, size in zip(shared, sizes, strict=True) if name in series)
     return np.arange(math.prod(sizes)).reshape(sizes).transpose(order).reshape(-1, together)
 

@@ -11,7 +11,6 @@ import numpy as np
 from ..core.algebra import unit_phase
 from ..core.memory import require_memory
 from ..core.types import Array, Shape
-from .calibration import is_regular
 from .coils import Receiver
 from .problems import Problem
 from .reconstructor import Solved
@@ -57,9 +56,7 @@ class Assembly:
             frames.flat[:] = solved.solutions
         self.spikes += solved.spikes
         self.folded |= solved.folded
-        if problem.points is None and any(solved.solutions):
-            lines = np.max(problem.mask, axis=0)
-            self.ambiguous |= round(1 / lines.mean()) > self.scan.coils and is_regular(lines)
+        self.ambiguous |= solved.ambiguous
         self.in_slabs |= problem.placed is not None
         self.misfits += [own.misfit for own in solved.solutions if own]
 

@@ -27,6 +27,7 @@ _CENTRE = {2: (4.2, 13, 48), 3: (2.3, 7, 200)}
 _FIELD = 1.1
 # Lower lets the image of a few spokes fit their noise, and higher blurs the fit.
 _RIDGE = 3e-4
+_GAIN_DEGREE = 4
 _SPOKES, _MOST_FRAMES, _FEWEST_SPOKES = 200, 12, 4
 # In samples: the furthest that a spoke's echo is looked for, and the least delay worth undoing.
 _FURTHEST, _NEGLIGIBLE = 6, 0.01
@@ -78,12 +79,13 @@ class _Spokes:
         weights = energy(self.values).sum(axis=-1) ** 2 * (np.abs(along) < _FURTHEST)
         return np.asarray(np.vecdot(weights, along) / (weights.sum(axis=1) + 1e-300))
 
-    def centre(self, delays: Array) -> tuple[Array, Array, Array]:
-        """The places, steps and values of the samples that these delays put near the centre."""
+    def centre(self, delays: Array) -> tuple[Array, ...]:
+        """The places, steps, values and times of the samples that lie near the centre."""
         moved = self.places + (self.steps @ delays)[:, None]
         near = np.linalg.norm(moved, axis=-1) < _CENTRE[len(delays)][0]
         near &= np.asarray(self.values.any(axis=-1))
-        return self.places[near], self.steps[np.nonzero(near)[0]], self.values[near]
+        spoke = np.nonzero(near)[0]
+        return self.places[near], self.steps[spoke], self.values[near], 2 * spoke / len(near) - 1
 
 
 def _steps(lines: Array) -> Array:
@@ -101,12 +103,12 @@ def _symmetric(ndim: int) -> Array:
     return basis
 
 
-def _misfit(centre: tuple[Array, Array, Array], delays: Array) -> Array:
+def _misfit(centre: tuple[Array, ...], delays: Array) -> Array:
     """The Gram matrix of what the best small image leaves: of its slopes, and last of the data.
 
     That gives a Gauss-Newton step by variable projection.
     """
-    (places, steps, values), side = centre, _CENTRE[len(delays)][1]
+    (places, steps, values, times), side = centre, _CENTRE[len(delays)][1]
     angles = -2j * np.pi * _FIELD * (np.arange(side) - side // 2) / side
     waves = functools.reduce(
         lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1),
@@ -117,12 +119,16 @@ def _misfit(centre: tuple[Array, Array, Array], delays: Array) -> Array:
     image = scipy.linalg.cho_solve(factor, waves.conj().T @ values)
     pixels = angles[np.indices((side,) * len(delays)).reshape(len(delays), -1, 1)]
     slopes = np.einsum("nb,pba,anc->npc", steps, _symmetric(len(delays)), waves @ (pixels * image))
-    columns = np.concatenate([slopes, values[:, None]], axis=1)
+    # In linear order, a signal that settles or drifts would pass for one that varies with angle.
+    gains = np.polynomial.legendre.legvander(times, _GAIN_DEGREE)[:, 1:, None] * values[:, None]
+    columns = np.concatenate([gains, 1j * gains, slopes, values[:, None]], axis=1)
     flat = columns.reshape(len(columns), -1)
     left = (flat - waves @ scipy.linalg.cho_solve(factor, waves.conj().T @ flat)).reshape(
         columns.shape
     )
-    return np.asarray(np.einsum("npc,nqc->pq", left.conj(), left).real)
+    products, n = np.einsum("npc,nqc->pq", left.conj(), left).real, 2 * _GAIN_DEGREE
+    explained = products[n:, :n] @ np.linalg.lstsq(products[:n, :n], products[:n, n:])[0]
+    return np.asarray(products[n:, n:] - explained)
 
 
 def gradient_delays(scan: Scan) -> Array | None:
@@ -140,7 +146,7 @@ def gradient_delays(scan: Scan) -> Array | None:
     delays = np.tensordot(rough[: len(basis)], basis, 1)
     for _ in range(12):
         centres = [own.centre(delays) for own in frames]
-        if not all(len(places) for places, _, _ in centres):
+        if not all(len(own[0]) for own in centres):
             return None
         gram = np.sum([_misfit(own, delays) for own in centres], axis=0)
         change = np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1])[0]

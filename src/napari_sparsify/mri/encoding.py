@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -19,6 +20,9 @@ from .fourier import smooth_phase
 
 # Of coil images. More leave the cache, and fewer are not worth a thread.
 _VALUES_AT_ONCE = 2**17
+_COMPARED_FRAMES = 12
+# The acceleration along one axis beyond which ordinary coils leave the copies in doubt.
+_UNFOLDED_BY_COILS = 3.5
 
 
 class Sampler(Protocol):
@@ -186,14 +190,14 @@ class Encoding:
 
 def _are_alike(samplers: Sequence[Sampler]) -> bool:
     """Whether frames have the same samples, but for a few that were spikes."""
-    first, second = (sampler.frequencies for sampler in samplers[:2])
-    return bool(np.isin(first, second).sum() > 0.98 * len(first))
+    first, *others = (sampler.frequencies for sampler in samplers[:_COMPARED_FRAMES])
+    return all(np.isin(first, other).sum() > 0.98 * len(first) for other in others)
 
 
 def interleaves(samplers: Sequence[Sampler]) -> bool:
     """Whether frames take turns on a regular lattice. Each then folds into exact copies."""
-    middle = samplers[len(samplers) // 2]
-    return isinstance(middle, GridSampler) and is_regular(middle.mask) and not _are_alike(samplers)
+    usual = sorted(samplers, key=lambda own: len(own.weights))[len(samplers) // 2]
+    return isinstance(usual, GridSampler) and is_regular(usual.mask) and not _are_alike(samplers)
 
 
 class SeriesEncoding:
@@ -208,6 +212,16 @@ class SeriesEncoding:
         self.repeats_its_samples, self.interleaves = _are_alike(samplers), interleaves(samplers)
         self._spans = list(map(slice, ends, ends[1:]))
 
+    @property
+    def acceleration(self) -> float:
+        return len(self.frames) * math.prod(self.frames[0].sampler.shape) / len(self.weights)
+
+    @property
+    def stays_folded(self) -> bool:
+        """Whether it interleaves by more than coils can undo without help from other frames."""
+        coils = 1 if self.maps is None else self.maps.shape[1]
+        return self.interleaves and self.acceleration > min(_UNFOLDED_BY_COILS, coils - 0.5)
+
     def start(self, samples: Array, weights: Array) -> Array:
         """Interleaved frames borrow what they lack from their neighbours, and so have no copies."""
         if not self.interleaves:
@@ -215,12 +229,11 @@ class SeriesEncoding:
         shape, count = self.frames[0].sampler.shape, len(self.frames)
         whole = Encoding(GridSampler(np.ones(shape, bool)), self.maps)
         order = np.argsort(whole.sampler.frequencies)
-        cycle = count * len(order) / len(weights)
 
         def shared(number: int) -> Array:
             sums, total = np.zeros((len(samples), len(order)), np.complex64), np.zeros(len(order))
             for other, (frame, span) in enumerate(zip(self.frames, self._spans, strict=True)):
-                if (apart := abs(other - number) / cycle) < 2:
+                if (apart := abs(other - number) / self.acceleration) < 2:
                     own = weights[span] * max(1 - apart, 1e-3)
                     places = order[frame.sampler.frequencies]
                     sums[:, places] += own * samples[:, span]

@@ -12,6 +12,7 @@ from ..core.arrays import load
 from ..core.errors import InputError
 from ..core.runtime import lanes_for, parallel_map, portion
 from ..core.types import Array
+from .calibration import is_regular
 from .coils import Receiver, normalised, virtual_coils
 from .drift import drifted_phases
 from .encoding import Encoding, GridSampler, Sampler, SeriesEncoding, TrajectorySampler, interleaves
@@ -32,7 +33,8 @@ Solver = Callable[[Encoding | SeriesEncoding, Array, float, np.random.Generator]
 class Solved:
     """`image` and `rss` are (frames, *shape), and `maps` (sets, coils, *shape).
 
-    A frame with nothing to fill in has no solution.
+    A frame with nothing to fill in has no solution. A `folded` image holds two layers, and an
+    `ambiguous` one was sampled so that nothing can tell its copies apart.
     """
 
     image: Array
@@ -41,6 +43,7 @@ class Solved:
     solutions: Sequence[Solution | None]
     spikes: int = 0
     folded: bool = False
+    ambiguous: bool = False
 
 
 def require_finite(samples: Array) -> None:
@@ -130,9 +133,13 @@ class Reconstructor:
         if folded:
             image = np.sqrt(energy(image) + beneath) * unit_phase(image)
         image *= drift.reshape(-1, *[1] * len(problem.shape))
+        ambiguous = problem.points is None and any(
+            _folds_too_often(np.max(problem.mask[own], axis=0), len(compress)) for own in self.joint
+        )
         physical = None if maps[0] is None else _in_coils(expand, maps[0])
         light = [own and replace(own, images=np.empty(0)) for own in solutions]
-        return Solved(image * scale, rss * scale, physical, light, sum(spikes), folded)
+        image[np.equal(peaks, 0)] = rss[np.equal(peaks, 0)] = 0
+        return Solved(image * scale, rss * scale, physical, light, sum(spikes), folded, ambiguous)
 
     def _maps(
         self,
@@ -153,6 +160,10 @@ class Reconstructor:
         given = problem.maps[: 1 if alike else None]
         maps = [_in_coils(compress, single(own / (np.abs(own).max() or 1))) for own in given]
         return maps * (len(measured) // len(maps))
+
+
+def _folds_too_often(mask: Array, coils: int) -> bool:
+    return bool(mask.any()) and round(mask.size / mask.sum()) > coils and is_regular(mask)
 
 
 def _units(peaks: Array) -> list[float]:

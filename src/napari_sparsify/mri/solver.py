@@ -179,9 +179,14 @@ def _misfit(operator: Operator, signal: Array, missed: Array, held: Array) -> fl
     radius, weights = operator.radius, operator.weights
     if np.count_nonzero(held) < _FEWEST_HELD:
         return 0.0
-    noise = missed[held & (radius >= np.quantile(radius[held], 1 - _OUTERMOST))].mean()
-    outer, centre = (
-        float((missed[own] - noise) @ weights[own]) for own in (held, radius <= _KEPT_CENTRE)
-    )
+    outermost = missed[held & (radius >= np.quantile(radius[held], 1 - _OUTERMOST))]
+
+    def beyond_noise(own: Array) -> float:
+        """Less three standard errors, so that a slice of air does not fail by chance."""
+        chance = weights[own] @ weights[own] + weights[own].sum() ** 2 / len(outermost)
+        excess = (missed[own] - outermost.mean()) @ weights[own]
+        return float(excess - 3 * outermost.std() * np.sqrt(chance))
+
+    outer, centre = beyond_noise(held), beyond_noise(radius <= _KEPT_CENTRE)
     total = float(signal @ weights) or 1.0
     return math.sqrt(max(outer / _HELD_OUT, _WEIGHT_OF_CENTRE * centre, 0) / total)

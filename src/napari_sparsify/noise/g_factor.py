@@ -21,14 +21,19 @@ _WEAKEST = 0.45
 # In pixels. Narrower follows a sharper g-factor, and has more error of its own.
 _WIDTH = 2.5
 _RICIAN_ROUNDS = 10
+# An area may be air if its level as air is under this many times the one that was found.
+_NEAR_AIR = 1.5
+# Where the strongest of those components has this many times the weakest one's energy, frames share
+# their noise, as after interpolation or view sharing. The weakest then say too little.
+_MOST_UNEVEN = 3.0
 # The deviation of the level's logarithm from which it counts as varying.
 _LEAST_SPREAD = 0.2
 
 
 def noise_levels(frames: Array, profile: NoiseProfile) -> Array | None:
-    """For (frames, *axes): each pixel's variance over the profile's. None where nothing varies."""
+    """For (frames, *axes): each pixel's variance over the profile's. None if it cannot be told."""
     count, valid = len(frames), np.isfinite(frames).all(axis=0) & (np.ptp(frames, axis=0) > 0)
-    if count < FEWEST_FRAMES or valid.sum() < 4 * count or not profile.sigma:
+    if count < FEWEST_FRAMES or valid.sum() < 4 * count or not profile.sigma or profile.lags:
         return None
     values = np.where(valid, frames / profile.sigma, 0).astype(np.float32)
     # Anatomy is mostly smooth, so only each pixel's departure from those around it counts.
@@ -46,7 +51,10 @@ def noise_levels(frames: Array, profile: NoiseProfile) -> Array | None:
         # They are learned on the other half, or they would be those that chance made weakest.
         others = detail[:, halves != half].astype(float)
         weakest = np.linalg.eigh(others @ others.T)[1][:, 1 : 1 + int(_WEAKEST * count)]
-        energy[halves == half] = np.mean((weakest.T @ detail[:, halves == half]) ** 2, axis=0)
+        parts = (weakest.T @ detail[:, halves == half]) ** 2
+        if not parts[-1].sum() < _MOST_UNEVEN * parts[0].sum():
+            return None
+        energy[halves == half] = parts.mean(axis=0)
         weights += np.mean(weakest**2, axis=1) / 2
     energy /= _passed(profile) * (1 - 1 / (9 * share[valid])) / (8 / 9)
 
@@ -67,6 +75,10 @@ def noise_levels(frames: Array, profile: NoiseProfile) -> Array | None:
             w * unit.variance(own[valid] / root) for w, own in zip(weights, smooth, strict=True)
         )
         levels = np.maximum(measured / pooled(np.asarray(expected)), 1e-4)
+    in_air = measured / pooled(np.ones(len(energy))) / unit.deviation.min() ** 2
+    dark = (in_air < _NEAR_AIR * levels) & bool(profile.coils)
+    # In air the rounds settle nothing, so the usual level holds as far as the variance allows.
+    levels = np.where(dark, np.clip(1, levels, in_air), levels)
     found = np.full(valid.shape, np.nan, np.float32)
     found[valid] = levels
     return fill(found) if valid.any() else None

@@ -28,13 +28,12 @@ from ...io.formats import (
     ZARR,
     format_of,
     opened,
-    read_image,
     read_scenes,
     slots_for,
     stem_of,
     write_image,
 )
-from ...io.phase import paired_phase, phase_beside, with_phase, write_parts
+from ...io.phase import phase_beside, with_bids_phase, write_parts
 from ...noise.estimate import Noise
 from ..api import denoise
 from ..options import Options
@@ -149,7 +148,9 @@ def _stacks(files: Sequence[Path], settings: dict[str, Any]) -> Iterator[Stack]:
     for number, file in enumerate(files):
         try:
             scenes = read_scenes(file)
-            stack = Stack.of(scenes[number % len(scenes)].image, dict(settings)).cached()
+            image, phase = with_bids_phase(scenes[number % len(scenes)].image, file)
+            own = {} if phase is None else {"magnitude": None}
+            stack = Stack.of(image, settings | own).cached()
             stack.sample(stack.sample_indices(0)[:1], 1)
         except (InputError, OSError, ImportError, MemoryError):
             continue
@@ -225,10 +226,10 @@ class _Run:
         image = replace(entry.scene.image, name=entry.scene.image.name or stem_of(entry.file))
         files, phase = entry.scene.files, None
         own = dict(self.settings)
-        if (phase_file := paired_phase(entry.file)) is not None:
-            own.pop("magnitude", None)
-            files, phase = (*files, phase_file), read_image(phase_file)
-            image = with_phase(opened(entry.file, [entry.scene], 0), phase)
+        if (phase_file := bids.other_part(entry.file, "mag", "phase")) is not None:
+            files = (*files, phase_file)
+            image, phase = with_bids_phase(opened(entry.file, [entry.scene], 0), entry.file)
+            own |= {} if phase is None else {"magnitude": None}
         with portion(0.02):
             stack = Stack.of(image, dict(own)).cached()
             settings, note = self.shared.for_image(stack, own)
@@ -236,10 +237,11 @@ class _Run:
         job = _digest(files, settings, b"".join(sidecars.values()))
         output.parent.mkdir(parents=True, exist_ok=True)
         with claimed(output, wait=True) as claim:
-            if _is_done(output, job, self.overwrite):
+            outputs = [output] if phase is None else [output, phase_beside(output)]
+            if all([_is_done(file, job, self.overwrite) for file in outputs]):  # noqa: C419
                 return {"output": name.as_posix(), "status": "already done"}
             slots_for(output, stack.result_axes)
-            if phase is None:
+            if phase_file is None:
                 image = replace(opened(entry.file, [entry.scene], 0), name=image.name)
             working = 0.05 if is_lazy(image.data) else 0.9
             with portion(working):
