@@ -51,4 +51,5 @@ truth = third.reference
 gridded = [third.zero_filled, replace(third, density=spiral.density).zero_filled]
 gridding = max(psnr(g * np.vdot(g, truth) / np.vdot(g, g), truth, truth.max()) for g in gridded)
 heading("The spiral's every third interleave, dB", "Gridding", "Default", "dct")
-row(gridding, *(nsp.reconstruct(third, method=m).metrics["psnr"] for m in ("orthonormal", "dct")))
+images = (nsp.reconstruct(third, method=m).rss for m in ("orthonormal", "dct"))
+row(gridding, *(psnr(image, truth, truth.max()) for image in images))

@@ -24,7 +24,7 @@ def interleaved_series() -> None:
     heading("Interleaved, dB", "Data", "BART (prior)", "Default", "The bolus's peak, and BART's")
     for case in interleaved(data):
         trial, truth = Trial(case), np.abs(case.truth)
-        (theirs, prior, _), (ours, _) = trial.bart((0.1, 0.3, 1, 3)), trial.ours()
+        (theirs, prior, _), (ours, _) = trial.bart((0.3, 1, 3, 10)), trial.ours()
         peaks = [
             f"{image[:, case.region].mean(1).max() / truth[:, case.region].mean(1).max():.0%}"
             for image in (ours, theirs)

@@ -226,22 +226,31 @@ class SeriesEncoding:
         """Interleaved frames borrow what they lack from their neighbours, and so have no copies."""
         if not self.interleaves:
             return self.adjoint(weights * samples)
-        shape, count = self.frames[0].sampler.shape, len(self.frames)
-        whole = Encoding(GridSampler(np.ones(shape, bool)), self.maps)
+        frames = np.arange(len(self.frames))
+        apart = np.abs(frames[:, None] - frames) / self.acceleration
+        return self._pooled(samples, weights, np.maximum(1 - apart, 1e-3) * (apart < 2))
+
+    def mean_correction(self, images: Array, samples: Array) -> Array:
+        """One image for all frames on a grid, which puts the time average of their samples back."""
+        found = [frame.forward(images[:, n]) for n, frame in enumerate(self.frames)]
+        return self._pooled(samples - np.hstack(found), self.weights, np.ones((1, len(found))))
+
+    def _pooled(self, samples: Array, weights: Array, shares: Array) -> Array:
+        """For each row of the frames' `shares`, the image of their weighted mean k-space."""
+        whole = Encoding(GridSampler(np.ones(self.frames[0].sampler.shape, bool)), self.maps)
         order = np.argsort(whole.sampler.frequencies)
 
-        def shared(number: int) -> Array:
+        def pooled(row: Array) -> Array:
             sums, total = np.zeros((len(samples), len(order)), np.complex64), np.zeros(len(order))
-            for other, (frame, span) in enumerate(zip(self.frames, self._spans, strict=True)):
-                if (apart := abs(other - number) / self.acceleration) < 2:
-                    own = weights[span] * max(1 - apart, 1e-3)
-                    places = order[frame.sampler.frequencies]
-                    sums[:, places] += own * samples[:, span]
-                    total[places] += own
+            for number in np.flatnonzero(row).tolist():
+                span, places = self._spans[number], order[self.frames[number].sampler.frequencies]
+                own = weights[span] * float(row[number])
+                sums[:, places] += own * samples[:, span]
+                total[places] += own
             return whole.adjoint(sums / np.maximum(total, 1e-9).astype(np.float32))
 
         with portion(0):
-            return np.stack(list(parallel_map(shared, range(count))), axis=1)
+            return np.stack(list(parallel_map(pooled, shares)), axis=1)
 
     def phase_of(self, images: Array) -> Array:
         """The brightest frame's serves all, since how theirs differ is what a prior learns."""

@@ -97,27 +97,37 @@ class Reconstructor:
                 maps = self._maps(problem, samplers, measured, compress, expand)
         encodings = list(map(Encoding, samplers, maps))
         solutions: list[Solution | None] = [None] * len(kspace)
+        restored: set[int] = set()
 
         def solve(frames: list[int]) -> None:
             own = [encodings[frame] for frame in frames]
             if any(peaks[n] for n in frames) and any(unsolved[n] for n in frames):
                 units = _units(np.array([peaks[n] for n in frames]) / max(peaks))
                 encoding = SeriesEncoding(own) if len(own) > 1 else own[0]
-                if len(own) > 1 and interleaves([frame.sampler for frame in own]):
+                if turns := isinstance(encoding, SeriesEncoding) and encoding.interleaves:
                     # Their peaks only say which of them have the centre line.
                     units = [max(units)] * len(units)
                 parts = [
                     compress @ measured[n] / unit for n, unit in zip(frames, units, strict=True)
                 ]
                 rng = np.random.default_rng(self.seed)
-                found = self.solve(encoding, np.concatenate(parts, axis=1), self.strength, rng)
+                found = self.solve(encoding, samples := np.hstack(parts), self.strength, rng)
                 images = found.images.reshape(-1, len(frames), *problem.shape)
+                if isinstance(encoding, SeriesEncoding) and turns and self.one_contrast:
+                    # A frame's own few lines would bring back little but their folded noise.
+                    images = images + encoding.mean_correction(images, samples)
+                    restored.update(frames)
                 for number, frame in enumerate(frames):
                     solutions[frame] = replace(found, images=images[:, number] * units[number])
 
         def combine(frame: int) -> Array:
             layers, rss[frame] = _combined(
-                encodings[frame], solutions[frame], measured[frame], compress, expand
+                encodings[frame],
+                solutions[frame],
+                measured[frame],
+                compress,
+                expand,
+                frame in restored,
             )
             image[frame] = layers[0]
             return energy(layers[1:]).sum(axis=0) if len(layers) > 1 else np.zeros(1)
@@ -194,7 +204,12 @@ def _prepared(problem: Problem, frame: int, kspace: Array) -> tuple[Sampler, Arr
 
 
 def _combined(
-    encoding: Encoding, solution: Solution | None, measured: Array, compress: Array, expand: Array
+    encoding: Encoding,
+    solution: Solution | None,
+    measured: Array,
+    compress: Array,
+    expand: Array,
+    restored: bool,
 ) -> tuple[Array, Array]:
     """Each set of maps's image and the root sum of squares, with the measured samples put back."""
     coils = Encoding(encoding.sampler)
@@ -202,7 +217,8 @@ def _combined(
         coil_images = coils.adjoint(measured)
     else:
         coil_images = np.tensordot(expand, encoding.coil_images(solution.images), 1)
-        coil_images += coils.correction(coil_images, measured, coils.weights)[0]
+        if not restored:
+            coil_images += coils.correction(coil_images, measured, coils.weights)[0]
     rss = root_sum_of_squares(coil_images)
     if encoding.maps is None:
         return coil_images, rss
