@@ -68,7 +68,7 @@ def test_small_activations_stay_and_their_neighbours_are_seldom_positive():
     active = ndimage.binary_dilation((Y % 12 == 6.5) & (X % 12 == 6.5) & (np.hypot(Y, X) < 12))
     clean = (1000 + 50 * field(2, 48)) * (1 + 0.04 * active * task)
     series = np.abs(clean + 12 * G_FACTOR * complex_normal(clean.shape))
-    image, on = nsp.denoise(series, magnitude=True, **FAST).image, task.ravel() > 0
+    image, on = nsp.denoise(series, magnitude=True, axis_names="TYX").image, task.ravel() > 0
     kept, raw = ((own[on] - own[~on])[:, active].mean() for own in (image, series))
     assert kept > 0.85 * raw
     positive = stats.ttest_ind(image[on], image[~on], alternative="greater").pvalue < 0.001

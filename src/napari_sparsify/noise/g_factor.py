@@ -76,8 +76,9 @@ def noise_levels(frames: Array, profile: NoiseProfile) -> Array | None:
         )
         levels = np.maximum(measured / pooled(np.asarray(expected)), 1e-4)
     in_air = measured / pooled(np.ones(len(energy))) / unit.deviation.min() ** 2
-    dark = (in_air < _NEAR_AIR * levels) & bool(profile.coils)
+    dark = (in_air < _NEAR_AIR * levels) & (profile.coils == 1)
     # In air the rounds settle nothing, so the usual level holds as far as the variance allows.
+    # The floor of several coils is too like dark tissue for that.
     levels = np.where(dark, np.clip(1, levels, in_air), levels)
     found = np.full(valid.shape, np.nan, np.float32)
     found[valid] = levels
