@@ -18,7 +18,7 @@ from ..core.runtime import lanes_within, parallel_map, portion
 from ..core.slices import sample_indices, whole
 from ..core.types import Array, Region, Shape
 from ..noise.copies import Copies
-from ..noise.g_factor import FEWEST_FRAMES, MOST_FRAMES, noise_levels
+from ..noise.g_factor import FEWEST_FRAMES, MOST_FRAMES, noise_levels, varies
 from ..noise.lags import persistence, shaped_along
 from ..priors.lapped import along
 from ..priors.restoring import lost_signal
@@ -83,7 +83,9 @@ class SeriesPlan(Plan[SeriesPrior]):
         frames = (slice(at, at + 1) for (at,) in sample_indices((count,), MOST_FRAMES))
         # Of a complex series, the imaginary part holds the least signal.
         some = np.concatenate([clip.read(at)[-1].astype(np.float32) for at in frames])
-        return replace(clip, levels=noise_levels(some, own.profiles[-1]))
+        levels = noise_levels(some, own.profiles[-1])
+        # Even noise has one level that is better known than any map, which matters at the floor.
+        return replace(clip, levels=levels) if own.profiles[-1].patchy or varies(levels) else clip
 
     def _coloured(self, white: Array, conditioned: Conditioned) -> Array:
         lasting = np.float32(math.sqrt(persistence(self.lags, white.shape[1])))
