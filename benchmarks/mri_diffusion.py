@@ -12,13 +12,10 @@ from common import data_folder, heading, read, row
 from scipy import fft, ndimage, stats
 
 import napari_sparsify as nsp
+from napari_sparsify.core.algebra import root_mean_square as rms
 
 rng = np.random.default_rng(0)
 EXTENTS = (3, 5, 7)
-
-
-def rms(values: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.abs(values) ** 2)))
 
 
 def brain(data: Path) -> tuple[np.ndarray, ...]:

@@ -22,7 +22,7 @@ _STILL_WIDTH = 4.0
 _CANDIDATES = 6
 
 
-def smooth_phase(values: Array) -> Array:
+def phase_of_planes(values: Array) -> Array:
     """Of each plane, as unit numbers."""
     return unit_phase(ndimage.gaussian_filter(np.nan_to_num(values), _STILL_WIDTH, axes=PLANE))
 
@@ -61,7 +61,7 @@ class FramePhases:
         products = frames * first.conj()
         for plane in products.reshape(-1, *products.shape[-2:]):
             plane[...] = _best_phase((plane / (np.abs(plane).max() or 1)).astype(np.complex64))
-        return np.asarray((products * smooth_phase(first))[..., *region[-2:]])
+        return np.asarray((products * phase_of_planes(first))[..., *region[-2:]])
 
 
 def _best_phase(plane: Array) -> Array:

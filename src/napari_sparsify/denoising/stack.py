@@ -20,7 +20,7 @@ from ..core.slices import components_first, read_slice, sample_indices, sample_r
 from ..core.types import Array, Region, Shape, Source
 from ..io.phase import with_phase
 from .methods import DENOISERS, method_of
-from .phases import FramePhases, smooth_phase
+from .phases import FramePhases, phase_of_planes
 from .series_axis import find_series
 
 MAX_CHANNELS = 512
@@ -191,7 +191,7 @@ class Stack:
             return None
         if self.phases is not None:
             return self.phases.at(index, region)
-        return smooth_phase(
+        return phase_of_planes(
             read_slice(self.source, self.axes, index, region) if values is None else values
         )
 

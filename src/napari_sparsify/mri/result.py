@@ -24,6 +24,7 @@ from ..core.types import Array, PathLike, Shape
 from ..io.formats import ENDINGS, ending_of, write_image
 from ..models.model import Model
 from .export import write_cfl, write_npy
+from .geometry import geometry_of
 from .scan import Scan
 from .uncertainty import Solve, expected_error
 
@@ -80,7 +81,7 @@ class Reconstruction(Drawable):
     @property
     def axes(self) -> Axes:
         """The scan's geometry, with the axes of length 1 that a bare array had."""
-        axes = self.scan.geometry(self._series)
+        axes = geometry_of(self.scan, self._series)
         for place, size in enumerate(self.image.shape):
             if len(axes) < self.image.ndim and axes.shape[place : place + 1] != (size,):
                 axes = axes.inserted(place, Axis("", 1))
@@ -177,7 +178,7 @@ class Reconstruction(Drawable):
             "phase": np.angle,
             "rss": lambda _: self.rss,
         }
-        path, axes = Path(path).expanduser(), self.scan.geometry(self._series)
+        path, axes = Path(path).expanduser(), geometry_of(self.scan, self._series)
         usual = "complex" if path.suffix.lower() in (".npy", ".cfl") else "magnitude"
         image = choice("values", values or usual, parts)(self.image).reshape(axes.shape)
         if path.suffix.lower() == ".npy":

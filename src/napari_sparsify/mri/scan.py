@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,9 +20,9 @@ from ..core.memory import require_memory
 from ..core.results import plane_index
 from ..core.runtime import steps
 from ..core.types import Array, Shape, Source
-from ..io.nifti import Provenance, placed
 from .encoding import TrajectorySampler
 from .fourier import resize, root_sum_of_squares, to_image, to_kspace
+from .geometry import geometry_of
 from .naming import array_names, as_mask, broadcasts, is_series
 from .sampling import MAX_SIDE, MaskShape, implied_mask, is_full
 
@@ -254,28 +253,7 @@ class Scan(Drawable):
     @cached_property
     def image_geometry(self) -> Axes:
         """The image's axes, with their times, its voxel size and its place in the scanner."""
-        return self.geometry(())
-
-    def geometry(self, series: Sequence[str]) -> Axes:
-        """`image_geometry`, where these batch axes have turned out to be series."""
-        space = [name for name in self.image_axes if name in ENCODED]
-        steps: dict[str, float | None] = dict(zip(space, self.spacing or (), strict=False))
-        steps["slice"] = self.slice_spacing if self.spacing else None
-
-        def axis_of(name: str, size: int) -> Axis:
-            if name in series:
-                stands_in = self.guessed and name == "slice" and "frame" not in self.axes
-                return self.times.get(name, Axis("frame" if stands_in else name, size, "series"))
-            axis = self.times.get(name, Axis.named(name, size, steps.get(name), "mm"))
-            return replace(axis, role="z") if name == "slice" and len(space) == 2 else axis
-
-        items, lone = list(map(axis_of, self.image_axes, self.image_shape)), steps["slice"]
-        flat = all(axis.role != "z" for axis in items) and (lone or self.affine is not None)
-        axes = Axes.of(items, omitted=(Axis.named("z", 1, lone, "mm"),) if flat else ())
-        axes = axes if self.affine is None else placed(axes, self.affine, "mm", "scanner")
-        axes = replace(axes, spanned=tuple(range(len(axes) - len(space), len(axes))))
-        sidecars = {".json": json.dumps(self.acquisition, indent=2).encode()}
-        return Provenance(axes, None, sidecars).attached() if self.acquisition else axes
+        return geometry_of(self)
 
     def times_at(self, place: Shape) -> str:
         """For the title of one image: its echo, inversion and frame times."""

@@ -82,7 +82,7 @@ def noise_levels(frames: Array, profile: NoiseProfile) -> Array | None:
     levels = np.where(dark, np.clip(1, levels, in_air), levels)
     found = np.full(valid.shape, np.nan, np.float32)
     found[valid] = levels
-    return fill(found) if valid.any() else None
+    return fill(found)
 
 
 def varies(levels: Array | None) -> bool:
