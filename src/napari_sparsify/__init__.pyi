@@ -7,6 +7,7 @@ from .core.runtime import Progress as Progress
 from .denoising.api import denoise as denoise
 from .denoising.api import estimate_noise as estimate_noise
 from .denoising.batch.folder import denoise_folder as denoise_folder
+from .denoising.reopening import load_result as load_result
 from .denoising.result import Denoised as Denoised
 from .denoising.to_disk import denoise_to_disk as denoise_to_disk
 from .io.atom_store import load_motion as load_motion

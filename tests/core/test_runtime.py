@@ -46,7 +46,7 @@ def test_an_interrupt_stops_the_threads(call, monkeypatch):
         if progress.fraction > 0.2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("napari_sparsify.core.runtime._REPORT_SECONDS", 0.001)
+    monkeypatch.setattr("napari_sparsify.core.runtime.POLL_SECONDS", 0.001)
     with pytest.raises(KeyboardInterrupt):
         call(progress=interrupt, workers=2)
     assert our_threads() == []

@@ -22,7 +22,7 @@ import napari_sparsify as nsp
 from napari_sparsify.core.arrays import read
 from napari_sparsify.core.patches import dct_matrix
 from napari_sparsify.core.slices import sample_indices
-from napari_sparsify.denoising.pieces import Pieces
+from napari_sparsify.denoising import cutting, engine
 
 STACK = noisy(np.stack([picture(64)] * 12)).astype(np.float32)
 FAST = {"method": "orthonormal"}
@@ -43,25 +43,28 @@ def test_chunking_does_not_change_the_result(chunks, volume):
 
 @pytest.mark.parametrize("method", ["nonlocal", "orthonormal"])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_tiles_leave_no_seam(method, axis):
+def test_tiles_leave_no_seam(method, axis, monkeypatch):
     clean = np.hstack([data.camera()[100:196], data.camera()[300:396, :202]]).astype(float)
     clean = np.moveaxis(clean, 1, axis)
     lazy = nsp.denoise(da.from_array(noisy(clean)), method=method).image
-    whole, tiled = nsp.denoise(noisy(clean), method=method).image, lazy.compute()
-    assert lazy.chunks[axis] == (357, 357)
-    assert 0 < rms((whole - tiled).take(range(351, 363), axis)) < 0.05 * 15
+    assert_array_equal(tiled := nsp.denoise(noisy(clean), method=method).image, lazy)
+    monkeypatch.setattr(cutting, "LARGEST_PLANE", (1024, 1024))
+    whole = nsp.denoise(noisy(clean), method=method).image
+    assert lazy.chunks[axis] == (360, 354)
+    assert 0 < rms((whole - tiled).take(range(354, 366), axis)) < 0.05 * 15
     assert rms(tiled - clean) == pytest.approx(rms(whole - clean), rel=0.003)
 
 
 @pytest.mark.parametrize("method", ["nonlocal", "orthonormal"])
-def test_tiles_of_a_volume_leave_no_seam(method):
+def test_tiles_of_a_volume_leave_no_seam(method, monkeypatch):
     clean = np.stack([picture(96)[z : z + 32, 20:52] for z in range(46)])
     options = {"method": method, "axes": (0, 1, 2)}
     lazy = nsp.denoise(da.from_array(noisy(clean)), **options).image
+    monkeypatch.setattr(cutting, "LARGEST_VOLUME", (46, 32, 32))
     whole, tiled = nsp.denoise(noisy(clean), **options).image, lazy.compute()
-    assert lazy.chunks[0] == (23, 23)
-    assert rms((whole - tiled)[21:25]) < 0.05 * 15
-    assert rms((tiled - clean)[21:25]) == pytest.approx(rms((whole - clean)[21:25]), rel=0.01)
+    assert lazy.chunks[0] == (24, 22)
+    assert 0 < rms((whole - tiled)[22:26]) < 0.05 * 15
+    assert rms((tiled - clean)[22:26]) == pytest.approx(rms((whole - clean)[22:26]), rel=0.01)
 
 
 def test_a_residual_s_graph_does_not_hold_the_input_s_chunks():
@@ -140,15 +143,15 @@ def test_nothing_is_overwritten(tmp_path):
 def test_a_full_disk_is_resumed_without_redoing_anything(tmp_path, monkeypatch):
     apart = {**FAST, "series_axis": None}
     nsp.denoise_to_disk(STACK, tmp_path / "unbroken", **apart)
-    write, written, room = Pieces.compute, [], [5]
+    compute, written, room = engine.denoise_block, [], [5]
 
-    def limited(self, key, put):
+    def limited(block):
         if len(written) == room[0]:
             raise OSError(errno.ENOSPC, "No space left on device")
-        written.append(key[0].start)
-        return write(self, key, put)
+        written.append(block.key[0].start)
+        return compute(block)
 
-    monkeypatch.setattr(Pieces, "compute", limited)
+    monkeypatch.setattr(engine, "denoise_block", limited)
     with pytest.raises(OSError, match="No space"):
         nsp.denoise_to_disk(STACK, tmp_path / "out", workers=1, **apart)
     assert (

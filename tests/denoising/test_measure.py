@@ -120,8 +120,8 @@ def test_regions_follow_the_motion_from_where_they_were_drawn():
 
 
 def test_a_lazy_recording_is_read_once(monkeypatch):
-    monkeypatch.setattr("napari_sparsify.denoising.recording._MOST_FRAMES", 32)
-    monkeypatch.setattr("napari_sparsify.denoising.recording._SECTOR", {2: (32, 64)})
+    monkeypatch.setattr("napari_sparsify.denoising.cutting.MOST_FRAMES", 32)
+    monkeypatch.setattr("napari_sparsify.denoising.cutting.LARGEST_PLANE", (32, 64))
     movie, reads = shot(shaken(cortex(64, 64), tremor(64, 1))), []
     lazy = da.from_array(movie, (1, -1, -1)).map_blocks(
         lambda frame: reads.append(1) or frame, meta=movie[:0]
@@ -280,7 +280,7 @@ def test_labels_in_a_palette_keep_their_numbers(movie, tmp_path):
 
 
 def test_a_hidden_pixel_in_one_sector_leaves_the_mean_over_several_alone(monkeypatch):
-    monkeypatch.setattr("napari_sparsify.denoising.recording._SECTOR", {2: (32, 32)})
+    monkeypatch.setattr("napari_sparsify.denoising.cutting.LARGEST_PLANE", (32, 32))
     movie, labels = noisy(np.full((8, 32, 64), 100.0), 3), np.zeros((32, 64), int)
     movie[5, 10, 20], labels[8:16, 16:48] = np.nan, 1
     table = denoised(movie, axis_names="TYX").measure(labels)

@@ -144,7 +144,7 @@ def test_untidy_series(kind):
 def test_tiles_of_an_enlarged_image_meet(monkeypatch):
     image = ndimage.zoom(shot(8 * cells())[:60], 3, order=1)
     whole = nsp.denoise(image, method="dct")
-    monkeypatch.setattr("napari_sparsify.denoising.tiles.Tiles.shape", lambda self: (180, 203))
+    monkeypatch.setattr("napari_sparsify.denoising.cutting.LARGEST_PLANE", (180, 203))
     assert rms(nsp.denoise(image, method="dct").image - whole.image) < 0.03 * whole.noise.sigma
 
 

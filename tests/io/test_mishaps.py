@@ -18,7 +18,7 @@ from vendor_files import counts
 import napari_sparsify as nsp
 from napari_sparsify.cli import main
 from napari_sparsify.core.output import claimed
-from napari_sparsify.denoising.pieces import Pieces
+from napari_sparsify.denoising import engine
 from napari_sparsify.io.formats import write_image
 
 APART = {"method": "dct", "series_axis": None, "sigma": 5, "workers": 1}
@@ -36,7 +36,7 @@ def lazy_result(path):
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    monkeypatch.setattr("napari_sparsify.denoising.pieces._PIXELS_AT_ONCE", 1)
+    monkeypatch.setattr("napari_sparsify.denoising.cutting.VALUES_IN_BATCH", 1)
     tifffile.imwrite(tmp_path / "in.tif", STACK, imagej=True, metadata={"axes": "TYX"})
     return tmp_path / "in.tif"
 
@@ -69,16 +69,15 @@ def test_an_input_that_changes_is_an_error(tmp_path, source, ending, mishap):
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_full_disk_is_named_and_long_work_resumes(tmp_path, source, ending, monkeypatch):
     monkeypatch.setattr("napari_sparsify.core.output._WORTH_KEEPING", 0)
-    compute, made = Pieces.compute, []
+    compute, made = engine.denoise_block, []
 
-    def filling(self, key, put):
-        made.append(key[0].start)
+    def filling(block):
+        made.append(block.key[0].start)
         if len(made) == 3:
             raise OSError(errno.ENOSPC, "No space left on device")
-        return compute(self, key, put)
+        return compute(block)
 
-    monkeypatch.setattr(Pieces, "compute", filling)
-    monkeypatch.setattr(Pieces, "at_once", 1)
+    monkeypatch.setattr(engine, "denoise_block", filling)
     with pytest.raises(OSError, match=f"out{ending}: No space"):
         lazy_result(source).save(tmp_path / f"out{ending}")
     assert not (tmp_path / f"out{ending}").exists()
@@ -91,15 +90,15 @@ def test_a_full_disk_is_named_and_long_work_resumes(tmp_path, source, ending, mo
 STOPPED = """
 import os, sys, time
 from napari_sparsify.cli import main
-from napari_sparsify.denoising import pieces
+from napari_sparsify.denoising import cutting, engine
 from napari_sparsify.io import formats
-formats._LAZY_FROM_BYTES, pieces._PIXELS_AT_ONCE, compute = 0, 1, pieces.Pieces.compute
-def stopping(self, key, put):
-    if key[0].start == 2:
+formats._LAZY_FROM_BYTES, cutting.VALUES_IN_BATCH, compute = 0, 1, engine.denoise_block
+def stopping(block):
+    if block.key[0].start == 2:
         os.kill(os.getpid(), int(sys.argv[1]))
         time.sleep(0.3)
-    return compute(self, key, put)
-pieces.Pieces.compute = stopping
+    return compute(block)
+engine.denoise_block = stopping
 sys.exit(main(sys.argv[2:]))
 """
 
@@ -155,7 +154,7 @@ def test_the_finder_s_litter_does_not_protect_a_store(tmp_path, source):
 
 
 def test_the_command_refuses_before_it_works(tmp_path, source, monkeypatch, capsys):
-    monkeypatch.setattr("napari_sparsify.denoising.api.Planner", None)
+    monkeypatch.setattr("napari_sparsify.denoising.engine.Planner", None)
     np.save(tmp_path / "six.npy", counts(2, 2, 5, 5, 16, 16))
     assert main(["denoise", str(tmp_path / "six.npy"), str(tmp_path / "a.ome.tif")]) == 1
     assert "axes" in capsys.readouterr().err

@@ -8,8 +8,8 @@ from scenes import cortex, firing, noisy, picture, rms, shaken, shot, tremor
 
 import napari_sparsify as nsp
 from napari_sparsify.core import scratch
-from napari_sparsify.denoising import recording, result
-from napari_sparsify.denoising.series_plan import LearnedClip
+from napari_sparsify.denoising import cutting, result
+from napari_sparsify.denoising.series_filter import SeriesFilter
 
 FAST = {"method": "orthonormal", "axis_names": "TYX"}
 MOVIE = shot(firing(200)[0][:, :32, :32]).astype("u2")
@@ -18,10 +18,10 @@ MOVIE = shot(firing(200)[0][:, :32, :32]).astype("u2")
 @pytest.fixture
 def learned(monkeypatch):
     """Windows of 72 frames. The list gets the length of each that is learned from."""
-    monkeypatch.setattr(recording, "_MOST_FRAMES", 72)
-    lengths, learn = [], LearnedClip.__init__
+    monkeypatch.setattr(cutting, "MOST_FRAMES", 72)
+    lengths, learn = [], SeriesFilter.__init__
     monkeypatch.setattr(
-        LearnedClip, "__init__", lambda *a: lengths.append(len(a[2].fields)) or learn(*a)
+        SeriesFilter, "__init__", lambda *a: lengths.append(a[1].length) or learn(*a)
     )
     return lengths
 
@@ -36,7 +36,7 @@ def in_planes(values, reads):
 
 
 def test_windows_leave_no_step_in_a_slow_rise(monkeypatch):
-    monkeypatch.setattr(recording, "_MOST_FRAMES", 300)
+    monkeypatch.setattr(cutting, "MOST_FRAMES", 300)
     cell = np.hypot(*np.indices((32, 32)) - 16) < 4.2
     rise = np.linspace(3, 3.9, 600)
     trace = nsp.denoise(shot(3 + cell * rise[:, None, None]), **FAST).traces(cell)[1] - 3
@@ -70,7 +70,7 @@ def test_volumes_in_sectors_read_each_plane_once_and_leave_no_seam(monkeypatch):
     clean = np.stack([[picture(96)[z : z + 32, :64] for z in range(16)]] * 10)
     movie, reads, options = noisy(clean), [], {**FAST, "axis_names": "TZYX"}
     whole = nsp.denoise(movie, **options).image
-    monkeypatch.setitem(recording._SECTOR, 3, (8, 32, 32))
+    monkeypatch.setattr(cutting, "LARGEST_VOLUME_IN_SERIES", (8, 32, 32))
     lazy = nsp.denoise(in_planes(movie, reads), **options).image
     reads.clear()
     tiled = lazy.compute()
@@ -85,7 +85,7 @@ def test_sectors_and_windows_of_a_drifting_movie_share_one_place_of_rest(learned
     whole = nsp.denoise(shot(clean), **FAST)
     errors = whole.motion.shifts - shifts
     assert rms(errors - errors.mean(axis=0)) < 0.15
-    monkeypatch.setitem(recording._SECTOR, 2, (64, 32))
+    monkeypatch.setattr(cutting, "LARGEST_PLANE", (64, 32))
     tiled = nsp.denoise(shot(clean), **FAST).image
     assert len(learned) == 6
     assert rms((tiled - clean)[..., 29:35]) < 1.05 * rms((whole.image - clean)[..., 29:35])
@@ -93,12 +93,12 @@ def test_sectors_and_windows_of_a_drifting_movie_share_one_place_of_rest(learned
 
 @pytest.mark.parametrize("name", ["a.ome.zarr", "a.atoms.zarr"])
 def test_an_interrupted_run_resumes_at_its_window(learned, name, tmp_path, monkeypatch):
-    def stop_in_the_second(*arguments, learn=LearnedClip.__init__):
+    def stop_in_the_second(*arguments, learn=SeriesFilter.__init__):
         learn(*arguments)
         if len(learned) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(LearnedClip, "__init__", stop_in_the_second)
+    monkeypatch.setattr(SeriesFilter, "__init__", stop_in_the_second)
     with pytest.raises(KeyboardInterrupt):
         nsp.denoise_to_disk(MOVIE, tmp_path / name, **FAST)
     resumed = nsp.denoise_to_disk(MOVIE, tmp_path / name, **FAST)
@@ -111,7 +111,7 @@ def test_an_interrupted_run_resumes_at_its_window(learned, name, tmp_path, monke
 def test_working_in_temporary_files_changes_nothing(monkeypatch):
     movie = shot(shaken(cortex(40), tremor(40)))
     expected = nsp.denoise(movie, **FAST).image
-    monkeypatch.setattr(scratch, "_MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(scratch, "MOST_IN_MEMORY", 0)
     assert_array_equal(nsp.denoise(da.from_array(movie), **FAST).image, expected)
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 10}))
     with pytest.raises(ValueError, match="TMPDIR"):

@@ -15,8 +15,8 @@ from qtpy.QtCore import QTimer
 from scenes import noisy, phantom, picture
 
 import napari_sparsify as nsp
-from napari_sparsify.denoising.plan import BlockPlan
-from napari_sparsify.denoising.series_plan import LearnedClip
+from napari_sparsify.denoising.plan import Plan
+from napari_sparsify.denoising.series_filter import SeriesFilter
 from napari_sparsify.mri.fourier import to_kspace
 
 FOREVER = {"n_iter": 10**6}
@@ -67,9 +67,9 @@ def test_await_and_errors(viewer):
 
 
 def test_a_lazy_result_is_computed_off_the_gui_thread(viewer, qtbot, monkeypatch):
-    threads, apply = [], LearnedClip.__init__
+    threads, apply = [], SeriesFilter.__init__
     monkeypatch.setattr(
-        LearnedClip, "__init__", lambda *a: threads.append(threading.current_thread()) or apply(*a)
+        SeriesFilter, "__init__", lambda *a: threads.append(threading.current_thread()) or apply(*a)
     )
     stack = noisy(np.stack([picture(64)] * 30))
     job = nsp.submit(viewer, nsp.denoise, viewer.add_image(da.from_array(stack, (1, 64, 64))))
@@ -81,8 +81,8 @@ def test_a_lazy_result_is_computed_off_the_gui_thread(viewer, qtbot, monkeypatch
 
 
 def test_a_huge_lazy_plane_is_computed_only_where_it_is_zoomed_in(viewer, qtbot, monkeypatch):
-    calls, apply = [], BlockPlan.apply
-    monkeypatch.setattr(BlockPlan, "apply", lambda *a: calls.append(1) or apply(*a))
+    calls, apply = [], Plan.apply
+    monkeypatch.setattr(Plan, "apply", lambda *a: calls.append(1) or apply(*a))
     source = viewer.add_image(da.random.default_rng(0).normal(size=(4200, 4200), chunks=700))
     job = nsp.submit(viewer, nsp.denoise, source, method="dct")
     job.result()

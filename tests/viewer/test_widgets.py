@@ -296,7 +296,7 @@ def test_any_error_frees_the_widget(viewer, dock, press, monkeypatch, error, sai
     def fail(*_):
         raise error
 
-    monkeypatch.setattr("napari_sparsify.denoising.plan.BlockPlan.apply", fail)
+    monkeypatch.setattr("napari_sparsify.denoising.plan.Plan.apply", fail)
     viewer.add_image(noisy(picture()))
     widget = dock("Denoise")
     press(widget)

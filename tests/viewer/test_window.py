@@ -14,8 +14,8 @@ from raw_files import write_cfl
 from scenes import noisy, phantom, picture
 
 import napari_sparsify as nsp
-from napari_sparsify.core import runtime
-from napari_sparsify.denoising.plan import BlockPlan
+from napari_sparsify.core import executor, runtime
+from napari_sparsify.denoising.plan import Plan
 
 
 def visible(viewer):
@@ -106,9 +106,9 @@ def test_a_lazy_result_is_not_computed_for_3d_or_once_deleted(viewer, qtbot, mon
     stack = da.from_array(noisy(np.zeros((40, 32, 32))), (1, 32, 32))
     job = nsp.submit(viewer, nsp.denoise, viewer.add_image(stack), series_axis=None, method="dct")
     job.result()
-    (layer,), calls, apply = job.layers, [], BlockPlan.apply
+    (layer,), calls, apply = job.layers, [], Plan.apply
     qtbot.waitUntil(lambda: layer.loaded, timeout=30_000)
-    monkeypatch.setattr(BlockPlan, "apply", lambda *a: calls.append(1) or apply(*a))
+    monkeypatch.setattr(Plan, "apply", lambda *a: calls.append(1) or apply(*a))
     viewer.dims.ndisplay = 3
     layer.visible = True
     qtbot.wait(300)
@@ -120,22 +120,22 @@ def test_a_lazy_result_is_not_computed_for_3d_or_once_deleted(viewer, qtbot, mon
         while True:
             runtime.checkpoint()
 
-    monkeypatch.setattr(BlockPlan, "apply", endless)
+    monkeypatch.setattr(Plan, "apply", endless)
     viewer.dims.set_current_step(0, 1)
-    qtbot.waitUntil(lambda: bool(runtime._under_way))
+    qtbot.waitUntil(lambda: bool(executor._under_way))
     viewer.layers.remove(layer)
-    qtbot.waitUntil(lambda: not runtime._under_way)
+    qtbot.waitUntil(lambda: not executor._under_way)
 
 
 def test_a_lazy_slice_arrives_though_its_source_is_sliced_meanwhile(viewer, qtbot, monkeypatch):
     source = viewer.add_image(da.from_array(noisy(np.zeros((40, 32, 32))), (1, 32, 32)))
     job = nsp.submit(viewer, nsp.denoise, source, series_axis=None, method="dct")
     job.result()
-    (layer,), apply, go_on = job.layers, BlockPlan.apply, threading.Event()
+    (layer,), apply, go_on = job.layers, Plan.apply, threading.Event()
     qtbot.waitUntil(lambda: layer.loaded, timeout=30_000)
-    monkeypatch.setattr(BlockPlan, "apply", lambda *a: go_on.wait(30) and apply(*a))
+    monkeypatch.setattr(Plan, "apply", lambda *a: go_on.wait(30) and apply(*a))
     viewer.dims.set_current_step(0, 1)
-    qtbot.waitUntil(lambda: bool(runtime._under_way))
+    qtbot.waitUntil(lambda: bool(executor._under_way))
     source.visible = False
     source.visible = True
     go_on.set()

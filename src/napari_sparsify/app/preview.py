@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from ..core.block_array import BlockArray
 from ..core.errors import InputError, in_plain_words
+from ..core.executor import only_threads
 from ..core.runtime import ProgressOption, running
 from ..core.types import Array, Region
-from ..denoising.api import filtering
+from ..denoising.cutting import schedule_of
+from ..denoising.engine import Engine
+from ..denoising.filtering import denoise_block
 from ..denoising.methods import DENOISERS
 from ..denoising.options import Options
 from ..denoising.planner import Planner
-from ..denoising.recording import Recording
 from ..denoising.rough import rough
 from ..denoising.stack import Stack
 from ..denoising.survey import Survey, survey
-from ..denoising.tiles import Tiles
 from .tasks import Loop, Task
 
 # Up to this many pixels, the exact preview comes soon enough without a rough one first.
@@ -41,7 +43,7 @@ class Previewer:
 
     image: Any
     _surveys: dict[str, Survey] = field(default_factory=dict)
-    _last: tuple[Mapping[str, Any], Tiles | Recording] | None = None
+    _last: tuple[Mapping[str, Any], Engine, BlockArray] | None = None
 
     def exact(
         self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
@@ -49,30 +51,31 @@ class Previewer:
         """None for a long series, of which any frame would take as long as the full run."""
         with running(progress):
             if (last := self._last) is None or last[0] != settings:
-                left = dict(settings)
-                stack = Stack.of(self.image, left)
-                options = Options.of(stack, left)
+                stack = Stack.of(self.image, settings)
+                options = Options.of(stack, settings)
                 measuring = repr((stack.settings(), options.choices))
                 if options.noise is None and measuring not in self._surveys:
                     self._surveys[measuring] = survey(stack.cached(), options)
                 found = self._surveys[measuring] if options.noise is None else None
-                self._last = last = settings, filtering(stack, Planner(stack, options, found))
-            made = last[1]
-            if isinstance(made, Recording) and math.prod(made.window_shape) > _MOST_REFINED:
-                return None
-            return made.denoise(key)
+                engine = Engine(stack, Planner(stack, options, found), schedule_of(stack))
+                self._last = last = settings, engine, engine.denoised()
+            _, engine, denoised = last
+            if engine.stack.series is None:
+                return engine.part(key, lambda block: denoise_block(block)[0])
+            is_long = math.prod(engine.schedule.batches.block_shape) > _MOST_REFINED
+            return None if is_long else denoised[key]
 
     def rough(
         self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
     ) -> Array:
-        with running(progress):
-            return rough(Stack.of(self.image, dict(settings)), key, settings)
+        with running(progress), only_threads():
+            return rough(Stack.of(self.image, settings), key, settings)
 
     def is_quick(self, key: Region, settings: Mapping[str, Any]) -> bool:
         """It reads no pixels, so whatever may be a series counts as slow."""
         # A series's frames come many at once, so stepping through those costs nothing.
-        if (last := self._last) and last[0] == settings and isinstance(last[1], Recording):
-            return last[1].has(key)
+        if (last := self._last) and last[0] == settings and last[1].stack.series is not None:
+            return last[2].has(key)
         left = {**settings, "series_axis": None}
         stack = Stack.of(self.image, left)
         small = math.prod(span.stop - span.start for span in key) <= _QUICK_PIXELS

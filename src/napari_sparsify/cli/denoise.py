@@ -13,8 +13,8 @@ from ..core.runtime import portion
 from ..denoising.api import denoise
 from ..denoising.batch.folder import output_name, rows_of
 from ..denoising.files import with_files_read
+from ..denoising.saving import require_series
 from ..denoising.stack import Stack
-from ..denoising.storing import require_series
 from ..io.atom_store import names_atoms
 from ..io.formats import ATOMS, ENDINGS, ZARR, ending_of, format_of, read_image, slots_for, stem_of
 from ..io.phase import phase_beside, with_bids_phase, with_phase, write_parts

@@ -12,7 +12,7 @@ _WORDS = {"none": None, "true": True, "false": False}
 _SWITCHES = ("recursive", "incomplete", "overwrite", "registered", "rgb", "magnitude")
 # What the docstrings leave to `denoise`'s.
 _COMMON = {
-    "workers": "Threads; by default the cores that the process may use.",
+    "workers": "How many cores work on it; by default all that the process may use.",
     "rng": "A seed for what is sampled.",
     "axes": "The two or three axes that a patch spans.",
     "channel_axis": "The axis of the channels, or none.",

@@ -15,7 +15,8 @@ from typing import Any
 from tqdm import tqdm
 
 from ..core.errors import InputError, in_plain_words
-from ..core.runtime import abandon, cancellable, running, steps
+from ..core.executor import abandon
+from ..core.runtime import cancellable, running, steps
 from ..io.formats import NUMBERED, ending_of, format_of
 from ..mri.formats.bart import as_pair, pair_of
 from .options import as_options

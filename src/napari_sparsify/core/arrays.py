@@ -9,7 +9,7 @@ import numpy as np
 
 from .errors import InputError, InputTypeError
 from .libraries import da, dask, is_dask
-from .types import Array, Region, Source
+from .types import Array, Region, Shape, Source
 
 MANY_CHUNKS = 2000
 # Enough for the windows of one sample.
@@ -102,6 +102,16 @@ class _Unread:
 
     def __getitem__(self, key: Region) -> Array:
         return np.asarray(self.source[key])
+
+
+def sides_of(key: Region) -> Shape:
+    """The shape of what a region selects."""
+    return tuple(span.stop - span.start for span in key)
+
+
+def along_axis(key: Region, axis: int, span: slice) -> Region:
+    """`key` with another span along one axis."""
+    return (*key[:axis], span, *key[axis + 1 :])
 
 
 def contains(outer: Region, inner: Region) -> bool:

@@ -1,5 +1,6 @@
 """Errors that the user can mend, and telling them from faults of this package."""
 
+import errno
 import importlib
 import logging
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _log = logging.getLogger("napari_sparsify")
 
 
@@ -20,6 +22,10 @@ class InputTypeError(TypeError):
 
 class FileError(InputError):
     """A file cannot be used. The message holds its name and the cause."""
+
+
+class WorkerError(OSError):
+    """A worker process ended before its work did."""
 
 
 class NeedsTrajectoryError(InputError):

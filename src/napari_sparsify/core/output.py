@@ -6,7 +6,6 @@ it says whose work that is, and which pieces are done.
 
 from __future__ import annotations
 
-import errno
 import hashlib
 import json
 import os
@@ -19,7 +18,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from .errors import InputError
+from .errors import DISK_FULL, InputError
 from .runtime import checkpoint
 from .types import PathLike
 
@@ -29,7 +28,6 @@ _WORTH_KEEPING = 60
 _POLL_SECONDS = 0.1
 # In bytes. File systems allow 255.
 _LONGEST_NAME = 240
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Output(os.PathLike[str]):
@@ -131,7 +129,7 @@ def claimed(path: PathLike, *, wait: bool = False) -> Iterator[Output]:
             finally:
                 output.tidy()
     except OSError as error:
-        if error.errno not in _FULL and error.filename != str(output.lock):
+        if error.errno not in DISK_FULL and error.filename != str(output.lock):
             raise
         raise type(error)(error.errno, f"Cannot write {target}: {error.strerror}") from error
 

@@ -2,6 +2,7 @@
 
 A public function opens `running`. The code below it calls `parallel_map`, `steps` and
 `checkpoint`, which find the call through context variables, so numerics take no such arguments.
+Work that is too large for threads goes through `executor.spread`.
 """
 
 from __future__ import annotations
@@ -9,15 +10,17 @@ from __future__ import annotations
 import contextvars
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
+from loky import cpu_count
+
 from .checks import whole_number
 from .errors import InputTypeError
-from .libraries import dask
 from .process_tuning import (
     keep_freed_memory,
     limit_this_thread,
@@ -29,8 +32,11 @@ from .types import Array
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
-_REPORT_SECONDS = 0.05
-_WORKING_BYTES = 1.4e9
+POLL_SECONDS = 0.05
+# More threads than this wait for the interpreter's lock longer than they work.
+MOST_THREADS = 4
+# So many items a thread wait in line: enough to keep it busy, while finished values stay few.
+_QUEUED = 3
 
 
 @dataclass(frozen=True)
@@ -61,10 +67,8 @@ class _Call:
     def __init__(self, listener: Callable[[Progress], object] | None, workers: int) -> None:
         self.listener = listener
         self.workers = workers
-        self.pool = ThreadPoolExecutor(workers, "sparsify", limit_this_thread)
+        self.pool = thread_pool(min(workers, MOST_THREADS))
         self.owner = threading.get_ident()
-        self.stopped = threading.Event()
-        self.cancelled = _cancel_event.get() or threading.Event()
         self.lock = threading.Lock()
         self.whole = _Portion(1.0, None)
         self.stage = "Starting"
@@ -74,7 +78,7 @@ class _Call:
     def report(self) -> None:
         if self.listener is None or threading.get_ident() != self.owner:
             return
-        if time.monotonic() - self.reported_at >= _REPORT_SECONDS:
+        if time.monotonic() - self.reported_at >= POLL_SECONDS:
             self.reported_at = time.monotonic()
             self.listener(Progress(min(self.whole.done, 1.0), self.stage, self.snapshot))
 
@@ -86,20 +90,23 @@ class _Portion:
     done: float = 0.0
 
     def finish(self) -> None:
-        left = max(self.size - self.done, 0.0)
+        """No portion counts for more than its size, however much work is done inside it."""
+        gained = self.size
         node: _Portion | None = self
         while node is not None:
-            node.done += left
+            gained = max(min(gained, node.size - node.done), 0.0)
+            node.done += gained
             node = node.parent
 
 
 _call = contextvars.ContextVar[_Call | None]("call", default=None)
 _portion = contextvars.ContextVar[_Portion | None]("portion", default=None)
-_cancel_event = contextvars.ContextVar[threading.Event | None]("cancel", default=None)
+_stops = contextvars.ContextVar[tuple[threading.Event, ...]]("stops", default=())
 
 
 @contextmanager
-def _set(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[None]:
+def setting(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[None]:
+    """Give a context variable a value for the code inside."""
     token = variable.set(value)
     try:
         yield
@@ -110,61 +117,42 @@ def _set(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[None
 @contextmanager
 def cancellable(event: threading.Event) -> Iterator[None]:
     """Calls made inside raise `CancelledError` soon after `event` is set."""
-    with _set(_cancel_event, event):
+    with setting(_stops, (*_stops.get(), event)):
         yield
 
 
 @contextmanager
 def running(progress: ProgressOption = None, workers: int | None = None) -> Iterator[None]:
-    """Give the code inside a thread pool and a listener. A nested call joins the outer one."""
+    """Give the code inside its workers and a listener. A nested call joins the outer one."""
     if _call.get() is not None:
         yield
         return
-    workers = (
-        dask.system.cpu_count() if workers is None else whole_number("workers", workers, 1, 1024)
-    )
+    asked = cpu_count() if workers is None else whole_number("workers", workers, 1, 1024)
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
         raise InputTypeError("progress must be a callable, or True for a progress bar.")
     with ExitStack() as stack:
         listener = progress if callable(progress) else _bar(stack) if progress else None
-        call = _Call(listener, workers)
+        # Workers beyond the cores would only take memory and turns from the others.
+        call = _Call(listener, min(asked, cpu_count()))
         keep_freed_memory()
         stack.enter_context(single_threaded_blas())
         stack.enter_context(short_buffers())
-        stack.callback(call.pool.shutdown, cancel_futures=True)
-        stack.callback(call.stopped.set)
-        stack.enter_context(_set(_call, call))
-        stack.enter_context(_set(_portion, call.whole))
+        stack.enter_context(call.pool)
+        stack.enter_context(cancellable(ended := threading.Event()))
+        stack.callback(ended.set)
+        stack.enter_context(setting(_call, call))
+        stack.enter_context(setting(_portion, call.whole))
         checkpoint()
         yield
         if listener is not None:
             listener(Progress(1.0, "Done", call.snapshot))
 
 
-# What stops each of dask's tasks that is under way, and whose it is.
-_under_way: dict[threading.Event, object] = {}
-
-
-def run_alone(
-    function: Callable[[Item], Value], item: Item, owner: object = None, workers: int | None = 1
-) -> Value:
-    """Run one of dask's tasks as a call of its own, by default on the one thread it was given.
-
-    Dask passes contexts on, so the task may have inherited a call that is not its own.
-    """
-    _under_way[stop := threading.Event()] = owner
-    try:
-        with _set(_call, None), _set(_cancel_event, stop), running(workers=workers):
-            return function(item)
-    finally:
-        del _under_way[stop]
-
-
-def abandon(owner: object = None) -> None:
-    """Cancel those of dask's tasks that are under way for an owner, or all."""
-    for stop, its in list(_under_way.items()):
-        if owner is None or its is owner:
-            stop.set()
+@contextmanager
+def running_apart(stop: threading.Event, workers: int | None) -> Iterator[None]:
+    """A call of its own, which only `stop` cancels, whatever call the thread has inherited."""
+    with setting(_call, None), setting(_stops, (stop,)), running(workers=workers):
+        yield
 
 
 def _bar(stack: ExitStack) -> Callable[[Progress], None]:
@@ -182,17 +170,19 @@ def _bar(stack: ExitStack) -> Callable[[Progress], None]:
 def checkpoint() -> None:
     """Report progress, and raise `CancelledError` if the call has been stopped."""
     if (call := _call.get()) is not None:
-        if call.stopped.is_set() or call.cancelled.is_set():
+        if any(stop.is_set() for stop in _stops.get()):
             raise CancelledError
         call.report()
 
 
 def worker_count() -> int:
+    """The workers that this thread may hand work to: 1 unless it is the one that made the call."""
     call = _call.get()
-    return 1 if call is None else call.workers
+    return call.workers if call is not None and threading.get_ident() == call.owner else 1
 
 
 def publish(snapshot: Snapshot) -> None:
+    """Let the listener see an iterative method's state with the next report."""
     if (call := _call.get()) is not None:
         call.snapshot = snapshot
 
@@ -207,7 +197,7 @@ def portion(share: float, stage: str | None = None) -> Iterator[None]:
     call.stage = stage or call.stage
     part = _Portion(parent.size * share, parent)
     checkpoint()
-    with _set(_portion, part):
+    with setting(_portion, part):
         yield
     with call.lock:
         part.finish()
@@ -230,37 +220,50 @@ def steps(items: Sequence[Item]) -> Iterator[Item]:
     _portion.set(parent)
 
 
-def parallel_map(
-    function: Callable[[Item], Value], items: Iterable[Item], *, at_once: int | None = None
-) -> Iterator[Value]:
-    """Yield ``function(item)`` in order, computed on the call's threads.
+def thread_pool(threads: int) -> ThreadPoolExecutor:
+    """Threads that each keep BLAS to themselves. They start when they are first needed."""
+    return ThreadPoolExecutor(threads, "sparsify", limit_this_thread)
 
-    Each item gets an equal share of the progress. Only the outermost map uses the pool, and
-    with ``at_once=1`` it leaves the pool to the maps inside it.
+
+def in_order(
+    function: Callable[[Item], Value],
+    items: Sequence[Item],
+    pool: ThreadPoolExecutor | None = None,
+    threads: int = 1,
+) -> Iterator[Value]:
+    """Yield ``function(item)`` in order: from the `threads` of a `pool`, or else from this one.
+
+    Each item gets an equal share of the progress. A loop that is left early, as by an error,
+    stops the items that are under way and waits for them.
     """
-    queue = list(items)
-    call = _call.get()
+    left_early = threading.Event()
 
     def run(item: Item) -> Value:
-        with portion(1 / len(queue)):
+        with cancellable(left_early), portion(1 / len(items)):
             return function(item)
 
-    lanes = min(worker_count(), at_once or len(queue), len(queue))
-    if call is None or lanes <= 1 or threading.get_ident() != call.owner:
-        yield from map(run, queue)
+    if pool is None:
+        yield from map(run, items)
         return
-    # A few items wait in line, so that threads stay busy while finished values stay few.
-    ahead = lanes if lanes < call.workers else 3 * lanes
-    pending = [call.pool.submit(contextvars.copy_context().run, run, i) for i in queue[:ahead]]
-    for position in range(len(queue)):
-        future = pending.pop(0)
-        while not wait([future], _REPORT_SECONDS).done:
+    pending: deque[Future[Value]] = deque()
+    try:
+        for position in range(len(items)):
+            for item in items[position + len(pending) : position + _QUEUED * threads]:
+                pending.append(pool.submit(contextvars.copy_context().run, run, item))
+            while not wait([pending[0]], POLL_SECONDS).done:
+                checkpoint()
             checkpoint()
-        checkpoint()
-        if position + ahead < len(queue):
-            context = contextvars.copy_context()
-            pending.append(call.pool.submit(context.run, run, queue[position + ahead]))
-        yield future.result()
+            yield pending.popleft().result()
+    finally:
+        left_early.set()
+        wait([future for future in pending if not future.cancel()])
+
+
+def parallel_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    """Yield ``function(item)`` in order, on the call's threads. Only the outermost map has them."""
+    queue, call = list(items), _call.get()
+    threads = min(worker_count(), MOST_THREADS, len(queue))
+    return in_order(function, queue, call.pool if call and threads > 1 else None, threads)
 
 
 def concurrently(*functions: Callable[[], Any]) -> list[Any]:
@@ -277,18 +280,3 @@ def map_rows(function: Callable[[slice], Value], count: int, rows: int = 2048) -
 def paired_rows(count: int, most: int) -> int:
     """`rows` for `map_rows`, so that the few spans of a short step come in equal pairs."""
     return -(-count // (2 * -(-count // (2 * max(most, 1)))))
-
-
-def lanes_within(each: float) -> int:
-    """`at_once` for pieces of work that take `each` bytes, so that more threads take no more."""
-    return max(int(_WORKING_BYTES // each), 2)
-
-
-def lanes_for(count: int, pixels: int) -> int | None:
-    """`at_once` for `count` pieces of work that each can use the threads themselves.
-
-    They go side by side if that keeps all threads busy and each is small enough; otherwise they
-    take turns, so that memory does not grow with the threads.
-    """
-    busy = count >= 4 * worker_count() or count % worker_count() == 0
-    return None if busy and pixels <= 2**20 else 1

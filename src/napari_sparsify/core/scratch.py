@@ -1,64 +1,141 @@
 """Working arrays of any size: in memory while they are small, and else in a temporary file."""
 
+from __future__ import annotations
+
 import math
+import os
 import shutil
 import tempfile
+import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from loky.backend import resource_tracker
 from numpy.typing import DTypeLike
 
-from .errors import InputError
-from .libraries import h5py
+from .errors import DISK_FULL, InputError
 from .memory import in_bytes
-from .types import Array, Shape
+from .raw_file import RawFile
+from .types import Array, Region, Shape
 
-_MOST_IN_MEMORY = 2**27
-# A brick is this long along the first axis and the last two, so that a run of whole frames and a
-# small area of all frames are both read with little waste.
-_BRICK = 16, 24, 24
+MOST_IN_MEMORY = 2**27
+_BYTES_AT_ONCE = 2**25
+_CURE = "Set the TMPDIR environment variable to a larger disk."
+
+
+def free_temporary_space() -> int:
+    """In bytes."""
+    return shutil.disk_usage(tempfile.gettempdir()).free
+
+
+@contextmanager
+def blaming_temporary_folder() -> Iterator[None]:
+    """Say which disk is full, since it may not be the output's."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        raise InputError(
+            f"{tempfile.gettempdir()} has no room for working files. {_CURE}"
+        ) from error
+
+
+class TemporaryFile:
+    """A file of `size` zeros that goes with this object. After a kill, loky removes it."""
+
+    def __init__(self, size: int = 0) -> None:
+        if size > (free := free_temporary_space()):
+            raise InputError(
+                f"This needs another {in_bytes(size)} of temporary files, and "
+                f"{tempfile.gettempdir()} has {in_bytes(free)} free. {_CURE}"
+            )
+        with blaming_temporary_folder():
+            descriptor, name = tempfile.mkstemp(prefix="sparsify-")
+            os.close(descriptor)
+            resource_tracker.register(name, "file")
+            weakref.finalize(self, _remove, name, os.getpid())
+            os.truncate(name, size)
+        self.path = Path(name)
+
+
+def _remove(name: str, owner: int) -> None:
+    # A forked child has the object too. Windows refuses while a worker still maps the file, which
+    # is then left to the tracker.
+    if os.getpid() == owner:
+        with suppress(PermissionError):
+            Path(name).unlink(missing_ok=True)
+            resource_tracker.unregister(name, "file")
 
 
 class Scratch:
-    """Zeros, until something is written. Its file has no name, so even a kill leaves nothing."""
+    """Zeros, until something is written. Its keys are slices with no step.
 
-    def __init__(self, shape: Shape, dtype: DTypeLike, *, whole_planes: bool = False) -> None:
-        """One that is only read in `whole_planes` is stored as those."""
+    It moves to a file when it is sent to a worker process, so that both see the same values.
+    """
+
+    def __init__(self, shape: Shape, dtype: DTypeLike) -> None:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
-        size = math.prod(shape) * self.dtype.itemsize
-        self._values: Any
-        if size <= _MOST_IN_MEMORY:
-            self._values = np.zeros(shape, dtype)
-            return
-        folder = tempfile.gettempdir()
-        if size > (free := shutil.disk_usage(folder).free):
-            raise InputError(
-                f"This series needs another {in_bytes(size)} of temporary files, and {folder} has "
-                f"{in_bytes(free)} free. Set the TMPDIR environment variable to a larger disk."
-            )
-        brick = map(min, (_BRICK[0], *[1] * (len(shape) - 3), *_BRICK[1:]), shape)
-        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        store = h5py.File(file, "w")
-        chunks = None if whole_planes else tuple(brick)
-        self._values = store.create_dataset("values", shape, dtype, chunks=chunks)
-        weakref.finalize(self, _close, store, file)
+        self.nbytes = math.prod(shape) * self.dtype.itemsize
+        self._values: Array | RawFile = np.zeros(
+            shape if self.nbytes <= MOST_IN_MEMORY else 0, dtype
+        )
+        self._is_empty, self._lock = True, threading.Lock()
+        if self.nbytes > MOST_IN_MEMORY:
+            self.to_disk()
+
+    @classmethod
+    def of(cls, values: Array | RawFile) -> Scratch:
+        """One that holds these values, which are not copied."""
+        scratch = cls((0,), values.dtype)
+        scratch.shape, scratch.nbytes = values.shape, values.nbytes
+        scratch._values, scratch._is_empty = values, False
+        return scratch
+
+    def to_disk(self) -> RawFile:
+        """Move the values to a temporary file, unless they are in one."""
+        with self._lock:
+            if not isinstance(values := self._values, RawFile):
+                self._file = TemporaryFile(self.nbytes)
+                stored = RawFile(self._file.path, self.shape, self.dtype)
+                with blaming_temporary_folder():
+                    for span in () if self._is_empty else self.spans():
+                        stored[span] = values[span]
+                self._values = values = stored
+        return values
+
+    def spans(self) -> list[slice]:
+        """Along the first axis, in pieces that are small enough to copy."""
+        count = max(len(self) * _BYTES_AT_ONCE // max(self.nbytes, 1), 1)
+        return [slice(at, at + count) for at in range(0, len(self), count)]
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: slice | Region) -> Array:
         """Treat it as read-only: it may be a view."""
-        values: Array = self._values[key]
-        return values
+        return self._values[key]
 
-    def __setitem__(self, key: Any, values: Array) -> None:
-        self._values[key] = np.asarray(values, self.dtype)
+    def __setitem__(self, key: slice | Region, values: Array) -> None:
+        with self._lock:
+            if not isinstance(self._values, RawFile):
+                self._values[key], self._is_empty = values, False
+                return
+        with blaming_temporary_folder():
+            self._values[key] = values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return np.asarray, (self[...],)
+        """A copy for another machine. It is read-only, since what is written there is lost."""
+        return _read_only, (self[:],)
+
+    def shared(self) -> tuple[Any, ...]:
+        """In place of `__reduce__`, for a process that sees our files and ends before we do."""
+        return Scratch.of, (self.to_disk(),)
 
 
-def _close(*files: Any) -> None:
-    for file in files:
-        file.close()
+def _read_only(values: Array) -> Scratch:
+    return Scratch.of(np.broadcast_to(values, values.shape))

@@ -10,21 +10,19 @@ from ..core.checks import fixed_seed
 from ..core.errors import InputError
 from ..core.memory import require_memory
 from ..core.runtime import ProgressOption, portion, running
-from ..core.types import Array, PathLike, Seed, Source
+from ..core.types import Array, PathLike, Seed
 from ..io.formats import read_if_path
 from ..models.model import Model
 from ..noise.estimate import Noise
-from ..noise.findings import KINDS, Choices
+from ..noise.findings import Choices
+from .engine import engine_for
 from .files import with_files_read
 from .methods import DENOISERS
 from .options import Options
-from .planner import Planner
-from .recording import Recording
-from .result import Denoised
+from .result import Denoised, like_input
 from .series_axis import SeriesAxis
 from .stack import Stack
 from .survey import measured
-from .tiles import Tiles
 
 
 def denoise(
@@ -123,7 +121,8 @@ def denoise(
     progress
         A callable that takes a `Progress`, or True for a progress bar.
     workers
-        Threads; by default the cores that the process may use. They do not change the result.
+        How many cores work on it; by default all that the process may use. Large work goes to
+        worker processes, as many as fit in free memory. They do not change the result.
     rng
         A seed or generator for the patches that are sampled.
 
@@ -179,35 +178,13 @@ def denoise(
     fitting /= fitting + (1 - fitting) * max(math.prod(shape) / 2**18, 1)
     with running(progress, workers):
         with portion(1 if lazy else fitting):
-            tiles = filtering(stack, Planner(stack, options))
-        with portion(0 if lazy else 1 - fitting, "Denoising"):
-            return result_of(tiles, tiles.lazy() if lazy else tiles.compute(), reference)
-
-
-def filtering(stack: Stack, planner: Planner) -> Tiles | Recording:
-    return Tiles(stack, planner) if stack.series is None else Recording(stack, planner)
-
-
-def result_of(tiles: Tiles | Recording, image: Source, reference: Source | None = None) -> Denoised:
-    stack, planner = tiles.stack, tiles.planner
-    models = tuple(plan.prior.models[0] for plan in planner.plans)
-    settings = planner.options.settings() | stack.settings()
-    if isinstance(tiles, Recording):
-        settings["motion"] = planner.options.motion
-    seen = {finding.kind for finding in planner.noise.findings}
-    absent = [KINDS[kind][0] for kind in planner.options.choices.remove if kind not in seen]
-    return Denoised(
-        image,
-        stack.source,
-        stack.result_axes,
-        planner.noise,
-        models,
-        settings,
-        (*stack.notes, *planner.noise.notes, *(f"Found no sign of {name}." for name in absent)),
-        reference,
-        stack.name,
-        tiles,
-    )
+            engine = engine_for(stack, options, starts_workers=not lazy)
+        if lazy:
+            return Denoised.on_demand(engine, reference)
+        with portion(1 - fitting, "Denoising"):
+            denoised = like_input(engine.denoised().compute(), stack)
+    engine.release_input()
+    return Denoised.of(engine, denoised, reference)
 
 
 def estimate_noise(

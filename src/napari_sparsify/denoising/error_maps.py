@@ -1,38 +1,52 @@
 """How far a denoised block can be trusted, with no reference: its error, and what it has lost.
 
-Each measure takes a `DenoisedBlock`, and returns a map of its block's shape, in the block's units.
+Each measure takes a `DenoisedRun`, and returns a map of its values' shape, in the image's units.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from scipy import fft, ndimage
 
 from ..core.algebra import ramp
-from ..core.types import PLANE, Array, Shape
+from ..core.types import PLANE, Array
+from ..noise.copies import Copies
+from ..noise.rician import with_floor
 from ..priors.spot_recovery import lost_signal
+from . import stages
+from .block import Block
 from .plan import Plan
-from .series_plan import SeriesPlan
+from .signal import FitStage, Signal
 
 
 @dataclass(frozen=True)
-class DenoisedBlock:
-    """A block (components, *axes) at `origin`, and what a plan made of it.
+class DenoisedRun:
+    """A run of a block: its `values` (components, *axes), and what its plan made of them.
 
-    For `uncertainty`, `again` is what the plan made of the block once that was `nudged`.
+    For `uncertainty`, `again` is what the plan made of them once they were `nudged`. The arrays
+    lack the lines and frames that are `copies`.
     """
 
-    plan: Plan[Any]
-    block: Array
+    block: Block
+    run: slice
+    values: Array
     denoised: Array
-    origin: Shape
-    again: Array | None
+    again: Array | None = None
+    copies: Copies | None = None
+
+    def whitened(self, *more: FitStage) -> Signal:
+        """The values with white noise, at its true level whatever the strength."""
+        conditioner = replace(self.block.plan.conditioner, strength=1.0)
+        signal = self.block.signal(conditioner, self.run, self.values)
+        if signal.given is not None and self.copies is not None:
+            signal.given = self.copies.dropped(signal.given)
+        return signal.through((*stages.WHITENING, *more))
 
 
-Measure: TypeAlias = Callable[[DenoisedBlock], Array]
+Measure: TypeAlias = Callable[[DenoisedRun], Array]
 
 # In deviations of the noise. Less measures the groups' jitter, and more a noisier image.
 _NUDGE = 0.35
@@ -51,48 +65,45 @@ _BLURRED, _STRAYS = (6 / 16) ** 2, 0.65
 _UNCORRELATED, _NEARBY = 0.05, 6
 
 
-def measured(measure: Measure, done: DenoisedBlock) -> Array:
+def measured(measure: Measure, done: DenoisedRun) -> Array:
     """Copied lines and frames are left out of the measuring, and get their originals' values."""
-    copies = done.plan.copies_in(done.block)
-    block, denoised = map(copies.dropped, (done.block, done.denoised))
+    copies = stages.copies_in(done.values, done.block.plan.conditioner)
+    values, denoised = map(copies.dropped, (done.values, done.denoised))
     again = None if done.again is None else copies.dropped(done.again)
-    plan, given = done.plan, done.plan.conditioner.given
-    plan = plan if given is None else plan.with_map(copies.dropped(given))
-    found = measure(DenoisedBlock(plan, block, denoised, done.origin, again))
-    return np.where(np.isnan(done.block), np.nan, copies.restored(found))
+    found = measure(DenoisedRun(done.block, done.run, values, denoised, again, copies))
+    return np.where(np.isnan(done.values), np.nan, copies.restored(found))
 
 
-def nudged(plan: Plan[Any], block: Array, origin: Shape) -> Array:
-    """The block with a little more of its own kind of noise."""
-    noise = measured(_drawn_noise, DenoisedBlock(plan, block, block, origin, None))
-    return np.asarray(block + _NUDGE * noise)
+def nudged(done: DenoisedRun) -> Array:
+    """Its values with a little more of their own kind of noise."""
+    return np.asarray(done.values + _NUDGE * measured(_drawn_noise, done))
 
 
-def allowing_for_nudge(plan: SeriesPlan) -> SeriesPlan:
+def allowing_for_nudge(plan: Plan) -> Plan:
     """A series's tests for faint events would take the nudge for many more of them."""
-    strength = plan.conditioner.strength * math.hypot(1, _NUDGE)
-    return replace(plan, conditioner=replace(plan.conditioner, strength=strength))
+    more = math.hypot(1, _NUDGE) if plan.conditioner.series else 1
+    return plan.with_strength(plan.conditioner.strength * more)
 
 
-def _drawn_noise(done: DenoisedBlock) -> Array:
-    return done.plan.drawn_noise(done.block, done.origin)
+def _drawn_noise(done: DenoisedRun) -> Array:
+    """Noise like the run's own. Each place in an image gets the same again."""
+    signal, rng = done.whitened(stages.time), np.random.default_rng(done.block.origin(done.run))
+    signs = 2 * rng.integers(2, size=signal.values.shape, dtype=np.int8) - 1
+    return signal.inverse(signs * np.sqrt(signal.variance))
 
 
-def noise_map(done: DenoisedBlock) -> Array:
+def noise_map(done: DenoisedRun) -> Array:
     """The noise's deviation at each pixel, and 0 where a pixel has none."""
-    conditioner = replace(done.plan.conditioner, strength=1.0)
-    conditioned = conditioner.forward(done.block)
-    return np.where(conditioned.untouched, 0, conditioner.deviations(conditioned, done.denoised))
+    signal = done.whitened()
+    return np.where(signal.untouched, 0, signal.deviations(done.denoised))
 
 
-def noise_level(done: DenoisedBlock) -> Array:
+def noise_level(done: DenoisedRun) -> Array:
     """The size of a draw of all the noise, whose mean square is the input's error."""
-    conditioned = replace(done.plan.conditioner, strength=1.0).forward(done.block)
-    aside = 0.0 if conditioned.aside is None else conditioned.aside * conditioned.scales
-    return np.asarray(np.hypot(_drawn_noise(done), aside))
+    return np.asarray(np.hypot(_drawn_noise(done), done.whitened().excluded()))
 
 
-def uncertainty(done: DenoisedBlock) -> Array:
+def uncertainty(done: DenoisedRun) -> Array:
     """The RMS error to expect at each pixel.
 
     By Tweedie's formula, an ideal denoiser's squared error is the noise's variance times the
@@ -111,9 +122,9 @@ def uncertainty(done: DenoisedBlock) -> Array:
         for other, width in zip((noise, change), _SMOOTHING, strict=True)
     )
     squared = (np.maximum(follows, 0) + passes) / 2
-    if done.plan.conditioner.strength > 1:
+    if done.block.plan.conditioner.strength > 1:
         # The formula knows nothing of smoothing too much. Stein's estimate does, but is noisy.
-        residual = np.where(noise == 0, 0, done.block - done.denoised) / unit
+        residual = np.where(noise == 0, 0, done.values - done.denoised) / unit
         removed, variance = ndimage.gaussian_filter(
             np.stack([residual, noise]) ** 2, _SMOOTHING[0], axes=PLANE
         )
@@ -121,14 +132,31 @@ def uncertainty(done: DenoisedBlock) -> Array:
     return np.asarray(np.sqrt(squared) * np.float64(unit))
 
 
-def removed_signal(done: DenoisedBlock) -> Array:
+def removed_signal(done: DenoisedRun) -> Array:
     """The part of the residual that its noise does not explain. Noise alone gives 0."""
-    residual, variance, back = done.plan.white_residual(done.block, done.denoised)
+    residual = _white_residual(done, signal := done.whitened())
     # Shot noise's variance was read from the noisy pixels, and would make their dips look deep.
-    variance = ndimage.gaussian_filter(variance, _WINDOWS[0], axes=PLANE)
+    variance = ndimage.gaussian_filter(signal.variance, _WINDOWS[0], axes=PLANE)
     scaled = residual / np.sqrt(variance)
     detail = _picture_in(scaled)
-    return back((detail + _faint_features(scaled - detail)) * np.sqrt(variance))
+    return signal.inverse((detail + _faint_features(scaled - detail)) * np.sqrt(variance))
+
+
+def _white_residual(done: DenoisedRun, signal: Signal) -> Array:
+    """What the filters took, as they saw it."""
+    conditioner, denoised = signal.conditioner, done.denoised.copy()
+    if conditioner.has_floor:
+        sigmas = signal.deviations(denoised)
+        stages.shift_floor(with_floor, denoised, sigmas, signal.untouched, conditioner)
+    residual = np.where(signal.untouched, 0, done.values - denoised)
+    if done.block.plan.conditioner.strength:
+        residual -= signal.excluded()
+    # A series loses more of its stripes than one frame shows by itself.
+    for part, profile in zip(residual, conditioner.profiles, strict=True):
+        for axis, size in ((-1, profile.patterns.rows), (-2, profile.patterns.columns)):
+            if size:
+                part -= part.mean(axis=axis, keepdims=True)
+    return signal.forward(residual)
 
 
 def is_uncorrelated(residual: Array, series: bool) -> bool:

@@ -1,108 +1,164 @@
-"""Maps of a result's error and losses, made tile by tile as the result was."""
+"""A result's maps and its registered movie, as functions of the same blocks that made it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import is_lazy
-from ..core.runtime import portion, running
-from ..core.slices import read_slice, slice_key, unpack, whole
-from ..core.types import Array, Region, Shape, Source
+from ..core.arrays import is_lazy, sides_of, within
+from ..core.block_array import BlockArray
+from ..core.excerpt import Excerpt
+from ..core.executor import offloaded
+from ..core.grid import Grid
+from ..core.runtime import portion
+from ..core.slices import read_slice, whole
+from ..core.types import Array, Region, Source
+from ..series.motion import REGISTERING_BYTES, apart_axes, brought_to_rest, whole_frames
+from ..series.resting import runs_of
 from . import error_maps
-from .error_maps import DenoisedBlock, Measure
-from .recording import Recording
-from .series_maps import MapRecording
-from .stack import Stack, components
-from .tiles import Tiles
+from .block import Block
+from .engine import Engine
+from .error_maps import DenoisedRun, Measure
+from .filtering import filter_for
+from .stack import components
 
 # The sides of the part that stands for a result, by the axes of a frame; and in a series.
 _SAMPLE = {2: (64, 512), 3: (4, 32, 128)}
 _SAMPLE_OF_SERIES = {2: (16, 96), 3: (2, 8, 48)}
+# What a value takes while it is mapped.
+_BYTES = 100
 
 
-@dataclass(frozen=True)
-class MapTiles(Tiles):
-    """Gives a `measure` in place of the image. What is `known` of that need not be made again."""
+def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
+    """A `measure` of the denoised `image`, which is an array, a saved result or a `BlockArray`."""
+    schedule, stack, series = engine.schedule, engine.stack, engine.stack.series
+    # Other maps look at a few frames at a time, so that any frame of them comes quickly.
+    needs_window = measure is error_maps.uncertainty or engine.planner.plans[0].is_mri_series
+    if by_runs := series is not None and not needs_window:
+        blocks, batches = (_in_runs(engine, grid) for grid in (schedule.blocks, schedule.batches))
+        each = _BYTES * math.prod(blocks.block_shape)
+        schedule = replace(schedule, blocks=blocks, batches=batches, bytes_each=each, costly=False)
 
-    measure: Measure
-    known: Source | None
+    def prepare(region: Region) -> Callable[[Region], Excerpt]:
+        if by_runs:
+            # The phase of a complex frame is found from all of it.
+            needed = schedule.batches.around(region) if stack.is_complex else region
+            inputs = engine.inputs.excerpts(engine.inputs.padded(needed))
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.finfo(self.planner.dtype).dtype
+            def block_at(key: Region) -> Block:
+                return Block(*inputs, key, engine.inputs.padded(key))
+        else:
+            block_at = engine.blocks_in(region)  # type: ignore[assignment]
+        with portion(0):
+            known = Excerpt.of(image, block_at(region).outer, stack.series or 0)
+        compute = offloaded(partial(map_block, measure, known))
+        return lambda key: compute(block_at(key))
 
-    def _filter_slice(self, stack: Stack, index: Shape, region: Region) -> Array:
-        plan, key = self._plan_for(stack, index, region), slice_key(stack.axes, index, region)
-        origin = tuple(span.start for span in region)
-        values = unpack(stack.axes, stack.source[key])
-        parts = components(values, phase := stack.phase_at(index, region, values))
-        with portion(0.5 * (self.known is None)):
-            if self.known is None:
-                denoised = plan.apply(parts.copy(), origin)
-            else:
-                denoised = components(unpack(stack.axes, self.known[key]), phase)
-        with portion(1 - 0.5 * (self.known is None)):
-            again = None
-            if self.measure is error_maps.uncertainty:
-                again = plan.apply(error_maps.nudged(plan, parts, origin), origin)
-        found = error_maps.measured(
-            self.measure, DenoisedBlock(plan, parts, denoised, origin, again)
-        )
-        return stack.as_map(key, found, self.dtype)
+    return BlockArray(schedule, _map_type(engine.planner.dtype), prepare)
 
 
-@dataclass(frozen=True)
-class Maps:
-    """Any `Measure` of the `image` that was `made` so: whole, or where it costs little."""
+def _in_runs(engine: Engine, grid: Grid) -> Grid:
+    """With each window cut into the runs in which it is filtered."""
+    series, sides = engine.stack.axes.spanned[0], engine.schedule.blocks.block_shape
+    frame = (engine.stack.components, *(sides[axis] for axis in engine.stack.axes.spanned[1:]))
+    starts = [
+        start + run.start
+        for start, stop in itertools.pairwise(grid.edges[series])
+        for run in runs_of(stop - start, frame)
+    ]
+    return grid.with_edges(series, [*starts, grid.shape[series]])
 
-    made: Tiles | Recording
-    image: Source
 
-    def _measuring(self, measure: Measure) -> MapTiles | MapRecording:
-        known = None if is_lazy(self.image) else self.image
-        if isinstance(self.made, Recording):
-            return MapRecording(self.made, measure, known)
-        return MapTiles(self.made.stack, self.made.planner, measure, known)
+def _map_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.finfo(dtype).dtype
 
-    def whole(self, measure: Measure) -> Source:
-        with running():
-            measuring = self._measuring(measure)
-            return measuring.lazy() if is_lazy(self.image) else measuring.compute()
 
-    def sample(self, measure: Measure) -> Array:
-        """In a band across the middle of one slice of each channel."""
-        axes, series = self.made.stack.frames.axes, self.made.stack.series
-        sides = (_SAMPLE if series is None else _SAMPLE_OF_SERIES)[len(axes.spanned)]
-        sizes = dict(zip(axes.spanned, sides, strict=True))
-        # What a narrow image leaves of the band's length goes into its height.
-        sizes[axes.spanned[-2]] = sides[-2] * sides[-1] // min(sides[-1], axes.spanned_shape[-1])
-        key = list(whole(axes.shape))
-        for place, axis in enumerate(axes):
-            if axis.role not in ("channel", "colour"):
-                side = min(sizes.get(place, 1), axis.size)
-                key[place] = slice((axis.size - side) // 2, (axis.size + side) // 2)
-        measuring = self._measuring(measure)
-        with running(), portion(0):
-            if isinstance(measuring, MapRecording):
-                return measuring.sample(tuple(key))
-            return measuring.denoise(tuple(key))
+def map_block(measure: Measure, known: Source | None, block: Block) -> Excerpt:
+    """A `measure` at the block's `key`. Unless the result is `known`, that is computed here."""
+    stack, plan, dtype = block.stack, block.plan, _map_type(block.planner.dtype)
 
-    def in_plane(self, measure: Measure, key: Region) -> Array:
-        """(components, *axes) in a part of one slice, with no look at anything around it."""
-        stack, given = self.made.stack, self.made.planner.options.sigma_map
-        index = tuple(key[axis].start for axis in stack.axes.batch_axes)
-        region = tuple(key[axis] for axis in stack.axes.spanned)
-        with running(), portion(0):
-            plan = self.made.planner.plan_for(stack, index)
-            plan = plan if given is None else plan.with_map(stack.deviations(given, index, region))
-            phase = stack.phase_at(index, region)
-            parts, denoised = (
-                components(read_slice(own, stack.axes, index, region), phase)
-                for own in (stack.source, self.image)
-            )
-            origin = tuple(span.start for span in region)
-            found = error_maps.measured(measure, DenoisedBlock(plan, parts, denoised, origin, None))
-        return found if phase is None else np.hypot(*found)[None]
+    def unfiltered(run: slice, values: Array) -> DenoisedRun:
+        return DenoisedRun(block, run, values, values)
+
+    def nudged(run: slice) -> Array:
+        return error_maps.nudged(unfiltered(run, block.read(run)))
+
+    first = again = None
+    if known is None and measure is not error_maps.noise_level:
+        with portion(0.4):
+            first = filter_for(block, plan, block.read)
+    if measure is error_maps.uncertainty:
+        with portion(0.4):
+            again = filter_for(block, error_maps.allowing_for_nudge(plan), nudged)
+
+    def mapped(run: slice) -> Array:
+        region = block.region_of(run)
+        raw = read_slice(stack.source, stack.axes, block.index, region)
+        phase = stack.phase_at(block.index, region, raw)
+        done = unfiltered(run, values := components(raw, phase))
+        if again is not None:
+            done = replace(done, again=again(run, error_maps.nudged(done)))
+        if known is not None:
+            denoised = components(read_slice(known, stack.axes, block.index, region), phase)
+        else:
+            denoised = values if first is None else first(run, values.copy())
+        found = error_maps.measured(measure, replace(done, denoised=denoised))
+        return stack.as_map(block.key_of(run), found, dtype)
+
+    return block.filled(mapped, dtype)
+
+
+def sample_of(engine: Engine, image: Source, measure: Measure) -> Array:
+    """A `measure` in a band across the middle of one slice of each channel, and of one window."""
+    axes, series = engine.stack.frames.axes, engine.stack.series
+    sides = (_SAMPLE if series is None else _SAMPLE_OF_SERIES)[len(axes.spanned)]
+    sizes = dict(zip(axes.spanned, sides, strict=True))
+    # What a narrow image leaves of the band's length goes into its height.
+    sizes[axes.spanned[-2]] = sides[-2] * sides[-1] // min(sides[-1], axes.spanned_shape[-1])
+    key = list(whole(axes.shape))
+    for place, axis in enumerate(axes):
+        if axis.role not in ("channel", "colour"):
+            side = min(sizes.get(place, 1), axis.size)
+            key[place] = slice((axis.size - side) // 2, (axis.size + side) // 2)
+    if series is not None:
+        key[series] = engine.schedule.batches.around(tuple(key))[series]
+    # A series learns other atoms from the band alone, so both of its runs must be of the band.
+    known = image if series is None and not is_lazy(image) else None
+    return engine.part(tuple(key), partial(map_block, measure, known))
+
+
+def in_plane(engine: Engine, image: Source, measure: Measure, key: Region) -> Array:
+    """A `measure` at a `key` in one slice, with no look at anything around it."""
+    block = Block(engine.stack, engine.planner, key, key)
+    return map_block(measure, Excerpt.of(image, key), block)[key]
+
+
+def registered(engine: Engine, image: Source) -> BlockArray:
+    """The denoised `image` with its motion taken out, in blocks of a few whole frames."""
+    axes, series = engine.stack.axes, engine.stack.axes.spanned[0]
+    size, slices = whole_frames(axes), (None,) * len(apart_axes(axes))
+    schedule = replace(
+        engine.schedule,
+        blocks=Grid.of(axes.shape, size),
+        bytes_each=REGISTERING_BYTES * math.prod(size),
+    )
+
+    def prepare(region: Region) -> Callable[[Region], Excerpt]:
+        window, at_rest = schedule.batches.around(region), offloaded(brought_to_rest)
+        with portion(0.9):
+            known = Excerpt.of(image, region, series)
+        fields = engine.motion.fields_at_rest(window)
+
+        def block_at(key: Region) -> Excerpt:
+            moved = at_rest(known[key], axes, fields[within(key, window)[series]][slices])
+            return Excerpt.holding(axes.shape, key, moved.reshape(sides_of(key)), series)
+
+        return block_at
+
+    return BlockArray(schedule, engine.planner.dtype, prepare, keeps=False)

@@ -7,12 +7,11 @@ from ..models import citations
 from ..models.model import Model
 from ..series.motion import Motion
 from ..series.prior import SeriesPrior
-from .recording import Recording
-from .tiles import Tiles
+from .engine import Engine
 
 
 def methods_text(
-    made: Tiles | Recording, model: Model, settings: Mapping[str, Any], motion: Motion | None
+    engine: Engine, model: Model, settings: Mapping[str, Any], motion: Motion | None
 ) -> str:
     """`motion` is what was found, if any was."""
     what, papers = citations.MODELS[model.kind]
@@ -24,11 +23,11 @@ def methods_text(
         f"{', followed by filtering groups of similar patches' * grouped}."
     )
     sentences = [f"Images were denoised with {citations.SOFTWARE}, {shrinkage}"]
-    if isinstance(made, Recording):
-        sentences = _of_series(made, shrinkage, settings, motion)
+    if engine.stack.series is not None:
+        sentences = _of_series(engine, shrinkage, settings, motion)
     sentences += [
         f"The noise was {'measured from the image' if settings['sigma'] is None else 'taken'} "
-        f"as: {made.planner.noise.describe()}.",
+        f"as: {engine.planner.noise.describe()}.",
         "The noise floor of the magnitudes was taken out." * settings["magnitude"],
         "Hot pixels were replaced." * ("hot_pixels" in settings.get("remove", ())),
     ]
@@ -40,12 +39,13 @@ def methods_text(
 
 
 def _of_series(
-    made: Recording, shrinkage: str, settings: Mapping[str, Any], motion: Motion | None
+    engine: Engine, shrinkage: str, settings: Mapping[str, Any], motion: Motion | None
 ) -> list[str]:
-    frames, window = made.stack.axes[made.series].size, made.window_shape[made.series]
-    prior = made.planner.plans[0].prior
+    frames, *frame_shape = engine.stack.axes.spanned_shape
+    window = engine.schedule.batches.block_shape[engine.stack.axes.spanned[0]]
+    prior = engine.planner.plans[0].prior
     assert isinstance(prior, SeriesPrior)
-    tile = "×".join(map(str, map(min, prior.low_rank.tile, made.frame_shape)))
+    tile = "×".join(map(str, map(min, prior.low_rank.tile, frame_shape)))
     followed = "Motion was estimated by cross-correlation and Lucas-Kanade optical flow"
     if settings["motion"] is None:
         followed = "Motion was not corrected."
@@ -55,7 +55,7 @@ def _of_series(
         )
     else:
         followed += (
-            ", and none was found." if made.knows_its_motion else ", and corrected where found."
+            ", and none was found." if engine.motion.is_known else ", and corrected where found."
         )
     atoms = (
         "a local low-rank model: the temporal components above the Marchenko-Pastur edge, and "

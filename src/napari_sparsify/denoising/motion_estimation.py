@@ -9,8 +9,9 @@ import numpy as np
 from scipy import fft
 
 from ..core.arrays import read
+from ..core.executor import offloaded, spread
 from ..core.resampling import resampled
-from ..core.runtime import map_rows, portion
+from ..core.runtime import portion
 from ..core.scratch import Scratch
 from ..core.slices import components_first, slice_key, spread_over, whole
 from ..core.types import Array, Region, Shape
@@ -40,7 +41,7 @@ def motion_in(
     """
     shape, indices = stack.axes.spanned_shape[1:], spread_over(list(patterns), _MOST_CHANNELS)
     sides, count = reduced_shape(shape), frames.stop - frames.start
-    copies = Scratch((count, len(indices), *sides), np.float32, whole_planes=True)
+    copies = Scratch((count, len(indices), *sides), np.float32)
     times = np.unique(np.linspace(frames.start, frames.stop - 1, 4).astype(int)).tolist()
     middle = (*(slice(n // 2, n // 2 + 1) for n in shape[:-2]), *whole(shape[-2:]))
     ranges = [
@@ -80,8 +81,10 @@ def motion_in(
         found = [reduced(index, ends, run) for index, ends in zip(indices, ranges, strict=True)]
         copies[own] = np.stack(found, axis=1)
 
+    length = max(_VALUES_AT_ONCE // math.prod(shape), 1)
+    runs = [slice(at, at + length) for at in range(0, count, length)]
     with portion(0.35):
-        list(map_rows(copy, count, max(_VALUES_AT_ONCE // math.prod(shape), 1)))
+        list(spread(offloaded(copy), runs, 20 * min(length, count) * math.prod(shape)))
     with portion(0.65):
         return estimate_motion(copies, shape)
 

@@ -21,7 +21,7 @@ from ..noise.estimate import Noise, NoiseKind
 from ..noise.findings import Choices
 from ..noise.profile import NoiseProfile
 from .methods import DENOISERS, method_of
-from .stack import Stack
+from .stack import IMAGE_KEYWORDS, Stack
 
 LEARNING_SETTINGS = ("patch_size", "n_atoms", "n_iter", "update")
 _COMMON = ("method", "sigma", "noise", "remove", "keep", "strength", "model", "motion", "rng")
@@ -46,8 +46,8 @@ class Options:
 
     @classmethod
     def of(cls, stack: Stack, settings: Mapping[str, Any]) -> Options:
-        """Check the keywords of `denoise` that `Stack.of` has left."""
-        if unknown := sorted(set(settings) - {*LEARNING_SETTINGS, *_COMMON}):
+        """Check the keywords of `denoise` that do not describe the image."""
+        if unknown := sorted(set(settings) - {*IMAGE_KEYWORDS, *LEARNING_SETTINGS, *_COMMON}):
             raise InputTypeError(f"{', '.join(unknown)} is not a setting here. See help(denoise).")
         sigma, noise, model = map(settings.get, ("sigma", "noise", "model"))
         method = method_of(settings)

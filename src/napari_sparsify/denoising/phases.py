@@ -38,30 +38,33 @@ class FramePhases:
 
     source: Source
     axes: Axes
-    _references: dict[Shape, slice] = field(default_factory=dict)
+    _references: dict[Shape, Array] = field(default_factory=dict)
 
-    def _reference(self, index: Shape) -> slice:
+    def _reference(self, index: Shape) -> Array:
+        """The brightest of a few frames of a slice, as (1, 1, *axes)."""
         if index not in self._references:
             count, *depth = self.axes.spanned_shape[:-2]
-            plane = (
-                *(slice(n // 2, n // 2 + 1) for n in depth),
-                *whole(self.axes.spanned_shape[-2:]),
-            )
-            spans = [slice(at, at + 1) for at in spread_over(range(count), _CANDIDATES)]
-            self._references[index] = max(
-                [slice(0, 1), *spans],
-                key=lambda span: np.nansum(
-                    abs(read_slice(self.source, self.axes, index, (span, *plane)))
-                ),
-            )
+            middle = (slice(n // 2, n // 2 + 1) for n in depth)
+            plane = (*middle, *whole(self.axes.spanned_shape[-2:]))
+            spans = [slice(at, at + 1) for at in (0, *spread_over(range(count), _CANDIDATES))]
+            brightest = max(spans, key=lambda span: np.sum(abs(self._read(index, (span, *plane)))))
+            frame = whole(self.axes.spanned_shape[1:])
+            self._references[index] = self._read(index, (brightest, *frame))
         return self._references[index]
+
+    def _read(self, index: Shape, region: Region) -> Array:
+        return np.nan_to_num(read_slice(self.source, self.axes, index, region))
+
+    def with_source(self, excerpt: Source, indices: list[Shape]) -> FramePhases:
+        """For some frames of the slices at these `indices`, whose references may lie elsewhere."""
+        return FramePhases(excerpt, self.axes, {at: self._reference(at) for at in indices})
 
     def at(self, index: Shape, region: Region) -> Array:
         """As unit numbers. Whole planes are read, so that any region gets the same."""
         planes = (*region[1:-2], *whole(self.axes.spanned_shape[-2:]))
         first, frames = (
-            np.nan_to_num(read_slice(self.source, self.axes, index, (span, *planes)))
-            for span in (self._reference(index), region[0])
+            self._reference(index)[:, :, *planes],
+            self._read(index, (region[0], *planes)),
         )
         products = frames * first.conj()
         for plane in products.reshape(-1, *products.shape[-2:]):

@@ -3,78 +3,24 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import output_dtype
+from ..core.excerpt import Excerpt
 from ..core.runtime import parallel_map, portion
-from ..core.types import Array, Shape
-from ..noise.copies import Copies
+from ..core.types import Region, Shape
 from ..noise.findings import KINDS, Choices
-from ..noise.profile import NoiseProfile
-from .conditioning import Conditioner
-from .methods import DENOISERS
+from .fitting import fit_conditioner, fit_plan
 from .options import Options
-from .plan import BlockPlan
-from .series_plan import SeriesPlan
-from .stack import LEAST_SAMPLE_PIXELS, Stack
-from .survey import Survey, disagreement, measure_blocks, signature_of, some_frames, survey
+from .plan import Plan
+from .stack import Stack
+from .survey import Survey, disagreement, measure_blocks, signature_of, survey
 
 # Single precision must resolve the noise into this many steps.
 _STEPS_IN_NOISE = 16
-
-AnyPlan = BlockPlan | SeriesPlan
-
-
-def _originals(blocks: list[Array], profiles: Sequence[NoiseProfile]) -> list[Array]:
-    lines = any(profile.repeats > 1 for profile in profiles)
-    return [Copies.of(block, lines, None).dropped(block) for block in blocks]
-
-
-def _conditioner(
-    stack: Stack, options: Options, profiles: Sequence[NoiseProfile], blocks: list[Array]
-) -> Conditioner:
-    profiles = list(profiles) * (stack.components // len(profiles))
-    series = stack.series is not None
-    return Conditioner.fit(
-        some_frames(blocks, LEAST_SAMPLE_PIXELS) if series else blocks,
-        profiles if series else [profile.in_mean(1) for profile in profiles],
-        strength=options.strength,
-        blind=options.sigma is None,
-        frames=stack.axes.spanned_shape[0] if series else 1,
-    )
-
-
-def fit_plan(
-    stack: Stack, options: Options, profiles: Sequence[NoiseProfile], blocks: list[Array]
-) -> AnyPlan:
-    """`blocks` are a sample of the slices that have this noise."""
-    denoiser, axes = DENOISERS[options.method], stack.frames.axes
-    blocks = _originals(blocks, profiles)
-    conditioner = _conditioner(stack, options, profiles, blocks)
-    fit = partial(
-        BlockPlan.fit,
-        fit_prior=partial(denoiser.fit, **options.own),
-        shape=conditioner.shape_on_grid(axes.spanned_shape),
-        spacing=conditioner.spacing_on_grid(axes.relative_steps(axes.spanned)),
-        seed=options.seed,
-        keeps_flux=not denoiser.published,
-    )
-    if stack.series is None or denoiser.along_series is None:
-        return fit(blocks, conditioner)
-    # The patches' model serves the mean picture, so that is what it learns from.
-    in_mean = (profile.in_mean(blocks[0].shape[1]) for profile in conditioner.profiles)
-    still = replace(conditioner, profiles=tuple(in_mean), series=False, blind=False)
-    prior = denoiser.along_series(
-        fit([block.mean(axis=1) for block in blocks], still).prior,
-        conditioner.shape_on_grid(stack.axes.spanned_shape),
-    )
-    prior = replace(prior, is_mri=stack.magnitude or stack.is_complex)
-    return SeriesPlan(conditioner, prior, not denoiser.published)
 
 
 class Planner:
@@ -90,7 +36,7 @@ class Planner:
             found = found or survey(stack, options)
         self.options, self.noise = options, found.noise
 
-        def fit(number: int) -> tuple[AnyPlan, float, bytes]:
+        def fit(number: int) -> tuple[Plan, float, bytes]:
             blocks = stack.sample(found.members[number])
             peak = max(np.nanmax(np.abs(block), initial=0) for block in blocks)
             digest = hashlib.sha256(b"".join(block.tobytes() for block in blocks)).digest()
@@ -107,7 +53,7 @@ class Planner:
         # Stands for the data, where those are too many to read.
         self.sample_digest = b"".join(digests)
         self.dtype = self._dtype(np.dtype(stack.source.dtype), max(peaks))
-        self.assigned: dict[Shape, AnyPlan] = {}
+        self.assigned: dict[Shape, Plan] = {}
         for plan, members in zip(self.plans, found.members, strict=True):
             self.assigned |= dict.fromkeys(members if options.noise is None else (), plan)
 
@@ -119,7 +65,21 @@ class Planner:
                 return np.dtype(np.float64)
         return output_dtype(given)
 
-    def plan_for(self, stack: Stack, index: Shape) -> AnyPlan:
+    def __getstate__(self) -> dict[str, Any]:
+        """Other threads may be assigning plans while it is pickled."""
+        return vars(self) | {"assigned": dict(self.assigned)}
+
+    def limited_to(self, indices: list[Shape], key: Region) -> Planner:
+        """A light copy for the slices at these `indices`, with the user's map at `key` alone."""
+        limited = Planner.__new__(Planner)
+        vars(limited).update(vars(self))  # copy.copy would copy all that is assigned
+        limited.assigned = {at: self.assigned[at] for at in indices if at in self.assigned}
+        if (sigma_map := self.options.sigma_map) is not None:
+            limited.options = replace(self.options, sigma_map=Excerpt.of(sigma_map, key))
+        return limited
+
+    def plan_for(self, stack: Stack, index: Shape) -> Plan:
+        """That of the slice at `index`, which is sampled for it if it has none yet."""
         if index not in self.assigned:
             with portion(0):
                 self._assign(stack, index)
@@ -142,6 +102,5 @@ class Planner:
                 tuple(kind for kind in KINDS if kind not in named),
             )
             profiles = measure_blocks(stack, blocks := stack.sample([index]), choices)
-            own_noise = _conditioner(stack, self.options, profiles, _originals(blocks, profiles))
-            plan = replace(plan, conditioner=own_noise)
+            plan = replace(plan, conditioner=fit_conditioner(stack, self.options, profiles, blocks))
         self.assigned[index] = plan

@@ -16,35 +16,34 @@ from scipy import ndimage
 from ..core.algebra import root_mean_square
 from ..core.arrays import as_double, is_lazy, load
 from ..core.axis_options import AxisNames, UnitOption, renamed, rescaled
+from ..core.block_array import BlockArray
 from ..core.checks import whole_number
 from ..core.errors import InputError, InputTypeError
+from ..core.executor import abandon
 from ..core.figures import describe_metrics
 from ..core.image import Image
-from ..core.libraries import is_dask, pd
+from ..core.libraries import pd
 from ..core.metrics import compare
 from ..core.results import ImageResult, difference
-from ..core.runtime import ProgressOption, abandon, running
-from ..core.slices import whole
+from ..core.runtime import ProgressOption, portion, running
 from ..core.types import Array, PathLike, Shape, Source
 from ..io.atom_store import names_atoms
 from ..io.formats import write_image
 from ..io.ome_zarr import is_read_from
-from ..io.pixels import Work
 from ..models.model import Model
 from ..noise.estimate import Noise
+from ..noise.findings import KINDS
 from ..regions.rois import rois_of
 from ..regions.table import Measurement, check_dff
 from ..series.motion import Motion, lazily_at_rest
-from . import error_maps
+from . import error_maps, maps
 from .departure import measurement_of
-from .maps import Maps
+from .engine import Engine
 from .measuring import sums_in
 from .methods_text import methods_text
-from .pieces import SeriesPieces, pieces_of
-from .recording import Recording
 from .rough import QUICK_VALUES, rough_series
-from .storing import require_series, write_atoms
-from .tiles import Tiles
+from .saving import as_blocks, require_series, work_of, write_atoms
+from .stack import Stack
 
 # Noise alone leaves less structure than this in a residual.
 _NOISE_LIKE = 0.05
@@ -55,6 +54,13 @@ def _pixel(indices: Array, shape: Shape) -> Shape:
         raise InputError("A pixel needs an index for every axis but the series; a mask is boolean.")
     pairs = zip(indices.tolist(), shape, strict=True)
     return tuple(whole_number("An index", at, -size, size - 1) % size for at, size in pairs)
+
+
+def like_input(values: Array, stack: Stack) -> Array:
+    """With the input's mask, if that has one."""
+    if isinstance(stack.source, np.ma.MaskedArray):
+        return np.ma.MaskedArray(values, np.ma.getmaskarray(stack.source).copy())
+    return values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,8 +89,50 @@ class Denoised(ImageResult):
     _notes: tuple[str, ...]
     reference: Source | None
     name: str
-    _made: Tiles | Recording
+    _engine: Engine
     coarser: tuple[Source, ...] = ()
+    # What computes and keeps the parts of `image`, if that is still to be done.
+    _blocks: BlockArray | None = None
+
+    @classmethod
+    def of(cls, engine: Engine, image: Source, reference: Source | None = None) -> Denoised:
+        """The result whose `image` this engine has made."""
+        stack, planner = engine.stack, engine.planner
+        settings = planner.options.settings() | stack.settings()
+        if stack.series is not None:
+            settings["motion"] = planner.options.motion
+        seen = {finding.kind for finding in planner.noise.findings}
+        absent = [KINDS[kind][0] for kind in planner.options.choices.remove if kind not in seen]
+        return cls(
+            image,
+            stack.source,
+            stack.result_axes,
+            planner.noise,
+            tuple(plan.prior.models[0] for plan in planner.plans),
+            settings,
+            (*stack.notes, *planner.noise.notes, *(f"Found no sign of {name}." for name in absent)),
+            reference,
+            stack.name,
+            engine,
+        )
+
+    @classmethod
+    def on_demand(
+        cls, engine: Engine, reference: Source | None = None, *, keeps: bool = True
+    ) -> Denoised:
+        """A lazy result. One that is only to be written to a file `keeps` none of its blocks."""
+        blocks = engine.denoised(keeps=keeps)
+        image = blocks.to_dask("denoise", engine.chunks, engine.planner)
+        return replace(cls.of(engine, image, reference), _blocks=blocks)
+
+    @property
+    def _values(self) -> Source:
+        """The image, in the form that gives its parts at the least cost."""
+        return self.image if self._blocks is None else self._blocks
+
+    def _running(self, progress: ProgressOption = None, workers: int | None = None) -> Any:
+        """Later work on a result has the workers that made it."""
+        return running(progress, self._engine.schedule.workers if workers is None else workers)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -96,17 +144,16 @@ class Denoised(ImageResult):
 
     @property
     def saved_settings(self) -> dict[str, Any]:
-        return {**self.settings, "measured_noise": self.noise.summary()}
+        """`settings`, with the noise and what tells this result's input from another."""
+        options = self._engine.planner.options
+        given = {"noise": "given"} if options.noise and options.sigma is None else {}
+        found = {"measured_noise": self.noise.summary(), "input": self._engine.stack.fingerprint}
+        return {**self.settings, **given, **found}
 
     @property
     def is_computed_on_demand(self) -> bool:
         """Whether each part of `image` is denoised when it is read."""
-        return is_dask(self.image) and self.image.name.startswith("denoise-")
-
-    @property
-    def pieces(self) -> Work | None:
-        """What a writer computes it in, if that is still to be done."""
-        return pieces_of(self._made) if self.is_computed_on_demand else None
+        return self._blocks is not None
 
     @cached_property
     def rough(self) -> Source | None:
@@ -114,10 +161,11 @@ class Denoised(ImageResult):
 
         Each of its frames takes seconds. For any other result it is None.
         """
-        made = self._made
-        if not (self.is_computed_on_demand and isinstance(made, Recording)):
+        engine = self._engine
+        is_slow = math.prod(engine.schedule.batches.block_shape) > QUICK_VALUES
+        if not (self.is_computed_on_demand and engine.stack.series is not None and is_slow):
             return None
-        return rough_series(made) if math.prod(made.window_shape) > QUICK_VALUES else None
+        return rough_series(engine).to_dask("rough", owner=engine.planner)
 
     @cached_property
     def motion(self) -> Motion | None:
@@ -125,16 +173,15 @@ class Denoised(ImageResult):
 
         A lazy result reads the frames that it has not worked on yet.
         """
-        if not isinstance(made := self._made, Recording) or self.settings["motion"] is None:
+        if not self.settings.get("motion"):
             return None
-        with running():
-            return Motion(made.fields(whole(self.axes.shape)), made.stack.axes)
+        with self._running():
+            return Motion(self._engine.motion.as_array().compute(), self._engine.stack.axes)
 
     @property
     def moves(self) -> bool:
         """Whether motion has been found. A lazy result does not know before it is computed."""
-        known = isinstance(self._made, Recording) and self._made.knows_its_motion
-        return known and self.motion is not None and self.motion.found
+        return self._engine.motion.is_known and self.motion is not None and self.motion.found
 
     @cached_property
     def registered(self) -> Source:
@@ -142,10 +189,15 @@ class Denoised(ImageResult):
 
         What a frame does not show is filled with the nearest pixel that it does.
         """
-        made = self._made
-        if isinstance(made, Recording) and self.settings["motion"] and not made.knows_its_motion:
-            return lazily_at_rest(self.image, made.stack.axes, made.lazy_fields())
-        return self.image if self.motion is None else self.motion.register(self.image)
+        return self._at_rest(self.image)
+
+    def _at_rest(self, movie: Source) -> Source:
+        engine = self._engine
+        if self.settings.get("motion") and not engine.motion.is_known:
+            fields = engine.motion.as_array().to_dask("motion", owner=engine.planner)
+            return lazily_at_rest(movie, engine.stack.axes, fields)
+        with self._running():
+            return movie if self.motion is None else self.motion.register(movie)
 
     @property
     def error_map(self) -> Source | None:
@@ -160,25 +212,26 @@ class Denoised(ImageResult):
     @cached_property
     def uncertainty(self) -> Source:
         """The RMS error to expect at each pixel, with no reference. It costs one more run."""
-        return self._maps.whole(error_maps.uncertainty)
+        return self._map(error_maps.uncertainty)
 
     @cached_property
     def noise_map(self) -> Source:
         """The noise's standard deviation at each pixel. `denoise` takes it as ``sigma=``."""
-        return self._maps.whole(error_maps.noise_map)
+        return self._map(error_maps.noise_map)
 
     @cached_property
     def removed_signal(self) -> Source:
         """The part of the residual that noise does not explain: 0 where there is none."""
-        return self._maps.whole(error_maps.removed_signal)
+        return self._map(error_maps.removed_signal)
 
     @cached_property
     def estimated_gain(self) -> float:
         """By how many dB the error has fallen, as judged from a band across the middle."""
-        before, after = (
-            root_mean_square(np.nan_to_num(self._maps.sample(measure)))
-            for measure in (error_maps.noise_level, error_maps.uncertainty)
-        )
+        with self._running(), portion(0):
+            before, after = (
+                root_mean_square(np.nan_to_num(maps.sample_of(self._engine, self.image, measure)))
+                for measure in (error_maps.noise_level, error_maps.uncertainty)
+            )
         return float(20 * np.log10(before / after)) if before and after else 0.0
 
     @cached_property
@@ -219,19 +272,23 @@ class Denoised(ImageResult):
         key = tuple(
             slice(at, at + 1) if isinstance(at, int) else at for at in self.plane_key(index)
         )
-        lost = self._maps.in_plane(error_maps.removed_signal, key)
+        with self._running(), portion(0):
+            lost = maps.in_plane(self._engine, self._values, error_maps.removed_signal, key)
         residual = difference(load(self.source[key]), load(self.image[key]))
         part, removed = (root_mean_square(np.nan_to_num(as_double(a))) for a in (lost, residual))
         return min(part / removed, 1.0) if removed else 0.0
 
-    @property
-    def _maps(self) -> Maps:
-        return Maps(self._made, self.image)
+    def _map(self, measure: error_maps.Measure) -> Source:
+        engine = self._engine
+        found = maps.map_of(engine, self._values, measure)
+        if is_lazy(self.image):
+            return found.to_dask("map", engine.chunks, engine.planner)
+        with self._running():
+            return like_input(found.compute(), engine.stack)
 
     @cached_property
     def _both_at_rest(self) -> tuple[Source, Source]:
-        source = self.source if self.motion is None else self.motion.register(self.source)
-        return source, self.registered
+        return self._at_rest(self.source), self.registered
 
     def traces(
         self, where: Sequence[int] | Array, frames: slice = slice(None), *, registered: bool = False
@@ -298,14 +355,14 @@ class Denoised(ImageResult):
         inversion times. "raw" is the input's mean, "standard_error" its error under the measured
         noise, and "denoised" the result's mean. Channels and other axes get a column each.
         """
-        with running(progress, workers):
+        with self._running(progress, workers):
             return self.measurement(labels, dff).for_the_user()
 
     def measurement(self, labels: Any, dff: bool | slice = False) -> Measurement:
-        self._made.stack.require_raw()
+        self._engine.stack.require_raw()
         rois = rois_of(labels, self.axes, self.settings["series_axis"])
         check_dff(dff, rois)
-        sums = sums_in(rois, self._made, None if self.is_computed_on_demand else self.image)
+        sums = sums_in(rois, self._engine, self._values)
         return measurement_of(rois, sums, self.noise).with_dff(dff)
 
     def series_atoms(self, pixel: Sequence[int], frame: int = 0) -> tuple[range, Array]:
@@ -320,19 +377,18 @@ class Denoised(ImageResult):
         frames = shape.pop(series)
         point = list(_pixel(np.asarray(pixel), tuple(shape)))
         point.insert(series, whole_number("frame", frame, -frames, frames - 1) % frames)
-        assert isinstance(self._made, Recording)
-        with running():
-            return self._made.atoms_at(tuple(slice(at, at + 1) for at in point))
+        with self._running():
+            return self._engine.atoms_at(tuple(slice(at, at + 1) for at in point))
 
     def methods_text(self) -> str:
         """A paragraph for a paper: the method, the noise, the settings and what to cite."""
         return methods_text(
-            self._made, self.models[0], self.settings, self.motion if self.moves else None
+            self._engine, self.models[0], self.settings, self.motion if self.moves else None
         )
 
     def abandon(self) -> None:
         """Stop computing the parts of a lazy result that are under way."""
-        abandon(self._made.planner)
+        abandon(self._engine.planner)
 
     def _series(self) -> int:
         if self.settings["series_axis"] is None:
@@ -379,20 +435,30 @@ class Denoised(ImageResult):
             # The steps came with no unit, so this one names theirs and does not convert them.
             axes = replace(axes, items=tuple(replace(axis, unit=None) for axis in axes))
         axes = rescaled(axes, spacing, unit)
-        image, made = Image(self.image, axes, self.name, settings=self.saved_settings), self._made
-        if names_atoms(path):
-            require_series(made.stack, dtype=dtype, registered=registered or None)
-            write_atoms(path, made, image, computed=not self.is_computed_on_demand)
-            return 0
-        work = self.pieces
-        if registered:
-            self._series()
-            image = replace(
-                image, data=self.registered, settings={**image.settings, "registered": True}
-            )
-            work = (
-                SeriesPieces(made, registered=True)
-                if work and isinstance(made, Recording)
-                else None
-            )
-        return write_image(path, image, dtype, work)
+        image = Image(self.image, axes, self.name, settings=self.saved_settings)
+        return self.write(path, image, dtype=dtype, registered=registered)
+
+    def write(
+        self,
+        path: PathLike,
+        described: Image,
+        *,
+        dtype: DTypeLike | None = None,
+        registered: bool = False,
+    ) -> int:
+        """As `save`, with the axes, the name and the settings of `described`."""
+        engine, blocks = self._engine, self._blocks
+        with self._running():
+            if names_atoms(path):
+                require_series(engine.stack, dtype=dtype, registered=registered or None)
+                write_atoms(
+                    path, engine, described, work_of(engine, as_blocks(engine, self._values))
+                )
+                return 0
+            if registered:
+                self._series()
+                settings = {**described.settings, "registered": True}
+                described = replace(described, data=self.registered, settings=settings)
+                blocks = blocks and maps.registered(engine, blocks)
+            work = None if blocks is None else work_of(engine, blocks, registered)
+            return write_image(path, described, dtype, work)

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import math
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ..core.arrays import load, within
-from ..core.cluster import local_threads
-from ..core.libraries import da
+from ..core.block_array import BlockArray, Schedule
+from ..core.excerpt import Excerpt
+from ..core.grid import Grid
 from ..core.patches import even_size
-from ..core.runtime import run_alone
-from ..core.types import Array, Region, Shape
+from ..core.types import Array, Region
+from .engine import Engine, engine_for
 from .options import Options
-from .planner import Planner
-from .recording import Recording
 from .stack import Stack
-from .tiles import Tiles
 
 _PIXELS, _FEWEST_FRAMES, _LONGEST_SIDE = 2**20, 5, 1024
 # A window of a series with more values than this takes more than some seconds.
@@ -45,43 +40,27 @@ def rough(stack: Stack, key: Region, settings: Mapping[str, Any]) -> Array:
     own |= {"method": method, "motion": None, "series_axis": axis, "rgb": stack.axes.colour}
     own |= {"axes": plane if len(plane) == 2 else None, "magnitude": stack.magnitude}
     small = Stack.of(load(stack.source[tuple(around)]), own)
-    planner = Planner(small, Options.of(small, own))
-    image = (Tiles if small.series is None else Recording)(small, planner).compute()
-    return np.asarray(image)[within(key, tuple(around))]
+    image = engine_for(small, Options.of(small, own)).denoised(keeps=False).compute()
+    return image[within(key, tuple(around))]
 
 
 def _frames(pixels: int) -> int:
     return max(_PIXELS // pixels, _FEWEST_FRAMES)
 
 
-def rough_series(recording: Recording) -> da.Array:
-    """A lazy array whose chunks are each a few frames of one plane."""
-    stack, axes = recording.stack, recording.stack.frames.axes
+def rough_series(engine: Engine) -> BlockArray:
+    """Its blocks are each a few frames of one plane."""
+    stack, axes, dtype = engine.stack, engine.stack.frames.axes, engine.planner.dtype
+    assert stack.series is not None
     sides = {p: even_size((axes[p].size,), [_LONGEST_SIDE])[0] for p in axes.plane}
-    sides[recording.series] = even_size(
-        (axes[recording.series].size,), [_frames(math.prod(sides.values()))]
-    )[0]
-    chunk = tuple(a.size if a.role == "colour" else sides.get(p, 1) for p, a in enumerate(axes))
-    return da.map_blocks(
-        _Chunks(recording, chunk),
-        chunks=da.core.normalize_chunks(chunk, stack.axes.shape),
-        meta=np.empty((0,) * len(chunk), recording.dtype),
-        name=f"rough-{uuid.uuid4().hex}",
+    frames = _frames(math.prod(sides.values()))
+    sides[stack.series] = even_size((axes[stack.series].size,), [frames])[0]
+    block = [a.size if a.role == "colour" else sides.get(p, 1) for p, a in enumerate(axes)]
+    grid, settings = Grid.of(axes.shape, block), engine.planner.options.settings()
+
+    def look(key: Region) -> Excerpt:
+        return Excerpt.holding(axes.shape, key, rough(stack, key, settings).astype(dtype))
+
+    return BlockArray(
+        Schedule(grid, grid, 0, False, engine.schedule.workers), dtype, lambda _: look
     )
-
-
-class _Chunks:
-    """Not a dataclass: dask would look inside one, find the source and compute all of it."""
-
-    def __init__(self, recording: Recording, chunk: Shape) -> None:
-        self.recording, self.chunk = recording, chunk
-
-    def __call__(self, block_id: Shape) -> Array:
-        stack, planner = self.recording.stack, self.recording.planner
-        places = zip(block_id, self.chunk, stack.axes.shape, strict=True)
-        key = tuple(slice(at * side, min(at * side + side, n)) for at, side, n in places)
-
-        def look(own: Region) -> Array:
-            return rough(stack, own, planner.options.settings()).astype(self.recording.dtype)
-
-        return run_alone(look, key, planner, local_threads())

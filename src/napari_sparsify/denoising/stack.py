@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.algebra import to_parts
-from ..core.arrays import Cached
+from ..core.arrays import Cached, as_double, read
 from ..core.axes import Axes
 from ..core.axis_options import recast
 from ..core.errors import InputError, InputTypeError
@@ -27,7 +29,7 @@ from .series_axis import find_series
 MAX_CHANNELS = 512
 LEAST_SIDE = 8
 # The keywords of `denoise` that describe the image, and not what to do with it.
-AXIS_KEYWORDS = (
+_AXIS_KEYWORDS = (
     "axes",
     "series_axis",
     "channel_axis",
@@ -37,6 +39,7 @@ AXIS_KEYWORDS = (
     "unit",
     "magnitude",
 )
+IMAGE_KEYWORDS = ("phase", *_AXIS_KEYWORDS)
 # A sample takes up to this many slices of each channel, and about this many pixels of them all.
 _SLICES = 16
 _PIXELS = 2**21
@@ -86,17 +89,17 @@ class Stack:
     is_result: bool = False
 
     @classmethod
-    def of(cls, image: Any, settings: dict[str, Any]) -> Stack:
-        """Takes the keywords that describe the image out of `settings`."""
+    def of(cls, image: Any, settings: Mapping[str, Any]) -> Stack:
+        """The image as those keywords of `denoise` describe it."""
         given = as_image(read_if_path(image))
-        if (phase := settings.pop("phase", None)) is not None:
-            given, settings["magnitude"] = with_phase(given, phase), None
+        keywords = {name: settings[name] for name in _AXIS_KEYWORDS if name in settings}
+        if (phase := settings.get("phase")) is not None:
+            given, keywords["magnitude"] = with_phase(given, phase), None
         elif is_phase(given):
             raise InputError(
                 "It is a phase image, whose wraps would be blurred. Denoise its magnitude, and "
                 "pass this as phase=. If it has been unwrapped, pass its plain array."
             )
-        keywords = {name: settings.pop(name) for name in AXIS_KEYWORDS if name in settings}
         magnitude = _is_magnitude(given, keywords.pop("magnitude", None))
         patch = getattr(settings.get("model"), "patch_shape", settings.get("patch_size"))
         series_axis, method = keywords.pop("series_axis", "auto"), method_of(settings)
@@ -160,6 +163,20 @@ class Stack:
                 "The image has been denoised before, so it holds neither the raw values nor their "
                 "noise. Measure the original recording."
             )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the middle of the middle plane. Saved results hold it, so it must never change."""
+        sides = [min(a.size, 256 if p in self.axes.plane else 1) for p, a in enumerate(self.axes)]
+        pairs = zip(self.axes.shape, sides, strict=True)
+        key = tuple(slice((size - side) // 2, (size + side) // 2) for size, side in pairs)
+        values = np.nan_to_num(as_double(read(self.source, key))) + 0.0
+        return hashlib.sha256(values.astype("<c16").tobytes()).hexdigest()[:16]
+
+    def with_source(self, excerpt: Source, indices: list[Shape]) -> Stack:
+        """With an `excerpt` of the slices at these `indices` in place of the user's array."""
+        phases = self.phases and self.phases.with_source(excerpt, indices)
+        return replace(self, source=excerpt, phases=phases)
 
     def cached(self) -> Stack:
         return replace(self, source=Cached(self.source))

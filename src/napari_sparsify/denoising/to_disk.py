@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
-from ..core.arrays import is_lazy
 from ..core.errors import InputError
 from ..core.image import Image
-from ..core.libraries import da
 from ..core.output import claimed
 from ..core.runtime import ProgressOption, portion, running
 from ..core.types import PathLike
-from ..io import atom_store, ome_zarr, zarr_writer
+from ..io import atom_store, zarr_writer
 from ..io.pixels import Pixels
-from ..io.record import in_recorded_order
-from .api import filtering, result_of
+from .engine import engine_for
 from .files import with_files_read
 from .options import Options
-from .pieces import pieces_of
-from .planner import Planner
+from .reopening import saved_result
 from .result import Denoised
+from .saving import require_series, work_of, write_atoms
 from .stack import Stack
-from .storing import require_series, write_atoms
 
 
 def denoise_to_disk(
@@ -35,8 +30,9 @@ def denoise_to_disk(
 ) -> Denoised:
     """Denoise an array of any size into a new zarr store, and return that as a lazy result.
 
-    After a cancel, a crash or a full disk, the same call goes on where it stopped. It runs on a
-    dask cluster if one is active; the workers must then see `path` too.
+    After a cancel, a crash or a full disk, the same call goes on where it stopped. Once the store
+    is finished, the same call checks the input against it and returns it, with no denoising. It
+    runs on a dask cluster if one is active; the workers must then see `path` too.
 
     Parameters
     ----------
@@ -54,31 +50,28 @@ def denoise_to_disk(
     with running(progress, workers), claimed(path) as output:
         target, finished = output.target, zarr_writer.job_of(output.target)
         zarr_writer.require_own_place(target)
-        # Only a sample of a lazy array is compared, which cannot show that it is unchanged.
-        if target.exists() and (finished is None or is_lazy(stack.source)):
-            held = "already exists" if finished is None else "already holds a finished result"
-            raise InputError(f"{target} {held}, and nothing is overwritten. Choose a new name.")
+        if target.exists() and finished is None:
+            raise InputError(
+                f"{target} already exists, and nothing is overwritten. Choose a new name."
+            )
         with portion(0.02):
-            made = filtering(stack, Planner(stack, options))
-        work = pieces_of(made, keep_partial=True)
+            engine = engine_for(stack, options, starts_workers=finished is None)
+        result = Denoised.on_demand(engine, keeps=False)
+        work = work_of(engine, engine.denoised(keeps=False), False, keep_partial=True)
         if finished is None:
-            lazy = da.empty(stack.axes.shape, dtype=made.dtype, chunks=-1)
-            saved = result_of(made, lazy).saved_settings
-            described = Image(lazy, stack.result_axes, stack.name, settings=saved)
+            image = Image(result.image, result.axes, result.name, settings=result.saved_settings)
             with portion(0.98, "Denoising"):
                 if slots is None:
-                    write_atoms(output, made, described, computed=False, keep_partial=True)
+                    write_atoms(output, engine, image, work)
                 else:
-                    zarr_writer.write(output, described, Pixels(lazy, made.dtype, slots, work))
-        elif finished != work.job:
-            raise InputError(
-                f"{target} holds a run with other data or settings. Choose a new name."
-            )
-    if slots is None:
-        return result_of(made, atom_store.read(target)[0].image.data)
-    group = ome_zarr.open_watched(target)
-    finest, *coarser = (
-        in_recorded_order(da.from_zarr(group[level]), stack.result_axes, slots.order)
-        for level in sorted(group.array_keys(), key=int)
-    )
-    return replace(result_of(made, finest), coarser=tuple(coarser))
+                    zarr_writer.write(
+                        output, image, Pixels(image.data, work.array.dtype, slots, work)
+                    )
+        else:
+            with portion(0.98, "Checking the input"):
+                if not finished.startswith(work.job) or finished != work.finished_job():
+                    raise InputError(
+                        f"{target} holds a run with other data or settings. Choose a new name."
+                    )
+        engine.release_input()
+        return saved_result(engine, target)

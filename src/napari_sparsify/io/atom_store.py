@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,11 +18,12 @@ import numpy as np
 from ..core.arrays import within
 from ..core.axes import Axes
 from ..core.errors import FileError, InputError
+from ..core.executor import offloaded, spread
 from ..core.files import DESKTOP_LITTER, VERSION, reading
 from ..core.image import Image
 from ..core.libraries import zarr
-from ..core.runtime import lanes_within, parallel_map, portion
-from ..core.types import Array, PathLike, Region, Shape
+from ..core.runtime import portion
+from ..core.types import Array, PathLike, Region, Shape, Source
 from ..series.compression import Packed, packed
 from ..series.motion import Motion, apart_axes
 from ..series.resting import runs_of
@@ -123,19 +125,21 @@ def write_motion(folder: Path, layout: Layout, key: Region, fields: Array) -> No
 def write_part(
     folder: Path,
     layout: Layout,
-    key: Region,
-    read: Callable[[Region], Array],
+    image: Source,
     fields: Array,
+    key: Region,
     step_at: Callable[[Array], Array],
 ) -> None:
-    """`read` gives any part of the result. No value will be off by over half its step."""
+    """Store the part `key` of the `image`. No value will be off by over half its step."""
     series, canvas = layout.axes.spanned[0], layout.canvas(key, fields)
     takes = (np.real, np.imag) if layout.dtype.kind == "c" else (np.real,)
     for take in takes:
 
         def frames(run: slice, take: Callable[[Array], Array] = take) -> Array:
             span = slice(key[series].start + run.start, key[series].start + run.stop)
-            return take(layout.frames_of(read((*key[:series], span, *key[series + 1 :]))))
+            return take(
+                layout.frames_of(np.asarray(image[*key[:series], span, *key[series + 1 :]]))
+            )
 
         with portion(1 / len(takes)):
             _write_real(
@@ -171,8 +175,9 @@ def _write_real(
             own[...] = np.rint((own - values) / step) + 0
         rest[run] = left
 
+    runs = runs_of(count, canvas.sides)
     with portion(0.4):
-        list(parallel_map(write_rest, runs_of(count, canvas.sides), at_once=lanes_within(1e8)))
+        list(spread(offloaded(write_rest), runs, 24 * runs[0].stop * math.prod(canvas.sides)))
 
 
 def finish(folder: Path, layout: Layout, image: Image, job: str) -> None:

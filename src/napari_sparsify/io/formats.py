@@ -35,9 +35,10 @@ from . import (
     zarr_writer,
 )
 from .dicom_series import is_dicom
-from .pixels import Pixels, Work
+from .pixels import Pixels
 from .record import HAS_FLOOR, Slots, restored
 from .scenes import Scene
+from .work import Work
 
 # A smaller file is read at once: its result is then at hand too, and any damage shows now.
 _LAZY_FROM_BYTES = 2**27

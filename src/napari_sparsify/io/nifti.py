@@ -25,7 +25,7 @@ from ..core.output import Output
 from ..core.types import Array, Region
 from ..core.units import UNITS, convert, quantity_of
 from . import bids
-from .pixels import Pixels, RawFile
+from .pixels import Pixels
 from .record import KEY, Slots, checked, parse_record, restored
 from .scenes import Scene, lazy_array, plane_chunks
 
@@ -269,7 +269,7 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
     header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, record.encode()))
     with output.partial.open("wb" if pixels.begin(output, image) else "rb+") as file:
         header.write_to(file)
-    pixels.fill(output, RawFile(output.partial, header.get_data_offset(), slots.shape))
+    pixels.fill_raw(output, header.get_data_offset())
     if packed := output.path.name.lower().endswith(".gz"):
         with (
             output.partial.open("rb") as file,

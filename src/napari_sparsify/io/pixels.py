@@ -2,108 +2,59 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
-import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.arrays import as_dask, is_lazy, read
-from ..core.cluster import active_client, spread
+from ..core.arrays import as_dask, is_lazy, overlap
 from ..core.errors import InputError, InputTypeError
+from ..core.excerpt import Excerpt
+from ..core.executor import offloaded, spread
+from ..core.grid import Grid
 from ..core.image import Image
 from ..core.libraries import da, is_dask
 from ..core.memory import in_bytes
 from ..core.output import Output
-from ..core.patches import boxes
-from ..core.runtime import steps
+from ..core.raw_file import RawFile
+from ..core.runtime import parallel_map, portion, steps
 from ..core.types import Array, Region, Shape, Source
 from .record import Slots
+from .work import Work
 
 _PIXELS_AT_ONCE = 2**22
-Put = Callable[[Region, Array], None]
 
 
-class Work(Protocol):
-    """Pixels that take long to compute, so that an interrupted run is worth resuming.
+class Store(Protocol):
+    """An array in a file, with the axes and the type that it is stored with."""
 
-    `job` stands for the data and the settings. A `piece` is a whole number of `chunk`s.
-    """
-
-    @property
-    def job(self) -> str: ...
-    @property
-    def chunk(self) -> Shape: ...
-    @property
-    def piece(self) -> Shape: ...
-    @property
-    def keep_partial(self) -> bool: ...
-    @property
-    def at_once(self) -> int | None: ...
-
-    def digest(self, key: Region) -> str:
-        """Of the input that this piece is made from."""
-
-    def compute(self, key: Region, put: Put) -> str:
-        """Hand over the piece in parts, and return its digest."""
-
-
-class Sink(Protocol):
-    """Where stored blocks go. If it is `shared`, any machine may put its own chunks."""
-
-    @property
-    def shared(self) -> bool: ...
-
-    def put(self, key: Region, block: Array) -> None: ...
-    def has(self, key: Region) -> bool: ...
-    def flush(self) -> None: ...
-
-
-@dataclass(frozen=True)
-class RawFile:
-    """The place of a C-ordered array that starts at `offset`."""
-
-    path: Path
-    offset: int
-    shape: Shape
-    shared: bool = False
-
-    def put(self, key: Region, block: Array) -> None:
-        cut = [axis for axis, size in enumerate(self.shape) if block.shape[axis] < size]
-        leading, corner = max(cut, default=0), np.array([span.start for span in key])
-        with self.path.open("rb+") as file:
-            for index in np.ndindex(block.shape[:leading]):
-                start = np.add(corner, [*index, *[0] * (len(self.shape) - leading)])
-                file.seek(
-                    self.offset + int(np.ravel_multi_index(start, self.shape)) * block.itemsize
-                )
-                file.write(block[index].data)
+    def __setitem__(self, key: Region, values: Array) -> None: ...
 
     def has(self, key: Region) -> bool:
-        return True
+        """Whether what an earlier run wrote at `key` is still there."""
 
-    def flush(self) -> None:
-        with self.path.open("rb+") as file:
-            os.fsync(file.fileno())
+    def flush(self) -> None: ...
 
 
 @dataclass
 class Pixels:
-    """An array on its way into a file. `clipped` counts what an integer type could not hold."""
+    """An array on its way into a file.
+
+    Once it is there, `clipped` counts what an integer type could not hold, and `job` stands for
+    all the settings and input of its `work`.
+    """
 
     data: Source
     dtype: np.dtype[Any]
     slots: Slots
     work: Work | None = None
     clipped: int = 0
+    job: str = ""
     _done: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -116,7 +67,7 @@ class Pixels:
     def chunk(self) -> Shape:
         """A lazy array's own, so that each is computed once."""
         if self.work is not None:
-            return self.work.chunk
+            return self.work.chunks.block_shape
         if is_dask(self.data):
             return tuple(self.data.chunksize)
         return tuple(
@@ -126,17 +77,13 @@ class Pixels:
 
     def begin(self, output: Output, image: Image, compressed: bool = False) -> bool:
         """Whether `output.partial` has to be made, since no earlier run has left one to resume."""
-        job = ""
-        if self.work is not None:
-            told = [self.work.job, self.work.piece, self.dtype.name, image.name, image.settings]
-            job = hashlib.sha256(json.dumps([*told, image.axes.as_plain()]).encode()).hexdigest()
-        self._done = output.begin(
-            job, keep_partial=self.work is not None and self.work.keep_partial
-        )
         needed = math.prod(self.data.shape) * self.dtype.itemsize
-        needed -= (
-            len(self._done) * self.dtype.itemsize * math.prod(self.work.piece if self.work else ())
-        )
+        if self.work is None:
+            output.begin()
+        else:
+            self._done = self.work.begin(output, image, self.dtype.name)
+            batch = self.work.array.schedule.batches.block_shape
+            needed -= len(self._done) * self.dtype.itemsize * math.prod(batch)
         free = shutil.disk_usage(output.target.parent).free
         # Compression gains little on computed values, and any amount on others.
         if needed > free * (1 if not compressed else 2 if self.work else math.inf):
@@ -145,55 +92,64 @@ class Pixels:
             )
         return not self._done
 
-    def fill(self, output: Output, sink: Sink) -> None:
-        keys = list(boxes(self.data.shape, self.work.piece if self.work else self.chunk))
-        make = partial(self._piece, sink, sink.shared or active_client() is None)
-        at_once = self.work.at_once if self.work else None
-        made = spread(make, keys, at_once=at_once) if is_dask(self.data) else map(make, steps(keys))
-        clipped = 0
-        for key, (facts, blocks) in zip(keys, made, strict=True):
-            for block in blocks:
-                sink.put(*block)
-            if self.work is not None:
-                sink.flush()
-                output.record(piece_name(key), facts)
-            clipped += facts[1]
-        self.clipped = clipped
+    def fill_raw(self, output: Output, offset: int) -> None:
+        """Put them in the partial file as they are, from byte `offset` on."""
+        self.fill(output, RawFile(output.partial, self.slots.shape, self.dtype, offset))
 
-    def _piece(
-        self, sink: Sink, direct: bool, key: Region
-    ) -> tuple[list[Any], list[tuple[Region, Array]]]:
-        """Its digest and its clipped pixels, and the blocks that it cannot put `direct`ly."""
-        blocks: list[tuple[Region, Array]] = []
-        clipped = 0
+    def fill(self, output: Output, store: Store) -> None:
+        chunks = Grid.of(self.data.shape, self.chunk)
+        sink = _StoreSink(store, self.slots, self.dtype, chunks)
+        if self.work is not None:
+            self.job, self.clipped = self.work.write(output, self._done, sink)
+            return
+        excerpt, keys = offloaded(partial(Excerpt.of, self.data)), chunks.blocks()
 
-        def put(part: Region, values: Array) -> None:
-            nonlocal clipped
-            block, count = self._converted(self.slots.stored(np.asarray(values)))
-            clipped += count
-            if direct and self.work is not None:
-                sink.put(self.slots.stored_key(part), block)
-            else:
-                blocks.append((self.slots.stored_key(part), block))
+        def copy(key: Region) -> int:
+            return sink.put(key, excerpt(key))
 
-        if self.work is None:
-            put(key, read(self.data, key))
-            return ["", clipped], blocks
-        before = self._done.get(piece_name(key))
-        if before and sink.has(self.slots.stored_key(key)) and before[0] == self.work.digest(key):
-            return before, []
-        return [self.work.compute(key, put), clipped], blocks
-
-    def _converted(self, block: Array) -> tuple[Array, int]:
-        if self.dtype.kind not in "iu" or np.can_cast(block.dtype, self.dtype):
-            return np.ascontiguousarray(block, self.dtype), 0
-        limits, rounded = np.iinfo(self.dtype.name), np.rint(block, dtype=np.float64)
-        block = np.clip(np.nan_to_num(rounded), limits.min, limits.max)
-        return np.ascontiguousarray(block, self.dtype), int(np.count_nonzero(block != rounded))
+        # Only a dask array's chunks are the store's, of which two threads must not share one.
+        if is_dask(self.data):
+            self.clipped = sum(spread(copy, keys, 0, portable=True))
+        else:
+            self.clipped = sum(map(copy, steps(keys)))
 
 
-def piece_name(key: Region) -> str:
-    return ".".join(str(span.start) for span in key)
+@dataclass(frozen=True)
+class _StoreSink:
+    store: Store
+    slots: Slots
+    dtype: np.dtype[Any]
+    chunks: Grid
+
+    @property
+    def shared(self) -> bool:
+        """Machines that write to parts of one file may undo each other's writes."""
+        return not isinstance(self.store, RawFile)
+
+    def put(self, key: Region, values: Excerpt) -> int:
+        def put_chunk(chunk: Region) -> int:
+            part = overlap(chunk, key)
+            block, clipped = _converted(self.slots.stored(np.asarray(values[part])), self.dtype)
+            self.store[self.slots.stored_key(part)] = block
+            return clipped
+
+        with portion(0):
+            return sum(parallel_map(put_chunk, self.chunks.blocks(key)))
+
+    def has(self, key: Region) -> bool:
+        return self.store.has(self.slots.stored_key(key))
+
+    def flush(self) -> None:
+        self.store.flush()
+
+
+def _converted(block: Array, dtype: np.dtype[Any]) -> tuple[Array, int]:
+    """The block in that type, and how many of its values were clipped for it."""
+    if dtype.kind not in "iu" or np.can_cast(block.dtype, dtype):
+        return np.ascontiguousarray(block, dtype), 0
+    limits, rounded = np.iinfo(dtype.name), np.rint(block, dtype=np.float64)
+    block = np.clip(np.nan_to_num(rounded), limits.min, limits.max)
+    return np.ascontiguousarray(block, dtype), int(np.count_nonzero(block != rounded))
 
 
 STORABLE = (

@@ -20,7 +20,7 @@ from ..core.libraries import tifffile
 from ..core.output import Output
 from ..core.units import convert, quantity_of
 from . import imagej, ome_xml, scanimage, tiff_vendors
-from .pixels import Pixels, RawFile
+from .pixels import Pixels
 from .record import Slots, checked, parse_record
 from .scenes import Scene
 from .tiff_colours import with_plain_colours
@@ -227,7 +227,7 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
         )
     with tifffile.TiffFile(output.partial) as tiff:
         offset = tiff.pages.first.dataoffsets[0]
-    pixels.fill(output, RawFile(output.partial, offset, slots.shape))
+    pixels.fill_raw(output, offset)
     output.finish()
 
 

@@ -80,7 +80,7 @@ def _add_level(folder: Path, level: int, slots: Slots, finer: Any) -> Any:
     return coarse
 
 
-def _finish(folder: Path, slots: Slots, name: str, settings: Mapping[str, Any]) -> None:
+def _finish(folder: Path, slots: Slots, name: str, settings: Mapping[str, Any], job: str) -> None:
     """Make an image of a group that has its finest level: add the others, and the metadata."""
     levels = [zarr.open_array(folder / "0", mode="r")]
     while max(levels[-1].shape[-2:]) > _COARSEST_SIDE and min(levels[-1].shape[-2:]) > 2:
@@ -105,7 +105,7 @@ def _finish(folder: Path, slots: Slots, name: str, settings: Mapping[str, Any]) 
     scales = {"name": name or "image", "axes": axes, "datasets": datasets, "type": "mean"}
     metadata = {"version": "0.5", "multiscales": [scales], **_omero(slots, levels[-1])}
     group = zarr.open_group(folder, mode="r+")
-    record = {**group.attrs.asdict().get(KEY, {}), **slots.record(settings, metadata)}  # type: ignore[dict-item]
+    record = slots.record(settings, metadata) | ({"job": job} if job else {})
     group.attrs.update({"ome": metadata, KEY: record})
 
 
@@ -157,9 +157,8 @@ def check(path: Path, axes: Axes) -> Slots:
 class _Level:
     folder: Path
     chunks: Shape
-    shared: bool = True
 
-    def put(self, key: Region, block: Array) -> None:
+    def __setitem__(self, key: Region, block: Array) -> None:
         array = zarr.open_array(self.folder, mode="r+").with_config({"write_empty_chunks": True})
         array[key] = block
 
@@ -181,13 +180,12 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
         leading = chunks[:-2] if is_dask(pixels.data) else [1] * len(chunks[:-2])
         chunks = (*leading, *(min(side, 2 * _CHUNK_SIDE) for side in chunks[-2:]))
     if pixels.begin(output, image, compressed=True):
-        job = {} if pixels.work is None else {KEY: {"job": pixels.work.job}}
-        zarr.create_group(folder, attributes=job, zarr_format=3)
+        zarr.create_group(folder, zarr_format=3)
         _create_level(folder, 0, slots, slots.shape, chunks, pixels.dtype)
     with portion(0.97 if pixels.work else 0.8):
         pixels.fill(output, _Level(folder / "0", chunks))
     with portion(0.03 if pixels.work else 0.2, "Saving"):
-        _finish(folder, slots, image.name, image.settings)
+        _finish(folder, slots, image.name, image.settings, pixels.job)
     for scratch in list(folder.rglob(f"*{PARTIAL}")):  # zarr's own, after a kill
         scratch.unlink()
     output.finish()

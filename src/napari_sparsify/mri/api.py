@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -13,11 +14,11 @@ import numpy as np
 from ..core.arrays import as_source, load
 from ..core.axis_options import AxisNames
 from ..core.checks import choice, fixed_seed, only_settings, positive_number, whole_number
-from ..core.cluster import spread
 from ..core.errors import InputError, InputTypeError
+from ..core.executor import active_client, offloaded, only_threads, spread, warm_up
 from ..core.image import Image
-from ..core.memory import available_memory, require_memory
-from ..core.runtime import ProgressOption, portion, running, worker_count
+from ..core.memory import require_memory
+from ..core.runtime import ProgressOption, portion, running
 from ..core.types import Array, Seed, Shape
 from ..io.formats import read_if_path
 from ..priors.given import Denoiser
@@ -31,7 +32,7 @@ from .maps import given_maps
 from .naming import array_names, is_echo, names_of
 from .problems import Problem, problems_of
 from .published import solve_dlmri, solve_tlmri
-from .reconstructor import Reconstructor
+from .reconstructor import Reconstructor, Solved, working_bytes
 from .result import Reconstruction
 from .scan import Scan
 from .series import SeriesAxes, chosen_axes, repeating_axes
@@ -145,6 +146,8 @@ def reconstruct(
         axes = names_of(axis_names, axes)
         scan, names, shape = _as_scan(kspace, read_if_path(mask), coil_axis, axes)
         require_memory(3 * math.prod(shape) * scan.data.dtype.itemsize, "Read fewer slices.")
+        if prior is None and scan.batch_axes:
+            warm_up(__name__, math.prod(scan.batch_shape) * working_bytes(scan.grid, 1, scan.coils))
         reference = _reference(scan.reference if reference is None else reference, shape)
         series = () if automatic else chosen_axes(scan, names, series_axis)
         if series and not solver.general:
@@ -162,7 +165,7 @@ def reconstruct(
         worker = Reconstructor(
             solve, strength, seed, receiver, _joint(scan, shared, series), one_contrast
         )
-        assemble = partial(_assembled, worker, shared, maps, not solver.general)
+        assemble = partial(_assembled, worker, shared, maps, not solver.general, prior is None)
         with portion(0.98):
             assembly = assemble(scan)
         places = [names.index(name) for name in series]
@@ -176,12 +179,29 @@ def reconstruct(
 
 
 def _assembled(
-    worker: Reconstructor, shared: tuple[str, ...], maps: Array | None, flat: bool, scan: Scan
+    worker: Reconstructor,
+    shared: tuple[str, ...],
+    maps: Array | None,
+    flat: bool,
+    is_ours: bool,
+    scan: Scan,
 ) -> Assembly:
+    """A user's prior may hold a GPU or a state, so only one that `is_ours` goes to processes."""
     problems, assembly = list(problems_of(scan, shared, maps, flat=flat)), Assembly(scan, shared)
-    solved = spread(worker, problems, at_once=_lanes(problems))
-    for problem, own in zip(problems, solved, strict=True):
-        assembly.add(problem, own)
+    each = working_bytes(problems[0].shape, *problems[0].kspace.shape[:2])
+    require_memory(each, "Compress the coils, or reconstruct fewer frames at once.")
+    solve, on_cluster = offloaded(worker), active_client() is not None
+
+    def solved(problem: Problem) -> Solved:
+        # A cluster's workers read for themselves. Ours may not be able to open the user's array.
+        return solve(problem if on_cluster else replace(problem, kspace=load(problem.kspace)))
+
+    # Frames that are solved apart can be shared out in their turn.
+    divisible = len(worker.joint) > len(problems)
+    with nullcontext() if is_ours else only_threads(), portion(1, "Reconstructing"):
+        found = spread(solved, problems, each, divisible=divisible, portable=True)
+        for problem, solution in zip(problems, found, strict=True):
+            assembly.add(problem, solution)
     return assembly
 
 
@@ -198,14 +218,6 @@ def _joint(scan: Scan, shared: tuple[str, ...], series: tuple[str, ...]) -> Arra
     order = sorted(range(len(shared)), key=innermost)
     together = math.prod(size for name, size in zip(shared, sizes, strict=True) if name in series)
     return np.arange(math.prod(sizes)).reshape(sizes).transpose(order).reshape(-1, together)
-
-
-def _lanes(problems: Sequence[Problem]) -> int:
-    """How many are solved side by side. A few take turns, and each then has all the threads."""
-    frames, coils = problems[0].kspace.shape[:2]
-    each = math.prod(problems[0].shape) * (frames * (150 + 16 * coils) + 60 * coils)
-    require_memory(each, "Compress the coils, or reconstruct fewer frames at once.")
-    return max(int(available_memory() / 2 // each), 1) if len(problems) >= worker_count() else 1
 
 
 def _as_scan(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,8 +12,9 @@ import numpy as np
 from ..core.algebra import energy, root_mean_square, single, unit_phase
 from ..core.arrays import load
 from ..core.errors import InputError
-from ..core.runtime import lanes_for, parallel_map, portion
-from ..core.types import Array
+from ..core.executor import offloaded, spread
+from ..core.runtime import parallel_map, portion
+from ..core.types import Array, Shape
 from .calibration import is_regular
 from .coils import Receiver, normalised, virtual_coils
 from .drift import drifted_phases
@@ -85,6 +87,11 @@ class _Frames:
         return layers, rss
 
 
+def working_bytes(shape: Shape, frames: int, coils: int) -> int:
+    """About how much memory it takes to solve so many frames of this `shape` together."""
+    return math.prod(shape) * (frames * (150 + 16 * coils) + 60 * coils)
+
+
 def require_finite(samples: Array) -> None:
     if not np.isfinite(samples).all():
         raise InputError("Some acquired samples are NaN or infinite. Leave them out of the mask.")
@@ -121,8 +128,9 @@ class Reconstructor:
             if frames.peaks[own].any() and any(unsolved[n] for n in own)
         ]
         with portion(0.83, "Reconstructing"):
-            lanes = lanes_for(len(self.joint), image[0].size)
-            solved = parallel_map(partial(self._solved, frames, problem), groups, at_once=lanes)
+            each = working_bytes(problem.shape, self.joint.shape[1], kspace.shape[1])
+            solve = offloaded(partial(self._solved, frames, problem.shape))
+            solved = spread(solve, groups, each)
             for group, (found, consistent[group]) in zip(groups, solved, strict=True):
                 for frame, solution in zip(group, found, strict=True):
                     solutions[frame] = solution
@@ -183,7 +191,7 @@ class Reconstructor:
         )
 
     def _solved(
-        self, frames: _Frames, problem: Problem, group: list[int]
+        self, frames: _Frames, shape: Shape, group: list[int]
     ) -> tuple[list[Solution], bool]:
         """Each frame's solution, and whether those are already consistent with the samples."""
         own, units = [frames.encodings[n] for n in group], _units(frames.peaks[group])
@@ -196,7 +204,7 @@ class Reconstructor:
         found = self.solve(
             series or own[0], samples, self.strength, np.random.default_rng(self.seed)
         )
-        images = found.images.reshape(-1, len(group), *problem.shape)
+        images = found.images.reshape(-1, len(group), *shape)
         consistent = series is not None and series.interleaves and self.one_contrast
         if series is not None and consistent:
             # A frame's own few lines would bring back little but their folded noise.

@@ -55,16 +55,21 @@ class Whitener:
     def shape(self, shape: Shape) -> Shape:
         return coarse_shape(self._padded_shape(shape), self.eighths)
 
-    def forward(self, image: Array) -> tuple[Array, Array, Array | None]:
-        """The values, the intensity under each, and the noise that the grid leaves out."""
-        profile, beyond = self.profile, None
-        intensity = coarse = resampled(self._padded(image), self.shape(image.shape))
-        if len(profile.intensity) > 1:
-            intensity = ndimage.gaussian_filter(coarse, 1.2 if profile.photon else 1.5, axes=PLANE)
-        if self.eighths != OWN_GRID:
-            detail = image - self.enlarged(coarse, image.shape)
-            beyond = self._noise_in(detail, profile.variance(intensity))
-        return self._shaped(coarse, -0.5), intensity, beyond
+    def coarse(self, image: Array) -> Array:
+        """The planes on the grid, with the frequencies that it holds."""
+        return resampled(self._padded(image), self.shape(image.shape))
+
+    def intensity(self, coarse: Array) -> Array:
+        """The intensity under each value on the grid, as far as it sets the noise's variance."""
+        if len(self.profile.intensity) == 1:
+            return coarse
+        width = 1.2 if self.profile.photon else 1.5
+        return np.asarray(ndimage.gaussian_filter(coarse, width, axes=PLANE))
+
+    def noise_beyond(self, image: Array, coarse: Array) -> Array:
+        """The noise of an image that its `coarse` version leaves out."""
+        detail = image - self.enlarged(coarse, image.shape)
+        return self._noise_in(detail, self.profile.variance(self.intensity(coarse)))
 
     def allowance(self, volume: bool) -> float:
         """A variance to add for the long tails that few photons have."""
@@ -72,12 +77,6 @@ class Whitener:
         pooled = profile.photon and area < 1 and not volume
         share = _POOLED_ALLOWANCE if pooled else _PHOTON_ALLOWANCE
         return area * share * max(profile.gain, profile.photon) ** 2
-
-    def whitened(self, image: Array) -> Array:
-        return self._shaped(resampled(self._padded(image), self.shape(image.shape)), -0.5)
-
-    def backward(self, values: Array, shape: Shape) -> Array:
-        return self.enlarged(self._shaped(values, 0.5), shape)
 
     def enlarged(self, coarse: Array, shape: Shape) -> Array:
         return resampled(coarse, self._padded_shape(shape))[..., : shape[-2], : shape[-1]]
@@ -97,7 +96,8 @@ class Whitener:
             return image
         return np.pad(image, [(0, 0)] * (image.ndim - 2) + [(0, n) for n in spare], "symmetric")
 
-    def _shaped(self, image: Array, exponent: float) -> Array:
+    def shaped(self, image: Array, exponent: float) -> Array:
+        """Planes on the grid, times the noise's spectrum to the `exponent`: -0.5 whitens them."""
         area, (rows, columns) = math.prod(self.eighths) / 64, image.shape[-2:]
         if self.profile.spectrum is None:
             return image if area == 1 else image * np.float32(area**exponent)

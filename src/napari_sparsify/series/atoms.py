@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.algebra import row_energy, unit_rows
 from ..core.arrays import within
+from ..core.scratch import Scratch
 from ..core.types import Array, Region, Shape
 from ..priors.lapped import laid_out, taper, window_starts
 
@@ -74,17 +75,26 @@ class TileAtoms:
 class Traces:
     """What is kept of a scene's atoms once its frames are made: each tile's traces.
 
-    They are (atoms, frames), strongest first. `on_grid` takes a pixel of the input to the tiling's.
+    They are the `rows` at its place in `tiles`, strongest first, with a value for each of the
+    `frames`. `on_grid` takes a pixel of the input to the tiling's.
     """
 
     frames: Array
     tiling: Tiling
-    tiles: Mapping[Shape, Array]
+    rows: Scratch
+    tiles: Mapping[Shape, slice]
     on_grid: Callable[[Shape], Shape]
+
+    @classmethod
+    def of(cls, atoms: Atoms, frames: Array, on_grid: Callable[[Shape], Shape]) -> Traces:
+        rows = [tile.strongest for tile in atoms.tiles.values()]
+        ends = np.cumsum([0, *map(len, rows)]).tolist()
+        tiles = dict(zip(atoms.tiles, map(slice, ends, ends[1:]), strict=False))
+        return cls(frames, atoms.tiling, Scratch.of(np.concatenate(rows)), tiles, on_grid)
 
     def around(self, pixel: Shape, span: slice) -> Array:
         """With length 1 over a `span` of all frames, and 0 in those of other scenes."""
-        own = self.tiles[self.tiling.nearest(self.on_grid(pixel))]
+        own = self.rows[self.tiles[self.tiling.nearest(self.on_grid(pixel))]]
         traces = np.zeros((len(own), max(span.stop, self.frames[-1] + 1)), np.float32)
         traces[:, self.frames] = own
         return unit_rows(traces[:, span])

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
+from ..core.executor import offloaded, spread
 from ..core.patches import boxes
-from ..core.runtime import lanes_within, parallel_map, portion
+from ..core.runtime import portion
 from ..core.scratch import Scratch
 from ..core.types import Array, Region, Shape
 from ..noise.blanks import fill
@@ -98,11 +99,10 @@ def packed(
         resting[run], seen = block, ~np.isnan(block)
         return np.stack([block.sum(axis=0, dtype=float, where=seen), seen.sum(axis=0)])
 
+    runs = runs_of(frames, shape)
     with portion(0.4):
-        total, count = sum(
-            parallel_map(bring_to_rest, runs_of(frames, shape), at_once=lanes_within(2e8)),
-            np.zeros((2, *shape)),
-        )
+        sums = spread(offloaded(bring_to_rest), runs, 40 * runs[0].stop * math.prod(shape))
+        total, count = sum(sums, np.zeros((2, *shape)))
     picture = fill(total / np.maximum(count, 1), count == 0).astype(first.dtype)
     step = step_at(picture).astype(first.dtype)
     across = int(np.clip(_VALUES_AT_ONCE // (frames * math.prod(tile)), 1, 36) ** (1 / len(tile)))
@@ -117,9 +117,8 @@ def packed(
 
     blocks, found = list(boxes(counts, [across] * len(tile))), np.empty(counts, object)
     with portion(0.6):
-        for block, own in zip(
-            blocks, parallel_map(in_block, blocks, at_once=lanes_within(2e8)), strict=True
-        ):
+        learned = spread(offloaded(in_block), blocks, 6 * resting.nbytes / len(blocks))
+        for block, own in zip(blocks, learned, strict=True):
             for place, atoms in zip(np.ndindex(found[block].shape), own, strict=True):
                 found[block][place] = atoms
     images, scales, traces = (np.concatenate(own) for own in zip(*found.ravel(), strict=True))

@@ -15,8 +15,9 @@ from scipy import fft, ndimage
 
 from ..core.algebra import ramp, row_energy, unit_rows
 from ..core.arrays import within
+from ..core.executor import offloaded, spread
 from ..core.patches import boxes, dct_matrix, even_size
-from ..core.runtime import lanes_within, parallel_map, steps
+from ..core.runtime import steps
 from ..core.types import Array, Region, Shape
 from ..priors.gains import hard_threshold, wiener
 from ..priors.lapped import Lapped, along, back_along, cosine_windows
@@ -61,11 +62,12 @@ class LocalLowRank:
         tiling = Tiling(picture.shape[1:], self.tile, scene.origin)
         depth = len(scene.frames) * len(picture)
         side = (_VALUES_IN_BLOCK / depth / math.prod(tiling.tile)) ** (1 / len(tiling.tile))
-        # Several blocks keep several threads busy.
+        # Several blocks keep several workers busy.
         most = int(np.clip(2 * side - 1, 1, 7 if len(tiling.tile) == 2 else 3))
         blocks = list(boxes(tiling.counts, even_size(tiling.counts, [most] * len(tiling.tile))))
         learn = functools.partial(self._in_block, scene, picture, tiling)
-        learned = parallel_map(learn, blocks, at_once=lanes_within(20 * _VALUES_IN_BLOCK))
+        values = 2 * picture.size * len(scene.frames) / len(blocks)  # with their overlap
+        learned = spread(offloaded(learn), blocks, 20 * values)
         return Atoms(tiling, {place: own for block in learned for place, own in block.items()})
 
     def _in_block(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,11 +14,12 @@ import numpy as np
 from ..core.arrays import as_dask, as_source, is_lazy, output_dtype
 from ..core.axes import Axes
 from ..core.errors import InputError
+from ..core.executor import offloaded, spread
 from ..core.figures import Drawable, panels
 from ..core.libraries import da
 from ..core.output import replacing
 from ..core.patches import boxes
-from ..core.runtime import parallel_map, running
+from ..core.runtime import running
 from ..core.types import Array, PathLike, Region, Shape, Source
 from ..noise.blanks import fill
 from ..noise.hot_pixels import hot_pixels
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FRAMES_AT_ONCE = 8
+# What a value takes while it is registered.
+REGISTERING_BYTES = 20
 
 
 def apart_axes(axes: Axes) -> Shape:
@@ -125,19 +129,19 @@ class Motion(Drawable):
             (*apart_axes(self.axes), self.axes.spanned[0]),
         )
 
+        at_rest, size = offloaded(brought_to_rest), whole_frames(self.axes)
+
         def register(key: Region) -> None:
-            out[key] = brought_to_rest(
-                image[key], self.axes, self.fields[tuple(key[p] for p in places)]
-            )
+            out[key] = at_rest(image[key], self.axes, self.fields[tuple(key[p] for p in places)])
 
         with running():
-            list(parallel_map(register, boxes(image.shape, _whole_frames(self.axes))))
+            list(spread(register, boxes(image.shape, size), REGISTERING_BYTES * math.prod(size)))
         return out
 
     @property
     def distances(self) -> da.Array:
         """A lazy array of the image's shape: how far the scene at each pixel has moved."""
-        empty = da.empty(self.axes.shape, dtype=np.float32, chunks=_whole_frames(self.axes))
+        empty = da.empty(self.axes.shape, dtype=np.float32, chunks=whole_frames(self.axes))
         return _by_frames(_distances, empty, self.axes, da.from_array(self.fields, name=False))
 
     def describe(self) -> str:
@@ -195,7 +199,8 @@ def motion_ending(path: PathLike) -> str:
     return ending
 
 
-def _whole_frames(axes: Axes) -> Shape:
+def whole_frames(axes: Axes) -> Shape:
+    """The shape of a few frames of one slice, with all their channels."""
     sides = dict.fromkeys(apart_axes(axes), 1) | {axes.spanned[0]: _FRAMES_AT_ONCE}
     return tuple(min(sides.get(place, n), n) for place, n in enumerate(axes.shape))
 
@@ -203,7 +208,7 @@ def _whole_frames(axes: Axes) -> Shape:
 def _by_frames(
     work: Callable[[Array, Axes, Array], Array], image: Source, axes: Axes, fields: da.Array
 ) -> da.Array:
-    places, image = (*apart_axes(axes), axes.spanned[0]), as_dask(image, _whole_frames(axes))
+    places, image = (*apart_axes(axes), axes.spanned[0]), as_dask(image, whole_frames(axes))
     own = tuple(range(image.ndim))
     fields = fields.rechunk((*(image.chunks[p] for p in places), *[-1] * len(axes.spanned)))
     return da.blockwise(

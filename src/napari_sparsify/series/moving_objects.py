@@ -14,8 +14,9 @@ from scipy import ndimage
 
 from ..core.algebra import ramp
 from ..core.arrays import within
+from ..core.executor import offloaded, spread
 from ..core.patches import boxes, even_size
-from ..core.runtime import lanes_within, parallel_map, portion
+from ..core.runtime import portion
 from ..core.scratch import Scratch
 from ..core.types import Array, Region, Shape
 from ..priors.groups import Grouping
@@ -95,10 +96,13 @@ class MovingFilters:
         if len(scene.frames) == 1 or not wanted:
             return None
         more = Scratch((shape[0], len(lasting), *shape[1:]), np.float16)
-        # A few boxes take turns, and each uses all the threads.
-        lanes = 1 if len(wanted) < 8 else lanes_within(150 * math.prod(size) * len(lasting))
-        for box, own in zip(wanted, parallel_map(change, wanted, at_once=lanes), strict=True):
-            more[box[0], :, *box[1:]] = np.clip(own, -6e4, 6e4)
+
+        def store(box: Region) -> None:
+            more[box[0], :, *box[1:]] = np.clip(change(box), -6e4, 6e4)
+
+        # Two or three boxes, which may differ much in size, are sooner done on threads in turn.
+        each = 150 * math.prod(size) * len(lasting)
+        list(spread(offloaded(store), wanted, each, divisible=len(wanted) < 4))
         return more
 
     def _refined(

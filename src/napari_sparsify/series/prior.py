@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from ..core.algebra import ramp
-from ..core.runtime import lanes_within, parallel_map, portion
+from ..core.executor import offloaded, spread
+from ..core.runtime import portion
 from ..core.slices import whole
 from ..core.types import Array, Shape
 from ..models.model import Model
@@ -94,7 +95,7 @@ def _with_responses(scene: Scene, estimate: Estimate, lasting: Array) -> Estimat
         return np.stack([superpixels.traces(own) for own in (values, denoised, variance)])
 
     runs = runs_of(len(scene.frames), scene.mean.shape)
-    found = parallel_map(traces, runs, at_once=lanes_within(1e8))
+    found = spread(offloaded(traces), runs, 24 * runs[0].stop * scene.mean.size)
     raw, denoised, variance = np.concatenate(list(found), axis=2)
     with portion(0):
         restored = np.stack(

@@ -13,7 +13,8 @@ import numpy as np
 from scipy import fft, ndimage
 
 from ..core.algebra import ramp
-from ..core.runtime import map_rows, portion
+from ..core.executor import offloaded, spread
+from ..core.runtime import portion
 from ..core.types import Array, Shape, Source
 from .motion_evidence import simplest, size_of_motion
 from .optical_flow import at_rest, steadied
@@ -89,13 +90,17 @@ def _picks(copies: Source, span: slice) -> Array:
     return np.unique(np.linspace(0, span.stop - span.start - 1, size).round().astype(int))
 
 
+def _frames_at(copies: Source, picks: Array) -> Array:
+    return np.concatenate([copies[at : at + 1] for at in picks.tolist()])
+
+
 def _legs(copies: Source) -> list[slice]:
     """Runs of frames that overlap enough to share a template."""
     everything, sides = slice(0, len(copies)), copies.shape[2:]
     picks = _picks(copies, everything)[:: 1 + (len(copies) > _SAMPLED_FRAMES // 2)]
     if len(picks) < _SHORTEST_LEG * 2:
         return [everything]
-    spectra = spectra_of(np.stack([copies[at] for at in picks]))
+    spectra = spectra_of(_frames_at(copies, picks))
     moves, peaks, unmoved = matches(spectra[1:], spectra[:-1])
     moves = credible(moves, peaks, np.where(peaks > 2 * MATCHES, 0, unmoved), sides)[0]
     path = np.cumsum([np.zeros(len(sides)), *moves / sides], axis=0)
@@ -121,10 +126,13 @@ def _motion_in(copies: Source, span: slice, shape: Shape) -> tuple[Array, Array,
         return np.asarray(copies[span.start + run.start : span.start + min(run.stop, count)])
 
     def by_runs(work: Callable[[slice], tuple[Array, ...]]) -> list[Array]:
-        parts = map_rows(work, count, max(2**19 // math.prod(copies.shape[1:]), 1))
+        values = math.prod(copies.shape[1:])
+        length = max(2**19 // values, 1)
+        runs = [slice(at, at + length) for at in range(0, count, length)]
+        parts = spread(offloaded(work), runs, 40 * min(length, count) * values)
         return [np.concatenate(own) for own in zip(*parts, strict=True)]
 
-    sample = np.stack([copies[span.start + at] for at in picks])
+    sample = _frames_at(copies, span.start + picks)
     scales = np.divide(shape, sides, dtype=np.float32).reshape(-1, *[1] * len(sides))
     still = fields, sample.mean(axis=0)
     with portion(0.1):
@@ -140,7 +148,7 @@ def _motion_in(copies: Source, span: slice, shape: Shape) -> tuple[Array, Array,
     picks = np.union1d(picks, furthest)
     picks = picks[known[picks]]
     with portion(0.2):
-        sample = np.stack([copies[span.start + at] for at in picks])
+        sample = _frames_at(copies, span.start + picks)
         unmoved = (
             np.abs(shifts).max() < 1
             and size_of_motion(sample, fields[picks] * 0, scales) < _NEGLIGIBLE

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.runtime import lanes_within, parallel_map
+from ..core.executor import offloaded, spread
 from ..core.scratch import Scratch
 from ..core.slices import whole
 from ..core.types import Array, Region, Shape
@@ -64,8 +64,8 @@ class Scene:
             rows = [by @ array.reshape(len(array), len(by), -1) for by, array in pairs]
             return np.reshape(rows, (len(pairs), -1, *values.shape[2:])).astype(float)
 
-        runs = runs_of(len(frames), resting.values.shape[1:])
-        total = sum(parallel_map(sums, runs, at_once=lanes_within(20 * _VALUES_IN_RUN)))
+        runs = runs_of(len(frames), shape := resting.values.shape[1:])
+        total = sum(spread(offloaded(sums), runs, 20 * runs[0].stop * math.prod(shape)))
         assert isinstance(total, np.ndarray)
         values, in_sum, weight, variance, count = total
         with np.errstate(invalid="ignore"):

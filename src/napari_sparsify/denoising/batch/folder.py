@@ -31,14 +31,13 @@ from ...io.formats import (
     read_scenes,
     slots_for,
     stem_of,
-    write_image,
 )
 from ...io.phase import phase_beside, with_bids_phase, write_parts
 from ...noise.estimate import Noise
 from ..api import denoise
 from ..files import with_files_read
 from ..options import Options
-from ..stack import AXIS_KEYWORDS, Stack
+from ..stack import Stack
 from .listing import LOG_NAME, Entry, entries, list_paths, reason_to_skip
 from .movies import notes_on_frames
 from .sharing import SHARING, Shared
@@ -164,7 +163,7 @@ def _checked_options(files: Sequence[Path], settings: dict[str, Any]) -> Options
     failure = None
     for stack in _stacks(files[:_POOLED_FILES], settings):
         try:
-            return Options.of(stack, {k: v for k, v in settings.items() if k not in AXIS_KEYWORDS})
+            return Options.of(stack, settings)
         except InputError as error:
             failure = failure or error
     if failure is not None:
@@ -254,7 +253,7 @@ class _Run:
             )
             with portion(0.98 - working):
                 if phase is None:
-                    write_image(claim, made, work=result.pieces)
+                    result.write(claim, made)
                 else:
                     write_parts(made, phase, claim, phase_beside(output))
         notes = [note, self.notes.get(entry.file, ""), *result.notes]

@@ -16,9 +16,9 @@ from ...core.types import Array
 from ...models.model import Model, load_model
 from ...noise.estimate import Noise, NoiseKind, load_noise
 from ...noise.findings import Choices
+from ..fitting import fit_plan
 from ..methods import DENOISERS
 from ..options import LEARNING_SETTINGS, Options
-from ..planner import fit_plan
 from ..stack import LEAST_SAMPLE_PIXELS, Stack
 from ..survey import Signature, by_noise, disagreement, measure_blocks, signature_of
 

@@ -1,0 +1,230 @@
+"""The one executor: it runs independent pieces of work on threads, processes or a dask cluster.
+
+`spread` gives each piece to a thread of this process, which may read the user's arrays and write
+the results. What that thread calls through `offloaded` is the computing. For large work, that goes
+to a worker process, since threads would only wait for the interpreter's lock.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, TypeAlias
+
+from . import processes
+from .libraries import dask
+from .memory import available_memory
+from .processes import Job
+from .runtime import (
+    MOST_THREADS,
+    POLL_SECONDS,
+    Item,
+    Value,
+    checkpoint,
+    in_order,
+    running_apart,
+    setting,
+    thread_pool,
+    worker_count,
+)
+
+# Work that touches less memory than this in all is over in a second or two, before processes pay.
+LARGE_BYTES = 4e8
+# A divisible piece of this size can keep all workers busy by itself.
+SELF_SUFFICIENT_BYTES = 1e9
+# With so many pieces a worker, the last round hardly leaves any of them idle.
+_ROUNDS = 4
+_MOST_CLUSTER_TASKS = 512
+
+Place: TypeAlias = Callable[[Job, tuple[Any, ...]], Any]
+
+# Where this thread's `offloaded` functions run. None is here.
+_place = contextvars.ContextVar[Place | None]("place", default=None)
+_may_start = contextvars.ContextVar[bool]("may_start", default=True)
+_locks: weakref.WeakValueDictionary[Hashable, threading.Lock] = weakref.WeakValueDictionary()
+_finding_lock = threading.Lock()
+# What stops each of dask's tasks that is under way, and whose it is.
+_under_way: dict[threading.Event, object] = {}
+
+
+def spread(
+    work: Callable[[Item], Value],
+    items: Iterable[Item],
+    bytes_each: float,
+    *,
+    divisible: bool = False,
+    portable: bool = False,
+) -> Generator[Value]:
+    """Yield ``work(item)`` in order, with as many side by side as the workers and memory allow.
+
+    Parameters
+    ----------
+    bytes_each
+        About how much memory one item takes while it is worked on.
+    divisible
+        Whether an item can use all the workers by itself. A few such items, or huge ones, take
+        turns.
+    portable
+        Whether what `work` offloads needs none of this machine's temporary files, so that it can
+        go to an active dask cluster.
+    """
+    queue, workers = list(items), worker_count()
+    threads, place = min(workers, len(queue)), None
+    if portable and len(queue) > 1 and _place.get() is None and (client := active_client()):
+        # Two for each of its threads, so that none waits for its next task.
+        wanted = min(2 * sum(client.nthreads().values()), _MOST_CLUSTER_TASKS)
+        threads, place = max(min(wanted, _fitting(bytes_each + 1)), 2), _on_cluster
+    elif threads > 1:
+        if _pays_to_start(bytes_each * len(queue)):
+            place = processes.run
+            threads = min(threads, _fitting(bytes_each + processes.PROCESS_BYTES))
+        else:
+            workers = min(workers, MOST_THREADS)
+            threads = min(threads, workers, _fitting(bytes_each + 1))
+        is_even = len(queue) >= _ROUNDS * workers or len(queue) % workers == 0
+        if divisible and (bytes_each >= SELF_SUFFICIENT_BYTES or threads < workers or not is_even):
+            threads = 1
+    if threads <= 1:
+        yield from in_order(work, queue)
+        return
+
+    def placed(item: Item) -> Value:
+        with setting(_place, place):
+            return work(item)
+
+    with thread_pool(threads) as pool:
+        yield from in_order(placed, queue, pool, threads)
+
+
+def _fitting(bytes_each: float) -> int:
+    """How many fit in half of the free memory."""
+    return int(available_memory() / 2 // bytes_each)
+
+
+def _pays_to_start(total_bytes: float) -> bool:
+    return total_bytes >= LARGE_BYTES and _may_start.get() and processes.can_start()
+
+
+def only_threads() -> AbstractContextManager[None]:
+    """The code inside hands no work to this machine's other processes."""
+    return setting(_may_start, False)
+
+
+def offloaded(function: Callable[..., Value]) -> Callable[..., Value]:
+    """`function`, run wherever the enclosing `spread` has its workers.
+
+    It and its arguments must pickle, and what it changes is lost unless that is a `Scratch` or a
+    file. It is pickled once for all its calls.
+    """
+    job = Job(function)
+
+    def call(*arguments: Any) -> Any:
+        if (place := _place.get()) is None:
+            return function(*arguments)
+        with setting(_place, None):
+            return place(job, arguments)
+
+    return call
+
+
+def warm_up(module: str, total_bytes: float) -> None:
+    """If work of this size is coming, start the processes now and let them import `module`."""
+    if worker_count() > 1 and _pays_to_start(total_bytes) and active_client() is None:
+        processes.start(worker_count() - 1, module)
+
+
+@contextmanager
+def in_turn(owner: object, name: Hashable) -> Iterator[None]:
+    """One thread at a time runs the code inside for this owner and name. Others wait."""
+    with _finding_lock:
+        lock = _locks.setdefault((id(owner), name), threading.Lock())
+    while not lock.acquire(timeout=POLL_SECONDS):
+        checkpoint()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def dask_task(
+    owner: object, workers: int, total_bytes: float, *, has_all: bool = False
+) -> Iterator[None]:
+    """Run one of dask's tasks as a call of its own, which `abandon` can cancel.
+
+    A lone task `has_all` the `workers`. Several are side by side already, so each computes on its
+    own thread, or in a process if the `total_bytes` of their `owner`'s work make that pay.
+    """
+    is_alone = has_all or all(other is not owner for other in list(_under_way.values()))
+    workers = 1 if processes.is_worker() or _on_cluster_worker() else workers
+    offloads = workers > 1 and _pays_to_start(total_bytes)
+    _under_way[stop := threading.Event()] = owner
+    try:
+        with (
+            running_apart(stop, workers if is_alone else 1),
+            setting(_place, processes.run if offloads and not is_alone else None),
+        ):
+            yield
+    finally:
+        del _under_way[stop]
+
+
+def abandon(owner: object = None) -> None:
+    """Cancel those of dask's tasks that are under way for an owner, or all."""
+    for stop, its in list(_under_way.items()):
+        if owner is None or its is owner:
+            stop.set()
+
+
+def active_client() -> Any:
+    """The dask.distributed client that dask would compute with, or None.
+
+    Inside a cluster's task there is none: waiting there for other tasks can take every thread.
+    """
+    if "distributed" not in sys.modules or processes.is_worker() or _on_cluster_worker():
+        return None
+    return getattr(dask.base.get_scheduler(), "__self__", None)
+
+
+def _on_cluster_worker() -> bool:
+    if "distributed" in sys.modules:
+        from distributed import get_worker
+
+        with suppress(ValueError):
+            return get_worker() is not None
+    return False
+
+
+def _on_cluster(job: Job, arguments: tuple[Any, ...]) -> Any:
+    from distributed import wait
+
+    client = active_client()
+    # Sent as a task, not scattered, so that the scheduler can remake it if its worker dies.
+    function = job.sent(lambda: client.submit(_Box(job.function).open, pure=False))
+    future = client.submit(_Box(arguments).run, function, pure=False)
+    try:
+        while not future.done():
+            checkpoint()
+            with suppress(TimeoutError):
+                wait([future], timeout=10 * POLL_SECONDS)
+        return future.result()
+    finally:
+        future.cancel()
+
+
+class _Box:
+    """Hides a value from dask, which would otherwise search it for tasks and collections."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def open(self) -> Any:
+        return self.value
+
+    def run(self, function: Callable[..., Value]) -> Value:
+        with dask_task(self, 1, 0):
+            return function(*self.value)

@@ -1,0 +1,246 @@
+"""The worker processes of this machine: starting them, handing them work, and ending them.
+
+This process is one of the workers, so no work waits for a process to start. loky starts the others
+afresh and does not import the user's script, which therefore needs no main guard on any system.
+Functions, arguments and results travel in temporary files, and only their names in pipes.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import importlib
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future, wait
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import loky
+import psutil
+
+from .errors import WorkerError
+from .memory import available_memory
+from .runtime import POLL_SECONDS, checkpoint, running_apart, setting
+from .scratch import TemporaryFile
+from .transfer import dump, load
+
+# What a process takes before it has any work.
+PROCESS_BYTES = 1.5e8
+_IDLE_SECONDS = 60
+# How long a worker that is told to stop has for tidying its files.
+_GRACE_SECONDS = 2
+# Libraries would otherwise start a thread for every core, in every process.
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+
+_log = logging.getLogger("napari_sparsify")
+_is_worker = contextvars.ContextVar[bool]("is_worker", default=False)
+
+
+class Job:
+    """A function that is sent to other processes once, however often they call it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self._lock = function, threading.Lock()
+        self._sent: Any = None
+
+    def sent(self, send: Callable[[], Any]) -> Any:
+        """What `send` returned at the first call."""
+        with self._lock:
+            if self._sent is None:
+                self._sent = send()
+            return self._sent
+
+
+class _Process:
+    """One worker. It lives only while we hold our end of its lifeline, so it cannot outlive us."""
+
+    def __init__(self) -> None:
+        theirs, self._lifeline = multiprocessing.Pipe(duplex=False)
+        self.pid = 0
+        self.executor = loky.ProcessPoolExecutor(
+            1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(theirs,), env=_ONE_THREAD
+        )
+
+    def end(self) -> None:
+        self._lifeline.close()
+        self.executor.shutdown(wait=False)
+
+    def call(self, job: Job, arguments: tuple[Any, ...]) -> Any:
+        function, given = job.sent(lambda: _in_file(job.function)), _in_file(arguments)
+        returned = TemporaryFile()
+        future = self.executor.submit(_work, function.path, given.path, returned.path)
+        try:
+            while not wait([future], POLL_SECONDS).done:
+                checkpoint()
+        except BaseException:
+            self._lifeline.close()
+            wait([future])
+            raise
+        future.result()
+        value, warned = load(returned.path, mapped=False)
+        for text, category in warned:
+            warnings.warn(text, category, stacklevel=2)
+        return value
+
+
+class _Pool:
+    """All calls share it, so together they keep no more processes than there are cores."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.idle: list[_Process] = []
+        self.count = self.starting = self.waiting = 0
+        self.busy_here = False
+
+    def take(self, module: str) -> _Process | None:
+        """Wait for a free worker. None stands for this process."""
+        with self.changed:
+            self.waiting += 1
+            try:
+                while self.busy_here:
+                    self.forget_ended()
+                    if self.idle:
+                        return self.idle.pop()
+                    self.start(self.waiting - self.starting, module)
+                    self.changed.wait(POLL_SECONDS)
+                    checkpoint()
+                self.busy_here = True
+                return None
+            finally:
+                self.waiting -= 1
+
+    def give_back(self, process: _Process | None, *, usable: bool = True) -> None:
+        with self.changed:
+            if process is None:
+                self.busy_here = False
+            elif usable:
+                self.idle.append(process)
+            else:
+                process.end()
+                self.count -= 1
+            self.changed.notify_all()
+
+    def forget_ended(self) -> None:
+        for process in [process for process in self.idle if not psutil.pid_exists(process.pid)]:
+            self.idle.remove(process)
+            self.give_back(process, usable=False)
+
+    def start(self, more: int, module: str) -> None:
+        """They join `idle` once they have imported `module`."""
+        if (more := min(more, loky.cpu_count() - 1 - self.count)) <= 0:
+            return
+        for _ in range(min(more, int(available_memory() / 2 // PROCESS_BYTES) - self.starting)):
+            self.count += 1
+            self.starting += 1
+            # Starting one takes milliseconds, for which no other work should be held up.
+            threading.Thread(target=self._start_one, args=(module,), daemon=True).start()
+
+    def _start_one(self, module: str) -> None:
+        try:
+            process = _Process()
+            future: Future[int] = process.executor.submit(_import, module)
+            process.pid = future.result()
+            self.give_back(process)
+        except (OSError, RuntimeError) as error:
+            # It stays counted, and so is not tried again. The other workers do its share.
+            if threading.main_thread().is_alive():
+                _log.warning("A worker process could not start: %s", error)
+        finally:
+            with self.changed:
+                self.starting -= 1
+
+
+_pool = _Pool()
+
+
+def _forget_all() -> None:
+    """A forked child must neither use its parent's workers nor keep them alive."""
+    global _pool
+    for process in _pool.idle:
+        process._lifeline.close()
+    _pool = _Pool()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_all)
+
+
+def is_worker() -> bool:
+    """Whether this code runs as a worker's piece of work, which must hand nothing on."""
+    return _is_worker.get()
+
+
+def can_start() -> bool:
+    """A daemon, such as a worker of `multiprocessing.Pool`, may have no children."""
+    return not multiprocessing.current_process().daemon
+
+
+def start(count: int, module: str) -> None:
+    """Have `count` processes ready soon. New ones import `module` meanwhile."""
+    with _pool.changed:
+        _pool.forget_ended()
+        _pool.start(count - _pool.count, module)
+
+
+def run(job: Job, arguments: tuple[Any, ...]) -> Any:
+    """``job.function(*arguments)``, computed by the first worker that is free."""
+    pool, usable = _pool, False
+    process = pool.take(getattr(job.function, "func", job.function).__module__)
+    try:
+        if process is None:
+            with setting(_is_worker, True):
+                return job.function(*arguments)
+        value, usable = process.call(job, arguments), True
+        return value
+    except BrokenExecutor as error:
+        checkpoint()  # a signal that cancels us may have reached the worker first
+        raise WorkerError(
+            "A worker process died. The system may have ended it for lack of memory: close other "
+            "programs, or pass a lower workers=."
+        ) from error
+    finally:
+        pool.give_back(process, usable=usable)
+
+
+def _in_file(value: Any) -> TemporaryFile:
+    dump(value, (file := TemporaryFile()).path, share_scratch=True)
+    return file
+
+
+# The rest runs in a worker process.
+_stop, _working = threading.Event(), threading.Lock()
+
+
+def _begin(lifeline: Connection) -> None:
+    # Ctrl-C reaches every process of a terminal or a kernel. Only the parent decides what it means.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=(lifeline,), daemon=True).start()
+
+
+def _end_with(lifeline: Connection) -> None:
+    try:
+        lifeline.recv_bytes()
+    except (EOFError, OSError):
+        _stop.set()
+        _working.acquire(timeout=_GRACE_SECONDS)
+        os._exit(0)
+
+
+def _import(module: str) -> int:
+    importlib.import_module(module)
+    return os.getpid()
+
+
+def _work(function: Path, arguments: Path, returned: Path) -> None:
+    with _working, setting(_is_worker, True), warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("default")
+        with running_apart(_stop, 1):
+            value = load(function, mapped=True)(*load(arguments, mapped=True))
+        said = [(str(warning.message), warning.category) for warning in warned]
+        dump((value, said), returned, share_scratch=False)

@@ -1,0 +1,135 @@
+"""One block of one slice with its halo: all that is needed to compute it, in any process."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core.arrays import overlap, sides_of, within
+from ..core.excerpt import Excerpt
+from ..core.executor import offloaded, spread
+from ..core.grid import corner
+from ..core.slices import sample_indices, slice_key
+from ..core.types import Array, Region, Shape
+from ..noise.g_factor import FEWEST_FRAMES, MOST_FRAMES, noise_levels, varies
+from ..series.resting import runs_of
+from .conditioner import Conditioner
+from .plan import Plan
+from .planner import Planner
+from .signal import Signal
+from .stack import Stack
+
+# What a value of a run of frames takes while it is conditioned.
+_RUN_BYTES = 60
+
+
+@dataclass(frozen=True)
+class Block:
+    """The part `key` of the array is computed from the part `outer`, which has its halo too.
+
+    It is worked on in `runs`: spans of its first spanned axis, counted from the start of `outer`.
+    For a series those are some frames each, and an image or a volume is one run.
+
+    Attributes
+    ----------
+    stack, planner
+        They hold only excerpts of the user's arrays, which contain `outer`.
+    fields
+        For a series: the motion of the frames of `outer`, as (frames, axes, *nodes).
+    """
+
+    stack: Stack
+    planner: Planner
+    key: Region
+    outer: Region
+    fields: Array | None = None
+
+    @property
+    def index(self) -> Shape:
+        """Of its slice."""
+        return tuple(self.key[axis].start for axis in self.stack.axes.batch_axes)
+
+    @property
+    def region(self) -> Region:
+        """`outer` along the spanned axes, with any series first."""
+        return tuple(self.outer[axis] for axis in self.stack.axes.spanned)
+
+    @property
+    def length(self) -> int:
+        return sides_of(self.region)[0]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.planner.plan_for(self.stack, self.index)
+
+    @property
+    def runs(self) -> list[slice]:
+        if self.stack.series is None:
+            return [slice(0, self.length)]
+        return runs_of(self.length, (self.stack.components, *sides_of(self.region[1:])))
+
+    @property
+    def run_bytes(self) -> float:
+        frame = self.stack.components * math.prod(sides_of(self.region[1:]))
+        return float(_RUN_BYTES * frame * self.runs[0].stop)
+
+    def region_of(self, run: slice) -> Region:
+        start = self.region[0].start
+        return (slice(start + run.start, start + run.stop), *self.region[1:])
+
+    def key_of(self, run: slice) -> Region:
+        """What selects a run from the array."""
+        return slice_key(self.stack.axes, self.index, self.region_of(run))
+
+    def origin(self, run: slice) -> Shape:
+        """Where a run lies in its slice."""
+        return corner(self.region_of(run))
+
+    def read(self, run: slice) -> Array:
+        """A new double-precision array (components, *spanned axes), with NaN for no value."""
+        return self.stack.read(self.index, self.region_of(run))
+
+    def given(self, run: slice) -> Array | None:
+        """The user's map of the noise's deviation, in the shape that `read` gives."""
+        if (sigma_map := self.planner.options.sigma_map) is None:
+            return None
+        return self.stack.deviations(sigma_map, self.index, self.region_of(run))
+
+    def signal(self, conditioner: Conditioner, run: slice, values: Array) -> Signal:
+        """A run's `values`, ready for the stages."""
+        return Signal(conditioner, values, self.given(run), self.in_space)
+
+    @cached_property
+    def in_space(self) -> Array | None:
+        """The noise's variance at each pixel over its profile's, where all frames show it together.
+
+        That is so in a magnitude or complex series, which may have a g-factor.
+        """
+        conditioner = self.plan.conditioner
+        is_shown = self.plan.is_mri_series and conditioner.estimated and conditioner.repeats <= 1
+        if not is_shown or self.length < FEWEST_FRAMES:
+            return None
+        frames = (slice(at, at + 1) for (at,) in sample_indices((self.length,), MOST_FRAMES))
+        # Of a complex series, the imaginary part holds the least signal.
+        some = np.concatenate([self.read(at)[-1].astype(np.float32) for at in frames])
+        levels = noise_levels(some, profile := conditioner.profiles[-1])
+        # Even noise has one level that is better known than any map, which matters at the floor.
+        return levels if profile.patchy or varies(levels) else None
+
+    def filled(self, values_of: Callable[[slice], Array], dtype: DTypeLike) -> Excerpt:
+        """The block at `key`, from a function that gives ``array[key_of(run)]`` for each run."""
+        output = Excerpt.empty(self.stack.axes.shape, dtype, self.key, self.stack.series or 0)
+
+        def store(run: slice) -> None:
+            part = overlap(self.key_of(run), self.key)
+            output[part] = values_of(run)[within(part, self.key_of(run))]
+
+        runs = [run for run in self.runs if overlap(self.key_of(run), self.key)]
+        self.in_space  # noqa: B018  (measured once, before the block is sent to the workers)
+        list(spread(offloaded(store), runs, self.run_bytes))
+        return output

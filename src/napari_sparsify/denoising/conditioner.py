@@ -1,0 +1,89 @@
+"""What conditioning knows of the noise before it sees a block, and the grid that it filters on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..core.types import Array, Shape
+from ..noise.profile import NoiseProfile
+from ..noise.whitening import OWN_GRID, Whitener
+
+# Between neighbours. Noise below this counts as white.
+_CORRELATED = 0.3
+
+
+@dataclass(frozen=True)
+class Conditioner:
+    """The settings of the `stages`, for all blocks that have one kind of noise.
+
+    Attributes
+    ----------
+    profiles
+        The noise of each component, in the image's units.
+    mixing
+        (components, components): a rotation after which the first holds most of the picture.
+    excess
+        For each rotated component, a factor on its variance, from noise that they have in common.
+    strength
+        Multiplies the noise's deviation.
+    eighths
+        How many eighths of the frequencies along rows and columns the filters' grid keeps.
+    series
+        Whether blocks are (components, frames, *axes).
+    estimated
+        Whether the noise was measured, so that a frame may turn out to have other noise than most.
+    units
+        Each component's offset and unit, where several blocks must share them.
+    """
+
+    profiles: tuple[NoiseProfile, ...]
+    mixing: Array
+    excess: Array
+    strength: float = 1.0
+    eighths: Shape = OWN_GRID
+    series: bool = False
+    estimated: bool = True
+    units: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the noise is white and the same at any intensity, as no microscope's is."""
+        return all(
+            len(profile.intensity) == 1 and max(profile.correlation) <= _CORRELATED
+            for profile in self.profiles
+        )
+
+    @property
+    def repeats(self) -> float:
+        """By how much the image was enlarged by repeating its lines."""
+        return max(profile.repeats for profile in self.profiles)
+
+    @property
+    def lags(self) -> tuple[float, ...]:
+        """The noise's correlation between frames that are 1, 2, … apart."""
+        return max((profile.lags for profile in self.profiles), key=len) if self.series else ()
+
+    @property
+    def has_floor(self) -> bool:
+        """Whether the values are magnitudes, which noise raises."""
+        return any(profile.coils for profile in self.profiles)
+
+    @property
+    def grid(self) -> Whitener:
+        """For moving shapes and maps to the filters' grid, and back."""
+        return Whitener(self.profiles[0], self.eighths)
+
+    def shape_on_grid(self, shape: Shape) -> Shape:
+        return (*shape[:-2], *self.grid.shape(shape))
+
+    def place_on_grid(self, origin: Shape) -> Shape:
+        plane = (at * n // 8 for at, n in zip(origin[-2:], self.eighths, strict=True))
+        return (*origin[:-2], *plane)
+
+    def spacing_on_grid(self, spacing: tuple[float, ...]) -> tuple[float, ...]:
+        plane = (8 * step / n for step, n in zip(spacing[-2:], self.eighths, strict=True))
+        return (*spacing[:-2], *plane)
+
+    def reach(self, halo: Shape) -> Shape:
+        """A distance on the grid, in the image's pixels."""
+        return (*halo[:-2], *(-(-8 * h // n) for h, n in zip(halo[-2:], self.eighths, strict=True)))

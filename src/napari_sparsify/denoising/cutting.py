@@ -1,0 +1,75 @@
+"""Where an array is cut into blocks. The cuts depend on its shape alone, never on the workers."""
+
+import math
+
+import numpy as np
+
+from ..core.block_array import Schedule
+from ..core.excerpt import chunk_shape
+from ..core.grid import Grid
+from ..core.patches import even_size
+from ..core.runtime import worker_count
+from ..core.types import Shape
+from ..series.motion import apart_axes
+from .stack import Stack
+
+# The largest block of a plane, of a volume, and of a series's volume. Larger ones spend less on
+# their halos, and smaller ones come sooner and keep more workers busy.
+LARGEST_PLANE = (640, 640)
+LARGEST_VOLUME = (40, 256, 256)
+LARGEST_VOLUME_IN_SERIES = (32, 192, 192)
+# More frames teach more, but take longer to give the first, and more temporary space.
+MOST_FRAMES = 2048
+_FEWEST_FRAMES = 32
+_MOST_VALUES_IN_WINDOW = 2**31
+# Frames that are shown or stored as one chunk. Windows start at multiples of this.
+FRAMES_IN_CHUNK = 8
+# Blocks start on this grid, so that strides and coarse scales fall as in the whole image, unless
+# that is filtered on a coarser grid.
+ALIGNMENT = (2, 8, 8)
+# Slices that lie in one chunk of the input are read together, up to so many values.
+VALUES_IN_BATCH = 2**23
+# What a value takes while an image is filtered; and in a series, beside what its runs take.
+IMAGE_BYTES = 200
+_SERIES_BYTES = 16
+_RUNS_BYTES = 4e8
+
+
+def schedule_of(stack: Stack) -> Schedule:
+    """Blocks of one slice each, and the batches in which they are read.
+
+    A batch of a series is a *window*: some whole frames, with all their channels.
+    """
+    axes, frame = stack.axes, stack.frames.axes
+    if len(frame.spanned) == 2:
+        largest: Shape = LARGEST_PLANE
+    else:
+        largest = LARGEST_VOLUME if stack.series is None else LARGEST_VOLUME_IN_SERIES
+    block = [axis.size if axis.role == "colour" else 1 for axis in axes]
+    sides = even_size(frame.spanned_shape, largest)
+    for axis, side, step in zip(frame.spanned, sides, ALIGNMENT[-len(sides) :], strict=True):
+        block[axis] = min(math.ceil(side / step) * step, axes[axis].size)
+    if stack.series is None:
+        batch, chunk = list(block), chunk_shape(stack.source) or block
+        for axis in reversed(axes.batch_axes):
+            batch[axis] = max(min(chunk[axis], VALUES_IN_BATCH // math.prod(batch)), 1)
+    else:
+        batch = [1 if place in apart_axes(axes) else n for place, n in enumerate(axes.shape)]
+        block[stack.series] = batch[stack.series] = _window_length(stack)
+    values = math.prod(block) * (1 + stack.is_complex)
+    each = IMAGE_BYTES * values
+    return Schedule(
+        Grid.of(axes.shape, block),
+        Grid.of(axes.shape, batch),
+        each if stack.series is None else min(each, _SERIES_BYTES * values + _RUNS_BYTES),
+        costly=stack.series is not None,
+        workers=worker_count(),
+    )
+
+
+def _window_length(stack: Stack) -> int:
+    frames, *frame = stack.axes.spanned_shape
+    values = math.prod(frame) * stack.channels * stack.components
+    most = int(np.clip(_MOST_VALUES_IN_WINDOW // values, _FEWEST_FRAMES, MOST_FRAMES))
+    (length,) = even_size((frames,), [most])
+    return min(math.ceil(length / FRAMES_IN_CHUNK) * FRAMES_IN_CHUNK, frames)

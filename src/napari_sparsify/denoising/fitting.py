@@ -1,0 +1,147 @@
+"""Fitting a `Plan` to a sample of the slices that have one kind of noise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.slices import planes_of, spread_over
+from ..core.types import Array, Shape
+from ..noise.blanks import fill, without_noise
+from ..noise.blocks import Blocks
+from ..noise.copies import Copies
+from ..noise.hot_pixels import hot_pixels
+from ..noise.patterns import patterns_in
+from ..noise.profile import NoiseProfile
+from ..noise.white import measure_level
+from ..noise.whitening import OWN_GRID, choose_grid
+from ..priors.prior import BlockPrior, Sample
+from .conditioner import Conditioner
+from .methods import DENOISERS
+from .options import Options
+from .plan import Plan
+from .signal import Signal
+from .stack import LEAST_SAMPLE_PIXELS, Stack
+from .stages import WHITENING
+from .survey import some_frames
+
+# A component with under this much of the mean variance has only chance to blame.
+_EVEN_COMPONENTS = 1.25
+
+
+def fit_plan(
+    stack: Stack, options: Options, profiles: Sequence[NoiseProfile], blocks: list[Array]
+) -> Plan:
+    """`blocks` (components, *spanned axes) are a sample of the slices that have this noise."""
+    denoiser = DENOISERS[options.method]
+    conditioner = fit_conditioner(stack, options, profiles, blocks)
+    blocks = _originals(blocks, profiles)
+    if stack.series is None or denoiser.along_series is None:
+        return Plan(
+            conditioner, _prior(stack, options, conditioner, blocks), not denoiser.published
+        )
+    # The patches' model serves the mean picture, so that is what it learns from.
+    in_mean = (profile.in_mean(blocks[0].shape[1]) for profile in conditioner.profiles)
+    still = replace(conditioner, profiles=tuple(in_mean), series=False, estimated=False)
+    prior = denoiser.along_series(
+        _prior(stack, options, still, [block.mean(axis=1) for block in blocks]),
+        conditioner.shape_on_grid(stack.axes.spanned_shape),
+    )
+    prior = replace(prior, is_mri=stack.magnitude or stack.is_complex)
+    return Plan(conditioner, prior, not denoiser.published)
+
+
+def fit_conditioner(
+    stack: Stack, options: Options, profiles: Sequence[NoiseProfile], blocks: list[Array]
+) -> Conditioner:
+    """The filters' grid and the rotation of the components, for a sample as in `fit_plan`."""
+    blocks, count, frames = _originals(blocks, profiles), stack.components, 1
+    profiles = list(profiles) * (count // len(profiles))
+    if stack.series is None:
+        profiles = [profile.in_mean(1) for profile in profiles]
+    else:
+        blocks, frames = some_frames(blocks, LEAST_SAMPLE_PIXELS), stack.axes.spanned_shape[0]
+    samples = (spread_over(planes_of([b[part] for b in blocks]), 8) for part in range(count))
+    grids = [_grid_for(p, planes, frames) for p, planes in zip(profiles, samples, strict=True)]
+    fitted = Conditioner(
+        tuple(profiles),
+        np.eye(count, dtype=np.float32),
+        np.ones(count, np.float32),
+        options.strength,
+        tuple(np.max(grids, axis=0).tolist()),
+        estimated=options.sigma is None,
+    )
+    if count > 1:
+        fitted = replace(fitted, mixing=_mixing(_whitened(fitted, blocks)))
+        if fitted.estimated:
+            fitted = replace(fitted, excess=_excess(_whitened(fitted, blocks)))
+    return replace(fitted, series=frames > 1)
+
+
+def _originals(blocks: list[Array], profiles: Sequence[NoiseProfile]) -> list[Array]:
+    lines = any(profile.repeats > 1 for profile in profiles)
+    return [Copies.of(block, lines, None).dropped(block) for block in blocks]
+
+
+def _whitened(conditioner: Conditioner, blocks: list[Array]) -> Iterator[Signal]:
+    return (Signal(conditioner, block).through(WHITENING) for block in blocks)
+
+
+def _mixing(signals: Iterator[Signal]) -> Array:
+    """The principal axes of the components' detail, strongest first."""
+    details = [np.diff(signal.values, axis=-1) for signal in signals]
+    details = [ndimage.uniform_filter(d, 3, axes=(-2, -1)).reshape(len(d), -1) for d in details]
+    _, vectors = np.linalg.eigh(sum(d.astype(float) @ d.T for d in details))
+    return np.asarray(vectors.T[::-1], np.float32)
+
+
+def _excess(signals: Iterator[Signal]) -> Array:
+    """Each rotated component's variance over the mean of all."""
+    units = [np.where(s.gaps.any(0), np.nan, s.values / np.sqrt(s.variance)) for s in signals]
+    levels = [
+        measure_level(Blocks.of(planes_of([unit[part] for unit in units])), flat=True).sigma ** 2
+        for part in range(len(units[0]))
+    ]
+    shares = np.array(levels) / (np.mean(levels) or 1.0)
+    if shares.max() <= _EVEN_COMPONENTS:
+        return np.ones(len(shares), np.float32)
+    return np.asarray(np.maximum(shares, 0.01), np.float32)
+
+
+def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:
+    if profile.sigma == 0 or (profile.spectrum is None and not profile.photon):
+        return OWN_GRID
+    offset, sample = profile.intensity[0], []
+    for plane in planes:
+        gaps = without_noise(plane, profile, False) | hot_pixels(plane, profile)
+        units = np.where(gaps, 0, plane - offset) / profile.sigma
+        sample.append(fill(units.astype(np.float32), gaps))
+    unit = profile.rescaled(1 / profile.sigma, -offset / profile.sigma)
+    patterns = unit.patterns + unit.still_patterns
+    sample = [plane - patterns_in(plane, np.zeros(plane.shape, bool), patterns) for plane in sample]
+    return choose_grid(unit, sample, frames)
+
+
+def _prior(
+    stack: Stack, options: Options, conditioner: Conditioner, images: list[Array]
+) -> BlockPrior:
+    """The method's filter, learned from the first component of these images or volumes."""
+    axes, values, variances = stack.frames.axes, [], []
+    for signal in _whitened(conditioner, images):
+        # Lone missing pixels are filled well enough to learn from; areas are not.
+        if (gaps := np.logical_and.reduce(signal.gaps)).any():
+            gaps = ndimage.binary_opening(gaps, np.ones((2,) * gaps.ndim, bool))
+        values.append(np.where(gaps, np.nan, signal.values[0]))
+        variances.append(np.where(gaps, np.nan, signal.variance[0]))
+    sample = Sample(
+        values,
+        variances,
+        conditioner.shape_on_grid(axes.spanned_shape),
+        conditioner.spacing_on_grid(axes.relative_steps(axes.spanned)),
+        conditioner.is_gaussian,
+        np.random.default_rng(options.seed),
+    )
+    return DENOISERS[options.method].fit(sample, **options.own)

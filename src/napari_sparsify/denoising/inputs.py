@@ -1,0 +1,83 @@
+"""What each block is made from, and reading that once for all who need it."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import sides_of
+from ..core.block_array import Schedule
+from ..core.excerpt import Excerpt
+from ..core.executor import in_turn
+from ..core.grid import corner, padded
+from ..core.runtime import portion
+from ..core.types import Array, Region, Shape
+from .cutting import ALIGNMENT, FRAMES_IN_CHUNK
+from .planner import Planner
+from .stack import Stack
+
+# A window also learns from up to so many frames of each neighbour, and so meets it smoothly.
+_CONTEXT = 32
+
+
+class Inputs:
+    """Only this reads the user's arrays for a block, and it does so in the calling process."""
+
+    def __init__(self, stack: Stack, planner: Planner, schedule: Schedule) -> None:
+        self.stack, self.planner, self.schedule = stack, planner, schedule
+        self._in_use: weakref.WeakValueDictionary[int, Excerpt] = weakref.WeakValueDictionary()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.stack, self.planner, self.schedule)
+
+    def padded(self, key: Region, fields: Array | None = None) -> Region:
+        """`key` with the filters' halo in space, and all that the motion's `fields` bring there."""
+        space = list(self.stack.frames.axes.spanned)
+        halo, alignment = np.zeros(len(key), int), np.ones(len(key), int)
+        halo[space] = np.max([plan.halo for plan in self.planner.plans], axis=0)
+        if fields is not None:
+            halo[space] += np.ceil(np.abs(fields).max(axis=(0, *range(2, fields.ndim)))).astype(int)
+        alignment[space] = ALIGNMENT[-len(space) :]
+        return padded(key, self.stack.axes.shape, halo.tolist(), alignment.tolist())
+
+    def needed_for(self, region: Region) -> Region:
+        """All that the result in a region of one batch is made from."""
+        if (series := self.stack.series) is None:
+            return self.padded(region)
+        window, length = self.schedule.batches.around(region), self.schedule.batches.block_shape
+        context = min(_CONTEXT, length[series] // (4 * FRAMES_IN_CHUNK) * FRAMES_IN_CHUNK)
+        halo = [context if axis == series else 0 for axis in range(len(window))]
+        return padded(window, self.stack.axes.shape, halo, [1] * len(window))
+
+    def read(self, outer: Region) -> Excerpt:
+        """The input at `outer`. An excerpt that holds it and is still in use saves the reading."""
+        with in_turn(self, corner(outer)):
+            for held in [reference() for reference in self._in_use.valuerefs()]:
+                if held is not None and held.holds(outer):
+                    return held
+            with portion(0):
+                excerpt = Excerpt.of(self.stack.source, outer, self.stack.series or 0)
+            self._in_use[id(excerpt)] = excerpt
+            return excerpt
+
+    def read_for(self, region: Region) -> Excerpt:
+        """What is `needed_for` a region."""
+        return self.read(self.needed_for(region))
+
+    def excerpts(self, outer: Region) -> tuple[Stack, Planner]:
+        """The stack and the planner for the part `outer` alone, which any process can take."""
+        axes, indices = self.stack.axes, self.slices_in(outer)
+        stack = self.stack.with_source(self.read(outer), indices)
+        # A slice's plan comes from a sample of all of it. A worker that has that can do the work.
+        if any(sides_of(outer)[axis] < axes[axis].size for axis in axes.spanned):
+            for index in indices:
+                self.planner.plan_for(self.stack, index)
+        return stack, self.planner.limited_to(indices, outer)
+
+    def slices_in(self, key: Region) -> list[Shape]:
+        """The indices of the slices that a key touches."""
+        spans = (key[axis] for axis in self.stack.axes.batch_axes)
+        return list(itertools.product(*(range(span.start, span.stop) for span in spans)))

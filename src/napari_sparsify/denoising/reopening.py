@@ -1,0 +1,102 @@
+"""A result from its saved file, with its maps, traces and ROI means and no new denoising."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import InputError
+from ..core.image import Image
+from ..core.runtime import ProgressOption, running
+from ..core.types import PathLike
+from ..io import atom_store
+from ..io.formats import read_image, read_scenes
+from .engine import Engine, engine_for
+from .files import with_files_read
+from .options import LEARNING_SETTINGS, Options
+from .result import Denoised
+from .stack import Stack
+
+# The saved settings that are keywords of `denoise` as they stand.
+_REPEATED = (
+    *("method", "sigma", "strength", "rng", "remove", "keep", "motion"),
+    *("axes", "series_axis", "channel_axis", "rgb", "spacing", "unit", "magnitude"),
+    *LEARNING_SETTINGS,
+)
+
+
+def load_result(
+    path: PathLike,
+    image: Any,
+    *,
+    phase: Any = None,
+    sigma: Any = None,
+    noise: Any = None,
+    model: Any = None,
+    progress: ProgressOption = None,
+    workers: int | None = None,
+) -> Denoised:
+    """Open a saved result again, to map and measure it as if `denoise` had just returned it.
+
+    Nothing is denoised: the result's `image` is read from the file as it is needed.
+
+    Parameters
+    ----------
+    path
+        An OME-TIFF, OME-Zarr or NIfTI file or a store of atoms that holds a whole result.
+    image
+        The input that it was made from, or the name of its file. Another image is refused.
+    phase, sigma, noise, model
+        The phase, map of the noise, noise estimate or model that `denoise` was given, if any. The
+        file has all other settings.
+    progress, workers
+        As in `denoise`.
+    """
+    path = Path(path).expanduser()
+    with running(progress, workers):
+        saved = read_image(path, lazy=True)
+        if "measured_noise" not in saved.settings or saved.settings.get("registered"):
+            held = "a registered copy" if saved.settings.get("registered") else "no record"
+            raise InputError(
+                f"{path.name} holds {held} of a result. Pass the denoised image itself."
+            )
+        given = {"phase": phase, "sigma": sigma, "noise": noise, "model": model}
+        settings = _settings_of(saved, {k: v for k, v in given.items() if v is not None}, path)
+        stack = Stack.of(image, settings)
+        _require_input_of(saved, stack, path)
+        engine = engine_for(stack, Options.of(stack, settings), starts_workers=False)
+        return saved_result(engine, path)
+
+
+def _settings_of(saved: Image, given: dict[str, Any], path: Path) -> dict[str, Any]:
+    settings = {name: saved.settings[name] for name in _REPEATED if name in saved.settings}
+    if saved.axes.colour:
+        del settings["channel_axis"]
+    left_out = {
+        "sigma": saved.settings.get("sigma") == "map",
+        "noise": "noise" in saved.settings,
+        "model": "model" in saved.settings,
+    }
+    if needed := [name for name in left_out if left_out[name] and name not in given]:
+        raise InputError(f"{path.name} was made with a {needed[0]}= of its own. Pass that again.")
+    return with_files_read(settings | given)
+
+
+def _require_input_of(saved: Image, stack: Stack, path: Path) -> None:
+    stack.require_raw()
+    if saved.shape != stack.axes.shape:
+        shapes = f"{path.name} has shape {saved.shape}, and the image {stack.axes.shape}."
+        raise InputError(f"{shapes} Pass the image that it was made from.")
+    if saved.settings.get("input", stack.fingerprint) != stack.fingerprint:
+        raise InputError(f"{path.name} was made from other data. Pass that image, and any phase=.")
+    if stack.is_complex and saved.dtype.kind != "c":
+        raise InputError(f"{path.name} holds only the magnitude or the phase of a complex result.")
+
+
+def saved_result(engine: Engine, path: Path) -> Denoised:
+    """The result of this engine that the file at `path` holds."""
+    stored = read_scenes(path)[0].image
+    if atom_store.record_of(path):
+        engine.motion.take(atom_store.load_motion(path).fields)
+    return replace(Denoised.of(engine, stored.data), coarser=stored.coarser)

@@ -1,0 +1,135 @@
+"""Writing a result block by block, to any format, so that an interrupted run can be resumed."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..core.arrays import is_lazy
+from ..core.block_array import BlockArray
+from ..core.errors import InputError
+from ..core.excerpt import Excerpt
+from ..core.executor import offloaded
+from ..core.files import VERSION
+from ..core.image import Image
+from ..core.output import PARTIAL, claimed
+from ..core.runtime import portion, steps
+from ..core.slices import whole
+from ..core.types import Array, PathLike, Region, Source
+from ..io import atom_store
+from ..io.atom_store import Layout
+from ..io.work import Work
+from ..noise.profile import NoiseProfile
+from .engine import Engine
+from .motion_estimation import no_motion
+from .stack import Stack
+
+# Of the noise's deviation. Rounding to this errs by half of it, which is just under a twentieth.
+_STEP = 0.098
+# Where it is dark the step follows the noise down, to this share of its overall level.
+_LEAST_NOISE = 0.1
+# With no noise to go by, of the picture's peak.
+_FINEST_STEP = 1e-6
+
+
+def work_of(engine: Engine, array: BlockArray, *more: object, keep_partial: bool = False) -> Work:
+    """Writing an `array` of this engine's. `more` tells it from the engine's other arrays."""
+    stack, options = engine.stack, engine.planner.options
+    given = options.noise and options.noise.as_lists()
+    described = [VERSION, stack.axes.as_plain(), str(stack.source.dtype), given, *more]
+    job = hashlib.sha256(
+        repr([*described, stack.settings(), options.settings(), options.motion]).encode()
+    )
+    job.update(engine.planner.sample_digest)
+    if "model" in options.own:
+        job.update(options.own["model"].matrix.tobytes())
+    for source in (stack.source, options.sigma_map):
+        if source is not None and not is_lazy(source):
+            job.update(Excerpt.of(source, whole(stack.axes.shape)).digest().encode())
+    if is_lazy(options.sigma_map):
+        maps = replace(stack, source=options.sigma_map, phases=None)
+        for channel in range(stack.channels):
+            for block in maps.sample(stack.sample_indices(channel)):
+                job.update(block.tobytes())
+    return Work(array, engine.chunks, job.hexdigest(), engine.inputs.read_for, keep_partial)
+
+
+def as_blocks(engine: Engine, image: Source) -> BlockArray:
+    """A result that is at hand, in the blocks in which it was made."""
+    if isinstance(image, BlockArray):
+        return image
+    cut = partial(Excerpt.of, image, major=engine.stack.series or 0)
+    return BlockArray(engine.schedule, engine.planner.dtype, lambda _: cut, keeps=False)
+
+
+def require_series(stack: Stack, **others: object) -> None:
+    """`others` are the keywords that were given for a store of atoms, which has no use for them."""
+    if wrong := [name for name, value in others.items() if value is not None]:
+        raise InputError(f"{wrong[0]}= does not apply to a store of atoms.")
+    if stack.series is None:
+        raise InputError(
+            "Only a series has atoms to store. Use .ome.zarr or .ome.tif for this image."
+        )
+
+
+def write_atoms(path: PathLike, engine: Engine, image: Image, work: Work) -> None:
+    """Write a series as a store of atoms. The `image` describes it, and `work` gives its values."""
+    atom_store.check(Path(path).expanduser())
+    axes = engine.stack.axes
+    block = zip(axes, engine.schedule.blocks.block_shape, strict=True)
+    part = tuple(1 if axis.role == "colour" else side for axis, side in block)
+    layout = Layout(axes, part, engine.planner.dtype)
+    with claimed(path) as output:
+        if not (done := work.begin(output, image)):
+            field = no_motion(axes.spanned_shape[1:], 1).shape[1:]
+            atom_store.create(output.partial, layout, field)
+        job, _ = work.write(output, done, _AtomSink(engine, layout, output.partial))
+        atom_store.finish(output.partial, layout, image, job)
+        for scratch in list(output.partial.rglob(f"*{PARTIAL}")):  # zarr's own, after a kill
+            scratch.unlink()
+        output.finish()
+
+
+@dataclass(frozen=True)
+class _AtomSink:
+    engine: Engine
+    layout: Layout
+    folder: Path
+    shared: bool = True
+
+    def put(self, key: Region, values: Excerpt) -> int:
+        engine, layout = self.engine, self.layout
+        window = engine.schedule.batches.around(key)
+        fields = engine.motion.fields_at_rest(window)
+        if key == engine.schedule.blocks.around(window):
+            atom_store.write_motion(self.folder, layout, window, fields)
+        index = tuple(key[axis].start for axis in layout.axes.batch_axes)
+        profiles = engine.planner.plan_for(engine.stack, index).conditioner.profiles
+        *plane, last = key
+        colours = [slice(n, n + 1) for n in range(last.stop)] if layout.axes.colour else [last]
+        write = offloaded(partial(atom_store.write_part, self.folder, layout, values, fields))
+        # Alpha has no noise.
+        with portion(0.2, "Saving"):
+            for colour, profile in zip(
+                steps(colours), (*profiles, NoiseProfile.white(0.0)), strict=False
+            ):
+                write((*plane, colour), partial(_step_at, profile))
+        return 0
+
+    def has(self, key: Region) -> bool:
+        return True
+
+    def flush(self) -> None:
+        pass
+
+
+def _step_at(profile: NoiseProfile, picture: Array) -> Array:
+    finest = _FINEST_STEP * float(np.abs(picture).max()) or 1e-30
+    if not profile.sigma:
+        return np.full(picture.shape, finest)
+    noise = np.clip(profile.deviation_at(picture), _LEAST_NOISE * profile.sigma, profile.sigma)
+    return np.asarray(_STEP * noise)

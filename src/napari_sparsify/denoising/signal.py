@@ -1,0 +1,121 @@
+"""A block on its way through the stages of conditioning, and the way back for what is removed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from ..core.types import Array
+from ..noise.copies import Copies
+from .conditioner import Conditioner
+
+
+def _unchanged(values: Array) -> Array:
+    return values
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of conditioning, as it was fitted to a block.
+
+    `forward` takes a difference between two blocks through the step, and `inverse` takes what the
+    filter removed back out of it. `excluded` is noise that the step took out itself, on its way
+    in, so that the filter need not see it.
+    """
+
+    forward: Callable[[Array], Array] = _unchanged
+    inverse: Callable[[Array], Array] = _unchanged
+    excluded: Array | None = None
+
+
+@dataclass
+class Signal:
+    """The working record of one block. Each stage replaces its `values`, and notes what it finds.
+
+    Attributes
+    ----------
+    values
+        (components, *axes). They start in the image's units, in double precision, with NaN where
+        there is no value. They end in units of the noise, on the filters' grid.
+    given
+        The user's map of the noise's deviation, in the shape and units that `values` start in.
+    in_space
+        The variance at each pixel of a frame over the profile's, if the whole series has shown it.
+    copies
+        The lines and frames that repeat others.
+    untouched
+        The pixels that hold no noise. They go back out as they came in.
+    units
+        Each component's offset and unit.
+    unwhitened
+        The values on the filters' grid, before their spectrum was shaped.
+    variance
+        That of the white noise in the final `values`.
+    levels
+        Each component's variance over its profile's, on the grid; None where they are the same.
+    """
+
+    conditioner: Conditioner
+    values: Array
+    given: Array | None = None
+    in_space: Array | None = None
+    copies: Copies | None = None
+    untouched: Array = field(default_factory=lambda: np.zeros(0, bool))
+    units: tuple[tuple[float, float], ...] = ()
+    unwhitened: Array = field(default_factory=lambda: np.zeros(0))
+    variance: Array = field(default_factory=lambda: np.zeros(0))
+    levels: list[Array | None] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
+
+    def through(self, fits: Iterable[FitStage]) -> Signal:
+        """Fit and apply each stage in turn. One that has nothing to do gives None."""
+        self.stages += [stage for fit in fits if (stage := fit(self)) is not None]
+        return self
+
+    @property
+    def gaps(self) -> Array:
+        """The `untouched` pixels, on the filters' grid."""
+        return self.conditioner.grid.on_grid(self.untouched)
+
+    def forward(self, difference: Array) -> Array:
+        """A difference in the image's units, as the filters would see it."""
+        for stage in self.stages:
+            difference = stage.forward(difference)
+        return difference
+
+    def inverse(self, white: Array, *, with_excluded: bool = False) -> Array:
+        """The reverse. `with_excluded`, it is all that goes from the block if `white` does."""
+        for stage in reversed(self.stages):
+            white = stage.inverse(white)
+            if with_excluded and stage.excluded is not None:
+                white = white + stage.excluded
+        return white
+
+    def excluded(self) -> Array:
+        """The noise that the stages took out themselves, in the image's units."""
+        return self.inverse(np.zeros_like(self.values), with_excluded=True)
+
+    def deviations(self, denoised: Array) -> Array:
+        """The noise's at each pixel; for a magnitude, that of the complex parts under it."""
+        return noise_deviations(self.conditioner, self.levels, denoised)
+
+
+FitStage: TypeAlias = Callable[[Signal], Stage | None]
+
+
+def noise_deviations(
+    conditioner: Conditioner, levels: list[Array | None], denoised: Array
+) -> Array:
+    """For a `denoised` block (components, *axes) whose signal has these `levels`."""
+    found, shape = np.zeros(denoised.shape), conditioner.shape_on_grid(denoised.shape[1:])
+    for part, profile, level, picture in zip(
+        found, conditioner.profiles, levels, denoised, strict=True
+    ):
+        if profile.sigma:
+            part += profile.deviation[-1] if profile.coils else profile.deviation_at(picture)
+        if level is not None:
+            part *= conditioner.grid.off_grid(np.broadcast_to(np.sqrt(level), shape), part.shape)
+    return found

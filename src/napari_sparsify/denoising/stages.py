@@ -1,0 +1,303 @@
+"""The stages from an image's units and noise to the white noise that filters expect.
+
+Each function fits its stage to a `Signal`, replaces the signal's values, and returns the `Stage`
+that undoes it. No stage refers back to the signal, so that its arrays go as soon as it does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core.runtime import map_rows, portion
+from ..core.types import Array, Shape
+from ..noise.blanks import fill, without_noise
+from ..noise.blocks import BLOCK
+from ..noise.copies import Copies
+from ..noise.hot_pixels import hot_pixels
+from ..noise.patterns import patterns_in
+from ..noise.position import measure_levels
+from ..noise.profile import NoiseProfile
+from ..noise.rician import without_floor
+from ..noise.temporal_correlation import persistence, shaped_along
+from ..noise.whitening import OWN_GRID, Whitener
+from .conditioner import Conditioner
+from .flux import without_flux
+from .signal import Signal, Stage, noise_deviations
+
+_PIXELS_AT_ONCE = 2**17
+
+
+def copies_in(block: Array, conditioner: Conditioner) -> Copies:
+    """The lines and frames of a block (components, *axes) that repeat others."""
+    frames = 1 if conditioner.series and conditioner.estimated else None
+    return Copies.of(block, conditioner.repeats > 1, frames)
+
+
+def duplicates(signal: Signal) -> Stage | None:
+    """Drop the lines and frames that have no noise of their own."""
+    copies = signal.copies = signal.copies or copies_in(signal.values, signal.conditioner)
+    if not copies.axes:
+        return None
+    signal.values = copies.dropped(signal.values)
+    signal.given = None if signal.given is None else copies.dropped(signal.given)
+    return Stage(copies.dropped, copies.restored)
+
+
+def mask(signal: Signal) -> None:
+    """Find the pixels that hold no noise, unless they are known. It changes no values."""
+    if signal.untouched.size:
+        return
+    block, conditioner = signal.values, signal.conditioner
+    untouched = _by_frames(
+        signal, lambda part, run: hot_pixels(block[part, run], conditioner.profiles[part]), bool
+    )
+    for found, image, profile in zip(untouched, block, conditioner.profiles, strict=True):
+        found |= without_noise(image, profile, conditioner.series) if profile.sigma else True
+    untouched |= conditioner.strength == 0 or (signal.given is not None and ~(signal.given > 0))
+    signal.untouched = untouched
+
+
+def rician_floor(signal: Signal) -> Stage | None:
+    """On the way back, also remove the floor that noise has put under magnitudes."""
+    if not (conditioner := signal.conditioner).has_floor:
+        return None
+    block, untouched, levels = signal.values, signal.untouched, signal.levels
+
+    def inverse(removed: Array) -> Array:
+        denoised = block - removed
+        sigmas = noise_deviations(conditioner, levels, denoised)
+        shift_floor(without_floor, denoised, sigmas, untouched, conditioner)
+        return np.where(untouched, 0, block - denoised)
+
+    return Stage(inverse=inverse)
+
+
+def shift_floor(
+    shift: Callable[[Array, Array, float], Array],
+    block: Array,
+    sigmas: Array,
+    untouched: Array,
+    conditioner: Conditioner,
+) -> None:
+    """Take the floor out of a block of magnitudes, or put it back, in place."""
+    for part, profile, sigma, kept in zip(
+        block, conditioner.profiles, sigmas, untouched, strict=True
+    ):
+        part[~kept] = shift(part[~kept], sigma[~kept], profile.coils or 1)
+
+
+def units(signal: Signal) -> Stage:
+    """Go to single precision, about zero and in units of the noise."""
+    block, untouched, conditioner = signal.values, signal.untouched, signal.conditioner
+    found = signal.units = conditioner.units or units_of(block, untouched, conditioner)
+    signal.values = _by_frames(
+        signal,
+        lambda part, run: (
+            np.where(untouched[part, run], 0, block[part, run] - found[part][0]) / found[part][1]
+        ),
+    )
+    scales = np.reshape([scale for _, scale in found], (-1, *[1] * (block.ndim - 1)))
+    return Stage(lambda change: (change / scales).astype(np.float32), partial(np.multiply, scales))
+
+
+def units_of(
+    block: Array, untouched: Array, conditioner: Conditioner
+) -> tuple[tuple[float, float], ...]:
+    """The offset and the unit that suit each component of a block."""
+    found = []
+    for image, skipped, profile in zip(block, untouched, conditioner.profiles, strict=True):
+        valid = image[~skipped] if skipped.any() else image.ravel()
+        offset = float(np.quantile(valid[::17], 0.5, method="lower")) if valid.size else 0.0
+        # Single precision cannot resolve noise far below the image's range.
+        least = 1e-7 * np.ptp(valid) if valid.size else 0
+        found.append((offset, max(conditioner.strength * profile.sigma, least) or 1.0))
+    return tuple(found)
+
+
+def flux(signal: Signal) -> Stage:
+    """On the way back, leave each neighbourhood its total intensity."""
+    return Stage(inverse=partial(without_flux, ~signal.untouched, signal.conditioner))
+
+
+def gaps(signal: Signal) -> Stage | None:
+    """Fill the untouched pixels from those around them. Nothing is removed there."""
+    values, untouched = signal.values, signal.untouched
+    if not untouched.any():
+        return None
+    signal.values = _by_frames(
+        signal, lambda part, run: fill(values[part, run], untouched[part, run])
+    )
+
+    def zeroed(change: Array) -> Array:
+        return np.where(untouched, 0, change)
+
+    return Stage(zeroed, zeroed)
+
+
+def patterns(signal: Signal) -> Stage | None:
+    """Subtract stripes and ripple, which are fitted plane by plane."""
+    if not any(p.patterns or p.still_patterns for p in signal.conditioner.profiles):
+        return None
+    values, untouched = signal.values, signal.untouched
+    noises = [noise.scaled(signal.conditioner.strength) for noise in _noises(signal)]
+    means, still = np.zeros((2, len(values), *values.shape[1 + signal.conditioner.series :]), "f4")
+    for part, noise in enumerate(noises if signal.conditioner.series else ()):
+        # Frames show their own patterns better without the picture, which is their mean.
+        counts = (~untouched[part]).sum(axis=0)
+        total = np.sum(values[part], axis=0, where=~untouched[part], dtype=float)
+        means[part] = fill((total / np.maximum(counts, 1)).astype(np.float32), counts == 0)
+        still[part] = patterns_in(means[part], counts == 0, noise.in_mean(values.shape[1]).patterns)
+    found = _by_frames(
+        signal,
+        lambda part, run: (
+            still[part]
+            + patterns_in(
+                values[part, run] - means[part], untouched[part, run], noises[part].patterns
+            )
+        ),
+    )
+    signal.values = values - found
+    return Stage(excluded=found)
+
+
+def coarse_grid(signal: Signal) -> Stage | None:
+    """Move to the coarsest grid that holds the specimen. The noise beyond that grid is excluded."""
+    conditioner, fine = signal.conditioner, signal.values
+    if conditioner.eighths == OWN_GRID:
+        return None
+    grid, shape = conditioner.grid, fine.shape
+    whiteners = [
+        Whitener(noise.scaled(conditioner.strength), grid.eighths) for noise in _noises(signal)
+    ]
+    coarse = _by_frames(
+        signal,
+        lambda part, run: grid.coarse(fine[part, run]),
+        shape=conditioner.shape_on_grid(shape),
+    )
+    beyond = _by_frames(
+        signal, lambda part, run: whiteners[part].noise_beyond(fine[part, run], coarse[part, run])
+    )
+    signal.values = coarse
+    return Stage(grid.coarse, lambda removed: grid.enlarged(removed, shape), beyond)
+
+
+def spectrum(signal: Signal) -> Stage | None:
+    """Make the noise of each plane white."""
+    conditioner, values = signal.conditioner, signal.values
+    signal.unwhitened = values
+    if conditioner.eighths == OWN_GRID and all(p.spectrum is None for p in conditioner.profiles):
+        return None
+    whiteners = [Whitener(profile, conditioner.eighths) for profile in conditioner.profiles]
+
+    def shaped(exponent: float, block: Array) -> Array:
+        return np.stack(
+            [w.shaped(part, exponent) for w, part in zip(whiteners, block, strict=True)]
+        )
+
+    signal.values = _by_frames(
+        signal, lambda part, run: whiteners[part].shaped(values[part, run], -0.5)
+    )
+    return Stage(partial(shaped, -0.5), partial(shaped, 0.5))
+
+
+def level(signal: Signal) -> None:
+    """Find the noise's variance at each pixel, from its intensity, place and frame."""
+    conditioner, noises, holes = signal.conditioner, _noises(signal), signal.gaps
+    whiteners = [Whitener(n.scaled(conditioner.strength), conditioner.eighths) for n in noises]
+    intensity = _by_frames(
+        signal, lambda part, run: whiteners[part].intensity(signal.unwhitened[part, run])
+    )
+    signal.variance = _by_frames(
+        signal, lambda part, run: noises[part].variance(intensity[part, run])
+    )
+    for part, (profile, (offset, scale)) in enumerate(
+        zip(conditioner.profiles, signal.units, strict=True)
+    ):
+        values, variance, found = signal.values[part], signal.variance[part], None
+        if signal.given is not None and profile.sigma:
+            found = np.nan_to_num(signal.given[part] / profile.sigma).astype(np.float32) ** 2
+        elif conditioner.estimated and min(values.shape[-2:]) >= BLOCK and not holes[part].all():
+            intensity[part] += offset / scale
+            found = measure_levels(
+                profile.rescaled(1 / scale),
+                values,
+                variance,
+                holes[part],
+                conditioner.series,
+                intensity[part],
+                None if signal.in_space is None else conditioner.grid.on_grid(signal.in_space),
+            )
+        variance *= np.float32(conditioner.strength**2) * (1 if found is None else found)
+        variance += whiteners[part].allowance(volume=values.ndim - conditioner.series == 3)
+        np.maximum(variance, 1e-4, out=variance)
+        signal.levels.append(found)
+
+
+def colours(signal: Signal) -> Stage | None:
+    """Rotate colours, or real and imaginary parts, so that the first holds most of the picture."""
+    if len(signal.values) == 1:
+        return None
+    mixing, excess = signal.conditioner.mixing, signal.conditioner.excess
+    stage = Stage(partial(np.tensordot, mixing, axes=1), partial(np.tensordot, mixing.T, axes=1))
+    signal.values = stage.forward(signal.values)
+    if signal.variance.size:
+        signal.variance = np.tensordot(excess[:, None] * mixing**2, signal.variance, 1)
+    return stage
+
+
+def time(signal: Signal) -> Stage | None:
+    """Make noise that lasts over several frames independent between them."""
+    if not (lags := signal.conditioner.lags):
+        return None
+    stage = Stage(lambda a: shaped_along(a, lags, -0.5), lambda a: shaped_along(a, lags, 0.5))
+    signal.values = stage.forward(signal.values)
+    signal.variance *= np.float32(persistence(lags, signal.values.shape[1]))
+    return stage
+
+
+# What makes the noise of a frame white. Its stages are linear, so maps can use them both ways.
+WHITENING = (mask, units, gaps, patterns, coarse_grid, spectrum, level, colours)
+DENOISING = (
+    duplicates,
+    mask,
+    rician_floor,
+    units,
+    flux,
+    gaps,
+    patterns,
+    coarse_grid,
+    spectrum,
+    level,
+    colours,
+    time,
+)
+
+
+def _noises(signal: Signal) -> list[NoiseProfile]:
+    """Each component's noise in the signal's units."""
+    pairs = zip(signal.conditioner.profiles, signal.units, strict=True)
+    return [profile.rescaled(1 / scale, -offset / scale) for profile, (offset, scale) in pairs]
+
+
+def _by_frames(
+    signal: Signal,
+    function: Callable[[int, slice], Array],
+    dtype: DTypeLike = np.float32,
+    shape: Shape | None = None,
+) -> Array:
+    """``function(component, run)`` of each whole image; in a series, of runs that fit the cache."""
+    found = np.empty(shape or signal.values.shape, dtype)
+    length, pixels = signal.values.shape[1], signal.values[0, 0].size
+    count = max(_PIXELS_AT_ONCE // pixels, 1) if signal.conditioner.series else length
+
+    def store(part: int, run: slice) -> None:
+        found[part, run] = function(part, run)
+
+    with portion(0):
+        for part in range(len(found)):
+            list(map_rows(partial(store, part), length, count))
+    return found
