@@ -1,9 +1,12 @@
 """What the benchmarks share: the data folder, scores, timing and tables."""
 
 import argparse
+import contextlib
+import multiprocessing
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +40,24 @@ def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any,
     return function(*args, **kwargs), time.perf_counter() - started
 
 
+def alone(function: Callable[..., Any], *args: Any) -> Any:
+    """In a new process, which has imported nothing and whose peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
 def with_peak_memory(work: Callable[[], Any]) -> tuple[float, int, int]:
-    """Seconds, and the process's bytes before and at their peak."""
+    """Seconds, and the bytes of this process and its workers together: before, and at the peak."""
     process, done = psutil.Process(), threading.Event()
     sizes = [process.memory_info().rss]
 
     def watch() -> None:
-        while not done.wait(0.01):
-            sizes.append(process.memory_info().rss)
+        family, looks = [process], 0
+        while not done.wait(0.02):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if (looks := looks + 1) % 10 == 0:  # listing them takes a while
+                    family = [process, *process.children()]
+                sizes.append(sum(member.memory_info().rss for member in family))
 
     threading.Thread(target=watch, daemon=True).start()
     seconds = timed(work)[1]

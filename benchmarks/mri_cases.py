@@ -10,7 +10,7 @@ import numpy as np
 from common import timed
 
 import napari_sparsify as nsp
-from napari_sparsify.mri.formats.bart import read_cfl
+from napari_sparsify.io.cfl import read_cfl
 
 
 @dataclass(frozen=True)

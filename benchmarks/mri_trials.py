@@ -11,8 +11,8 @@ from common import read, timed
 from scipy import ndimage
 
 import napari_sparsify as nsp
+from napari_sparsify.io.cfl import read_cfl
 from napari_sparsify.mri.encoding import TrajectorySampler
-from napari_sparsify.mri.formats.bart import read_cfl
 from napari_sparsify.mri.fourier import resize, to_image, to_kspace
 
 WEIGHTS = (0.0003, 0.001, 0.003, 0.01, 0.03)

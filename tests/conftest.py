@@ -1,5 +1,6 @@
 import gc
 import os
+import time
 
 import pytest
 from hypothesis import settings
@@ -18,3 +19,20 @@ def _quick_garbage_collection():
     """napari collects whenever a layer goes, which would scan all imported libraries each time."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def in_processes(monkeypatch):
+    """Two cores and a worker process that is ready. Calling it waits for a new one."""
+    from napari_sparsify.core import processes, runtime
+
+    def ready():
+        deadline = time.monotonic() + 60
+        while processes.start(1, "napari_sparsify.denoising.api") or not processes._pool.idle:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    for module in (processes, runtime):
+        monkeypatch.setattr(module, "cpu_count", lambda: 2)
+    ready()
+    return ready

@@ -20,7 +20,7 @@ from vendor_files import counts, write_czi, write_dicom
 import napari_sparsify as nsp
 from napari_sparsify.cli import main
 from napari_sparsify.cli.options import as_options, value_of
-from napari_sparsify.mri.formats.bart import read_cfl
+from napari_sparsify.io.cfl import read_cfl
 
 COMMAND = [sys.executable, "-m", "napari_sparsify"]
 

@@ -46,10 +46,10 @@ def test_chunking_does_not_change_the_result(chunks, volume):
 def test_tiles_leave_no_seam(method, axis, monkeypatch):
     clean = np.hstack([data.camera()[100:196], data.camera()[300:396, :202]]).astype(float)
     clean = np.moveaxis(clean, 1, axis)
+    whole = nsp.denoise(noisy(clean), method=method).image
+    monkeypatch.setattr(cutting, "LARGEST_PLANE", (512, 512))
     lazy = nsp.denoise(da.from_array(noisy(clean)), method=method).image
     assert_array_equal(tiled := nsp.denoise(noisy(clean), method=method).image, lazy)
-    monkeypatch.setattr(cutting, "LARGEST_PLANE", (1024, 1024))
-    whole = nsp.denoise(noisy(clean), method=method).image
     assert lazy.chunks[axis] == (360, 354)
     assert 0 < rms((whole - tiled).take(range(354, 366), axis)) < 0.05 * 15
     assert rms(tiled - clean) == pytest.approx(rms(whole - clean), rel=0.003)

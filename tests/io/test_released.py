@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -82,3 +83,15 @@ def test_a_store_of_atoms_in_format_1_plays():
     assert_allclose(
         np.asarray(movie)[::5, ::3, ::3], np.load(RELEASED / "atoms/some.npy"), atol=0.11
     )
+
+
+def test_a_result_and_its_noise_from_b59a516_are_measured_as_they_were():
+    folder = RELEASED / "b59a516"
+    noise = nsp.load_noise(folder / "noise.npz")
+    assert [(finding.kind, bool(finding.reason)) for finding in noise.findings] == [
+        ("stripes", True)
+    ]
+    result = nsp.load_result(folder / "movie.ome.tif", folder / "movie.npy", noise=noise)
+    table, before = result.measure(np.eye(32, dtype=int)), pd.read_csv(folder / "means.csv")
+    np.testing.assert_allclose(table[["raw", "denoised"]], before[["raw", "denoised"]], rtol=1e-6)
+    np.testing.assert_allclose(table.standard_error, before.standard_error, rtol=0.05)

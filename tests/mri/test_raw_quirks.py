@@ -18,8 +18,8 @@ from raw_files import (
 from scenes import coil_kspace, coil_maps, complex_normal, phantom, picture, rms
 
 import napari_sparsify as nsp
+from napari_sparsify.io.cfl import read_cfl
 from napari_sparsify.mri.encoding import TrajectorySampler
-from napari_sparsify.mri.formats.bart import read_cfl
 from napari_sparsify.mri.fourier import resize, to_image, to_kspace
 
 IMAGE = phantom(32, 40)

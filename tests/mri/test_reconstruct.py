@@ -8,11 +8,11 @@ from scenes import coil_kspace, coil_maps, complex_normal, phantom, rms
 
 import napari_sparsify as nsp
 from napari_sparsify.core.patches import add_patches, gather_patches
+from napari_sparsify.io.cfl import read_cfl
 from napari_sparsify.mri.adaptive import IMAGE, solve_adaptive
 from napari_sparsify.mri.api import METHODS
 from napari_sparsify.mri.coils import virtual_coils
 from napari_sparsify.mri.encoding import Encoding, GridSampler, TrajectorySampler
-from napari_sparsify.mri.formats.bart import read_cfl
 from napari_sparsify.mri.fourier import to_image, to_kspace
 from napari_sparsify.mri.published import patch_gram, patch_response
 from napari_sparsify.mri.sampling import PATTERNS

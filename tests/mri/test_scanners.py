@@ -10,9 +10,9 @@ from scenes import coil_kspace, coil_maps, complex_normal, phantom, picture, rms
 import napari_sparsify as nsp
 from napari_sparsify.app.registry import review
 from napari_sparsify.app.tools.reconstruct import RECONSTRUCT
+from napari_sparsify.io.cfl import read_cfl
 from napari_sparsify.mri.delays import gradient_delays
 from napari_sparsify.mri.encoding import TrajectorySampler
-from napari_sparsify.mri.formats.bart import read_cfl
 from napari_sparsify.mri.fourier import root_sum_of_squares, to_image, to_kspace
 
 BODY = phantom(48, 48) * (0.5 + picture(48) / 255)

@@ -1,7 +1,8 @@
 """``sparsify measure``."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,19 @@ from ..app.tools.reconstruct import RECONSTRUCT
 from ..core.arrays import is_lazy
 from ..core.errors import InputError
 from ..core.runtime import portion
+from ..denoising.api import denoised
 from ..denoising.files import with_files_read
+from ..denoising.options import Options
+from ..denoising.reopening import load_result
 from ..denoising.stack import Stack
+from ..io.cfl import as_pair
 from ..io.formats import stem_of
 from ..models.model import Model
-from ..mri.formats.bart import as_pair
 from ..mri.scan import Scan
 from ..regions.rois import read_labels, rois_of
 from ..regions.table import check_dff, require_csv
 from .denoise import FILES
-from .options import add_common, add_keywords, value_of
+from .options import add_common, add_keywords, keywords_of, value_of
 from .running import Line, require_free
 
 
@@ -45,6 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scene", type=value_of, default=argparse.SUPPRESS, metavar="X", help="One of its scenes."
     )
+    parser.add_argument(
+        "--result",
+        type=Path,
+        metavar="FILE",
+        help="What sparsify denoise saved for IN, which is then not denoised again.",
+    )
     files = FILES | {"phase": "The phase of a magnitude image."}
     add_keywords(parser, "denoising", DENOISE.function, files, without=("reference",))
 
@@ -62,28 +72,33 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     if not isinstance(baseline, slice | None):
         raise InputError("baseline= must be a range of frames, such as 0:20.")
     dff, source = baseline or dff, as_pair(source)
+    saved = given.pop("result")
     reading = {"scene": given.pop("scene")} if "scene" in given else {}
     with portion(0.05):
         subject = reader_for(source, reading)(source, **reading)
     if isinstance(subject, Model):
         raise InputError("It holds a model, and no image.")
+    make: Callable[[], Any]
     if isinstance(subject, Scan):
-        if given:
-            raise InputError(f"{next(iter(given))}= is for denoising, and this is a raw scan.")
-        axes, series, working = subject.image_geometry, None, 0.9
+        if given or saved:
+            raise InputError(
+                f"{next(iter(given), 'result')}= is for denoising, and this is a raw scan."
+            )
+        # Labels that do not fit are refused before the long work.
+        check_dff(dff, rois_of(labels, subject.image_geometry, None))
+        make, working = partial(RECONSTRUCT.function, subject), 0.9
+    elif saved is not None:
+        if settled := [name for name in given if name not in keywords_of(load_result)]:
+            raise InputError(f"{settled[0]}= is settled by the saved result. Leave it out.")
+        make, working = partial(load_result, saved, subject, **given), 0.05
     else:
-        given = with_files_read(given)
-        stack = Stack.of(subject, dict(given))
+        stack = Stack.of(subject, given := with_files_read(given))
         stack.require_raw()
-        axes, series, working = (
-            stack.result_axes,
-            stack.series,
-            0.05 if is_lazy(subject.data) else 0.7,
-        )
-    # Labels that do not fit are refused before the long work.
-    check_dff(dff, rois_of(labels, axes, series))
+        check_dff(dff, rois_of(labels, stack.result_axes, stack.series))
+        make = partial(denoised, stack, Options.of(stack, given))
+        working = 0.05 if is_lazy(subject.data) else 0.7
     with portion(working):
-        result = (RECONSTRUCT if isinstance(subject, Scan) else DENOISE).function(subject, **given)
+        result = make()
     with portion(0.95 - working):
         measured = result.measurement(labels, dff)
     measured.save(output)

@@ -12,9 +12,9 @@ from ..app.inputs import read_any
 from ..app.tools.reconstruct import RECONSTRUCT
 from ..core.errors import InputError
 from ..core.runtime import portion
+from ..io.cfl import as_pair, read_cfl
 from ..io.formats import ENDINGS, ending_of
 from ..mri.api import reconstruct
-from ..mri.formats.bart import as_pair, read_cfl
 from ..mri.formats.reader import READERS, holds_kspace, read_kspace
 from .options import add_common, add_keywords, keywords_of
 from .running import Line, each, require_free
@@ -24,7 +24,7 @@ _FILES = {
     "maps": "Coil sensitivities, as .cfl or .npy. By default ESPIRiT finds them.",
     "reference": "The fully sampled scan or its image, to score the result against.",
 }
-_WRITTEN = (".cfl", ".npy", *(ending for ending, known in ENDINGS.items() if known.write))
+_WRITTEN = tuple(ending for ending, known in ENDINGS.items() if known.write)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -17,8 +17,8 @@ from tqdm import tqdm
 from ..core.errors import InputError, in_plain_words
 from ..core.executor import abandon
 from ..core.runtime import cancellable, running, steps
+from ..io.cfl import as_pair, pair_of
 from ..io.formats import NUMBERED, ending_of, format_of
-from ..mri.formats.bart import as_pair, pair_of
 from .options import as_options
 
 _INTERRUPTED = 130

@@ -1,5 +1,7 @@
 """Small pieces of linear algebra for real and complex data alike."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .types import Array
@@ -106,3 +108,10 @@ def ramp(values: Array, ends: tuple[float, float]) -> Array:
 def unit_phase(values: Array) -> Array:
     magnitude = np.abs(values)
     return np.divide(values, magnitude, out=np.ones_like(values), where=magnitude > 1e-30)
+
+
+def looks_like_image(values: Array, axes: Sequence[int]) -> bool:
+    """K-space gathers its energy in a few samples; an image does so only once it is transformed."""
+    values = values / (np.abs(values).max() or 1)
+    spectrum = np.fft.fftn(values, axes=tuple(axes), norm="ortho")
+    return bool(np.sum(np.abs(spectrum) ** 4) > 3 * np.sum(np.abs(values) ** 4))

@@ -17,12 +17,13 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, wait
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import loky
 import psutil
+from loky import ProcessPoolExecutor, cpu_count
 
 from .errors import WorkerError
 from .memory import available_memory
@@ -61,14 +62,14 @@ class _Process:
     """One worker. It lives only while we hold our end of its lifeline, so it cannot outlive us."""
 
     def __init__(self) -> None:
-        theirs, self._lifeline = multiprocessing.Pipe(duplex=False)
+        theirs, self.lifeline = multiprocessing.Pipe(duplex=False)
         self.pid = 0
-        self.executor = loky.ProcessPoolExecutor(
+        self.executor = ProcessPoolExecutor(
             1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(theirs,), env=_ONE_THREAD
         )
 
     def end(self) -> None:
-        self._lifeline.close()
+        self.lifeline.close()
         self.executor.shutdown(wait=False)
 
     def call(self, job: Job, arguments: tuple[Any, ...]) -> Any:
@@ -79,8 +80,9 @@ class _Process:
             while not wait([future], POLL_SECONDS).done:
                 checkpoint()
         except BaseException:
-            self._lifeline.close()
+            self.lifeline.close()
             wait([future])
+            self.end()
             raise
         future.result()
         value, warned = load(returned.path, mapped=False)
@@ -115,25 +117,26 @@ class _Pool:
             finally:
                 self.waiting -= 1
 
-    def give_back(self, process: _Process | None, *, usable: bool = True) -> None:
+    def give_back(self, process: _Process | None) -> None:
         with self.changed:
             if process is None:
                 self.busy_here = False
-            elif usable:
-                self.idle.append(process)
-            else:
-                process.end()
+            elif process.lifeline.closed:
                 self.count -= 1
+            else:
+                self.idle.append(process)
             self.changed.notify_all()
 
     def forget_ended(self) -> None:
+        """Those that were idle for long, or were killed."""
         for process in [process for process in self.idle if not psutil.pid_exists(process.pid)]:
             self.idle.remove(process)
-            self.give_back(process, usable=False)
+            process.end()
+            self.count -= 1
 
     def start(self, more: int, module: str) -> None:
         """They join `idle` once they have imported `module`."""
-        if (more := min(more, loky.cpu_count() - 1 - self.count)) <= 0:
+        if (more := min(more, cpu_count() - 1 - self.count)) <= 0:
             return
         for _ in range(min(more, int(available_memory() / 2 // PROCESS_BYTES) - self.starting)):
             self.count += 1
@@ -163,7 +166,7 @@ def _forget_all() -> None:
     """A forked child must neither use its parent's workers nor keep them alive."""
     global _pool
     for process in _pool.idle:
-        process._lifeline.close()
+        process.lifeline.close()
     _pool = _Pool()
 
 
@@ -190,22 +193,24 @@ def start(count: int, module: str) -> None:
 
 def run(job: Job, arguments: tuple[Any, ...]) -> Any:
     """``job.function(*arguments)``, computed by the first worker that is free."""
-    pool, usable = _pool, False
+    pool = _pool
     process = pool.take(getattr(job.function, "func", job.function).__module__)
     try:
         if process is None:
             with setting(_is_worker, True):
                 return job.function(*arguments)
-        value, usable = process.call(job, arguments), True
-        return value
+        return process.call(job, arguments)
     except BrokenExecutor as error:
+        if process is None:
+            raise
+        process.end()
         checkpoint()  # a signal that cancels us may have reached the worker first
         raise WorkerError(
             "A worker process died. The system may have ended it for lack of memory: close other "
             "programs, or pass a lower workers=."
         ) from error
     finally:
-        pool.give_back(process, usable=usable)
+        pool.give_back(process)
 
 
 def _in_file(value: Any) -> TemporaryFile:
@@ -233,7 +238,8 @@ def _end_with(lifeline: Connection) -> None:
 
 
 def _import(module: str) -> int:
-    importlib.import_module(module)
+    with suppress(ImportError):  # it only saves time later
+        importlib.import_module(module)
     return os.getpid()
 
 

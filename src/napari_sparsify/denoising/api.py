@@ -165,26 +165,33 @@ def denoise(
     }
     stack = Stack.of(image, settings := with_files_read(settings))
     options = Options.of(stack, settings)
-    shape, lazy = stack.axes.shape, is_lazy(stack.source)
+    with running(progress, workers):
+        return denoised(stack, options, reference)
+
+
+def denoised(
+    stack: Stack, options: Options, reference: Any = None, *, keeps: bool = True
+) -> Denoised:
+    """`denoise`, once its keywords are checked. A lazy result `keeps` what it has computed."""
+    shape = stack.axes.shape
     if reference is not None:
         reference = as_source(read_if_path(reference), "reference")
         if reference.shape != shape:
             raise InputError(f"The reference has shape {reference.shape}, and the image {shape}.")
-    if not lazy:
-        size = math.prod(shape) * output_dtype(stack.source.dtype).itemsize
-        cure = "Use denoise_to_disk, or pass a dask array for a lazy result."
-        require_memory(size + min(100 * size, 5e8 if stack.series is None else 8e8), cure)
+    if is_lazy(stack.source):
+        engine = engine_for(stack, options, starts_workers=not keeps)
+        return Denoised.on_demand(engine, reference, keeps=keeps)
+    size = math.prod(shape) * output_dtype(stack.source.dtype).itemsize
+    cure = "Use denoise_to_disk, or pass a dask array for a lazy result."
+    require_memory(size + min(100 * size, 5e8 if stack.series is None else 8e8), cure)
     fitting = DENOISERS[options.method].fitting_share
     fitting /= fitting + (1 - fitting) * max(math.prod(shape) / 2**18, 1)
-    with running(progress, workers):
-        with portion(1 if lazy else fitting):
-            engine = engine_for(stack, options, starts_workers=not lazy)
-        if lazy:
-            return Denoised.on_demand(engine, reference)
-        with portion(1 - fitting, "Denoising"):
-            denoised = like_input(engine.denoised().compute(), stack)
+    with portion(fitting):
+        engine = engine_for(stack, options)
+    with portion(1 - fitting, "Denoising"):
+        image = like_input(engine.denoised().compute(), stack)
     engine.release_input()
-    return Denoised.of(engine, denoised, reference)
+    return Denoised.of(engine, image, reference)
 
 
 def estimate_noise(

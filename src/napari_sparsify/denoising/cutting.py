@@ -15,7 +15,7 @@ from .stack import Stack
 
 # The largest block of a plane, of a volume, and of a series's volume. Larger ones spend less on
 # their halos, and smaller ones come sooner and keep more workers busy.
-LARGEST_PLANE = (640, 640)
+LARGEST_PLANE = (768, 768)
 LARGEST_VOLUME = (40, 256, 256)
 LARGEST_VOLUME_IN_SERIES = (32, 192, 192)
 # More frames teach more, but take longer to give the first, and more temporary space.
@@ -47,6 +47,8 @@ def schedule_of(stack: Stack) -> Schedule:
         largest = LARGEST_VOLUME if stack.series is None else LARGEST_VOLUME_IN_SERIES
     block = [axis.size if axis.role == "colour" else 1 for axis in axes]
     sides = even_size(frame.spanned_shape, largest)
+    if len(sides) == 2:
+        sides = tuple(map(_in_even_count, frame.spanned_shape, sides))
     for axis, side, step in zip(frame.spanned, sides, ALIGNMENT[-len(sides) :], strict=True):
         block[axis] = min(math.ceil(side / step) * step, axes[axis].size)
     if stack.series is None:
@@ -65,6 +67,12 @@ def schedule_of(stack: Stack) -> Schedule:
         costly=stack.series is not None,
         workers=worker_count(),
     )
+
+
+def _in_even_count(size: int, side: int) -> int:
+    """Cores come in even numbers, and an odd block would leave the others idle at the end."""
+    count = math.ceil(size / side)
+    return side if count == 1 else math.ceil(size / (count + count % 2))
 
 
 def _window_length(stack: Stack) -> int:

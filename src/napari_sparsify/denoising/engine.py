@@ -91,7 +91,8 @@ class Engine:
         size = math.prod(self.stack.axes.shape) * self.planner.dtype.itemsize
 
         def denoised(key: Region) -> Excerpt:
-            with portion(1, "Denoising"):
+            # A series has been through other stages since it was announced.
+            with portion(1, None if self.stack.series is None else "Denoising"):
                 image, scenes = denoise(block_at(key))
             if keeps and scenes:
                 self._traces[corner(key)] = scenes

@@ -413,6 +413,7 @@ class Denoised(ImageResult):
         """Write .ome.tif, .ome.zarr or .nii.gz, with the axes, channels, settings and noise.
 
         A series may also be written as .atoms.zarr, a far smaller store of its motion and atoms.
+        A .npy or .cfl file holds the values alone.
 
         Parameters
         ----------
@@ -436,29 +437,16 @@ class Denoised(ImageResult):
             axes = replace(axes, items=tuple(replace(axis, unit=None) for axis in axes))
         axes = rescaled(axes, spacing, unit)
         image = Image(self.image, axes, self.name, settings=self.saved_settings)
-        return self.write(path, image, dtype=dtype, registered=registered)
-
-    def write(
-        self,
-        path: PathLike,
-        described: Image,
-        *,
-        dtype: DTypeLike | None = None,
-        registered: bool = False,
-    ) -> int:
-        """As `save`, with the axes, the name and the settings of `described`."""
         engine, blocks = self._engine, self._blocks
         with self._running():
             if names_atoms(path):
                 require_series(engine.stack, dtype=dtype, registered=registered or None)
-                write_atoms(
-                    path, engine, described, work_of(engine, as_blocks(engine, self._values))
-                )
+                write_atoms(path, engine, image, work_of(engine, as_blocks(engine, self._values)))
                 return 0
             if registered:
                 self._series()
-                settings = {**described.settings, "registered": True}
-                described = replace(described, data=self.registered, settings=settings)
+                settings = {**image.settings, "registered": True}
+                image = replace(image, data=self.registered, settings=settings)
                 blocks = blocks and maps.registered(engine, blocks)
             work = None if blocks is None else work_of(engine, blocks, registered)
-            return write_image(path, described, dtype, work)
+            return write_image(path, image, dtype, work)

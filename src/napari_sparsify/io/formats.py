@@ -21,6 +21,7 @@ from ..core.runtime import ProgressOption, portion, running
 from ..core.types import PathLike
 from . import (
     atom_store,
+    cfl,
     czi,
     dicom,
     hdf5,
@@ -28,6 +29,7 @@ from . import (
     mrc,
     nd2,
     nifti,
+    npy,
     numbered,
     ome_zarr,
     pictures,
@@ -35,7 +37,7 @@ from . import (
     zarr_writer,
 )
 from .dicom_series import is_dicom
-from .pixels import Pixels
+from .pixels import Pixels, stored_type
 from .record import HAS_FLOOR, Slots, restored
 from .scenes import Scene
 from .work import Work
@@ -96,6 +98,10 @@ DICOM = Format("DICOM", (".dcm", ".ima"), dicom.read)
 HDF5 = Format("HDF5 or NWB", (".h5", ".hdf5", ".hdf", ".nwb"), hdf5.read)
 NUMBERED = Format("numbered files", (), _read_numbered)
 ATOMS = Format("a store of atoms", (atom_store.ENDING,), atom_store.read)
+NPY = Format("NumPy", (".npy",), npy.read, npy.check, npy.write)
+CFL = Format("BART", (".cfl",), cfl.read, cfl.check, cfl.write)
+# They hold an array with no voxel size, for programs that expect complex values.
+BARE = (NPY, CFL)
 FORMATS = (
     ATOMS,
     TIFF,
@@ -110,7 +116,7 @@ FORMATS = (
     HDF5,
     Format("MRC", (".mrc", ".mrcs", ".rec", ".st", ".ali"), mrc.read),
     Format("PNG or JPEG", (".png", ".jpg", ".jpeg"), pictures.read),
-    Format("NumPy", (".npy",), pictures.read_npy),
+    *BARE,
 )
 ENDINGS = {ending: known for known in FORMATS for ending in known.endings}
 
@@ -221,9 +227,9 @@ def read_image(
 ) -> Image:
     """Read an image with its axes, units and channels.
 
-    It reads TIFF of all kinds, OME-Zarr, HDF5, NWB, PNG, JPEG and .npy, and with the "formats"
-    extra CZI, ND2, LIF, MRC, NIfTI and DICOM. Axes of length 1 are left out. Anything else that is
-    left out, or in doubt, is in the image's `notes` and in a warning.
+    It reads TIFF of all kinds, OME-Zarr, HDF5, NWB, PNG, JPEG, .npy and BART's .cfl, and with the
+    "formats" extra CZI, ND2, LIF, MRC, NIfTI and DICOM. Axes of length 1 are left out. Anything
+    else that is left out, or in doubt, is in the image's `notes` and in a warning.
 
     Parameters
     ----------
@@ -246,7 +252,7 @@ def read_image(
     ValueError
         With the file's name and the cause, if it is damaged or not supported.
     """
-    path = Path(path).expanduser()
+    path = cfl.as_pair(Path(path).expanduser())
     with running(progress), portion(1, "Reading"):
         scenes = read_scenes(path)
         numbers = list(range(len(scenes)))
@@ -268,19 +274,36 @@ def read_image(
     return image
 
 
-def slots_for(path: PathLike, axes: Axes) -> Slots:
-    """Where each axis goes in a file of that name. It refuses one that cannot be written."""
-    path = Path(path).expanduser()
+def writer_for(path: PathLike) -> Format:
+    """The format that a file of this name is written in."""
+    path = Path(path)
     known = ENDINGS.get(ending_of(path))
     if known is ATOMS:
         raise InputError(
             f"Only a denoised series can be saved as {path.name}, by its result's save."
         )
-    if known is None or known.check is None:
-        raise InputError(f"{path.name} must end in .ome.tif, .ome.zarr, .nii.gz or .nii.")
-    return known.check(
-        path, axes if axes.spanned or len(axes.having("y", "x")) == 2 else choose(axes)
-    )
+    if known is None or known.write is None:
+        raise InputError(
+            f"{path.name} must end in .ome.tif, .ome.zarr, .nii.gz, .nii, .npy or .cfl."
+        )
+    return known
+
+
+def slots_for(path: PathLike, axes: Axes) -> Slots:
+    """Where each axis goes in a file of that name. It refuses one that cannot be written."""
+    check = writer_for(path).check
+    assert check is not None
+    has_plane = axes.spanned or len(axes.having("y", "x")) == 2
+    return check(Path(path).expanduser(), axes if has_plane else choose(axes))
+
+
+def type_for(path: PathLike, own: DTypeLike, asked: DTypeLike | None) -> DTypeLike | None:
+    """The type to store values of their `own` type in, where the user or the format has a say."""
+    if writer_for(path) is not CFL:
+        return None if asked is None else stored_type(own, asked)
+    if asked is not None:
+        raise InputError("dtype= does not apply to .cfl, which is always complex.")
+    return cfl.DTYPE
 
 
 def write_image(
@@ -290,10 +313,10 @@ def write_image(
 
     `work` computes a lazy image's pixels in a way that can be resumed.
     """
-    slots, known = slots_for(path, image.axes), ENDINGS[ending_of(Path(path))]
+    slots, known = slots_for(path, image.axes), writer_for(path)
     assert known.write is not None
     with running(), portion(1, "Saving"), claimed(path) as output:
-        pixels = Pixels.of(image.data, dtype, slots, work)
+        pixels = Pixels.of(image.data, type_for(path, image.dtype, dtype), slots, work)
         settings = {**image.settings, **({HAS_FLOOR: True} if image.magnitude else {})}
         known.write(output, replace(image, axes=slots.axes, settings=settings), pixels)
     has_tables = ".bvec" in getattr(image.axes.provenance, "sidecars", ())

@@ -206,6 +206,7 @@ def _geometry(header: Any) -> Array:
 def _inherited(slots: Slots, dtype: np.dtype[Any]) -> tuple[Any, dict[str, bytes]]:
     """The scan's own header, and its sidecars, as far as they still describe the image."""
     fresh, source = _header(slots, dtype), slots.axes.provenance
+    source = source if hasattr(source, "header") else None
     if source is None or slots.axes.colour:
         return fresh, {}
     # What was read, without its axes of length 1, as any image is.

@@ -106,7 +106,7 @@ def write_parts(image: Image, phase: Image, magnitude_file: PathLike, phase_file
 
     The magnitude comes last, so that it stands for both being done.
     """
-    if (source := phase.axes.provenance) is not None:
+    if hasattr(source := phase.axes.provenance, "header"):
         sidecars = dict(source.sidecars)
         if ".json" in sidecars:
             described = json.loads(sidecars[".json"]) | {"Units": "rad"}

@@ -1,7 +1,5 @@
-"""PNG and JPEG pictures, and plain NumPy arrays."""
+"""PNG and JPEG pictures."""
 
-import operator
-from functools import partial
 from pathlib import Path
 
 import imagecodecs
@@ -10,10 +8,8 @@ import PIL.Image
 import PIL.ImageOps
 
 from ..core.axes import Axes, Axis
-from ..core.errors import InputError
-from ..core.files import npy_header
 from ..core.image import Image
-from .scenes import Scene, lazy_array, mapped_unit
+from .scenes import Scene
 
 
 def read(path: Path) -> list[Scene]:
@@ -31,13 +27,3 @@ def read(path: Path) -> list[Scene]:
     names = ["t", "y", "x", "rgb"][0 if animated else 1 :]
     axes = Axes.of([Axis.named(*pair) for pair in zip(names, values.shape, strict=False)])
     return [Scene(Image(values, axes), (path,))]
-
-
-def read_npy(path: Path) -> list[Scene]:
-    with path.open("rb") as file:
-        shape, dtype = npy_header(file, path.stat().st_size)
-    if dtype.kind not in "biufc" or len(shape) < 2:
-        raise InputError(f"it holds {dtype} of shape {shape}, which is no image.")
-    opener = partial(np.load, path.absolute(), mmap_mode="r")
-    data = lazy_array([path], opener, operator.getitem, shape, mapped_unit(shape), dtype)
-    return [Scene(Image(data, Axes.unnamed(shape)), (path,))]

@@ -14,11 +14,12 @@ from ..core.errors import InputError
 from ..core.files import reading
 from ..core.slices import sample_indices
 from ..core.types import Array
+from ..io.cfl import as_pair
 from .adaptive import solve_uncalibrated
 from .calibration import LEAST_SIDE, Calibration, is_regular
 from .coils import espirit_maps
 from .encoding import GridSampler, Sampler, TrajectorySampler
-from .formats.bart import as_pair, read_maps
+from .formats.bart import read_maps
 from .fourier import to_kspace
 from .naming import broadcasts
 from .problems import Problem

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,6 @@ import numpy as np
 from ..core.axes import Axes, Axis
 from ..core.axis_options import choose
 from ..core.checks import choice
-from ..core.errors import InputError
 from ..core.figures import Drawable, contrast, describe_metrics, draw_history, draw_image, panels
 from ..core.image import Image
 from ..core.libraries import pd
@@ -21,13 +20,13 @@ from ..core.metrics import compare
 from ..core.results import plane_index
 from ..core.runtime import ProgressOption, running
 from ..core.types import Array, PathLike, Shape
-from ..io.formats import ENDINGS, ending_of, write_image
+from ..io.formats import BARE, CFL, write_image, writer_for
 from ..models import citations
 from ..models.model import Model
 from ..regions.means import means_in
 from ..regions.rois import rois_of
 from ..regions.table import Measurement, check_dff
-from .export import write_cfl, write_npy
+from .formats.bart import layout_of
 from .geometry import geometry_of
 from .naming import is_echo
 from .scan import Scan
@@ -222,15 +221,9 @@ class Reconstruction(Drawable):
             "rss": lambda _: self.rss,
         }
         path, axes = Path(path).expanduser(), geometry_of(self.scan, self._series)
-        usual = "complex" if path.suffix.lower() in (".npy", ".cfl") else "magnitude"
+        known = writer_for(path)
+        usual = "complex" if known in BARE else "magnitude"
         image = choice("values", values or usual, parts)(self.image).reshape(axes.shape)
-        if path.suffix.lower() == ".npy":
-            write_npy(path, image)
-        elif path.suffix.lower() == ".cfl":
-            write_cfl(path, image, self.scan, [axis.name for axis in axes])
-        elif ending_of(path) and ENDINGS[ending_of(path)].write:
-            write_image(path, Image(image, axes, settings=self.settings))
-        else:
-            raise InputError(
-                f"{path.name} must end in .nii.gz, .nii, .ome.tif, .ome.zarr, .cfl or .npy."
-            )
+        if known is CFL:
+            axes = replace(axes, provenance=layout_of(self.scan, [axis.name for axis in axes]))
+        write_image(path, Image(image, axes, settings=self.settings))

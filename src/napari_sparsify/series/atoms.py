@@ -67,7 +67,7 @@ class TileAtoms:
         energies = row_energy(traces)
         largest = traces[np.arange(len(traces)), energies.argmax(axis=1)]
         # The sign is free: let a trace rise where its image is brightest.
-        largest = largest * np.sign((images**3).sum(axis=1, keepdims=True))
+        largest = largest * np.sign(np.vecdot(images * images, images))[:, None]
         return np.asarray(largest[np.argsort(-row_energy(images) * energies.sum(axis=1))])
 
 

@@ -6,7 +6,6 @@ import functools
 import math
 
 import numpy as np
-import scipy
 from scipy import fft
 
 from ..core.algebra import row_energy
@@ -27,10 +26,15 @@ _SAME_SCENE, _FAR = (0.3, 0.6), (0.04, 0.12)
 
 def spectra_of(frames: Array) -> Array:
     """Of (frames, channels, *axes), faded at the edges, which stay where they are."""
-    sides = frames.shape[2:]
-    fades = [scipy.signal.windows.tukey(n + 2, 0.2 * (n >= LEAST_MOVING))[1:-1] for n in sides]
-    fade = functools.reduce(np.multiply.outer, fades).astype(np.float32)
+    fade = functools.reduce(np.multiply.outer, map(_fade, frames.shape[2:])).astype(np.float32)
     return np.asarray(fft.fftn(frames * fade, axes=range(2, frames.ndim)))
+
+
+def _fade(size: int) -> Array:
+    """A Tukey window over a tenth of each end. Importing SciPy's takes every worker a second."""
+    places = np.arange(1, size + 1) / (size + 1)
+    inwards = np.minimum(places, places[::-1]) / 0.1 if size >= LEAST_MOVING else np.ones(size)
+    return np.asarray(np.sin(np.pi / 2 * np.minimum(inwards, 1)) ** 2)
 
 
 def matches(spectra: Array, template: Array) -> tuple[Array, Array, Array]:

@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import is_lazy
-from ...core.errors import InputError
 from ...core.figures import contrast, describe_metrics
-from ...core.memory import require_memory
 from ...core.results import difference
-from ...core.types import Shape
 from ...denoising.api import denoise
 from ...denoising.batch.folder import denoise_folder
 from ...denoising.methods import DEFAULT_METHOD, DENOISERS
@@ -21,7 +18,6 @@ from ...denoising.result import Denoised
 from ...denoising.to_disk import denoise_to_disk
 from ...io.atom_store import ENDING
 from ...models.model import Model
-from ...mri.export import write_npy, write_pair
 from ...noise.findings import KINDS
 from ...series.motion import motion_ending
 from .. import inputs
@@ -33,7 +29,6 @@ from ..saving import IMAGE_ENDINGS, SaveOption
 from ..settings import Choice, Count, Factor, Flag, Number
 from .common import ATOMS, METHOD_LABELS, PATCH_SIZE, UPDATE_HELP, method_choice
 
-BARE_ENDINGS = (".npy", ".cfl")
 STORE = SaveOption("A store of atoms", "denoised", {"Store of atoms": ENDING})
 STORE_LABEL = "Denoise all and save"
 STORE_HELP = "Denoise every frame into a small store of atoms, and show that. Repeat it to resume."
@@ -174,28 +169,8 @@ class Denoise(Operation):
             motion_ending(path)
             assert result.motion is not None
             result.motion.save(path)
-        elif path.suffix.lower() in BARE_ENDINGS:
-            _save_bare(result, path, **options)
-        else:
-            return result.save(path, **options)
-        return 0
-
-
-def _save_bare(
-    result: Denoised,
-    path: Path,
-    dtype: str | None = None,
-    registered: bool = False,
-    bart_shape: Shape | None = None,
-) -> None:
-    if dtype is not None:
-        raise InputError(f"dtype= does not apply to {path.suffix}.")
-    require_memory(2 * result.image.nbytes, "Write .ome.tif or .ome.zarr, which stream.")
-    values = np.asarray(result.registered if registered else result.image)
-    if path.suffix.lower() == ".npy":
-        write_npy(path, values)
-    else:
-        write_pair(path, values.T if bart_shape is None else values.reshape(bart_shape))
+            return 0
+        return result.save(path, **options)
 
 
 def method_for(model: Model, method: str) -> str:

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,38 +16,31 @@ import numpy as np
 
 from ...core.arrays import is_lazy
 from ...core.checks import choice
-from ...core.errors import FileError, InputError, in_plain_words
+from ...core.errors import FileError, InputError, WorkerError, in_plain_words
+from ...core.executor import LARGE_BYTES, SELF_SUFFICIENT_BYTES, offloaded, only_threads, spread
 from ...core.files import append_csv
 from ...core.output import claimed
-from ...core.runtime import ProgressOption, portion, running, steps
+from ...core.runtime import ProgressOption, portion, running
 from ...core.slices import sample_indices
 from ...core.types import PathLike
 from ...io import bids
-from ...io.formats import (
-    DICOM,
-    NIFTI,
-    RESULT_MARK,
-    ZARR,
-    format_of,
-    opened,
-    read_scenes,
-    slots_for,
-    stem_of,
-)
-from ...io.phase import phase_beside, with_bids_phase, write_parts
+from ...io.formats import ZARR, format_of, opened, read_scenes, stem_of
+from ...io.phase import phase_beside
 from ...noise.estimate import Noise
-from ..api import denoise
+from ..cutting import IMAGE_BYTES
 from ..files import with_files_read
 from ..options import Options
 from ..stack import Stack
+from .file_job import FileJob, output_name, paired
 from .listing import LOG_NAME, Entry, entries, list_paths, reason_to_skip
 from .movies import notes_on_frames
 from .sharing import SHARING, Shared
 
 _POOLED_FILES = 12
 _COLUMNS = ("file", "output", "status", "method", "sigma", "seconds", "note")
-# Results stay in the format that their users' other programs read.
-_ENDINGS = {NIFTI: ".nii.gz", DICOM: ".nii.gz", ZARR: ".ome.zarr"}
+# Files are listed so far ahead of their work. Some formats' pixels are read by listing them.
+_LISTED_FILES = 1024
+_LISTED_BYTES = 2**29
 
 
 def denoise_folder(
@@ -61,7 +56,8 @@ def denoise_folder(
 ) -> list[dict[str, Any]]:
     """Denoise every scene of every image in `source` to ``<name>.denoised.ome.tif``.
 
-    NIfTI and DICOM give ``.nii.gz``, OME-Zarr ``.ome.zarr``, and a BIDS dataset a derivative.
+    NIfTI and DICOM give ``.nii.gz``, OME-Zarr and BART's files their own kind, and a BIDS dataset
+    a derivative. Small files are denoised side by side.
     Anything else, and a file that cannot be read, is logged and passed over. The same call resumes
     an interrupted run. Axes, voxel sizes and channels come from each file.
 
@@ -129,19 +125,45 @@ def rows_of(
                     _stacks(picks, settings), options, destination, share_noise, share_model
                 )
                 run = replace(run, settings={**settings, "method": options.method}, shared=shared)
-    with portion(0.95):
-        for _, found in zip(steps(paths), entries(paths), strict=True):
-            for entry in steps(found):
-                row = run.row_for(entry)
-                with claimed(log, wait=True):
-                    append_csv(log, [row])
-                yield row
+    row_for = offloaded(run.row_for)
+
+    def row_or_death(entry: Entry) -> dict[str, Any]:
+        try:
+            return run.row_for(entry) if entry.scene is None else row_for(entry)
+        except WorkerError as error:
+            return run.row_for(replace(entry, scene=None, status="failed", note=str(error)))
+
+    # Other processes may not be able to open an array of the user's.
+    with only_threads() if any(map(is_lazy, settings.values())) else nullcontext():
+        for group in _in_groups(entry for found in entries(paths) for entry in found):
+            each = max(map(_working_bytes, group))
+            is_small = each < SELF_SUFFICIENT_BYTES
+            with portion(0.95 * len(group) / len(paths)):
+                for row in spread(
+                    row_or_death, group, each, divisible=each >= LARGE_BYTES, portable=is_small
+                ):
+                    with claimed(log, wait=True):
+                        append_csv(log, [row])
+                    yield row
 
 
-def output_name(file: Path, stem: str) -> str:
-    if bids.is_bids(file) and stem == stem_of(file):
-        return bids.derivative_stem(file) + _ENDINGS[NIFTI]
-    return stem + RESULT_MARK + _ENDINGS.get(format_of(file), ".ome.tif")  # type: ignore[arg-type]
+def _working_bytes(entry: Entry) -> int:
+    return 0 if entry.scene is None else IMAGE_BYTES * math.prod(entry.scene.image.shape)
+
+
+def _in_groups(found: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """Small images go side by side. A large one is a group by itself, and has all the workers."""
+    group: list[Entry] = []
+    size = 0
+    for entry in found:
+        is_large = _working_bytes(entry) >= SELF_SUFFICIENT_BYTES
+        if group and (is_large or len(group) >= _LISTED_FILES or size >= _LISTED_BYTES):
+            yield group
+            group, size = [], 0
+        group.append(entry)
+        size += _LISTED_BYTES if is_large else entry.scene.image.nbytes if entry.scene else 0
+    if group:
+        yield group
 
 
 def _stacks(files: Sequence[Path], settings: dict[str, Any]) -> Iterator[Stack]:
@@ -149,9 +171,7 @@ def _stacks(files: Sequence[Path], settings: dict[str, Any]) -> Iterator[Stack]:
     for number, file in enumerate(files):
         try:
             scenes = read_scenes(file)
-            image, phase = with_bids_phase(scenes[number % len(scenes)].image, file)
-            own = {} if phase is None else {"magnitude": None}
-            stack = Stack.of(image, settings | own).cached()
+            stack = paired(scenes[number % len(scenes)].image, file, settings)[0].cached()
             stack.sample(stack.sample_indices(0)[:1], 1)
         except (InputError, OSError, ImportError, MemoryError):
             continue
@@ -171,7 +191,7 @@ def _checked_options(files: Sequence[Path], settings: dict[str, Any]) -> Options
     return _checked_options(files[_POOLED_FILES:], settings) if files[_POOLED_FILES:] else None
 
 
-@lru_cache(maxsize=1)  # a file's scenes follow each other
+@lru_cache(maxsize=16)  # a file's scenes follow each other
 def _content_digest(files: tuple[tuple[Path, int, int], ...]) -> Any:
     digest = hashlib.sha256()
     for file, _, _ in files:
@@ -224,38 +244,23 @@ class _Run:
         started = time.perf_counter()
         name = entry.file.relative_to(self.source).with_name(output_name(entry.file, entry.name))
         output = self.destination / name
-        image = replace(entry.scene.image, name=entry.scene.image.name or stem_of(entry.file))
-        files, phase = entry.scene.files, None
-        own = dict(self.settings)
-        if (phase_file := bids.other_part(entry.file, "mag", "phase")) is not None:
-            files = (*files, phase_file)
-            image, phase = with_bids_phase(opened(entry.file, [entry.scene], 0), entry.file)
-            own |= {} if phase is None else {"magnitude": None}
+        image = opened(entry.file, [entry.scene], 0)
+        image = replace(image, name=entry.scene.image.name or stem_of(entry.file))
+        phase_file = bids.other_part(entry.file, "mag", "phase")
+        files = (*entry.scene.files, *filter(None, [phase_file]))
         with portion(0.02):
-            stack = Stack.of(image, dict(own)).cached()
-            settings, note = self.shared.for_image(stack, own)
+            stack, phase = paired(image, entry.file, self.settings)
+            settings, note = self.shared.for_image(stack.cached(), self.settings)
         sidecars = getattr(image.axes.provenance, "sidecars", {})
-        job = _digest(files, settings, b"".join(sidecars.values()))
+        digest = _digest(files, settings, b"".join(sidecars.values()))
         output.parent.mkdir(parents=True, exist_ok=True)
         with claimed(output, wait=True) as claim:
             outputs = [output] if phase is None else [output, phase_beside(output)]
-            if all([_is_done(file, job, self.overwrite) for file in outputs]):  # noqa: C419
+            if all([_is_done(file, digest, self.overwrite) for file in outputs]):  # noqa: C419
                 return {"output": name.as_posix(), "status": "already done"}
-            slots_for(output, stack.result_axes)
-            if phase_file is None:
-                image = replace(opened(entry.file, [entry.scene], 0), name=image.name)
-            working = 0.05 if is_lazy(image.data) else 0.9
-            with portion(working):
-                result = denoise(image, **settings)
-            saved = {**result.saved_settings, "source": entry.file.name, "job": job}
-            made = replace(
-                image, data=result.image, axes=result.axes, settings=saved, magnitude=False
-            )
-            with portion(0.98 - working):
-                if phase is None:
-                    result.write(claim, made)
-                else:
-                    write_parts(made, phase, claim, phase_beside(output))
+            record = {"source": entry.file.name, "job": digest}
+            with portion(0.98):
+                result = FileJob(stack, phase, output).run(settings, record, claim)
         notes = [note, self.notes.get(entry.file, ""), *result.notes]
         return {
             "output": name.as_posix(),

@@ -9,8 +9,8 @@ from pathlib import Path
 from ...core.errors import in_plain_words
 from ...core.files import DESKTOP_LITTER
 from ...core.output import HIDDEN_PREFIX, PARTIAL
-from ...io import bids, hdf5
-from ...io.formats import HDF5, RESULT_MARK, format_of, read_scenes, stem_of
+from ...io import bids, cfl, hdf5
+from ...io.formats import CFL, HDF5, RESULT_MARK, format_of, read_scenes, stem_of
 from ...io.ome_zarr import is_store
 from ...io.scenes import Scene
 
@@ -70,11 +70,15 @@ def reason_to_skip(path: Path) -> str:
         return "It is a phase with no part-mag file, and by itself its wraps would be blurred."
     if bids.is_sidecar(path):
         return "It describes a scan, and is saved with its result."
+    if path.suffix.lower() == ".hdr" and cfl.pair_of(path)[1].exists():
+        return f"It is the header of {cfl.pair_of(path)[1].name}."
     try:
         known = format_of(path)
+        if known is CFL and not cfl.holds_images(path):
+            return "It looks like k-space, which is for reconstruct."
         # HDF5 also holds tables and raw scans.
         is_image = known is not None and (known is not HDF5 or hdf5.holds_images(path))
-    except OSError:
+    except (OSError, ValueError):
         return ""  # reading it gives the cause
     return "" if is_image else "It is not a known kind of image."
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy import fft, ndimage
 
+from ...core.algebra import looks_like_image
 from ...core.checks import whole_number
 from ...core.errors import AmbiguousFileError, InputError, NeedsTrajectoryError
 from ...core.types import Array
@@ -209,7 +210,7 @@ def cartesian_scan(
 
 
 def _require_kspace(path: Path, data: Array, space: Sequence[int]) -> None:
-    """K-space gathers its energy in a few samples; an image does so only once transformed."""
+    """Refuse samples off the grid, and ask about what looks like images."""
     if not data.any():
         return
     data = data / np.abs(data).max()
@@ -221,8 +222,7 @@ def _require_kspace(path: Path, data: Array, space: Sequence[int]) -> None:
             "its energy peaks along one axis only, as in a radial or spiral scan. Pass "
             "trajectory=, or domain='kspace' if it is Cartesian."
         )
-    own, transformed = (np.sum(np.abs(a) ** 4) for a in (data, to_kspace(data, space)))
-    if transformed > 3 * own:
+    if looks_like_image(data, space):
         question = "its complex array looks like images, not k-space. Which is it?"
         raise AmbiguousFileError(path, question, "domain", ["image", "kspace"])
 

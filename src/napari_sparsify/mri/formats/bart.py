@@ -1,34 +1,26 @@
-"""BART's pairs of .cfl and .hdr files."""
+"""Scans, coil maps and trajectories in BART's files."""
 
 import itertools
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from ...core.axes import Axes, Axis
 from ...core.errors import InputError
-from ...core.files import reading
-from ...core.image import Image
+from ...core.files import VERSION
 from ...core.types import Array
+from ...io.cfl import DIMENSIONS, BartLayout, header_line, read_cfl
 from ..naming import broadcasts
 from ..scan import Scan
 from .arrays import cartesian_scan, off_grid_scan
 from .options import ReadingOptions
 
-DIMENSIONS = {3: "coil", 5: "echo", 10: "frame", 11: "cycle", 13: "slice"}
 # Where our own files say which way up their image is.
-AXES_HEADING = "# Image axes"
+_AXES_HEADING = "# Image axes"
 _SETS, _AVERAGE = 4, 14
 _SPARE = (10, 11, 12, 9, 8, 7, 6, 15)
-
-
-def as_pair(path: Path) -> Path:
-    """BART names its pairs of files without an ending."""
-    pair = Path(f"{path}.cfl")
-    return pair if pair.exists() and not path.exists() else path
 
 
 def dimensions_of(scan: Scan) -> dict[str, int]:
@@ -58,36 +50,6 @@ def read_maps(path: Path, scan: Scan) -> Array:
     if any(maps.shape[place] > 1 for place in rest):
         raise InputError(f"its dimensions, {maps.shape}, are not those of the scan.")
     return np.array(maps.transpose(*order, *rest)).reshape([maps.shape[place] for place in order])
-
-
-def pair_of(path: Path) -> tuple[Path, Path]:
-    """The header and the values that either one's name stands for, in any case of the endings."""
-
-    def with_ending(ending: str) -> Path:
-        spellings = [path.with_suffix(ending), path.with_suffix(ending.upper())]
-        own = [path] if path.suffix.lower() == ending else filter(Path.exists, spellings)
-        return next(iter(own), spellings[0])
-
-    return with_ending(".hdr"), with_ending(".cfl")
-
-
-def read_cfl(path: Path) -> Array:
-    """A read-only view of the file, with all 16 dimensions."""
-    header, values = pair_of(
-        path if path.suffix.lower() in (".cfl", ".hdr") else Path(f"{path}.cfl")
-    )
-    if not (header.is_file() and values.is_file()):
-        raise InputError(f"both {header.name} and {values.name} are needed, in one folder.")
-    lines = _header_lines(header)
-    if "# Dimensions" not in lines[:-1]:
-        raise InputError(f"{header.name} has no '# Dimensions'.")
-    sizes = [int(word) for word in lines[lines.index("# Dimensions") + 1].split()]
-    if min(sizes) < 1 or len(sizes) > 16 or 8 * math.prod(sizes) != values.stat().st_size:
-        raise InputError(
-            f"{header.name} declares {sizes}, but {values.name} holds "
-            f"{values.stat().st_size // 8} values: it is truncated, or they are not a pair."
-        )
-    return np.memmap(values, "<c8", "r", shape=(*sizes, *[1] * (16 - len(sizes))), order="F")
 
 
 def read(path: Path, options: ReadingOptions) -> Scan:
@@ -127,26 +89,20 @@ def read(path: Path, options: ReadingOptions) -> Scan:
     return replace(scan, readout=readout, bart_dimensions=places | known)
 
 
-def read_as_image(path: Path) -> Image:
-    """A pair that holds images, without its dimensions of length 1."""
-    with reading(path, "BART's image"):
-        data = read_cfl(path)
-    places = [place for place, size in enumerate(data.shape) if size > 1]
-    space = [place for place in places if place < 3]
-    names = dict(zip(space[::-1], "xyz", strict=False)) | DIMENSIONS | {3: "c"}
-    items = [Axis.named(names.get(place, ""), data.shape[place]) for place in places]
-    return Image(np.squeeze(data), Axes.of(items), path.stem)
+def layout_of(scan: Scan, names: Sequence[str]) -> BartLayout:
+    """For its image, among whose axes, the `names`, a "slice" may have turned out a "frame"."""
+    renamed = dict(zip(scan.image_axes, names, strict=True))
+    scan = replace(scan, axes=tuple(renamed.get(name, name) for name in scan.axes))
+    places = {name: dimensions_of(scan)[name] for name in scan.image_axes}
+    steps = scan.spacing and tuple(axis.step or 1.0 for axis in scan.image_geometry)
+    creator = f"napari-sparsify {VERSION}; axes {scan.image_axes}; mm {steps}"
+    space = " ".join(f"{name}={place}" for name, place in places.items() if place < 3)
+    return BartLayout(tuple(places.values()), ("# Creator", creator, _AXES_HEADING, space))
 
 
 def _noted_axes(path: Path) -> dict[str, int]:
-    lines = _header_lines(pair_of(path)[0])
-    noted = lines[lines.index(AXES_HEADING) + 1].split() if AXES_HEADING in lines[:-1] else []
+    noted = (header_line(path, _AXES_HEADING) or "").split()
     return {name: int(place) for name, _, place in (entry.partition("=") for entry in noted)}
-
-
-def _header_lines(header: Path) -> list[str]:
-    with header.open(encoding="utf-8-sig", errors="replace") as file:
-        return [line.strip() for line in file.read(2**16).splitlines() if line.strip()]
 
 
 def read_trajectory(path: Path, name: str | PathLike[str]) -> Array:

@@ -18,6 +18,7 @@ from ...core.libraries import h5py
 from ...core.memory import require_memory
 from ...core.runtime import ProgressOption, portion, running
 from ...core.types import Array, PathLike
+from ...io import cfl
 from ..naming import names_of
 from ..scan import Scan
 from ..spokes import binned
@@ -170,7 +171,7 @@ def read_kspace(
     ValueError
         With the file's name and the cause, if it is ambiguous, damaged or not supported.
     """
-    path = bart.as_pair(Path(path).expanduser())
+    path = cfl.as_pair(Path(path).expanduser())
     options = ReadingOptions(
         slices,
         variable,

@@ -1,0 +1,134 @@
+"""The one path from a file to a file, which the command and folder runs both take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...core.arrays import is_lazy
+from ...core.errors import InputError
+from ...core.image import Image
+from ...core.runtime import portion
+from ...core.types import PathLike
+from ...io import bids
+from ...io.atom_store import names_atoms
+from ...io.formats import (
+    BARE,
+    CFL,
+    DICOM,
+    ENDINGS,
+    NIFTI,
+    RESULT_MARK,
+    ZARR,
+    ending_of,
+    format_of,
+    read_image,
+    slots_for,
+    stem_of,
+    type_for,
+)
+from ...io.phase import phase_beside, with_bids_phase, with_phase, write_parts
+from ..api import denoised
+from ..options import Options
+from ..result import Denoised
+from ..saving import require_series
+from ..stack import Stack
+
+# Results stay in the format that their users' other programs read.
+_ENDINGS = {NIFTI: ".nii.gz", DICOM: ".nii.gz", ZARR: ".ome.zarr", CFL: ".cfl"}
+
+
+def output_name(file: Path, stem: str) -> str:
+    """What the result of an image in a `file` is called in a folder."""
+    if bids.is_bids(file) and stem == stem_of(file):
+        return bids.derivative_stem(file) + _ENDINGS[NIFTI]
+    return stem + RESULT_MARK + _ENDINGS.get(format_of(file), ".ome.tif")  # type: ignore[arg-type]
+
+
+def paired(
+    image: Image,
+    source: Path,
+    settings: Mapping[str, Any],
+    phase_file: Path | Literal["auto"] | None = "auto",
+) -> tuple[Stack, Image | None]:
+    """The `image` of the file `source`, joined with its phase; and that phase, if it has one.
+
+    "auto" looks for the phase by its BIDS name.
+    """
+    phase = None
+    if phase_file == "auto":
+        image, phase = with_bids_phase(image, source)
+    elif phase_file is not None:
+        image = with_phase(image, phase := read_image(phase_file))
+    return Stack.of(image, settings if phase is None else {**settings, "magnitude": None}), phase
+
+
+@dataclass(frozen=True)
+class FileJob:
+    """An image and where its result goes. Making one refuses what could not be written.
+
+    Attributes
+    ----------
+    stack, phase
+        As `paired` gives them.
+    dtype, registered
+        As in `Denoised.save`.
+    """
+
+    stack: Stack
+    phase: Image | None
+    output: Path
+    dtype: DTypeLike | None = None
+    registered: bool = False
+
+    def __post_init__(self) -> None:
+        if self.phase is not None and self.dtype is not None:
+            raise InputError(
+                "dtype= does not apply to an image with a phase, which is in radians. Leave it "
+                "out, or pass phase=None to denoise the magnitude alone."
+            )
+        if names_atoms(self.output):
+            require_series(self.stack, dtype=self.dtype, registered=self.registered or None)
+        else:
+            slots_for(self.output, self.stack.result_axes)
+            type_for(self.output, np.dtype(self.stack.source.dtype), self.dtype)
+
+    @property
+    def outputs(self) -> list[Path]:
+        """A magnitude's phase goes beside it, unless the format is one for complex values."""
+        is_whole = names_atoms(self.output) or ENDINGS[ending_of(self.output)] in BARE
+        return (
+            [self.output]
+            if self.phase is None or is_whole
+            else [self.output, phase_beside(self.output)]
+        )
+
+    def run(
+        self,
+        settings: Mapping[str, Any],
+        record: Mapping[str, Any] | None = None,
+        claim: PathLike | None = None,
+    ) -> Denoised:
+        """Denoise with these keywords of `denoise`, and save the result with any more `record`.
+
+        `claim` is the output, if the caller already holds its lock.
+        """
+        settings = dict(settings)
+        reference, target = settings.pop("reference", None), claim or self.output
+        working = 0.05 if is_lazy(self.stack.source) else 0.9
+        with portion(working):
+            result = denoised(self.stack, Options.of(self.stack, settings), reference, keeps=False)
+        recorded = replace(result, settings={**result.settings, **(record or {})})
+        with portion(1 - working):
+            if self.phase is None or len(self.outputs) == 1:
+                recorded.save(target, dtype=self.dtype, registered=self.registered)
+            else:
+                values = result.registered if self.registered else result.image
+                image = Image(values, result.axes, result.name, settings=recorded.saved_settings)
+                write_parts(image, self.phase, target, self.outputs[1])
+        return result
