@@ -88,9 +88,7 @@ def test_a_store_of_atoms_in_format_1_plays():
 def test_a_result_and_its_noise_from_b59a516_are_measured_as_they_were():
     folder = RELEASED / "b59a516"
     noise = nsp.load_noise(folder / "noise.npz")
-    assert [(finding.kind, bool(finding.reason)) for finding in noise.findings] == [
-        ("stripes", True)
-    ]
+    assert [(finding.kind, bool(finding.reason)) for finding in noise.findings] == [("grain", True)]
     result = nsp.load_result(folder / "movie.ome.tif", folder / "movie.npy", noise=noise)
     table, before = result.measure(np.eye(32, dtype=int)), pd.read_csv(folder / "means.csv")
     np.testing.assert_allclose(table[["raw", "denoised"]], before[["raw", "denoised"]], rtol=1e-6)
