@@ -82,7 +82,7 @@ def projected(name: str, data: Path) -> tuple[float, float]:
     job, one_at_a_time = JOBS[name](data), threading.Lock()
     pieces: dict[str, list[float]] = defaultdict(list)
 
-    def run_here(work: processes.Job, arguments: tuple[Any, ...]) -> Any:
+    def run_here(work: processes.Job, arguments: tuple[Any, ...], threads: int) -> Any:
         with one_at_a_time, runtime.setting(processes._is_worker, True):
             work.sent(lambda: processes._in_file(work.function))
             processes._in_file(arguments)

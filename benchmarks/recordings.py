@@ -2,23 +2,20 @@
 
 import argparse
 import contextlib
-import multiprocessing
-import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import tifffile
-from common import heading, row, timed
+from common import alone, heading, row, with_peak_memory
 from scipy import fft, ndimage, signal
 from skimage import data
 
-SPAWN = multiprocessing.get_context("spawn")
 # An earlier release takes over an hour, so its time is projected from this much of its progress.
 SECONDS_OF_OTHER = 60
 
@@ -51,22 +48,17 @@ def write(path: Path, frames: int, side: int, shake: float) -> None:
     tifffile.imwrite(path, noisy, shape=shape, dtype="u2", imagej=True, metadata={"axes": "TYX"})
 
 
-def alone(work: Callable[..., Any], *arguments: Any) -> Any:
-    """In a new process, whose peak memory is its own."""
-    with SPAWN.Pool(1) as pool:
-        return pool.apply(work, arguments)
-
-
 def to_disk(source: Path, target: Path, frames: int) -> list[float]:
-    """Seconds a frame, peak gigabytes, and the bytes read over the input's."""
+    """Seconds a frame, peak gigabytes of all processes, and the bytes read over the input's."""
     import napari_sparsify as nsp
 
     image, sizes = nsp.read_image(source, lazy=True), []
     counted = image.data[:frames].map_blocks(lambda own: sizes.append(own.nbytes) or own)
     letters = "TYX" if counted.ndim == 3 else "TZYX"
-    seconds = timed(nsp.denoise_to_disk, counted, target, axis_names=letters)[1]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return [seconds / frames, peak, sum(sizes) / counted.nbytes]
+    seconds, _, peak = with_peak_memory(
+        lambda: nsp.denoise_to_disk(counted, target, axis_names=letters)
+    )
+    return [seconds / frames, peak / 1e9, sum(sizes) / counted.nbytes]
 
 
 def projected(source: Path, target: Path, package: Path) -> float:

@@ -1,38 +1,35 @@
-"""Threads, large images, lazy arrays, stores and many-slice MRI. Needs no data, and 7 GB of disk.
+"""Large images, lazy arrays, stores and many-slice MRI. Needs no data, and 7 GB of disk.
 
 Each measurement runs in a process of its own, so that its peak memory is its own.
 """
 
 import hashlib
 import multiprocessing
-import resource
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import dask.array as da
 import numpy as np
 import zarr
-from common import heading, psnr, row, timed
+from common import alone, heading, psnr, row, with_peak_memory
 from skimage import data
 
 import napari_sparsify as nsp
+from napari_sparsify.denoising import cutting
 from napari_sparsify.mri.fourier import to_kspace
 
 SPAWN = multiprocessing.get_context("spawn")
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def alone(function: Callable[..., Any], *args: Any) -> Any:
-    with ProcessPoolExecutor(1, SPAWN) as pool:
-        return pool.submit(function, *args).result()
+def cost(work: Callable[[], Any]) -> tuple[float, float, float]:
+    """Seconds, and the megabytes of all processes together: before, and at the peak."""
+    seconds, before, peak = with_peak_memory(work)
+    return seconds, before / 2**20, peak / 2**20
 
 
 def scene(side: int) -> np.ndarray:
@@ -51,18 +48,18 @@ def in_memory(method: str, count: int, side: int, workers: int) -> tuple[float, 
     stack = frames(count, side)
     denoise = partial(nsp.denoise, method=method, series_axis=None, workers=workers)
     denoise(stack[0, :64, :64])  # the libraries load at their first use
-    before = peak_megabytes()
-    seconds = np.median([timed(denoise, stack)[1] for _ in range(5 if stack.size <= 2**20 else 1)])
-    return float(seconds / stack.size * 1e6), peak_megabytes() - before - stack.nbytes / 2**20
+    runs = [cost(partial(denoise, stack)) for _ in range(5 if stack.size <= 2**20 else 1)]
+    seconds, (_, before, peak) = np.median([run[0] for run in runs]), runs[0]
+    return float(seconds / stack.size * 1e6), peak - before - stack.nbytes / 2**20
 
 
 def first_piece() -> tuple[float, float]:
     noise = da.random.default_rng(0).poisson(20, (50_000, 1024, 1024), chunks=(1, 1024, 1024))
     stack = (noise + scene(1024)).astype(np.uint16)
-    seconds = timed(
+    seconds, _, peak = cost(
         lambda: nsp.denoise(stack, series_axis=None).image[25_000, :512, :512].compute()
-    )[1]
-    return seconds, peak_megabytes()
+    )
+    return seconds, peak
 
 
 def make_store(path: Path, count: int) -> None:
@@ -76,8 +73,8 @@ def make_store(path: Path, count: int) -> None:
 def to_disk(source: Path, target: Path) -> tuple[float, float]:
     store = zarr.open_array(source)
     options = {"method": "orthonormal", "series_axis": None}
-    seconds = timed(nsp.denoise_to_disk, store, target, **options)[1]
-    return seconds / store.size * 1e6, peak_megabytes()
+    seconds, _, peak = cost(partial(nsp.denoise_to_disk, store, target, **options))
+    return seconds / store.size * 1e6, peak
 
 
 def contents(folder: Path) -> dict[Path, str]:
@@ -97,15 +94,15 @@ def many_slices(count: int) -> tuple[float, float]:
             0, 0.005, maps.shape
         )
     mask = nsp.sampling_mask((320, 320), "lines", acceleration=4)
-    seconds = timed(nsp.reconstruct, kspace, mask, coil_axis=1, series_axis=None)[1]
-    return seconds / count, peak_megabytes()
+    seconds, _, peak = cost(partial(nsp.reconstruct, kspace, mask, coil_axis=1, series_axis=None))
+    return seconds / count, peak
 
 
 def main() -> None:
     heading(
         "Images in memory",
         "Method",
-        "Two threads over one",
+        "Two cores over one",
         "Time a pixel, 4096² over 1024²",
         "Extra MB, 4096²",
         "Extra MB, 3×4096²",
@@ -119,10 +116,12 @@ def main() -> None:
 
     heading("Beyond memory", "Measurement", "Result")
     noisy = frames(1, 1024)[0]
-    whole, chunked = (np.asarray(nsp.denoise(a)) for a in (noisy, da.from_array(noisy, (100, 300))))
+    chunked = nsp.denoise(noisy).image
+    with mock.patch.object(cutting, "LARGEST_PLANE", noisy.shape):
+        whole = nsp.denoise(noisy).image
     change = psnr(chunked, scene(1024)) - psnr(whole, scene(1024))
     seam = np.std((chunked - whole)[508:516]) / 25
-    row("Chunked against whole", f"{change:+.3f} dB; {seam:.3f}σ RMS at a seam")
+    row("In blocks, against whole", f"{change:+.3f} dB; {seam:.3f}σ RMS at a seam")
     row(
         "Lazy 105 GB stack: the call and one 512×512 piece",
         "{:.1f} s, {:.0f} MB".format(*alone(first_piece)),

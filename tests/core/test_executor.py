@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import warnings
@@ -14,7 +15,7 @@ import numpy as np
 import psutil
 import pytest
 
-from napari_sparsify.core import executor, processes
+from napari_sparsify.core import executor, processes, runtime
 from napari_sparsify.core.executor import offloaded, only_threads, spread
 from napari_sparsify.core.runtime import cancellable, checkpoint, running
 from napari_sparsify.core.scratch import Scratch
@@ -55,6 +56,16 @@ def test_a_few_divisible_items_take_turns_and_share_out_their_parts():
     assert all(len(used) == 2 for used in found)
 
 
+def test_cores_that_a_few_items_leave_over_are_their_threads(monkeypatch):
+    monkeypatch.setattr(runtime, "cpu_count", lambda: 6)
+    with running():
+        few, many = (
+            set(spread(offloaded(lambda _: runtime.worker_count()), range(count), LARGE / 2))
+            for count in (2, 6)
+        )
+    assert min(few) > 1 and many == {1}
+
+
 def test_workers_write_to_one_scratch_whose_file_goes_with_it():
     scratch = Scratch((8, 4, 6), "f4")
     scratch[:] = -1
@@ -70,6 +81,14 @@ def test_workers_write_to_one_scratch_whose_file_goes_with_it():
     np.testing.assert_array_equal(scratch[:], expected)
     del scratch, put
     assert not path.exists()
+
+
+def test_a_temporary_folder_may_have_any_name_or_no_room(tmp_path, monkeypatch):
+    (tmp_path / "José").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "José"))
+    assert len(pids()) == 2 and not list((tmp_path / "José").iterdir())
+    monkeypatch.setattr(executor, "free_temporary_space", lambda: 1e6)
+    assert pids() == {os.getpid()}
 
 
 def test_errors_and_warnings_come_back():

@@ -23,6 +23,8 @@ from napari_sparsify.core.arrays import read
 from napari_sparsify.core.patches import dct_matrix
 from napari_sparsify.core.slices import sample_indices
 from napari_sparsify.denoising import cutting, engine
+from napari_sparsify.denoising.series_filter import SeriesFilter
+from napari_sparsify.series import resting
 
 STACK = noisy(np.stack([picture(64)] * 12)).astype(np.float32)
 FAST = {"method": "orthonormal"}
@@ -220,6 +222,26 @@ def test_a_cluster_gives_the_same_results_though_a_worker_dies(tmp_path):
         assert_array_equal(nsp.denoise(held, series_axis=None).image[:4].compute(), expected[:4])
         lazy = nsp.reconstruct(da.from_array(kspace, (1, -1, -1, -1)), mask, coil_axis=1)
         assert_allclose(lazy.image, expected_mri, atol=1e-5)
+
+
+def test_a_cluster_denoises_each_window_once_for_a_map(monkeypatch):
+    monkeypatch.setattr(cutting, "MOST_FRAMES", 24)
+    monkeypatch.setattr(resting, "_LONGEST", 8)
+    movie, learned, learn = noisy(np.stack([picture(64)] * 48)), [], SeriesFilter.__init__
+    expected = nsp.denoise(movie, **FAST).noise_map
+    monkeypatch.setattr(SeriesFilter, "__init__", lambda *a: learned.append(1) or learn(*a))
+    # Its workers are threads, so that they can be counted, and still get pickled copies.
+    cluster = LocalCluster(
+        n_workers=2,
+        processes=False,
+        protocol="tcp",
+        threads_per_worker=1,
+        dashboard_address=None,
+        host="127.0.0.1",
+    )
+    with cluster, Client(cluster):
+        assert_array_equal(nsp.denoise(da.from_array(movie), **FAST).noise_map, expected)
+    assert len(learned) == 2
 
 
 def test_reading_from_very_many_chunks():

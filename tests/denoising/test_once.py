@@ -63,7 +63,8 @@ def test_a_lazy_result_computes_each_window_once(learned, in_files, tmp_path, mo
 
 def test_kept_windows_give_way_when_the_disk_fills(learned, monkeypatch):
     monkeypatch.setattr(scratch, "MOST_IN_MEMORY", 0)
-    monkeypatch.setattr(scratch, "free_temporary_space", lambda: MOVIE.size * 3)
+    batch = cutting.IMAGE_BYTES * MOVIE[:40].size
+    monkeypatch.setattr(scratch, "free_temporary_space", lambda: batch + MOVIE.size * 3)
     lazy = nsp.denoise(da.from_array(MOVIE), **FAST)
     frames = [lazy.image[frame].compute() for frame in (0, 40, 80, 40, 0)]
     assert len(learned) == 4
@@ -93,6 +94,25 @@ def test_a_saved_result_answers_after_a_restart(learned, name, tmp_path):
     assert loaded.axes == expected.axes and loaded.settings == expected.settings
     assert_answers_as(loaded, expected, expected.noise.sigma / 20 * ("atoms" in name))
     assert not learned
+
+
+def test_a_saved_result_keeps_the_names_and_times_of_its_axes(tmp_path):
+    echoes = noisy(picture(32) * np.linspace(1, 0.5, 6)[:, None, None])
+    named = {"axis_names": ("echo", "y", "x"), "spacing": (10, 1, 1), "unit": ("ms", "mm", "mm")}
+    (result := nsp.denoise(echoes, method="dct", **named)).save(tmp_path / "a.ome.tif")
+    loaded = nsp.load_result(tmp_path / "a.ome.tif", echoes)
+    assert loaded.axes == result.axes
+    assert list(loaded.measure(np.eye(32, dtype=int)).time) == [0, 10, 20, 30, 40, 50]
+
+
+def test_a_store_knows_its_input_whatever_is_held_or_however_it_is_chunked(learned, tmp_path):
+    # The last window lies wholly inside what was read for the one before it.
+    movie = da.from_array(np.concatenate([MOVIE, MOVIE[:41]])[:, :24, :24])
+    for chunks in (1, 7):
+        nsp.denoise_to_disk(movie.rechunk(chunks * 9), tmp_path / "a.ome.zarr", **FAST)
+        frames = movie[:9].rechunk((chunks, -1, -1))
+        nsp.denoise_to_disk(frames, tmp_path / "b.ome.zarr", method="dct", series_axis=None)
+    assert len(learned) == 5
 
 
 def test_the_atoms_of_a_saved_result_are_learned_from_a_pixel_s_surroundings(learned, tmp_path):

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arrays import contains, is_lazy, overlap, read, sides_of, within
+from .arrays import along_axis, contains, is_lazy, overlap, read, sides_of, within
+from .grid import corner
 from .patches import boxes
 from .runtime import parallel_map
 from .scratch import Scratch
@@ -70,9 +71,6 @@ class Excerpt:
     @classmethod
     def of(cls, source: Source, key: Region, major: int = 0) -> Excerpt:
         """``source[key]``. A lazy source is read now, each of its chunks once."""
-        if hasattr(source, "excerpt"):
-            found: Excerpt = source.excerpt(key)
-            return found
         shape = tuple(source.shape)
         if not is_lazy(source) or math.prod(sides_of(key)) <= _VALUES_AT_ONCE:
             return cls.holding(shape, key, read(source, key), major)
@@ -130,13 +128,16 @@ class Excerpt:
         for _, stored in self.parts:
             stored.to_disk()
 
-    def digest(self) -> str:
-        """Stands for its values."""
-        hashed = hashlib.sha256()
-        for _, stored in self.parts:
-            for span in stored.spans():
-                hashed.update(np.ascontiguousarray(stored[span]).data)
-        hashed.update(self._mask.digest().encode() if self._mask else b"")
+    def digest(self, key: Region) -> str:
+        """Stands for the values at `key`, and for their place."""
+        hashed, span = hashlib.sha256(np.array(corner(key), "<i8").data), key[self.major]
+        count = max(_VALUES_AT_ONCE * (span.stop - span.start) // math.prod(sides_of(key)), 1)
+        for at in range(span.start, span.stop, count):
+            values = self[along_axis(key, self.major, slice(at, min(at + count, span.stop)))]
+            hashed.update(np.ascontiguousarray(values).data)
+            hashed.update(
+                np.packbits(np.ma.getmaskarray(values)).data if np.ma.is_masked(values) else b""
+            )
         return hashed.hexdigest()
 
 

@@ -13,6 +13,7 @@ import threading
 import weakref
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 from . import processes
@@ -31,6 +32,7 @@ from .runtime import (
     thread_pool,
     worker_count,
 )
+from .scratch import free_temporary_space
 
 # Work that touches less memory than this in all is over in a second or two, before processes pay.
 LARGE_BYTES = 4e8
@@ -39,6 +41,8 @@ SELF_SUFFICIENT_BYTES = 1e9
 # With so many pieces a worker, the last round hardly leaves any of them idle.
 _ROUNDS = 4
 _MOST_CLUSTER_TASKS = 512
+# Processes share their data through temporary files, which threads can do without.
+_LEAST_TEMPORARY_BYTES = 1e9
 
 Place: TypeAlias = Callable[[Job, tuple[Any, ...]], Any]
 
@@ -73,15 +77,17 @@ def spread(
         go to an active dask cluster.
     """
     queue, workers = list(items), worker_count()
-    threads, place = min(workers, len(queue)), None
+    threads = min(workers, len(queue))
+    place: Place | None = None
     if portable and len(queue) > 1 and _place.get() is None and (client := active_client()):
         # Two for each of its threads, so that none waits for its next task.
         wanted = min(2 * sum(client.nthreads().values()), _MOST_CLUSTER_TASKS)
         threads, place = max(min(wanted, _fitting(bytes_each + 1)), 2), _on_cluster
     elif threads > 1:
         if _pays_to_start(bytes_each * len(queue)):
-            place = processes.run
             threads = min(threads, _fitting(bytes_each + processes.PROCESS_BYTES))
+            # Cores that a few items leave over still help those as threads.
+            place = partial(processes.run, threads=min(workers // max(threads, 1), MOST_THREADS))
         else:
             workers = min(workers, MOST_THREADS)
             threads = min(threads, workers, _fitting(bytes_each + 1))
@@ -106,7 +112,8 @@ def _fitting(bytes_each: float) -> int:
 
 
 def _pays_to_start(total_bytes: float) -> bool:
-    return total_bytes >= LARGE_BYTES and _may_start.get() and processes.can_start()
+    may_start = total_bytes >= LARGE_BYTES and _may_start.get() and processes.can_start()
+    return may_start and free_temporary_space() > _LEAST_TEMPORARY_BYTES
 
 
 def only_threads() -> AbstractContextManager[None]:
@@ -152,14 +159,15 @@ def in_turn(owner: object, name: Hashable) -> Iterator[None]:
 
 @contextmanager
 def dask_task(
-    owner: object, workers: int, total_bytes: float, *, has_all: bool = False
+    owner: object, workers: int, total_bytes: float, *, takes_turns: bool = False
 ) -> Iterator[None]:
     """Run one of dask's tasks as a call of its own, which `abandon` can cancel.
 
-    A lone task `has_all` the `workers`. Several are side by side already, so each computes on its
-    own thread, or in a process if the `total_bytes` of their `owner`'s work make that pay.
+    A task has all the `workers` if it is its `owner`'s only one, or `takes_turns` with the others.
+    Otherwise it is side by side with those already, and computes on its own thread, or in a process
+    if the `total_bytes` of the owner's work make that pay.
     """
-    is_alone = has_all or all(other is not owner for other in list(_under_way.values()))
+    is_alone = takes_turns or all(other is not owner for other in list(_under_way.values()))
     workers = 1 if processes.is_worker() or _on_cluster_worker() else workers
     offloads = workers > 1 and _pays_to_start(total_bytes)
     _under_way[stop := threading.Event()] = owner

@@ -27,7 +27,7 @@ from loky import ProcessPoolExecutor, cpu_count
 
 from .errors import WorkerError
 from .memory import available_memory
-from .runtime import POLL_SECONDS, checkpoint, running_apart, setting
+from .runtime import POLL_SECONDS, checkpoint, running_apart, setting, with_workers
 from .scratch import TemporaryFile
 from .transfer import dump, load
 
@@ -72,10 +72,10 @@ class _Process:
         self.lifeline.close()
         self.executor.shutdown(wait=False)
 
-    def call(self, job: Job, arguments: tuple[Any, ...]) -> Any:
+    def call(self, job: Job, arguments: tuple[Any, ...], threads: int) -> Any:
         function, given = job.sent(lambda: _in_file(job.function)), _in_file(arguments)
         returned = TemporaryFile()
-        future = self.executor.submit(_work, function.path, given.path, returned.path)
+        future = self.executor.submit(_work, function.path, given.path, returned.path, threads)
         try:
             while not wait([future], POLL_SECONDS).done:
                 checkpoint()
@@ -98,6 +98,7 @@ class _Pool:
         self.changed = threading.Condition()
         self.idle: list[_Process] = []
         self.count = self.starting = self.waiting = 0
+        # Whether this process is computing a piece itself.
         self.busy_here = False
 
     def take(self, module: str) -> _Process | None:
@@ -180,8 +181,8 @@ def is_worker() -> bool:
 
 
 def can_start() -> bool:
-    """A daemon, such as a worker of `multiprocessing.Pool`, may have no children."""
-    return not multiprocessing.current_process().daemon
+    """Ours hand nothing on, and a daemon, as in `multiprocessing.Pool`, may have no children."""
+    return not (is_worker() or multiprocessing.current_process().daemon)
 
 
 def start(count: int, module: str) -> None:
@@ -191,15 +192,15 @@ def start(count: int, module: str) -> None:
         _pool.start(count - _pool.count, module)
 
 
-def run(job: Job, arguments: tuple[Any, ...]) -> Any:
-    """``job.function(*arguments)``, computed by the first worker that is free."""
+def run(job: Job, arguments: tuple[Any, ...], threads: int = 1) -> Any:
+    """``job.function(*arguments)``, computed by the first free worker with so many `threads`."""
     pool = _pool
     process = pool.take(getattr(job.function, "func", job.function).__module__)
     try:
         if process is None:
-            with setting(_is_worker, True):
+            with setting(_is_worker, True), with_workers(threads):
                 return job.function(*arguments)
-        return process.call(job, arguments)
+        return process.call(job, arguments, threads)
     except BrokenExecutor as error:
         if process is None:
             raise
@@ -243,10 +244,10 @@ def _import(module: str) -> int:
     return os.getpid()
 
 
-def _work(function: Path, arguments: Path, returned: Path) -> None:
+def _work(function: Path, arguments: Path, returned: Path, threads: int) -> None:
     with _working, setting(_is_worker, True), warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("default")
-        with running_apart(_stop, 1):
+        with running_apart(_stop, threads):
             value = load(function, mapped=True)(*load(arguments, mapped=True))
         said = [(str(warning.message), warning.category) for warning in warned]
         dump((value, said), returned, share_scratch=False)

@@ -13,7 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
@@ -66,7 +66,6 @@ ProgressOption: TypeAlias = bool | Callable[[Progress], object] | None
 class _Call:
     def __init__(self, listener: Callable[[Progress], object] | None, workers: int) -> None:
         self.listener = listener
-        self.workers = workers
         self.pool = thread_pool(min(workers, MOST_THREADS))
         self.owner = threading.get_ident()
         self.lock = threading.Lock()
@@ -101,6 +100,7 @@ class _Portion:
 
 _call = contextvars.ContextVar[_Call | None]("call", default=None)
 _portion = contextvars.ContextVar[_Portion | None]("portion", default=None)
+_workers = contextvars.ContextVar[int]("workers", default=1)
 _stops = contextvars.ContextVar[tuple[threading.Event, ...]]("stops", default=())
 
 
@@ -127,13 +127,14 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
     if _call.get() is not None:
         yield
         return
-    asked = cpu_count() if workers is None else whole_number("workers", workers, 1, 1024)
+    # Workers beyond the cores would only take memory and turns from the others.
+    cores = cpu_count()
+    workers = cores if workers is None else min(whole_number("workers", workers, 1, 1024), cores)
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
         raise InputTypeError("progress must be a callable, or True for a progress bar.")
     with ExitStack() as stack:
         listener = progress if callable(progress) else _bar(stack) if progress else None
-        # Workers beyond the cores would only take memory and turns from the others.
-        call = _Call(listener, min(asked, cpu_count()))
+        call = _Call(listener, workers)
         keep_freed_memory()
         stack.enter_context(single_threaded_blas())
         stack.enter_context(short_buffers())
@@ -141,6 +142,7 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
         stack.enter_context(cancellable(ended := threading.Event()))
         stack.callback(ended.set)
         stack.enter_context(setting(_call, call))
+        stack.enter_context(with_workers(workers))
         stack.enter_context(setting(_portion, call.whole))
         checkpoint()
         yield
@@ -176,9 +178,13 @@ def checkpoint() -> None:
 
 
 def worker_count() -> int:
-    """The workers that this thread may hand work to: 1 unless it is the one that made the call."""
-    call = _call.get()
-    return call.workers if call is not None and threading.get_ident() == call.owner else 1
+    """The workers that this code may hand work to: 1 inside work that is side by side already."""
+    return _workers.get()
+
+
+def with_workers(count: int) -> AbstractContextManager[None]:
+    """Set the `worker_count` of the code inside."""
+    return setting(_workers, count)
 
 
 def publish(snapshot: Snapshot) -> None:
@@ -239,7 +245,8 @@ def in_order(
     left_early = threading.Event()
 
     def run(item: Item) -> Value:
-        with cancellable(left_early), portion(1 / len(items)):
+        workers = worker_count() if pool is None else 1
+        with cancellable(left_early), with_workers(workers), portion(1 / len(items)):
             return function(item)
 
     if pool is None:

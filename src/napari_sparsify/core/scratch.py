@@ -57,8 +57,9 @@ class TemporaryFile:
         with blaming_temporary_folder():
             descriptor, name = tempfile.mkstemp(prefix="sparsify-")
             os.close(descriptor)
-            resource_tracker.register(name, "file")
             weakref.finalize(self, _remove, name, os.getpid())
+            if name.isascii():  # the tracker takes no other names
+                resource_tracker.register(name, "file")
             os.truncate(name, size)
         self.path = Path(name)
 
@@ -69,7 +70,8 @@ def _remove(name: str, owner: int) -> None:
     if os.getpid() == owner:
         with suppress(PermissionError):
             Path(name).unlink(missing_ok=True)
-            resource_tracker.unregister(name, "file")
+            if name.isascii():
+                resource_tracker.unregister(name, "file")
 
 
 class Scratch:

@@ -53,7 +53,7 @@ class Inputs:
         return padded(window, self.stack.axes.shape, halo, [1] * len(window))
 
     def read(self, outer: Region) -> Excerpt:
-        """The input at `outer`. An excerpt that holds it and is still in use saves the reading."""
+        """The input at `outer`, or a larger excerpt that holds it and is still in use."""
         with in_turn(self, corner(outer)):
             for held in [reference() for reference in self._in_use.valuerefs()]:
                 if held is not None and held.holds(outer):
@@ -63,9 +63,14 @@ class Inputs:
             self._in_use[id(excerpt)] = excerpt
             return excerpt
 
-    def read_for(self, region: Region) -> Excerpt:
-        """What is `needed_for` a region."""
-        return self.read(self.needed_for(region))
+    def read_batch(self, batch: Region) -> tuple[Excerpt, int]:
+        """What is `needed_for` a batch, and a digest of it.
+
+        That is a sum over its blocks, so the sum over all batches does not depend on their size.
+        """
+        held = self.read(self.needed_for(batch))
+        parts = [batch] if self.stack.series is not None else self.schedule.blocks.blocks(batch)
+        return held, sum(int(held.digest(self.needed_for(part)), 16) for part in parts)
 
     def excerpts(self, outer: Region) -> tuple[Stack, Planner]:
         """The stack and the planner for the part `outer` alone, which any process can take."""

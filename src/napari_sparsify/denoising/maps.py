@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import is_lazy, sides_of, within
-from ..core.block_array import BlockArray
+from ..core.block_array import BlockArray, excerpt_of
 from ..core.excerpt import Excerpt
 from ..core.executor import offloaded
 from ..core.grid import Grid
@@ -37,30 +37,34 @@ _BYTES = 100
 
 def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
     """A `measure` of the denoised `image`, which is an array, a saved result or a `BlockArray`."""
-    schedule, stack, series = engine.schedule, engine.stack, engine.stack.series
+    schedule, inputs, series = engine.schedule, engine.inputs, engine.stack.series
     # Other maps look at a few frames at a time, so that any frame of them comes quickly.
     needs_window = measure is error_maps.uncertainty or engine.planner.plans[0].is_mri_series
-    if by_runs := series is not None and not needs_window:
+    by_runs = series is not None and not needs_window
+    if by_runs:
         blocks, batches = (_in_runs(engine, grid) for grid in (schedule.blocks, schedule.batches))
         each = _BYTES * math.prod(blocks.block_shape)
         schedule = replace(schedule, blocks=blocks, batches=batches, bytes_each=each, costly=False)
 
-    def prepare(region: Region) -> Callable[[Region], Excerpt]:
-        if by_runs:
-            # The phase of a complex frame is found from all of it.
-            needed = schedule.batches.around(region) if stack.is_complex else region
-            inputs = engine.inputs.excerpts(engine.inputs.padded(needed))
+    def runs_in(region: Region) -> Callable[[Region], Block]:
+        # The phase of a complex frame is found from all of it.
+        needed = schedule.batches.around(region) if engine.stack.is_complex else region
+        excerpts = inputs.excerpts(inputs.padded(needed))
+        return lambda key: Block(*excerpts, key, inputs.padded(key))
 
-            def block_at(key: Region) -> Block:
-                return Block(*inputs, key, engine.inputs.padded(key))
-        else:
-            block_at = engine.blocks_in(region)  # type: ignore[assignment]
-        with portion(0):
-            known = Excerpt.of(image, block_at(region).outer, stack.series or 0)
+    def prepare(region: Region) -> Callable[[Region], Excerpt]:
+        block_at = runs_in(region) if by_runs else engine.blocks_in(region)
+        outer, known = block_at(region).outer, None
+        # An image's block is sooner denoised again with its halo than all its neighbours are.
+        if not isinstance(image, BlockArray) or series is not None or outer == region:
+            with portion(0):
+                known = excerpt_of(image, outer, series or 0)
         compute = offloaded(partial(map_block, measure, known))
         return lambda key: compute(block_at(key))
 
-    return BlockArray(schedule, _map_type(engine.planner.dtype), prepare)
+    is_derived = isinstance(image, BlockArray) and series is not None
+    base = (image, inputs.padded if by_runs else inputs.needed_for) if is_derived else None
+    return BlockArray(schedule, _map_type(engine.planner.dtype), prepare, base=base)
 
 
 def _in_runs(engine: Engine, grid: Grid) -> Grid:
@@ -136,7 +140,7 @@ def sample_of(engine: Engine, image: Source, measure: Measure) -> Array:
 def in_plane(engine: Engine, image: Source, measure: Measure, key: Region) -> Array:
     """A `measure` at a `key` in one slice, with no look at anything around it."""
     block = Block(engine.stack, engine.planner, key, key)
-    return map_block(measure, Excerpt.of(image, key), block)[key]
+    return map_block(measure, excerpt_of(image, key), block)[key]
 
 
 def registered(engine: Engine, image: Source) -> BlockArray:
@@ -152,7 +156,7 @@ def registered(engine: Engine, image: Source) -> BlockArray:
     def prepare(region: Region) -> Callable[[Region], Excerpt]:
         window, at_rest = schedule.batches.around(region), offloaded(brought_to_rest)
         with portion(0.9):
-            known = Excerpt.of(image, region, series)
+            known = excerpt_of(image, region, series)
         fields = engine.motion.fields_at_rest(window)
 
         def block_at(key: Region) -> Excerpt:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..core.arrays import along_axis
+from ..core.block_array import BlockArray, excerpt_of
 from ..core.excerpt import Excerpt
 from ..core.executor import offloaded, spread
 from ..core.runtime import portion
@@ -54,8 +55,8 @@ def sums_in(rois: Rois, engine: Engine, image: Source) -> dict[str, Array]:
 
         def in_block(key: Region) -> list[_Addition]:
             outer = key if fields is None else engine.inputs.padded(key, fields)
-            with portion(0.8 * hasattr(image, "excerpt")):
-                known = Excerpt.of(image, outer, stack.series or 0)
+            with portion(0.8 if isinstance(image, BlockArray) else 0):
+                known = excerpt_of(image, outer, stack.series or 0)
             block = Block(*inputs, key, outer, fields)
             with portion(1, "Measuring"):
                 return summed(_Summer(block, known, _inside(placed, key), kept_axes))

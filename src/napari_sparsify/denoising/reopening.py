@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError
-from ..core.image import Image
+from ..core.image import Image, as_image
 from ..core.runtime import ProgressOption, running
 from ..core.types import PathLike
 from ..io import atom_store
-from ..io.formats import read_image, read_scenes
+from ..io.formats import read_if_path, read_image, read_scenes
 from .engine import Engine, engine_for
 from .files import with_files_read
 from .options import LEARNING_SETTINGS, Options
@@ -21,7 +21,7 @@ from .stack import Stack
 # The saved settings that are keywords of `denoise` as they stand.
 _REPEATED = (
     *("method", "sigma", "strength", "rng", "remove", "keep", "motion"),
-    *("axes", "series_axis", "channel_axis", "rgb", "spacing", "unit", "magnitude"),
+    *("axes", "series_axis", "channel_axis", "rgb", "magnitude"),
     *LEARNING_SETTINGS,
 )
 
@@ -63,10 +63,11 @@ def load_result(
             )
         given = {"phase": phase, "sigma": sigma, "noise": noise, "model": model}
         settings = _settings_of(saved, {k: v for k, v in given.items() if v is not None}, path)
-        stack = Stack.of(image, settings)
-        _require_input_of(saved, stack, path)
+        stack = _stack_of(as_image(read_if_path(image)), saved, settings, path)
         engine = engine_for(stack, Options.of(stack, settings), starts_workers=False)
-        return saved_result(engine, path)
+        result = saved_result(engine, path)
+        used = {name: saved.settings.get(name, value) for name, value in result.settings.items()}
+        return replace(result, settings=used)
 
 
 def _settings_of(saved: Image, given: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -83,20 +84,24 @@ def _settings_of(saved: Image, given: dict[str, Any], path: Path) -> dict[str, A
     return with_files_read(settings | given)
 
 
-def _require_input_of(saved: Image, stack: Stack, path: Path) -> None:
-    stack.require_raw()
-    if saved.shape != stack.axes.shape:
-        shapes = f"{path.name} has shape {saved.shape}, and the image {stack.axes.shape}."
+def _stack_of(image: Image, saved: Image, settings: dict[str, Any], path: Path) -> Stack:
+    """The input with the axes' names, steps and units that were saved. Another is refused."""
+    if saved.shape != image.shape:
+        shapes = f"{path.name} has shape {saved.shape}, and the image {image.shape}."
         raise InputError(f"{shapes} Pass the image that it was made from.")
+    axes = replace(saved.axes, provenance=image.axes.provenance)
+    stack = Stack.of(replace(image, axes=axes), settings)
+    stack.require_raw()
     if saved.settings.get("input", stack.fingerprint) != stack.fingerprint:
         raise InputError(f"{path.name} was made from other data. Pass that image, and any phase=.")
     if stack.is_complex and saved.dtype.kind != "c":
         raise InputError(f"{path.name} holds only the magnitude or the phase of a complex result.")
+    return stack
 
 
 def saved_result(engine: Engine, path: Path) -> Denoised:
     """The result of this engine that the file at `path` holds."""
     stored = read_scenes(path)[0].image
     if atom_store.record_of(path):
-        engine.motion.take(atom_store.load_motion(path).fields)
+        engine.motion.use_saved(atom_store.load_motion(path).fields)
     return replace(Denoised.of(engine, stored.data), coarser=stored.coarser)

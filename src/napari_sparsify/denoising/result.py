@@ -448,5 +448,5 @@ class Denoised(ImageResult):
                 settings = {**image.settings, "registered": True}
                 image = replace(image, data=self.registered, settings=settings)
                 blocks = blocks and maps.registered(engine, blocks)
-            work = None if blocks is None else work_of(engine, blocks, registered)
+            work = None if blocks is None else work_of(engine, blocks, registered=registered)
             return write_image(path, image, dtype, work)

@@ -36,26 +36,29 @@ _LEAST_NOISE = 0.1
 _FINEST_STEP = 1e-6
 
 
-def work_of(engine: Engine, array: BlockArray, *more: object, keep_partial: bool = False) -> Work:
-    """Writing an `array` of this engine's. `more` tells it from the engine's other arrays."""
+def work_of(
+    engine: Engine, array: BlockArray, *, registered: bool = False, keep_partial: bool = False
+) -> Work:
+    """Writing an `array` of this engine's: its result, or that `registered`."""
     stack, options = engine.stack, engine.planner.options
     given = options.noise and options.noise.as_lists()
-    described = [VERSION, stack.axes.as_plain(), str(stack.source.dtype), given, *more]
+    described = [VERSION, stack.axes.as_plain(), str(stack.source.dtype), given, registered]
     job = hashlib.sha256(
         repr([*described, stack.settings(), options.settings(), options.motion]).encode()
     )
     job.update(engine.planner.sample_digest)
     if "model" in options.own:
         job.update(options.own["model"].matrix.tobytes())
+    everything = whole(stack.axes.shape)
     for source in (stack.source, options.sigma_map):
         if source is not None and not is_lazy(source):
-            job.update(Excerpt.of(source, whole(stack.axes.shape)).digest().encode())
+            job.update(Excerpt.of(source, everything).digest(everything).encode())
     if is_lazy(options.sigma_map):
         maps = replace(stack, source=options.sigma_map, phases=None)
         for channel in range(stack.channels):
             for block in maps.sample(stack.sample_indices(channel)):
                 job.update(block.tobytes())
-    return Work(array, engine.chunks, job.hexdigest(), engine.inputs.read_for, keep_partial)
+    return Work(array, engine.chunks, job.hexdigest(), engine.inputs.read_batch, keep_partial)
 
 
 def as_blocks(engine: Engine, image: Source) -> BlockArray:
@@ -121,10 +124,11 @@ class _AtomSink:
         return 0
 
     def has(self, key: Region) -> bool:
+        """The log is trusted: a store that lacks a chunk says so when it is read."""
         return True
 
     def flush(self) -> None:
-        pass
+        """Zarr holds nothing back."""
 
 
 def _step_at(profile: NoiseProfile, picture: Array) -> Array:

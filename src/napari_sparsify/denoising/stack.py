@@ -254,7 +254,7 @@ class Stack:
         indices = sample_indices(tuple(self._sizes_in_a_channel), _SLICES)
         return [tuple(a + b for a, b in zip(index, own, strict=True)) for index in indices]
 
-    def windows(
+    def _sample_regions(
         self, indices: Sequence[Shape], pixels: int = _PIXELS
     ) -> list[tuple[Shape, Region]]:
         clip = None if self.series is None else _CLIPS[len(self.axes.spanned) - 1]
@@ -271,4 +271,4 @@ class Stack:
 
     def sample(self, indices: Sequence[Shape], pixels: int = _PIXELS) -> list[Array]:
         """Blocks (components, *axes) that hold about `pixels` of these slices together."""
-        return [self.read(*window) for window in self.windows(indices, pixels)]
+        return [self.read(*part) for part in self._sample_regions(indices, pixels)]

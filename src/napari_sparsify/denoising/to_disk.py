@@ -56,10 +56,10 @@ def denoise_to_disk(
             )
         with portion(0.02):
             engine = engine_for(stack, options, starts_workers=finished is None)
-        result = Denoised.on_demand(engine, keeps=False)
-        work = work_of(engine, engine.denoised(keeps=False), False, keep_partial=True)
+        work = work_of(engine, engine.denoised(keeps=False), keep_partial=True)
         if finished is None:
-            image = Image(result.image, result.axes, result.name, settings=result.saved_settings)
+            settings = Denoised.of(engine, work.array).saved_settings
+            image = Image(work.array, stack.result_axes, stack.name, settings=settings)
             with portion(0.98, "Denoising"):
                 if slots is None:
                     write_atoms(output, engine, image, work)

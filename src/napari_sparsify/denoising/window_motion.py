@@ -92,7 +92,7 @@ class WindowMotion:
                 self._references[name] = self._estimated(middle)[1]
             return self._references[name]
 
-    def take(self, fields: Array) -> None:
+    def use_saved(self, fields: Array) -> None:
         """Use the `Motion.fields` that were saved with the result, in place of estimating them."""
         for window in self.inputs.schedule.batches.blocks():
             found = fields[tuple(window[place] for place in self._places)]

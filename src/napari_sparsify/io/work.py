@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -44,7 +46,8 @@ class Work:
     job
         Stands for the settings and for a sample of the input.
     read
-        Gives the input of a batch. While that is held, the `array` does not read it again.
+        Gives the input of a batch, and a digest of it. While that input is held, the `array` does
+        not read it again.
     keep_partial
         Whether even short work is kept after an interruption.
     """
@@ -52,7 +55,7 @@ class Work:
     array: BlockArray
     chunks: Grid
     job: str
-    read: Callable[[Region], Excerpt]
+    read: Callable[[Region], tuple[Excerpt, int]]
     keep_partial: bool = False
 
     def begin(self, output: Output, image: Image, *more: object) -> dict[str, Any]:
@@ -66,40 +69,49 @@ class Work:
 
         Returns what `finished_job` would, and the number of values that were clipped.
         """
-        schedule, write = self.array.schedule, partial(self._write_batch, done, sink)
-        batches = schedule.batches.blocks()
-        if sink.shared and active_client() is not None:
-            # Its workers then read and write for themselves, and no pixels pass through here.
-            written = spread(offloaded(write), batches, 0, portable=True)
+        schedule = self.array.schedule
+        batches, on_cluster = schedule.batches.blocks(), active_client() is not None
+        # A cluster's workers read for themselves. Unless they can write too, they send blocks back.
+        direct = sink.shared or not on_cluster
+        computed = partial(self._computed, done, sink, direct)
+        compute = offloaded(computed) if on_cluster else computed
+
+        def write(batch: Region) -> tuple[int, int]:
+            digest, count, blocks = compute(batch)
+            return digest, count + sum(sink.put(*block) for block in blocks)
+
+        if on_cluster:
+            size = math.prod(schedule.batches.block_shape) * self.array.dtype.itemsize
+            written = spread(write, batches, 0 if direct else 2 * size, portable=True)
         else:
-            written = schedule.each_batch(write, batches, portable=True)
-        digests, clipped = [], 0
-        try:
+            written = schedule.each_batch(write, batches)
+        digests = clipped = 0
+        # After an error, our workers must have stopped before the partial file is tidied away.
+        with closing(written):
             for batch, (digest, count) in zip(batches, written, strict=True):
                 sink.flush()
                 output.record(_name(batch), [digest, count])
-                digests.append(digest)
-                clipped += count
-        finally:
-            written.close()  # nothing may write to the partial file once that is tidied away
-        return self._with_input(digests), clipped
+                digests, clipped = digests + digest, clipped + count
+        return f"{self.job}.{digests:x}", clipped
 
     def finished_job(self) -> str:
         """`job`, followed by what stands for all of the input. That is read for it."""
         schedule = self.array.schedule
-        batches = schedule.batches.blocks()
-        return self._with_input(schedule.each_batch(lambda key: self.read(key).digest(), batches))
+        digests = schedule.each_batch(lambda key: self.read(key)[1], schedule.batches.blocks())
+        return f"{self.job}.{sum(digests):x}"
 
-    def _with_input(self, digests: Iterable[str]) -> str:
-        return f"{self.job}.{hashlib.sha256(''.join(digests).encode()).hexdigest()}"
-
-    def _write_batch(self, done: Mapping[str, Any], sink: Sink, batch: Region) -> tuple[str, int]:
+    def _computed(
+        self, done: Mapping[str, Any], sink: Sink, direct: bool, batch: Region
+    ) -> tuple[int, int, list[tuple[Region, Excerpt]]]:
+        """Its input's digest, the values that were clipped, and any blocks still to be put."""
         with portion(0.01):
-            held = self.read(batch)
-        digest, before = held.digest(), done.get(_name(batch))
+            _held, digest = self.read(batch)
+        before = done.get(_name(batch))
         if before and before[0] == digest and sink.has(batch):
-            return digest, before[1]
-        return digest, sum(self.array.visit(batch, sink.put))
+            return digest, before[1], []
+        if direct:
+            return digest, sum(self.array.visit(batch, sink.put)), []
+        return digest, 0, self.array.visit(batch, lambda key, values: (key, values))
 
 
 def _name(batch: Region) -> str:

@@ -111,7 +111,7 @@ def rows_of(
         cure = " Pass recursive=True to enter its subfolders." * any(map(Path.is_dir, paths))
         raise InputError(f"{source} holds no images.{cure}")
     settings = with_files_read(settings)
-    run = _Run(source, destination, settings, Shared(), overwrite, notes_on_frames(images))
+    run = _Folder(source, destination, settings, Shared(), overwrite, notes_on_frames(images))
     log = destination / LOG_NAME
     with portion(0.05):
         options = _checked_options(images, settings)
@@ -216,7 +216,7 @@ def _digest(paths: Sequence[Path], settings: dict[str, Any], sidecars: bytes) ->
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Folder:
     source: Path
     destination: Path
     settings: dict[str, Any]
