@@ -16,7 +16,7 @@ from unittest import mock
 
 import numpy as np
 import tifffile
-from common import alone, data_folder, heading, row, with_peak_memory
+from common import alone, data_folder, heading, row, timed, with_peak_memory
 
 import napari_sparsify as nsp
 from napari_sparsify.core import executor, processes, runtime
@@ -59,10 +59,14 @@ JOBS = {
 }
 
 
-def cost(name: str, data: Path, workers: int) -> tuple[float, float]:
-    """Seconds, and the peak in gigabytes of all processes together."""
-    seconds, _, peak = with_peak_memory(partial(JOBS[name](data), workers=workers))
-    return seconds, peak / 1e9
+def seconds(name: str, data: Path, workers: int) -> float:
+    return timed(JOBS[name](data), workers=workers)[1]
+
+
+def crowded(name: str, data: Path) -> tuple[float, float]:
+    """With `MANY` workers asked for: seconds, and the peak gigabytes of all processes together."""
+    took, _, peak = with_peak_memory(partial(JOBS[name](data), workers=MANY))
+    return took, peak / 1e9
 
 
 def makespan(durations: list[float]) -> float:
@@ -115,20 +119,15 @@ def projected(name: str, data: Path) -> tuple[float, float]:
 def main(data: Path) -> None:
     heading(
         "More cores",
-        *("Job", "Speed-up from two", f"Time with workers={MANY}, over two"),
-        *("Peak GB, one and two", "Serial share", f"Projected speed-up on {MANY}"),
+        *("Job", "Speed-up from two", f"Time with workers={MANY}, over two", "Its peak GB"),
+        *("Serial share", f"Projected speed-up on {MANY}"),
     )
     for name in JOBS:
-        (one, lean), (two, peak), (many, _) = (alone(cost, name, data, n) for n in (1, 2, MANY))
+        turns = 1 if "recording" in name else 3
+        times = [[alone(seconds, name, data, workers) for workers in (1, 2)] for _ in range(turns)]
+        (one, two), (many, peak) = np.median(times, axis=0), alone(crowded, name, data)
         share, speed_up = alone(projected, name, data)
-        row(
-            name,
-            one / two,
-            many / two,
-            f"{lean:.1f}; {peak:.1f}",
-            f"{share:.1%}",
-            f"{speed_up:.1f}",
-        )
+        row(name, one / two, many / two, f"{peak:.1f}", f"{share:.1%}", f"{speed_up:.1f}")
 
 
 if __name__ == "__main__":

@@ -130,6 +130,17 @@ def test_no_work_waits_for_a_process_to_start(monkeypatch):
     assert pids() == {os.getpid()}
 
 
+def test_a_child_process_does_not_wait_for_its_idle_workers():
+    code = (
+        "from napari_sparsify.core import processes as p; import time; p.cpu_count = lambda: 2\n"
+        "p.start(1, 'os')\nwhile not p._pool.idle: time.sleep(0.01)"
+    )
+    child = multiprocessing.get_context("spawn").Process(target=exec, args=(code, {}))
+    child.start()
+    child.join(processes._IDLE_SECONDS / 2)
+    assert child.exitcode == 0
+
+
 def test_a_daemon_works_with_threads():
     def work(found):
         found.put(pids() == {os.getpid()})

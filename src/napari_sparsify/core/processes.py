@@ -19,6 +19,7 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.util import Finalize, is_exiting
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,8 @@ class _Process:
     def __init__(self) -> None:
         theirs, self.lifeline = multiprocessing.Pipe(duplex=False)
         self.pid = 0
+        # A child of `multiprocessing` would otherwise wait at its end until the worker times out.
+        Finalize(self, self.lifeline.close, exitpriority=100)
         self.executor = ProcessPoolExecutor(
             1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(theirs,), env=_ONE_THREAD
         )
@@ -153,7 +156,7 @@ class _Pool:
             self.give_back(process)
         except (OSError, RuntimeError) as error:
             # It stays counted, and so is not tried again. The other workers do its share.
-            if threading.main_thread().is_alive():
+            if threading.main_thread().is_alive() and not is_exiting():
                 _log.warning("A worker process could not start: %s", error)
         finally:
             with self.changed:
