@@ -35,8 +35,8 @@ def slices(data: Path) -> Callable[..., Any]:
     return partial(nsp.reconstruct, kspace, mask, axes=("slice", "coil", "y", "x"))
 
 
-def recording(frames: int, method: str, data: Path) -> Callable[..., Any]:
-    movie = np.tile(tifffile.imread(data / "recordings/two_photon.tif")[:frames], (1, 2, 2))
+def recording(method: str, data: Path) -> Callable[..., Any]:
+    movie = np.tile(tifffile.imread(data / "recordings/two_photon.tif"), (1, 2, 2))
     return partial(nsp.denoise, movie, axis_names="TYX", method=method)
 
 
@@ -54,8 +54,8 @@ JOBS = {
     "An image of 3072×3072": image,
     "32 MRI slices of 8 coils": slices,
     "A folder of 24 frames of 512×512": folder,
-    "A recording of 96×512×512": partial(recording, 96, "nonlocal"),
-    "A recording of 300×512×512, orthonormal": partial(recording, 300, "orthonormal"),
+    "A recording of 300×512×512": partial(recording, "nonlocal"),
+    "The same recording, orthonormal": partial(recording, "orthonormal"),
 }
 
 

@@ -56,6 +56,13 @@ def test_a_few_divisible_items_take_turns_and_share_out_their_parts():
     assert all(len(used) == 2 for used in found)
 
 
+def test_small_divisible_items_go_side_by_side_though_cores_are_left_over(monkeypatch):
+    monkeypatch.setattr(runtime, "cpu_count", lambda: 16)
+    with running():
+        threads = set(spread(lambda _: threading.get_ident(), range(10), LARGE / 2, divisible=True))
+    assert threading.get_ident() not in threads
+
+
 def test_cores_that_a_few_items_leave_over_are_their_threads(monkeypatch):
     monkeypatch.setattr(runtime, "cpu_count", lambda: 6)
     with running():

@@ -8,6 +8,7 @@ to a worker process, since threads would only wait for the interpreter's lock.
 from __future__ import annotations
 
 import contextvars
+import math
 import sys
 import threading
 import weakref
@@ -38,8 +39,10 @@ from .scratch import free_temporary_space
 LARGE_BYTES = 4e8
 # A divisible piece of this size can keep all workers busy by itself.
 SELF_SUFFICIENT_BYTES = 1e9
-# With so many pieces a worker, the last round hardly leaves any of them idle.
-_ROUNDS = 4
+# What a divisible piece gains from the workers: from threads, whatever their number; and from
+# processes, one core's worth for each so many bytes.
+_GAIN_FROM_THREADS = 1.6
+_BYTES_A_CORE = 1e8
 _MOST_CLUSTER_TASKS = 512
 # Processes share their data through temporary files, which threads can do without.
 _LEAST_TEMPORARY_BYTES = 1e9
@@ -89,10 +92,8 @@ def spread(
             # Cores that a few items leave over still help those as threads.
             place = partial(processes.run, threads=min(workers // max(threads, 1), MOST_THREADS))
         else:
-            workers = min(workers, MOST_THREADS)
-            threads = min(threads, workers, _fitting(bytes_each + 1))
-        is_even = len(queue) >= _ROUNDS * workers or len(queue) % workers == 0
-        if divisible and (bytes_each >= SELF_SUFFICIENT_BYTES or threads < workers or not is_even):
+            threads = min(threads, MOST_THREADS, _fitting(bytes_each + 1))
+        if divisible and threads > 1 and _is_sooner_in_turn(len(queue), threads, bytes_each):
             threads = 1
     if threads <= 1:
         yield from in_order(work, queue)
@@ -104,6 +105,13 @@ def spread(
 
     with thread_pool(threads) as pool:
         yield from in_order(placed, queue, pool, threads)
+
+
+def _is_sooner_in_turn(count: int, side_by_side: int, bytes_each: float) -> bool:
+    """Whether divisible items gain more from all the workers each than from one each."""
+    from_processes = 0.9 * min(worker_count(), bytes_each / _BYTES_A_CORE)
+    gain = from_processes if bytes_each >= LARGE_BYTES else _GAIN_FROM_THREADS
+    return bytes_each >= SELF_SUFFICIENT_BYTES or gain > count / math.ceil(count / side_by_side)
 
 
 def _fitting(bytes_each: float) -> int:

@@ -37,8 +37,12 @@ PROCESS_BYTES = 1.5e8
 _IDLE_SECONDS = 60
 # How long a worker that is told to stop has for tidying its files.
 _GRACE_SECONDS = 2
-# Libraries would otherwise start a thread for every core, in every process.
-_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+_ENVIRONMENT = {
+    # Libraries would otherwise start a thread for every core, in every process.
+    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")},
+    # loky would take the freed memory that the allocator keeps for a leak, and restart the worker.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "2e9",
+}
 
 _log = logging.getLogger("napari_sparsify")
 _is_worker = contextvars.ContextVar[bool]("is_worker", default=False)
@@ -68,7 +72,7 @@ class _Process:
         # A child of `multiprocessing` would otherwise wait at its end until the worker times out.
         Finalize(self, self.lifeline.close, exitpriority=100)
         self.executor = ProcessPoolExecutor(
-            1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(theirs,), env=_ONE_THREAD
+            1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(theirs,), env=_ENVIRONMENT
         )
 
     def end(self) -> None:

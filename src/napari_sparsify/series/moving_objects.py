@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.algebra import ramp
-from ..core.arrays import within
+from ..core.arrays import sides_of, within
 from ..core.executor import offloaded, spread
 from ..core.patches import boxes, even_size
 from ..core.runtime import portion
@@ -100,9 +100,9 @@ class MovingFilters:
         def store(box: Region) -> None:
             more[box[0], :, *box[1:]] = np.clip(change(box), -6e4, 6e4)
 
-        # Two or three boxes, which may differ much in size, are sooner done on threads in turn.
-        each = 150 * math.prod(size) * len(lasting)
-        list(spread(offloaded(store), wanted, each, divisible=len(wanted) < 4))
+        # The largest go first, so that the workers finish together.
+        wanted.sort(key=lambda box: -math.prod(sides_of(box)))
+        list(spread(offloaded(store), wanted, 150 * math.prod(size) * len(lasting), divisible=True))
         return more
 
     def _refined(

@@ -17,7 +17,7 @@ import numpy as np
 from ...core.arrays import is_lazy
 from ...core.checks import choice
 from ...core.errors import FileError, InputError, WorkerError, in_plain_words
-from ...core.executor import LARGE_BYTES, SELF_SUFFICIENT_BYTES, offloaded, only_threads, spread
+from ...core.executor import SELF_SUFFICIENT_BYTES, offloaded, only_threads, spread
 from ...core.files import append_csv
 from ...core.output import claimed
 from ...core.runtime import ProgressOption, portion, running
@@ -139,9 +139,7 @@ def rows_of(
             each = max(map(_working_bytes, group))
             is_small = each < SELF_SUFFICIENT_BYTES
             with portion(0.95 * len(group) / len(paths)):
-                for row in spread(
-                    row_or_death, group, each, divisible=each >= LARGE_BYTES, portable=is_small
-                ):
+                for row in spread(row_or_death, group, each, divisible=True, portable=is_small):
                     with claimed(log, wait=True):
                         append_csv(log, [row])
                     yield row
