@@ -63,9 +63,10 @@ def test_a_lazy_result_computes_each_window_once(learned, in_files, tmp_path, mo
 
 def test_kept_windows_give_way_when_the_disk_fills(learned, monkeypatch):
     monkeypatch.setattr(scratch, "MOST_IN_MEMORY", 0)
-    batch = cutting.IMAGE_BYTES * MOVIE[:40].size
-    monkeypatch.setattr(scratch, "free_temporary_space", lambda: batch + MOVIE.size * 3)
     lazy = nsp.denoise(da.from_array(MOVIE), **FAST)
+    # Enough to keep two windows, and to work on one.
+    room = MOVIE.size * 3 + lazy._engine.schedule.batch_bytes
+    monkeypatch.setattr(scratch, "free_temporary_space", lambda: room)
     frames = [lazy.image[frame].compute() for frame in (0, 40, 80, 40, 0)]
     assert len(learned) == 4
     assert_array_equal(frames[0], frames[-1])

@@ -242,21 +242,21 @@ def in_order(
     Each item gets an equal share of the progress. A loop that is left early, as by an error,
     stops the items that are under way and waits for them.
     """
-    left_early = threading.Event()
 
     def run(item: Item) -> Value:
-        workers = worker_count() if pool is None else 1
-        with cancellable(left_early), with_workers(workers), portion(1 / len(items)):
+        with portion(1 / len(items)):
             return function(item)
 
     if pool is None:
         yield from map(run, items)
         return
+    with cancellable(left_early := threading.Event()), with_workers(1):
+        context = contextvars.copy_context()
     pending: deque[Future[Value]] = deque()
     try:
         for position in range(len(items)):
             for item in items[position + len(pending) : position + _QUEUED * threads]:
-                pending.append(pool.submit(contextvars.copy_context().run, run, item))
+                pending.append(pool.submit(context.copy().run, run, item))
             while not wait([pending[0]], POLL_SECONDS).done:
                 checkpoint()
             checkpoint()

@@ -25,7 +25,7 @@ from .signal import Signal
 from .stack import Stack
 
 # What a value of a run of frames takes while it is conditioned.
-_RUN_BYTES = 60
+RUN_BYTES = 60
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Block:
     @property
     def run_bytes(self) -> float:
         frame = self.stack.components * math.prod(sides_of(self.region[1:]))
-        return float(_RUN_BYTES * frame * self.runs[0].stop)
+        return float(RUN_BYTES * frame * self.runs[0].stop)
 
     def region_of(self, run: slice) -> Region:
         start = self.region[0].start

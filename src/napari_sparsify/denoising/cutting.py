@@ -11,6 +11,7 @@ from ..core.patches import even_size
 from ..core.runtime import worker_count
 from ..core.types import Shape
 from ..series.motion import apart_axes
+from .block import RUN_BYTES
 from .stack import Stack
 
 # The largest block of a plane, of a volume, and of a series's volume. Larger ones spend less on
@@ -29,10 +30,11 @@ FRAMES_IN_CHUNK = 8
 ALIGNMENT = (2, 8, 8)
 # Slices that lie in one chunk of the input are read together, up to so many values.
 VALUES_IN_BATCH = 2**23
-# What a value takes while an image is filtered; and in a series, beside what its runs take.
+# What a value takes while an image is filtered, and while a series is. A series's runs take more,
+# but only a few of them are worked on at once.
 IMAGE_BYTES = 200
 _SERIES_BYTES = 16
-_RUNS_BYTES = 4e8
+_MOST_FOR_RUNS = 4e8
 
 
 def schedule_of(stack: Stack) -> Schedule:
@@ -59,11 +61,11 @@ def schedule_of(stack: Stack) -> Schedule:
         batch = [1 if place in apart_axes(axes) else n for place, n in enumerate(axes.shape)]
         block[stack.series] = batch[stack.series] = _window_length(stack)
     values = math.prod(block) * (1 + stack.is_complex)
-    each = IMAGE_BYTES * values
+    in_series = _SERIES_BYTES * values + min(RUN_BYTES * values, _MOST_FOR_RUNS)
     return Schedule(
         Grid.of(axes.shape, block),
         Grid.of(axes.shape, batch),
-        each if stack.series is None else min(each, _SERIES_BYTES * values + _RUNS_BYTES),
+        IMAGE_BYTES * values if stack.series is None else in_series,
         costly=stack.series is not None,
         workers=worker_count(),
     )
