@@ -45,7 +45,12 @@ for code in ("import napari_sparsify", "from napari_sparsify import denoise"):
 
 # A store with no chunks written reads as its fill value, so only the planes in use are filled.
 store = zarr.create_array({}, shape=(62_500, 512, 512), chunks=(1, 128, 128), dtype="f4")
-store[:8] = np.stack([frame] * 8)
+store[:18] = np.stack([frame] * 18)
 result = nsp.denoise(da.from_zarr(store), series_axis=None, sigma=25)
-slices = (lambda: result.residual[7].compute(), lambda: result.image[7].compute())
+# A slice that has been computed is kept, so each turn takes a new one.
+planes = iter(range(18))
+slices = (
+    lambda: result.residual[next(planes)].compute(),
+    lambda: result.image[next(planes)].compute(),
+)
 row("A slice of `residual` over one of `image`, of a million chunks", ratio(*slices))

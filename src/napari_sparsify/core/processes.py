@@ -69,11 +69,11 @@ class _Process:
     def __init__(self) -> None:
         theirs, self.lifeline = multiprocessing.Pipe(duplex=False)
         self.pid = 0
-        # A child of `multiprocessing` would otherwise wait at its end until the worker times out.
-        Finalize(self, self.lifeline.close, exitpriority=100)
         self.executor = ProcessPoolExecutor(
             1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(theirs,), env=_ENVIRONMENT
         )
+        # A child of `multiprocessing` would otherwise wait at its end until the worker times out.
+        Finalize(self, self.executor.shutdown, exitpriority=100)
 
     def end(self) -> None:
         self.lifeline.close()
