@@ -7,6 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .slices import whole
 from .types import Region, Shape
 
 
@@ -54,7 +55,7 @@ class Grid:
 
     def blocks(self, key: Region | None = None) -> list[Region]:
         """Those that `key` touches, by default all, in C order."""
-        key = key or tuple(slice(0, size) for size in self.shape)
+        key = key or whole(self.shape)
         numbers = (
             range(first, bisect_left(edges, span.stop))
             for first, edges, span in zip(self.position(key), self.edges, key, strict=True)

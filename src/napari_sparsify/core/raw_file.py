@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import sides_of
+from .grid import corner
 from .types import Array, Region, Shape
 
 # Mapped pages count as the process's memory, so no more than this is mapped at once.
@@ -35,7 +37,7 @@ class RawFile:
 
     def __getitem__(self, key: slice | Region) -> Array:
         first, *others = region = self._region(key)
-        values = np.empty([span.stop - span.start for span in region], self.dtype)
+        values = np.empty(sides_of(region), self.dtype)
         stride = math.prod(self.shape[1:]) * self.dtype.itemsize
         count = max(_MAPPED_BYTES // max(stride, 1), 1)
         for at in range(0, len(values) if values.size else 0, count):
@@ -47,14 +49,14 @@ class RawFile:
     def __setitem__(self, key: slice | Region, values: Array) -> None:
         # Not through a map: there a full disk would be a crash, and here it is an error.
         region = self._region(key)
-        sides = [span.stop - span.start for span in region]
+        sides = sides_of(region)
         if not math.prod(sides):
             return
         values = np.ascontiguousarray(np.broadcast_to(values, sides), self.dtype)
         # From the last axis that is cut short, the values lie side by side in the file.
         cut = max((axis for axis, n in enumerate(self.shape) if sides[axis] < n), default=0)
         corners = np.indices([*sides[:cut], *[1] * (len(sides) - cut)]).reshape(len(sides), -1)
-        corners += np.array([span.start for span in region])[:, None]
+        corners += np.array(corner(region))[:, None]
         places = np.asarray(np.ravel_multi_index(tuple(corners), self.shape))
         starts = self.offset + places * values.itemsize
         with self.path.open("rb+") as file:

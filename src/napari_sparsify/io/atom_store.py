@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import within
+from ..core.arrays import along_axis, within
 from ..core.axes import Axes
 from ..core.errors import FileError, InputError
 from ..core.executor import offloaded, spread
@@ -137,9 +137,7 @@ def write_part(
 
         def frames(run: slice, take: Callable[[Array], Array] = take) -> Array:
             span = slice(key[series].start + run.start, key[series].start + run.stop)
-            return take(
-                layout.frames_of(np.asarray(image[*key[:series], span, *key[series + 1 :]]))
-            )
+            return take(layout.frames_of(np.asarray(image[along_axis(key, series, span)])))
 
         with portion(1 / len(takes)):
             _write_real(

@@ -25,7 +25,6 @@ from ...core.slices import sample_indices
 from ...core.types import PathLike
 from ...io import bids
 from ...io.formats import ZARR, format_of, opened, read_scenes, stem_of
-from ...io.phase import phase_beside
 from ...noise.estimate import Noise
 from ..cutting import IMAGE_BYTES
 from ..files import with_files_read
@@ -253,12 +252,12 @@ class _Folder:
         digest = _digest(files, settings, b"".join(sidecars.values()))
         output.parent.mkdir(parents=True, exist_ok=True)
         with claimed(output, wait=True) as claim:
-            outputs = [output] if phase is None else [output, phase_beside(output)]
-            if all([_is_done(file, digest, self.overwrite) for file in outputs]):  # noqa: C419
+            job = FileJob(stack, phase, output)
+            if all([_is_done(file, digest, self.overwrite) for file in job.outputs]):  # noqa: C419
                 return {"output": name.as_posix(), "status": "already done"}
             record = {"source": entry.file.name, "job": digest}
             with portion(0.98):
-                result = FileJob(stack, phase, output).run(settings, record, claim)
+                result = job.run(settings, record, claim)
         notes = [note, self.notes.get(entry.file, ""), *result.notes]
         return {
             "output": name.as_posix(),
