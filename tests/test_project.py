@@ -23,8 +23,9 @@ FLOORS = [
     ["priors"],
     ["series"],
     ["io"],
-    ["regions", "learning"],
+    ["regions"],
     ["denoising", "mri"],
+    ["learning"],
     ["app"],
     ["viewer", "notebook", "cli"],
 ]

@@ -15,8 +15,8 @@ from .io.formats import read_image as read_image
 from .learning.api import learn as learn
 from .models.approximation import Approximation as Approximation
 from .models.learning import learn_signals as learn_signals
+from .models.loading import load_model as load_model
 from .models.model import Model as Model
-from .models.model import load_model as load_model
 from .mri.api import reconstruct as reconstruct
 from .mri.formats.reader import read_kspace as read_kspace
 from .mri.result import Reconstruction as Reconstruction

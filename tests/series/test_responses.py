@@ -6,7 +6,6 @@ from scenes import field, noisy, rms, shot
 from scipy import ndimage, signal
 
 import napari_sparsify as nsp
-from napari_sparsify.series.flashes import lost_flashes
 
 Y, X = np.indices((64, 64))
 CELLS = np.array(

@@ -11,9 +11,10 @@ from ..core.figures import contrast
 from ..core.types import Source
 from ..denoising.result import Denoised
 
-# Drawn as the image is; about zero; from zero; as an angle; and two that lie beside the image.
-Look = Literal["picture", "signed", "size", "phase", "mask", "atoms"]
-COLORMAPS = {"signed": "RdBu_r", "size": "magma", "phase": "twilight"}
+# Drawn as the image is; about zero; from zero; as an angle; as numbered classes; and two that lie
+# beside the image.
+Look = Literal["picture", "signed", "size", "phase", "classes", "mask", "atoms"]
+COLORMAPS = {"signed": "RdBu_r", "size": "magma", "phase": "twilight", "classes": "turbo"}
 IMAGE_UNITS = "image units"
 
 
@@ -69,3 +70,6 @@ UNCERTAINTY_HELP = (
     "The RMS error to expect at each pixel, with no reference. It takes one more run."
 )
 ATOMS_HELP = "The patterns that were learned, each scaled to its own peak. Grey is 0."
+UNION_HELP = (
+    "Each row is one class's strongest atoms, from class 1 down. Play the frames to see them move."
+)

@@ -14,7 +14,7 @@ from ..core.types import Array, Region
 from ..denoising.cutting import schedule_of
 from ..denoising.engine import Engine
 from ..denoising.filtering import denoise_block
-from ..denoising.methods import DENOISERS
+from ..denoising.methods import DENOISERS, method_of
 from ..denoising.options import Options
 from ..denoising.planner import Planner
 from ..denoising.rough import rough
@@ -79,7 +79,7 @@ class Previewer:
         left = {**settings, "series_axis": None}
         stack = Stack.of(self.image, left)
         small = math.prod(span.stop - span.start for span in key) <= _QUICK_PIXELS
-        fast = not DENOISERS[Options.of(stack, left).method].published
+        fast = not DENOISERS[method_of(left)].published
         others = [stack.axes[place] for place in stack.axes.batch_axes]
         apart = all(axis.role in ("channel", "slices") or axis.size == 1 for axis in others)
         return small and fast and apart and len(stack.axes.spanned) == 2

@@ -14,16 +14,17 @@ from ..core import scratch
 from ..core.arrays import along_axis
 from ..core.block_array import BlockArray, Schedule
 from ..core.excerpt import Excerpt
-from ..core.executor import offloaded, warm_up
+from ..core.executor import in_turn, offloaded, warm_up
 from ..core.grid import Grid, corner
 from ..core.runtime import portion, steps
 from ..core.slices import slice_key
-from ..core.types import Array, Region, Shape
-from ..series.atoms import Traces
+from ..core.types import Array, Region, Shape, Source
+from ..models.union import Union
 from .block import Block
 from .cutting import FRAMES_IN_CHUNK, schedule_of
 from .filtering import denoise_block
 from .inputs import Inputs
+from .learned import Learned
 from .options import Options
 from .planner import Planner
 from .stack import Stack
@@ -45,7 +46,9 @@ class Engine:
         self.stack, self.planner, self.schedule = stack, planner, schedule
         self.inputs = Inputs(stack, planner, schedule)
         self.motion = WindowMotion(self.inputs)
-        self._traces: dict[Shape, list[Traces]] = {}
+        self._learned: dict[Shape, list[Learned]] = {}
+        # By the index of a slice: the union of its `central_block`, once that has been computed.
+        self.unions: dict[Shape, Union] = {}
         # A window's blocks may be asked for one by one, and should not each read it again.
         self._last_windows: deque[Excerpt] = deque(maxlen=2)
 
@@ -83,24 +86,48 @@ class Engine:
         self._last_windows.clear()
 
     def denoised(self, *, keeps: bool = True) -> BlockArray:
-        """The result. If it `keeps` its blocks, the traces of a series's atoms are kept too."""
+        """The result. If it `keeps` its blocks, what was learned of a series is kept too."""
         return BlockArray(self.schedule, self.planner.dtype, partial(self._prepare, keeps), keeps)
 
     def _prepare(self, keeps: bool, region: Region) -> Callable[[Region], Excerpt]:
         block_at, denoise = self.blocks_in(region), offloaded(denoise_block)
-        size = math.prod(self.stack.axes.shape) * self.planner.dtype.itemsize
 
         def denoised(key: Region) -> Excerpt:
             # A series has been through other stages since it was announced.
             with portion(1, None if self.stack.series is None else "Denoising"):
                 image, scenes = denoise(block_at(key))
-            if keeps and scenes:
-                self._traces[corner(key)] = scenes
-                for scene in scenes if size > scratch.MOST_IN_MEMORY else ():
-                    scene.rows.to_disk()
+            self._note(key, scenes, keeps)
             return image
 
         return denoised
+
+    def _note(self, key: Region, scenes: list[Learned], keeps: bool) -> None:
+        if not scenes:
+            return
+        index = tuple(key[axis].start for axis in self.stack.axes.batch_axes)
+        union = max(scenes, key=lambda scene: len(scene.frames)).union
+        if union is not None and key == self.central_block(index):
+            self.unions[index] = union
+        if keeps:
+            self._learned[corner(key)] = scenes
+            size = math.prod(self.stack.axes.shape) * self.planner.dtype.itemsize
+            for scene in scenes if size > scratch.MOST_IN_MEMORY else ():
+                scene.to_disk()
+
+    def central_block(self, index: Shape) -> Region:
+        """Of the series at `index`: the block in the middle of the frame, in the first window."""
+        _, *sides = self.stack.axes.spanned_shape
+        point = (slice(0, 1), *(slice(side // 2, side // 2 + 1) for side in sides))
+        return self.schedule.blocks.around(slice_key(self.stack.axes, index, point))
+
+    def learned_in(self, key: Region, image: Source) -> list[Learned]:
+        """What was learned of a block of a series. Its result `image` may have to compute that."""
+        if corner(key) not in self._learned and isinstance(image, BlockArray) and image.keeps:
+            image.visit(key, lambda *_: None)
+        with in_turn(self, corner(key)):
+            if corner(key) not in self._learned:  # a saved result holds only the image
+                self._note(key, denoise_block(self.blocks_in(key)(key))[1], keeps=True)
+        return self._learned[corner(key)]
 
     def part(self, key: Region, compute: Callable[[Block], Excerpt]) -> Array:
         """A function of a block at any small `key` of one window, off the grid. Nothing is kept."""
@@ -113,7 +140,7 @@ class Engine:
         """The frames of the window at a point of a series, and the atoms around it over those."""
         series, *space = self.stack.axes.spanned
         key = self.schedule.blocks.around(point)
-        if (scenes := self._traces.get(corner(key))) is None:
+        if (scenes := self._learned.get(corner(key))) is None:
             # The atoms are local, so the point's own surroundings give them again.
             around = key
             for axis in space:
@@ -123,5 +150,5 @@ class Engine:
         frame = point[series].start - first
         nearest = min(scenes, key=lambda scene: np.abs(scene.frames - frame).min())
         pixel = tuple(point[axis].start for axis in space)
-        atoms = nearest.around(pixel, slice(frames.start - first, frames.stop - first))
+        atoms = nearest.traces_around(pixel, slice(frames.start - first, frames.stop - first))
         return range(frames.start, frames.stop), atoms

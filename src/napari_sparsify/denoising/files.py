@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..io.formats import read_image
-from ..models.model import load_model
+from ..models.loading import load_model
 from ..noise.estimate import load_noise
 
 _READERS: dict[str, Callable[[Any], Any]] = {

@@ -9,8 +9,8 @@ from ..core.excerpt import Excerpt
 from ..core.runtime import portion
 from ..core.slices import unpack
 from ..core.types import Array
-from ..series.atoms import Traces
 from .block import Block
+from .learned import Learned
 from .plan import Plan
 from .series_filter import SeriesFilter
 from .stack import components
@@ -26,8 +26,8 @@ def filter_for(block: Block, plan: Plan, read: Callable[[slice], Array]) -> RunF
     return lambda run, values: plan.apply(values, block.origin(run), block.given(run))
 
 
-def denoise_block(block: Block) -> tuple[Excerpt, list[Traces]]:
-    """The result at the block's `key`; for a series, also the atoms' traces in each scene."""
+def denoise_block(block: Block) -> tuple[Excerpt, list[Learned]]:
+    """The result at the block's `key`; for a series, also what was learned of each scene."""
     stack, learning = block.stack, 0 if block.stack.series is None else 0.85
     with portion(learning):
         denoise = filter_for(block, block.plan, block.read)
@@ -45,4 +45,4 @@ def denoise_block(block: Block) -> tuple[Excerpt, list[Traces]]:
 
     with portion(1 - learning):
         image = block.filled(denoised, block.planner.dtype)
-    return image, denoise.traces() if isinstance(denoise, SeriesFilter) else []
+    return image, denoise.learned() if isinstance(denoise, SeriesFilter) else []

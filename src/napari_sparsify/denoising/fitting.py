@@ -50,7 +50,8 @@ def fit_plan(
         _prior(stack, options, still, [block.mean(axis=1) for block in blocks]),
         conditioner.shape_on_grid(stack.axes.spanned_shape),
     )
-    prior = replace(prior, is_mri=stack.magnitude or stack.is_complex)
+    is_mri = stack.magnitude or stack.is_complex
+    prior = replace(prior, union=options.union or prior.union, seed=options.seed, is_mri=is_mri)
     return Plan(conditioner, prior, not denoiser.published)
 
 

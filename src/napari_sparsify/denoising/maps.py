@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import is_lazy, sides_of, within
-from ..core.block_array import BlockArray, excerpt_of
+from ..core.block_array import BlockArray, Schedule, excerpt_of
 from ..core.excerpt import Excerpt
 from ..core.executor import offloaded
 from ..core.grid import Grid
@@ -141,6 +141,28 @@ def in_plane(engine: Engine, image: Source, measure: Measure, key: Region) -> Ar
     """A `measure` at a `key` in one slice, with no look at anything around it."""
     block = Block(engine.stack, engine.planner, key, key)
     return map_block(measure, excerpt_of(image, key), block)[key]
+
+
+def classes(engine: Engine, image: Source) -> BlockArray:
+    """The union's class at each pixel of a series, from 1; and 0 in a frame that has no union."""
+    axes, schedule = engine.stack.axes, engine.schedule
+    series, *space = axes.spanned
+
+    def block_at(key: Region) -> Excerpt:
+        block = schedule.blocks.around(key)
+        first = engine.inputs.needed_for(block)[series].start
+        frames = np.arange(key[series].start, key[series].stop) - first
+        box = tuple(key[axis] for axis in space)
+        labels = sum(scene.classes(frames, box) for scene in engine.learned_in(block, image))
+        found = np.empty(sides_of(key), np.uint8)
+        found.transpose(*axes.batch_axes, *[len(axes) - 1] * axes.colour, *axes.spanned)[...] = (
+            labels
+        )
+        return Excerpt.holding(axes.shape, key, found, series)
+
+    # It only looks up what is kept, which is here and not with a worker.
+    by_chunks = Schedule(engine.chunks, engine.chunks, 0, False, 1)
+    return BlockArray(by_chunks, np.dtype(np.uint8), lambda _: block_at, keeps=False)
 
 
 def registered(engine: Engine, image: Source) -> BlockArray:

@@ -11,6 +11,7 @@ from ..core.errors import InputTypeError
 from ..core.types import Shape
 from ..models.methods import ANALYSIS, SYNTHESIS, TRANSFORM, Family
 from ..models.model import Model
+from ..models.union import UNION
 from ..priors import nonlocal_filter, pursuit, transform
 from ..priors.prior import BlockPrior
 from ..series import prior as series
@@ -53,6 +54,8 @@ def method_of(settings: Mapping[str, Any]) -> str:
     if model is not None and not isinstance(model, Model):
         raise InputTypeError("model must be a Model from learn or load_model.")
     if method is None:
-        method = DEFAULT_METHOD if model is None or model.family is TRANSFORM else model.kind
+        method = (
+            DEFAULT_METHOD if model is None or model.family in (TRANSFORM, UNION) else model.kind
+        )
     choice("method", method, DENOISERS)
     return str(method)

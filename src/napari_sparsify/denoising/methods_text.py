@@ -15,7 +15,11 @@ def methods_text(
 ) -> str:
     """`motion` is what was found, if any was."""
     what, papers = citations.MODELS[model.kind]
-    learned = "learned from the image" if "model" not in settings else "learned beforehand"
+    learned = (
+        "learned from the image"
+        if "model" not in engine.planner.options.own
+        else "learned beforehand"
+    )
     grouped = settings["method"] == "nonlocal"
     shrinkage = (
         f"by shrinkage in {what} of {'×'.join(map(str, model.patch_shape))} "
@@ -33,6 +37,8 @@ def methods_text(
     ]
     described = ("spacing", "unit", "rgb", "magnitude")
     own = {name: value for name, value in settings.items() if name not in described}
+    if engine.stack.series is not None and settings["method"] != "dct":
+        papers = papers + citations.MODELS["union"][1]
     return citations.paragraph(
         sentences, own, papers + citations.DENOISERS.get(settings["method"], [])
     )
@@ -68,12 +74,22 @@ def _of_series(
         f"{f', {window} at a time' * (window < frames)}.",
         followed,
         f"In overlapping tiles of {tile} pixels, changes were fitted by {atoms}.",
-        "Where that model fitted poorly, it was blended with "
-        + (
-            "groups of similar patches from nearby frames."
-            if prior.moving.grouping
-            else "shrinkage in a windowed space-time Fourier transform."
-        ),
-        "Around responses in the raw traces of superpixels, their mean residual was put back.",
+        f"That estimate was blended, by Stein's unbiased risk estimate, with {_second(engine)}.",
+        "At abrupt onsets in those traces, amplitudes were refitted to the raw frames.",
         f"The mean image was denoised {shrinkage}",
     ]
+
+
+def _second(engine: Engine) -> str:
+    """The filter that a series's atoms are blended with."""
+    options, what = engine.planner.options, citations.MODELS["union"][0]
+    if options.method == "dct":
+        return "thresholding in the discrete cosine transform of space-time patches"
+    if options.union is not None:
+        return (
+            f"Wiener filtering in {what} that was learned beforehand ({options.union.describe()})"
+        )
+    # Each block learns its own, so only a series of one block can be described by that one.
+    is_alone = len(engine.schedule.blocks.blocks()) == 1
+    known = [f" ({union.describe()})" for union in engine.unions.values() if is_alone]
+    return f"Wiener filtering in {what} that was learned from the series{''.join(known)}"

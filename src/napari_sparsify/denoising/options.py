@@ -17,6 +17,7 @@ from ..core.types import Source
 from ..models.learning import patch_shape
 from ..models.model import MAX_ATOMS, Model
 from ..models.transforms import UPDATES
+from ..models.union import Union
 from ..noise.estimate import Noise, NoiseKind
 from ..noise.findings import Choices
 from ..noise.profile import NoiseProfile
@@ -31,7 +32,8 @@ _COMMON = ("method", "sigma", "noise", "remove", "keep", "strength", "model", "m
 class Options:
     """`own` has the settings that the method's `fit` takes.
 
-    Where `sigma` is "map", `sigma_map` has the image's shape, and `noise` its overall level.
+    Where `sigma` is "map", `sigma_map` has the image's shape, and `noise` its overall level. A
+    `union` that was given as the model is for the series, and leaves `own` to its mean picture.
     """
 
     method: str
@@ -43,6 +45,7 @@ class Options:
     strength: float
     seed: int
     motion: str | None
+    union: Union | None = None
 
     @classmethod
     def of(cls, stack: Stack, settings: Mapping[str, Any]) -> Options:
@@ -52,6 +55,10 @@ class Options:
         sigma, noise, model = map(settings.get, ("sigma", "noise", "model"))
         method = method_of(settings)
         denoiser = DENOISERS[method]
+        union = model if isinstance(model, Union) else None
+        if union is not None:
+            _check_union(stack, union, method)
+            model = None
         options: dict[str, Any] = {name: settings.get(name) for name in LEARNING_SETTINGS}
         patch_size, update = options["patch_size"], options["update"]
         only_settings(method, {**options, "model": model}, denoiser.settings)
@@ -97,11 +104,17 @@ class Options:
             positive_number("strength", settings.get("strength", 1.0), or_zero=True),
             fixed_seed(settings.get("rng", 0)),
             motion,
+            union,
         )
+
+    @property
+    def model(self) -> Model | None:
+        """The one that was given, of either kind."""
+        return self.union or self.own.get("model")
 
     def settings(self) -> dict[str, Any]:
         """Plain values, for files and layers."""
-        own = {k: repr(v) if k == "model" else np.asarray(v).tolist() for k, v in self.own.items()}
+        own = {k: np.asarray(v).tolist() for k, v in self.own.items() if k != "model"}
         return {
             "method": self.method,
             "sigma": self.sigma,
@@ -109,7 +122,24 @@ class Options:
             "rng": self.seed,
             **{name: list(kinds) for name, kinds in vars(self.choices).items() if kinds},
             **own,
+            **({} if self.model is None else {"model": repr(self.model)}),
         }
+
+
+def _check_union(stack: Stack, union: Union, method: str) -> None:
+    if method == "dct" or DENOISERS[method].along_series is None:
+        raise InputError(f"method={method!r} cannot use a 'union' model. Leave it out.")
+    if stack.series is None:
+        raise InputError(
+            "A union is a model of movies, and this image has no series. If it is a movie, pass "
+            "axis_names= or series_axis=. Otherwise leave model= out."
+        )
+    if len(union.patch_shape) != len(stack.axes.spanned):
+        kinds = {3: "flat frames", 4: "volumes"}
+        raise InputError(
+            f"The union was learned from a series of {kinds[len(union.patch_shape)]}, and this is "
+            f"one of {kinds[len(stack.axes.spanned)]}. Pass axes= to match, or leave model= out."
+        )
 
 
 def _oriented(model: Model, order: list[int]) -> Model:

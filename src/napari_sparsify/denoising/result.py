@@ -31,6 +31,7 @@ from ..io.atom_store import names_atoms
 from ..io.formats import write_image
 from ..io.ome_zarr import is_read_from
 from ..models.model import Model
+from ..models.union import Union
 from ..noise.estimate import Noise
 from ..noise.findings import KINDS
 from ..regions.rois import rois_of
@@ -75,8 +76,6 @@ class Denoised(ImageResult):
         Each axis's role, step, unit and origin, and the channels, as the input had them.
     noise
         The noise that was found or given.
-    models
-        What was learned: one model for each of ``noise.kinds``.
     settings
         The method and its settings, as plain values. "series_axis" is the one that was taken.
     coarser
@@ -84,7 +83,6 @@ class Denoised(ImageResult):
     """
 
     noise: Noise
-    models: tuple[Model, ...]
     settings: Mapping[str, Any]
     _notes: tuple[str, ...]
     reference: Source | None
@@ -108,7 +106,6 @@ class Denoised(ImageResult):
             stack.source,
             stack.result_axes,
             planner.noise,
-            tuple(plan.prior.models[0] for plan in planner.plans),
             settings,
             (*stack.notes, *planner.noise.notes, *(f"Found no sign of {name}." for name in absent)),
             reference,
@@ -133,6 +130,48 @@ class Denoised(ImageResult):
     def _running(self, progress: ProgressOption = None, workers: int | None = None) -> Any:
         """Later work on a result has the workers that made it."""
         return running(progress, self._engine.schedule.workers if workers is None else workers)
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        """What was learned: a model of patches for each of ``noise.kinds``; then, in a series, the
+        `union` of each channel and slice that has been computed."""
+        unions = sorted(self._engine.unions.items()) if self.has_union else []
+        of_patches = (plan.prior.models[0] for plan in self._engine.planner.plans)
+        return (*of_patches, *dict.fromkeys(union for _, union in unions))
+
+    @property
+    def given_model(self) -> Model | None:
+        """The one that was passed as ``model=``."""
+        return self._engine.planner.options.model
+
+    @property
+    def has_union(self) -> bool:
+        """Whether it is of a series, and by a method that learns."""
+        return self._engine.stack.series is not None and self.settings["method"] != "dct"
+
+    @property
+    def union(self) -> Union | None:
+        """The union of transforms that a series was filtered with, which ``model=`` takes.
+
+        Each channel, window and block learns its own. This is the first channel's, in the first
+        window and the middle of the frame. A lazy or saved result computes that block for it.
+        """
+        engine = self._engine
+        if not self.has_union or engine.planner.options.union is not None:
+            return engine.planner.options.union
+        if (index := (0,) * len(engine.stack.axes.batch_axes)) not in engine.unions:
+            with self._running():
+                engine.learned_in(engine.central_block(index), self._values)
+        return engine.unions.get(index)
+
+    @cached_property
+    def classes(self) -> Source:
+        """At each pixel of a series, the class of its union that was used there, counted from 1."""
+        self._series()
+        found = maps.classes(self._engine, self._values)
+        if is_lazy(self.image):
+            return found.to_dask("classes", owner=self._engine.planner)
+        return found.compute()
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -47,8 +47,8 @@ def work_of(
         repr([*described, stack.settings(), options.settings(), options.motion]).encode()
     )
     job.update(engine.planner.sample_digest)
-    if "model" in options.own:
-        job.update(options.own["model"].matrix.tobytes())
+    if options.model is not None:
+        job.update(options.model.matrix.tobytes())
     everything = whole(stack.axes.shape)
     for source in (stack.source, options.sigma_map):
         if source is not None and not is_lazy(source):

@@ -22,6 +22,7 @@ from ..core.slices import components_first, read_slice, sample_indices, sample_r
 from ..core.types import Array, Region, Shape, Source
 from ..io.formats import read_if_path
 from ..io.phase import is_phase, with_phase
+from ..models.union import Union
 from .methods import DENOISERS, method_of
 from .phases import FramePhases, phase_of_planes
 from .series_axis import find_series
@@ -102,6 +103,8 @@ class Stack:
             )
         magnitude = _is_magnitude(given, keywords.pop("magnitude", None))
         patch = getattr(settings.get("model"), "patch_shape", settings.get("patch_size"))
+        if isinstance(union := settings.get("model"), Union):
+            patch = union.patch_shape[1:]
         series_axis, method = keywords.pop("series_axis", "auto"), method_of(settings)
         if DENOISERS[method].along_series is None:
             if series_axis not in ("auto", None):

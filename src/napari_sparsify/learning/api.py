@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.algebra import centre_rows
 from ..core.alignment import reoriented
-from ..core.arrays import is_lazy, load, read
+from ..core.arrays import as_dask, is_lazy, load, read
 from ..core.axes import Axes
 from ..core.axis_options import AxisNames, AxisOption, ChannelAxis, choose
-from ..core.checks import choice, fixed_seed, whole_number
+from ..core.checks import choice, fixed_seed, only_settings, whole_number
 from ..core.errors import InputError
-from ..core.image import as_image
+from ..core.image import Image, as_image
+from ..core.libraries import da
 from ..core.memory import require_memory
 from ..core.patches import sample_patches
 from ..core.runtime import ProgressOption, checkpoint, portion, running
@@ -24,10 +25,24 @@ from ..io.formats import read_if_path
 from ..models.learning import LearningSettings, learn_from, patch_shape
 from ..models.methods import METHODS
 from ..models.model import Model
+from .union import union_of
 
 _SAMPLED_PIXELS = 2**23
 _SAMPLED_SLICES = 32
 _ENOUGH_PATCHES = 4096
+_USUAL_PATCHES = 20_000
+
+
+class Learner(NamedTuple):
+    """The `settings` of `learn` that a method takes, of those that not all do."""
+
+    settings: tuple[str, ...]
+
+
+LEARNERS = {
+    **{name: Learner((*method.settings, "stride", "sparsity")) for name, method in METHODS.items()},
+    "union": Learner(("n_iter", "n_classes")),
+}
 
 
 def learn(
@@ -39,10 +54,11 @@ def learn(
     sparsity: int | None = None,
     n_iter: int | None = None,
     n_atoms: int | None = None,
+    n_classes: int | None = None,
     init: str | None = None,
     regularization: float | None = None,
     update: str | None = None,
-    max_patches: int = 20_000,
+    max_patches: int | None = None,
     mask: Any = None,
     axes: Sequence[AxisOption] | None = None,
     channel_axis: ChannelAxis = "auto",
@@ -59,9 +75,11 @@ def learn(
         An image as `denoise` takes it, or a list of them. Large and lazy arrays are sampled.
     method
         "square", "orthonormal", "dct", "kplane", "subset_pursuit", "analysis_ksvd" or "ksvd".
-        Settings left at None take the method's published values.
+        Settings left at None take the method's published values. "union" learns a union of
+        space-time transforms from a movie, as `denoise` does.
     patch_size
-        Pixels along each patch axis: one number, or one for each axis.
+        Pixels along each patch axis: one number, or one for each axis. A union's
+        first axis is the series, and one number leaves its length to the data.
     stride
         Pixels between patches. By default a transform's patches do not overlap, unless that
         leaves fewer than 4,096; a dictionary's are at stride 1.
@@ -69,12 +87,14 @@ def learn(
         Nonzeros in each code. An analysis dictionary's co-sparsity is the pixels less this.
     n_iter, n_atoms
         Iterations, and the rows of a dictionary.
+    n_classes
+        The transforms in a union. By default there are more for a larger movie, up to 32.
     init
         "dct", "klt", "identity" or "random".
     regularization, update
         For "square": lambda over the patches' energy, and "closed_form" or "cg".
     max_patches
-        A random sample of this many is used where there are more.
+        A random sample of this many is used where there are more: 20,000 by default.
     mask
         Learn only from patches wholly where it is nonzero. A list of images takes a list of masks.
     axes, channel_axis, axis_names, progress, workers, rng
@@ -91,13 +111,28 @@ def learn(
     >>> learn(data.camera(), n_iter=5).matrix.shape
     (64, 64)
     """
-    spec = choice("method", method, METHODS)
+    choice("method", method, LEARNERS)
     several = isinstance(image, list | tuple) and len(image) > 0 and not _is_row(image[0])
     images = [as_image(read_if_path(one)) for one in (image if several else [image])]
     sources = [one.data for one in images]
     masks = mask if several and isinstance(mask, list | tuple) else [mask] * len(sources)
     if len(masks) != len(sources):
         raise InputError(f"There are {len(sources)} images but {len(masks)} masks.")
+    if method == "union":
+        others: dict[str, object] = {
+            "stride": stride,
+            "sparsity": sparsity,
+            "n_atoms": n_atoms,
+            "init": init,
+        }
+        others |= {"regularization": regularization, "update": update, "max_patches": max_patches}
+        only_settings(method, others, ())
+        keywords = {"axes": axes, "channel_axis": channel_axis, "axis_names": axis_names}
+        movies = [_masked(one, its, axis_names) for one, its in zip(images, masks, strict=True)]
+        with running(progress, workers):
+            return union_of(movies, keywords, patch_size, n_classes, n_iter, fixed_seed(rng))
+    only_settings(method, {"n_classes": n_classes}, ())
+    spec = METHODS[method]
     chosen = [choose(one.axes, axes, channel_axis, axis_names=axis_names) for one in images]
     if axes is None and patch_size is not None and np.shape(patch_size) == (2,):
         chosen = [replace(own, spanned=own.plane) for own in chosen]
@@ -112,7 +147,9 @@ def learn(
     smallest = tuple(np.min([own.spanned_shape for own in chosen], axis=0).tolist())
     usual = spec.patch_size if len(smallest) == 2 else tuple(min(4, n) for n in smallest)
     patch = patch_shape(usual if patch_size is None else patch_size, smallest)
-    count = whole_number("max_patches", max_patches, 1, 10**8)
+    count = whole_number(
+        "max_patches", _USUAL_PATCHES if max_patches is None else max_patches, 1, 10**8
+    )
     generator = np.random.default_rng(fixed_seed(rng))
     with running(progress, workers):
         with portion(0.02, "Sampling patches"):
@@ -143,6 +180,18 @@ def learn(
         return learn_from(
             signals, patch, options, generator, mean_removed=True, grey_level=grey_level
         )
+
+
+def _masked(image: Image, mask: Any, axis_names: AxisNames) -> Image:
+    """The box around a mask, with NaN outside the mask."""
+    if mask is None:
+        return image
+    axes = choose(image.axes, axis_names=axis_names)
+    mask = reoriented(as_image(read_if_path(mask), "mask"), axes, "mask").data
+    inside, corner, _ = _crop_to_mask(mask, axes)
+    box = tuple(slice(at, at + side) for at, side in zip(corner, inside.shape, strict=True))
+    values = da.where(as_dask(inside), as_dask(image.data)[box], np.nan)
+    return replace(image, data=values, axes=image.axes.resized(inside.shape), coarser=())
 
 
 def _is_row(item: Any) -> bool:

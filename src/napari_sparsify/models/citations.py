@@ -27,6 +27,10 @@ GROUPS = (
     'Herbreteau and Kervrann, "Linear combinations of patches are unreasonably effective for '
     'single-image denoising", IEEE Trans. Image Process. 33, 2024'
 )
+UNION = (
+    'Wen, Ravishankar and Bresler, "Structured overcomplete sparsifying transform learning with '
+    'convergence guarantees and applications", Int. J. Comput. Vis. 114, 2015'
+)
 ESPIRIT = (
     'Uecker et al., "ESPIRiT: an eigenvalue approach to autocalibrating parallel MRI: where SENSE '
     'meets GRAPPA", Magn. Reson. Med. 71(3), 2014'
@@ -41,6 +45,7 @@ MODELS = {
     "subset_pursuit": ("an analysis dictionary (subset pursuit)", [SUBSET_PURSUIT]),
     "analysis_ksvd": ("an analysis dictionary (analysis K-SVD)", [ANALYSIS_K_SVD]),
     "ksvd": ("an overcomplete dictionary (K-SVD)", [K_SVD]),
+    "union": ("a union of orthonormal space-time transforms", [TRANSFORMS, K_PLANE, UNION]),
 }
 # By method: the papers that put its model to this use.
 DENOISERS = {

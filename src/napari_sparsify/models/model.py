@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from ..core.axis_options import ChannelAxis
 from ..core.checks import whole_number
 from ..core.errors import InputError, InputTypeError
 from ..core.figures import Drawable, draw_history, draw_image, panels
-from ..core.files import read_archive, reading, write_archive
+from ..core.files import write_archive
 from ..core.runtime import ProgressOption, map_rows, running
 from ..core.types import Array, PathLike, Shape
 from . import citations
@@ -43,7 +42,7 @@ class Model(Drawable):
     kind
         The method that learned it.
     matrices
-        (1, atoms, pixels), as the file holds `matrix`.
+        (classes, atoms, pixels). Only a union has more than one class.
     patch_shape
         The shape that a row unfolds to, in C order.
     sparsity
@@ -74,7 +73,7 @@ class Model(Drawable):
     @property
     def matrix(self) -> Array:
         """(atoms, pixels of a patch): one atom a row."""
-        return np.asarray(self.matrices[0])
+        return self.matrices.reshape(-1, self.matrices.shape[2])
 
     @property
     def family(self) -> Family:
@@ -159,11 +158,11 @@ class Model(Drawable):
 
     @property
     def grid(self) -> Mosaic:
-        return Mosaic(math.prod(self.matrices.shape[:2]), self.patch_shape)
+        return Mosaic(len(self.matrix), self.patch_shape)
 
     def mosaic(self) -> Array:
         """The atoms as one image, each scaled to a peak of 1."""
-        return self.grid.draw(self.matrices.reshape(-1, self.matrices.shape[2]))
+        return self.grid.draw(self.matrix)
 
     def plot(self) -> Figure:
         figure, axes = panels(2 if self.history else 1, repr(self))
@@ -187,25 +186,22 @@ class Model(Drawable):
         write_archive(path, "model", FILE_VERSION, fields, arrays)
 
 
-def load_model(path: PathLike) -> Model:
-    """Read a file written by `Model.save`. Nothing in it is unpickled or run."""
-    path = Path(path).expanduser()
-    with reading(path, "a model"):
-        header, arrays = read_archive(path, "model", FILE_VERSION)
-        matrices = arrays.pop("matrices")
-        patch = tuple(whole_number("a side", n, 1, MAX_PATCH_PIXELS) for n in header["patch_shape"])
-        if header["kind"] not in METHODS:
-            raise InputError(f"its kind {header['kind']!r} is unknown. Upgrade napari-sparsify.")
-        fits = matrices.ndim == 3 and matrices.size and matrices.shape[2] == math.prod(patch)
-        if not fits or not np.isfinite(matrices).all():
-            raise InputError("it is damaged: its matrices do not fit its patch shape.")
-        if len(matrices) > 1:
-            raise InputError(f"it holds {len(matrices)} matrices, and a model has one.")
-        sparsity = whole_number("its sparsity", header["sparsity"], 1, MAX_PATCH_PIXELS)
-        share = arrays.pop("energy_share", None)
-        history = {name.removeprefix("history_"): values for name, values in arrays.items()}
-        mean_removed = bool(header["mean_removed"])
-        return Model(header["kind"], matrices, patch, sparsity, mean_removed, history, share)
+def model_from(header: Mapping[str, Any], arrays: dict[str, Array]) -> Model:
+    """The model whose `save` wrote this header and these arrays."""
+    matrices = arrays.pop("matrices")
+    patch = tuple(whole_number("a side", n, 1, MAX_PATCH_PIXELS) for n in header["patch_shape"])
+    if header["kind"] not in METHODS:
+        raise InputError(f"its kind {header['kind']!r} is unknown. Upgrade napari-sparsify.")
+    fits = matrices.ndim == 3 and matrices.size and matrices.shape[2] == math.prod(patch)
+    if not fits or not np.isfinite(matrices).all():
+        raise InputError("it is damaged: its matrices do not fit its patch shape.")
+    if len(matrices) > 1:
+        raise InputError(f"it holds {len(matrices)} matrices, and a model has one.")
+    sparsity = whole_number("its sparsity", header["sparsity"], 1, MAX_PATCH_PIXELS)
+    share = arrays.pop("energy_share", None)
+    history = {name.removeprefix("history_"): values for name, values in arrays.items()}
+    mean_removed = bool(header["mean_removed"])
+    return Model(header["kind"], matrices, patch, sparsity, mean_removed, history, share)
 
 
 def as_rows(values: ArrayLike, name: str, length: int | None = None) -> Array:

@@ -14,6 +14,8 @@ class Mosaic:
 
     atoms: int
     patch: Shape
+    # By default, as many as make the grid square.
+    atoms_in_row: int | None = None
 
     @property
     def planes(self) -> int:
@@ -32,16 +34,17 @@ class Mosaic:
     @property
     def columns(self) -> int:
         height, width = self.tile
-        return math.ceil(math.sqrt(self.atoms * (height + 1) / (width + 1)))
+        return self.atoms_in_row or math.ceil(math.sqrt(self.atoms * (height + 1) / (width + 1)))
 
     def draw(self, matrix: Array) -> Array:
         """Each atom scaled to a peak of 1, on a background of -1. Complex atoms show their
         real part, at the phase that makes it largest."""
         if np.iscomplexobj(matrix):
             matrix = (matrix * np.exp(-0.5j * np.angle((matrix**2).sum(axis=1)))[:, None]).real
-        # An atom's sign is arbitrary, and a negative constant would vanish in the background.
-        matrix = np.where(matrix.max(axis=1, keepdims=True) <= 0, -matrix, matrix)
-        matrix = matrix / np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-30)
+        return self.laid_out(scaled_to_peaks(matrix))
+
+    def laid_out(self, matrix: Array) -> Array:
+        """The atoms (rows) as they are, on a background of -1."""
         height, width = self.tile
         rows = math.ceil(self.atoms / self.columns)
         image = np.full((rows * (height + 1) + 1, self.columns * (width + 1) + 1), -1, np.float32)
@@ -58,3 +61,10 @@ class Mosaic:
         row, column = int(y // (height + 1)), int(x // (width + 1))
         number = row * self.columns + column
         return number if row >= 0 and 0 <= column < self.columns and number < self.atoms else None
+
+
+def scaled_to_peaks(matrix: Array) -> Array:
+    """Each atom (row) with a peak of 1."""
+    # An atom's sign is arbitrary, and a negative constant would vanish in the background.
+    matrix = np.where(matrix.max(axis=1, keepdims=True) <= 0, -matrix, matrix)
+    return np.asarray(matrix / np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-30))

@@ -47,7 +47,12 @@ class Sliders:
         slider.layout = {"flex": "1 1 auto", "width": "auto"}
         where = widgets.Label(_position(axis, 0), layout={"flex": "0 0 84px"})
         slider.observe(lambda change: setattr(where, "value", _position(axis, change.new)), "value")
-        return slider, widgets.HBox([slider, where] if axis.step else [slider])
+        row = [slider, where] if axis.step else [slider]
+        if axis.role == "series":
+            play = widgets.Play(max=slider.max, repeat=True, show_repeat=False)
+            widgets.link((slider, "value"), (play, "value"))
+            row.append(play)
+        return slider, widgets.HBox(row)
 
 
 def _position(axis: Axis, index: int) -> str:

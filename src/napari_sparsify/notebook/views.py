@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ..app.details import ATOMS_HELP, COLORMAPS
+from ..app.details import ATOMS_HELP, COLORMAPS, UNION_HELP
 from ..app.runs import Run
 from ..app.subjects import Subject
 from ..app.workbench import Workbench
@@ -17,6 +17,7 @@ from ..core.axis_options import choose
 from ..core.libraries import is_dask
 from ..core.types import Array
 from ..models.model import Model
+from ..models.union import Union
 from ..mri.scan import Scan
 from .pictures import Picture
 
@@ -43,7 +44,8 @@ def view_of(bench: Workbench) -> View | None:
     pictured, role = run.outcome.pictured, bench.shown
     runs, detail = [*filter(None, [bench.against]), run], run.offered.get(role)
     if isinstance(pictured, Model):
-        return _beside({run.name: pictured}, _mosaic, (-1, 1), ATOMS_HELP)
+        caption = UNION_HELP if isinstance(pictured, Union) else ATOMS_HELP
+        return _beside({run.name: pictured}, _mosaic, (-1, 1), caption)
     if detail is not None and detail.look in ("atoms", "mask") and role in run.details:
         found = {
             f"{own.name}: {detail.title}": own.details[role] for own in runs if role in own.details
@@ -107,4 +109,6 @@ def _beside(
         for title, own in arrays.items()
         if own.shape == shape[-own.ndim :]
     ]
-    return View(choose(Axes.unnamed(shape), channel_axis=None), tuple(pictures), caption)
+    names = "TYX" if any(isinstance(own, Union) for own in found.values()) else None
+    axes = choose(Axes.unnamed(shape), channel_axis=None, axis_names=names)
+    return View(axes, tuple(pictures), caption)

@@ -18,17 +18,6 @@ def hard_threshold(deviations: float) -> Gains:
     )
 
 
-def firm_threshold(deviations: float) -> Gains:
-    """1 - (threshold / magnitude)^4, and none below the threshold."""
-
-    def gains(energy: Array, noise: Array | float) -> Array:
-        least = deviations**2 * noise
-        np.divide(least, np.maximum(energy, least, out=energy), out=energy)
-        return np.subtract(1, np.square(energy, out=energy), out=energy)
-
-    return gains
-
-
 def wiener(share: float) -> Gains:
     """For a pilot's energies. With a `share` of the noise under 1, it allows for its losses."""
     return lambda energy, noise: np.divide(energy, energy + np.float32(share) * noise, out=energy)

@@ -34,16 +34,12 @@ _LEAST_TO_REMOVE = 0.01
 
 @dataclass(frozen=True)
 class Grouping:
-    """Groups of `size` patches, for references every `step`, from within at least `radius`.
-
-    Along each axis, so many references `together` share a search window.
-    """
+    """Groups of `size` patches, for references every `step`, from within at least `radius`."""
 
     patch: Shape
     size: int
     step: Shape
     radius: Shape
-    together: Shape | None = None
 
 
 class Groups:
@@ -118,14 +114,12 @@ def filter_groups(
     phase: Shape,
     removed: Array | None = None,
     target: float = 0.0,
-    wanted: Array | None = None,
 ) -> tuple[Array, Array]:
     """Filter (sets, components, *axes) in the guide's groups. A set's components share filters.
 
     The filters are learned from `pilot`, or from `current` itself. `noise` is each patch's noise
     energy for each set, of which earlier rounds have `removed` some. Also returns, for each set,
     the share of what is taken out that must stay, to leave `target` of the noise's deviation.
-    Pixels that are not `wanted` get the pilot.
     """
 
     def estimate(groups: Groups) -> tuple[list[Array], list[Array]]:
@@ -148,16 +142,11 @@ def filter_groups(
                 tallies.append(groups.add_values(weights * (target / left)[:, None]))
         return sums, tallies
 
-    sums, tallies = _aggregate_groups(guide, grouping, phase, estimate, wanted)
+    sums, tallies = _aggregate_groups(guide, grouping, phase, estimate)
     weights = tallies[::2] if target else tallies
-    if wanted is not None:
-        weights[:, ~wanted] = 1
     kept = tallies[1::2] / weights if target else np.zeros_like(weights)
     filtered = sums.reshape(current.shape)
     filtered /= weights[:, None]
-    if wanted is not None and pilot is not None:
-        np.copyto(filtered, pilot, where=~wanted)
-        kept[:, ~wanted] = target
     return filtered, kept
 
 
@@ -202,7 +191,6 @@ def _aggregate_groups(
     grouping: Grouping,
     phase: Shape,
     estimate: Callable[[Groups], tuple[list[Array], list[Array]]],
-    wanted: Array | None,
 ) -> tuple[Array, Array]:
     """Group the guide's patches, and add up what `estimate` makes of the groups.
 
@@ -212,17 +200,10 @@ def _aggregate_groups(
     """
     patch, n = grouping.patch, guide.ndim
     grid = patch_grid(guide.shape, patch)
-    sharing = grouping.together or (
-        [_TOGETHER] * n if n <= 2 else [_ACROSS] * (n - 2) + [_WITHIN] * 2
-    )
+    sharing = [_TOGETHER] * n if n <= 2 else [_ACROSS] * (n - 2) + [_WITHIN] * 2
     axes = list(map(_Runs.along, grid, grouping.step, phase, sharing, grouping.radius))
     extent = tuple(own.extent for own in axes)
     size = min(grouping.size, math.prod(extent))
-
-    def is_wanted(window: Shape) -> bool:
-        runs = [own.references[number] for own, number in zip(axes, window, strict=True)]
-        box = tuple(slice(run[0], run[-1] + 1) for run in runs)
-        return wanted is None or bool(wanted[_covered(box, patch)].any())
 
     def run(windows: list[Shape]) -> tuple[Groups, list[Array], list[Array]]:
         starts, references, new = _windows(axes, np.transpose(windows))
@@ -239,11 +220,11 @@ def _aggregate_groups(
     else:
         each = even_size(counts, (_PIECE_SIDE_IN_VOLUME,) * n)
     pieces = [
-        list(filter(is_wanted, itertools.product(*(range(s.start, s.stop) for s in piece))))
+        list(itertools.product(*(range(s.start, s.stop) for s in piece)))
         for piece in boxes(counts, each)
     ]
     sums = tallies = np.empty(0, np.float32)
-    for groups, images, values in parallel_map(run, filter(None, pieces)):
+    for groups, images, values in parallel_map(run, pieces):
         if sums.size == 0:
             sums = np.zeros((len(images), *guide.shape), np.float32)
             tallies = np.zeros((len(values), *grid), np.float32)

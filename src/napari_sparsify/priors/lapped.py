@@ -19,23 +19,16 @@ from ..core.types import Array
 def along(values: Array, matrices: Sequence[Array]) -> Array:
     """Multiply each of the first axes by its matrix. They become the last axes."""
     for matrix in matrices:
-        rows = values.reshape(len(values), -1).T
-        if np.iscomplexobj(matrix) and not np.iscomplexobj(values):
-            # Two real products cost half of one complex product.
-            product = (rows @ np.ascontiguousarray(matrix.T).view(np.float32)).view(np.complex64)
-        else:
-            product = rows @ matrix.T
+        product = values.reshape(len(values), -1).T @ matrix.T
         values = product.reshape(*values.shape[1:], len(matrix))
     return values
 
 
 def back_along(values: Array, matrices: Sequence[Array]) -> Array:
-    """The real part of the adjoint of `along`."""
-    for number, matrix in reversed(list(enumerate(matrices))):
-        rows, adjoint = values.reshape(-1, values.shape[-1]), matrix.conj().T
-        if np.iscomplexobj(matrix) and not any(map(np.iscomplexobj, matrices[:number])):
-            rows, adjoint = rows.view(np.float32), np.ascontiguousarray(matrix.T).view(np.float32)
-        values = (adjoint @ rows.T).reshape(len(adjoint), *values.shape[:-1])
+    """The adjoint of `along`."""
+    for matrix in reversed(matrices):
+        product = matrix.T @ values.reshape(-1, values.shape[-1]).T
+        values = product.reshape(len(product), *values.shape[:-1])
     return values
 
 
@@ -55,7 +48,7 @@ def laid_out(rows: Array, starts: Array, length: int) -> Array:
     placed = np.zeros((len(starts), len(rows), length), rows.dtype)
     for window, start in zip(placed, starts, strict=True):
         window[:, start : start + rows.shape[1]] = rows
-    return placed.astype(np.complex64 if np.iscomplexobj(rows) else np.float32)
+    return placed.astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -69,33 +62,17 @@ class Windows:
     synthesis: Array
     cover: Array
 
-    @classmethod
-    def of(cls, atoms: Array, counts: Array, starts: Array, length: int) -> Windows:
-        """`counts` says how many coefficients each atom stands for: 2 for half a spectrum."""
-        share = counts[:, None] / counts.sum()
-        cover = (share * np.abs(atoms) ** 2).sum(axis=0, keepdims=True)
-        analysis, synthesis, cover = (
-            laid_out(rows, starts, length).reshape(-1, length)
-            for rows in (atoms, atoms * share, cover)
-        )
-        return cls(analysis, synthesis, cover)
-
 
 @lru_cache(maxsize=64)
 def cosine_windows(length: int, side: int, step: int) -> Windows:
+    """The DCT of `side` pixels, every `step` along an axis of this `length`."""
     side = min(side, length)
-    starts = window_starts(length, side, step)
-    return Windows.of(dct_matrix((side,)), np.ones(side), starts, length)
-
-
-@lru_cache(maxsize=64)
-def fourier_windows(length: int, side: int, *, half: bool) -> Windows:
-    """Tapered and half overlapping. Real values need only `half` the spectrum along one axis."""
-    frequencies = np.arange(side // 2 + 1 if half else side)
-    fourier = np.exp(-2j * np.pi * np.outer(frequencies, np.arange(side)) / side)
-    counts = 1.0 + (half & (frequencies % (side // 2) != 0))
-    starts = window_starts(length, side, side // 2)
-    return Windows.of(fourier * taper(side) / math.sqrt(side / 2), counts, starts, length)
+    starts, atoms = window_starts(length, side, step), dct_matrix((side,))
+    analysis, synthesis, cover = (
+        laid_out(rows, starts, length).reshape(-1, length)
+        for rows in (atoms, atoms / side, np.full((1, side), 1 / side))
+    )
+    return Windows(analysis, synthesis, cover)
 
 
 @dataclass(frozen=True)
@@ -127,15 +104,3 @@ class Lapped:
             total = rows[..., 0] @ ones if rows.shape[2] == 1 else ones @ rows
             coefficients = total.reshape(*shape[:axis], 1, *shape[axis + 1 :])
         return coefficients
-
-    def scaled(self, coefficients: Array, gains: Array) -> tuple[Array, Array, Array]:
-        """The weighted sum of the windows' estimates; and each window's weight and mean gain.
-
-        A window counts for more the less noise it keeps. `gains` is overwritten.
-        """
-        kept = self.sums(gains)
-        weights = 1 / (1 + kept)
-        gains *= weights
-        grid = (len(kept), *kept.shape[1::2])
-        shares = kept.reshape(grid) * np.float32(kept.size / gains.size)
-        return self.synthesise(coefficients * gains), weights.reshape(grid), shares

@@ -27,8 +27,8 @@ class Round:
     """
 
     left: float
-    caution: float = 1.0
-    momentum: float = 0.0
+    caution: float
+    momentum: float
 
 
 # A fifth round would add 0.02 dB, and three would give 0.05 less.
@@ -53,24 +53,16 @@ _RADII_IN_VOLUME = 4, 5
 _MOST_ENERGY = 30
 
 
-def filter_in_rounds(
-    noisy: Array,
-    pilot: Array,
-    variance: Array,
-    grouping: Grouping,
-    origin: Shape,
-    rounds: Sequence[Round],
-    wanted: Array | None = None,
+def _filter_in_rounds(
+    noisy: Array, pilot: Array, variance: Array, grouping: Grouping, origin: Shape
 ) -> Array:
-    """LIChI on (components, *axes), where it is `wanted`. All share the first's groups."""
-    if wanted is not None and not wanted.any():
-        return pilot
+    """LIChI on (components, *axes). All share the first's groups."""
     noise = patch_sums(variance, (1, *grouping.patch))
     current, guide = noisy, pilot[0]
     # Each round moves the references, so that no pixel is always at a patch's edge.
     moves = 2 + np.arange(len(origin))
     moves -= moves % grouping.step == 0
-    for number, own in enumerate(steps(rounds), 1):
+    for number, own in enumerate(steps(_ROUNDS), 1):
         phase = tuple(map(int, np.add(origin, number * moves)))
         removed = None
         if number > 1:
@@ -84,7 +76,6 @@ def filter_in_rounds(
             phase,
             removed,
             own.left,
-            wanted,
         )
         filtered = filtered[:, 0]
         current = filtered + kept * (current - filtered)
@@ -111,7 +102,7 @@ class NonlocalPrior(BlockPrior):
         with portion(0.15):
             pilot = self.first(noisy, variance, origin)
         with portion(0.85):
-            grouped = filter_in_rounds(noisy, pilot, variance, self.grouping, origin, _ROUNDS)
+            grouped = _filter_in_rounds(noisy, pilot, variance, self.grouping, origin)
         # At edges the groups are right. Where both nearly agree, the area is smooth: there the
         # coarse scales have averaged more pixels than a group holds, and a blend beats either.
         change = pilot - grouped

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.algebra import row_energy, unit_rows
+from ..core.algebra import row_energy
 from ..core.arrays import within
-from ..core.scratch import Scratch
 from ..core.types import Array, Region, Shape
 from ..priors.lapped import laid_out, taper, window_starts
 
@@ -50,15 +49,16 @@ class Tiling:
 class TileAtoms:
     """`images` (atoms, pixels) and their `traces` (atoms, components, frames).
 
-    For each frame, `errors` has the noise that these keep, and the energy that they leave beyond
-    the noise's. Both are shares of the noise's variance.
+    `kept` is the share of the noise's variance that they keep in each frame, by their gains.
+    `onsets` are those of the learned traces, as `onsets_in` gives them.
     """
 
     images: Array
     traces: Array
-    errors: Array
+    kept: Array
     # How many of the atoms were learned. Any others follow the mean picture.
     learned: int
+    onsets: Array
 
     @property
     def strongest(self) -> Array:
@@ -69,35 +69,6 @@ class TileAtoms:
         # The sign is free: let a trace rise where its image is brightest.
         largest = largest * np.sign(np.vecdot(images * images, images))[:, None]
         return np.asarray(largest[np.argsort(-row_energy(images) * energies.sum(axis=1))])
-
-
-@dataclass(frozen=True)
-class Traces:
-    """What is kept of a scene's atoms once its frames are made: each tile's traces.
-
-    They are the `rows` at its place in `tiles`, strongest first, with a value for each of the
-    `frames`. `on_grid` takes a pixel of the input to the tiling's.
-    """
-
-    frames: Array
-    tiling: Tiling
-    rows: Scratch
-    tiles: Mapping[Shape, slice]
-    on_grid: Callable[[Shape], Shape]
-
-    @classmethod
-    def of(cls, atoms: Atoms, frames: Array, on_grid: Callable[[Shape], Shape]) -> Traces:
-        rows = [tile.strongest for tile in atoms.tiles.values()]
-        ends = np.cumsum([0, *map(len, rows)]).tolist()
-        tiles = dict(zip(atoms.tiles, map(slice, ends, ends[1:]), strict=False))
-        return cls(frames, atoms.tiling, Scratch.of(np.concatenate(rows)), tiles, on_grid)
-
-    def around(self, pixel: Shape, span: slice) -> Array:
-        """With length 1 over a `span` of all frames, and 0 in those of other scenes."""
-        own = self.rows[self.tiles[self.tiling.nearest(self.on_grid(pixel))]]
-        traces = np.zeros((len(own), max(span.stop, self.frames[-1] + 1)), np.float32)
-        traces[:, self.frames] = own
-        return unit_rows(traces[:, span])
 
 
 class Atoms:
@@ -127,15 +98,7 @@ class Atoms:
         return total.reshape(*depth, *total.shape[1:])[:, :, *within(box, outer)]
 
     @property
-    def continuity(self) -> float:
-        """The median correlation of a learned trace with itself one frame later."""
-        rows = [own.traces[: own.learned] for own in self.tiles.values()]
-        traces = np.concatenate(rows).astype(float)
-        later = np.sum(traces[..., 1:] * traces[..., :-1], axis=(1, 2))
-        return float(np.median(later / np.sum(traces**2, axis=(1, 2)))) if len(traces) else 1.0
-
-    @property
-    def errors(self) -> Array:
-        """(*tiles, frames, 2)."""
-        rows = [own.errors for _, own in sorted(self.tiles.items())]
-        return np.reshape(rows, (*self.tiling.counts, -1, 2))
+    def kept(self) -> Array:
+        """(*tiles, frames): the share of the noise's variance that stays."""
+        rows = [own.kept for _, own in sorted(self.tiles.items())]
+        return np.reshape(rows, (*self.tiling.counts, -1))

@@ -8,27 +8,49 @@ import numpy as np
 
 from ..core.scratch import Scratch
 from ..core.slices import whole
-from ..core.types import Array, Region
+from ..core.types import Array
+from ..models.union import Union
 from .atoms import Atoms
-from .superpixels import Superpixels
+from .cells import at_pixels
+from .responses import refitted
+from .resting import Scene
+
+# Above this share of the union, the atoms' onsets count for less: they are things passing by.
+_ATOMS_TRUSTED = 0.75
+
+
+@dataclass(frozen=True)
+class Blend:
+    """What a `union` changes in the atoms' estimate, and the `shares` of that to take.
+
+    `change` and `labels` are those of a `Comparison`, and `shares` has a value for each `CELL`.
+    """
+
+    union: Union
+    change: Scratch
+    labels: Scratch
+    shares: Array
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A denoised scene: its `picture`, its `atoms`, and what other filters and responses add."""
+    """A `scene`'s denoised mean `picture` and its `atoms`. A single frame has no `blend`."""
 
+    scene: Scene
     picture: Array
     atoms: Atoms
-    more: Scratch | None = None
-    responses: tuple[Superpixels, Array] | None = None
+    blend: Blend | None
 
-    def frames(self, run: slice, box: Region | None = None) -> Array:
+    def frames(self, run: slice) -> Array:
         """(components, frames, *axes) for a run of the scene's own frames."""
-        box = box or whole(self.picture.shape[1:])
-        frames = self.atoms.frames(run, box) + self.picture[:, None, *box]
-        if self.more is not None:
-            frames += self.more[run, :, *box].swapaxes(0, 1)
-        if self.responses is not None:
-            regions, traces = self.responses
-            frames += regions.painted(traces[:, run], box)
-        return np.asarray(frames)
+        scene, box = self.scene, whole(self.picture.shape[1:])
+        frames = self.atoms.frames(run, box) + self.picture[:, None]
+        if self.blend is None:
+            return np.asarray(frames)
+        shares = at_pixels(self.blend.shares, (len(scene.frames), *scene.deviation.shape), run)
+        frames += (change := shares * self.blend.change[run].swapaxes(0, 1))
+        values, variance = scene.read_marked(box, run)
+        refit = refitted(
+            self.atoms, scene.deviation, run, (values - frames) * (variance > 0), change
+        )
+        return np.asarray(frames + refit * np.minimum((1 - shares) / (1 - _ATOMS_TRUSTED), 1))

@@ -18,9 +18,14 @@ from .temporal_wavelets import significant_part
 
 # In pixels of the coarse tile.
 _WIDTHS = (0.55, 1.2, 2.5)
-# How often noise alone gives a tile an atom, for each width and each length of run.
-_FALSE_ALARMS = 0.002
+# For each width and each length of run: how often noise alone gives a tile an atom. A wide one
+# that is false costs next to nothing, and its trace is tested again.
+_FALSE_ALARMS = (0.002, 0.1, 1.5)
+# After the first look, only so many of a tile's blobs are followed.
+_CANDIDATES = 12
 _MOST_FOUND = 6
+# In a short series, no test passes noise more often than this.
+_LIKELIEST = 0.01
 # In the tile's own pixels, a coarse one's side is about this long.
 _COARSENESS = 2.2
 
@@ -32,18 +37,23 @@ def missed_atoms(
 
     Tiles have these `sides`, and the frames of their `parts` in a row. Shot noise has a `skew`.
     """
-    blobs = _blobs(sides)
-    traces = np.vstack(blobs) @ coarse
+    blobs = np.vstack(_blobs(sides))
+    traces = blobs @ coarse
     traces -= (traces @ atoms.mT) @ atoms
+    counts = [len(of_width) for of_width in _blobs(sides)]
+    chances = np.repeat(np.divide(_FALSE_ALARMS, counts), counts)
+    chances = np.tile(chances, (len(coarse), 1))
+    skews = skew[:, None] * np.sum(blobs**3, axis=1) / _COARSENESS ** (len(sides) / 2)
     searching = np.arange(len(coarse))
     for _ in range(_MOST_FOUND):
-        scores = _scores(traces.reshape(*traces.shape[:2], parts, -1), sides, skew[searching])
-        going = scores.max(axis=1) > 1
-        if not going.any():
+        scores = _scores(traces.reshape(*traces.shape[:2], parts, -1), chances, skews)
+        going = np.flatnonzero(scores.max(axis=1) > 1)
+        if not len(going):
             break
-        searching, traces, best = searching[going], traces[going], scores[going].argmax(axis=1)
-        seeds = traces[np.arange(len(best)), best]
-        found = significant_part(seeds.reshape(len(best), parts, -1)).reshape(len(best), 1, -1)
+        clearest = going[:, None], np.argsort(-scores[going], axis=1)[:, :_CANDIDATES]
+        traces, chances, skews = traces[clearest], chances[clearest], skews[clearest]
+        searching, seeds = searching[going], traces[:, 0].reshape(len(going), parts, -1)
+        found = significant_part(seeds).reshape(len(going), 1, -1)
         found = unit_rows(found - (found @ atoms[searching].mT) @ atoms[searching])
         traces -= (traces @ found.mT) @ found
         atoms = np.pad(atoms, [(0, 0), (0, 1), (0, 0)])
@@ -67,14 +77,14 @@ def _blobs(sides: Shape) -> list[Array]:
     ]
 
 
-def _scores(traces: Array, sides: Shape, skew: Array) -> Array:
-    """(tiles, blobs): each trace's clearest run of frames, over what chance would allow."""
-    blobs = _blobs(sides)
-    counts = np.concatenate([np.full(len(own), len(own)) for own in blobs])
-    skews = skew[:, None] * np.sum(np.vstack(blobs) ** 3, axis=1) / _COARSENESS ** (len(sides) / 2)
+def _scores(traces: Array, chances: Array, skews: Array) -> Array:
+    """(tiles, blobs): each trace's clearest run of frames, over what chance would allow.
+
+    A blob's `chances` of a false alarm are shared among its runs of each length.
+    """
     scores, length = np.zeros(traces.shape[:2]), 1
     while True:
-        limit = -special.ndtri(_FALSE_ALARMS / 2 / (counts * traces[0, 0].size))
+        limit = -special.ndtri(np.minimum(chances / 2 / traces[0, 0].size, _LIKELIEST))
         # Cornish and Fisher's allowance for the longer upper tail.
         upper = limit + skews / math.sqrt(length) * (limit**2 - 1) / 6
         highest, lowest = traces.max(axis=(2, 3)), traces.min(axis=(2, 3))

@@ -11,35 +11,29 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 
-from ..core.algebra import ramp, row_energy, unit_rows
+from ..core.algebra import row_energy
 from ..core.arrays import within
 from ..core.executor import offloaded, spread
 from ..core.patches import boxes, dct_matrix, even_size
 from ..core.runtime import steps
 from ..core.types import Array, Region, Shape
-from ..priors.gains import hard_threshold, wiener
-from ..priors.lapped import Lapped, along, back_along, cosine_windows
+from ..priors.lapped import back_along
+from .atom_images import denoise_images
 from .atoms import Atoms, TileAtoms, Tiling
 from .events import missed_atoms
+from .responses import onsets_in
 from .resting import Scene
 from .temporal_wavelets import denoise_traces
 
 # Atoms are looked for in this share of each axis's frequencies, where a specimen's energy is.
 _LOW_SHARE = 0.46
-# Noise passes the edge in one tile of six, and this in one of twenty. More loses faint cells.
-_EDGE_MARGIN = 1.015
-_IMAGE_THRESHOLD = 2.7
-_IMAGE_WIENER_NOISE = 0.8
-# A small spot in an image gets back what it lost, from not at all to fully: as it reaches so many
-# deviations of the noise, and has lost so many, and such a share of itself.
-_SIGNIFICANT_SPOT, _CLEARLY_LOST, _MUCH_LOST = (4.5, 6.0), (1.8, 2.8), (0.08, 0.16)
+# Components just above the edge are mostly noise, the more so where that has long tails.
+_EDGE_MARGIN = 1.05
 # In units of the noise. It keeps an image that shrinkage has emptied from getting a huge trace.
 _RIDGE = 3.0
-# The share of an image's energy from which it borrows the mean picture.
-_MOSTLY = 0.65
-# A tile that needs more is moving, and is left to other filters.
+# A tile that needs more is moving, and is left to the union of transforms.
 _MOST_ATOMS = 40
 # In a batch of tiles, and in the block of all frames that several batches are cut from.
 _VALUES_AT_ONCE, _VALUES_IN_BLOCK = 2**20, 2**24
@@ -82,20 +76,22 @@ class LocalLowRank:
         found = {}
         for batch in steps([places[at : at + count] for at in range(0, len(places), count)]):
             tiles, unseen = changes.gather(batch)
-            images, traces, errors = self._factors(tiles)
+            images, traces, kept = self._factors(tiles)
             if unseen is not None:
                 # What a frame does not show is first taken as unchanged, and then as predicted.
                 tiles = replace(tiles, values=np.where(unseen, images.mT @ traces, tiles.values))
-                images, traces, errors = self._factors(tiles)
-            for place, own, its, error in zip(batch, images, traces, errors, strict=True):
+                images, traces, kept = self._factors(tiles)
+            for place, own, its, shares in zip(batch, images, traces, kept, strict=True):
                 used = own.any(axis=1) & its.any(axis=1)
-                own = own[used] * scene.deviation[tiling.region(place)].ravel()
-                its = its[used].reshape(-1, len(picture), len(error))
-                found[place] = TileAtoms(own, its, error, int(used[:-2].sum()))
+                own, its = own[used], its[used].reshape(-1, len(picture), len(shares))
+                learned = int(used[:-2].sum())
+                onsets = onsets_in(its[:learned], own[:learned])
+                own = own * scene.deviation[tiling.region(place)].ravel()
+                found[place] = TileAtoms(own, its, shares, learned, onsets)
         return found
 
     def _factors(self, tiles: _Tiles) -> tuple[Array, Array, Array]:
-        """Images (tiles, atoms, pixels), their traces, and each frame's error over the noise."""
+        """Images (tiles, atoms, pixels), their traces, and the share of the noise kept by frame."""
         values, level = tiles.values, tiles.level
         coarse = _coarsened(values.mT, tiles.shape).mT / level
         if self.rounds:
@@ -117,41 +113,16 @@ class LocalLowRank:
         others = _orthogonal_parts(tiles.known, images)
         more, _ = tiles.traces_of(others, row_energy(others) > 0.5, optional=True)
         images, traces = np.hstack([images, others]), np.hstack([traces, more])
-        coarse -= _coarsened(images, tiles.shape).mT @ (traces / level)
-        left = (row_energy(coarse.mT) - coarse.shape[1]) / values.shape[1]
-        errors = np.stack([kept, left], -1).reshape(len(kept), tiles.parts, -1, 2).mean(axis=1)
-        return images, traces, errors
+        return images, traces, kept.reshape(len(kept), tiles.parts, -1).mean(axis=1)
 
     def _images_of(self, atoms: Array, used: Array, tiles: _Tiles) -> tuple[Array, Array]:
-        """An image that is mostly the mean picture, like bleaching's, borrows its detail."""
-        images = (atoms / tiles.level) @ tiles.values.mT
-        amounts = images @ tiles.known.mT
-        explained = row_energy(amounts) / np.maximum(row_energy(images) - images.shape[2], 1)
-        borrowed = (amounts * np.clip(4 * (explained - _MOSTLY), 0, 1)[..., None]) @ tiles.known
-        rest, shares = self._denoised_images(images - borrowed, used, tiles.shape)
-        rest[used] += _lost_spots((images - borrowed)[used], rest[used], tiles.shape)
-        return rest + borrowed, shares
-
-    def _denoised_images(self, images: Array, used: Array, shape: Shape) -> tuple[Array, Array]:
-        """Images with noise of 1, and the share of it that each keeps."""
-        sides = zip(shape, self.window, strict=True)
-        lapped = Lapped([cosine_windows(n, side, min(self.step, side)) for n, side in sides])
-        denoised, shares = np.zeros_like(images), np.zeros(used.shape, np.float32)
-        places = np.argwhere(used)
-        count = max(2**17 // math.prod(len(own.analysis) for own in lapped.windows), 1)
-        for at in range(0, len(places), count):
-            some = tuple(places[at : at + count].T)
-            coefficients = lapped.analyse(images[some].T.reshape(*shape, -1))
-            total, weights, _ = lapped.scaled(
-                coefficients, hard_threshold(_IMAGE_THRESHOLD)(coefficients**2, 1.0)
-            )
-            pilot = lapped.analyse(total / lapped.spread(weights))
-            total, weights, kept = lapped.scaled(
-                coefficients, wiener(_IMAGE_WIENER_NOISE)(pilot**2, 1.0)
-            )
-            shares[some] = kept.reshape(len(kept), -1).mean(axis=1)
-            denoised[some] = (total / lapped.spread(weights)).reshape(-1, len(kept)).T
-        return denoised, shares
+        """Each used atom's denoised image, and the share of the noise that it keeps."""
+        images, shares = (atoms / tiles.level) @ tiles.values.mT, np.zeros(used.shape, np.float32)
+        pictures = tiles.known[used.nonzero()[0], 1]
+        images[used], shares[used] = denoise_images(
+            images[used], pictures, tiles.shape, self.window, self.step
+        )
+        return images * used[..., None], shares
 
 
 @dataclass(frozen=True)
@@ -233,30 +204,6 @@ class _Changes:
         )
         is_cut = self.unseen is not None and any(self.unseen[:, *own].any() for own in regions)
         return tiles, cut(self.unseen).mT if self.unseen is not None and is_cut else None
-
-
-def _lost_spots(noisy: Array, denoised: Array, shape: Shape) -> Array:
-    """What shrinkage took from the clear, small spots of images with noise of 1."""
-    noisy, lost = (own.reshape(-1, *shape) for own in (noisy, noisy - denoised))
-    blurs = [_blur(side) for side in shape]
-    size, taken = (along(np.moveaxis(own, 0, -1), blurs) for own in (noisy, lost))
-    taken *= np.sign(size)
-    size = np.abs(size)
-    spots = (
-        ramp(size, _SIGNIFICANT_SPOT)
-        * ramp(taken, _CLEARLY_LOST)
-        * ramp(taken / (size + 1e-9), _MUCH_LOST)
-    )
-    near = ndimage.maximum_filter(spots, 3, axes=tuple(range(1, spots.ndim)))
-    return np.asarray((near * lost).reshape(denoised.shape))
-
-
-@functools.lru_cache(maxsize=16)
-def _blur(side: int) -> Array:
-    """By (1, 2, 1), with rows that keep the noise's deviation."""
-    return unit_rows(
-        np.maximum(2 - np.abs(np.subtract.outer(*[np.arange(side, dtype="f4")] * 2)), 0)
-    )
 
 
 def _lengths(images: Array) -> Array:

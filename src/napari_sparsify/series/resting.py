@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.executor import offloaded, spread
+from ..core.grid import corner
 from ..core.scratch import Scratch
 from ..core.slices import whole
 from ..core.types import Array, Region, Shape
@@ -16,6 +17,8 @@ from ..noise.blanks import fill
 _VALUES_IN_RUN = 2**22
 # In frames: what a run is a multiple of, and the most that it has.
 _STEP, _LONGEST = 8, 256
+# The deviation of the noise that is added to test a filter, over that of the recording's own.
+ADDED_NOISE = 0.5
 
 
 class Resting:
@@ -50,6 +53,8 @@ class Scene:
     mean: Array
     in_mean: Array
     deviation: Array
+    # (components, *axes): noise that all frames share, if that has been found.
+    pattern: Array | None = None
 
     @classmethod
     def of(cls, resting: Resting, frames: Array, levels: Array) -> Scene:
@@ -70,7 +75,8 @@ class Scene:
         values, in_sum, weight, variance, count = total
         with np.errstate(invalid="ignore"):
             found = values / weight, in_sum / weight**2, np.sqrt(np.mean(variance / count, 0))
-        return cls(resting, frames, *(fill(own).astype(np.float32) for own in found))
+        mean, in_mean, deviation = (fill(array).astype(np.float32) for array in found)
+        return cls(resting, frames, mean, in_mean, deviation)
 
     @property
     def origin(self) -> Shape:
@@ -81,7 +87,34 @@ class Scene:
         return self.resting.photon
 
     def read(self, box: Region, run: slice = slice(None)) -> tuple[Array, Array]:
+        """New arrays (components, frames, *axes): values, and a variance that is 0 out of view."""
         return self.resting.read(self.frames[run], box)
+
+    def read_marked(self, box: Region, run: slice) -> tuple[Array, Array]:
+        """The same, but what is out of view has the mean, and minus the usual variance."""
+        values, variance = self.read(box, run)
+        if not variance.all():
+            np.copyto(values, self.mean[:, None, *box], where=variance == 0)
+            np.copyto(variance, -(self.deviation[box] ** 2), where=variance == 0)
+        if self.pattern is not None and self.pattern.any():
+            values -= self.pattern[:, None, *box]
+        return values, variance
+
+    def noisier(self, box: Region, rng: np.random.Generator) -> tuple[Scene, Array, Array]:
+        """A part with `ADDED_NOISE`, as a scene of its own.
+
+        Also returns the standard normal draw, and the deviation of the noise that it had, which is
+        0 out of view. Both are (components, frames, *axes).
+        """
+        values, variance = self.read_marked(box, slice(None))
+        deviation = np.sqrt(np.maximum(variance, 0))
+        draw = rng.standard_normal(values.shape, np.float32)
+        origin = tuple(np.add(self.origin, corner(box)).tolist())
+        part = Resting(values.swapaxes(0, 1).shape, origin, self.photon)
+        part.values[:] = (values + ADDED_NOISE * deviation * draw).swapaxes(0, 1)
+        part.deviation[:] = np.minimum(math.hypot(1, ADDED_NOISE) * deviation, 6e4).swapaxes(0, 1)
+        frames = np.arange(len(self.frames))
+        return Scene.of(part, frames, np.ones(len(frames))), draw, deviation
 
 
 def runs_of(frames: int, shape: Shape) -> list[slice]:

@@ -1,15 +1,16 @@
 """Denoising traces over time with undecimated Haar wavelets, which keep an onset sharp."""
 
 import numpy as np
+from scipy import special
 
-from ..core.algebra import MEDIAN_SQUARE
 from ..core.types import Array
 
 _LEVELS = 4
-# In deviations of the noise. Lower leaves blips in a still trace, and higher delays a weak onset.
+# The share of the kept coefficients that may be noise. More leaves blips in a still trace, and
+# fewer delay a weak onset.
+_FALSE_DISCOVERIES = 0.02
+# In deviations of the noise: what counts in a trace that is known to hold something.
 _THRESHOLD = 3.2
-# Most optional traces are still, and a blip in one makes a steady spot blink.
-_OPTIONAL_THRESHOLD = 4.2
 # Below 1, peaks keep more of their height.
 _WIENER_NOISE = 0.6
 
@@ -45,22 +46,30 @@ def denoise_traces(
     for level in range(levels):
         noise.append((noise[-1] + np.roll(noise[-1], 2**level, axis=-1)) / 4)
     noise = [*noise[1:], noise[-1]]
-    shrunk, threshold = levels + optional, _OPTIONAL_THRESHOLD if optional else _THRESHOLD
+    shrunk = levels + optional
     clear = [
-        band * (band * band > threshold**2 * own) if level < shrunk else band
+        _discoveries(band, own) if level < shrunk else band
         for level, (band, own) in enumerate(zip(bands, noise, strict=True))
     ]
     pilots, kept = _analysed(_synthesised(clear), levels), np.zeros_like(traces)
     for level, (band, own, pilot) in enumerate(zip(bands, noise, pilots, strict=True)):
         energy = pilot * pilot
-        if not optional and level < 2:
-            # Where the order of the frames means nothing, every detail holds some signal.
-            usual = np.median((band * band / own)[..., :count], axis=-1, keepdims=True)
-            energy += own * np.maximum(usual / MEDIAN_SQUARE - 1 - 4 / count**0.5, 0) / 2
         gains = energy / (energy + _WIENER_NOISE * own) if level < shrunk else np.ones_like(band)
         band *= gains
         kept += gains[..., :count] / 2 ** min(level + 1, levels)
     return _synthesised(bands), kept
+
+
+def _discoveries(band: Array, variance: Array) -> Array:
+    """A mirrored band with zeros but for the coefficients that pass Benjamini and Hochberg's test.
+
+    So each trace sets its own threshold: a low one if it is busy, and a high one if it is still.
+    """
+    sizes, count = band * band / variance, band.shape[-1] // 2
+    chances = _FALSE_DISCOVERIES * np.arange(count, 0, -1) / count
+    ordered = np.sort(sizes[..., :count], axis=-1)
+    passed = np.where(ordered > special.ndtri(chances / 2).astype(np.float32) ** 2, ordered, np.inf)
+    return np.asarray(band * (sizes >= passed.min(axis=-1, keepdims=True)))
 
 
 def significant_part(traces: Array) -> Array:

@@ -16,6 +16,7 @@ from ..core.errors import in_plain_words
 from ..core.figures import contrast
 from ..core.memory import require_memory
 from ..models.model import Model
+from ..models.union import Union
 from .layers import Origin, Spec, add_layer, finest, is_picture, record_of, source_of
 from .qt import QT, is_closed
 from .scans import make_room_for_scan
@@ -81,6 +82,9 @@ def atom_under(viewer: ViewerModel, position: Any) -> tuple[Layer, int] | None:
 
 
 def describe_atom(model: Model, atom: int) -> str:
+    if isinstance(model, Union):
+        row, column = divmod(atom, model.grid.columns)
+        return f"{_HINT}{column} of class {row + 1}. Click for its response."
     share = "" if model.energy_share is None else f": {model.energy_share[atom]:.1%} of the energy"
     return f"{_HINT}{atom}{share}. Click for its response."
 

@@ -27,6 +27,7 @@ from ..core.types import Source
 from ..denoising.result import Denoised
 from ..models.approximation import Approximation
 from ..models.model import Model
+from ..models.union import Union
 from ..mri.result import Reconstruction
 from ..mri.scan import Scan
 from ..noise.estimate import Noise
@@ -117,6 +118,21 @@ def _model(model: Model, origin: Origin) -> list[Spec]:
         "contrast_limits": (-1, 1),
         **origin.beside(mosaic.shape, 1, 1.0 if model.grid.caption else 0.45),
     }
+    return [(mosaic, keywords, "image")]
+
+
+@present.register
+def _union(union: Union, origin: Origin) -> list[Spec]:
+    """Beside a movie, its mosaic repeats for as long as that plays."""
+    mosaic: Source = union.mosaic()
+    if origin.levels and (others := origin.levels[0].shape[: -3 if origin.rgb else -2]):
+        labels = [str(label).lower() for label in origin.geometry["axis_labels"][: len(others)]]
+        series = next((at for at, label in enumerate(labels) if label in ("t", "time")), 0)
+        frames = da.from_array(mosaic, chunks=-1)[np.arange(others[series]) % len(mosaic)]
+        frames = da.expand_dims(frames, [at for at in range(len(others)) if at != series])
+        mosaic = da.broadcast_to(frames, (*others, *mosaic.shape[1:]))
+    keywords = origin.keywords("union", "union of transforms", {"model": union, "flat": True})
+    keywords |= {"rgb": False, "contrast_limits": (-1, 1), **origin.beside(mosaic.shape, -1)}
     return [(mosaic, keywords, "image")]
 
 

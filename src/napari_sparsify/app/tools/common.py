@@ -15,6 +15,7 @@ METHOD_LABELS = {
     "subset_pursuit": "Subset pursuit",
     "analysis_ksvd": "Analysis K-SVD",
     "ksvd": "K-SVD",
+    "union": "Union of transforms (movies)",
 }
 PATCH_SIZE = Count("Patch size", "The side of a patch, in pixels.", 32, "px")
 ATOMS = Count("Atoms", "The size of the dictionary, in atoms.", MAX_ATOMS)

@@ -18,11 +18,12 @@ from ...denoising.result import Denoised
 from ...denoising.to_disk import denoise_to_disk
 from ...io.atom_store import ENDING
 from ...models.model import Model
+from ...models.union import Union
 from ...noise.findings import KINDS
 from ...series.motion import motion_ending
 from .. import inputs
 from ..charts import Chart, along, in_colours
-from ..details import ATOMS_HELP, UNCERTAINTY_HELP, Detail, has_reference, magnitude
+from ..details import ATOMS_HELP, UNCERTAINTY_HELP, UNION_HELP, Detail, has_reference, magnitude
 from ..operation import Operation
 from ..outcomes import Outcome
 from ..saving import IMAGE_ENDINGS, SaveOption
@@ -62,6 +63,18 @@ _DETAILS = {
         "error", "The distance from the reference.", "size", attrgetter("error_map"), has_reference
     ),
     "atoms": Detail("atoms", ATOMS_HELP, "atoms", lambda result: result.models[0]),
+    "union": Detail(
+        "union of transforms", UNION_HELP, "atoms", attrgetter("union"), attrgetter("has_union")
+    ),
+    "classes": Detail(
+        "classes",
+        "The class of the union of transforms at each place. Higher ones hold more signal.",
+        "classes",
+        attrgetter("classes"),
+        attrgetter("has_union"),
+        "class",
+        lambda result: len(result.union.classes) if result.union else 1,
+    ),
     "registered": Detail(
         "registered",
         "The result with its motion taken out.",
@@ -93,8 +106,8 @@ class Denoise(Operation):
         lines = ["Slices are loaded as you look at them." if lazy else f"Denoised{took}."]
         if result.rough is not None:
             lines = [_ROUGH]
-        if "model" in result.settings:
-            lines.append(f"With your {result.models[0].kind} model.")
+        if (model := result.given_model) is not None:
+            lines.append(f"With your {model.kind} model.")
         lines.append(f"Noise: {result.noise.describe()}.")
         if outcome.gain is not None:
             lines.append(f"Estimated gain: {outcome.gain:.0f} dB, if that is the noise.")
@@ -175,6 +188,8 @@ class Denoise(Operation):
 
 def method_for(model: Model, method: str) -> str:
     """That method if it can use the model, or else the best one that can."""
+    if isinstance(model, Union):
+        return method if method == "orthonormal" else DEFAULT_METHOD
     fitting = (own for own in (method, DEFAULT_METHOD) if DENOISERS[own].family is model.family)
     return next(fitting, model.kind)
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from ...core.axis_options import renamed
 from ...core.image import as_image
-from ...learning.api import learn
+from ...learning.api import LEARNERS, learn
 from ...models.approximation import Approximation, against_dct
-from ...models.methods import METHODS
 from ...models.model import Model
 from ...models.problem import STARTS, LearningProblem
+from ...models.union import MAX_CLASSES, Union
 from .. import inputs
-from ..details import Detail
+from ..details import UNION_HELP, Detail
 from ..operation import Operation
 from ..outcomes import Outcome
 from ..saving import SaveOption
@@ -49,7 +49,7 @@ class Learn(Operation):
         image = first[0] if isinstance(first, list | tuple) else first
         if image is not None and (names := keywords.get("axis_names")) is not None:
             image = replace(image := as_image(image), axes=renamed(image.axes, names))
-        if len(getattr(image, "shape", ())) < 2:
+        if len(getattr(image, "shape", ())) < 2 or isinstance(result, Union):
             return Outcome(result, {"method": result.kind})
         axes = {name: keywords[name] for name in ("axes", "channel_axis") if name in keywords}
         ours, dct = against_dct(result, image, **axes)
@@ -61,6 +61,8 @@ class Learn(Operation):
     def summary(self, outcome: Outcome, took: str, *, with_offers: bool) -> str:
         if not isinstance(model := outcome.result, Model):
             return super().summary(outcome, took, with_offers=with_offers)
+        if isinstance(model, Union):
+            return f"Learned a union{took}: {model.describe()}. {UNION_HELP}"
         text = f"Learned {len(model.matrix)} atoms{took}."
         if (ours := outcome.metrics) and (dct := outcome.dct_metrics) and model.history:
             text += (
@@ -87,14 +89,15 @@ class Learn(Operation):
 LEARN = Learn(
     learn,
     {"image": inputs.as_images, "mask": inputs.as_regions},
-    METHODS,
+    LEARNERS,
     {
-        "method": method_choice(METHODS, "The kind of sparse model."),
+        "method": method_choice(LEARNERS, "The kind of sparse model."),
         "patch_size": PATCH_SIZE,
         "stride": Count("Stride", "The distance between patches, in pixels.", 256, "px"),
         "sparsity": Count("Sparsity", "Coefficients kept in each patch.", 1024),
         "n_iter": Count("Iterations", "Rounds of sparse coding and updating.", 100_000),
         "n_atoms": ATOMS,
+        "n_classes": Count("Classes", "The transforms in the union.", MAX_CLASSES),
         "init": Choice(
             "Start",
             "The matrix that learning starts from.",

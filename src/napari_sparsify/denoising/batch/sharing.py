@@ -13,7 +13,8 @@ import numpy as np
 from ...core.errors import InputError
 from ...core.output import replacing
 from ...core.types import Array
-from ...models.model import Model, load_model
+from ...models.loading import load_model
+from ...models.model import Model
 from ...noise.estimate import Noise, NoiseKind, load_noise
 from ...noise.findings import Choices
 from ..fitting import fit_plan
@@ -86,7 +87,7 @@ class Shared:
         """What an earlier run saved in `folder`, with whatever it lacks fitted to `stacks`."""
         shared = cls()
         noise &= options.noise is None
-        model &= "model" in DENOISERS[options.method].settings and "model" not in options.own
+        model &= "model" in DENOISERS[options.method].settings and options.model is None
         pools = _pools(stacks) if noise or model else []
         if noise and pools:
             if not (folder / _NOISE_NAME).exists():

@@ -1,0 +1,91 @@
+"""Learning a union of transforms from movies, whose noise is measured as `denoise` does that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..core.checks import whole_number
+from ..core.errors import InputError
+from ..core.image import Image
+from ..core.runtime import portion, steps
+from ..core.slices import sample_indices, spread_over
+from ..core.types import Array
+from ..denoising.engine import engine_for
+from ..denoising.options import Options
+from ..denoising.resting_block import RestingBlock
+from ..denoising.stack import Stack
+from ..models.union import MAX_CLASSES, Union
+from ..series.union_learning import MOST_BOXES, UnionSettings, learn_union, sample_of
+
+# Of a list of movies, and of one movie's channels and slices.
+_MOST_MOVIES = 8
+_MOST_SLICES = 4
+# By the axes of a frame, with the frames first.
+_LARGEST_PATCH = {2: (24, 16, 16), 3: (12, 6, 8, 8)}
+
+
+def union_of(
+    movies: Sequence[Image],
+    keywords: Mapping[str, Any],
+    patch_size: int | Sequence[int] | None,
+    n_classes: int | None,
+    n_iter: int | None,
+    seed: int,
+) -> Union:
+    """`keywords` describe the movies' axes, as in `denoise`. The rest is as in `learn`."""
+    stacks = [Stack.of(movie, keywords) for movie in spread_over(movies, _MOST_MOVIES)]
+    for stack in stacks:
+        if stack.series is None:
+            raise InputError(
+                f"A union is a model of movies, and {stack.name or 'this image'} has no series of "
+                "frames that show one scene. If it is a movie, name its axes, as in "
+                "axis_names='TYX'. Otherwise use another method."
+            )
+    if len({len(stack.axes.spanned) for stack in stacks}) > 1:
+        raise InputError("Some movies are of flat frames and some of volumes. Learn from one kind.")
+    settings = UnionSettings(
+        classes=None if n_classes is None else whole_number("n_classes", n_classes, 1, MAX_CLASSES),
+        iterations=None if n_iter is None else whole_number("n_iter", n_iter, 1, 10**6),
+    )
+    if patch_size is not None:
+        smallest = np.min([stack.axes.spanned_shape for stack in stacks], axis=0).tolist()
+        settings = _with_patch(settings, patch_size, smallest)
+    with portion(0.5, "Sampling patches"):
+        samples = [boxes for stack in steps(stacks) for boxes in _samples(stack, seed)]
+    sample = [box for boxes in samples for box in boxes[: max(MOST_BOXES // len(samples), 1)]]
+    with portion(0.5, "Learning"):
+        return learn_union(sample, settings, np.random.default_rng(seed))
+
+
+def _with_patch(
+    settings: UnionSettings, size: int | Sequence[int], within: list[int]
+) -> UnionSettings:
+    """One number is the side in a frame, and leaves the length to the data."""
+    has_length = np.ndim(size) > 0
+    given = np.ravel(size).tolist() * (1 if has_length else len(within) - 1)
+    if has_length and len(given) != len(within):
+        raise InputError(
+            f"A union's patch_size is one number, or {len(within)} with frames first, not {size}."
+        )
+    limits = np.minimum(within, _LARGEST_PATCH[len(within) - 1]).tolist()[-len(given) :]
+    sides = [whole_number("patch_size", n, 2, most) for n, most in zip(given, limits, strict=True)]
+    if has_length:
+        return replace(settings, length=sides[0], sides=tuple(sides[1:]))
+    return replace(settings, sides=tuple(sides))
+
+
+def _samples(stack: Stack, seed: int) -> list[Sequence[tuple[Array, Array]]]:
+    """For some of a movie's slices: boxes of the longest scene of its central block."""
+    with portion(0.1):
+        engine = engine_for(stack, Options.of(stack, {"method": "dct", "rng": seed}))
+    found = []
+    with portion(0.9):
+        for index in steps(sample_indices(stack.axes.batch_shape, _MOST_SLICES)):
+            block = engine.blocks_in(key := engine.central_block(index))(key)
+            with portion(0.9):
+                at_rest = RestingBlock(block, block.plan, block.read)
+            with portion(0.1):
+                found.append(sample_of(max(at_rest.scenes(), key=lambda s: len(s.frames))))
+    return found

@@ -1,0 +1,138 @@
+"""How far to go from the atoms' estimate towards the union's, place by place.
+
+With the atoms' residual r and a change d towards the union, the share of d that errs least is
+``(r·d - div d) / |d|²``, by Stein's unbiased risk estimate. The divergence is the noise that the
+union keeps, less what the atoms keep. A filter's gains tell where it keeps noise, but not how much,
+because they were chosen by that same noise. So that is measured, on a small part with noise added.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.slices import whole
+from ..core.types import Array, Region
+from ..models.union import Union
+from .atoms import Atoms
+from .comparison import Comparison, compared
+from .resting import ADDED_NOISE, Scene
+from .union_filter import Spacing
+
+# The most values in the part that is measured, unless two tiles over all frames hold more.
+_MEASURED_VALUES = 2**20
+# What a factor is kept within, since a part in which nothing happens says little.
+_FACTORS = (0.5, 8.0)
+# In cells: the Gaussian window of a place's evidence, along time and along the other axes.
+_WINDOW_IN_TIME, _WINDOW = 3.0, 1.2
+# How far a place's share is expected to be from the whole scene's.
+_SPREAD = 0.25
+# The error of the divergence at a place, as a share of the noise that both filters keep there.
+_DIVERGENCE_ERROR = 0.2
+# From this share on, the union takes all. It leads where things move, and there the atoms leave
+# trails, which lower the error a little and slow down whatever is tracked.
+_LEADING = 0.75
+
+
+@dataclass(frozen=True)
+class Divergences:
+    """The noise that each filter truly keeps, over what its gains say."""
+
+    of_atoms: float
+    of_union: float
+
+    def gain(self, comparison: Comparison) -> Array:
+        """In each cell, ``r·d - div d``."""
+        kept_more = (
+            self.of_union * comparison.kept_by_union - self.of_atoms * comparison.kept_by_atoms
+        )
+        return np.asarray(comparison.agreement - kept_more)
+
+    def overall_share(self, comparison: Comparison) -> float:
+        """The one share of the union, from 0 to 1, that suits a whole scene best."""
+        return float(np.clip(self.gain(comparison).sum() / (comparison.energy.sum() + 1e-9), 0, 1))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A typical part of a scene with noise added, and what the atoms made of it.
+
+    `added` is that noise over its variance, (components, frames, *axes). Its product with a change
+    in an estimate is the change's divergence.
+    """
+
+    scene: Scene
+    picture: Array
+    atoms: Atoms
+    added: Array
+    atoms_divergence: float
+
+    @classmethod
+    def of(
+        cls,
+        scene: Scene,
+        picture: Array,
+        atoms: Atoms,
+        denoise: Callable[[Scene], tuple[Array, Atoms]],
+        rng: np.random.Generator,
+    ) -> Probe:
+        """`denoise` is what gave the scene its mean `picture` and its `atoms`."""
+        box, frames = _typical_part(atoms, len(scene.frames)), slice(0, len(scene.frames))
+        part, draw, deviation = scene.noisier(box, rng)
+        added = np.divide(draw, ADDED_NOISE * deviation, out=0 * draw, where=deviation > 0)
+        its_picture, its_atoms = denoise(part)
+        change = its_atoms.frames(frames, whole(part.deviation.shape)) - atoms.frames(frames, box)
+        change += (its_picture - picture[:, *box])[:, None]
+        return cls(part, its_picture, its_atoms, added, float(np.sum(added * change, dtype=float)))
+
+    def measured(self, union: Union, spacing: Spacing) -> tuple[Divergences, float]:
+        """Also the union's overall share in this part."""
+        found = compared(self.scene, self.picture, self.atoms, union, spacing)
+        more = float(np.sum(self.added * found.change[:].swapaxes(0, 1), dtype=float))
+        factors = Divergences(
+            _factor(self.atoms_divergence, found.kept_by_atoms),
+            _factor(self.atoms_divergence + more, found.kept_by_union),
+        )
+        return factors, factors.overall_share(found)
+
+
+def _factor(divergence: float, kept: Array) -> float:
+    return float(np.clip(divergence / (float(kept.sum()) + 1e-9), *_FACTORS))
+
+
+def _typical_part(atoms: Atoms, frames: int) -> Region:
+    """Around the tile such that half of the noise that the atoms keep is in busier ones."""
+    tiling = atoms.tiling
+    kept = ndimage.uniform_filter(atoms.kept.mean(axis=-1), 3).ravel()
+    order = np.argsort(kept, kind="stable")
+    middle = order[np.searchsorted(np.cumsum(kept[order]), kept.sum() / 2)]
+    tile = tiling.region(tuple(map(int, np.unravel_index(middle, tiling.counts))))
+    pixels = min(_MEASURED_VALUES / frames, math.prod(tiling.shape) / 3)
+    box = []
+    for span, size, least in zip(tile, tiling.shape, tiling.tile, strict=True):
+        side = min(max(int(pixels ** (1 / len(tile))), 2 * least), size)
+        start = min(max((span.start + span.stop - side) // 2, 0), size - side)
+        box.append(slice(start, start + side))
+    return tuple(box)
+
+
+def shares_of_union(comparison: Comparison, divergences: Divergences) -> Array:
+    """From 0 to 1 in each `CELL`: its own evidence, weighed against the whole scene's share."""
+    widths = (_WINDOW_IN_TIME, *[_WINDOW] * (comparison.energy.ndim - 1))
+    cells = math.prod(2 * math.sqrt(math.pi) * width for width in widths)
+    kept = (
+        divergences.of_atoms * comparison.kept_by_atoms
+        + divergences.of_union * comparison.kept_by_union
+    )
+    gain, energy, kept = (
+        cells * ndimage.gaussian_filter(sums, widths)
+        for sums in (divergences.gain(comparison), comparison.energy, kept)
+    )
+    # By chance the gain's variance is the energy, and the divergence's error adds to that.
+    trust = _SPREAD**2 * energy / (energy + (_DIVERGENCE_ERROR * kept) ** 2 + 1e-9)
+    shares = (trust * gain + divergences.overall_share(comparison)) / (trust * energy + 1)
+    return np.asarray(np.clip(shares / _LEADING, 0, 1), np.float32)
