@@ -102,7 +102,7 @@ def test_a_time_lapse_shares_one_plan_and_a_flash_stays_in_its_frame():
     clean = np.stack([ndimage.gaussian_filter(picture(64), 1)] * 20)
     clean[7, 20:26, 20:26] += 150
     result = nsp.denoise(noisy(clean), method="orthonormal")
-    assert len(result.models) == 1
+    assert [model.kind for model in result.models] == ["orthonormal", "union"]
     assert np.abs((result.image - clean)[:, 21:25, 21:25].mean(axis=(1, 2))).max() < 15
 
 

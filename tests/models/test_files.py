@@ -47,7 +47,7 @@ def test_version_1_opens(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "newer"),
+        ({"version": 3}, "newer"),
         ({"format": "other"}, "not a model"),
         ({"patch_shape": [3, 3]}, "damaged"),
     ],

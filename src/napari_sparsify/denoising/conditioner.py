@@ -73,6 +73,11 @@ class Conditioner:
         """For moving shapes and maps to the filters' grid, and back."""
         return Whitener(self.profiles[0], self.eighths)
 
+    def keeps(self, kind: str) -> bool:
+        """True if this kind of pattern was detected and none of it is to be removed."""
+        found = [f for profile in self.profiles for f in profile.findings if f.kind == kind]
+        return bool(found) and not any(finding.reason for finding in found)
+
     def shape_on_grid(self, shape: Shape) -> Shape:
         return (*shape[:-2], *self.grid.shape(shape))
 

@@ -1,10 +1,16 @@
-"""Keeping the total intensity of each neighbourhood, which filters that follow the data do not."""
+"""Keeping the total intensity of each neighbourhood, which filters that follow the data do not.
+
+Stripes and waves that are to stay are kept in the same way: what was removed may hold none of them.
+"""
 
 from functools import lru_cache
 
 import numpy as np
+from scipy import ndimage
 
+from ..core.slices import sample_indices
 from ..core.types import PLANE, Array, Shape
+from ..noise.ripple import spectral_peaks
 from .conditioner import Conditioner
 
 # In the image's pixels, but no fewer than so many of the filters' grid.
@@ -12,19 +18,48 @@ _WINDOW = 45
 _WINDOW_ON_GRID = (13, 13)
 # Of that window's spectrum. The later ones pass under 1%.
 _LOBES = 3
+# Three phases of five orientations, as in structured illumination, and their harmonics.
+_PLANES_SEARCHED = 15
+_MOST_WAVES = 10
 
 
 def without_flux(valid: Array, conditioner: Conditioner, removed: Array) -> Array:
     """What a filter `removed` from (components, *axes), less its local mean over `valid` pixels."""
-    stripes = [f for p in conditioner.profiles for f in p.findings if f.kind == "stripes"]
     # Filters would take a part of stripes that are all to stay for noise.
-    if stripes and not any(finding.reason for finding in stripes):
+    if conditioner.keeps("stripes"):
         removed = removed.copy()
         for axis in PLANE:
             count = np.maximum(valid.sum(axis, keepdims=True), 1)
             removed -= valid * removed.sum(axis, keepdims=True) / count
     window = tuple(max(side | 1, _WINDOW) for side in conditioner.reach(_WINDOW_ON_GRID))
     return np.asarray(removed - _local_mean(removed, valid, window))
+
+
+def without_waves(noisy: Array, valid: Array, removed: Array) -> Array:
+    """What a filter `removed` from `noisy` (components, *axes), less any waves in that.
+
+    A wave is fitted to each plane at an even height and in proportion to the picture, which is how
+    structured illumination shows. Planes share their frequencies, as each alone may miss one.
+    """
+    shape = noisy.shape[-2:]
+    masks, rest = valid.reshape(-1, *shape), removed.reshape(-1, *shape).copy()
+    pictures = ndimage.gaussian_filter(noisy.reshape(rest.shape) - rest, 1, axes=PLANE)
+    pictures -= np.quantile(pictures, 0.1, axis=PLANE, keepdims=True)
+    found: list[Array] = []
+    for (number,) in sample_indices((len(rest),), _PLANES_SEARCHED):
+        for new in spectral_peaks(rest[number] * pictures[number]) + spectral_peaks(rest[number]):
+            apart = (np.abs(new - sign * old) * shape for old in found for sign in (1, -1))
+            if len(found) < _MOST_WAVES and all(bins.max() > 1 for bins in apart):
+                found.append(new)
+    if not found:
+        return removed
+    angles = 2 * np.pi * np.tensordot(found, np.indices(shape), 1).reshape(len(found), -1)
+    carriers = np.vstack([np.cos(angles), np.sin(angles)]).astype(np.float32)
+    for picture, mask, left in zip(pictures, masks, rest, strict=True):
+        waves = np.vstack([carriers, carriers * picture.ravel()]) * mask.ravel()
+        amounts = np.linalg.lstsq((waves @ waves.T).astype(float), waves @ left.ravel())[0]
+        left -= (amounts @ waves).reshape(shape)
+    return rest.reshape(removed.shape)
 
 
 def _local_mean(values: Array, valid: Array, window: Shape) -> Array:

@@ -28,7 +28,7 @@ class Learned:
     traces, rows
         The atoms' traces over the frames, and which of them are each tile's, strongest first.
     union, labels
-        The union, and its class in each `LABEL_CELL` of the canvas. A single frame has neither.
+        The union, and its class in each `LABEL_CELL` of the canvas. A tiny scene has neither.
     box, canvas
         The part of the input's frames that was filtered, and where that lies at rest.
     """

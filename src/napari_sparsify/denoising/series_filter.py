@@ -31,10 +31,12 @@ _RESAMPLED: tuple[tuple[Any, Shape, float], ...] = (
 )
 # Where an MRI series changes faintly, as in fMRI, it keeps this share of its noise's deviation.
 # With less, a time course is so clean that the faintest leak from its neighbours passes a t-test.
-_LEAST_LEFT = 0.21
+_LEAST_LEFT = 0.22
 # Between these mean squares of a tile's changes, over the noise's variance, they cease to be faint.
 # Nobody tests whether a decay or a diffusion weighting is there.
 _FAINT = (0.5, 1.5)
+# Between these sums of those squares, they cease to be chance.
+_PRESENT = (100.0, 200.0)
 
 
 class SeriesFilter:
@@ -112,7 +114,8 @@ def _spared(estimate: Estimate) -> Array:
     tiling, shares = estimate.atoms.tiling, np.zeros(estimate.atoms.tiling.counts, np.float32)
     for place, tile in estimate.atoms.tiles.items():
         images = tile.images / estimate.scene.deviation[tiling.region(place)].ravel()
-        energy = row_energy(images) @ np.mean(tile.traces**2, axis=(1, 2)) / images.shape[1]
+        energy = row_energy(images) @ np.sum(tile.traces**2, axis=(1, 2))
+        values = images.shape[1] * math.prod(tile.traces.shape[1:])
         missing = math.sqrt(max(_LEAST_LEFT**2 - tile.kept.mean(), 0))
-        shares[place] = missing * (tile.learned > 0) * (1 - ramp(energy, _FAINT))
+        shares[place] = missing * ramp(energy, _PRESENT) * (1 - ramp(energy / values, _FAINT))
     return along(shares, [cover.T for cover in tiling.covers])

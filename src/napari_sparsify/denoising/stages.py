@@ -25,7 +25,7 @@ from ..noise.rician import without_floor
 from ..noise.temporal_correlation import persistence, shaped_along
 from ..noise.whitening import OWN_GRID, Whitener
 from .conditioner import Conditioner
-from .flux import without_flux
+from .flux import without_flux, without_waves
 from .signal import Signal, Stage, noise_deviations
 
 _PIXELS_AT_ONCE = 2**17
@@ -119,8 +119,12 @@ def units_of(
 
 
 def flux(signal: Signal) -> Stage:
-    """On the way back, leave each neighbourhood its total intensity."""
-    return Stage(inverse=partial(without_flux, ~signal.untouched, signal.conditioner))
+    """On the way back, leave each neighbourhood its total intensity, and waves that are to stay."""
+    conditioner, noisy, valid = signal.conditioner, signal.values, ~signal.untouched
+    keep_flux = partial(without_flux, valid, conditioner)
+    if not conditioner.keeps("ripple"):
+        return Stage(inverse=keep_flux)
+    return Stage(inverse=lambda removed: without_waves(noisy, valid, keep_flux(removed)))
 
 
 def gaps(signal: Signal) -> Stage | None:

@@ -75,7 +75,7 @@ def find_waves(plane: Array, valid: Array) -> tuple[tuple[float, float, float], 
     """Pure frequencies that cover the plane, each with its amplitude."""
     # Edges have all frequencies, and would hide a peak.
     detail = plane - ndimage.uniform_filter(plane, 5)
-    peaks = _peaks(detail * np.sqrt(quiet_weights(detail, valid)))
+    peaks = spectral_peaks(detail * np.sqrt(quiet_weights(detail, valid)))
     if len(peaks) > _MOST_WAVES:
         return ()
     heights = [Wave(plane, valid, f.tolist()).heights() for f in peaks]
@@ -119,8 +119,8 @@ def _windows(size: int, width: float) -> Array:
     )
 
 
-def _peaks(plane: Array) -> list[Array]:
-    """The frequencies that stand far above those around them, strongest first."""
+def spectral_peaks(plane: Array) -> list[Array]:
+    """The frequencies that stand far above those around them, strongest first, per pixel."""
     window = np.outer(*(np.hanning(size).astype(np.float32) for size in plane.shape))
     power = np.abs(fft.fft2((plane - plane.mean()) * window)) ** 2
     down, across = (sum(np.roll(power, n, axis) for n in (-6, -4, 4, 6)) / 4 for axis in (0, 1))

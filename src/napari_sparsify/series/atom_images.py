@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from ..core.algebra import ramp
 from ..core.patches import dct_matrix
 from ..core.types import Array, Shape
 from ..priors.gains import Gains, hard_threshold, wiener
@@ -19,6 +20,10 @@ _THRESHOLD = 2.9
 _WIENER_NOISE = 0.8
 # In pixels. Windows are too small to see a faint response that is wider, so that is not shrunk.
 _WIDE = 8
+# A spot of a few pixels is spread over all cosines. So a pixel stays as it is, from not at all to
+# fully, as it reaches so many deviations of the noise and would lose such a share of itself.
+_CLEAR = (4.0, 5.5)
+_SHRUNK = (0.1, 0.25)
 _COEFFICIENTS_AT_ONCE = 2**17
 
 
@@ -46,6 +51,10 @@ def denoise_images(
             lapped, noisy, lapped.analyse(pilot), guide, wiener(_WIENER_NOISE)
         )
         denoised[some] = found.reshape(-1, len(noisy)).T
+    lost = images - denoised
+    denoised += (
+        lost * ramp(np.abs(images), _CLEAR) * ramp(lost * images / (images**2 + 1e-9), _SHRUNK)
+    )
     widest = _widest_cosines(shape)
     return denoised + ((images - denoised) @ widest.T) @ widest, shares
 

@@ -26,7 +26,7 @@ from .union_filter import Spacing
 # The most values in the part that is measured, unless two tiles over all frames hold more.
 _MEASURED_VALUES = 2**20
 # What a factor is kept within, since a part in which nothing happens says little.
-_FACTORS = (0.5, 8.0)
+_FACTORS = (0.5, 50.0)
 # In cells: the Gaussian window of a place's evidence, along time and along the other axes.
 _WINDOW_IN_TIME, _WINDOW = 3.0, 1.2
 # How far a place's share is expected to be from the whole scene's.
@@ -44,17 +44,6 @@ class Divergences:
 
     of_atoms: float
     of_union: float
-
-    def gain(self, comparison: Comparison) -> Array:
-        """In each cell, ``r·d - div d``."""
-        kept_more = (
-            self.of_union * comparison.kept_by_union - self.of_atoms * comparison.kept_by_atoms
-        )
-        return np.asarray(comparison.agreement - kept_more)
-
-    def overall_share(self, comparison: Comparison) -> float:
-        """The one share of the union, from 0 to 1, that suits a whole scene best."""
-        return float(np.clip(self.gain(comparison).sum() / (comparison.energy.sum() + 1e-9), 0, 1))
 
 
 @dataclass(frozen=True)
@@ -90,14 +79,14 @@ class Probe:
         return cls(part, its_picture, its_atoms, added, float(np.sum(added * change, dtype=float)))
 
     def measured(self, union: Union, spacing: Spacing) -> tuple[Divergences, float]:
-        """Also the union's overall share in this part."""
+        """Also the union's mean share in this part."""
         found = compared(self.scene, self.picture, self.atoms, union, spacing)
         more = float(np.sum(self.added * found.change[:].swapaxes(0, 1), dtype=float))
         factors = Divergences(
             _factor(self.atoms_divergence, found.kept_by_atoms),
             _factor(self.atoms_divergence + more, found.kept_by_union),
         )
-        return factors, factors.overall_share(found)
+        return factors, float(shares_of_union(found, factors).mean())
 
 
 def _factor(divergence: float, kept: Array) -> float:
@@ -124,15 +113,15 @@ def shares_of_union(comparison: Comparison, divergences: Divergences) -> Array:
     """From 0 to 1 in each `CELL`: its own evidence, weighed against the whole scene's share."""
     widths = (_WINDOW_IN_TIME, *[_WINDOW] * (comparison.energy.ndim - 1))
     cells = math.prod(2 * math.sqrt(math.pi) * width for width in widths)
-    kept = (
-        divergences.of_atoms * comparison.kept_by_atoms
-        + divergences.of_union * comparison.kept_by_union
-    )
+    by_atoms = divergences.of_atoms * comparison.kept_by_atoms
+    by_union = divergences.of_union * comparison.kept_by_union
+    gains = comparison.agreement - by_union + by_atoms
+    overall = np.clip(gains.sum() / (comparison.energy.sum() + 1e-9), 0, 1)
     gain, energy, kept = (
         cells * ndimage.gaussian_filter(sums, widths)
-        for sums in (divergences.gain(comparison), comparison.energy, kept)
+        for sums in (gains, comparison.energy, by_union + by_atoms)
     )
     # By chance the gain's variance is the energy, and the divergence's error adds to that.
     trust = _SPREAD**2 * energy / (energy + (_DIVERGENCE_ERROR * kept) ** 2 + 1e-9)
-    shares = (trust * gain + divergences.overall_share(comparison)) / (trust * energy + 1)
+    shares = (trust * gain + overall) / (trust * energy + 1)
     return np.asarray(np.clip(shares / _LEADING, 0, 1), np.float32)

@@ -26,7 +26,7 @@ class Clip:
     """`values` (components, frames, *axes) are less their background, and have noise of 1.
 
     They were divided by `deviation`, (components, 1, *axes), and lie along the `paths`, if there
-    are any. Where they were not `seen`, (frames, *axes), they hold the mean of the other frames.
+    are any. Where they were not `seen`, (frames, *axes), they hold a mean of other frames.
     """
 
     values: Array
@@ -44,11 +44,10 @@ class Clip:
             )
             values, variance = paths.gathered(values), paths.gathered(variance)
             seen = paths.gathered(seen) & paths.in_view
-        if seen.all():
-            mean = values.mean(axis=1, keepdims=True)
+            mean = mean_in_view(values, paths.in_view, axis=1)
+            values = np.where(paths.in_view, values, mean)
         else:
-            mean = mean_in_view(values, seen | ~seen.any(axis=0), axis=1)
-            values = np.where(seen, values, mean)
+            mean = values.mean(axis=1, keepdims=True)
         values = values - blurred(mean, _BACKGROUND)
         if paths is not None:
             values += paths.shortfall(blurred(mean, _SLOPES)) * seen

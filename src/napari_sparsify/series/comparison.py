@@ -39,6 +39,8 @@ class Comparison:
     ----------
     change
         (frames, components, *axes).
+    mean_change
+        Its mean over the frames.
     labels
         The class that was used in each `LABEL_CELL`.
     agreement, energy
@@ -49,6 +51,7 @@ class Comparison:
     """
 
     change: Scratch
+    mean_change: Array
     labels: Scratch
     agreement: Array
     energy: Array
@@ -65,7 +68,7 @@ def compared(
     changes = Scratch((shape[0], len(picture), *shape[1:]), np.float16)
     labels = Scratch(cell_counts(shape, label_cell), np.uint8)
 
-    def compare(box: Region) -> Array:
+    def compare(box: Region) -> tuple[Array, Array]:
         starts, outer = _clips_around(box, shape, union, spacing)
         values, variance = scene.read_marked(outer[1:], outer[0])
         origin = tuple(np.add(corner(outer), (0, *scene.origin)).tolist())
@@ -73,26 +76,30 @@ def compared(
         inside = within(box, outer)
         residual = values[:, *inside] - atoms.frames(box[0], box[1:]) - picture[:, None, *box[1:]]
         change = (residual - done.removed[:, *inside]) * done.reached[inside]
-        noise = cell_sums(np.abs(variance[:, *inside]).mean(axis=0), cell)
-        noise /= cell_sums(np.ones_like(change[0]), cell)
+        counts = cell_sums(np.ones_like(change[0]), cell)
+        noise = cell_sums(np.abs(variance[:, *inside]).mean(axis=0), cell) / counts
         sums = [
             cell_sums(np.sum(residual * change, axis=0), cell) / noise,
             cell_sums(np.sum(change * change, axis=0), cell) / noise,
             cell_sums(done.kept[inside], cell) * len(picture),
+            cell_sums(done.reached[inside].astype(np.float32), cell) / counts * len(picture),
         ]
         change = np.clip(_filled(change, done.reached[inside]), -_LARGEST_CHANGE, _LARGEST_CHANGE)
         changes[box[0], :, *box[1:]] = change.swapaxes(0, 1)
         corners = tuple(slice(None, None, side) for side in label_cell)
         labels[in_cells(box, label_cell)] = done.labels[inside][corners]
-        return np.stack(sums)
+        return np.stack(sums), change.sum(axis=1) / shape[0]
 
     size = np.multiply(cell_counts(even_size(shape, _BOX[len(shape) - 1]), cell), cell).tolist()
-    parts, sums = list(boxes(shape, size)), np.zeros((3, *cell_counts(shape, cell)), np.float32)
+    parts, sums = list(boxes(shape, size)), np.zeros((4, *cell_counts(shape, cell)), np.float32)
     found = spread(offloaded(compare), parts, _BYTES * math.prod(size) * len(picture))
-    for box, part in zip(parts, found, strict=True):
+    mean_change = np.zeros_like(picture)
+    for box, (part, of_mean) in zip(parts, found, strict=True):
+        mean_change[:, *box[1:]] += of_mean
         sums[:, *in_cells(box, cell)] = part
-    agreement, energy, kept = sums
-    return Comparison(changes, labels, agreement, energy, kept, len(picture) * _kept_by(atoms))
+    agreement, energy, kept, compared_share = sums
+    by_atoms = compared_share * _kept_by(atoms)
+    return Comparison(changes, mean_change, labels, agreement, energy, kept, by_atoms)
 
 
 def _clips_around(

@@ -15,7 +15,8 @@ from .cells import at_pixels
 from .responses import refitted
 from .resting import Scene
 
-# Above this share of the union, the atoms' onsets count for less: they are things passing by.
+# Above this share of the union, things move: the mean picture holds their trails, and the atoms'
+# onsets are their passing by. So those count for less.
 _ATOMS_TRUSTED = 0.75
 
 
@@ -23,18 +24,19 @@ _ATOMS_TRUSTED = 0.75
 class Blend:
     """What a `union` changes in the atoms' estimate, and the `shares` of that to take.
 
-    `change` and `labels` are those of a `Comparison`, and `shares` has a value for each `CELL`.
+    The others are those of a `Comparison`, and `shares` has a value for each `CELL`.
     """
 
     union: Union
     change: Scratch
+    mean_change: Array
     labels: Scratch
     shares: Array
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A `scene`'s denoised mean `picture` and its `atoms`. A single frame has no `blend`."""
+    """A `scene`'s denoised mean `picture` and its `atoms`. A tiny scene has no `blend`."""
 
     scene: Scene
     picture: Array
@@ -48,9 +50,12 @@ class Estimate:
         if self.blend is None:
             return np.asarray(frames)
         shares = at_pixels(self.blend.shares, (len(scene.frames), *scene.deviation.shape), run)
-        frames += (change := shares * self.blend.change[run].swapaxes(0, 1))
+        trust = np.minimum((1 - shares) / (1 - _ATOMS_TRUSTED), 1)
+        # What stays the same is far better known from all frames than from a patch's few.
+        change = self.blend.change[run].swapaxes(0, 1) - trust * self.blend.mean_change[:, None]
+        change *= shares
+        frames += change
         values, variance = scene.read_marked(box, run)
-        refit = refitted(
-            self.atoms, scene.deviation, run, (values - frames) * (variance > 0), change
-        )
-        return np.asarray(frames + refit * np.minimum((1 - shares) / (1 - _ATOMS_TRUSTED), 1))
+        residual = (values - frames) * (variance > 0)
+        frames += trust * refitted(self.atoms, scene.deviation, run, residual, change)
+        return np.asarray(frames)

@@ -27,6 +27,8 @@ from .union_learning import UnionSettings, fixed_union, learn_union, sample_of
 _UNNOTICED = 0.5
 # By the axes of a frame.
 _HALO = {2: (16, 16), 3: (4, 8, 8)}
+# A union would learn the few patches of a smaller scene by heart, noise and all.
+_FEWEST_VALUES = 2**10
 # Where the union's share is under a half, a few classes on a sparse grid give within 0.03 dB as
 # much, in a fifth of the time. That is looked into for scenes of over so many values.
 _WORTH_SAVING = 2**24
@@ -65,7 +67,7 @@ class SeriesPrior:
         pattern = np.maximum(fixed * len(scene.frames) - _UNNOTICED, 0, dtype=np.float32)
         with portion(0.45):
             picture, atoms = self._with_atoms(scene, caution, pattern)
-        if len(scene.frames) == 1:
+        if len(scene.frames) == 1 or len(scene.frames) * scene.mean.size < _FEWEST_VALUES:
             return Estimate(scene, picture, atoms, None)
         scene = replace(scene, pattern=(scene.mean - picture) * pattern / (1 + pattern))
         rng = np.random.default_rng(self.seed)
@@ -77,7 +79,8 @@ class SeriesPrior:
             divergences, _ = probe.measured(union, spacing)
         with portion(0.3):
             found = compared(scene, picture, atoms, union, spacing)
-        blend = Blend(union, found.change, found.labels, shares_of_union(found, divergences))
+        shares = shares_of_union(found, divergences)
+        blend = Blend(union, found.change, found.mean_change, found.labels, shares)
         return Estimate(scene, picture, atoms, blend)
 
     def _with_atoms(

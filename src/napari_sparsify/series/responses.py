@@ -20,29 +20,38 @@ _ABRUPT, _AROUND = 3.5, 21
 # In deviations of the trace's noise: where that excess starts to count and where it counts fully,
 # for an onset and for a strong one.
 _ONSET = (0.25, 0.55)
-_STRONG_ONSET = (1.5, 3.0)
+_STRONG_ONSET = (2.5, 4.5)
 # The union spreads a strong onset over so many frames.
-_SPREAD_FRAMES = 7
+_SPREAD_FRAMES = 15
+# The union blurs an image whose steps from pixel to pixel hold such a share of its energy. A cell
+# of 8 pixels across has 0.3, and a spot of 2 has 1.
+_FINE = (0.5, 0.8)
+# Noise has fine images too, but its traces do not reach such a mean square.
+_CLEAR = (2.5, 4.0)
 
 
 def onsets_in(traces: Array, images: Array) -> Array:
     """For traces (atoms, components, frames) of images (atoms, pixels) whose noise is 1.
 
-    Returns (2, atoms, components, frames), from 0 to 1: onsets, and the frames near strong ones.
+    Returns (2, atoms, components, frames), from 0 to 1: the onsets, and where the union would
+    blur the atom, which is near strong onsets and in all frames of a fine image.
     """
+    traces = traces * np.sqrt(row_energy(images))[:, None, None]
     steps = np.abs(np.diff(traces, prepend=traces[..., :1]))
-    steps *= np.sqrt(row_energy(images))[:, None, None]
     excess = steps - _ABRUPT * ndimage.uniform_filter1d(steps, _AROUND)
     onsets = ramp(excess, _ONSET) * (steps >= ndimage.maximum_filter1d(steps, 3))
-    near = ndimage.maximum_filter1d(ramp(excess, _STRONG_ONSET), _SPREAD_FRAMES) * (1 - onsets)
-    return np.stack([onsets, near]).astype(np.float16)
+    near = ndimage.maximum_filter1d(ramp(excess, _STRONG_ONSET), _SPREAD_FRAMES)
+    fine = ramp(row_energy(np.diff(images)) / row_energy(images), _FINE)[:, None, None]
+    clear = ramp(np.mean(traces**2, axis=-1, keepdims=True), _CLEAR)
+    blurred = np.maximum(near, fine * clear) * (1 - onsets)
+    return np.stack([onsets, blurred]).astype(np.float16)
 
 
 def refitted(atoms: Atoms, deviation: Array, run: slice, residual: Array, change: Array) -> Array:
     """What to add to an estimate of a `run` of frames, which leaves this `residual`.
 
     Along each atom's image, the residual goes back at an onset, and the union's `change` is taken
-    out again near a strong one. Both are (components, frames, *axes), and `deviation` is (*axes).
+    out again where it blurs. Both are (components, frames, *axes), and `deviation` is (*axes).
     """
     found = np.zeros_like(residual)
     for place, tile in atoms.tiles.items():

@@ -106,5 +106,6 @@ def _shrink(union: Union, cosines: Array) -> tuple[Array, Array]:
     cosines.flat[places] = clear * (1 - (_THRESHOLD / clear) ** 4)
     cosines[union.rows] = modelled.T
     others = np.bincount(places % len(labels), minlength=len(labels))
-    kept = union.classes.gains.sum(axis=1)[labels] + others.astype(np.float32)
+    # Choosing a class counts as keeping one more coefficient.
+    kept = union.classes.gains.sum(axis=1)[labels] + 1 + others.astype(np.float32)
     return kept / math.prod(union.patch_shape), labels
