@@ -1,13 +1,11 @@
-"""A 512×512 two-photon recording from TIFF to disk: time, memory, reading, and the store."""
+"""Real and simulated two-photon recordings of 512×512 from TIFF to disk: time, memory and size."""
 
 import argparse
-import contextlib
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -15,9 +13,6 @@ import tifffile
 from common import alone, heading, row, with_peak_memory
 from scipy import fft, ndimage, signal
 from skimage import data
-
-# An earlier release takes over an hour, so its time is projected from this much of its progress.
-SECONDS_OF_OTHER = 60
 
 
 def simulated(frames: int, side: int, shake: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -61,29 +56,18 @@ def to_disk(source: Path, target: Path, frames: int) -> list[float]:
     return [seconds / frames, peak / 1e9, sum(sizes) / counted.nbytes]
 
 
-def projected(source: Path, target: Path, package: Path) -> float:
-    """Seconds that another version would take for its filtering alone."""
-    import napari_sparsify as nsp
-
-    assert Path(nsp.__file__).is_relative_to(package)
-    seen: list[tuple[float, float]] = []
-
-    def watch(progress: Any) -> None:
-        if progress.stage == "Denoising":
-            seen.append((time.perf_counter(), progress.fraction))
-            if seen[-1][0] - seen[0][0] > SECONDS_OF_OTHER:
-                raise TimeoutError
-
-    with contextlib.suppress(TimeoutError):
-        nsp.denoise_to_disk(nsp.read_image(source), target, progress=watch)
-    seconds, share = np.subtract(seen[-1], seen[0])
-    return seconds / share * (1 - seen[0][1])
-
-
-def pace_of_other(source: Path, package: Path) -> float:
-    """A new process imports the package as it starts, from the path that it inherits."""
+def to_disk_with(package: Path, source: Path, frames: int) -> float:
+    """Seconds a frame with another version. A new process imports that from the path it inherits."""
     with mock.patch.object(sys, "path", [str(package), *sys.path]):
-        return alone(projected, source, source.with_suffix(".other.zarr"), package) / 2000
+        return alone(to_disk, source, source.with_suffix(".other.ome.zarr"), frames)[0]
+
+
+def write_real(path: Path, recording: Path, frames: int) -> None:
+    """A short recording of 256×256, repeated along all axes."""
+    movie = np.tile(tifffile.imread(recording), (1, 2, 2))
+    repeated = (movie[frame % len(movie)] for frame in range(frames))
+    shape = (frames, *movie.shape[1:])
+    tifffile.imwrite(path, repeated, shape=shape, dtype="u2", imagej=True, metadata={"axes": "TYX"})
 
 
 def frame_time(path: Path) -> float:
@@ -102,29 +86,35 @@ def size_of(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
-def main(folder: Path, other: Path | None) -> None:
+def real(folder: Path, recording: Path, other: Path | None) -> None:
+    heading("Real, tiled to 512×512", "Frames", "Frames a second", "Over the other's", "Peak GB")
+    for frames in (300, 2000):
+        write_real(source := folder / f"real{frames}.tif", recording, frames)
+        pace, peak, _ = alone(to_disk, source, source.with_suffix(".ome.zarr"), frames)
+        theirs = to_disk_with(other.resolve(), source, frames) if other else np.nan
+        row(frames, 1 / pace, theirs / pace, peak)
+
+
+def simulations(folder: Path) -> None:
     heading(
-        "512×512×2,000 to disk",
-        *("Motion", "Output", "Frames a second", "Speed over the other's", "Peak GB"),
-        *("Bytes read", "Size", "A frame's reading"),
+        "Simulated, 512×512×2,000",
+        *(
+            "Motion",
+            "Output",
+            "Frames a second",
+            "Peak GB",
+            "Bytes read",
+            "Size",
+            "A frame's reading",
+        ),
     )
     for shake in (0, 2.5):
         write(source := folder / f"{shake}.tif", 2000, 512, shake)
-        theirs = pace_of_other(source, other.resolve()) if other else np.nan
         for ending in (".ome.zarr", ".atoms.zarr")[: 1 + bool(shake)]:
             pace, peak, read = alone(to_disk, source, target := source.with_suffix(ending), 2000)
             size = size_of(target) / source.stat().st_size
             reading = alone(frame_time, target) / alone(frame_time, source)
-            row(
-                shake,
-                ending,
-                f"{1 / pace:.1f}",
-                f"{theirs / pace:.1f}" if other else "",
-                peak,
-                read,
-                f"{size:.3f}",
-                f"{reading:.1f}",
-            )
+            row(shake, ending, f"{1 / pace:.1f}", peak, read, f"{size:.3f}", f"{reading:.1f}")
 
     heading("Other shapes", "Input", "ms a frame", "Peak GB", "Bytes read")
     write(source := folder / "long.tif", 20_480, 96, 2.5)
@@ -144,6 +134,9 @@ def main(folder: Path, other: Path | None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder laid out as docs/benchmarks.md says")
     parser.add_argument("other", nargs="?", type=Path, help="the src folder of another version")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        main(Path(name), parser.parse_args().other)
+        real(Path(name), given.data / "recordings/two_photon.tif", given.other)
+        simulations(Path(name))

@@ -80,6 +80,18 @@ def test_small_activations_stay_and_their_neighbours_are_seldom_positive():
     assert np.mean(positive) < 0.3
 
 
+def test_no_noise_is_put_back_into_a_decay():
+    clean = (200 + 20 * field(3, 48)) * np.exp(
+        -np.arange(16)[:, None, None] / (14 + 2 * field(6, 48, 1))
+    )
+    series = np.abs(clean + 6 * complex_normal(clean.shape))
+    plain, magnitude = (
+        rms(nsp.denoise(series, magnitude=said, axis_names="TYX").image - clean)
+        for said in (False, True)
+    )
+    assert magnitude < 1.05 * plain
+
+
 @pytest.mark.parametrize(
     "stored",
     [

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scenes import complex_normal, firing, noisy, phantom, picture, rms
+from scenes import complex_normal, field, firing, noisy, phantom, picture, rms, shot
 from scipy import ndimage
 from skimage import data
 
@@ -133,6 +133,19 @@ def test_unrelated_slices_lose_nothing(series_axis):
     result = nsp.denoise(slices, method="dct", series_axis=series_axis)
     assert result.settings["series_axis"] is None
     assert_array_equal(result.image, nsp.denoise(slices, method="dct", series_axis=None).image)
+
+
+@pytest.mark.parametrize("peak", [20, 200])
+def test_the_fringes_of_structured_illumination_stay(peak):
+    y, x = np.indices((128, 128))
+    slopes = [(y * np.cos(angle) + x * np.sin(angle)) / 3.3 for angle in (0.2, 1.25, 2.3)]
+    waves = np.cos(2 * np.pi * np.array([own + step / 3 for own in slopes for step in range(3)]))
+    filaments = 0.05 + np.exp(-((field(5) / 0.12) ** 2))
+    clean = ndimage.gaussian_filter(filaments * (1 + 0.9 * waves), (0, 1, 1))
+    movie = noisy(shot(clean * peak / clean.max()), 1.5)
+    result = nsp.denoise(movie)
+    raw, kept = (np.sum((own - own.mean(axis=0)) * waves) for own in (movie, result.image))
+    assert kept / raw == pytest.approx(1, abs=0.1) and "pattern was kept" in " ".join(result.notes)
 
 
 def test_two_frames():

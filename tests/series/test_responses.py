@@ -6,6 +6,7 @@ from scenes import field, noisy, rms, shot
 from scipy import ndimage, signal
 
 import napari_sparsify as nsp
+from napari_sparsify.series.responses import lost_flashes
 
 Y, X = np.indices((64, 64))
 CELLS = np.array(
@@ -34,15 +35,60 @@ def height(traces, onsets):
     )
 
 
-@pytest.mark.parametrize(
-    ("frames", "size", "least"), [(100, 0.25, 0.65), (100, 0.5, 0.9), (900, 0.5, 0.9)]
-)
+@pytest.mark.parametrize(("frames", "size", "least"), [(100, 0.5, 0.9), (900, 0.5, 0.9)])
 def test_a_cell_that_fires_once_keeps_its_height(frames, size, least):
     clean, onsets = firing_once(frames, size)
     movie = shot(clean)
     raw, traces = means(movie), means(denoised(movie))
     assert least < height(traces, onsets) / height(raw, onsets) < 1.05
     assert rms(traces - means(clean)) < 0.6 * rms(raw - means(clean))
+
+
+def test_a_cell_that_has_clear_transients_keeps_most_of_its_faint_ones():
+    every = np.arange(20, 580, 40)[:, None] + np.random.default_rng(2).integers(12, size=(14, 25))
+    sizes, onsets = np.resize([0.25, 1], (14, 1)), every[::2]
+    spikes = ((np.arange(600)[:, None, None] == every) * sizes).sum(axis=1)
+    clean = 1 + np.tensordot(1 + 2 * signal.lfilter([1], [1, -0.88], spikes, axis=0), CELLS, 1)
+    true, kept = (
+        np.mean([height(means(movie), at) for at in onsets])
+        for movie in (clean, denoised(shot(clean)))
+    )
+    assert 0.6 < kept / true < 1.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cell_that_only_brightens_gets_no_transients(seed):
+    cell, rise = CELLS[6, 4:36, 4:36], np.linspace(6, 6.8, 700)
+    movie = shot(np.where(cell, rise[:, None, None], 2), seed)
+    raw, errors = (m[:, cell].mean(axis=1) - rise for m in (movie, denoised(movie)))
+    assert rms(errors) < 0.3 * rms(raw) and np.abs(errors).max() < rms(raw)
+
+
+def test_spikes_of_one_frame_in_a_crowd():
+    rings = np.array(
+        [np.abs(np.hypot(Y - a, X - b) - 6) < 1.5 for a in (12, 32, 52) for b in (12, 32, 52)]
+    )
+    spikes = (np.arange(250)[:, None] + 3 * np.arange(9)) % 29 == 0
+    size = 8 * np.sqrt(300 / rings[0].sum())
+    movie = shot(100 + np.tensordot(200 + size * spikes, rings, 1))
+    raw, kept = (
+        (own - np.median(own, axis=0))[spikes].mean()
+        for own in (means(movie, rings), means(denoised(movie), rings))
+    )
+    assert 0.88 < kept / raw < 1.05
+
+
+def test_recovery_after_bleaching_keeps_its_depth_and_its_course():
+    time, squares = np.arange(-10, 110)[:, None, None], (Y - 32) ** 2 + (X - 32) ** 2
+    width = 16 + 3 * np.maximum(time, 0)
+    clean = 20 * (1 - (time >= 0) * 0.8 * 16 / width * np.exp(-squares / 2 / width))
+    movies = [shot(clean, seed) for seed in range(2)]
+    raw, kept = (
+        np.mean([m[:, squares < 25].mean(axis=1) for m in own], axis=0)
+        for own in (movies, map(denoised, movies))
+    )
+    assert kept[9] - kept[10] > 0.93 * (raw[9] - raw[10])
+    assert kept[11:25].mean() == pytest.approx(raw[11:25].mean(), rel=0.03)
 
 
 def test_a_rare_event_that_the_mean_picture_hides_gets_an_atom():
@@ -95,10 +141,12 @@ def test_weak_neighbours_stay_independent():
     assert found == pytest.approx(true, abs=0.08)
 
 
-def test_faint_spots_in_single_frames_come_back_only_where_there_are_some():
-    spots = np.zeros((1, 30, 64, 64), "f4")
-    spots[0, *np.random.default_rng(0).integers([[30], [64], [64]], size=(3, 250))] = 1
-    spots = 19 * ndimage.gaussian_filter(spots, 1.3, axes=(2, 3))
-    nothing, ones = np.zeros_like(spots), np.ones_like(spots)
-    assert np.sum(lost_flashes(noisy(spots, 1), nothing, ones) * spots) > 0.75 * np.sum(spots**2)
-    assert not lost_flashes(noisy(nothing, 1), nothing, ones).any()
+@pytest.mark.parametrize("count", [25, 500])
+def test_spots_in_single_frames_keep_their_light_and_noise_makes_none(count):
+    spots = np.zeros((60, 64, 64))
+    spots[*np.random.default_rng(0).integers([[60], [64], [64]], size=(3, count))] = 1
+    spots = 35 * ndimage.gaussian_filter(spots, 1.3, axes=(1, 2))  # an SNR of 7.6
+    still = 20 + 3 * field(3, 64)
+    assert np.sum((denoised(noisy(still + spots, 1)) - still) * spots) > 0.85 * np.sum(spots**2)
+    nothing = np.zeros((1, *spots.shape), "f4")
+    assert not lost_flashes(nothing, np.float32(noisy(nothing, 1)), nothing + 1).any()

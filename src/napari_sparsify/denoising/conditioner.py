@@ -28,8 +28,8 @@ class Conditioner:
         Multiplies the noise's deviation.
     eighths
         How many eighths of the frequencies along rows and columns the filters' grid keeps.
-    series
-        Whether blocks are (components, frames, *axes).
+    frames
+        The length of the series, or 1 if there is none.
     estimated
         Whether the noise was measured, so that a frame may turn out to have other noise than most.
     units
@@ -41,7 +41,7 @@ class Conditioner:
     excess: Array
     strength: float = 1.0
     eighths: Shape = OWN_GRID
-    series: bool = False
+    frames: int = 1
     estimated: bool = True
     units: tuple[tuple[float, float], ...] = ()
 
@@ -72,6 +72,11 @@ class Conditioner:
     def grid(self) -> Whitener:
         """For moving shapes and maps to the filters' grid, and back."""
         return Whitener(self.profiles[0], self.eighths)
+
+    @property
+    def series(self) -> bool:
+        """Whether blocks are (components, frames, *axes)."""
+        return self.frames > 1
 
     def keeps(self, kind: str) -> bool:
         """True if this kind of pattern was detected and none of it is to be removed."""

@@ -45,7 +45,7 @@ def fit_plan(
         )
     # The patches' model serves the mean picture, so that is what it learns from.
     in_mean = (profile.in_mean(blocks[0].shape[1]) for profile in conditioner.profiles)
-    still = replace(conditioner, profiles=tuple(in_mean), series=False, estimated=False)
+    still = replace(conditioner, profiles=tuple(in_mean), frames=1, estimated=False)
     prior = denoiser.along_series(
         _prior(stack, options, still, [block.mean(axis=1) for block in blocks]),
         conditioner.shape_on_grid(stack.axes.spanned_shape),
@@ -79,7 +79,7 @@ def fit_conditioner(
         fitted = replace(fitted, mixing=_mixing(_whitened(fitted, blocks)))
         if fitted.estimated:
             fitted = replace(fitted, excess=_excess(_whitened(fitted, blocks)))
-    return replace(fitted, series=frames > 1)
+    return replace(fitted, frames=frames)
 
 
 def _originals(blocks: list[Array], profiles: Sequence[NoiseProfile]) -> list[Array]:

@@ -6,7 +6,7 @@ from typing import Any
 from ..models import citations
 from ..models.model import Model
 from ..series.motion import Motion
-from ..series.prior import SeriesPrior
+from ..series.prior import SeriesPrior, can_blend
 from .engine import Engine
 
 
@@ -69,13 +69,17 @@ def _of_series(
         if prior.low_rank.rounds
         else "the temporal cosines that stood above the noise, whose images were denoised"
     )
+    blended = [
+        f"That estimate was blended, by Stein's unbiased risk estimate, with {_second(engine)}.",
+        "At abrupt onsets in the traces, amplitudes were refitted to the raw frames.",
+    ]
     return [
         f"The {frames} frames were filtered jointly with {citations.SOFTWARE}"
         f"{f', {window} at a time' * (window < frames)}.",
         followed,
         f"In overlapping tiles of {tile} pixels, changes were fitted by {atoms}.",
-        f"That estimate was blended, by Stein's unbiased risk estimate, with {_second(engine)}.",
-        "At abrupt onsets in those traces, amplitudes were refitted to the raw frames.",
+        *(blended if can_blend(engine.stack.axes.spanned_shape, engine.stack.components) else ()),
+        "The intensity of significant spots in single frames was refitted to the raw frames.",
         f"The mean image was denoised {shrinkage}",
     ]
 

@@ -37,6 +37,7 @@ from ..noise.findings import KINDS
 from ..regions.rois import rois_of
 from ..regions.table import Measurement, check_dff
 from ..series.motion import Motion, lazily_at_rest
+from ..series.prior import can_blend
 from . import error_maps, maps
 from .departure import measurement_of
 from .engine import Engine
@@ -146,8 +147,10 @@ class Denoised(ImageResult):
 
     @property
     def has_union(self) -> bool:
-        """Whether it is of a series, and by a method that learns."""
-        return self._engine.stack.series is not None and self.settings["method"] != "dct"
+        """Whether it is of a series that is not tiny, and by a method that learns."""
+        stack = self._engine.stack
+        is_learned = stack.series is not None and self.settings["method"] != "dct"
+        return is_learned and can_blend(stack.axes.spanned_shape, stack.components)
 
     @property
     def union(self) -> Union | None:

@@ -16,6 +16,7 @@ from ..priors.gains import garrote
 from ..priors.lapped import along
 from ..series.estimate import Estimate
 from ..series.prior import SeriesPrior
+from ..series.responses import lost_flashes
 from . import stages
 from .block import Block
 from .learned import Learned
@@ -31,7 +32,7 @@ _RESAMPLED: tuple[tuple[Any, Shape, float], ...] = (
 )
 # Where an MRI series changes faintly, as in fMRI, it keeps this share of its noise's deviation.
 # With less, a time course is so clean that the faintest leak from its neighbours passes a t-test.
-_LEAST_LEFT = 0.22
+_LEAST_LEFT = 0.21
 # Between these mean squares of a tile's changes, over the noise's variance, they cease to be faint.
 # Nobody tests whether a decay or a diffusion weighting is there.
 _FAINT = (0.5, 1.5)
@@ -74,7 +75,7 @@ class SeriesFilter:
         # The variance was stored with the frames. Only a magnitude's floor needs more than that.
         has_floor = plan.conditioner.has_floor
         signal.through(fit for fit in plan.stages if fit is not stages.level or has_floor)
-        residual, deviation = signal.values, at_rest.resting.deviation[run]
+        residual, deviation = signal.values.copy(), at_rest.resting.deviation[run]
         views = [deviation[frame - run.start, :, *canvas.view(frame)] for frame in found.frames]
         variance = np.square(np.stack(views, axis=1), dtype=np.float32)
         variance *= np.float32(
@@ -88,6 +89,10 @@ class SeriesFilter:
                 for frame, values in zip(frames[shown], resting, strict=True):
                     number = int(np.searchsorted(found.frames, frame))
                     residual[:, number] -= canvas.as_seen(values, frame)
+        # What stands in for a gap differs from one reading to the next, and must not spread.
+        measured = ~signal.gaps.any(axis=0)
+        with portion(0):
+            residual -= lost_flashes(signal.values - residual, residual * measured, variance)
         for number, frame in enumerate(found.frames):
             if canvas.moves:
                 _spare_what_resampling_lost(residual[:, number], variance[:, number])

@@ -29,6 +29,7 @@ from .flux import without_flux, without_waves
 from .signal import Signal, Stage, noise_deviations
 
 _PIXELS_AT_ONCE = 2**17
+_FEW_FRAMES = 32
 
 
 def copies_in(block: Array, conditioner: Conditioner) -> Copies:
@@ -122,7 +123,11 @@ def flux(signal: Signal) -> Stage:
     """On the way back, leave each neighbourhood its total intensity, and waves that are to stay."""
     conditioner, noisy, valid = signal.conditioner, signal.values, ~signal.untouched
     keep_flux = partial(without_flux, valid, conditioner)
-    if not conditioner.keeps("ripple"):
+    # The few raw frames of structured illumination may have fringes too faint for the survey.
+    is_unknown = 1 < conditioner.frames <= _FEW_FRAMES and not any(
+        p.findings for p in conditioner.profiles
+    )
+    if not (is_unknown or conditioner.keeps("ripple")):
         return Stage(inverse=keep_flux)
     return Stage(inverse=lambda removed: without_waves(noisy, valid, keep_flux(removed)))
 

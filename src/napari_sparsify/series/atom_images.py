@@ -28,12 +28,13 @@ _COEFFICIENTS_AT_ONCE = 2**17
 
 
 def denoise_images(
-    images: Array, pictures: Array, shape: Shape, window: Shape, step: int
+    images: Array, pictures: Array, skews: Array, shape: Shape, window: Shape, step: int
 ) -> tuple[Array, Array]:
     """Denoise (images, pixels) of tiles of this `shape`, whose noise is 1.
 
-    `pictures` has the mean picture of each one's tile, at any scale. Windows lie every `step`
-    pixels. Also returns the share of the noise that each image keeps.
+    `pictures` has the mean picture of each one's tile, at any scale, and `skews` the skewness
+    of each one's noise. Windows lie every `step` pixels.
+    Also returns the share of the noise that each image keeps.
     """
     sides = zip(shape, window, strict=True)
     lapped = Lapped([cosine_windows(size, side, min(step, side)) for size, side in sides])
@@ -52,9 +53,11 @@ def denoise_images(
         )
         denoised[some] = found.reshape(-1, len(noisy)).T
     lost = images - denoised
-    denoised += (
-        lost * ramp(np.abs(images), _CLEAR) * ramp(lost * images / (images**2 + 1e-9), _SHRUNK)
+    # Cornish and Fisher's allowance for the longer tail of few photons.
+    sizes = (
+        np.abs(images) - np.maximum(skews[:, None] * np.sign(images), 0) * (_CLEAR[1] ** 2 - 1) / 6
     )
+    denoised += lost * ramp(sizes, _CLEAR) * ramp(lost * images / (images**2 + 1e-9), _SHRUNK)
     widest = _widest_cosines(shape)
     return denoised + ((images - denoised) @ widest.T) @ widest, shares
 

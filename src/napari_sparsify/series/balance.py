@@ -27,6 +27,8 @@ from .union_filter import Spacing
 _MEASURED_VALUES = 2**20
 # What a factor is kept within, since a part in which nothing happens says little.
 _FACTORS = (0.5, 50.0)
+# Real noise has longer tails than what is added, and the atoms take more of those for events.
+_LONG_TAILS = 1.15
 # In cells: the Gaussian window of a place's evidence, along time and along the other axes.
 _WINDOW_IN_TIME, _WINDOW = 3.0, 1.2
 # How far a place's share is expected to be from the whole scene's.
@@ -83,7 +85,7 @@ class Probe:
         found = compared(self.scene, self.picture, self.atoms, union, spacing)
         more = float(np.sum(self.added * found.change[:].swapaxes(0, 1), dtype=float))
         factors = Divergences(
-            _factor(self.atoms_divergence, found.kept_by_atoms),
+            _factor(_LONG_TAILS * self.atoms_divergence, found.kept_by_atoms),
             _factor(self.atoms_divergence + more, found.kept_by_union),
         )
         return factors, float(shares_of_union(found, factors).mean())

@@ -119,8 +119,9 @@ class LocalLowRank:
         """Each used atom's denoised image, and the share of the noise that it keeps."""
         images, shares = (atoms / tiles.level) @ tiles.values.mT, np.zeros(used.shape, np.float32)
         pictures = tiles.known[used.nonzero()[0], 1]
+        skews = (tiles.skew[:, None] * np.sum(atoms**3, axis=2))[used]
         images[used], shares[used] = denoise_images(
-            images[used], pictures, tiles.shape, self.window, self.step
+            images[used], pictures, skews, tiles.shape, self.window, self.step
         )
         return images * used[..., None], shares
 

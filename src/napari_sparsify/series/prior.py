@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from ..core.algebra import ramp
 from ..core.runtime import portion
 from ..core.types import Array, Shape
 from ..models.model import Model
@@ -29,11 +30,13 @@ _UNNOTICED = 0.5
 _HALO = {2: (16, 16), 3: (4, 8, 8)}
 # A union would learn the few patches of a smaller scene by heart, noise and all.
 _FEWEST_VALUES = 2**10
-# Where the union's share is under a half, a few classes on a sparse grid give within 0.03 dB as
-# much, in a fifth of the time. That is looked into for scenes of over so many values.
-_WORTH_SAVING = 2**24
-_FEW_CLASSES = 8
-_MINOR_SHARE = 0.5
+# Under this share, a quick union does as well as any. In a scene of over so many values it is then
+# applied sparsely too, which costs about 0.04 dB.
+_MINOR_SHARE = 0.6
+_LARGE = 2**24
+# In MRI the union comes in only between these shares. Less gains little, and lets an activation
+# leak into the voxels beside it.
+_LEADING_IN_MRI = (0.5, 0.75)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class SeriesPrior:
         pattern = np.maximum(fixed * len(scene.frames) - _UNNOTICED, 0, dtype=np.float32)
         with portion(0.45):
             picture, atoms = self._with_atoms(scene, caution, pattern)
-        if len(scene.frames) == 1 or len(scene.frames) * scene.mean.size < _FEWEST_VALUES:
+        if not can_blend((len(scene.frames), *picture.shape[1:]), len(picture)):
             return Estimate(scene, picture, atoms, None)
         scene = replace(scene, pattern=(scene.mean - picture) * pattern / (1 + pattern))
         rng = np.random.default_rng(self.seed)
@@ -80,6 +83,8 @@ class SeriesPrior:
         with portion(0.3):
             found = compared(scene, picture, atoms, union, spacing)
         shares = shares_of_union(found, divergences)
+        if self.is_mri:
+            shares *= ramp(shares, _LEADING_IN_MRI)
         blend = Blend(union, found.change, found.mean_change, found.labels, shares)
         return Estimate(scene, picture, atoms, blend)
 
@@ -101,21 +106,21 @@ class SeriesPrior:
         """A union, and how densely to apply it: with less effort where the atoms lead."""
         asked = self.union
         sample = [] if isinstance(asked, Union) else sample_of(scene)
-
-        def union_with(**changes: Any) -> Union:
-            if isinstance(asked, Union):
-                return asked
-            return learn_union(sample, replace(asked, **changes), rng)
-
-        if self.spacing == SPARSE or len(scene.frames) * scene.mean.size <= _WORTH_SAVING:
-            return union_with(), self.spacing
-        with portion(0.5):
-            few = union_with(most_classes=_FEW_CLASSES)
+        with portion(0.2):
+            union = asked if isinstance(asked, Union) else learn_union(sample, asked.quick(), rng)
+        if self.spacing == SPARSE:
+            return union, SPARSE
         with portion(0):
-            if probe.measured(few, SPARSE)[1] < _MINOR_SHARE:
-                return few, SPARSE
-        with portion(0.5):
-            return union_with(length=few.patch_shape[0], follows_motion=few.follows_motion), DENSE
+            is_minor = probe.measured(union, SPARSE)[1] < _MINOR_SHARE
+        if is_minor:
+            return union, SPARSE if len(scene.frames) * scene.mean.size > _LARGE else DENSE
+        with portion(0.8):
+            return union if isinstance(asked, Union) else learn_union(sample, asked, rng), DENSE
+
+
+def can_blend(shape: Shape, components: int) -> bool:
+    """Whether a scene of this `shape`, frames first, is large enough for a union."""
+    return shape[0] > 1 and components * math.prod(shape) >= _FEWEST_VALUES
 
 
 def _low_rank(shape: Shape, rounds: int, step: int) -> LocalLowRank:
@@ -130,9 +135,8 @@ def best_series(still: BlockPrior, shape: Shape) -> SeriesPrior:
 
 
 def fast_series(still: BlockPrior, shape: Shape) -> SeriesPrior:
-    """With one round for the atoms, and a small union for which no patches are tried."""
-    union = UnionSettings(most_classes=4, length=min(shape[0], 10), follows_motion=False)
-    return SeriesPrior(still, _low_rank(shape, 1, 3), union, SPARSE)
+    """With one round for the atoms, and only a quick union."""
+    return SeriesPrior(still, _low_rank(shape, 1, 3), UnionSettings(), SPARSE)
 
 
 def fixed_series(still: BlockPrior, shape: Shape) -> SeriesPrior:

@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from ..core.algebra import ramp, row_energy
 from ..core.types import Array
+from ..priors.spot_recovery import lost_signal
 from .atoms import Atoms
 
 # A step of a trace is an onset if it is well above the mean step of so many frames around it. So
@@ -25,9 +26,13 @@ _STRONG_ONSET = (2.5, 4.5)
 _SPREAD_FRAMES = 15
 # The union blurs an image whose steps from pixel to pixel hold such a share of its energy. A cell
 # of 8 pixels across has 0.3, and a spot of 2 has 1.
-_FINE = (0.5, 0.8)
+_FINE = (0.65, 0.95)
 # Noise has fine images too, but its traces do not reach such a mean square.
 _CLEAR = (2.5, 4.0)
+# A flash is missing so many frames before and after. A series has many more pixels than an image in
+# which noise may stand out, so it starts to count, and counts fully, at more deviations than there.
+_FLASH_APART = 2
+_FLASH = (5.0, 6.0)
 
 
 def onsets_in(traces: Array, images: Array) -> Array:
@@ -72,3 +77,17 @@ def refitted(atoms: Atoms, deviation: Array, run: slice, residual: Array, change
             *found.shape[:2], *atoms.tiling.tile
         )
     return found
+
+
+def lost_flashes(denoised: Array, residual: Array, variance: Array) -> Array:
+    """What the `residual` holds of spots that are significant in one frame, and not in those near it.
+
+    All are (components, frames, *axes). It is the same fit as for the spots of a single image.
+    """
+    frames = np.pad(np.arange(denoised.shape[1]), _FLASH_APART, "reflect")
+    before, after = (
+        denoised[:, frames[: -2 * _FLASH_APART]],
+        denoised[:, frames[2 * _FLASH_APART :]],
+    )
+    brief = denoised - np.clip(denoised, np.minimum(before, after), np.maximum(before, after))
+    return lost_signal(residual, variance, brief, _FLASH)

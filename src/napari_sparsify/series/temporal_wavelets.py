@@ -9,6 +9,8 @@ _LEVELS = 4
 # The share of the kept coefficients that may be noise. More leaves blips in a still trace, and
 # fewer delay a weak onset.
 _FALSE_DISCOVERIES = 0.02
+# Fewer than so many must pass a stricter test, since a lone blip would look like a transient.
+_FEW = 6
 # In deviations of the noise: what counts in a trace that is known to hold something.
 _THRESHOLD = 3.2
 # Below 1, peaks keep more of their height.
@@ -66,7 +68,8 @@ def _discoveries(band: Array, variance: Array) -> Array:
     So each trace sets its own threshold: a low one if it is busy, and a high one if it is still.
     """
     sizes, count = band * band / variance, band.shape[-1] // 2
-    chances = _FALSE_DISCOVERIES * np.arange(count, 0, -1) / count
+    ranks = np.arange(count, 0, -1)
+    chances = _FALSE_DISCOVERIES * ranks / count * np.minimum(ranks / _FEW, 1) ** 2
     ordered = np.sort(sizes[..., :count], axis=-1)
     passed = np.where(ordered > special.ndtri(chances / 2).astype(np.float32) ** 2, ordered, np.inf)
     return np.asarray(band * (sizes >= passed.min(axis=-1, keepdims=True)))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -32,6 +32,7 @@ _COSINES = 128
 _PATCHES_A_CLASS = 6000
 _VALUES_A_CLASS = 2**16
 _ITERATIONS = 16
+_FEW_CLASSES = 8
 _WIDEST_STRIDE = 4
 _CLIPS_FOR_COSINES = 32
 # A patch with less than this share of the noise's energy was not measured.
@@ -61,6 +62,10 @@ class UnionSettings:
     follows_motion: bool | None = None
     iterations: int | None = None
 
+    def quick(self) -> UnionSettings:
+        """For a few classes of the usual patch, with no trial of others."""
+        return replace(self, most_classes=_FEW_CLASSES, length=_LENGTHS[1], follows_motion=False)
+
 
 def fixed_union(shape: Shape) -> Union:
     """The control for a series of this `shape`: one class, which models only a patch's mean."""
@@ -86,7 +91,7 @@ def learn_union(sample: Sample, settings: UnionSettings, rng: np.random.Generato
     """The union for a recording that is at rest and whose noise is white."""
     frames, *sides = np.min([values.shape[1:] for values, _ in sample], axis=0).tolist()
     plane = settings.sides or tuple(map(min, _SIDES[len(sides)], sides))
-    lengths = [settings.length] if settings.length else sorted({min(n, frames) for n in _LENGTHS})
+    lengths = sorted({min(n, frames) for n in ([settings.length] if settings.length else _LENGTHS)})
     # The shortest patch has too few frames to gain from following anything.
     choices = [((length, *plane), False) for length in lengths if not settings.follows_motion]
     if settings.follows_motion is not False:
@@ -176,17 +181,17 @@ def _training_patches(
     needed = math.ceil(len(clips) * wanted * stride ** (len(patch) - 1) / pixels)
     order = rng.permutation(len(clips))[:needed].tolist()
 
-    def cosines_of(number: int) -> Array:
+    def cosines_of(number: int) -> list[Array]:
         clip = Clip.of(*clips[number], follows_motion)
         grid = PatchGrid(patch, clip.seen.shape, stride, (number,) * (len(patch) - 1))
-        return np.hstack(list(map(grid.cosines, clip.values)))
+        return list(map(grid.cosines, clip.values))
 
-    first = list(parallel_map(cosines_of, order[:_CLIPS_FOR_COSINES]))
+    first = list(chain.from_iterable(parallel_map(cosines_of, order[:_CLIPS_FOR_COSINES])))
     rows = np.argsort(-sum(map(row_energy, first)))[:_COSINES]
     cosines = np.column_stack(np.unravel_index(rows, patch))
     by_parity = np.argsort(parities(cosines), kind="stable")
-    rest = parallel_map(cosines_of, order[_CLIPS_FOR_COSINES:])
-    patches = np.concatenate([found[rows[by_parity]].T for found in itertools.chain(first, rest)])
+    rest = chain.from_iterable(parallel_map(cosines_of, order[_CLIPS_FOR_COSINES:]))
+    patches = np.concatenate([found[rows[by_parity]].T for found in chain(first, rest)])
     # What was filled in, as under a mask, has no noise and would pass for very clean data.
     measured = row_energy(patches) > _NOISELESS * len(rows)
     return patches[measured] if measured.any() else patches, cosines[by_parity]
