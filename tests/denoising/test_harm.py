@@ -118,7 +118,8 @@ def test_sigma_takes_a_map_of_a_frame_or_of_all_in_memory_or_lazily(tmp_path):
         nsp.denoise(series, sigma=11, **FAST).image - clean
     )
     lazy = nsp.denoise(da.from_array(series), sigma=da.from_array(result.noise_map), **FAST)
-    assert_allclose(lazy.image, result.image, atol=0.05)
+    # The map is rounded, which may put a patch in another class.
+    assert_allclose(lazy.image, result.image, atol=0.01 * result.noise.sigma)
     stored = nsp.denoise_to_disk(series, tmp_path / "a.ome.zarr", sigma=deviation, **FAST)
     assert_array_equal(stored.image, result.image)
     with pytest.raises(ValueError, match="other data"):

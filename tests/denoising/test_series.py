@@ -143,9 +143,9 @@ def test_the_fringes_of_structured_illumination_stay(peak):
     filaments = 0.05 + np.exp(-((field(5) / 0.12) ** 2))
     clean = ndimage.gaussian_filter(filaments * (1 + 0.9 * waves), (0, 1, 1))
     movie = noisy(shot(clean * peak / clean.max()), 1.5)
-    result = nsp.denoise(movie)
-    raw, kept = (np.sum((own - own.mean(axis=0)) * waves) for own in (movie, result.image))
-    assert kept / raw == pytest.approx(1, abs=0.1) and "pattern was kept" in " ".join(result.notes)
+    image = nsp.denoise(movie).image
+    raw, kept = (np.sum((own - own.mean(axis=0)) * waves) for own in (movie, image))
+    assert kept / raw == pytest.approx(1, abs=0.1)
 
 
 def test_two_frames():

@@ -366,3 +366,17 @@ def test_a_refused_preview_says_so():
     explorer.wait()
     assert explorer.stage.canvas.frame["sides"][-1]["title"] == "No preview"
     assert "ripple" in explorer.status.value
+
+
+def test_a_union_is_learned_played_and_reused_with_its_classes():
+    explorer = quick(shot(cortex(24, 48)))
+    union = run(explorer, "Learn", method="union", n_classes=3)
+    assert len(union.classes) == 3 and "3 classes" in explorer.summary.value
+    (first,) = sides(explorer).values()
+    play = explorer.stage.sliders.box.children[0].children[-1]
+    play.value = 0
+    assert not np.array_equal(*sides(explorer).values(), first)
+    assert run(explorer).union is union
+    for role in ("classes", "union"):
+        explorer.chooser.shown.value = role
+        assert role in list(sides(explorer))[-1]

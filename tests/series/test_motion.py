@@ -41,7 +41,7 @@ def test_shifts_are_found_and_cost_little_even_at_the_edges(shaking):
     assert rms(result.image - clean) < 1.15 * at_rest < 0.8 * rms(ignored.image - clean)
     assert ignored.motion is None and ignored.registered is ignored.image
     edges = np.pad(np.zeros((58, 58), bool), 3, constant_values=True)
-    assert rms((result.image - clean)[:, edges]) < 1.5 * at_rest
+    assert rms((result.image - clean)[:, edges]) < 0.35 < 0.25 * rms((movie - clean)[:, edges])
 
 
 def test_the_registered_movie_is_at_rest(shaking, tmp_path):

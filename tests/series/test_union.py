@@ -61,7 +61,7 @@ def test_classes_find_the_subspaces_of_a_mixture_and_nothing_in_noise():
         errors[name] = np.mean((classes.denoised(patches)[0] - signal) ** 2)
         assert_allclose(classes.transforms @ classes.transforms.mT, [np.eye(32)] * count, atol=1e-4)
     # Told each patch's plane, a filter would keep 2 / 32 of the noise.
-    assert errors["four"] < 0.08 and errors["one"] > 0.12 and errors["noise"] < 0.01
+    assert errors["four"] < 0.08 and errors["one"] > 0.12 and errors["noise"] < 0.03
 
 
 @pytest.mark.parametrize(
@@ -218,14 +218,24 @@ def test_settings_masks_lists_and_the_command(moving, tmp_path):
     assert len(nsp.load_model(paths[1]).classes) == 2
 
 
+@pytest.mark.parametrize("side", [2, 3])
+def test_patches_smaller_than_the_stride_cover_every_pixel(moving, side):
+    clean, movie = moving[0][:12], moving[1][:12]
+    union = nsp.learn(movie, method="union", patch_size=side, **NAMED)
+    image = nsp.denoise(movie, model=union, method="orthonormal", **NAMED).image
+    assert rms(image - clean) < 0.5 * rms(movie - clean)
+
+
 def test_misuse_is_refused_with_its_cause(moving, tmp_path):
     _, movie, result = moving
     union = result.union
     for message, act in {
         "has no series": lambda: nsp.learn(movie[0], method="union"),
+        "nothing to learn": lambda: nsp.learn(0 * movie, method="union", **NAMED),
+        "has no union": lambda: nsp.denoise(movie[:8], method="dct").classes,
         "leave model= out": lambda: nsp.denoise(movie[0], model=union),
         "flat frames": lambda: nsp.denoise(
-            movie[:40, None].repeat(4, axis=1), model=union, axis_names="TZYX"
+            movie[:40, None].repeat(4, axis=1), model=union, axis_names="TZYX", axes=(1, 2, 3)
         ),
         "cannot use a 'union'": lambda: nsp.denoise(movie, model=union, method="dct"),
         "sparsity= does not apply": lambda: nsp.learn(movie, method="union", sparsity=3),

@@ -192,3 +192,19 @@ def test_a_long_lazy_series_is_rough_until_its_store_is_written(
     press(widget, next(button for button in widget.offers if button.text == "Denoise all and save"))
     assert "rough" not in viewer.layers[-1].name + widget.summary.value
     assert_allclose(viewer.layers[-1].data, exact, atol=0.1)
+
+
+def test_a_union_plays_beside_its_movie_and_its_classes_lie_on_it(viewer, tmp_path):
+    source = viewer.add_image(shot(cortex(24, 48)), name="movie", scale=(0.5, 2, 2))
+    result = nsp.denoise(source.data, method="orthonormal")
+    _, mosaic, classes = nsp.show(viewer, result, like=source, details=["union", "classes"])
+    length = result.union.patch_shape[0]
+    assert len(mosaic.data) == 24 and mosaic.scale[0] == 0.5
+    assert_array_equal(mosaic.data[length + 3], result.union.mosaic()[3])
+    assert mosaic.extent.world[1, -1] < source.extent.world[0, -1]
+    assert_array_equal(classes.data, result.classes)
+    assert_array_equal(classes.extent.world, source.extent.world)
+    result.union.save(tmp_path / "union.npz")
+    (opened,) = viewer.open(tmp_path / "union.npz", plugin="napari-sparsify")
+    again = nsp.submit(viewer, nsp.denoise, source, model=opened).result()
+    assert_array_equal(again.union.matrix, result.union.matrix)

@@ -82,7 +82,7 @@ def denoise(
     strength
         Multiplies the noise level: above 1 smooths more, below 1 keeps more.
     model
-        A model to use in place of one learned now.
+        A model to use in place of one learned now. A union is for a series.
     axes
         The two or three axes that a patch spans; by default those that the image names as
         space, or else the last two that are longer than 1 and are not the channels.

@@ -53,7 +53,7 @@ class Engine:
         self._last_windows: deque[Excerpt] = deque(maxlen=2)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        known = {"inputs": self.inputs, "motion": self.motion}
+        known = {"inputs": self.inputs, "motion": self.motion, "unions": dict(self.unions)}
         return type(self), (self.stack, self.planner, self.schedule), known
 
     @property

@@ -21,6 +21,8 @@ _LOBES = 3
 # Three phases of five orientations, as in structured illumination, and their harmonics.
 _PLANES_SEARCHED = 15
 _MOST_WAVES = 10
+# Chance reaches this now and then, but a false wave keeps only four values of a plane's noise.
+_LEAST_PEAK = 17
 
 
 def without_flux(valid: Array, conditioner: Conditioner, removed: Array) -> Array:
@@ -47,7 +49,8 @@ def without_waves(noisy: Array, valid: Array, removed: Array) -> Array:
     pictures -= np.quantile(pictures, 0.1, axis=PLANE, keepdims=True)
     found: list[Array] = []
     for (number,) in sample_indices((len(rest),), _PLANES_SEARCHED):
-        for new in spectral_peaks(rest[number] * pictures[number]) + spectral_peaks(rest[number]):
+        weighted = rest[number] * pictures[number], rest[number]
+        for new in (peak for plane in weighted for peak in spectral_peaks(plane, _LEAST_PEAK)):
             apart = (np.abs(new - sign * old) * shape for old in found for sign in (1, -1))
             if len(found) < _MOST_WAVES and all(bins.max() > 1 for bins in apart):
                 found.append(new)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import is_lazy, sides_of, within
-from ..core.block_array import BlockArray, Schedule, excerpt_of
+from ..core.block_array import BlockArray, excerpt_of
 from ..core.excerpt import Excerpt
 from ..core.executor import offloaded
 from ..core.grid import Grid
@@ -149,20 +149,17 @@ def classes(engine: Engine, image: Source) -> BlockArray:
     series, *space = axes.spanned
 
     def block_at(key: Region) -> Excerpt:
-        block = schedule.blocks.around(key)
-        first = engine.inputs.needed_for(block)[series].start
+        first = engine.inputs.needed_for(key)[series].start
         frames = np.arange(key[series].start, key[series].stop) - first
         box = tuple(key[axis] for axis in space)
-        labels = sum(scene.classes(frames, box) for scene in engine.learned_in(block, image))
+        labels = sum(scene.classes(frames, box) for scene in engine.learned_in(key, image))
         found = np.empty(sides_of(key), np.uint8)
         found.transpose(*axes.batch_axes, *[len(axes) - 1] * axes.colour, *axes.spanned)[...] = (
             labels
         )
         return Excerpt.holding(axes.shape, key, found, series)
 
-    # It only looks up what is kept, which is here and not with a worker.
-    by_chunks = Schedule(engine.chunks, engine.chunks, 0, False, 1)
-    return BlockArray(by_chunks, np.dtype(np.uint8), lambda _: block_at, keeps=False)
+    return BlockArray(schedule, np.dtype(np.uint8), lambda _: block_at)
 
 
 def registered(engine: Engine, image: Source) -> BlockArray:

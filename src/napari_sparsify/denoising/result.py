@@ -136,9 +136,10 @@ class Denoised(ImageResult):
     def models(self) -> tuple[Model, ...]:
         """What was learned: a model of patches for each of ``noise.kinds``; then, in a series, the
         `union` of each channel and slice that has been computed."""
-        unions = sorted(self._engine.unions.items()) if self.has_union else []
-        of_patches = (plan.prior.models[0] for plan in self._engine.planner.plans)
-        return (*of_patches, *dict.fromkeys(union for _, union in unions))
+        planner, known = self._engine.planner, self._engine.unions
+        unions = [known[index] for index in sorted(known) if self.has_union]
+        of_patches = [plan.prior.models[0] for plan in planner.plans]
+        return (*of_patches, *([planner.options.union] if planner.options.union else unions))
 
     @property
     def given_model(self) -> Model | None:
@@ -170,11 +171,16 @@ class Denoised(ImageResult):
     @cached_property
     def classes(self) -> Source:
         """At each pixel of a series, the class of its union that was used there, counted from 1."""
-        self._series()
-        found = maps.classes(self._engine, self._values)
+        if not self.has_union:
+            raise InputError(
+                "This result has no union. It takes a series, and a method that learns."
+            )
+        engine = self._engine
+        found = maps.classes(engine, self._values)
         if is_lazy(self.image):
-            return found.to_dask("classes", owner=self._engine.planner)
-        return found.compute()
+            return found.to_dask("classes", engine.chunks, engine.planner)
+        with self._running():
+            return like_input(found.compute(), engine.stack)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -55,6 +55,8 @@ def union_of(
     with portion(0.5, "Sampling patches"):
         samples = [boxes for stack in steps(stacks) for boxes in _samples(stack, seed)]
     sample = [box for boxes in samples for box in boxes[: max(MOST_BOXES // len(samples), 1)]]
+    if not any(np.ptp(values) for values, _ in sample):
+        raise InputError("The data are constant or missing, so there is nothing to learn.")
     with portion(0.5, "Learning"):
         return learn_union(sample, settings, np.random.default_rng(seed))
 

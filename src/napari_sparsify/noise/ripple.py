@@ -119,14 +119,12 @@ def _windows(size: int, width: float) -> Array:
     )
 
 
-def spectral_peaks(plane: Array) -> list[Array]:
-    """The frequencies that stand far above those around them, strongest first, per pixel."""
+def spectral_peaks(plane: Array, least: float = _LEAST_PEAK) -> list[Array]:
+    """Frequencies, in cycles a pixel, with `least` times the power around them. Strongest first."""
     window = np.outer(*(np.hanning(size).astype(np.float32) for size in plane.shape))
     power = np.abs(fft.fft2((plane - plane.mean()) * window)) ** 2
     down, across = (sum(np.roll(power, n, axis) for n in (-6, -4, 4, 6)) / 4 for axis in (0, 1))
-    places = np.argwhere(
-        (power > _LEAST_PEAK / 2 * np.minimum(down, across))[:, : len(power.T) // 2 + 1]
-    )
+    places = np.argwhere((power > least / 2 * np.minimum(down, across))[:, : len(power.T) // 2 + 1])
     found: list[Array] = []
     for place in places[np.argsort(-power[tuple(places.T)], kind="stable")][:60]:
         spans = ((at + np.arange(-12, 13)) % n for at, n in zip(place, plane.shape, strict=True))
@@ -134,7 +132,7 @@ def spectral_peaks(plane: Array) -> list[Array]:
         lines = (around[:, 12], around[12])
         # A row's or a column's offsets raise a whole line of the spectrum.
         floor = max(np.median(own) for own in (around, *lines)) / np.log(2)
-        if around[12, 12] < max(_LEAST_PEAK * floor, around[10:15, 10:15].max()):
+        if around[12, 12] < max(least * floor, around[10:15, 10:15].max()):
             continue
         before, peak, after = np.log(np.array(lines)[:, 11:14].T + 1e-30)
         shift = (after - before) / (2 * (2 * peak - before - after) + 1e-9)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.algebra import ramp, row_energy
-from ..core.types import Array
+from ..core.types import PLANE, Array
 from ..priors.spot_recovery import lost_signal
 from .atoms import Atoms
 
@@ -33,12 +33,14 @@ _CLEAR = (2.5, 4.0)
 # which noise may stand out, so it starts to count, and counts fully, at more deviations than there.
 _FLASH_APART = 2
 _FLASH = (5.0, 6.0)
+# Marks are kept in bytes, since there are as many as there are values in the traces.
+_FULL = 255
 
 
 def onsets_in(traces: Array, images: Array) -> Array:
     """For traces (atoms, components, frames) of images (atoms, pixels) whose noise is 1.
 
-    Returns (2, atoms, components, frames), from 0 to 1: the onsets, and where the union would
+    Returns (2, atoms, components, frames), from 0 to 255: the onsets, and where the union would
     blur the atom, which is near strong onsets and in all frames of a fine image.
     """
     traces = traces * np.sqrt(row_energy(images))[:, None, None]
@@ -46,10 +48,10 @@ def onsets_in(traces: Array, images: Array) -> Array:
     excess = steps - _ABRUPT * ndimage.uniform_filter1d(steps, _AROUND)
     onsets = ramp(excess, _ONSET) * (steps >= ndimage.maximum_filter1d(steps, 3))
     near = ndimage.maximum_filter1d(ramp(excess, _STRONG_ONSET), _SPREAD_FRAMES)
-    fine = ramp(row_energy(np.diff(images)) / row_energy(images), _FINE)[:, None, None]
+    fine = ramp(row_energy(np.diff(images)) / (row_energy(images) + 1e-30), _FINE)[:, None, None]
     clear = ramp(np.mean(traces**2, axis=-1, keepdims=True), _CLEAR)
     blurred = np.maximum(near, fine * clear) * (1 - onsets)
-    return np.stack([onsets, blurred]).astype(np.float16)
+    return np.rint(_FULL * np.stack([onsets, blurred])).astype(np.uint8)
 
 
 def refitted(atoms: Atoms, deviation: Array, run: slice, residual: Array, change: Array) -> Array:
@@ -60,12 +62,12 @@ def refitted(atoms: Atoms, deviation: Array, run: slice, residual: Array, change
     """
     found = np.zeros_like(residual)
     for place, tile in atoms.tiles.items():
-        marks = tile.onsets[..., run].astype(np.float32)
+        marks = tile.onsets[..., run] / np.float32(_FULL)
         if not (used := marks.any(axis=(0, 2, 3))).any():
             continue
         region, images = atoms.tiling.region(place), tile.images[: tile.learned][used]
         readers = images / deviation[region].ravel() ** 2
-        readers /= np.vecdot(readers, images)[:, None]
+        readers /= np.vecdot(readers, images)[:, None] + 1e-30
         lost, blurred = (
             array[:, :, *region].reshape(-1, images.shape[1])
             @ readers.T
@@ -90,4 +92,6 @@ def lost_flashes(denoised: Array, residual: Array, variance: Array) -> Array:
         denoised[:, frames[2 * _FLASH_APART :]],
     )
     brief = denoised - np.clip(denoised, np.minimum(before, after), np.maximum(before, after))
+    # Where a whole plane is new in each frame, that would only hide what the residual shows.
+    brief *= np.mean(brief * brief / variance, axis=PLANE, keepdims=True) < 1
     return lost_signal(residual, variance, brief, _FLASH)

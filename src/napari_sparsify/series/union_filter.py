@@ -71,13 +71,13 @@ def filtered(
     removed, labels = np.zeros_like(values), np.zeros(shape, np.uint8)
     weights, kept = np.zeros((2, *shape), np.float32)
     window = taper(length).reshape(-1, *[1] * (len(shape) - 1))
-    hop = spacing.hop(length)
+    hop, stride = spacing.hop(length), min(spacing.stride, *union.patch_shape[1:])
     for start in steps(starts.tolist()):
         frames = slice(start - origin[0], start - origin[0] + length)
         clip = Clip.of(values[:, frames], variance[:, frames], union.follows_motion)
         # Each clip's grid is a pixel off the last one's, so that together they are denser.
         corner = tuple(at + start // hop for at in origin[1:])
-        grid = PatchGrid(union.patch_shape, clip.seen.shape, spacing.stride, corner)
+        grid = PatchGrid(union.patch_shape, clip.seen.shape, stride, corner)
         shares, classes = [], []
         for total, noisy, deviation in zip(removed, clip.values, clip.deviation, strict=True):
             cosines = grid.cosines(noisy)

@@ -44,8 +44,8 @@ def show(
     """Add layers for an image, model, scan or result, or for a list of them.
 
     They take the geometry of `like`, if it is given. `details` names further layers: "residual",
-    "uncertainty", "noise", "removed", "error" or "atoms", and for MRI "input", "reference",
-    "phase", "rss" or "mask".
+    "uncertainty", "noise", "removed", "error" or "atoms"; for a movie "union" or "classes"; and for
+    MRI "input", "reference", "phase", "rss" or "mask".
     """
     from ..app.registry import review
     from .layers import Origin, add_layer, unwrap

@@ -131,12 +131,12 @@ def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> Task | None:
 
     def work(_: object) -> Spec:
         require_memory(32 * math.prod(data.shape), "Crop the image to see an atom's response.")
-        image = load(data[...])
-        response = (
-            record["model"]
-            .response(image[..., :3].mean(axis=-1) if origin.rgb else image, atom)
-            .real
-        )
+        image, model = load(data[...]), record["model"]
+        image = image[..., :3].mean(axis=-1) if origin.rgb else image
+        # A union's patches have time first, and a layer may have other axes between.
+        has_time = isinstance(model, Union) and image.ndim >= len(model.patch_shape)
+        axes = (origin.time_axis, -len(model.patch_shape)) if has_time else (0, 0)
+        response = np.moveaxis(model.response(np.moveaxis(image, *axes), atom).real, *axes[::-1])
         keywords = {
             "colormap": "RdBu_r",
             "opacity": 0.75,

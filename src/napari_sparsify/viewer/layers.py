@@ -189,6 +189,12 @@ class Origin:
         noted = self.noting({"geometry": self.geometry}).keywords(role, title, record)
         return data, {"rgb": False, **self.geometry, **noted, **keywords}, "image"
 
+    @property
+    def time_axis(self) -> int:
+        """Of a movie: the axis that is labelled as time, or else the first."""
+        labels = (str(label).lower() for label in self.geometry["axis_labels"])
+        return next((at for at, label in enumerate(labels) if label in ("t", "time")), 0)
+
     def beside(self, shape: Shape, side: int, share: float = 1.0) -> dict[str, Any]:
         """Geometry for a picture right (1) or left (-1) of the source, at `share` of its size."""
         if self.bounds is None:

@@ -126,8 +126,7 @@ def _union(union: Union, origin: Origin) -> list[Spec]:
     """Beside a movie, its mosaic repeats for as long as that plays."""
     mosaic: Source = union.mosaic()
     if origin.levels and (others := origin.levels[0].shape[: -3 if origin.rgb else -2]):
-        labels = [str(label).lower() for label in origin.geometry["axis_labels"][: len(others)]]
-        series = next((at for at, label in enumerate(labels) if label in ("t", "time")), 0)
+        series = min(origin.time_axis, len(others) - 1)
         frames = da.from_array(mosaic, chunks=-1)[np.arange(others[series]) % len(mosaic)]
         frames = da.expand_dims(frames, [at for at in range(len(others)) if at != series])
         mosaic = da.broadcast_to(frames, (*others, *mosaic.shape[1:]))
