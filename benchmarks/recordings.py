@@ -57,7 +57,7 @@ def to_disk(source: Path, target: Path, frames: int) -> list[float]:
 
 
 def to_disk_with(package: Path, source: Path, frames: int) -> float:
-    """Seconds a frame with another version. A new process imports that from the path it inherits."""
+    """Seconds a frame with another version. A new process imports it from the inherited path."""
     with mock.patch.object(sys, "path", [str(package), *sys.path]):
         return alone(to_disk, source, source.with_suffix(".other.ome.zarr"), frames)[0]
 

@@ -172,9 +172,7 @@ class Denoised(ImageResult):
     def classes(self) -> Source:
         """At each pixel of a series, the class of its union that was used there, counted from 1."""
         if not self.has_union:
-            raise InputError(
-                "This result has no union. It takes a series, and a method that learns."
-            )
+            raise InputError("This result has no union. That needs a series, and a learned method.")
         engine = self._engine
         found = maps.classes(engine, self._values)
         if is_lazy(self.image):

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.algebra import ramp, row_energy
-from ..core.types import PLANE, Array
+from ..core.types import Array
 from ..priors.spot_recovery import lost_signal
 from .atoms import Atoms
 
@@ -51,7 +51,7 @@ def onsets_in(traces: Array, images: Array) -> Array:
     fine = ramp(row_energy(np.diff(images)) / (row_energy(images) + 1e-30), _FINE)[:, None, None]
     clear = ramp(np.mean(traces**2, axis=-1, keepdims=True), _CLEAR)
     blurred = np.maximum(near, fine * clear) * (1 - onsets)
-    return np.rint(_FULL * np.stack([onsets, blurred])).astype(np.uint8)
+    return np.asarray(np.rint(_FULL * np.stack([onsets, blurred])), np.uint8)
 
 
 def refitted(atoms: Atoms, deviation: Array, run: slice, residual: Array, change: Array) -> Array:
@@ -82,7 +82,7 @@ def refitted(atoms: Atoms, deviation: Array, run: slice, residual: Array, change
 
 
 def lost_flashes(denoised: Array, residual: Array, variance: Array) -> Array:
-    """What the `residual` holds of spots that are significant in one frame, and not in those near it.
+    """What the `residual` holds of spots that are significant in one frame and gone in others.
 
     All are (components, frames, *axes). It is the same fit as for the spots of a single image.
     """
@@ -92,6 +92,6 @@ def lost_flashes(denoised: Array, residual: Array, variance: Array) -> Array:
         denoised[:, frames[2 * _FLASH_APART :]],
     )
     brief = denoised - np.clip(denoised, np.minimum(before, after), np.maximum(before, after))
-    # Where a whole plane is new in each frame, that would only hide what the residual shows.
-    brief *= np.mean(brief * brief / variance, axis=PLANE, keepdims=True) < 1
-    return lost_signal(residual, variance, brief, _FLASH)
+    # Where all is new in each frame, that would only hide what the residual shows by itself.
+    is_sparse = np.mean(brief * brief / variance) < 1
+    return lost_signal(residual, variance, brief if is_sparse else None, _FLASH)

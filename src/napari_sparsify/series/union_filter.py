@@ -29,8 +29,13 @@ class Spacing:
         return max(length // self.clips, 1)
 
     def clip_starts(self, frames: int, length: int) -> Array:
-        """The first frame of each clip of a series."""
-        return window_starts(frames, length, self.hop(length))
+        """The first frame of each clip of a series.
+
+        The first and last frames lie in one clip only, whose grid of patches would show there. So
+        those clips are repeated, on other grids.
+        """
+        starts, more = window_starts(frames, length, self.hop(length)), self.clips - 1
+        return np.pad(starts, (more, more * (len(starts) > 1)), "edge")
 
 
 DENSE = Spacing(3, 3)
@@ -70,13 +75,15 @@ def filtered(
     length, shape = min(union.patch_shape[0], values.shape[1]), values.shape[1:]
     removed, labels = np.zeros_like(values), np.zeros(shape, np.uint8)
     weights, kept = np.zeros((2, *shape), np.float32)
-    window = taper(length).reshape(-1, *[1] * (len(shape) - 1))
+    whole_window = taper(length).reshape(-1, *[1] * (len(shape) - 1))
     hop, stride = spacing.hop(length), min(spacing.stride, *union.patch_shape[1:])
-    for start in steps(starts.tolist()):
+    repeats = np.arange(len(starts)) - np.searchsorted(starts, starts)
+    for start, repeat in steps(list(zip(starts.tolist(), repeats.tolist(), strict=True))):
         frames = slice(start - origin[0], start - origin[0] + length)
+        window = whole_window / np.float32(np.count_nonzero(starts == start))
         clip = Clip.of(values[:, frames], variance[:, frames], union.follows_motion)
         # Each clip's grid is a pixel off the last one's, so that together they are denser.
-        corner = tuple(at + start // hop for at in origin[1:])
+        corner = tuple(at + start // hop + repeat for at in origin[1:])
         grid = PatchGrid(union.patch_shape, clip.seen.shape, stride, corner)
         shares, classes = [], []
         for total, noisy, deviation in zip(removed, clip.values, clip.deviation, strict=True):
