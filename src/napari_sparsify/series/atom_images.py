@@ -8,22 +8,24 @@ import functools
 import math
 
 import numpy as np
+from scipy import ndimage
 
-from ..core.algebra import ramp
+from ..core.algebra import ramp, unit_rows
 from ..core.patches import dct_matrix
 from ..core.types import Array, Shape
 from ..priors.gains import Gains, hard_threshold, wiener
-from ..priors.lapped import Lapped, cosine_windows
+from ..priors.lapped import Lapped, along, cosine_windows
 
 # In deviations of the noise.
 _THRESHOLD = 2.9
 _WIENER_NOISE = 0.8
 # In pixels. Windows are too small to see a faint response that is wider, so that is not shrunk.
 _WIDE = 8
-# A spot of a few pixels is spread over all cosines. So a pixel stays as it is, from not at all to
-# fully, as it reaches so many deviations of the noise and would lose such a share of itself.
-_CLEAR = (4.0, 5.5)
-_SHRUNK = (0.1, 0.25)
+# A spot of a few pixels is spread over all cosines. So it stays as it is, from not at all to fully:
+# as it reaches so many deviations of the noise, and would lose so many, and such a share of itself.
+_CLEAR = (4.5, 6.0)
+_CLEARLY_SHRUNK = (1.8, 2.8)
+_MUCH_SHRUNK = (0.08, 0.16)
 _COEFFICIENTS_AT_ONCE = 2**17
 
 
@@ -53,11 +55,7 @@ def denoise_images(
         )
         denoised[some] = found.reshape(-1, len(noisy)).T
     lost = images - denoised
-    # Cornish and Fisher's allowance for the longer tail of few photons.
-    sizes = (
-        np.abs(images) - np.maximum(skews[:, None] * np.sign(images), 0) * (_CLEAR[1] ** 2 - 1) / 6
-    )
-    denoised += lost * ramp(sizes, _CLEAR) * ramp(lost * images / (images**2 + 1e-9), _SHRUNK)
+    denoised += lost * _shrunk_spots(images, lost, skews, shape)
     widest = _widest_cosines(shape)
     return denoised + ((images - denoised) @ widest.T) @ widest, shares
 
@@ -80,6 +78,27 @@ def _shrunk(
     total = lapped.synthesise((gains * noisy + along_guide * amount * (gain - gains)) * weights)
     by_window = weights.reshape(len(weights), *weights.shape[1::2])
     return total / lapped.spread(by_window), kept.reshape(len(kept), -1).sum(axis=1) / gains[0].size
+
+
+def _shrunk_spots(images: Array, lost: Array, skews: Array, shape: Shape) -> Array:
+    """From 0 to 1 at each pixel of (images, pixels): whether it is in a spot that has `lost` much."""
+    blurs = [_blur(side) for side in shape]
+    size, taken = (along(rows.T.reshape(*shape, -1), blurs) for rows in (images, lost))
+    sign, size = np.sign(size), np.abs(size)
+    # Cornish and Fisher's allowance for the longer tail of few photons.
+    skews = skews.reshape(-1, *[1] * len(shape)) * math.prod(np.sum(b[0] ** 3) for b in blurs)
+    allowance = np.maximum(skews * sign, 0) * (_CLEAR[1] ** 2 - 1) / 6
+    spots = ramp(size - allowance, _CLEAR) * ramp(sign * taken, _CLEARLY_SHRUNK)
+    spots *= ramp(sign * taken / (size + 1e-9), _MUCH_SHRUNK)
+    near = ndimage.maximum_filter(spots, 3, axes=tuple(range(1, spots.ndim)))
+    return np.asarray(near.reshape(images.shape), np.float32)
+
+
+@functools.lru_cache(maxsize=16)
+def _blur(side: int) -> Array:
+    """By (1, 2, 1), with rows that keep the noise's deviation."""
+    places = np.arange(side, dtype=np.float32)
+    return unit_rows(np.maximum(2 - np.abs(places[:, None] - places), 0))
 
 
 @functools.lru_cache(maxsize=16)
