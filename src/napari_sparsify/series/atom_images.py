@@ -81,7 +81,7 @@ def _shrunk(
 
 
 def _shrunk_spots(images: Array, lost: Array, skews: Array, shape: Shape) -> Array:
-    """From 0 to 1 at each pixel of (images, pixels): whether it is in a spot that has `lost` much."""
+    """From 0 to 1 at each pixel of (images, pixels): whether its spot has `lost` much."""
     blurs = [_blur(side) for side in shape]
     size, taken = (along(rows.T.reshape(*shape, -1), blurs) for rows in (images, lost))
     sign, size = np.sign(size), np.abs(size)
