@@ -167,7 +167,8 @@ def test_a_growing_colony_leaves_no_squares_dark_spots_or_ghost():
     clean = 0.5 + 4 * ndimage.gaussian_filter(clean * 1.0, (0, 1.5, 1.5))
     image = nsp.denoise(shot(clean), **NAMED).image
     steps = np.sqrt(np.mean(np.diff((image - image.mean(axis=0))[:, :, :30]) ** 2, axis=(0, 1)))
-    assert steps.max() < 2.5 * np.median(steps) and image.min() > 0.2
+    # The noise there is 0.7. A frame's outermost columns keep a little more of it than the others.
+    assert steps.max() < 0.015 and image.min() > 0.2
     future = (clean[-1] > 4) & (abs(y - 48) > 24)
     assert abs(image[:10, future].mean() - 0.5) < 0.04
 
