@@ -22,7 +22,7 @@ _WIDTHS = (0.55, 1.2, 2.5)
 # that is false costs next to nothing, and its trace is tested again.
 _FALSE_ALARMS = (0.0, 0.1, 1.5)
 # That holds for runs of so many frames. A brief false one would show, so each blob gets only this.
-_LASTING = 8
+_LASTING = 4
 _BRIEF_FALSE_ALARMS = 3e-5
 # After the first look, only so many of a tile's blobs are followed.
 _CANDIDATES = 12
