@@ -20,10 +20,7 @@ from .temporal_wavelets import significant_part
 _WIDTHS = (0.55, 1.2, 2.5)
 # For each width and each length of run: how often noise alone gives a tile an atom. A wide one
 # that is false costs next to nothing, and its trace is tested again.
-_FALSE_ALARMS = (0.0, 0.1, 1.5)
-# That holds for runs of so many frames. A brief false one would show, so each blob gets only this.
-_LASTING = 4
-_BRIEF_FALSE_ALARMS = 3e-5
+_FALSE_ALARMS = (0.002, 0.1, 1.5)
 # After the first look, only so many of a tile's blobs are followed.
 _CANDIDATES = 12
 _MOST_FOUND = 6
@@ -87,8 +84,7 @@ def _scores(traces: Array, chances: Array, skews: Array) -> Array:
     """
     scores, length = np.zeros(traces.shape[:2]), 1
     while True:
-        allowed = chances * min(length / _LASTING, 1) ** 2 + _BRIEF_FALSE_ALARMS
-        limit = -special.ndtri(np.minimum(allowed / 2 / traces[0, 0].size, _LIKELIEST))
+        limit = -special.ndtri(np.minimum(chances / 2 / traces[0, 0].size, _LIKELIEST))
         # Cornish and Fisher's allowance for the longer upper tail.
         upper = limit + skews / math.sqrt(length) * (limit**2 - 1) / 6
         highest, lowest = traces.max(axis=(2, 3)), traces.min(axis=(2, 3))
