@@ -107,6 +107,17 @@ def test_silent_cells_get_no_responses():
     assert rms(errors) < 0.3 * rms(means(movie - clean)) and np.mean(np.abs(errors) > 0.5) < 0.002
 
 
+def test_a_still_scene_of_few_photons_gets_no_blobs_that_come_and_go():
+    clean = 2 * np.exp(0.3 * field(3, 128)) * np.ones((150, 1, 1))
+    movie = shot(clean)
+    image = denoised(movie)
+    noise, changes = (
+        ndimage.gaussian_filter(error / np.sqrt(clean), 2, axes=(1, 2))[:, 2:-2, 2:-2]
+        for error in (movie - clean, image - image.mean(axis=0))
+    )
+    assert np.abs(changes).max() < 1.5 * noise.std()
+
+
 def test_a_faint_step_of_a_large_cell():
     cell = np.hypot(Y - 32, X - 32) < 12
     clean = 20 * np.exp(0.3 * field(3, 64)) * np.ones((100, 1, 1))
@@ -116,10 +127,11 @@ def test_a_faint_step_of_a_large_cell():
     assert 0.85 < np.mean(kept) / true < 1.1
 
 
-def test_a_small_activation():
+@pytest.mark.parametrize(("size", "frames"), [(30, 80), (24, 120)])
+def test_a_small_activation(size, frames):
     z, y, x = np.indices((5, 32, 32))
-    spot, task = (z - 2) ** 2 + (y - 20) ** 2 + (x - 12) ** 2 <= 1, np.arange(80) // 10 % 2
-    clean = 1000 * (1 + 0.05 * field(2, 32)) + 30 * spot * task[:, None, None, None]
+    spot, task = (z - 2) ** 2 + (y - 20) ** 2 + (x - 12) ** 2 <= 1, np.arange(frames) // 10 % 2
+    clean = 1000 * (1 + 0.05 * field(2, 32)) + size * spot * task[:, None, None, None]
     movie = noisy(clean, 18)
     raw, kept = (np.polyfit(task, m[:, spot].mean(axis=1), 1)[0] for m in (movie, denoised(movie)))
     assert kept / raw > 0.85

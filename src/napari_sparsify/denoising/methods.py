@@ -29,6 +29,7 @@ class Denoiser:
     published: bool = True
     # Makes the prior for a series of this shape, from the fitted one.
     along_series: Callable[[BlockPrior, Shape], series.SeriesPrior] | None = None
+    learns: bool = True
 
     @property
     def settings(self) -> tuple[str, ...]:
@@ -39,7 +40,7 @@ DEFAULT_METHOD = "nonlocal"
 DENOISERS = {
     "nonlocal": Denoiser(nonlocal_filter.fit_nonlocal, TRANSFORM, 0.1, False, series.best_series),
     "orthonormal": Denoiser(transform.fit_orthonormal, TRANSFORM, 0.4, False, series.fast_series),
-    "dct": Denoiser(transform.fit_dct, TRANSFORM, 0.3, False, series.fixed_series),
+    "dct": Denoiser(transform.fit_dct, TRANSFORM, 0.3, False, series.fixed_series, learns=False),
     "square": Denoiser(pursuit.fit_square, TRANSFORM, 0.7),
     "kplane": Denoiser(partial(pursuit.fit_analysis, "kplane"), ANALYSIS, 0.5),
     "subset_pursuit": Denoiser(partial(pursuit.fit_analysis, "subset_pursuit"), ANALYSIS, 0.4),

@@ -8,6 +8,7 @@ from ..models.model import Model
 from ..series.motion import Motion
 from ..series.prior import SeriesPrior, can_blend
 from .engine import Engine
+from .methods import DENOISERS
 
 
 def methods_text(
@@ -37,7 +38,7 @@ def methods_text(
     ]
     described = ("spacing", "unit", "rgb", "magnitude")
     own = {name: value for name, value in settings.items() if name not in described}
-    if engine.stack.series is not None and settings["method"] != "dct":
+    if engine.stack.series is not None and DENOISERS[settings["method"]].learns:
         papers = papers + citations.MODELS["union"][1]
     return citations.paragraph(
         sentences, own, papers + citations.DENOISERS.get(settings["method"], [])
@@ -87,7 +88,7 @@ def _of_series(
 def _second(engine: Engine) -> str:
     """The filter that a series's atoms are blended with."""
     options, what = engine.planner.options, citations.MODELS["union"][0]
-    if options.method == "dct":
+    if not DENOISERS[options.method].learns:
         return "thresholding in the discrete cosine transform of space-time patches"
     if options.union is not None:
         return (

@@ -127,7 +127,7 @@ class Options:
 
 
 def _check_union(stack: Stack, union: Union, method: str) -> None:
-    if method == "dct" or DENOISERS[method].along_series is None:
+    if not DENOISERS[method].learns or DENOISERS[method].along_series is None:
         raise InputError(f"method={method!r} cannot use a 'union' model. Leave it out.")
     if stack.series is None:
         raise InputError(

@@ -19,7 +19,7 @@ from ..core.types import Array, Region, Shape
 from ..noise.copies import Copies
 from ..noise.hot_pixels import hot_pixels
 from ..noise.temporal_correlation import persistence
-from ..series.resting import Resting, Scene
+from ..series.resting import LARGEST_HALF, Resting, Scene
 from ..series.scenes import detail_of, scenes_of
 from ..series.warping import Canvas
 from . import stages
@@ -111,7 +111,7 @@ class RestingBlock:
         for number, frame in enumerate(frames):
             place = (frame - run.start, slice(None), *canvas.view(frame, rim=True))
             values[place] = canvas.at_rest(white[:, number], frame)
-            sigma = canvas.with_rim(np.minimum(np.sqrt(variance[:, number]), 6e4))
+            sigma = canvas.with_rim(np.minimum(np.sqrt(variance[:, number]), LARGEST_HALF))
             deviation[place] = np.negative(sigma, out=sigma, where=~canvas.shown(frame))
         self.resting.values[run], self.resting.deviation[run] = values, deviation
         return (

@@ -42,13 +42,12 @@ from . import error_maps, maps
 from .departure import measurement_of
 from .engine import Engine
 from .measuring import sums_in
+from .methods import DENOISERS
 from .methods_text import methods_text
 from .rough import QUICK_VALUES, rough_series
 from .saving import as_blocks, require_series, work_of, write_atoms
 from .stack import Stack
-
-# Noise alone leaves less structure than this in a residual.
-_NOISE_LIKE = 0.05
+from .verdict import verdict_on
 
 
 def _pixel(indices: Array, shape: Shape) -> Shape:
@@ -150,7 +149,7 @@ class Denoised(ImageResult):
     def has_union(self) -> bool:
         """Whether it is of a series that is not tiny, and by a method that learns."""
         stack = self._engine.stack
-        is_learned = stack.series is not None and self.settings["method"] != "dct"
+        is_learned = stack.series is not None and DENOISERS[self.settings["method"]].learns
         return is_learned and can_blend(stack.axes.spanned_shape, stack.components)
 
     @property
@@ -287,28 +286,8 @@ class Denoised(ImageResult):
         if series is not None:
             start = max(self.axes[series].size // 2 - 2, 0)
             key[series] = slice(start, start + 4)
-        residual = as_double(difference(load(self.source[*key]), load(self.image[*key]))).real
-        if self.axes.colour:
-            residual = residual[..., 1]
-        kept = [
-            place
-            for place, own in enumerate(key[: len(key) - self.axes.colour])
-            if isinstance(own, slice)
-        ]
-        planes = residual[None] if series is None else np.moveaxis(residual, kept.index(series), 0)
-        if not np.nan_to_num(planes).any():
-            return "Nothing was removed from the middle plane."
-        if self.residual_structure() > _NOISE_LIKE:
-            return (
-                "Some faint signal went with the noise: see the removed signal. A lower strength "
-                "keeps more of it, and more noise."
-            )
-        if error_maps.is_uncorrelated(planes, series is not None):
-            return "What was removed looks like noise: neighbouring pixels do not share it."
-        return (
-            "Neighbouring pixels share what was removed, so the data cannot tell whether all of it "
-            "was noise. Look for the specimen in the residual."
-        )
+        residual = difference(load(self.source[*key]), load(self.image[*key]))
+        return verdict_on(residual, self.axes, key, series, self.residual_structure)
 
     def residual_structure(self, index: int | Shape | None = None) -> float:
         """The RMS of one plane's `removed_signal` over its residual's: 0 for none, 1 for all.

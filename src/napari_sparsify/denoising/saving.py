@@ -48,7 +48,8 @@ def work_of(
     )
     job.update(engine.planner.sample_digest)
     if options.model is not None:
-        job.update(options.model.matrix.tobytes())
+        learned = options.union.arrays.values() if options.union else [options.model.matrix]
+        job.update(b"".join(array.tobytes() for array in learned))
     everything = whole(stack.axes.shape)
     for source in (stack.source, options.sigma_map):
         if source is not None and not is_lazy(source):

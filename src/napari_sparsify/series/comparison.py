@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from ..core.arrays import within
 from ..core.executor import offloaded, spread
-from ..core.grid import corner
+from ..core.grid import corner, padded
 from ..core.patches import boxes, even_size
 from ..core.scratch import Scratch
 from ..core.types import PLANE, Array, Region, Shape
@@ -18,7 +18,7 @@ from ..models.union import Union
 from ..priors.lapped import along
 from .atoms import Atoms
 from .cells import CELL, LABEL_CELL, cell_counts, cell_sums, in_cells
-from .resting import Scene
+from .resting import LARGEST_HALF, Scene
 from .union_filter import Spacing, filtered
 
 # By the axes of a frame: the boxes that are filtered at once, frames first, and their margins in a
@@ -27,8 +27,6 @@ _BOX = {2: (96, 176, 176), 3: (48, 16, 64, 64)}
 _MARGIN = {2: (8, 8), 3: (4, 8, 8)}
 # What a value of a box takes while it is filtered.
 _BYTES = 80
-# The largest that half precision holds, in deviations of the noise.
-_LARGEST_CHANGE = 6e4
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ def compared(
             cell_sums(done.kept[inside], cell) * len(picture),
             cell_sums(done.reached[inside].astype(np.float32), cell) / counts * len(picture),
         ]
-        change = np.clip(_filled(change, done.reached[inside]), -_LARGEST_CHANGE, _LARGEST_CHANGE)
+        change = np.clip(_filled(change, done.reached[inside]), -LARGEST_HALF, LARGEST_HALF)
         changes[box[0], :, *box[1:]] = change.swapaxes(0, 1)
         corners = tuple(slice(None, None, side) for side in label_cell)
         labels[in_cells(box, label_cell)] = done.labels[inside][corners]
@@ -110,10 +108,7 @@ def _clips_around(
     starts = spacing.clip_starts(shape[0], length)
     starts = starts[(starts + length > box[0].start) & (starts < box[0].stop)]
     margins = [side * (1 + union.follows_motion) for side in _MARGIN[len(shape) - 1]]
-    around = (
-        slice(max(span.start - margin, 0), min(span.stop + margin, size))
-        for span, margin, size in zip(box[1:], margins, shape[1:], strict=True)
-    )
+    around = padded(box[1:], shape[1:], margins, [1] * len(margins))
     return starts, (slice(int(starts[0]), min(int(starts[-1]) + length, shape[0])), *around)
 
 

@@ -30,7 +30,7 @@ from .temporal_wavelets import denoise_traces
 # Atoms are looked for in this share of each axis's frequencies, where a specimen's energy is.
 _LOW_SHARE = 0.46
 # Components just above the edge are mostly noise, the more so where that has long tails.
-_EDGE_MARGIN = 1.05
+_EDGE_MARGIN = 1.1
 # In units of the noise. It keeps an image that shrinkage has emptied from getting a huge trace.
 _RIDGE = 3.0
 # A tile that needs more is moving, and is left to the union of transforms.

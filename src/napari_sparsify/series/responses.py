@@ -87,10 +87,10 @@ def lost_flashes(denoised: Array, residual: Array, variance: Array) -> Array:
     All are (components, frames, *axes). It is the same fit as for the spots of a single image.
     """
     frames = np.pad(np.arange(denoised.shape[1]), _FLASH_APART, "reflect")
-    before, after = (
-        denoised[:, frames[: -2 * _FLASH_APART]],
-        denoised[:, frames[2 * _FLASH_APART :]],
-    )
+    earlier, later = frames[: -2 * _FLASH_APART], frames[2 * _FLASH_APART :]
+    before, after = denoised[:, earlier], denoised[:, later]
+    # The variance follows each frame's light, so a dip of shot noise would seem too clear.
+    variance = np.maximum(variance, (variance[:, earlier] + variance[:, later]) / 2)
     brief = denoised - np.clip(denoised, np.minimum(before, after), np.maximum(before, after))
     # Where all is new in each frame, that would only hide what the residual shows by itself.
     is_sparse = np.mean(brief * brief / variance) < 1

@@ -19,6 +19,8 @@ _VALUES_IN_RUN = 2**22
 _STEP, _LONGEST = 8, 256
 # The deviation of the noise that is added to test a filter, over that of the recording's own.
 ADDED_NOISE = 0.5
+# The largest value that is stored in half precision.
+LARGEST_HALF = 6e4
 
 
 class Resting:
@@ -112,7 +114,8 @@ class Scene:
         origin = tuple(np.add(self.origin, corner(box)).tolist())
         part = Resting(values.swapaxes(0, 1).shape, origin, self.photon)
         part.values[:] = (values + ADDED_NOISE * deviation * draw).swapaxes(0, 1)
-        part.deviation[:] = np.minimum(math.hypot(1, ADDED_NOISE) * deviation, 6e4).swapaxes(0, 1)
+        raised = np.minimum(math.hypot(1, ADDED_NOISE) * deviation, LARGEST_HALF)
+        part.deviation[:] = raised.swapaxes(0, 1)
         frames = np.arange(len(self.frames))
         return Scene.of(part, frames, np.ones(len(frames))), draw, deviation
 

@@ -13,6 +13,10 @@ _FALSE_DISCOVERIES = 0.02
 _FEW = 6
 # In deviations of the noise: what counts in a trace that is known to hold something.
 _THRESHOLD = 3.2
+# What a step between two frames needs beyond that, in a trace that may hold nothing.
+_BRIEF_IN_DOUBT = 2.5
+# In standard errors: by how much a time scale's energy must pass the noise's to count as a whole.
+_BUSY = 2.0
 # Below 1, peaks keep more of their height.
 _WIENER_NOISE = 0.6
 
@@ -75,10 +79,17 @@ def _discoveries(band: Array, variance: Array) -> Array:
     return np.asarray(band * (sizes >= passed.min(axis=-1, keepdims=True)))
 
 
-def significant_part(traces: Array) -> Array:
-    """Of traces with noise of 1, what is significant at any time scale."""
+def significant_part(traces: Array, doubts: Array) -> Array:
+    """Of traces with noise of 1, what is significant: single steps, and busy time scales.
+
+    As the `doubts` that a trace holds anything go from 0 to 1, a brief step needs more evidence.
+    """
     levels = traces.shape[-1].bit_length() - 1
     bands = _analysed(traces, levels)
     for level, band in enumerate(bands[:-1]):
-        band *= band * band > _THRESHOLD**2 / 2 ** (level + 1)
+        sizes = band * band * 2 ** (level + 1)
+        limit = _THRESHOLD + doubts * _BRIEF_IN_DOUBT * max(1 - level / _LEVELS, 0)
+        chance = 1 + _BUSY * np.sqrt(2 ** (level + 1) / traces.shape[-1])
+        busy = 1 - chance / np.maximum(sizes.mean(axis=-1, keepdims=True), chance)
+        band *= np.maximum(sizes > limit**2, busy)
     return _synthesised(bands)

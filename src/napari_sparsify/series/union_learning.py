@@ -39,8 +39,10 @@ _CLIPS_FOR_COSINES = 32
 _NOISELESS = 0.1
 # A trial has a few classes, and the boxes in which most changes.
 _TRIAL_CLASSES, _TRIAL_ITERATIONS, _TRIAL_BOXES = 4, 3, 4
-# In standard errors: by how much a longer or following patch must be better.
+# By how much a longer or following patch must be better: in standard errors, and in the noise's
+# variance. A longer one slows down whatever is tracked, which a slight gain is not worth.
 _CLEARLY = 2.0
+_WORTH = 0.0015
 
 # Parts of a recording: their values and variance, as `Scene.read_marked` gives them.
 Sample = Sequence[tuple[Array, Array]]
@@ -59,12 +61,12 @@ class UnionSettings:
     classes: int | None = None
     length: int | None = None
     sides: Shape | None = None
-    follows_motion: bool | None = None
+    may_follow_motion: bool = True
     iterations: int | None = None
 
     def quick(self) -> UnionSettings:
         """For a few classes of the usual patch, with no trial of others."""
-        return replace(self, most_classes=_FEW_CLASSES, length=_LENGTHS[1], follows_motion=False)
+        return replace(self, most_classes=_FEW_CLASSES, length=_LENGTHS[1], may_follow_motion=False)
 
 
 def fixed_union(shape: Shape) -> Union:
@@ -92,9 +94,9 @@ def learn_union(sample: Sample, settings: UnionSettings, rng: np.random.Generato
     frames, *sides = np.min([values.shape[1:] for values, _ in sample], axis=0).tolist()
     plane = settings.sides or tuple(map(min, _SIDES[len(sides)], sides))
     lengths = sorted({min(n, frames) for n in ([settings.length] if settings.length else _LENGTHS)})
-    # The shortest patch has too few frames to gain from following anything.
-    choices = [((length, *plane), False) for length in lengths if not settings.follows_motion]
-    if settings.follows_motion is not False:
+    choices = [((length, *plane), False) for length in lengths]
+    if settings.may_follow_motion:
+        # The shortest patch has too few frames to gain from following anything.
         choices += [((length, *plane), True) for length in lengths[1:] or lengths]
     with portion(0.4):
         patch, follows_motion = _best_of(choices, sample, rng) if choices[1:] else choices[0]
@@ -136,7 +138,7 @@ def _best_of(choices: list[Choice], sample: Sample, rng: np.random.Generator) ->
     best, results = 0, list(parallel_map(errors, choices))
     for number in range(1, len(choices)):
         gains = np.nan_to_num(results[best] - results[number]).astype(float)
-        if gains.sum() > _CLEARLY * np.linalg.norm(gains):
+        if gains.sum() > max(_CLEARLY * np.linalg.norm(gains), _WORTH * len(gains)):
             best = number
     return choices[best]
 
