@@ -9,6 +9,9 @@ contributions:
     - id: napari-sparsify.denoise
       title: Denoise an image
       python_name: napari_sparsify.viewer.widgets:DenoiseWidget
+    - id: napari-sparsify.register
+      title: Take the motion out of a movie
+      python_name: napari_sparsify.viewer.widgets:RegisterWidget
     - id: napari-sparsify.reconstruct
       title: Reconstruct undersampled MRI
       python_name: napari_sparsify.viewer.widgets:ReconstructWidget
@@ -42,6 +45,9 @@ contributions:
   widgets:
     - command: napari-sparsify.denoise
       display_name: Denoise
+      tabify: true
+    - command: napari-sparsify.register
+      display_name: Register
       tabify: true
     - command: napari-sparsify.learn
       display_name: Learn transform

@@ -21,6 +21,7 @@ FLOORS = [
     ["core"],
     ["models", "noise"],
     ["priors"],
+    ["motion"],
     ["series"],
     ["io"],
     ["regions"],

@@ -7,6 +7,7 @@ from .core.runtime import Progress as Progress
 from .denoising.api import denoise as denoise
 from .denoising.api import estimate_noise as estimate_noise
 from .denoising.batch.folder import denoise_folder as denoise_folder
+from .denoising.registering import register as register
 from .denoising.reopening import load_result as load_result
 from .denoising.result import Denoised as Denoised
 from .denoising.to_disk import denoise_to_disk as denoise_to_disk
@@ -17,6 +18,7 @@ from .models.approximation import Approximation as Approximation
 from .models.learning import learn_signals as learn_signals
 from .models.loading import load_model as load_model
 from .models.model import Model as Model
+from .motion.motion import Motion as Motion
 from .mri.api import reconstruct as reconstruct
 from .mri.formats.reader import read_kspace as read_kspace
 from .mri.result import Reconstruction as Reconstruction
@@ -26,8 +28,7 @@ from .noise.estimate import Noise as Noise
 from .noise.estimate import load_noise as load_noise
 from .notebook.explorer import explore as explore
 from .notebook.explorer import explorers as explorers
-from .regions.rois import Outline as Outline
-from .series.motion import Motion as Motion
+from .regions.outlines import Outline as Outline
 from .series.simulation import firing_neurons as firing_neurons
 from .viewer import show as show
 from .viewer import submit as submit

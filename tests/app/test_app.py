@@ -31,7 +31,7 @@ def test_nothing_here_needs_qt():
 def test_settings_are_the_function_s_own(operation):
     assert {*operation.settings, *operation.converters} <= {*Call(operation.function).parameters}
     defaults = {name: setting.default for name, setting in operation.settings.items()}
-    assert operation.keywords(defaults) == {"method": defaults["method"]}
+    assert operation.keywords(defaults) == {k: v for k, v in defaults.items() if k == "method"}
     assert operation.values({}) == defaults
 
 

@@ -58,7 +58,8 @@ def movie():
 def test_the_table(movie):
     result, labels = movie
     table = result.measure(labels)
-    assert list(table) == COLUMNS and table.attrs == {"time_unit": "s", "notes": ()}
+    assert list(table) == [*COLUMNS, "reliable"] and table.reliable.all()
+    assert table.attrs == {"time_unit": "s", "notes": ()}
     assert_array_equal(table.label, np.arange(3, 28, 3).repeat(60))
     assert_allclose(table.time, 0.05 * table.frame)
     assert_allclose(table.raw, means(result.source, labels))

@@ -38,7 +38,9 @@ def assert_answers_as(found, expected, tolerance=0.0):
     for registered in (False, True):
         traces = (own.traces((30, 30), registered=registered) for own in (found, expected))
         assert rms(np.subtract(*traces)) <= tolerance
-    assert_allclose(found.measure(LABELS), expected.measure(LABELS), atol=tolerance)
+    assert_allclose(
+        *(own.measure(LABELS).astype(float) for own in (found, expected)), atol=tolerance
+    )
     assert found.notes == expected.notes
 
 

@@ -8,7 +8,7 @@ from scenes import cortex, field, firing, noisy, picture, rms, shaken, shot, tre
 from scipy import ndimage, signal
 
 import napari_sparsify as nsp
-from napari_sparsify.series.warping import Canvas
+from napari_sparsify.motion.warping import Canvas
 
 FAST = {"method": "orthonormal"}
 SHIFTS = tremor(60)
@@ -63,7 +63,8 @@ def test_motion_is_plotted_saved_and_described(shaking, tmp_path):
     motion = shaking[2].motion
     motion.save(tmp_path / "motion.csv")
     table = np.genfromtxt(tmp_path / "motion.csv", delimiter=",", names=True)
-    assert table.dtype.names == ("frame", "time", "y", "x", "non_rigid") and table["time"][4] == 2
+    assert table.dtype.names == ("frame", "time", "y", "x", "non_rigid", "line_offset", "reliable")
+    assert table["time"][4] == 2
     assert_allclose(table["x"], motion.shifts[:, 1], atol=1e-6)
     motion.save(tmp_path / "motion.npy")
     assert_array_equal(np.load(tmp_path / "motion.npy"), motion)

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from scenes import complex_normal, cortex, noisy, phantom, picture, shaken, shot, tremor
+from scenes import complex_normal, cortex, noisy, phantom, picture, rms, shaken, shot, tremor
 from skimage import data
 
 import napari_sparsify as nsp
@@ -42,10 +42,9 @@ def test_it_is_small_and_opens_as_the_lazy_movie_with_its_motion(stored):
     assert sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) < movie.nbytes / 9
     motion = nsp.load_motion(path)
     assert_array_equal(motion, result.motion)
-    assert (
-        np.abs(motion.register(image)[9].compute() - result.registered[9]).max()
-        < 0.1 * result.noise.sigma
-    )
+    assert_array_equal(motion.reliable, result.motion.reliable)
+    # Resampling mixes the values' errors, so their bound holds as an RMS.
+    assert rms(motion.register(image)[9].compute() - result.registered[9]) < result.noise.sigma / 20
 
 
 def _spoilt():

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..regions.rois import Outline
+from ..regions.outlines import Outline
 from .inputs import FileInput, Input, as_anything
 from .registry import operation_of
 from .tools.learn import LEARN
@@ -98,11 +98,15 @@ class Call:
                 words.append(f"{kinds} {'removed' if name == 'remove' else 'kept'}")
             elif name == "sigma" and (isinstance(value, Input) or np.ndim(value) > 1):
                 words.append("given noise map")
-            elif name == "motion" and value is None:
-                words.append("motion ignored")
+            elif name == "motion" and not (isinstance(value, str) and value == "auto"):
+                words.append("motion ignored" if value is None else "given motion")
             elif name == "series_axis" and value != "auto":
                 words.append("frames apart" if value is None else f"along {value}")
-            elif name in ("maps", "phase") and value is not None and not isinstance(value, bool):
+            elif (
+                name in ("maps", "phase", "template")
+                and value is not None
+                and not isinstance(value, bool)
+            ):
                 words.append(f"given {name}")
             elif name == "axis_names" and value:
                 words.append(f"as {value}")

@@ -17,6 +17,7 @@ from ..regions.table import require_csv, times_of
 # All stand out on white and on black.
 COLOURS = ("#3b9dff", "#f28e2b", "#3cb371", "#e15759", "#b07aff", "#c9b000")
 GREY = "#8a8f98"
+DOUBTED, DOUBTED_LABEL = "#e15759", "not placed"
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,23 @@ class Curve:
 
 @dataclass(frozen=True)
 class Chart:
-    """With no `y_label`, heights have no scale."""
+    """With no `y_label`, heights have no scale. `doubted` is True at each x that is shaded."""
 
     title: str
     x_label: str
     y_label: str
     curves: Sequence[Curve]
     from_zero: bool = False
+    doubted: Array | None = None
+
+    @property
+    def shaded(self) -> list[tuple[float, float]]:
+        """Where each run of frames that could not be placed begins and ends along x."""
+        if self.doubted is None or not self.curves or len(x := self.curves[0].x) < 2:
+            return []
+        edges = np.interp(np.arange(len(x) + 1) - 0.5, np.arange(len(x)), x)
+        ends = edges[np.flatnonzero(np.diff(self.doubted, prepend=False, append=False))].tolist()
+        return list(zip(ends[::2], ends[1::2], strict=True))
 
     def save(self, path: PathLike) -> None:
         """For curves that share their x."""

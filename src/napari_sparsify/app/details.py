@@ -30,6 +30,8 @@ class Detail:
     unit: str = IMAGE_UNITS
     # The top of its scale, where neither the noise nor its values give that.
     most: Callable[[Any], float] | None = None
+    # Whether it shows the scene with its motion taken out.
+    at_rest: bool = False
 
     @property
     def caption(self) -> str:

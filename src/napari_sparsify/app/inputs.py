@@ -91,6 +91,9 @@ class Input(ABC):
     @abstractmethod
     def model(self) -> Later: ...
 
+    @abstractmethod
+    def motion(self) -> Later: ...
+
     def scan(self) -> Later:
         """Its scan, or one simulated from its image."""
         image = self.image()
@@ -124,6 +127,10 @@ class FileInput(Input):
     def model(self) -> Later:
         return partial(load_model, self.path)
 
+    def motion(self) -> Later:
+        """`denoise` reads the file itself, and knows the word "auto" from one."""
+        return partial(str, self.path)
+
     def scan(self) -> Later:
         return partial(read_kspace, self.path) if holds_kspace(self.path) else super().scan()
 
@@ -152,6 +159,10 @@ def as_channels(given: Sequence[Input], _: Sequence[Input]) -> Later:
 
 def as_model(given: Sequence[Input], _: Sequence[Input]) -> Later:
     return _each([one.model() for one in given])
+
+
+def as_motion(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    return given[0].motion()
 
 
 def as_scan(given: Sequence[Input], _: Sequence[Input]) -> Later:

@@ -56,7 +56,7 @@ class Operation:
 
     def applicable(self, method: str, *, with_model: bool = False) -> list[str]:
         """The settings that apply. A model that is given leaves nothing to learn."""
-        own = self.methods[method].settings
+        own = self.methods[method].settings if self.methods else ()
         settled = own if with_model and "model" in own else ()
         return [name for name in self.settings if self.takes(name, method) and name not in settled]
 
@@ -64,14 +64,14 @@ class Operation:
         """The method, and those of a view's values that apply to it and are not the defaults."""
         # A slider's steps add up to 1.2000000000000002.
         values = {k: round(v, 10) if isinstance(v, float) else v for k, v in values.items()}
-        method, model = values["method"], values.get("model")
+        method, model = values.get("method", ""), values.get("model")
         names = self.applicable(method, with_model=model is not None)
         given = {
             n: values[n] for n in names if n in values and values[n] != self.settings[n].default
         }
         if model is not None and self.takes("model", method):
             given["model"] = model
-        return {"method": method, **given}
+        return {"method": method, **given} if self.methods else given
 
     def values(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The inverse of `keywords`. What no control can hold is left at its default."""

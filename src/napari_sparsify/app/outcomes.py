@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.results import ImageResult
 from ..denoising.result import Denoised
 from ..models.approximation import Approximation
 from ..models.model import Model
@@ -30,11 +31,13 @@ class Outcome:
     verdict: str = ""
     # On how the call came about.
     notes: tuple[str, ...] = ()
+    # What shows a result that has no image of its own.
+    picture: ImageResult | None = None
 
     @property
     def pictured(self) -> Any:
         """What the picture and the details are of. For a model, the image that it rebuilds."""
-        return self.rebuilt or self.result
+        return self.picture or self.rebuilt or self.result
 
     def used(self) -> dict[str, Any]:
         """The values of the settings that may be left to the method."""

@@ -12,8 +12,9 @@ from .outcomes import Outcome
 from .tools.denoise import DENOISE, DENOISE_FOLDER, DENOISE_TO_DISK
 from .tools.learn import LEARN
 from .tools.reconstruct import RECONSTRUCT
+from .tools.register import REGISTER
 
-TOOLS: tuple[Operation, ...] = (DENOISE, LEARN, RECONSTRUCT)
+TOOLS: tuple[Operation, ...] = (DENOISE, REGISTER, LEARN, RECONSTRUCT)
 _ESTIMATE_NOISE = Operation(estimate_noise, {"image": inputs.as_channels})
 _BY_FUNCTION = {
     own.function: own for own in (*TOOLS, DENOISE_TO_DISK, DENOISE_FOLDER, _ESTIMATE_NOISE)

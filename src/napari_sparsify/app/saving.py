@@ -26,6 +26,8 @@ class SaveOption:
     options: Mapping[str, Any] = field(default_factory=dict)
     # The other files that are written with this one.
     beside: Callable[[Path], list[Path]] = lambda _: []
+    # Whether it writes the outcome's picture, and not the result itself.
+    of_picture: bool = False
 
     def file_name(self, name: str) -> str:
         return f"{name.replace('/', '_')} {self.noun}{next(iter(self.endings.values()))}".strip()

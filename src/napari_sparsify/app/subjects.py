@@ -45,6 +45,9 @@ class Subject(Input):
             raise InputTypeError(f"model must be a Model, not {type(self.value).__name__}.")
         return lambda: self.value
 
+    def motion(self) -> Later:
+        return lambda: self.value
+
     def scan(self) -> Later:
         return (lambda: self.value) if isinstance(self.value, Scan) else super().scan()
 

@@ -10,16 +10,19 @@ import numpy as np
 from ..core.arrays import is_lazy
 from ..core.types import Array, Shape
 from ..denoising.result import Denoised
+from ..motion.motion import apart_axes
 from ..mri.result import Reconstruction
 from ..regions.rois import Rois
 from ..regions.table import VALUES, Measurement, channel_names, column_of
-from ..series.motion import apart_axes
 from .charts import COLOURS, GREY, Chart, Curve, along
 
 _LAZY_FRAMES = 256
 _MOST_ATOMS, _MOST_ROWS = 6, 200
 MEASURE_HELP = {
     "dff": "Each trace's change over its baseline, which is the dimmest 30% of its frames.",
+    "bleaching": "Let the baseline fall smoothly over the recording.",
+    "background": "What ΔF/F subtracts first: a number, such as a camera's offset; a region, as in "
+    "“label 3”; or “ring”, for the pixels around each region.",
     "numbers": f"The means in the frame that is shown, for up to {_MOST_ROWS} regions.",
     "save": "Write every region's values in every frame and channel.",
 }
@@ -70,7 +73,11 @@ def trace_chart(result: Any, point: Shape, title: str, mask: Array | None = None
         Curve(times[frames], before, names[0], GREY, True),
         Curve(times[frames], after, names[1]),
     ]
-    return Chart(title, label, "Intensity", curves)
+    doubted = None
+    if getattr(result, "moves", False):
+        axes = result.motion.axes
+        doubted = ~result.motion.reliable[*(point[axis] for axis in apart_axes(axes)), frames]
+    return Chart(title, label, "Intensity", curves, doubted=doubted)
 
 
 def atoms_chart(result: Denoised, point: Shape) -> Chart:
@@ -92,9 +99,8 @@ def colour_of(number: int) -> str:
 def measurement_chart(measured: Measurement, point: Sequence[int], picked: int | None) -> Chart:
     """In the channel and plane of a `point`: the first few ROIs, or the one of that number."""
     rois, axes = measured.rois, measured.rois.axes
-    key = (slice(None), *(slice(None) if p == rois.series else point[p] for p in rois.kept_axes))
-    relative = "_dff" * ("raw_dff" in measured.values)
-    raw, error, denoised = (measured.values[name + relative][key] for name in VALUES)
+    rows, columns = measured.rows.at(point, all_frames=True), _columns(measured)
+    owners, relative = measured.rows.owners[rows], "raw_dff" in measured.values
     where = [
         channel_names(axes, p)[point[p]]
         if axes[p].role in ("channel", "colour")
@@ -102,42 +108,61 @@ def measurement_chart(measured: Measurement, point: Sequence[int], picked: int |
         for p in rois.kept_axes
         if p != rois.series and axes[p].size > 1
     ]
-    present = np.flatnonzero(measured.present[key].reshape(len(raw), -1).any(axis=1)).tolist()
-    shown = [picked] if picked in present else present[: len(COLOURS)]
+    present = np.unique(owners).tolist()
+    shown: list[int] = [n for n in present if n == picked] or present[: len(COLOURS)]
     x, label = (rois.labels, "Label") if rois.series is None else along(axes[rois.series])
+
+    def along_x(chosen: Array) -> Array:
+        places = measured.rows.owners if rois.series is None else measured.rows.frames
+        found = np.full((len(VALUES), len(x)), np.nan)
+        found[:, places[chosen]] = columns[:, chosen]
+        return found
+
+    traces = {n: along_x(rows[owners == n]) for n in shown}
     if rois.series is None:
+        raw, error, denoised = along_x(rows)
         curves = [Curve(x, raw, "raw", GREY, True, error), Curve(x, denoised, "denoised")]
         title = "Each region's mean"
     elif len(shown) == 1:
-        (n,), title = shown, f"Label {rois.labels[shown[0]]}"
+        (n,), title, (raw, error, denoised) = (
+            shown,
+            f"Label {rois.labels[shown[0]]}",
+            traces[shown[0]],
+        )
         curves = [
-            Curve(x, raw[n], "raw ± standard error", GREY, True, error[n]),
-            Curve(x, denoised[n], "denoised", colour_of(n)),
+            Curve(x, raw, "raw ± standard error", GREY, True, error),
+            Curve(x, denoised, "denoised", colour_of(n)),
         ]
     else:
-        curves = [Curve(x, raw[n], "", colour_of(n), True) for n in shown]
-        curves += [Curve(x, denoised[n], str(rois.labels[n]), colour_of(n)) for n in shown]
-        title = f"{len(shown)} of {len(rois.labels)} regions" + ", raw (faint)" * bool(
-            np.isfinite(raw).any()
-        )
+        curves = [Curve(x, traces[n][0], "", colour_of(n), True) for n in shown]
+        curves += [Curve(x, traces[n][2], str(rois.labels[n]), colour_of(n)) for n in shown]
+        title = f"{len(shown)} of {len(rois.labels)} regions"
+        title += ", raw (faint)" if np.isfinite(columns[0]).any() else ""
+    doubted = np.zeros(len(x), bool)
+    if "reliable" in measured.values:
+        doubted[measured.rows.frames[rows]] = ~measured.values["reliable"][rows]
     curves = [own for own in curves if np.isfinite(own.y).any()]
-    return Chart(", ".join([title, *where]), label, "ΔF/F" if relative else "Mean", curves)
+    return Chart(
+        ", ".join([title, *where]), label, "ΔF/F" if relative else "Mean", curves, doubted=doubted
+    )
+
+
+def _columns(measured: Measurement) -> Array:
+    """The `VALUES` (3, rows), or their ΔF/F if it has that."""
+    return np.array([measured.values.get(f"{name}_dff", measured.values[name]) for name in VALUES])
 
 
 def numbers_at(measured: Measurement, point: Sequence[int]) -> list[dict[str, str]]:
     """Each ROI's values in the frame and channel of a `point`, to the digits that count."""
-    key: Any = (slice(None), *(point[place] for place in measured.rois.kept_axes))
-    relative = "_dff" * ("raw_dff" in measured.values)
-    raw, error, denoised = (measured.values[name + relative][key] for name in VALUES)
-    rows = []
-    for n in np.flatnonzero(measured.present[key])[:_MOST_ROWS]:
+    (raw, error, denoised), rows = _columns(measured), []
+    for n in measured.rows.at(point)[:_MOST_ROWS]:
         sizes = np.abs([raw[n], denoised[n]]) / error[n] if error[n] > 0 else [np.nan]
         digits = int(np.clip(np.nan_to_num(np.log10(np.max(sizes) + 1), nan=2) + 2.5, 3, 9))
         texts = f"{raw[n]:.{digits}g}", f"{error[n]:.2g}", f"{denoised[n]:.{digits}g}"
         values = dict(
             zip(("raw", "± error", "denoised"), (t.replace("nan", "–") for t in texts), strict=True)
         )
-        rows.append({"label": str(measured.rois.labels[n]), **values})
+        rows.append({"label": str(measured.rois.labels[measured.rows.owners[n]]), **values})
     return rows
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from ..core.errors import AmbiguousFileError, InputError, in_plain_words
 from ..core.runtime import Progress, running
 from ..io.atom_store import ENDING, names_atoms
+from ..regions.background import Background
 from ..regions.table import Measurement, require_csv
 from .calls import Call, as_code
 from .jobs import Job, Queue, describe_progress
@@ -81,7 +82,8 @@ class Workbench:
         self.chosen: Run | None = next(reversed(self.runs), None)
         self.against: Run | None = None
         self.shown = self.news = ""
-        self.previewing = self.dff = False
+        self.previewing = self.dff = self.bleaching = False
+        self.background: Background = None
         self.question: Question | None = None
         self._answered: Question | None = None
         self.regions: Regions | None = None
@@ -337,7 +339,10 @@ class Workbench:
 
     def save(self, way: SaveOption, path: Path) -> None:
         run = self._settled()
-        result, save = run.to_save(), run.tool.save
+        result: Callable[[], Any] = (
+            (lambda: run.outcome.pictured) if way.of_picture else run.to_save()
+        )
+        save = run.tool.save
         self._write(lambda: save(result(), path, **way.options), f"“{run.name}”", path)
 
     def _write(self, write: Callable[[], object], what: str, path: Path) -> None:
@@ -357,7 +362,10 @@ class Workbench:
             return code
         regions = self.regions
         labels = regions.code() if regions.code else as_code(regions.labels, "labels")
-        return f"{code}\ntable = result.measure({labels}{', dff=True' * self._is_relative})"
+        keywords = {"dff": True, "bleaching": self.bleaching or None} if self._is_relative else {}
+        given = {**keywords, "background": self.background}
+        named = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
+        return f"{code}\ntable = result.measure({labels}{named})"
 
     @property
     def methods(self) -> str:
@@ -372,6 +380,21 @@ class Workbench:
         self.dff = dff
         self._changed()
 
+    def set_bleaching(self, bleaching: bool) -> None:
+        self.bleaching = bleaching
+        self._changed()
+
+    def set_background(self, text: str) -> None:
+        """As a user types it. A number is never a label, which is written as in "label 3"."""
+        try:
+            background: Background = float(text)
+        except ValueError:
+            background = text.strip().lower() or None
+        if background != self.background:
+            self.background, self.news = background, ""
+            self.set_regions(self.regions and replace(self.regions))
+            self.measure_if_quick()
+
     @property
     def can_measure(self) -> bool:
         return self.chosen is not None and hasattr(self.chosen.result, "measurement")
@@ -381,10 +404,11 @@ class Workbench:
             raise InputError("Denoise or reconstruct first: regions are measured in a result.")
         if (regions := self.regions) is None:
             raise InputError("Draw or load some regions first.")
+        background = self.background
 
         def work(report: Callable[[Progress], None]) -> None:
             with running(report):
-                run.measured = regions, run.result.measurement(regions.labels)
+                run.measured = regions, run.result.measurement(regions.labels, False, background)
 
         self._measuring.cancel()
         self._measuring.add(partial(Task, work, self._loop))
@@ -413,9 +437,14 @@ class Workbench:
         )
 
     @property
+    def table_state(self) -> tuple[object, ...]:
+        """It changes whenever the `table` does."""
+        return self.measurement, self.dff, self.bleaching
+
+    @property
     def table(self) -> Measurement | None:
         """The `measurement`, with ΔF/F if that is asked for and it has a series."""
-        return self.measurement and self.measurement.with_dff(self._is_relative)
+        return self.measurement and self.measurement.with_dff(self._is_relative, self.bleaching)
 
     def save_table(self, path: Path) -> None:
         run = self._settled()

@@ -10,6 +10,7 @@ from .. import __version__
 
 _COMMANDS = {
     "denoise": "denoise an image, a movie or a folder of them",
+    "register": "take the motion out of a movie, with no denoising",
     "reconstruct": "reconstruct undersampled MRI",
     "measure": "measure regions in an image, a movie or a scan, before and after denoising",
     "learn": "learn a sparse model of an image or of a folder's images",

@@ -15,7 +15,7 @@ from ..io.atom_store import names_atoms
 from ..io.cfl import as_pair
 from ..io.formats import ATOMS, CFL, ENDINGS, ZARR, ending_of, format_of, read_image, stem_of
 from ..io.pixels import STORABLE
-from ..series.motion import motion_ending
+from ..motion.motion import motion_ending
 from .options import add_common, add_keywords, value_of
 from .running import Line, require_free
 
@@ -68,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="FILE",
         default=unset,
-        help="Also write the motion: shifts as .csv, or fields as .npy.",
+        help="Also write the motion: a table as .csv, fields as .npy, or all of it as .npz.",
     )
     folders = parser.add_argument_group("for a folder")
     folders.add_argument(

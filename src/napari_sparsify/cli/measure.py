@@ -21,8 +21,10 @@ from ..io.cfl import as_pair
 from ..io.formats import stem_of
 from ..models.model import Model
 from ..mri.scan import Scan
-from ..regions.rois import read_labels, rois_of
-from ..regions.table import check_dff, require_csv
+from ..regions.background import label_named
+from ..regions.baseline import check_dff
+from ..regions.rois import Rois, read_labels, rois_of
+from ..regions.table import require_csv
 from .denoise import FILES
 from .options import add_common, add_keywords, keywords_of, value_of
 from .running import Line, require_free
@@ -46,6 +48,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--baseline", type=value_of, metavar="X", help="Add dF/F over these frames, such as 0:20."
     )
+    parser.add_argument(
+        "--background",
+        type=value_of,
+        metavar="X",
+        help='What dF/F subtracts first: a number as in 100.0, a region as in "label 3", or ring.',
+    )
+    parser.add_argument("--bleaching", action="store_true", help="Let the baseline of --dff fall.")
     parser.add_argument(
         "--scene", type=value_of, default=argparse.SUPPRESS, metavar="X", help="One of its scenes."
     )
@@ -72,7 +81,13 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     if not isinstance(baseline, slice | None):
         raise InputError("baseline= must be a range of frames, such as 0:20.")
     dff, source = baseline or dff, as_pair(source)
-    saved = given.pop("result")
+    saved, background, bleaching = map(given.pop, ("result", "background", "bleaching"))
+
+    def check(rois: Rois) -> None:
+        """Labels that do not fit are refused before the long work."""
+        check_dff(dff, rois, bleaching)
+        label_named(background, rois)
+
     reading = {"scene": given.pop("scene")} if "scene" in given else {}
     with portion(0.05):
         subject = reader_for(source, reading)(source, **reading)
@@ -84,8 +99,7 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
             raise InputError(
                 f"{next(iter(given), 'result')}= is for denoising, and this is a raw scan."
             )
-        # Labels that do not fit are refused before the long work.
-        check_dff(dff, rois_of(labels, subject.image_geometry, None))
+        check(rois_of(labels, subject.image_geometry, None))
         make, working = partial(RECONSTRUCT.function, subject), 0.9
     elif saved is not None:
         if settled := [name for name in given if name not in keywords_of(load_result)]:
@@ -94,18 +108,17 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     else:
         stack = Stack.of(subject, given := with_files_read(given))
         stack.require_raw()
-        check_dff(dff, rois_of(labels, stack.result_axes, stack.series))
+        check(rois_of(labels, stack.result_axes, stack.series))
         make = partial(denoised, stack, Options.of(stack, given))
         working = 0.05 if is_lazy(subject.data) else 0.7
     with portion(working):
         result = make()
     with portion(0.95 - working):
-        measured = result.measurement(labels, dff)
+        measured = result.measurement(labels, dff, background, bleaching)
     measured.save(output)
     times = f" Times are in {unit}." if (unit := measured.times[1]) else ""
     lines = [
         f"done: {output}. {len(measured.rois.labels)} regions.{times}",
-        *measured.notes,
-        *result.notes,
+        *dict.fromkeys([*measured.notes, *result.notes]),
     ]
     yield Line(source, " ".join(lines), warns=bool(measured.warning))

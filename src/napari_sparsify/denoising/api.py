@@ -13,6 +13,7 @@ from ..core.runtime import ProgressOption, portion, running
 from ..core.types import Array, PathLike, Seed
 from ..io.formats import read_if_path
 from ..models.model import Model
+from ..motion.motion import Motion
 from ..noise.estimate import Noise
 from ..noise.findings import Choices
 from .engine import engine_for
@@ -38,7 +39,7 @@ def denoise(
     model: Model | PathLike | None = None,
     axes: Sequence[AxisOption] | None = None,
     series_axis: SeriesAxis = "auto",
-    motion: Literal["auto"] | None = "auto",
+    motion: Literal["auto"] | Motion | PathLike | None = "auto",
     channel_axis: ChannelAxis = "auto",
     rgb: bool | None = None,
     axis_names: AxisNames = None,
@@ -93,7 +94,8 @@ def denoise(
         frames that have nothing in common. The result's settings say which was taken.
     motion
         "auto" estimates a series's rigid and smooth non-rigid motion, and denoises the scene at
-        rest. The result's `image` still lies on the input. None turns that off.
+        rest. The result's `image` still lies on the input. None turns that off. It also takes what
+        `register` returns, or the .npz file that that was saved as.
     channel_axis
         Channels each get their own noise estimate and model. "auto" takes a last axis of 3 or 4
         as colour wherever napari would; None means no channels.

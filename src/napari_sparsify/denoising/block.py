@@ -39,15 +39,15 @@ class Block:
     ----------
     stack, planner
         They hold only excerpts of the user's arrays, which contain `outer`.
-    fields
-        For a series: the motion of the frames of `outer`, as (frames, axes, *nodes).
+    placements
+        For a series: the `Motion.placements` of the frames of `outer`.
     """
 
     stack: Stack
     planner: Planner
     key: Region
     outer: Region
-    fields: Array | None = None
+    placements: Array | None = None
 
     @property
     def index(self) -> Shape:

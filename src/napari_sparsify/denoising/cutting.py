@@ -10,7 +10,7 @@ from ..core.grid import Grid
 from ..core.patches import even_size
 from ..core.runtime import worker_count
 from ..core.types import Shape
-from ..series.motion import apart_axes
+from ..motion.motion import apart_axes
 from .block import RUN_BYTES
 from .stack import Stack
 

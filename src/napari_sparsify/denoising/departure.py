@@ -6,9 +6,10 @@ import numpy as np
 from scipy import special
 
 from ..core.types import Array
+from ..motion.motion import Motion
 from ..noise.estimate import Noise
 from ..noise.temporal_correlation import persistence
-from ..regions.rois import Rois
+from ..regions.rows import Rows
 from ..regions.table import Measurement, describe_labels
 
 # The chance that noise alone sets off the warning, for a whole table.
@@ -21,7 +22,11 @@ _ROUNDING = 1e-6
 _NOTED_FLOOR = 0.5
 
 
-def measurement_of(rois: Rois, sums: Mapping[str, Array], noise: Noise) -> Measurement:
+def measurement_of(
+    rows: Rows, sums: Mapping[str, Array], noise: Noise, motion: Motion | None
+) -> Measurement:
+    """From the `sums_in` its rows. With a `motion`, it says which frames are reliable."""
+    rois = rows.rois
     seen = np.where(sums["seen"] > 0, sums["seen"], np.nan)
     # A mean must not jump when a bright or a dim part of its ROI leaves the view.
     offset = sums["usual"] / np.maximum(sums["known"], 1) - sums["usual_seen"] / seen
@@ -29,19 +34,21 @@ def measurement_of(rois: Rois, sums: Mapping[str, Array], noise: Noise) -> Measu
     changing, lasting, photon = (sums[name] / seen**2 for name in ("changing", "lasting", "gain"))
     error = np.sqrt(changing + lasting)
 
-    def traces(values: Array) -> Array:
-        values = np.nan_to_num(values)
-        if rois.series is None:
-            return values[..., None]
-        return np.moveaxis(values, 1 + rois.kept_axes.index(rois.series), -1)
-
     def labels(where: Array) -> str:
-        found = rois.labels[where.reshape(len(where), -1).any(axis=1)]
+        owners = np.unique(rows.owners[where])
+        found = rois.labels[owners[owners < len(rois.labels) - rois.rings]]
         return describe_labels(found) if len(found) else ""
 
     lags = max((profile.lags for profile in noise.profiles), key=len)
     difference = np.where(np.isclose(raw, expected, _ROUNDING, 0), 0, raw - expected)
-    changed = labels(_departs(lags, *map(traces, (difference, changing, lasting, photon))))
+    parts, departs = (
+        np.nan_to_num([difference, changing, lasting, photon]),
+        np.zeros(len(rows), bool),
+    )
+    limit = -special.ndtri(_FALSE_ALARMS / 4 / max(int(np.count_nonzero(parts[1])), 1))
+    for at in rows.traces():
+        departs[at] = _departs(lags, limit, *parts[:, at])[:, None]
+    changed = labels(departs)
     hidden, dim = (
         labels(sums["seen"] < sums["pixels"]),
         labels(expected - denoised > _NOTED_FLOOR * error),
@@ -53,7 +60,7 @@ def measurement_of(rois: Rois, sums: Mapping[str, Array], noise: Noise) -> Measu
         f"For {changed}, the denoised mean departs from the raw one by more than noise "
         "explains. Use the raw values there."
     ) * bool(changed)
-    notes = (
+    notes: tuple[str, ...] = (
         warning,
         *rois.notes,
         f"Some pixels of {hidden} are missing, are padding or move out of view. Each mean "
@@ -64,15 +71,37 @@ def measurement_of(rois: Rois, sums: Mapping[str, Array], noise: Noise) -> Measu
         "standard errors are in doubt." * kept,
     )
     values = {"raw": raw, "standard_error": error, "denoised": denoised}
-    return Measurement(rois, values, sums["pixels"] > 0, tuple(filter(None, notes)), warning)
+    if motion is not None:
+        values["reliable"] = _reliable(rows, motion)
+        notes += motion.notes
+    no_shot_noise = raw - changing / np.where(photon > 0, photon, np.nan)
+    return Measurement(
+        rows,
+        values,
+        tuple(filter(None, notes)),
+        warning,
+        darkest=sums["darkest"] / seen,
+        offset=np.nan_to_num(no_shot_noise),
+    )
+
+
+def _reliable(rows: Rows, motion: Motion) -> Array:
+    reliable = motion.on_image(motion.reliable)
+    others = tuple(axis for axis in range(reliable.ndim) if axis not in rows.places)
+    reliable = np.asarray(reliable.all(axis=others, keepdims=True))
+    return np.asarray(reliable[*(rows.places.get(a, 0) % n for a, n in enumerate(reliable.shape))])
 
 
 def _departs(
-    lags: tuple[float, ...], difference: Array, changing: Array, lasting: Array, photon: Array
+    lags: tuple[float, ...],
+    limit: float,
+    difference: Array,
+    changing: Array,
+    lasting: Array,
+    photon: Array,
 ) -> Array:
-    """Which traces (..., frames) differ from zero, in one frame or over any run of them."""
+    """Which traces (..., frames) are `limit` errors from zero, in one frame or any run of them."""
     frames, found = difference.shape[-1], np.zeros(difference.shape[:-1], bool)
-    limit = -special.ndtri(_FALSE_ALARMS / 4 / max(int(np.count_nonzero(changing)), 1))
     totals = np.cumsum([difference, changing, np.sqrt(lasting), np.sqrt(changing)], axis=-1)
     totals = np.concatenate([0 * totals[..., :1], totals], axis=-1)
     for width in {*(2**power for power in range(frames.bit_length())), frames}:

@@ -45,7 +45,7 @@ class Engine:
     def __init__(self, stack: Stack, planner: Planner, schedule: Schedule) -> None:
         self.stack, self.planner, self.schedule = stack, planner, schedule
         self.inputs = Inputs(stack, planner, schedule)
-        self.motion = WindowMotion(self.inputs)
+        self.motion = WindowMotion(self.inputs, planner.options.motion)
         self._learned: dict[Shape, list[Learned]] = {}
         # By the index of a slice: the union of its `central_block`, once that has been computed.
         self.unions: dict[Shape, Union] = {}
@@ -73,11 +73,11 @@ class Engine:
             return lambda key: Block(stack, planner, key, inputs.padded(key))
         if stack.source not in self._last_windows:
             self._last_windows.append(stack.source)
-        fields = self.motion.fields(self.schedule.batches.around(region))
+        placements = self.motion.with_context(self.schedule.batches.around(region))
 
         def block_at(key: Region) -> Block:
-            outer = inputs.padded(along_axis(key, series, needed[series]), fields)
-            return Block(stack, planner, key, outer, fields)
+            outer = inputs.padded(along_axis(key, series, needed[series]), placements)
+            return Block(stack, planner, key, outer, placements)
 
         return block_at
 

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
+from ..io.atom_store import load_motion
 from ..io.formats import read_image
 from ..models.loading import load_model
 from ..noise.estimate import load_noise
@@ -13,13 +15,19 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "sigma": read_image,
     "noise": load_noise,
     "model": load_model,
+    "motion": load_motion,
 }
 
 
 def with_files_read(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of `denoise`, with what each file holds in place of its name."""
     return {
-        name: _READERS[name](value)
-        if name in _READERS and isinstance(value, str | os.PathLike)
-        else value
+        name: _READERS[name](value) if _names_file(name, value) else value
         for name, value in settings.items()
     }
+
+
+def _names_file(name: str, value: Any) -> bool:
+    if name not in _READERS or not isinstance(value, str | os.PathLike):
+        return False
+    return name != "motion" or bool(Path(value).suffix)

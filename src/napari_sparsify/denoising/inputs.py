@@ -23,30 +23,16 @@ from .stack import Stack
 _CONTEXT = 32
 
 
-class Inputs:
-    """Only this reads the user's arrays for a block, and it does so in the calling process."""
+class Reader:
+    """Only this reads the user's array for a block, and it does so in the calling process."""
 
-    def __init__(self, stack: Stack, planner: Planner, schedule: Schedule) -> None:
-        self.stack, self.planner, self.schedule = stack, planner, schedule
+    def __init__(self, stack: Stack, schedule: Schedule) -> None:
+        self.stack, self.schedule = stack, schedule
         self._in_use: weakref.WeakValueDictionary[int, Excerpt] = weakref.WeakValueDictionary()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.stack, self.planner, self.schedule)
-
-    def padded(self, key: Region, fields: Array | None = None) -> Region:
-        """`key` with the filters' halo in space, and all that the motion's `fields` bring there."""
-        space = list(self.stack.frames.axes.spanned)
-        halo, alignment = np.zeros(len(key), int), np.ones(len(key), int)
-        halo[space] = np.max([plan.halo for plan in self.planner.plans], axis=0)
-        if fields is not None:
-            halo[space] += np.ceil(np.abs(fields).max(axis=(0, *range(2, fields.ndim)))).astype(int)
-        alignment[space] = ALIGNMENT[-len(space) :]
-        return padded(key, self.stack.axes.shape, halo.tolist(), alignment.tolist())
-
-    def needed_for(self, region: Region) -> Region:
-        """All that the result in a region of one batch is made from."""
-        if (series := self.stack.series) is None:
-            return self.padded(region)
+    def with_context(self, region: Region) -> Region:
+        """The window of a series that holds a region, with some frames of its neighbours."""
+        series = self.stack.axes.spanned[0]
         window, length = self.schedule.batches.around(region), self.schedule.batches.block_shape
         context = min(_CONTEXT, length[series] // (4 * FRAMES_IN_CHUNK) * FRAMES_IN_CHUNK)
         halo = [context if axis == series else 0 for axis in range(len(window))]
@@ -62,6 +48,42 @@ class Inputs:
                 excerpt = Excerpt.of(self.stack.source, outer, self.stack.series or 0)
             self._in_use[id(excerpt)] = excerpt
             return excerpt
+
+    def slices_in(self, key: Region) -> list[Shape]:
+        """The indices of the slices that a key touches."""
+        spans = (key[axis] for axis in self.stack.axes.batch_axes)
+        return list(itertools.product(*(range(span.start, span.stop) for span in spans)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.stack, self.schedule)
+
+
+class Inputs(Reader):
+    """A reader that knows the filters' halos, and reads any map of the noise too."""
+
+    def __init__(self, stack: Stack, planner: Planner, schedule: Schedule) -> None:
+        super().__init__(stack, schedule)
+        self.planner = planner
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.stack, self.planner, self.schedule)
+
+    def padded(self, key: Region, placements: Array | None = None) -> Region:
+        """`key` with the filters' halo in space, and all that frames so placed bring there."""
+        space = list(self.stack.frames.axes.spanned)
+        halo, alignment = np.zeros(len(key), int), np.ones(len(key), int)
+        halo[space] = np.max([plan.halo for plan in self.planner.plans], axis=0)
+        if placements is not None:
+            fields = np.abs(placements["field"])
+            reach = fields.max(axis=(0, *range(2, fields.ndim)))
+            reach[-1] += np.abs(placements["line_offset"]).max()
+            halo[space] += np.ceil(reach).astype(int)
+        alignment[space] = ALIGNMENT[-len(space) :]
+        return padded(key, self.stack.axes.shape, halo.tolist(), alignment.tolist())
+
+    def needed_for(self, region: Region) -> Region:
+        """All that the result in a region of one batch is made from."""
+        return self.padded(region) if self.stack.series is None else self.with_context(region)
 
     def read_batch(self, batch: Region) -> tuple[Excerpt, int]:
         """What is `needed_for` a batch, and a digest of it.
@@ -81,8 +103,3 @@ class Inputs:
             for index in indices:
                 self.planner.plan_for(self.stack, index)
         return stack, self.planner.limited_to(indices, outer)
-
-    def slices_in(self, key: Region) -> list[Shape]:
-        """The indices of the slices that a key touches."""
-        spans = (key[axis] for axis in self.stack.axes.batch_axes)
-        return list(itertools.product(*(range(span.start, span.stop) for span in spans)))

@@ -13,10 +13,10 @@ from ..core.grid import corner
 from ..core.scratch import Scratch
 from ..core.types import Array, Region, Shape
 from ..models.union import Union
+from ..motion.warping import Canvas
 from ..series.atoms import Tiling
 from ..series.cells import LABEL_CELL
 from ..series.estimate import Estimate
-from ..series.warping import Canvas
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ..core.grid import Grid
 from ..core.runtime import portion
 from ..core.slices import read_slice, whole
 from ..core.types import Array, Region, Source
-from ..series.motion import REGISTERING_BYTES, apart_axes, brought_to_rest, whole_frames
+from ..motion.motion import REGISTERING_BYTES, apart_axes, brought_to_rest, whole_frames
 from ..series.resting import runs_of
 from . import error_maps
 from .block import Block
@@ -176,10 +176,10 @@ def registered(engine: Engine, image: Source) -> BlockArray:
         window, at_rest = schedule.batches.around(region), offloaded(brought_to_rest)
         with portion(0.9):
             known = excerpt_of(image, region, series)
-        fields = engine.motion.fields_at_rest(window)
+        placements = engine.motion.placements(window)
 
         def block_at(key: Region) -> Excerpt:
-            moved = at_rest(known[key], axes, fields[within(key, window)[series]][slices])
+            moved = at_rest(known[key], axes, placements[within(key, window)[series]][slices])
             return Excerpt.holding(axes.shape, key, moved.reshape(sides_of(key)), series)
 
         return block_at

@@ -14,14 +14,15 @@ from ..core.executor import offloaded, spread
 from ..core.runtime import portion
 from ..core.slices import read_slice
 from ..core.types import Array, Region, Shape, Source
+from ..motion.motion import Motion
+from ..motion.warping import Canvas
 from ..noise.averaging import covariance_in_image, covariance_in_series, covariance_of, needs_frames
 from ..noise.blanks import padding
 from ..noise.bright_pixels import with_bright_pixels_checked
 from ..noise.copies import Copies
 from ..noise.rician import with_floor
 from ..regions.rois import Rois
-from ..series.motion import Motion
-from ..series.warping import Canvas
+from ..regions.rows import Rows
 from . import error_maps
 from .block import Block
 from .engine import Engine
@@ -29,35 +30,40 @@ from .phases import signal_phase
 from .roi_pixels import SUMS, SUMS_OVER_TIME, RoiPixels, SharedNoise, at_rest
 from .stack import Stack, components
 
-# Where in the sums (names, ROIs, *kept axes) some values are to be added, and those values.
-_Addition: TypeAlias = tuple[tuple[Any, ...], Array]
+# The first of the sums, the ROIs and their places along the kept axes, and the values (sums, ROIs)
+# that are to be added there.
+_Addition: TypeAlias = tuple[int, Array, dict[int, Any], Array]
 
 
-def sums_in(rois: Rois, engine: Engine, image: Source) -> dict[str, Array]:
-    """Each of `SUMS` and `SUMS_OVER_TIME`, as (ROIs, *kept axes).
+def sums_in(rows: Rows, engine: Engine, image: Source) -> dict[str, Array]:
+    """Each of `SUMS` and `SUMS_OVER_TIME`, with a value for each of the `rows`.
 
     `image` is the result: an array, a saved one, or a `BlockArray` that is computed on the way.
     """
     stack, schedule, names = engine.stack, engine.schedule, (*SUMS, *SUMS_OVER_TIME)
-    kept_axes, rois = rois.kept_axes, _in_every_plane(rois, stack)
-    sums = np.zeros((len(names), len(rois.labels), *(stack.axes[p].size for p in kept_axes)))
+    kept_axes, rois = rows.rois.kept_axes, _in_every_plane(rows.rois, stack)
+    sums = np.zeros((len(names), len(rows)))
     summed = offloaded(_Summer.additions)
 
     def in_batch(batch: Region) -> list[list[_Addition]]:
         if not len(_inside(rois, batch).owners):
             return []
         # Reading all that the result is made from lets both share one reading.
-        inputs, placed, fields = engine.inputs.excerpts(engine.inputs.needed_for(batch)), rois, None
+        inputs, placed, placements = (
+            engine.inputs.excerpts(engine.inputs.needed_for(batch)),
+            rois,
+            None,
+        )
         if stack.series is not None:
-            placed, fields = _at_rest(rois, engine, batch), engine.motion.fields_at_rest(batch)
+            placed, placements = _at_rest(rois, engine, batch), engine.motion.placements(batch)
             # Regions that are given frame by frame lie on the input as it is.
-            fields = 0 * fields if rois.series in rois.places else fields
+            placements = np.zeros_like(placements) if rois.series in rois.places else placements
 
         def in_block(key: Region) -> list[_Addition]:
-            outer = key if fields is None else engine.inputs.padded(key, fields)
+            outer = key if placements is None else engine.inputs.padded(key, placements)
             with portion(0.8 if isinstance(image, BlockArray) else 0):
                 known = excerpt_of(image, outer, stack.series or 0)
-            block = Block(*inputs, key, outer, fields)
+            block = Block(*inputs, key, outer, placements)
             with portion(1, "Measuring"):
                 return summed(_Summer(block, known, _inside(placed, key), kept_axes))
 
@@ -66,8 +72,8 @@ def sums_in(rois: Rois, engine: Engine, image: Source) -> dict[str, Array]:
 
     for blocks in schedule.each_batch(in_batch, schedule.batches.blocks()):
         for additions in blocks:
-            for place, values in additions:
-                sums[place] += values
+            for first, owners, places, values in additions:
+                sums[first : first + len(values), rows.find(owners, places)] += values
     return dict(zip(names, sums, strict=True))
 
 
@@ -97,7 +103,7 @@ def _at_rest(rois: Rois, engine: Engine, window: Region) -> Rois:
     shifts = np.zeros(centres.shape, int)
     for frame in np.unique(rois.drawn_on).tolist():
         holder = engine.schedule.batches.around(along_axis(window, series, slice(frame, frame + 1)))
-        moved = Motion(engine.motion.fields_at_rest(holder), axes).at(frame - holder[series].start)
+        moved = Motion(engine.motion.placements(holder), axes).at(frame - holder[series].start)
         drawn = rois.drawn_on == frame
         shifts[:, drawn] = np.rint(moved[:, *centres[:, drawn]])
     pairs = zip(space, shifts, strict=True)
@@ -107,7 +113,7 @@ def _at_rest(rois: Rois, engine: Engine, window: Region) -> Rois:
 
 @dataclass(frozen=True)
 class _Summer:
-    """Sums over the `rois` in a block whose result is `known`. Its fields follow the ROIs."""
+    """Sums over the `rois` in a block whose result is `known`. Its placements follow the ROIs."""
 
     block: Block
     known: Excerpt
@@ -115,7 +121,11 @@ class _Summer:
     kept_axes: list[int]
 
     def additions(self) -> list[_Addition]:
-        return self._in_image() if self.block.fields is None else self._in_series(self.block.fields)
+        return (
+            self._in_image()
+            if self.block.placements is None
+            else self._in_series(self.block.placements)
+        )
 
     def _in_image(self) -> list[_Addition]:
         block, (run,), conditioner = self.block, self.block.runs, self.block.plan.conditioner
@@ -127,11 +137,15 @@ class _Summer:
         pixels = self._pixels(self.rois, SharedNoise(profiles, covariances, lines))
         return self._placed(pixels, block.key, pixels.summed(maps).sums)
 
-    def _in_series(self, fields: Array) -> list[_Addition]:
+    def _in_series(self, placements: Array) -> list[_Addition]:
         block, rois = self.block, self.rois
-        canvas = Canvas(fields, block.stack.axes.spanned_shape[1:], block.region[1:])
-        noise = self._noise_in_series(fields)
+        canvas = Canvas.of(placements, block.stack.axes.spanned_shape[1:], block.region[1:])
+        noise = self._noise_in_series(placements)
         fixed = None if rois.series in rois.places else self._pixels(rois, noise)
+        if not fixed:
+            order = np.argsort(rois.places[series := block.stack.axes.spanned[0]], kind="stable")
+            frames = rois.places[series][order] - block.region[0].start
+            starts = np.searchsorted(frames, range(block.length + 1))
 
         def in_run(run: slice) -> tuple[list[_Addition], Any, list[Array]]:
             """Also each pixel's total and count over these frames, and where each frame sees it."""
@@ -139,7 +153,9 @@ class _Summer:
             totals: Any = 0
             for number, frame in enumerate(range(run.start, run.stop)):
                 key = block.key_of(slice(frame, frame + 1))
-                pixels = fixed or self._pixels(_inside(rois, key), noise)
+                pixels = fixed or self._pixels(
+                    rois.where(order[slice(*starts[frame : frame + 2])]), noise
+                )
                 found = pixels.summed(maps[:, :, number], canvas, frame)
                 additions += self._placed(pixels, key, found.sums)
                 if fixed:
@@ -174,13 +190,13 @@ class _Summer:
         self, pixels: RoiPixels, key: Region, found: Array, first: int = 0
     ) -> list[_Addition]:
         """`found` is (sums, colours, groups), from the `first` of the sums on."""
-        axes, names, additions = self.rois.axes, slice(first, first + len(found)), []
+        axes, additions = self.rois.axes, []
         for colour in range(found.shape[1]):
-            at = [
-                colour if axes[p].role == "colour" else pixels.planes.get(p, key[p].start)
+            places = {
+                p: colour if axes[p].role == "colour" else pixels.planes.get(p, key[p].start)
                 for p in self.kept_axes
-            ]
-            additions.append(((names, pixels.owners, *at), found[:, colour]))
+            }
+            additions.append((first, pixels.owners, places, found[:, colour]))
         return additions
 
     def _maps(self, run: slice) -> Array:
@@ -210,16 +226,18 @@ class _Summer:
                 deviation[part][noisy] = level * profile.deviation_at(mean / level)
         return np.stack([raw, denoised, floor, deviation**2])
 
-    def _noise_in_series(self, fields: Array) -> SharedNoise:
+    def _noise_in_series(self, placements: Array) -> SharedNoise:
         block, profiles = self.block, self.block.plan.conditioner.profiles
         lines = Copies.of(block.read(slice(0, 1)), block.plan.conditioner.repeats > 1, None)
         # An MRI series changes its contrast in every frame, and its profile knows the band.
         count = (
-            0 if block.plan.is_mri_series else min(max(map(needs_frames, profiles)), len(fields))
+            0
+            if block.plan.is_mri_series
+            else min(max(map(needs_frames, profiles)), len(placements))
         )
         if count < 2:
             return SharedNoise(profiles, [covariance_of(p.spectrum) for p in profiles], lines)
-        canvas = Canvas(fields[:count], block.stack.axes.spanned_shape[1:], block.region[1:])
+        canvas = Canvas.of(placements[:count], block.stack.axes.spanned_shape[1:], block.region[1:])
         maps = self._maps(slice(0, count))
         resting: Any = np.full((2, len(profiles), count, *canvas.shape), np.nan)
         for frame in range(count):

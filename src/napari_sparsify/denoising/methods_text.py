@@ -5,7 +5,7 @@ from typing import Any
 
 from ..models import citations
 from ..models.model import Model
-from ..series.motion import Motion
+from ..motion.motion import Motion
 from ..series.prior import SeriesPrior, can_blend
 from .engine import Engine
 from .methods import DENOISERS
@@ -56,14 +56,16 @@ def _of_series(
     followed = "Motion was estimated by cross-correlation and Lucas-Kanade optical flow"
     if settings["motion"] is None:
         followed = "Motion was not corrected."
-    elif motion is not None:
+    elif motion is None:
+        followed += ", and frames were denoised at rest wherever any was found."
+    elif motion.found:
         followed += (
             f" ({motion.describe()}), and frames were denoised at rest, by sinc interpolation."
         )
+    elif motion.reliable.all():
+        followed += ", and none was found."
     else:
-        followed += (
-            ", and none was found." if engine.motion.is_known else ", and corrected where found."
-        )
+        followed += f" ({motion.describe()}), and nothing was corrected."
     atoms = (
         "a local low-rank model: the temporal components above the Marchenko-Pastur edge, and "
         "those of brief or small events, whose images and traces were each denoised"

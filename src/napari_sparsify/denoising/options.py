@@ -18,6 +18,8 @@ from ..models.learning import patch_shape
 from ..models.model import MAX_ATOMS, Model
 from ..models.transforms import UPDATES
 from ..models.union import Union
+from ..motion.guide import Guide
+from ..motion.motion import Motion, apart_axes
 from ..noise.estimate import Noise, NoiseKind
 from ..noise.findings import Choices
 from ..noise.profile import NoiseProfile
@@ -44,7 +46,7 @@ class Options:
     choices: Choices
     strength: float
     seed: int
-    motion: str | None
+    motion: Motion | Guide | None
     union: Union | None = None
 
     @classmethod
@@ -91,9 +93,6 @@ class Options:
             sigma, noise = np.asarray(sigma).tolist(), _white_noise(stack, sigma)
         if noise is not None:
             _check_noise(stack, noise, choices, white=sigma is not None)
-        motion = settings.get("motion", "auto")
-        if not (motion is None or (isinstance(motion, str) and motion == "auto")):
-            raise InputError(f"motion must be 'auto', or None to turn it off, not {motion!r}.")
         return cls(
             method,
             options,
@@ -103,7 +102,7 @@ class Options:
             choices,
             positive_number("strength", settings.get("strength", 1.0), or_zero=True),
             fixed_seed(settings.get("rng", 0)),
-            motion,
+            _motion_for(stack, settings.get("motion", "auto")),
             union,
         )
 
@@ -111,6 +110,13 @@ class Options:
     def model(self) -> Model | None:
         """The one that was given, of either kind."""
         return self.union or self.own.get("model")
+
+    @property
+    def motion_setting(self) -> str | None:
+        """ "auto", "given" or None."""
+        if self.motion is None:
+            return None
+        return "given" if isinstance(self.motion, Motion) else "auto"
 
     def settings(self) -> dict[str, Any]:
         """Plain values, for files and layers."""
@@ -124,6 +130,26 @@ class Options:
             **own,
             **({} if self.model is None else {"model": repr(self.model)}),
         }
+
+
+def _motion_for(stack: Stack, motion: Any) -> Motion | Guide | None:
+    if isinstance(motion, Motion):
+        axes = motion.axes
+        if (axes.shape, axes.spanned) != (stack.axes.shape, stack.axes.spanned):
+            raise InputError(
+                f"The motion is for a movie of shape {axes.shape} whose frames span axes "
+                f"{axes.spanned[1:]}. Pass that movie, with the same axes as to register."
+            )
+        if apart_axes(axes) != apart_axes(stack.axes):
+            raise InputError(
+                "The motion was found with other channels. Pass the same channel_axis."
+            )
+        return motion
+    if not (motion is None or (isinstance(motion, str) and motion == "auto")):
+        raise InputError(
+            f"motion must be 'auto', or None to turn it off, or come from register, not {motion!r}."
+        )
+    return None if motion is None else Guide()
 
 
 def _check_union(stack: Stack, union: Union, method: str) -> None:

@@ -34,6 +34,7 @@ def load_result(
     sigma: Any = None,
     noise: Any = None,
     model: Any = None,
+    motion: Any = None,
     progress: ProgressOption = None,
     workers: int | None = None,
 ) -> Denoised:
@@ -47,9 +48,9 @@ def load_result(
         An OME-TIFF, OME-Zarr or NIfTI file or a store of atoms that holds a whole result.
     image
         The input that it was made from, or the name of its file. Another image is refused.
-    phase, sigma, noise, model
-        The phase, map of the noise, noise estimate or model that `denoise` was given, if any. The
-        file has all other settings.
+    phase, sigma, noise, model, motion
+        The phase, map of the noise, noise estimate, model or `Motion` that `denoise` was given, if
+        any. The file has all other settings.
     progress, workers
         As in `denoise`.
     """
@@ -61,7 +62,13 @@ def load_result(
             raise InputError(
                 f"{path.name} holds {held} of a result. Pass the denoised image itself."
             )
-        given = {"phase": phase, "sigma": sigma, "noise": noise, "model": model}
+        given = {"phase": phase, "sigma": sigma, "noise": noise, "model": model, "motion": motion}
+        if (
+            motion is None
+            and saved.settings.get("motion") == "given"
+            and atom_store.names_atoms(path)
+        ):
+            given["motion"] = path
         settings = _settings_of(saved, {k: v for k, v in given.items() if v is not None}, path)
         stack = _stack_of(as_image(read_if_path(image)), saved, settings, path)
         engine = engine_for(stack, Options.of(stack, settings), starts_workers=False)
@@ -78,6 +85,7 @@ def _settings_of(saved: Image, given: dict[str, Any], path: Path) -> dict[str, A
         "sigma": saved.settings.get("sigma") == "map",
         "noise": "noise" in saved.settings,
         "model": "model" in saved.settings,
+        "motion": saved.settings.get("motion") == "given",
     }
     if needed := [name for name in left_out if left_out[name] and name not in given]:
         raise InputError(f"{path.name} was made with a {needed[0]}= of its own. Pass that again.")
@@ -103,5 +111,5 @@ def saved_result(engine: Engine, path: Path) -> Denoised:
     """The result of this engine that the file at `path` holds."""
     stored = read_scenes(path)[0].image
     if atom_store.record_of(path):
-        engine.motion.use_saved(atom_store.load_motion(path).fields)
+        engine.motion.given = atom_store.load_motion(path)
     return replace(Denoised.of(engine, stored.data), coarser=stored.coarser)

@@ -16,12 +16,12 @@ from ..core.executor import offloaded, spread
 from ..core.grid import corner
 from ..core.slices import whole
 from ..core.types import Array, Region, Shape
+from ..motion.warping import Canvas
 from ..noise.copies import Copies
 from ..noise.hot_pixels import hot_pixels
 from ..noise.temporal_correlation import persistence
 from ..series.resting import LARGEST_HALF, Resting, Scene
 from ..series.scenes import detail_of, scenes_of
-from ..series.warping import Canvas
 from . import stages
 from .block import Block
 from .conditioner import Conditioner
@@ -86,7 +86,14 @@ class RestingBlock:
     @property
     def moving_pattern(self) -> Array | float:
         """`fixed` if the scene moves, since the pattern is then new in every registered frame."""
-        return self.fixed if self.canvas.moves else 0.0
+        return self.fixed if self.canvas.shakes else 0.0
+
+    @property
+    def still_pattern(self) -> Array | float:
+        """`fixed` on the canvas, if the scene does not move."""
+        if self.canvas.shakes or isinstance(self.fixed, float):
+            return 0.0
+        return self.canvas.with_rim(self.fixed[None])[0]
 
     @property
     def _compared(self) -> Region:
@@ -123,14 +130,16 @@ class RestingBlock:
 
 def _canvas(block: Block, sides: Shape) -> Canvas:
     """On the filters' grid, where the block's frames have these `sides`."""
-    assert block.fields is not None
+    assert block.placements is not None
     box, frame = block.region[1:], block.stack.axes.spanned_shape[1:]
     scales = np.divide(sides, sides_of(box))
     starts = np.rint(scales * corner(box)).astype(int).tolist()
     return Canvas(
-        block.fields * scales.astype(np.float32).reshape(-1, *[1] * len(sides)),
+        block.placements["field"] * scales.astype(np.float32).reshape(-1, *[1] * len(sides)),
         tuple(np.rint(scales * frame).astype(int).tolist()),
         tuple(slice(at, at + side) for at, side in zip(starts, sides, strict=True)),
+        # On a coarser grid, odd and even rows have been mixed.
+        block.placements["line_offset"] * scales[-1] if scales[-2] == 1 else None,
     )
 
 

@@ -32,11 +32,14 @@ from ..io.formats import write_image
 from ..io.ome_zarr import is_read_from
 from ..models.model import Model
 from ..models.union import Union
+from ..motion.motion import Motion, lazily_at_rest
 from ..noise.estimate import Noise
 from ..noise.findings import KINDS
-from ..regions.rois import rois_of
-from ..regions.table import Measurement, check_dff
-from ..series.motion import Motion, lazily_at_rest
+from ..regions.background import Background, measured
+from ..regions.baseline import check_dff
+from ..regions.rois import Rois, rois_of
+from ..regions.rows import Rows
+from ..regions.table import Measurement
 from ..series.prior import can_blend
 from . import error_maps, maps
 from .departure import measurement_of
@@ -47,7 +50,10 @@ from .methods_text import methods_text
 from .rough import QUICK_VALUES, rough_series
 from .saving import as_blocks, require_series, work_of, write_atoms
 from .stack import Stack
+from .summaries import Summaries, summaries_of
 from .verdict import verdict_on
+
+_AS_INPUT = "The denoised image itself still moves as the input does."
 
 
 def _pixel(indices: Array, shape: Shape) -> Shape:
@@ -98,7 +104,7 @@ class Denoised(ImageResult):
         stack, planner = engine.stack, engine.planner
         settings = planner.options.settings() | stack.settings()
         if stack.series is not None:
-            settings["motion"] = planner.options.motion
+            settings["motion"] = planner.options.motion_setting
         seen = {finding.kind for finding in planner.noise.findings}
         absent = [KINDS[kind][0] for kind in planner.options.choices.remove if kind not in seen]
         return cls(
@@ -183,9 +189,16 @@ class Denoised(ImageResult):
     def notes(self) -> tuple[str, ...]:
         """Sentences on the series that was taken and its motion, on what was removed beyond white
         and shot noise, and on what was kept though it may be noise."""
-        if self.moves and self.motion is not None:
-            return (*self._notes, f"Corrected the motion: {self.motion.describe()}.")
-        return self._notes
+        if not self.settings.get("motion"):
+            return self._notes
+        if (motion := self.known_motion) is None:
+            return (*self._notes, f"Any motion is corrected in the registered movie. {_AS_INPUT}")
+        if not motion.found:
+            return (*self._notes, *motion.notes)
+        corrected = (
+            f"Corrected the motion in the registered movie: {motion.describe()}. {_AS_INPUT}"
+        )
+        return (*self._notes, *motion.notes, corrected)
 
     @property
     def saved_settings(self) -> dict[str, Any]:
@@ -221,12 +234,17 @@ class Denoised(ImageResult):
         if not self.settings.get("motion"):
             return None
         with self._running():
-            return Motion(self._engine.motion.as_array().compute(), self._engine.stack.axes)
+            return self._engine.motion.of_all_frames()
+
+    @property
+    def known_motion(self) -> Motion | None:
+        """The `motion`, unless a lazy result would have to read frames for it."""
+        return self.motion if self._engine.motion.is_known else None
 
     @property
     def moves(self) -> bool:
         """Whether motion has been found. A lazy result does not know before it is computed."""
-        return self._engine.motion.is_known and self.motion is not None and self.motion.found
+        return (motion := self.known_motion) is not None and motion.found
 
     @cached_property
     def registered(self) -> Source:
@@ -236,11 +254,31 @@ class Denoised(ImageResult):
         """
         return self._at_rest(self.image)
 
+    @cached_property
+    def _summaries(self) -> Summaries:
+        with self._running():
+            return summaries_of(self.registered, self._series(), self.motion)
+
+    @property
+    def mean_image(self) -> Array:
+        """The mean of `registered` over its reliable frames. A lazy result computes them all."""
+        return self._summaries.mean
+
+    @property
+    def max_image(self) -> Array:
+        """Each pixel's largest value in those frames."""
+        return self._summaries.maximum
+
+    @property
+    def activity_image(self) -> Array:
+        """Each pixel's standard deviation over those frames, which shows the cells that respond."""
+        return self._summaries.activity
+
     def _at_rest(self, movie: Source) -> Source:
         engine = self._engine
         if self.settings.get("motion") and not engine.motion.is_known:
-            fields = engine.motion.as_array().to_dask("motion", owner=engine.planner)
-            return lazily_at_rest(movie, engine.stack.axes, fields)
+            placements = engine.motion.as_array().to_dask("motion", owner=engine.planner)
+            return lazily_at_rest(movie, engine.stack.axes, placements)
         with self._running():
             return movie if self.motion is None else self.motion.register(movie)
 
@@ -355,6 +393,8 @@ class Denoised(ImageResult):
         labels: Any,
         *,
         dff: bool | slice = False,
+        background: Background = None,
+        bleaching: bool = False,
         progress: ProgressOption = None,
         workers: int | None = None,
     ) -> pd.DataFrame:
@@ -371,6 +411,12 @@ class Denoised(ImageResult):
             Labels of the whole movie's shape lie on the input's frames.
         dff
             Adds ΔF/F. A slice gives the baseline's frames, and True takes the dimmest 30%.
+        background
+            What ΔF/F subtracts first: a number, such as a camera's offset; a label, whose mean is
+            taken in each frame; or "ring", for the pixels around each ROI. An integer is a label if
+            there is such a label, so write 100.0 for a number, or "label 100".
+        bleaching
+            Lets the baseline of ``dff=True`` fall smoothly over the recording.
         progress, workers
             As in `denoise`.
 
@@ -379,16 +425,28 @@ class Denoised(ImageResult):
         A row for each "label" and "frame". "time" is in seconds, or in milliseconds for echo and
         inversion times. "raw" is the input's mean, "standard_error" its error under the measured
         noise, and "denoised" the result's mean. Channels and other axes get a column each.
+        "reliable" is False in the frames that registration could not place.
         """
         with self._running(progress, workers):
-            return self.measurement(labels, dff).for_the_user()
+            return self.measurement(labels, dff, background, bleaching).for_the_user()
 
-    def measurement(self, labels: Any, dff: bool | slice = False) -> Measurement:
+    def measurement(
+        self,
+        labels: Any,
+        dff: bool | slice = False,
+        background: Background = None,
+        bleaching: bool = False,
+    ) -> Measurement:
+        """What `measure` makes its table from."""
         self._engine.stack.require_raw()
         rois = rois_of(labels, self.axes, self.settings["series_axis"])
-        check_dff(dff, rois)
-        sums = sums_in(rois, self._engine, self._values)
-        return measurement_of(rois, sums, self.noise).with_dff(dff)
+        check_dff(dff, rois, bleaching)
+
+        def measure(rois: Rois) -> Measurement:
+            sums = sums_in(rows := Rows.of(rois), self._engine, self._values)
+            return measurement_of(rows, sums, self.noise, self.motion)
+
+        return measured(measure, rois, background).with_dff(dff, bleaching)
 
     def series_atoms(self, pixel: Sequence[int], frame: int = 0) -> tuple[range, Array]:
         """What was learned along the series around a pixel, which has every other axis's index.
@@ -407,9 +465,7 @@ class Denoised(ImageResult):
 
     def methods_text(self) -> str:
         """A paragraph for a paper: the method, the noise, the settings and what to cite."""
-        return methods_text(
-            self._engine, self.models[0], self.settings, self.motion if self.moves else None
-        )
+        return methods_text(self._engine, self.models[0], self.settings, self.known_motion)
 
     def abandon(self) -> None:
         """Stop computing the parts of a lazy result that are under way."""

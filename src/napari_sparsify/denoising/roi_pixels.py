@@ -11,20 +11,21 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.types import Array, Region, Shape
+from ..motion.warping import Canvas
 from ..noise.averaging import sharing, variance_of_patterns
 from ..noise.blanks import fill
 from ..noise.copies import Copies
 from ..noise.profile import NoiseProfile
 from ..regions.rois import Rois
-from ..series.warping import Canvas
 
 # What is summed over an ROI's pixels. `expected` is the result with a magnitude's floor put back.
 # `changing` and `lasting` are the sum's variance from noise that each frame has anew, and from
-# what all share. `gain` is the size of a photon.
-SUMS = ("pixels", "seen", "raw", "denoised", "expected", "changing", "lasting", "gain")
+# what all share. `gain` is the size of a photon, and `darkest` what the frame's darkest part reads.
+SUMS = ("pixels", "seen", "raw", "denoised", "expected", "changing", "lasting", "gain", "darkest")
 # Where a frame hides some pixels: how many any frame shows, the sum of their means over time, and
 # that sum for the ones that this frame shows.
 SUMS_OVER_TIME = ("known", "usual", "usual_seen")
+_DARKEST_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class RoiPixels:
     def summed(self, maps: Array, canvas: Canvas | None = None, frame: int = 0) -> FrameSums:
         """Of a frame's raw and denoised values, floor and variance."""
         places, seen = self._places, np.isfinite(maps[0])
+        darkest = [_darkest(frame[..., ::3, ::3]) for frame in np.where(seen, maps[1], np.nan)]
         if canvas is not None and canvas.moves:
             corner = [span.start for span in canvas.view(frame, rim=True)]
             places = places + (canvas.home - corner)[:, None]
@@ -97,7 +99,8 @@ class RoiPixels:
                 lasting = lasting + total(variance * profile.fixed_share(denoised))
             count, means = total(seen[part]), map(total, (raw, denoised, denoised + floor))
             gain = count * shared * max(profile.gain, profile.photon)
-            found.append([total(), count, *means, total(variance) + changing, lasting, gain])
+            errors = total(variance) + changing, lasting
+            found.append([total(), count, *means, *errors, gain, count * darkest[part]])
         return FrameSums(np.array(found).swapaxes(0, 1), values[:, 0], seen)
 
     def over_time(self, usual: Array, seen: Array) -> Array:
@@ -111,6 +114,13 @@ def at_rest(values: Array, seen: Array, canvas: Canvas, frame: int) -> Array:
     if not values.any():
         return canvas.with_rim(values)
     return canvas.at_rest(np.stack(list(map(fill, values, ~seen))), frame)
+
+
+def _darkest(values: Array) -> float:
+    if not (known := values[np.isfinite(values)]).size:
+        return 0.0
+    rank = int(_DARKEST_SHARE * known.size)
+    return float(np.partition(known, rank)[rank])
 
 
 def _counted(places: Array) -> Array:

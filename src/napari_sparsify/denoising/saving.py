@@ -23,9 +23,9 @@ from ..core.types import Array, PathLike, Region, Source
 from ..io import atom_store
 from ..io.atom_store import Layout
 from ..io.work import Work
+from ..motion.motion import Motion
 from ..noise.profile import NoiseProfile
 from .engine import Engine
-from .motion_estimation import no_motion
 from .stack import Stack
 
 # Of the noise's deviation. Rounding to this errs by half of it, which is just under a twentieth.
@@ -44,12 +44,14 @@ def work_of(
     given = options.noise and options.noise.as_lists()
     described = [VERSION, stack.axes.as_plain(), str(stack.source.dtype), given, registered]
     job = hashlib.sha256(
-        repr([*described, stack.settings(), options.settings(), options.motion]).encode()
+        repr([*described, stack.settings(), options.settings(), options.motion_setting]).encode()
     )
     job.update(engine.planner.sample_digest)
     if options.model is not None:
         learned = options.union.arrays.values() if options.union else [options.model.matrix]
         job.update(b"".join(array.tobytes() for array in learned))
+    if isinstance(options.motion, Motion):
+        job.update(options.motion.placements.tobytes())
     everything = whole(stack.axes.shape)
     for source in (stack.source, options.sigma_map):
         if source is not None and not is_lazy(source):
@@ -89,8 +91,7 @@ def write_atoms(path: PathLike, engine: Engine, image: Image, work: Work) -> Non
     layout = Layout(axes, part, engine.planner.dtype)
     with claimed(path) as output:
         if not (done := work.begin(output, image)):
-            field = no_motion(axes.spanned_shape[1:], 1).shape[1:]
-            atom_store.create(output.partial, layout, field)
+            atom_store.create(output.partial, layout)
         job, _ = work.write(output, done, _AtomSink(engine, layout, output.partial))
         atom_store.finish(output.partial, layout, image, job)
         for scratch in list(output.partial.rglob(f"*{PARTIAL}")):  # zarr's own, after a kill
@@ -108,13 +109,14 @@ class _AtomSink:
     def put(self, key: Region, values: Excerpt) -> int:
         engine, layout = self.engine, self.layout
         window = engine.schedule.batches.around(key)
-        fields = engine.motion.fields_at_rest(window)
+        placements = engine.motion.placements(window)
         if key == engine.schedule.blocks.around(window):
-            atom_store.write_motion(self.folder, layout, window, fields)
+            atom_store.write_motion(self.folder, layout, window, placements)
         index = tuple(key[axis].start for axis in layout.axes.batch_axes)
         profiles = engine.planner.plan_for(engine.stack, index).conditioner.profiles
         *plane, last = key
         colours = [slice(n, n + 1) for n in range(last.stop)] if layout.axes.colour else [last]
+        fields = placements["field"]
         write = offloaded(partial(atom_store.write_part, self.folder, layout, values, fields))
         # Alpha has no noise.
         with portion(0.2, "Saving"):

@@ -21,6 +21,8 @@ SeriesAxis: TypeAlias = int | str | None
 
 # Frames are one scene if they share this much of their detail.
 _ALIKE = 0.3
+# Of what neighbours share: distant slices of a volume share less, and a movie's frames more.
+_LASTS = 0.7
 # Of slices that fill the window, and of small ones.
 _FEWEST_PAIRS, _MOST_PAIRS = 5, 16
 _WINDOW = 128
@@ -30,11 +32,15 @@ _MOST_TURNS = 12
 
 
 def find_series(
-    source: Source, known: Axes, keywords: dict[str, Any], series_axis: SeriesAxis
+    source: Source,
+    known: Axes,
+    keywords: dict[str, Any],
+    series_axis: SeriesAxis,
+    trusts_names: bool,
 ) -> tuple[Axes, int | None, tuple[str, ...]]:
     """The axes that `choose` makes of the keywords, their series, and notes on that.
 
-    It reads a few frames.
+    It reads a few frames, to see whether they show one scene, unless it `trusts_names`.
     """
     if series_axis is None:
         return choose(known, **keywords), None, ()
@@ -51,12 +57,20 @@ def find_series(
         axes, series = _unnamed_series(source, known, keywords, axes)
     else:
         axes = _beside(known, keywords, place)
-        if axes[place].size > 1 and _likeness(source, axes, place, 1)[1] >= _ALIKE:
+        if axes[place].size > 1 and (
+            trusts_names or _likeness(source, axes, place, 1)[1] >= _ALIKE
+        ):
             series = place
     if series is not None:
         along = f"axis {series}{f' ({axes[series].name})' * bool(axes[series].name)}"
         taken = f"The {axes[series].size} frames were filtered as a series, along {along}."
         return axes, series, (taken,)
+    if depths := [p for p in axes.spanned if axes[p].is_guess and axes[p].unit and axes[p].step]:
+        doubt = (
+            f"Axis {depths[0]} was taken as depth, with a step of 1 {axes[depths[0]].unit}. ImageJ "
+            "saves a movie in the same way. If it is one, pass axis_names= with T for that axis."
+        )
+        return axes, None, (doubt, *_why_apart(source, axes, place))
     return axes, None, _why_apart(source, axes, place)
 
 
@@ -128,7 +142,9 @@ def _unnamed_series(
     for place in (place for place in places if known[place].size > FEW):
         axes = _beside(known, keywords, place)
         clearly, at_most = _likeness(source, axes, place, 1)
-        if clearly > _ALIKE and (lasting := _lasting(source, axes, place)) > most:
+        # Fiji saves a step of 1 µm as it saves a calibrated movie, but a movie's scene lasts.
+        needed = _LASTS * clearly if usual[place].is_guess and usual[place].unit else most
+        if clearly > _ALIKE and (lasting := _lasting(source, axes, place)) > max(most, needed):
             best, most = (axes, place), lasting
         elif at_most < _ALIKE and usual[place].assumed and best[1] is None:
             best = axes, None

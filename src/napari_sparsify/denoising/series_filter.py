@@ -54,10 +54,9 @@ class SeriesFilter:
         with portion(0):
             scenes = at_rest.scenes()
         self._estimates: list[Estimate] = []
-        still = 0.0 if at_rest.canvas.moves else at_rest.fixed
         for scene in scenes:
             with portion(0.85 * len(scene.frames) / block.length):
-                self._estimates.append(prior(scene, still, plan.variance_factor))
+                self._estimates.append(prior(scene, at_rest.still_pattern, plan.variance_factor))
         self._spared = [_spared(estimate) for estimate in self._estimates if prior.is_mri]
 
     def __call__(self, run: slice, block: Array) -> Array:

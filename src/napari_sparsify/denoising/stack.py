@@ -23,6 +23,7 @@ from ..core.types import Array, Region, Shape, Source
 from ..io.formats import read_if_path
 from ..io.phase import is_phase, with_phase
 from ..models.union import Union
+from ..motion.motion import Motion
 from .methods import DENOISERS, method_of
 from .phases import FramePhases, phase_of_planes
 from .series_axis import find_series
@@ -90,8 +91,11 @@ class Stack:
     is_result: bool = False
 
     @classmethod
-    def of(cls, image: Any, settings: Mapping[str, Any]) -> Stack:
-        """The image as those keywords of `denoise` describe it."""
+    def of(cls, image: Any, settings: Mapping[str, Any], *, trusts_names: bool = False) -> Stack:
+        """The image as those keywords of `denoise` describe it.
+
+        If it `trusts_names`, an axis that is named as a series is one whatever its frames show.
+        """
         given = as_image(read_if_path(image))
         keywords = {name: settings[name] for name in _AXIS_KEYWORDS if name in settings}
         if (phase := settings.get("phase")) is not None:
@@ -106,6 +110,12 @@ class Stack:
         if isinstance(union := settings.get("model"), Union):
             patch = union.patch_shape[1:]
         series_axis, method = keywords.pop("series_axis", "auto"), method_of(settings)
+        if isinstance(motion := settings.get("motion"), Motion):
+            if DENOISERS[method].along_series is None or series_axis is None:
+                raise InputError("Frames that are filtered apart have no use for motion=.")
+            trusts_names = True
+            if series_axis == "auto" and given.shape == motion.axes.shape:
+                series_axis = motion.axes.spanned[0]
         if DENOISERS[method].along_series is None:
             if series_axis not in ("auto", None):
                 raise InputError(f"method={method!r} filters frames apart. Leave series_axis out.")
@@ -113,7 +123,7 @@ class Stack:
         known = given.axes
         if patch is not None and np.shape(patch) == (3,):  # such patches are for a volume
             known = replace(known, items=tuple(replace(axis, assumed=False) for axis in known))
-        axes, series, notes = find_series(given.data, known, keywords, series_axis)
+        axes, series, notes = find_series(given.data, known, keywords, series_axis, trusts_names)
         flat = keywords.get("axes") is None and patch is not None and np.shape(patch) == (2,)
         depth = () if flat else tuple(a for a in axes.spanned if a not in axes.plane)
         axes = replace(axes, spanned=depth + axes.plane)

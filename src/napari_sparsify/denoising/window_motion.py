@@ -13,104 +13,121 @@ from ..core.excerpt import Excerpt
 from ..core.executor import in_turn, offloaded
 from ..core.grid import Grid, corner
 from ..core.runtime import portion
+from ..core.scratch import Scratch
 from ..core.slices import whole
 from ..core.types import Array, Region, Shape
-from ..series.motion import apart_axes
-from ..series.registration import offset_between
-from .inputs import Inputs
-from .motion_estimation import motion_in, no_motion
+from ..motion.estimation import Track, offset_between, track_of
+from ..motion.guide import Guide
+from ..motion.motion import Motion, apart_axes, unmoved
+from ..motion.reading import copies_of
+from .cutting import FRAMES_IN_CHUNK
+from .inputs import Reader
 
-# The frames that say where the scene rests, for all windows.
-_REFERENCE_FRAMES = 48
+# So many chunks from all over a long recording say where its specimen rests.
+_REFERENCE_CHUNKS = 6
 
 
 @dataclass(eq=False)
 class WindowMotion:
-    """Fields are (frames, axes, *nodes) in pixels, and are kept by the corner of their window."""
+    """The `Motion.placements` of each window. They are `given`, estimated by a `Guide`, or zero."""
 
-    inputs: Inputs
-    _fields: dict[Shape, Array] = field(default_factory=dict)
-    _fields_at_rest: dict[Shape, Array] = field(default_factory=dict)
-    _references: dict[Shape, Array] = field(default_factory=dict)
+    reader: Reader
+    given: Motion | Guide | None
+    _placements: dict[Shape, Array] = field(default_factory=dict)
+    _references: dict[Shape, Track] = field(default_factory=dict)
 
     @property
     def _series(self) -> int:
-        return self.inputs.stack.axes.spanned[0]
+        return self.reader.stack.axes.spanned[0]
 
     @property
     def _places(self) -> Shape:
-        """The axes of the image that `Motion.fields` has too."""
-        return (*apart_axes(self.inputs.stack.axes), self._series)
+        """The axes of the image that `Motion.placements` has too."""
+        return (*apart_axes(self.reader.stack.axes), self._series)
 
     @property
     def is_known(self) -> bool:
         """Whether asking for all of it reads nothing."""
-        windows = math.prod(map(len, self.inputs.schedule.batches.chunks))
-        return len(self._fields_at_rest) == windows
+        windows = math.prod(map(len, self.reader.schedule.batches.chunks))
+        return not isinstance(self.given, Guide) or len(self._placements) == windows
 
-    def fields(self, window: Region) -> Array:
-        """Of all frames that a window learns from, as seen from its own place of rest."""
+    def with_context(self, window: Region) -> Array:
+        """Of all frames that a window learns from."""
+        outer = self.reader.with_context(window)
+        if isinstance(self.given, Motion):
+            return self.given.placements[tuple(outer[place] for place in self._places)].ravel()
+        if self.given is None:
+            return unmoved(self.reader.stack.axes.spanned_shape[1:], sides_of(outer)[self._series])
         with in_turn(self, name := corner(window)):
-            if name not in self._fields:
-                frames, *shape = self.inputs.stack.axes.spanned_shape
-                outer, offset = self.inputs.needed_for(window), np.zeros(len(shape), np.float32)
-                fields = no_motion(tuple(shape), sides_of(outer)[self._series])
-                if self.inputs.planner.options.motion:
-                    with portion(0.05, "Correcting the motion"):
-                        fields, scene = self._estimated(outer)
-                    if len(fields) < frames:
-                        offset = offset_between(scene, self._reference(window), tuple(shape))
-                at_rest = fields[within(window, outer)[self._series]]
-                at_rest = at_rest + offset.reshape(-1, *[1] * len(shape))
-                self._fields_at_rest.setdefault(name, at_rest)
-                self._fields[name] = fields
-            return self._fields[name]
+            if name not in self._placements:
+                with portion(0.05, "Correcting the motion"):
+                    self._placements[name] = self._estimated(outer, self.given)
+            return self._placements[name]
 
-    def fields_at_rest(self, window: Region) -> Array:
-        """Of a window's own frames, as seen from the place where the whole recording rests."""
-        if corner(window) not in self._fields_at_rest:
-            self.fields(window)
-        return self._fields_at_rest[corner(window)]
+    def placements(self, window: Region) -> Array:
+        """Of a window's own frames."""
+        frames = within(window, self.reader.with_context(window))[self._series]
+        return self.with_context(window)[frames]
 
-    def _estimated(self, outer: Region) -> tuple[Array, Array]:
-        inputs, patterns = self.inputs, {}
-        for index in inputs.slices_in(outer):
-            profile = inputs.planner.plan_for(inputs.stack, index).conditioner.profiles[0]
-            patterns[index] = profile.patterns + profile.still_patterns
-        stack = replace(inputs.stack, source=inputs.read(outer), phases=None)
-        return offloaded(motion_in)(stack, patterns, outer[self._series])
+    def _estimated(self, outer: Region, guide: Guide) -> Array:
+        frames, *sides = self.reader.stack.axes.spanned_shape
+        shape, reference = tuple(sides), guide.template
+        with portion(0.3):
+            copies, line_offset = self._copies(outer, guide)
+        with portion(0.7):
+            track = offloaded(track_of)(copies, shape, guide.mask is not None)
+        placements = unmoved(shape, len(copies))
+        placements["field"], placements["reliable"] = track.fields, track.reliable
+        placements["line_offset"] = line_offset
+        if reference is None and len(copies) < frames:
+            of_all = self._reference(outer, guide)
+            if of_all.fields.any() or track.fields.any() or not of_all.reliable.all():
+                reference = of_all.specimen
+        if reference is not None:
+            offset = offset_between(track.specimen, reference, shape, guide.template is not None)
+            if offset is None:
+                placements["reliable"] = False
+            else:
+                placements["field"] += offset
+        return placements
 
-    def _reference(self, window: Region) -> Array:
-        """A small copy of the scene at rest, from the middle of the window's slice."""
-        frames = self.inputs.stack.axes[self._series].size
-        start = max((frames - _REFERENCE_FRAMES) // 2, 0)
-        middle = along_axis(
-            window, self._series, slice(start, min(start + _REFERENCE_FRAMES, frames))
-        )
-        with in_turn(self, ("reference", name := corner(middle))), portion(0):
+    def _copies(self, key: Region, guide: Guide) -> tuple[Scratch, float]:
+        axes = self.reader.stack.axes
+        indices = guide.chosen(axes, self.reader.slices_in(key))
+        source = self.reader.read(key)
+        return offloaded(copies_of)(source, axes, indices, key[self._series], guide.mask)
+
+    def _reference(self, window: Region, guide: Guide) -> Track:
+        """Of frames from all over the window's slice, so that no dark stretch can spoil it."""
+        chunks = self.reader.stack.axes[self._series].size // FRAMES_IN_CHUNK
+        places = (np.arange(_REFERENCE_CHUNKS) + 0.5) * chunks // _REFERENCE_CHUNKS
+        keys = [
+            along_axis(window, self._series, slice(start, start + FRAMES_IN_CHUNK))
+            for start in (FRAMES_IN_CHUNK * np.unique(places).astype(int)).tolist()
+        ]
+        with in_turn(self, ("reference", name := corner(keys[0]))), portion(0):
             if name not in self._references:
-                self._references[name] = self._estimated(middle)[1]
+                copies = np.concatenate([self._copies(key, guide)[0][:] for key in keys])
+                shape = self.reader.stack.axes.spanned_shape[1:]
+                self._references[name] = offloaded(track_of)(copies, shape, guide.mask is not None)
             return self._references[name]
 
-    def use_saved(self, fields: Array) -> None:
-        """Use the `Motion.fields` that were saved with the result, in place of estimating them."""
-        for window in self.inputs.schedule.batches.blocks():
-            found = fields[tuple(window[place] for place in self._places)]
-            self._fields_at_rest[corner(window)] = found[(0,) * (len(self._places) - 1)]
-
     def as_array(self) -> BlockArray:
-        """`Motion.fields`, with one block for each window."""
-        axes, schedule = self.inputs.stack.axes, self.inputs.schedule
-        nodes = ((0, size) for size in no_motion(axes.spanned_shape[1:], 1).shape[1:])
-        grid = Grid((*(schedule.batches.edges[place] for place in self._places), *nodes))
+        """`Motion.placements`, with one block for each window."""
+        axes, schedule = self.reader.stack.axes, self.reader.schedule
+        grid = Grid(tuple(schedule.batches.edges[place] for place in self._places))
 
-        def fields_in(key: Region) -> Excerpt:
+        def placements_in(key: Region) -> Excerpt:
             window = whole(axes.shape)
-            for place, span in zip(self._places, key, strict=False):
+            for place, span in zip(self._places, key, strict=True):
                 window = along_axis(window, place, span)
-            fields = self.fields_at_rest(window).reshape(sides_of(key))
-            return Excerpt.holding(grid.shape, key, fields)
+            return Excerpt.holding(grid.shape, key, self.placements(window).reshape(sides_of(key)))
 
         each = 0 if self.is_known else schedule.batch_bytes
         schedule = replace(schedule, blocks=grid, batches=grid, bytes_each=each)
-        return BlockArray(schedule, np.dtype(np.float32), lambda _: fields_in, keeps=False)
+        dtype = unmoved(axes.spanned_shape[1:], 0).dtype
+        return BlockArray(schedule, dtype, lambda _: placements_in, keeps=False)
+
+    def of_all_frames(self) -> Motion:
+        """It reads the windows that it has not seen yet."""
+        return Motion(self.as_array().compute(), self.reader.stack.axes)

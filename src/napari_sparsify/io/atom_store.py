@@ -9,7 +9,7 @@ import functools
 import json
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,10 @@ from ..core.image import Image
 from ..core.libraries import zarr
 from ..core.runtime import portion
 from ..core.types import Array, PathLike, Region, Shape, Source
+from ..motion.motion import Motion, apart_axes, axes_of_series, read_motion, unmoved
+from ..motion.warping import Canvas
 from ..series.compression import Packed, packed
-from ..series.motion import Motion, apart_axes
 from ..series.resting import runs_of
-from ..series.warping import Canvas
 from .ome_zarr import open_watched
 from .record import KEY
 from .scenes import Scene, lazy_array
@@ -38,6 +38,8 @@ _FORMAT, _FORMAT_VERSION = "atoms", 1
 # Frames in a chunk. More make fewer files, and a slower first look at a frame.
 _CHUNK = 4
 _OPEN_PARTS = 8
+# The array for each part of `Motion.placements`. A store of 0.3.0 has only the first.
+_MOTION_ARRAYS = {"field": "motion", "line_offset": "line_offset", "reliable": "reliable"}
 
 
 def names_atoms(path: PathLike) -> bool:
@@ -89,16 +91,17 @@ class Layout:
         return Canvas(fields, self.axes.spanned_shape[1:], box)
 
 
-def create(folder: Path, layout: Layout, field: Shape) -> None:
-    """An empty store, for motion whose fields have the shape `field` in each frame."""
+def create(folder: Path, layout: Layout) -> None:
+    """An empty store."""
     axes, series = layout.axes, layout.axes.spanned[0]
     sizes = [axes[axis].size for axis in apart_axes(axes)]
     zarr.create_group(folder, zarr_format=3).create_group("parts")
-    shape, chunks = (
-        (*sizes, axes[series].size, *field),
-        (*[1] * len(sizes), layout.part[series], *field),
-    )
-    _array(folder, "motion", shape, chunks, np.float32)
+    for column, name in _MOTION_ARRAYS.items():
+        one = unmoved(axes.spanned_shape[1:], 1)[column]
+        shape = (*sizes, axes[series].size, *one.shape[1:])
+        _array(
+            folder, name, shape, (*[1] * len(sizes), layout.part[series], *one.shape[1:]), one.dtype
+        )
 
 
 def _array(folder: Path, name: str, shape: Shape, chunks: Shape, dtype: Any) -> Any:
@@ -117,9 +120,11 @@ def _array(folder: Path, name: str, shape: Shape, chunks: Shape, dtype: Any) -> 
     )
 
 
-def write_motion(folder: Path, layout: Layout, key: Region, fields: Array) -> None:
-    motion = zarr.open_array(folder / "motion", mode="r+")
-    motion.with_config({"write_empty_chunks": True})[layout.motion_key(key)] = fields
+def write_motion(folder: Path, layout: Layout, key: Region, placements: Array) -> None:
+    """Store the `Motion.placements` of the window `key`."""
+    for column, name in _MOTION_ARRAYS.items():
+        array = zarr.open_array(folder / name, mode="r+").with_config({"write_empty_chunks": True})
+        array[layout.motion_key(key)] = placements[column]
 
 
 def write_part(
@@ -201,7 +206,7 @@ def check(path: Path) -> None:
     require_own_place(target)
     if target.exists():
         names = {entry.name for entry in target.iterdir()} if record_of(target) else {""}
-        others = names - {"zarr.json", "motion", "parts"}
+        others = names - {"zarr.json", "parts", *_MOTION_ARRAYS.values()}
         if not all(name.startswith((".", *DESKTOP_LITTER)) for name in others):
             raise InputError(
                 f"{target} already exists, and holds more than atoms. Choose a new name."
@@ -213,11 +218,7 @@ def _described(path: Path) -> tuple[Mapping[str, Any], Layout]:
         raise InputError("it is no store of atoms, or its writing was not finished.")
     if record["format_version"] > _FORMAT_VERSION:
         raise InputError(f"a newer napari-sparsify ({record[KEY]}) wrote it. Upgrade to open it.")
-    axes = Axes.from_plain(record["axes"])
-    items = tuple(
-        replace(axis, role=role) for axis, role in zip(axes, record["roles"], strict=True)
-    )
-    axes = replace(axes, items=items, spanned=tuple(record["spanned"]))
+    axes = axes_of_series(record)
     return record, Layout(axes, tuple(record["part"]), np.dtype(record["dtype"]))
 
 
@@ -231,11 +232,15 @@ def read(path: Path) -> list[Scene]:
 
 
 def load_motion(path: PathLike) -> Motion:
-    """The motion in a store of atoms. Its `register` brings the stored movie to rest."""
+    """The motion in a store of atoms, or in the .npz file that it was saved as."""
     path = Path(path).expanduser()
+    if path.suffix.lower() == ".npz":
+        with reading(path, "a motion"):
+            return read_motion(path)
     with reading(path, "a store of atoms"):
-        axes = _described(path)[1].axes
-        return Motion(_complete(open_watched(path, "motion"))[...], axes)
+        axes, group = _described(path)[1].axes, open_watched(path)
+        names = {k: v for k, v in _MOTION_ARRAYS.items() if v in group or k == "field"}
+        return Motion.of(axes, **{k: _complete(group[v])[...] for k, v in names.items()})
 
 
 def _complete(array: Any) -> Any:

@@ -23,9 +23,11 @@ from ..core.types import Array, PathLike, Shape
 from ..io.formats import BARE, CFL, write_image, writer_for
 from ..models import citations
 from ..models.model import Model
-from ..regions.means import means_in
-from ..regions.rois import rois_of
-from ..regions.table import Measurement, check_dff
+from ..regions.background import Background, measured
+from ..regions.baseline import check_dff
+from ..regions.rois import Rois, rois_of
+from ..regions.rows import Rows
+from ..regions.table import Measurement
 from .formats.bart import layout_of
 from .geometry import geometry_of
 from .naming import is_echo
@@ -130,6 +132,8 @@ class Reconstruction(Drawable):
         labels: Any,
         *,
         dff: bool | slice = False,
+        background: Background = None,
+        bleaching: bool = False,
         progress: ProgressOption = None,
         workers: int | None = None,
     ) -> pd.DataFrame:
@@ -139,12 +143,22 @@ class Reconstruction(Drawable):
         no "standard_error": for that, denoise this result and measure the denoised image.
         """
         with running(progress, workers):
-            return self.measurement(labels, dff).for_the_user()
+            return self.measurement(labels, dff, background, bleaching).for_the_user()
 
-    def measurement(self, labels: Any, dff: bool | slice = False) -> Measurement:
+    def measurement(
+        self,
+        labels: Any,
+        dff: bool | slice = False,
+        background: Background = None,
+        bleaching: bool = False,
+    ) -> Measurement:
+        """What `measure` makes its table from."""
         rois = rois_of(labels, choose(self.axes), self.series_axis)
-        check_dff(dff, rois)
-        means = means_in(np.abs(self.image), rois)
+        check_dff(dff, rois, bleaching)
+        return measured(self._means_in, rois, background).with_dff(dff, bleaching)
+
+    def _means_in(self, rois: Rois) -> Measurement:
+        means = (rows := Rows.of(rois)).means_in(np.abs(self.image))
         unknown, full = np.full(means.shape, np.nan), self.scan.fully_sampled
         values = {"raw": means if full else unknown, "standard_error": unknown, "denoised": means}
         note = (
@@ -152,7 +166,7 @@ class Reconstruction(Drawable):
             if full
             else "An undersampled scan has no raw image, so these means are the reconstruction's."
         )
-        return Measurement(rois, values, ~np.isnan(means), (note, *rois.notes)).with_dff(dff)
+        return Measurement(rows, values, (note, *rois.notes))
 
     @property
     def series_axis(self) -> int | None:

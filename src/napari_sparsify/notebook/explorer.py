@@ -42,7 +42,7 @@ explorers: weakref.WeakValueDictionary[int, Explorer] = weakref.WeakValueDiction
 
 
 def explore(subject: Any, *, model: Model | None = None, **reading: Any) -> Explorer:
-    """Open Denoise, Learn, Reconstruct and Measure in a notebook cell. It needs no display.
+    """Open Denoise, Register, Learn, Reconstruct and Measure in a notebook, with no display.
 
     Parameters
     ----------

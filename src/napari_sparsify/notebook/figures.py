@@ -9,7 +9,7 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
-from ..app.charts import GREY, Chart
+from ..app.charts import DOUBTED, DOUBTED_LABEL, GREY, Chart
 from ..app.sparse_codes import PatchCode
 from ..app.tasks import Latest
 from ..core.figures import as_png, panels
@@ -105,8 +105,10 @@ def _plot(axes: Any, chart: Chart) -> None:
     axes.margins(x=0.005)
     # Ticks that follow the size would change after the layout has made room for them.
     axes.locator_params(axis="y", nbins=4)
-    if lines := [line for line, curve in zip(axes.lines, chart.curves, strict=True) if curve.label]:
-        names = [curve.label for curve in chart.curves if curve.label]
+    named = [(c.label, line) for line, c in zip(axes.lines, chart.curves, strict=True) if c.label]
+    shades = [axes.axvspan(*ends, color=DOUBTED, alpha=0.2, lw=0) for ends in chart.shaded]
+    if named := named + [(DOUBTED_LABEL, shade) for shade in shades[:1]]:
+        names, lines = zip(*named, strict=True)
         where = {"loc": "lower right", "bbox_to_anchor": (1, 0.97), "borderaxespad": 0}
         axes.legend(
             lines, names, ncols=len(lines), frameon=False, columnspacing=1, handlelength=1, **where

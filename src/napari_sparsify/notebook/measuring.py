@@ -12,7 +12,8 @@ from ..app.traces import MEASURE_HELP, displacements, numbers_at, rois_in_plane,
 from ..app.workbench import Regions, Workbench
 from ..core.errors import InputError
 from ..core.types import Array, Shape
-from ..regions.rois import Outline, Rois, read_labels, rois_of
+from ..regions.outlines import Outline
+from ..regions.rois import Rois, read_labels, rois_of
 from .controls import Actions, Note, checkbox, dropdown, labelled, set_visible
 from .saving import FileRow
 from .views import View
@@ -36,6 +37,12 @@ class MeasurePane:
         self.undo = actions.button("Undo", "Remove the last region.", self._undo)
         self.clear = actions.button("Clear", "Remove all regions.", lambda: bench.set_regions(None))
         self.dff = checkbox("ΔF/F", MEASURE_HELP["dff"])
+        self.bleaching = checkbox("Follow bleaching", MEASURE_HELP["bleaching"])
+        self.background = widgets.Text(
+            placeholder="None",
+            continuous_update=False,
+            **labelled("Background", MEASURE_HELP["background"]),
+        )
         self.measure = actions.button(
             "Measure", "Measure the regions in this run.", bench.measure, "primary"
         )
@@ -53,6 +60,8 @@ class MeasurePane:
                 self.labels,
                 editing,
                 self.dff,
+                self.background,
+                self.bleaching,
                 self.measure,
                 self.notes,
                 self.numbers,
@@ -60,13 +69,15 @@ class MeasurePane:
             ]
         )
         actions.on(self.dff, bench.set_dff)
+        actions.on(self.bleaching, bench.set_bleaching)
+        actions.on(self.background, bench.set_background)
         self._placed: tuple[object, Rois | None] = (None, None)
         self._table: tuple[object, Any] = (None, None)
 
     @property
     def table(self) -> Any:
         """The workbench's, which is worked out only when it changes."""
-        if self._table[0] != (state := (self._bench.measurement, self._bench.dff)):
+        if self._table[0] != (state := self._bench.table_state):
             self._table = state, self._bench.table
         return self._table[1]
 
@@ -91,7 +102,11 @@ class MeasurePane:
         self.undo.disabled, self.clear.disabled = not self._outlines, bench.regions is None
         self.save.disabled = bool(bench.unsettled)
         set_visible(self.measure, pending and not bench.tasks)
-        set_visible(self.dff, bench.chosen and series_of(bench.chosen.result) is not None)
+        set_visible(
+            self.dff, is_series := bench.chosen and series_of(bench.chosen.result) is not None
+        )
+        set_visible(self.bleaching, is_series and bench.dff)
+        set_visible(self.background, (is_series and bench.dff) or bench.background is not None)
         set_visible(self._saving, table)
 
     def show_numbers(self, point: Shape | None) -> None:

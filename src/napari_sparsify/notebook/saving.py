@@ -80,9 +80,7 @@ class SavePane:
 
     def draw(self, name: str) -> None:
         bench = self._bench
-        if self._drawn_for != (
-            state := (bench.chosen, bench.unsettled, bench.measurement, bench.dff)
-        ):
+        if self._drawn_for != (state := (bench.chosen, bench.unsettled, bench.table_state)):
             self._drawn_for, self.copied.value = state, ""
             self.file.ask_to_replace(False)
             offer(self.way, {way.label: way.label for way in bench.ways}, self.way.value)
@@ -90,6 +88,9 @@ class SavePane:
             self.file.propose(self._way().file_name(name), self._way().file_name(""))
         for button in (self.save, self.code, self.methods):
             button.disabled = bool(bench.unsettled)
+        set_visible(
+            self.methods, bench.chosen is None or hasattr(bench.chosen.result, "methods_text")
+        )
         self._why_not.say(bench.unsettled)
         set_visible(self.way, len(self.way.options) > 1)
         set_visible(self.copied, self.copied.value)

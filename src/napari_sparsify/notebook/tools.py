@@ -12,9 +12,11 @@ from ..app.calls import Call
 from ..app.inputs import AXIS_ROLES
 from ..app.operation import Operation
 from ..app.runs import Run
+from ..app.settings import Choice
 from ..app.subjects import Subject
 from ..app.tools.denoise import DENOISE, method_for
 from ..app.tools.reconstruct import RECONSTRUCT
+from ..app.tools.register import MASK_HELP, REGISTER, TEMPLATE_HELP
 from ..core.axes import THIN
 from ..core.axis_options import letters_of
 from ..models.model import Model
@@ -59,8 +61,8 @@ class Form:
         offer(self.input, inputs, self.input.value)
         set_visible(self.input, len(inputs) > 1)
         self._follow_input()
-        with_model = self.values().get("model") is not None
-        names = self.tool.applicable(self.controls["method"].value, with_model=with_model)
+        with_model = (values := self.values()).get("model") is not None
+        names = self.tool.applicable(values.get("method", ""), with_model=with_model)
         for name in self.tool.settings:
             set_visible(self.controls[name], name in names)
 
@@ -96,52 +98,22 @@ class Form:
         return {name: control.value for name, control in self.controls.items()}
 
     def keywords(self) -> dict[str, Any]:
-        found, default = self.tool.keywords(self.values()), self.tool.settings["method"].default
-        return {name: own for name, own in found.items() if (name, own) != ("method", default)}
+        found = self.tool.keywords(self.values())
+        if "method" in found and found["method"] == self.tool.settings["method"].default:
+            del found["method"]
+        return found
 
     def call(self) -> Call:
         return Call(self.tool.function, [self.input.value.as_picture], self.keywords())
 
 
-class DenoiseForm(Form):
+class AxesForm(Form):
+    """It also asks what each axis of the input is."""
+
     def __init__(self, tool: Operation, actions: Actions) -> None:
         super().__init__(tool, actions)
-        self.model = dropdown(
-            "Model", "Atoms that were learned earlier, to use in place of new ones."
-        )
-        self.live = checkbox(
-            "Live preview", "Denoise just what is in view, as you change settings."
-        )
         self.roles: dict[int, Any] = {}
         self._axes, self._letters = widgets.VBox(), ""
-        self._plain.children = [self._axes, self.model, *self._plain.children, self.live]
-        actions.on(self.model, lambda _: self._follow_model())
-
-    def draw(self, subject: Subject, runs: list[Run], model: Subject | None) -> None:
-        given = {} if model is None else {"The one that you gave": model}
-        learned = {run.name: run.subject for run in runs if isinstance(run.result, Model)}
-        is_first = not self.model.options
-        offer(
-            self.model,
-            {"Learn from the image": None, **given, **learned},
-            model if is_first else self.model.value,
-        )
-        if is_first:
-            self._follow_model()
-        takes_one = self.tool.takes("model", self.controls["method"].value)
-        set_visible(self.model, (given or learned) and takes_one)
-        super().draw(subject, runs, model)
-
-    def _follow_model(self) -> None:
-        if self.model.value is not None:
-            method = self.controls["method"]
-            set_value(method, method_for(self.model.value.model()(), method.value))
-
-    def feed(self, run: Run) -> None:
-        super().feed(run)
-        if isinstance(run.result, Model):
-            set_value(self.model, run.subject)
-            self._follow_model()
 
     def lay_out_for(self, subject: Subject) -> None:
         axes = subject.shown.axes
@@ -163,19 +135,93 @@ class DenoiseForm(Form):
 
     def set_values(self, values: Mapping[str, Any], keywords: Mapping[str, Any]) -> None:
         super().set_values(values, keywords)
-        set_value(self.model, keywords.get("model"))
         for place, control in self.roles.items():
             set_value(control, keywords.get("axis_names", self._letters)[place])
-
-    def values(self) -> dict[str, Any]:
-        return super().values() | {"model": self.model.value}
 
     def keywords(self) -> dict[str, Any]:
         letters = "".join(
             self.roles[place].value if place in self.roles else own
             for place, own in enumerate(self._letters)
         )
-        found = super().keywords() | ({} if letters == self._letters else {"axis_names": letters})
+        return super().keywords() | ({} if letters == self._letters else {"axis_names": letters})
+
+
+class RegisterForm(AxesForm):
+    def __init__(self, tool: Operation, actions: Actions) -> None:
+        super().__init__(tool, actions)
+        self.files = {
+            "mask": widgets.Text(placeholder="The whole frame", **labelled("Mask file", MASK_HELP)),
+            "template": widgets.Text(
+                placeholder="The movie itself", **labelled("Template file", TEMPLATE_HELP)
+            ),
+        }
+        self._plain.children = [self._axes]
+        self._advanced.children = [*self._advanced.children, *self.files.values()]
+
+    def set_values(self, values: Mapping[str, Any], keywords: Mapping[str, Any]) -> None:
+        super().set_values(values, keywords)
+        for name, text in self.files.items():
+            text.value = keywords.get(name, "")
+
+    def keywords(self) -> dict[str, Any]:
+        given = {name: text.value.strip() for name, text in self.files.items()}
+        return super().keywords() | {name: path for name, path in given.items() if path}
+
+
+class DenoiseForm(AxesForm):
+    def __init__(self, tool: Operation, actions: Actions) -> None:
+        super().__init__(tool, actions)
+        self.model = dropdown(
+            "Model", "Atoms that were learned earlier, to use in place of new ones."
+        )
+        self.live = checkbox(
+            "Live preview", "Denoise just what is in view, as you change settings."
+        )
+        self._plain.children = [self._axes, self.model, *self._plain.children, self.live]
+        actions.on(self.model, lambda _: self._follow_model())
+
+    def draw(self, subject: Subject, runs: list[Run], model: Subject | None) -> None:
+        given = {} if model is None else {"The one that you gave": model}
+        learned = {run.name: run.subject for run in runs if isinstance(run.result, Model)}
+        is_first = not self.model.options
+        offer(
+            self.model,
+            {"Learn from the image": None, **given, **learned},
+            model if is_first else self.model.value,
+        )
+        if is_first:
+            self._follow_model()
+        registered = {f"As in {run.name}": run.subject for run in runs if run.tool is REGISTER}
+        motion, usual = self.controls["motion"], self.tool.settings["motion"]
+        assert isinstance(usual, Choice)
+        offer(motion, {**usual.options, **registered}, motion.value)
+        takes_one = self.tool.takes("model", self.controls["method"].value)
+        set_visible(self.model, (given or learned) and takes_one)
+        super().draw(subject, runs, model)
+
+    def _follow_model(self) -> None:
+        if self.model.value is not None:
+            method = self.controls["method"]
+            set_value(method, method_for(self.model.value.model()(), method.value))
+
+    def feed(self, run: Run) -> None:
+        super().feed(run)
+        if run.tool is REGISTER:
+            set_value(self.controls["motion"], run.subject)
+        if isinstance(run.result, Model):
+            set_value(self.model, run.subject)
+            self._follow_model()
+
+    def set_values(self, values: Mapping[str, Any], keywords: Mapping[str, Any]) -> None:
+        super().set_values(values, keywords)
+        set_value(self.model, keywords.get("model"))
+        set_value(self.controls["motion"], keywords.get("motion", "auto"))
+
+    def values(self) -> dict[str, Any]:
+        return super().values() | {"model": self.model.value}
+
+    def keywords(self) -> dict[str, Any]:
+        found = super().keywords()
         # With a model, no method means the model's own.
         return found | ({"method": self.controls["method"].value} if "model" in found else {})
 
@@ -223,4 +269,5 @@ class ReconstructForm(Form):
 
 
 def form_for(tool: Operation, actions: Actions) -> Form:
-    return {DENOISE: DenoiseForm, RECONSTRUCT: ReconstructForm}.get(tool, Form)(tool, actions)
+    forms = {DENOISE: DenoiseForm, REGISTER: RegisterForm, RECONSTRUCT: ReconstructForm}
+    return forms.get(tool, Form)(tool, actions)

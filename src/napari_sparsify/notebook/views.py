@@ -76,7 +76,7 @@ def _picture(run: Run, role: str) -> Picture:
     values = None if detail.look in ("atoms", "mask") else run.details.get(role)
     title = f"{run.name}: {detail.title}" + " (working…)" * (values is None)
     picture = Picture(
-        title, values, on_demand=is_dask(values) and role != "motion", at_rest=role == "registered"
+        title, values, on_demand=is_dask(values) and role != "motion", at_rest=detail.at_rest
     )
     if detail.look not in COLORMAPS:
         return picture

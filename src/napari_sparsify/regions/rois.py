@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,38 +21,8 @@ from ..core.files import reading
 from ..core.image import as_image
 from ..core.types import Array, PathLike
 from ..io.formats import read_image
-
-IMAGEJ_ENDINGS = (".roi", ".zip")
-_ELLIPSE_POINTS = 128
-
-
-@dataclass(frozen=True)
-class Outline:
-    """A polygon's (row, column) corners, where a pixel's centre is at its index.
-
-    `at` has its index along other axes of the image, by their number.
-    """
-
-    corners: Sequence[Sequence[float]]
-    at: Mapping[int, int] = field(default_factory=dict)
-    name: str = ""
-
-    def corners_in(self, axes: Axes) -> Array:
-        """Along the two axes of the image's plane, in the array's order."""
-        return np.array(self.corners, float)
-
-
-class ImagejOutline(Outline):
-    """Its corners are (y, x), whichever of those comes first in the image."""
-
-    def corners_in(self, axes: Axes) -> Array:
-        return super().corners_in(axes)[:, :: -1 if axes[min(axes.plane)].role == "x" else 1]
-
-
-def ellipse(centre: Array, first: Array, second: Array) -> Array:
-    """The corners of one with these two half axes."""
-    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)[:, None]
-    return np.asarray(centre + np.cos(angles) * first + np.sin(angles) * second)
+from . import imagej
+from .outlines import Outline
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +42,8 @@ class Rois:
     # One for each label, if any has a name.
     names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    # So many of the last are rings of background around the others.
+    rings: int = 0
 
     @property
     def kept_axes(self) -> list[int]:
@@ -194,14 +165,10 @@ def _of_outlines(outlines: Sequence[Outline], axes: Axes, series: int | None) ->
 def read_labels(path: PathLike) -> Any:
     """A label image, or the outlines of ImageJ's .roi or .zip file."""
     path = Path(path).expanduser()
-    if path.suffix.lower() not in IMAGEJ_ENDINGS:
-        image = read_image(path)
-        return _palette_numbers(path) if image.axes.colour else image
-    import roifile
-
-    with reading(path, "ImageJ's ROIs"):
-        found = roifile.roiread(path)
-        return [_imagej_outline(roi) for roi in (found if isinstance(found, list) else [found])]
+    if path.suffix.lower() in imagej.ENDINGS:
+        return imagej.read_outlines(path)
+    image = read_image(path)
+    return _palette_numbers(path) if image.axes.colour else image
 
 
 def _palette_numbers(path: Path) -> Array:
@@ -209,22 +176,3 @@ def _palette_numbers(path: Path) -> Array:
         if picture.mode != "P":
             raise InputError("it has RGB colours, and no numbers. Save the labels as grey values.")
         return np.stack([np.array(page) for page in PIL.ImageSequence.Iterator(picture)])
-
-
-def _imagej_outline(roi: Any) -> Outline:
-    """ImageJ counts from a pixel's corner, and has x first."""
-    kind = roi.roitype.name
-    if roi.composite or kind not in ("RECT", "OVAL", "POLYGON", "FREEHAND", "TRACED"):
-        raise InputError(f"{roi.name!r} is not one area. Remove it, or save a label image.")
-    if kind == "RECT" and roi.rounded_rect_arc_size:
-        raise InputError(f"{roi.name!r} has rounded corners. Remove it, or save a label image.")
-    outline = partial(ImagejOutline, name=roi.name)
-    if kind not in ("RECT", "OVAL"):
-        return outline((roi.coordinates()[:, ::-1] - 0.5).tolist())
-    corner, sides = (
-        np.array([roi.top, roi.left]),
-        np.array([roi.bottom - roi.top, roi.right - roi.left]),
-    )
-    if kind == "OVAL":
-        return outline(ellipse(corner + sides / 2 - 0.5, *np.diag(sides / 2)).tolist())
-    return outline((corner - 0.5 + sides * np.array([[0, 0], [0, 1], [1, 1], [1, 0]])).tolist())

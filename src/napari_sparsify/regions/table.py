@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.axes import CONTRAST_WORDS, Axes, Axis
-from ..core.errors import InputError, InputTypeError
+from ..core.errors import InputError
 from ..core.files import as_cell
 from ..core.libraries import pd
 from ..core.output import replacing
 from ..core.types import Array, PathLike
 from ..core.units import quantity_of
+from .baseline import baseline_of
 from .rois import Rois
+from .rows import Rows
 
 VALUES = ("raw", "standard_error", "denoised")
-# With no baseline given, it is this share of the frames: those whose neighbours are dimmest.
-_QUIET_SHARE, _NEIGHBOURS = 0.3, (1, 1, 1, 0, 1, 1, 1)
+# Of a baseline. If the darkest part of the image reads more than the first, that is worth a note;
+# and if the noise shows an offset of more than the second, a warning.
+_DARKEST_NOTED, _OFFSET_WARNED = 0.2, 0.5
 _NAMED_LABELS = 8
 
 
@@ -54,6 +56,9 @@ def column_of(axes: Axes, place: int) -> str:
         "frame",
         "time",
         "channel",
+        "reliable",
+        "background",
+        "baseline",
         *VALUES,
     )
     return name if free and names.count(name) == 1 else f"axis_{place}"
@@ -67,70 +72,122 @@ def describe_labels(labels: Sequence[int] | Array) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """`values` has an array (ROIs, *kept axes) for each column. Rows are where `present` is."""
+    """Each array has a value for each of the `rows`.
 
-    rois: Rois
+    Attributes
+    ----------
+    values
+        The table's columns, by their names.
+    background
+        The `VALUES` of what lies under each ROI, if that was asked for.
+    darkest, offset
+        What the darkest part of the frame reads, and the value that would have no shot noise.
+    warning
+        Those of the `notes` that a user must not miss.
+    """
+
+    rows: Rows
     values: Mapping[str, Array]
-    present: Array
     notes: tuple[str, ...] = ()
-    # Of a denoised trace that noise does not explain. It is also the first of the notes.
     warning: str = ""
+    background: Mapping[str, Array] = field(default_factory=dict)
+    darkest: Array | None = None
+    offset: Array | None = None
+
+    @property
+    def rois(self) -> Rois:
+        return self.rows.rois
 
     @property
     def times(self) -> tuple[Array, str | None]:
         series = self.rois.series
         return times_of(Axis("", 1) if series is None else self.rois.axes[series])
 
-    def with_dff(self, baseline: bool | slice) -> Measurement:
-        """Also (F - F0) / F0, where F0 is the mean over the `baseline` frames."""
+    def noting(self, note: str, *, warns: bool = False) -> Measurement:
+        """With one more note."""
+        warning = f"{self.warning} {note}".strip() if warns else self.warning
+        return replace(self, notes=(*self.notes, note), warning=warning)
+
+    def part(self, rows: Rows, chosen: Array) -> Measurement:
+        """Its `chosen` rows, which are those `rows`. It is for a background to be added to."""
+        values = {name: column[chosen] for name, column in self.values.items()}
+        return Measurement(rows, values, self.notes, self.warning)
+
+    def with_dff(self, baseline: bool | slice, bleaching: bool = False) -> Measurement:
+        """Also (F - F₀) / F₀, where F is less any background, and F₀ its `baseline`."""
         if not baseline:
             return self
-        assert self.rois.series is not None
-        along = 1 + self.rois.kept_axes.index(self.rois.series)
-        raw, denoised = (np.moveaxis(self.values[name], along, -1) for name in VALUES[::2])
+        rows, under = self.rows, self.background or dict.fromkeys(VALUES, np.zeros(1))
+        raw, denoised = (self.values[name] - under[name] for name in VALUES[::2])
+        variance = self.values["standard_error"] ** 2 + under["standard_error"] ** 2
         trace = raw if np.isfinite(raw).any() else denoised
-        valid, trace = np.isfinite(trace), np.nan_to_num(trace)
-        quiet = np.zeros(trace.shape, bool)
+        allowed = self.values.get("reliable", np.ones(len(rows), bool))
         if isinstance(baseline, slice):
-            quiet[..., baseline] = True
-        else:
-            # A frame's own value has no say, or the baseline would be its noise's dips.
-            sums, counts = (
-                ndimage.correlate1d(own * 1.0, _NEIGHBOURS, mode="constant")
-                for own in (trace, valid)
+            allowed = np.isin(rows.frames, range(len(self.times[0]))[baseline])
+        level = np.empty(len(rows))
+        for at in rows.traces():
+            # A dark frame would be taken for the baseline, but with no others it has to do.
+            has_none = ~allowed[at].any(axis=1, keepdims=True) & (baseline is True)
+            level[at], variance[at] = baseline_of(
+                trace[at],
+                variance[at],
+                allowed[at] | has_none,
+                is_given=isinstance(baseline, slice),
+                bleaching=bleaching,
             )
-            around = np.where(valid, sums / np.maximum(counts, 1), np.inf)
-            quiet = around.argsort().argsort() < _QUIET_SHARE * valid.sum(-1, keepdims=True)
-        quiet &= valid
-        level = np.moveaxis((trace * quiet).sum(-1, keepdims=True), -1, along)
-        counts = np.moveaxis(quiet.sum(-1, keepdims=True), -1, along)
-        level = np.where(level > 0, level / np.maximum(counts, 1), np.nan)
-        relative = {
-            f"{name}_dff": self.values[name] / level - (name != "standard_error") for name in VALUES
-        }
-        dark = self.rois.labels[np.unique(np.nonzero(np.isnan(level) & self.present)[0])]
-        notes = [
-            f"There is no ΔF/F for {describe_labels(dark)}, whose baseline is not above 0."
-        ] * bool(len(dark))
-        return replace(self, values={**self.values, **relative}, notes=(*self.notes, *notes))
+        relative = raw / level - 1, np.sqrt(variance) / level, denoised / level - 1
+        columns = {f"{name}_dff": column for name, column in zip(VALUES, relative, strict=True)}
+        followed = {"baseline": level} if bleaching else {}
+        found = replace(self, values={**self.values, **followed, **columns})
+        # The label that is the background has nothing left.
+        is_dark = np.isnan(level) & (denoised != 0 if self.background else True)
+        if len(dark := self.rois.labels[np.unique(rows.owners[is_dark])]):
+            found = found.noting(
+                f"There is no ΔF/F for {describe_labels(dark)}, whose baseline is not above 0."
+            )
+        return found._with_offset_noted(level)
+
+    def _with_offset_noted(self, level: Array) -> Measurement:
+        known = np.isfinite(level)
+        if self.background or self.darkest is None or self.offset is None or not known.any():
+            return self
+        darkest, offset = (
+            float(np.median(np.nan_to_num(own[known] / level[known])))
+            for own in (self.darkest, np.fmin(self.offset, self.darkest))
+        )
+        if darkest < _DARKEST_NOTED:
+            return self
+        value, is_offset = np.nanmedian(self.darkest), offset > _OFFSET_WARNED
+        cause = (
+            "The noise shows that much of that is an offset, such as a camera's, so"
+            if is_offset
+            else "If that is an offset or background,"
+        )
+        return self.noting(
+            f"The darkest part of the image reads {value:.4g}, which is {darkest:.0%} of a typical "
+            f"baseline. {cause} ΔF/F is too small. Give it, or 'ring', as background=.",
+            warns=is_offset,
+        )
 
     def table(self) -> pd.DataFrame:
-        rois, axes = self.rois, self.rois.axes
-        owners, *indices = np.nonzero(self.present)
-        places = dict(zip(rois.kept_axes, indices, strict=True))
-        frames = places.pop(rois.series, 0 * owners)  # type: ignore[arg-type]
-        columns: dict[str, Array] = {"label": rois.labels[owners]}
+        """A row for each ROI and frame, with the time's unit and the notes in its ``attrs``."""
+        rows, rois, axes = self.rows, self.rois, self.rois.axes
+        columns: dict[str, Array] = {"label": rois.labels[rows.owners]}
         if rois.names:
-            columns["name"] = np.array(rois.names, object)[owners]
-        for place, own in places.items():
-            if axes[place].size > 1:
+            columns["name"] = np.array(rois.names, object)[rows.owners]
+        for place, own in rows.places.items():
+            if place != rois.series and axes[place].size > 1:
                 is_channel = axes[place].role in ("channel", "colour")
                 own = np.array(channel_names(axes, place), object)[own] if is_channel else own
                 columns[column_of(axes, place)] = own
-        order = np.lexsort([frames, *reversed(places.values()), owners])
-        columns |= {"frame": frames, "time": self.times[0][frames]}
-        columns |= {name: own[self.present] for name, own in self.values.items()}
-        table = pd.DataFrame({name: own[order] for name, own in columns.items()})
+        columns |= {"frame": rows.frames, "time": self.times[0][rows.frames], **self.values}
+        if self.background:
+            columns["background"] = self.background["raw"]
+            columns["background_error"] = self.background["standard_error"]
+        # Columns that a table may lack come last, so that the others keep their places.
+        if "reliable" in columns:
+            columns["reliable"] = columns.pop("reliable")
+        table = pd.DataFrame(columns)
         table.attrs = {"time_unit": self.times[1], "notes": self.notes}
         return table
 
@@ -152,13 +209,3 @@ class Measurement:
 def require_csv(path: PathLike) -> None:
     if Path(path).suffix.lower() != ".csv":
         raise InputError(f"{Path(path).name} must end in .csv.")
-
-
-def check_dff(dff: object, rois: Rois) -> None:
-    """Before any work is done."""
-    if not isinstance(dff, bool | np.bool_ | slice):
-        raise InputTypeError(f"dff must be True or the baseline's frames as a slice, not {dff!r}.")
-    if dff and rois.series is None:
-        raise InputError("ΔF/F needs a series of frames, and this image has none.")
-    if isinstance(dff, slice) and not range(frames := rois.axes[rois.series or 0].size)[dff]:
-        raise InputError(f"The baseline {dff} holds none of the {frames} frames.")

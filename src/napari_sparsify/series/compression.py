@@ -19,9 +19,9 @@ from ..core.patches import boxes
 from ..core.runtime import portion
 from ..core.scratch import Scratch
 from ..core.types import Array, Region, Shape
+from ..motion.warping import Canvas
 from ..noise.blanks import fill
 from .resting import runs_of
-from .warping import Canvas
 
 TILES = {2: (16, 16), 3: (4, 8, 8)}
 # In steps of the rest: what an atom's trace is rounded to. Coarser leaves more to the rest.

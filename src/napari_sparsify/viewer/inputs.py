@@ -116,6 +116,11 @@ class LayerInput(Input):
             raise InputError(f"The layer {self.name!r} holds no model. Choose a layer of atoms.")
         return lambda: model
 
+    def motion(self) -> Later:
+        if (motion := record_of(self.layer).get("motion")) is None:
+            raise InputError(f"The layer {self.name!r} holds no motion. Choose one from Register.")
+        return lambda: motion
+
     def anything(self) -> Later:
         return self.model() if "model" in record_of(self.layer) else self.image()
 

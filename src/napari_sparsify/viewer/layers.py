@@ -17,6 +17,7 @@ from ..core.axes import Axes
 from ..core.files import VERSION
 from ..core.types import Shape, Source
 from ..models.model import Model
+from ..motion.motion import Motion
 from ..mri.scan import Scan
 from .geometry import Geometry, geometry_of_axes, geometry_of_layer
 from .slicing import slice_in_background
@@ -38,6 +39,7 @@ class Record(TypedDict, total=False):
     metrics: Mapping[str, float] | None
     result: Any
     model: Model
+    motion: Motion
     scan: Scan
     # The scan's own name, which its results take in place of the layer's.
     name: str

@@ -15,6 +15,7 @@ import numpy as np
 from ..app.details import COLORMAPS, magnitude
 from ..app.outcomes import Outcome
 from ..app.registry import details_of, review
+from ..app.tools.register import Registered
 from ..core.arrays import as_dask, is_lazy, read
 from ..core.axes import Axes
 from ..core.axis_options import choose
@@ -38,7 +39,7 @@ _MOST_CHANNEL_LAYERS = 16
 
 
 def present_outcome(outcome: Outcome, origin: Origin) -> list[Spec]:
-    return present(outcome.result, _scored(origin, outcome))
+    return present(outcome.picture or outcome.result, _scored(origin, outcome))
 
 
 def _scored(origin: Origin, outcome: Outcome) -> Origin:
@@ -54,7 +55,7 @@ def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
     if scan is None:
         origin = replace(origin, name=origin.name or getattr(subject, "name", None) or None)
         views = list(
-            _views(subject.axes, origin if subject is outcome.result else replace(origin, parts=()))
+            _views(subject.axes, origin if outcome.rebuilt is None else replace(origin, parts=()))
         )
     else:
         origin = _scan_origin(scan, origin, subject.image.shape)
@@ -244,6 +245,17 @@ def _denoised(result: Denoised, origin: Origin) -> list[Spec]:
             title, record = title.replace("denoised", "denoised (rough)"), record | {"exact": exact}
         record = record | {"result": result, "flat": result.is_computed_on_demand}
         specs.append(own.image(levels if levels[1:] else image, "image", title, record, **display))
+    return specs
+
+
+@present.register
+def _registered(result: Registered, origin: Origin) -> list[Spec]:
+    specs = []
+    for own, key, record in _views(result.axes, origin):
+        source, image = (magnitude(movie[key]) for movie in (result.source, result.image))
+        display = _display(own, source, record["axes"])
+        record = record | {"motion": result.motion, "flat": is_lazy(image)}
+        specs.append(own.image(image, "image", "registered", record, **display))
     return specs
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from napari.layers import Layer, Shapes
 
 from ..core.types import Array
-from ..regions.rois import ellipse
+from ..regions.outlines import ellipse
 
 AREAS = ("rectangle", "ellipse", "polygon")
 

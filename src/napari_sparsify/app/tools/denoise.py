@@ -11,6 +11,7 @@ import numpy as np
 from ...core.arrays import is_lazy
 from ...core.figures import contrast, describe_metrics
 from ...core.results import difference
+from ...core.types import Array
 from ...denoising.api import denoise
 from ...denoising.batch.folder import denoise_folder
 from ...denoising.methods import DEFAULT_METHOD, DENOISERS
@@ -19,16 +20,25 @@ from ...denoising.to_disk import denoise_to_disk
 from ...io.atom_store import ENDING
 from ...models.model import Model
 from ...models.union import Union
+from ...motion.motion import motion_ending
 from ...noise.findings import KINDS
-from ...series.motion import motion_ending
 from .. import inputs
-from ..charts import Chart, along, in_colours
-from ..details import ATOMS_HELP, UNCERTAINTY_HELP, UNION_HELP, Detail, has_reference, magnitude
+from ..charts import Chart, in_colours
+from ..details import (
+    ATOMS_HELP,
+    UNCERTAINTY_HELP,
+    UNION_HELP,
+    Detail,
+    Look,
+    has_reference,
+    magnitude,
+)
 from ..operation import Operation
 from ..outcomes import Outcome
 from ..saving import IMAGE_ENDINGS, SaveOption
 from ..settings import Choice, Count, Factor, Flag, Number
 from .common import ATOMS, METHOD_LABELS, PATCH_SIZE, UPDATE_HELP, method_choice
+from .register import DISTANCES, MOTION_FILES, motion_chart
 
 STORE = SaveOption("A store of atoms", "denoised", {"Store of atoms": ENDING})
 STORE_LABEL = "Denoise all and save"
@@ -39,6 +49,21 @@ _ROUGH = (
 )
 _KINDS_OF_NOISE = {"Nothing": None, **{k.replace("_", " ").capitalize(): k for k in KINDS}}
 _MOST_CURVES = 4
+
+
+def _summary(name: str, text: str, look: Look) -> Detail:
+    """One picture of a whole series, which lies on each of its frames."""
+
+    def values(result: Denoised) -> Array:
+        picture = np.expand_dims(getattr(result, f"{name}_image"), result.settings["series_axis"])
+        return np.broadcast_to(picture, result.axes.shape)
+
+    def is_series(result: Denoised) -> bool:
+        return result.settings["series_axis"] is not None
+
+    return Detail(f"{name} image", text, look, values, is_series, at_rest=True)
+
+
 _DETAILS = {
     "residual": Detail(
         "residual",
@@ -81,15 +106,13 @@ _DETAILS = {
         "picture",
         attrgetter("registered"),
         attrgetter("moves"),
+        at_rest=True,
     ),
-    "motion": Detail(
-        "motion in pixels",
-        "How far the scene at each pixel lies from its place at rest.",
-        "size",
-        attrgetter("motion.distances"),
-        attrgetter("moves"),
-        "pixels",
-        lambda result: result.motion.furthest,
+    "motion": replace(DISTANCES, offered=attrgetter("moves")),
+    "mean": _summary("mean", "The mean of the registered frames, to draw regions on.", "picture"),
+    "max": _summary("max", "Each pixel's largest value in the registered frames.", "picture"),
+    "activity": _summary(
+        "activity", "Each pixel's standard deviation over the registered frames.", "size"
     ),
 }
 
@@ -134,11 +157,9 @@ class Denoise(Operation):
 
     def charts(self, outcome: Outcome) -> list[Chart]:
         result, charts = outcome.result, []
-        if result.moves and (motion := result.motion) is not None:
-            times, label = along(result.axes[result.settings["series_axis"]])
-            shifts = motion.shifts.reshape(-1, *motion.shifts.shape[-2:])[0]
-            curves = {name: (times, own) for name, own in zip(motion.names, shifts.T, strict=True)}
-            charts.append(Chart("Motion", label, "Shift (pixels)", in_colours(curves)))
+        motion = result.known_motion
+        if motion is not None and (motion.found or not motion.reliable.all()):
+            charts.append(motion_chart(motion))
         names = result.noise.legend([channel.name for channel in result.axes.channels])
         ends = (0, 1) if is_lazy(result.image) else contrast(magnitude(result.planes()[1]))
         levels = {
@@ -168,13 +189,12 @@ class Denoise(Operation):
                 )
             )
         if result.moves or (result.is_computed_on_demand and result.settings.get("motion")):
-            tables = {"Shifts": ".csv", "Displacement fields": ".npy"}
             ways.append(
                 SaveOption(
                     "The registered movie", "registered", IMAGE_ENDINGS, {"registered": True}
                 )
             )
-            ways.append(SaveOption("The motion", "motion", tables, {"motion": True}))
+            ways.append(MOTION_FILES)
         return ways
 
     def save(self, result: Denoised, path: Path, **options: Any) -> int:
@@ -202,6 +222,7 @@ DENOISE = Denoise(
         "reference": inputs.as_channels,
         "sigma": inputs.as_channels,
         "model": inputs.as_model,
+        "motion": inputs.as_motion,
     },
     DENOISERS,
     {

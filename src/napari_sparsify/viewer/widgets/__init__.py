@@ -4,6 +4,14 @@ from .denoise import DenoiseWidget
 from .learn import LearnWidget
 from .measure import MeasureWidget
 from .reconstruct import ReconstructWidget
+from .register import RegisterWidget
 from .traces import TracesWidget
 
-__all__ = ["DenoiseWidget", "LearnWidget", "MeasureWidget", "ReconstructWidget", "TracesWidget"]
+__all__ = [
+    "DenoiseWidget",
+    "LearnWidget",
+    "MeasureWidget",
+    "ReconstructWidget",
+    "RegisterWidget",
+    "TracesWidget",
+]

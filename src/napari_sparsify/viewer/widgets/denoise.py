@@ -81,6 +81,13 @@ class DenoiseWidget(ToolPanel):
             "The phase of an MRI magnitude image, to denoise both together.",
             none="None",
         )
+        self.motion = LayerBox(
+            viewer,
+            "Motion from",
+            "A layer from Register, whose motion is then not estimated again.",
+            lambda x: "motion" in record_of(x),
+            "The movie itself",
+        )
         self._offered_models: WeakSet[Layer] = WeakSet()
         self.lay_out(
             [
@@ -89,7 +96,7 @@ class DenoiseWidget(ToolPanel):
             ],
             [
                 *(controls[name] for name in ("sigma", "remove", "keep", "motion", "magnitude")),
-                *(self.open_button, self.phase, self.reference),
+                *(self.motion, self.open_button, self.phase, self.reference),
                 *(controls[name] for name in ("patch_size", "n_atoms", "n_iter", "update")),
                 *(self.several, self.disk_button),
                 *(self.folder_button, controls["recursive"], controls["share"]),
@@ -165,6 +172,8 @@ class DenoiseWidget(ToolPanel):
             for name, box in others.items()
             if box.value is not None
         }
+        if self.motion.value is not None:
+            given["motion"] = self.motion.value
         return DENOISE.keywords(self.values()) | self.axes.settings(layer) | given
 
     def calls(self) -> list[Call]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import CheckBox, ComboBox
+from magicgui.widgets import CheckBox, ComboBox, LineEdit
 from napari.components import ViewerModel
 from napari.layers import Labels, Layer, Shapes
 from qtpy.QtCore import QTimer
@@ -24,7 +24,8 @@ from ...core.axis_options import choose
 from ...core.errors import InputError
 from ...core.image import as_image
 from ...core.types import Shape
-from ...regions.rois import Outline, read_labels
+from ...regions.outlines import Outline
+from ...regions.rois import read_labels
 from ...regions.table import Measurement
 from ..layers import KEY, finest, record_of
 from ..runs import LayerRun, point_in
@@ -57,6 +58,10 @@ class MeasureWidget(Panel):
             "Load regions…", "Open a label image, or ImageJ's ROIs.", self._load_regions
         )
         self.dff = CheckBox(text="ΔF/F", tooltip=MEASURE_HELP["dff"])
+        self.bleaching = CheckBox(text="Follow bleaching", tooltip=MEASURE_HELP["bleaching"])
+        self.background = LineEdit(label="Background", tooltip=MEASURE_HELP["background"])
+        self.background.native.setPlaceholderText("None")
+        self._of_dff = group(self.background, self.bleaching)
         self.run_button = self.action(
             "Measure", "Measure the regions in this result.", self._measure
         )
@@ -93,6 +98,7 @@ class MeasureWidget(Panel):
             [
                 *choosing,
                 self.dff,
+                self._of_dff,
                 self.run_button,
                 self.busy,
                 self.status,
@@ -102,6 +108,10 @@ class MeasureWidget(Panel):
             ]
         )
         self.dff.changed.connect(self.bench.set_dff)
+        self.bleaching.changed.connect(self.bench.set_bleaching)
+        self.background.native.editingFinished.connect(
+            lambda: self.bench.set_background(self.background.value)
+        )
         self.regions.changed.connect(self._watch)
         self.picked.changed.connect(self._changed)
         self.viewer.dims.events.point.connect(self._changed)
@@ -241,7 +251,7 @@ class MeasureWidget(Panel):
         bench, run = self.bench, self.chosen
         if self._taken_for not in (None, (run, self.regions.value)):
             self._edited()
-        if self._drawn_for[0] != (state := (bench.measurement, bench.dff)):
+        if self._drawn_for[0] != (state := bench.table_state):
             self._drawn_for[0], self._table = state, bench.table
             self.picked.reset_choices()
         table, series = self._table, run and series_of(run.result)
@@ -252,6 +262,7 @@ class MeasureWidget(Panel):
         )
         say(self.notes, hint if table is None else "\n".join(table.notes))
         self.dff.visible = self.picked.visible = series is not None
+        self._of_dff.visible = (series is not None and bench.dff) or bench.background is not None
         self.run_button.visible = (
             table is None and self.regions.value is not None and self.task is None
         )

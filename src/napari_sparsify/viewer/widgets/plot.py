@@ -6,7 +6,7 @@ from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPaintEvent, QPen, QPolygonF
 from qtpy.QtWidgets import QSizePolicy, QWidget
 
-from ...app.charts import Chart, Curve
+from ...app.charts import DOUBTED, DOUBTED_LABEL, Chart, Curve
 from ...core.types import Array
 
 _STRETCHES = 500
@@ -60,7 +60,8 @@ class Plot(QWidget):
         if chart.from_zero:
             low[1], high[1] = 0, 1.1 * high[1]
         span, line = np.where(high > low, high - low, 1), self.fontMetrics().height()
-        named = [curve for curve in chart.curves if curve.label]
+        named = [(curve.label, curve.colour) for curve in chart.curves if curve.label]
+        named += [(DOUBTED_LABEL, DOUBTED)] if chart.shaded else []
         ticks = (self.fontMetrics().horizontalAdvance(f"{own:.6g}") for own in _ticks(low, span, 1))
         left = line + 8 + max(ticks, default=0) if chart.y_label else 8
         top = line * (bool(chart.title) + bool(named)) + 8
@@ -77,6 +78,11 @@ class Plot(QWidget):
         self._draw_axes(painter, chart, frame, low, span)
         if self.marker is not None and low[0] <= self.marker <= high[0]:
             painter.drawPolyline(placed(np.array([[self.marker, low[1]], [self.marker, high[1]]])))
+        shade = QColor(DOUBTED)
+        shade.setAlphaF(0.2)
+        for ends in chart.shaded:
+            corners = placed(np.column_stack([np.clip(ends, low[0], high[0]), [low[1], high[1]]]))
+            painter.fillRect(corners.boundingRect(), shade)
         for curve, points, band in self._drawn:
             colour = QColor(curve.colour)
             colour.setAlphaF(0.3)
@@ -89,10 +95,10 @@ class Plot(QWidget):
             painter.setPen(QPen(colour, 4))
             painter.drawPoints(placed(points[: len(points) * (len(points) <= _FEW_POINTS)]))
         at = 4
-        for curve in named:
-            painter.setPen(QColor(curve.colour))
-            painter.drawText(at, top - 10, curve.label)
-            at += self.fontMetrics().horizontalAdvance(curve.label) + line
+        for label, ink in named:
+            painter.setPen(QColor(ink))
+            painter.drawText(at, top - 10, label)
+            at += self.fontMetrics().horizontalAdvance(label) + line
         painter.end()
 
     def _draw_axes(

@@ -46,8 +46,9 @@ class ToolPanel(Panel):
         super().__init__(viewer, [tool])
         self.tool, self._settings, bench = tool, settings or tool, self.bench
         self.controls = {name: control_for(own) for name, own in self._settings.settings.items()}
-        self.method = self.controls["method"]
-        self.method.changed.connect(self.show_settings)
+        if "method" in self.controls:
+            self.method = self.controls["method"]
+            self.method.changed.connect(self.show_settings)
         self.answer = choice_box(
             "Read it with", "The file can be read in several ways. Choose one.", {}
         )
@@ -133,8 +134,8 @@ class ToolPanel(Panel):
         return {name: control.value for name, control in self.controls.items()}
 
     def show_settings(self) -> None:
-        with_model = self.values().get("model") is not None
-        names = self._settings.applicable(self.method.value, with_model=with_model)
+        with_model = (values := self.values()).get("model") is not None
+        names = self._settings.applicable(values.get("method", ""), with_model=with_model)
         for name in self._settings.settings:
             self.controls[name].visible = name in names
 

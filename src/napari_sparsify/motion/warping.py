@@ -27,6 +27,18 @@ _EVEN = 1e-3
 _RIGID = 0.2
 # More lines undo a warp more exactly, which shows in a very bright specimen, and take longer.
 _LINES_A_NODE = 4
+# In pixels, and by the axes of a frame.
+_NODE_SPACING, _MOST_NODES = 14, {2: 17, 3: 7}
+
+
+def nodes_for(shape: Shape) -> Shape:
+    """How many nodes a field of displacements has along each axis of frames of this `shape`."""
+    return tuple(min(round(n / _NODE_SPACING) + 1, _MOST_NODES[len(shape)]) for n in shape)
+
+
+def shifts_of(fields: Array) -> Array:
+    """(frames, axes): the means of fields (frames, axes, *nodes)."""
+    return np.asarray(fields.mean(axis=tuple(range(2, fields.ndim))))
 
 
 def tents(size: int, nodes: int, start: float = 0.0, count: int | None = None) -> Array:
@@ -56,6 +68,15 @@ def warped(frame: Array, field: Array, bases: Sequence[Array], *, inverse: bool 
             distance = _way_back(nodes, bases, axis) if inverse else along(nodes, bases)
         frame = _along_axis(frame, axis + 1, distance)
     return frame
+
+
+def with_odd_rows_shifted(values: Array, distance: float, first_row: int = 0) -> Array:
+    """Planes whose odd rows are read `distance` further along. Rows count from `first_row`."""
+    if not distance:
+        return values
+    values, rows = values.copy(), slice((first_row + 1) % 2, None, 2)
+    values[..., rows, :] = _along_axis(values[..., rows, :], values.ndim - 1, np.array(distance))
+    return values
 
 
 def _way_back(nodes: Array, bases: Sequence[Array], axis: int) -> Array:
@@ -125,11 +146,19 @@ class Canvas:
     """All that a box in the frames shows of the scene at rest, at one time or another.
 
     A frame is resampled by the small part of its displacements, and then laid on the canvas at the
-    whole pixels of the rest. `fields` are (frames, axes, *nodes), for frames of `shape`.
+    whole pixels of the rest. `fields` are (frames, axes, *nodes), for frames of `shape`. A frame's
+    odd rows lie further along by its one of the `line_offsets`.
     """
 
-    def __init__(self, fields: Array, shape: Shape, box: Region | None = None) -> None:
+    def __init__(
+        self,
+        fields: Array,
+        shape: Shape,
+        box: Region | None = None,
+        line_offsets: Array | None = None,
+    ) -> None:
         box = box or whole(shape)
+        self._lines = np.zeros(len(fields)) if line_offsets is None else line_offsets
         self._whole, self._corner = shape, [span.start for span in box]
         self.sides = tuple(span.stop - span.start for span in box)
         bases = map(tents, shape, fields.shape[2:], self._corner, self.sides)
@@ -138,14 +167,22 @@ class Canvas:
         self._shifts = np.rint(usual).astype(int)
         self._small = fields - self._shifts.reshape(*usual.shape, *[1] * len(shape)).astype("f4")
         self._bends = np.ptp(self._small.reshape(*usual.shape, -1), axis=2).max(axis=1) > _EVEN
-        self.moves = bool(fields.any())
+        self.moves = bool(fields.any() or self._lines.any())
+        # A frame may be resampled in the same way as all others, as for a line offset.
+        self.shakes = bool(np.ptp(fields, axis=0).any())
         # Room on all sides for what the non-rigid part pushes out of the box.
         beyond = np.abs(fields - usual.reshape(self._small.shape[:2] + (1,) * len(shape)))
         reach = beyond.max(axis=(0, *range(2, fields.ndim)))
+        reach[-1] += np.abs(self._lines).max()
         self._rim = np.ceil(reach - _RIGID).astype(int)
         # Where the box lies in a frame that has not moved.
         self.home = self._shifts.max(axis=0) + self._rim
         self.shape = tuple((self.sides + np.ptp(self._shifts, axis=0) + 2 * self._rim).tolist())
+
+    @classmethod
+    def of(cls, placements: Array, shape: Shape, box: Region | None = None) -> Canvas:
+        """For frames with these `Motion.placements`."""
+        return cls(placements["field"], shape, box, placements["line_offset"])
 
     def view(self, frame: int, *, rim: bool = False) -> Region:
         """The part of the canvas that a frame's box lies on; with a `rim`, all that it may show."""
@@ -166,7 +203,7 @@ class Canvas:
 
     def at_rest(self, values: Array, frame: int) -> Array:
         """A frame's (components, *axes), as its `view` of the canvas with the rim."""
-        return self._warped(self.with_rim(values), frame)
+        return self._warped(self._lined_up(self.with_rim(values), self._lines[frame]), frame)
 
     def shown(self, frame: int) -> Array:
         """Which pixels of that are from inside the box."""
@@ -176,6 +213,9 @@ class Canvas:
             places = np.arange(len(bases[axis]), dtype=np.float32) - float(self._rim[axis])
             places = places.reshape(-1, *[1] * (len(bases) - axis - 1))
             places = places + along(self._small[frame, axis], bases)
+            if axis == len(bases) - 1:
+                rows = np.arange(len(bases[-2]))[:, None] + self._first_row
+                places = places + self._lines[frame] * (rows % 2)
             found = found & (places > -0.75) & (places < self.sides[axis] - 0.25)
         return found
 
@@ -183,7 +223,14 @@ class Canvas:
         """The inverse of `at_rest`, from the whole canvas."""
         outer = self.view(frame, rim=True)
         own = self._warped(resting[:, *outer], frame, inverse=True)
-        return own[:, *within(self.view(frame), outer)]
+        return self._lined_up(own, -self._lines[frame])[:, *within(self.view(frame), outer)]
+
+    @property
+    def _first_row(self) -> int:
+        return int(self._corner[-2] - self._rim[-2])
+
+    def _lined_up(self, with_rim: Array, offset: float) -> Array:
+        return with_odd_rows_shifted(with_rim, float(offset), self._first_row)
 
     def _warped(self, values: Array, frame: int, inverse: bool = False) -> Array:
         if not (field := self._small[frame]).any():

@@ -13,7 +13,8 @@ import numpy as np
 from scipy import fft, ndimage
 
 from ..core.arrays import overlap, within
-from ..core.types import Array, Shape
+from ..core.slices import whole
+from ..core.types import Array, Region, Shape
 from ..priors.lapped import along, back_along
 from .shifts import LEAST_MOVING
 from .warping import Canvas, tents
@@ -21,7 +22,7 @@ from .warping import Canvas, tents
 # The flows that are tried: their width in nodes, and their RMS in the copy's pixels.
 _WIDTHS, _SIZES = (1.2, 2.5, 5.0), (0.03, 0.1, 0.3, 1.0)
 # In the copy's pixels: the squares of the chessboard that halves a frame.
-_SQUARE = 4
+_SQUARE = 6
 
 
 def at_rest(frames: Array, fields: Array) -> tuple[Array, Array]:
@@ -29,18 +30,49 @@ def at_rest(frames: Array, fields: Array) -> tuple[Array, Array]:
     sides = frames.shape[2:]
     canvas = Canvas(fields, sides)
     resting, seen = np.zeros_like(frames), np.zeros((len(frames), 1, *sides), np.float32)
-    # The outermost pixels of a frame were filtered with their own mirror images.
-    edges = [int(n >= 2 * LEAST_MOVING) for n in sides]
     home = tuple(map(slice, canvas.home, canvas.home + sides))
     for number, frame in enumerate(frames):
-        inner = tuple(
-            slice(s.start + n, s.stop - n) for s, n in zip(canvas.view(number), edges, strict=True)
-        )
-        if part := overlap(inner, home):
+        if part := overlap(_inner(canvas.view(number), 1), home):
             own = canvas.at_rest(frame, number)[:, *within(part, canvas.view(number, rim=True))]
             place = (slice(None), *within(part, home))
             resting[number][place], seen[number][place] = own, 1
     return resting, seen
+
+
+def as_seen(resting: Array, fields: Array) -> Array:
+    """The inverse of `at_rest`. It is 0 beyond the frames at rest, and near any edge."""
+    canvas = Canvas(fields, sides := resting.shape[2:])
+    home = tuple(map(slice, canvas.home, canvas.home + sides))
+    placed, frames = np.zeros((resting.shape[1], *canvas.shape), np.float32), np.zeros_like(resting)
+    on_canvas = overlap(home, whole(canvas.shape))
+    for number, frame in enumerate(resting):
+        view = canvas.view(number)
+        if part := overlap(_inner(view, 1), _inner(home, 2)):
+            placed[:, *on_canvas], inside = frame[:, *within(on_canvas, home)], within(part, view)
+            frames[number][:, *inside] = canvas.as_seen(placed, number)[:, *inside]
+    return frames
+
+
+def _inner(box: Region, margin: int) -> Region:
+    """The outermost pixels of a copy were filtered with only half of their neighbours."""
+    return tuple(
+        slice(s.start + margin, s.stop - margin) if s.stop - s.start >= LEAST_MOVING else s
+        for s in box
+    )
+
+
+def strain_of(fields: Array, sides: Shape) -> float:
+    """The RMS over frames with these `sides` of each field's steepest slope."""
+    slopes = [
+        np.diff(fields, axis=axis).reshape(len(fields), -1) * (fields.shape[axis] - 1) / side
+        for axis, side in enumerate(sides, 2)
+    ]
+    return float(np.sqrt(np.mean(np.abs(np.hstack(slopes)).max(axis=1, initial=0) ** 2)))
+
+
+def _chessboard(sides: Shape) -> Array:
+    square = min(_SQUARE, max(min(sides[-2:]) // 4, 1))
+    return np.asarray(sum(np.ix_(*(np.arange(n) // square for n in sides))) % 2)
 
 
 @dataclass(frozen=True)
@@ -57,9 +89,19 @@ class Flow:
     solver: Array
 
     @classmethod
-    def fit(cls, resting: Array, seen: Array, fields: Array, *, rigid: bool) -> Flow:
+    def fit(
+        cls,
+        resting: Array,
+        seen: Array,
+        fields: Array,
+        *,
+        rigid: bool,
+        template: Array | None = None,
+    ) -> Flow:
+        """For frames as `at_rest` gives them. The `template` is by default their mean."""
         sides, nodes, count = resting.shape[2:], fields.shape[2:], seen.sum(axis=0)
-        template = resting.sum(axis=0) / np.maximum(count, 1)
+        if template is None:
+            template = resting.sum(axis=0) / np.maximum(count, 1)
         # Cells that fire count for less, as their changes say nothing of motion.
         changes = np.sum(_departures(resting, seen, template)[0] ** 2, axis=0) / np.maximum(
             count, 1
@@ -68,7 +110,7 @@ class Flow:
         usual = np.median(changes.reshape(len(changes), -1), axis=1).reshape(-1, *[1] * len(sides))
         weights = count / len(seen) / (np.maximum(changes, usual) + 1e-6 * changes.mean() + 1e-30)
         slopes = np.stack([slope_of(template, axis + 1) for axis in range(len(sides))])
-        black = sum(np.ix_(*(np.arange(n) // _SQUARE for n in sides))) % 2
+        black = _chessboard(sides)
         halves = np.stack([slopes * weights * (black == colour) for colour in (0, 1)])
         curvatures = np.stack([_normal_matrix(half, slopes, nodes) for half in halves])
         flow = cls(template, halves, curvatures, np.empty(0))
@@ -110,6 +152,20 @@ class Flow:
         )
         error = (one - other - 2 * uneven).reshape(fields.shape)
         return (fields + step).astype(np.float32), error.astype(np.float32)
+
+    def held_out(self, errors: Array) -> Array:
+        """For each frame, the template as each half of it is placed by the other half alone."""
+        sides = self.template.shape[1:]
+        signs = (1 - 2 * _chessboard(sides)).astype(np.float32)
+        bases, found = list(map(tents, sides, errors.shape[2:])), self.template
+        for axis in range(len(sides)):
+            error = errors[:, axis].reshape(len(errors), -1)
+            if np.ptp(error, axis=1).max() > 1e-4:
+                error = along(np.moveaxis(errors[:, axis], 0, -1), bases)[:, None]
+            else:
+                error = error[:, 0].reshape(-1, *[1] * self.template.ndim)
+            found = found + error * (signs * slope_of(self.template, axis + 1))
+        return found
 
     def followed(self, frames: Array, fields: Array) -> tuple[Array, Array]:
         for _ in range(3):
