@@ -380,3 +380,25 @@ def test_a_union_is_learned_played_and_reused_with_its_classes():
     for role in ("classes", "union"):
         explorer.chooser.shown.value = role
         assert role in list(sides(explorer))[-1]
+
+
+def test_a_movie_is_registered_saved_and_denoised_with_that_motion(tmp_path):
+    explorer = quick(movie := shot(shaken(3 * cortex(12, 64), tremor(12))))
+    motion, saving = run(explorer, "Register"), explorer.saving
+    assert motion.found and explorer.figure.chart.title == "Motion" and len(sides(explorer)) == 2
+    assert_array_equal(repeated(explorer).fields, motion.fields)
+    for way, name in (("registered movie", "a.ome.tif"), ("The motion", "a.npz")):
+        choose(saving.way, way)
+        saving.file.path.value = str(tmp_path / name)
+        saving.save.click()
+        explorer.wait()
+    assert_allclose(nsp.read_image(tmp_path / "a.ome.tif"), motion.register(movie), rtol=1e-6)
+    assert_array_equal(nsp.load_motion(tmp_path / "a.npz"), motion)
+    result = run(explorer)
+    assert result.settings["motion"] == "given"
+    assert_array_equal(repeated(explorer).image, result.image)
+    explorer.chooser.shown.value = "mean"
+    point(explorer, outline=[[20, 14], [20, 20], [25, 20], [25, 14]])
+    explorer.measuring.dff.value, explorer.measuring.background.value = True, "0.5"
+    explorer.wait()
+    assert (explorer.table.background == 0.5).all() and explorer.table.reliable.all()

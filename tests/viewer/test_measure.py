@@ -5,7 +5,7 @@ import pandas as pd
 import tifffile
 from numpy.testing import assert_allclose
 from qtpy.QtWidgets import QApplication, QFileDialog
-from scenes import firing, noisy, phantom, picture, shot
+from scenes import cortex, firing, noisy, phantom, picture, shaken, shot, tremor
 
 import napari_sparsify as nsp
 
@@ -97,3 +97,33 @@ def test_docks_keep_up_with_new_runs_new_names_and_moved_labels(viewer, dock, pr
     labels.translate = (9, 9)
     qtbot.waitUntil(lambda: "do not lie on the image's pixels" in widget.status.value)
     assert widget.bench.table is None
+
+
+def test_a_movie_is_registered_and_its_motion_is_denoised_and_measured_with(
+    viewer, dock, press, choose_files, qtbot, tmp_path
+):
+    clean = shaken(3 * cortex(16, 64), tremor(16))
+    clean[5:8] = 0.1
+    source, widget = viewer.add_image(movie := shot(clean), name="movie"), dock("Register")
+    press(widget)
+    motion, registered = widget.chosen.result, viewer.layers["movie registered"]
+    assert_allclose(registered.data, motion.register(movie))
+    assert not motion.reliable[6] and "Could not place 3 of 16" in widget.summary.value
+    denoiser = dock("Denoise")
+    denoiser.image.value, denoiser.method.value, denoiser.motion.value = source, "dct", registered
+    press(denoiser)
+    assert (result := denoiser.chosen.result).settings["motion"] == "given"
+    press(denoiser, denoiser.detail_buttons["activity"])
+    assert_allclose(denoiser.chosen.details["activity"][0].data[3], result.activity_image)
+    viewer.add_labels(np.pad(np.ones((6, 6), "u1"), (14, 28)))
+    press(denoiser, denoiser.measure_button)
+    measurer = dock("Measure")
+    measurer.dff.value = measurer.bleaching.value = True
+    measurer.background.value = "ring"
+    measurer.background.native.editingFinished.emit()
+    qtbot.waitUntil(lambda: measurer.plot.chart is not None, timeout=30_000)
+    assert measurer.plot.chart.shaded == [(4.5, 7.5)]
+    press(measurer, measurer.code_button)
+    assert "bleaching=True, background='ring'" in QApplication.clipboard().text()
+    exec(QApplication.clipboard().text(), scope := {"viewer": viewer})
+    pd.testing.assert_frame_equal(scope["table"], measurer.bench.table.table())

@@ -389,7 +389,7 @@ class Workbench:
         try:
             background: Background = float(text)
         except ValueError:
-            background = text.strip().lower() or None
+            background = text.strip() or None
         if background != self.background:
             self.background, self.news = background, ""
             self.set_regions(self.regions and replace(self.regions))

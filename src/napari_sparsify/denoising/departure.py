@@ -20,6 +20,10 @@ _NEGLIGIBLE = 0.25
 _ROUNDING = 1e-6
 # In standard errors: a magnitude's floor that is worth a note.
 _NOTED_FLOOR = 0.5
+_RELIT = (
+    "The specimen moves through uneven light, such as vignetting. The means are corrected to the "
+    "light that each region has at rest."
+)
 
 
 def measurement_of(
@@ -63,6 +67,7 @@ def measurement_of(
     notes: tuple[str, ...] = (
         warning,
         *rois.notes,
+        *([_RELIT] if sums["relit"].any() else []),
         f"Some pixels of {hidden} are missing, are padding or move out of view. Each mean "
         "is of the pixels that are there, corrected for any that other frames show." * bool(hidden),
         f"The raw mean of {dim} includes the noise floor of the magnitudes, which the "

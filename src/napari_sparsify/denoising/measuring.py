@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core.arrays import along_axis
+from ..core.arrays import along_axis, sides_of
 from ..core.block_array import BlockArray, excerpt_of
 from ..core.excerpt import Excerpt
 from ..core.executor import offloaded, spread
 from ..core.runtime import portion
-from ..core.slices import read_slice
+from ..core.slices import read_slice, spread_over
 from ..core.types import Array, Region, Shape, Source
+from ..motion.lighting import lighting_of
 from ..motion.motion import Motion
-from ..motion.warping import Canvas
+from ..motion.warping import Canvas, shifts_of
 from ..noise.averaging import covariance_in_image, covariance_in_series, covariance_of, needs_frames
-from ..noise.blanks import padding
+from ..noise.blanks import fill, padding
 from ..noise.bright_pixels import with_bright_pixels_checked
 from ..noise.copies import Copies
 from ..noise.rician import with_floor
@@ -30,6 +32,8 @@ from .phases import signal_phase
 from .roi_pixels import SUMS, SUMS_OVER_TIME, RoiPixels, SharedNoise, at_rest
 from .stack import Stack, components
 
+# The light is found from so many values, in at least and at most so many frames.
+_LIGHT_VALUES, _LIGHT_FRAMES = 2**24, (12, 128)
 # The first of the sums, the ROIs and their places along the kept axes, and the values (sums, ROIs)
 # that are to be added there.
 _Addition: TypeAlias = tuple[int, Array, dict[int, Any], Array]
@@ -141,6 +145,7 @@ class _Summer:
         block, rois = self.block, self.rois
         canvas = Canvas.of(placements, block.stack.axes.spanned_shape[1:], block.region[1:])
         noise = self._noise_in_series(placements)
+        light = self._light(placements) if canvas.shakes else None
         fixed = None if rois.series in rois.places else self._pixels(rois, noise)
         if not fixed:
             order = np.argsort(rois.places[series := block.stack.axes.spanned[0]], kind="stable")
@@ -156,7 +161,7 @@ class _Summer:
                 pixels = fixed or self._pixels(
                     rois.where(order[slice(*starts[frame : frame + 2])]), noise
                 )
-                found = pixels.summed(maps[:, :, number], canvas, frame)
+                found = pixels.summed(maps[:, :, number], canvas, frame, light)
                 additions += self._placed(pixels, key, found.sums)
                 if fixed:
                     totals += np.array([found.raw, found.seen], float)
@@ -225,6 +230,20 @@ class _Summer:
                 floor[part][noisy], level = mean - clean, sigma / profile.deviation[-1]
                 deviation[part][noisy] = level * profile.deviation_at(mean / level)
         return np.stack([raw, denoised, floor, deviation**2])
+
+    def _light(self, placements: Array) -> Array | None:
+        """The `lighting_of` each colour of a movie of planes, from some frames that were placed."""
+        block, values = self.block, math.prod(sides_of(self.block.region[1:]))
+        count = int(np.clip(_LIGHT_VALUES // values, *_LIGHT_FRAMES))
+        chosen = spread_over(np.flatnonzero(placements["reliable"]).tolist(), count)
+        is_camera = len(block.region) == 3 and not (
+            block.plan.is_mri_series or block.stack.is_complex
+        )
+        if len(chosen) < _LIGHT_FRAMES[0] or not is_camera:
+            return None
+        frames = np.stack([block.read(slice(at, at + 1))[:, 0] for at in chosen])
+        frames = np.array([[fill(own, ~np.isfinite(own)) for own in frame] for frame in frames])
+        return lighting_of(frames, shifts_of(placements["field"][chosen]))
 
     def _noise_in_series(self, placements: Array) -> SharedNoise:
         block, profiles = self.block, self.block.plan.conditioner.profiles

@@ -93,7 +93,7 @@ class RestingBlock:
         """`fixed` on the canvas, if the scene does not move."""
         if self.canvas.shakes or isinstance(self.fixed, float):
             return 0.0
-        return self.canvas.with_rim(self.fixed[None])[0]
+        return np.asarray(self.canvas.with_rim(self.fixed[None])[0])
 
     @property
     def _compared(self) -> Region:

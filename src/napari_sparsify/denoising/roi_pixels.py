@@ -21,11 +21,17 @@ from ..regions.rois import Rois
 # What is summed over an ROI's pixels. `expected` is the result with a magnitude's floor put back.
 # `changing` and `lasting` are the sum's variance from noise that each frame has anew, and from
 # what all share. `gain` is the size of a photon, and `darkest` what the frame's darkest part reads.
-SUMS = ("pixels", "seen", "raw", "denoised", "expected", "changing", "lasting", "gain", "darkest")
+# `relit` counts the pixels that were corrected for uneven light.
+SUMS = (
+    *("pixels", "seen", "raw", "denoised", "expected"),
+    *("changing", "lasting", "gain", "darkest", "relit"),
+)
 # Where a frame hides some pixels: how many any frame shows, the sum of their means over time, and
 # that sum for the ones that this frame shows.
 SUMS_OVER_TIME = ("known", "usual", "usual_seen")
 _DARKEST_SHARE = 0.01
+# The largest factor by which a value is corrected for the light.
+_MOST_RELIT = 2.0
 
 
 @dataclass(frozen=True)
@@ -79,8 +85,13 @@ class RoiPixels:
         self._profiles = noise.profiles
         self._noise = noise.in_groups(self._places, self._groups, len(names))
 
-    def summed(self, maps: Array, canvas: Canvas | None = None, frame: int = 0) -> FrameSums:
-        """Of a frame's raw and denoised values, floor and variance."""
+    def summed(
+        self, maps: Array, canvas: Canvas | None = None, frame: int = 0, light: Array | None = None
+    ) -> FrameSums:
+        """Of a frame's raw and denoised values, floor and variance.
+
+        With the logarithm of the `light` (colours, *axes), each pixel is lit as it is at rest.
+        """
         places, seen = self._places, np.isfinite(maps[0])
         darkest = [_darkest(frame[..., ::3, ::3]) for frame in np.where(seen, maps[1], np.nan)]
         if canvas is not None and canvas.moves:
@@ -91,6 +102,10 @@ class RoiPixels:
         nearest = np.clip(places, 0, np.array(seen.shape[1:])[:, None] - 1)
         seen = seen[:, *nearest] & (nearest == places).all(axis=0)
         values = np.where(seen, maps[:, :, *nearest], 0).swapaxes(0, 1)
+        if canvas is not None and light is not None:
+            change = light[:, *self._places] - canvas.at_rest(light, frame)[:, *nearest]
+            factors = np.clip(np.exp(change), 1 / _MOST_RELIT, _MOST_RELIT)
+            values = values * np.stack([factors, factors, factors, factors**2], axis=1)
         total, found = partial(np.bincount, self._groups, minlength=len(self.owners)), []
         for part, (raw, denoised, floor, variance) in enumerate(values):
             profile, (shared, changing, lasting) = self._profiles[part], self._noise[:, part]
@@ -100,7 +115,8 @@ class RoiPixels:
             count, means = total(seen[part]), map(total, (raw, denoised, denoised + floor))
             gain = count * shared * max(profile.gain, profile.photon)
             errors = total(variance) + changing, lasting
-            found.append([total(), count, *means, *errors, gain, count * darkest[part]])
+            others = gain, count * darkest[part], count * (light is not None)
+            found.append([total(), count, *means, *errors, *others])
         return FrameSums(np.array(found).swapaxes(0, 1), values[:, 0], seen)
 
     def over_time(self, usual: Array, seen: Array) -> Array:

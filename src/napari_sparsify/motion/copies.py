@@ -23,6 +23,8 @@ _FINE, _COARSE, _LOCAL = 0.55, 2.0, 2.0
 # The most energy that a place has over a quiet one, and that a frequency has over a typical one.
 _LOUDEST_PLACE = 2.0
 _LOUDEST_FREQUENCY = 6.0
+# At 0.5 a lattice would keep nothing but its ends, which lie at the frame's edges.
+_FLATNESS = 0.4
 
 
 def reduced_shape(shape: Shape) -> Shape:
@@ -81,7 +83,7 @@ def flattening(sample: Array) -> Array:
     if math.prod(planes.shape[:3]) < 16 * planes.shape[1]:
         power = ndimage.uniform_filter(power, 3, axes=PLANE, mode=("wrap", "reflect"))
     typical = np.quantile(power, 0.6, axis=PLANE, keepdims=True) + 1e-30
-    gains = (1 + power / typical / _LOUDEST_FREQUENCY) ** -0.5
+    gains = (1 + power / typical / _LOUDEST_FREQUENCY) ** -_FLATNESS
     return np.asarray(gains.reshape(len(gains), *[1] * (sample.ndim - 4), *gains.shape[1:]), "f4")
 
 

@@ -26,6 +26,10 @@ NEGLIGIBLE = 0.1
 # A frame that matches less than this share as well as most is blurred or shows something else.
 # Chance may take so many deviations off its match.
 _AS_WELL, _SCATTER = 0.6, 2.0
+# One that matches less than this share as well has another contrast.
+_ALIKE = 0.85
+# In a copy's pixels.
+_IN_PLACE = 0.5
 # Of the mean energy: a place with less holds no pixels that count.
 _EMPTY = 0.02
 # In deviations of chance. Two means have less noise than a frame, and match more by chance.
@@ -134,13 +138,17 @@ def _tracked(copies: Source, frames: Array, shape: Shape, whole_frame: bool) -> 
         if predictor is not None:
             with portion(0.4):
                 found = by_runs(lambda run: predictor.followed(read(run), run, fields[run]), placed)
-            used[placed] = accepted(found[2], shifts_of(found[0]))
+            is_unlike = matches[placed] < _ALIKE * np.median(matches[placed]) - _SCATTER
+            used[placed] = accepted(found[2], shifts_of(found[0]), is_unlike)
             fields[used] = steadied(*(own[used[placed]] for own in found[:2]))
             specimen = predictor.flow.template
     fields[~used] = 0
     achieved = np.where(used | (matches < 0), matches, scale * unmoved)
     usual = np.quantile(np.maximum(matches, achieved), 0.75)
     reliable = achieved > max(PLACED, _AS_WELL * usual - _SCATTER)
+    if used.any():
+        # Among frames that move, one whose shift failed the test is not known to be in place.
+        reliable &= used | (np.abs(shifts).max(axis=1) < _IN_PLACE)
     return Track(_in_pixels(fields, shape, sides), reliable, specimen)
 
 

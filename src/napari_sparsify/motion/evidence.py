@@ -30,6 +30,8 @@ _NEIGHBOURS = 33
 _AGAINST = -2.0
 _JUMP = (3.0, 10.0)
 _LEAST_STEP = 0.03
+# In a copy's pixels: the shift that another contrast can feign.
+_FEIGNED = 0.7
 # Fringes, fronts and parallel fibres have less than this share of their detail across them.
 _ACROSS = 0.15
 
@@ -66,20 +68,25 @@ def evidence(copies: Array, corrected: Array, rival: Array, *, whole_frame: bool
     return np.asarray(np.min(votes.sum(axis=2) / (errors + 1e-30), axis=0))
 
 
-def accepted(evidences: Array, shifts: Array) -> Array:
+def accepted(evidences: Array, shifts: Array, is_unlike: Array) -> Array:
     """Which of these consecutive frames get their `shifts` (frames, axes), in a copy's pixels.
 
-    A step can share the evidence of the frames around it, and a jump needs its own.
+    A step can share the evidence of the frames around it, and a jump needs its own. A frame that
+    `is_unlike` the others, as b = 0 is in a diffusion series, may not jump by part of a pixel.
     """
     around = ndimage.median_filter(shifts, (5, 1), mode="mirror")
     usual = np.median(np.linalg.norm(np.diff(shifts, axis=0, prepend=shifts[:1]), axis=1))
-    steps = np.linalg.norm(shifts - around, axis=1) / max(usual, _LEAST_STEP)
+    lengths = np.linalg.norm(shifts - around, axis=1)
+    steps = lengths / max(usual, _LEAST_STEP)
     sums, counts = (
         ndimage.convolve1d(values, np.ones(_NEIGHBOURS), mode="constant")
         for values in (np.clip(evidences, -_CLEAR, _CLEAR), np.ones(len(evidences)))
     )
     needed = np.interp(steps, _JUMP, (_AGAINST, _CLEAR))
-    return np.asarray(evidences > np.where(sums > _CLEAR * np.sqrt(counts), needed, _CLEAR))
+    needed = np.where(sums > _CLEAR * np.sqrt(counts), needed, _CLEAR)
+    return np.asarray(
+        (evidences > needed) & ~(is_unlike & (steps > _JUMP[0]) & (lengths < _FEIGNED))
+    )
 
 
 def across_halves(sample: Array, numbers: Array) -> Array:

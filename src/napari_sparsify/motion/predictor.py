@@ -92,7 +92,7 @@ def predictor_for(
             fit = fit if is_better else rival
     predictor, shifts = fit.predictor, shifts_of(fit.fields)
     sample = sample - predictor.fixed
-    used = accepted(predictor.tested(sample, members, fit.prediction), shifts)
+    used = accepted(predictor.tested(sample, members, fit.prediction), shifts, np.zeros((), bool))
     sizes = np.moveaxis(fit.fields[used], 1, -1) / least
     if not used.any() or np.sum(sizes**2, axis=-1).mean() < 1:
         return None

@@ -13,9 +13,10 @@ from ..core.types import Array
 from .copies import reduced
 from .shifts import PLACED, chance_of, grid_of, likeliest_path, peaks_of, spectra_of, turns
 
-_ROUNDS = 8
-# In a copy's pixels, RMS: shifts that change less in a round have settled.
-_SETTLED = 0.02
+_ROUNDS = 14
+# Shifts have settled if a round changes them by less than this RMS in a copy's pixels. Those that a
+# rim lets go of grow slowly at first, so with a fixed layer it is also a share of their size.
+_SETTLED, _SETTLED_SHARE = 0.02, 0.08
 # The first template is made from this share of the frames.
 _SEEDS = 0.25
 # Where the frames hardly move, the two layers cannot be told apart, and this favours the specimen.
@@ -27,7 +28,7 @@ _FIXED_NOISE = 4.0
 # In a copy's pixels: the Gaussian over which energies are compared.
 _PLACE = 3.0
 # The shifts must blur this share of a picture's energy to tell which places follow them.
-_LEAST_BLUR = 0.004
+_LEAST_BLUR = 2e-4
 # A place is all fixed as undoing the shifts blurs it by these shares of what they would, and as its
 # unregistered mean holds these shares of its energy.
 _BLURRED = (0.0, 0.4)
@@ -100,7 +101,8 @@ def template_of(sample: Array, numbers: Array, *, two_layers: bool = True) -> Te
             at_rest -= len(shifts) * blur * spectra_of(fixed[None])[0]
         template = Template(numbers[placed], shifts, fixed, at_rest, recorded)
         is_same = np.array_equal(before.members, template.members)
-        if is_same and np.mean((shifts - before.shifts) ** 2) < _SETTLED**2:
+        settled = min(_SETTLED, _SETTLED_SHARE * shifts.std() if fixed.any() else np.inf)
+        if is_same and np.mean((shifts - before.shifts) ** 2) < settled**2:
             break
     power = np.abs(template.at_rest).astype(float) ** 2
     if template.fixed.any() and power.mean() ** 2 < _FRINGES * np.mean(power**2):

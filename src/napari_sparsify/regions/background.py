@@ -27,7 +27,7 @@ def measured(measure: Callable[[Rois], Measurement], rois: Rois, given: Backgrou
     """``measure(rois)``, with each row's background as `Denoised.measure` describes it."""
     if given is None:
         return measure(rois)
-    if isinstance(given, str) and given == "ring":
+    if _is_ring(given):
         return _with_rings(measure(_ringed(rois)), rois)
     if (owner := label_named(given, rois)) is not None:
         return _with_label(measure(rois), owner, is_in_doubt=not isinstance(given, str))
@@ -38,7 +38,7 @@ def measured(measure: Callable[[Rois], Measurement], rois: Rois, given: Backgrou
 
 def label_named(given: Background, rois: Rois) -> int | None:
     """The ROI that a background names, if any. One that is nothing of use is refused."""
-    if given is None or (isinstance(given, str) and given == "ring"):
+    if given is None or _is_ring(given):
         return None
     if isinstance(given, str):
         for names in (rois.names, [f"label {label}" for label in rois.labels]):
@@ -52,6 +52,10 @@ def label_named(given: Background, rois: Rois) -> int | None:
         raise InputTypeError(f"background must be a number, a label or 'ring', not {given!r}.")
     is_label = isinstance(given, Integral) and given in rois.labels
     return rois.labels.tolist().index(given) if is_label else None
+
+
+def _is_ring(given: Background) -> bool:
+    return isinstance(given, str) and given.lower() == "ring"
 
 
 def _with_label(found: Measurement, owner: int, *, is_in_doubt: bool) -> Measurement:
