@@ -138,7 +138,7 @@ def test_a_channel_is_named():
 def test_another_day_rests_on_the_first_day_s_template():
     template = register(first := shot(CLEAN)).register(first).mean(axis=0)
     turned = ndimage.rotate(TISSUE, 2, reshape=False, mode="reflect")
-    later = 0.5 * shaken([turned] * 30, SHIFTS[::-1] + (5, -3), 16)
+    later = 0.5 * shaken([turned] * 30, np.add(SHIFTS[::-1], (5, -3)), 16)
     mean = register(shot(later, 1), template=template).register(later).mean(axis=0)
     assert np.corrcoef(mean[12:-12, 12:-12].ravel(), template[12:-12, 12:-12].ravel())[0, 1] > 0.99
 

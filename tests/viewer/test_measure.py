@@ -110,14 +110,17 @@ def test_a_movie_is_registered_and_its_motion_is_denoised_and_measured_with(
     assert_allclose(registered.data, motion.register(movie))
     assert not motion.reliable[6] and "Could not place 3 of 16" in widget.summary.value
     denoiser = dock("Denoise")
-    denoiser.image.value, denoiser.method.value, denoiser.motion.value = source, "dct", registered
+    assert widget.image.value is denoiser.image.value is source
+    denoiser.method.value, denoiser.motion.value = "dct", registered
     press(denoiser)
-    assert (result := denoiser.chosen.result).settings["motion"] == "given"
+    result = denoiser.chosen.result
+    assert result.settings["motion"] == "given"
     press(denoiser, denoiser.detail_buttons["activity"])
     assert_allclose(denoiser.chosen.details["activity"][0].data[3], result.activity_image)
-    viewer.add_labels(np.pad(np.ones((6, 6), "u1"), (14, 28)))
+    labels = viewer.add_labels(np.pad(np.ones((6, 6), "u1"), (14, 28)))
     press(denoiser, denoiser.measure_button)
     measurer = dock("Measure")
+    measurer.regions.value = labels
     measurer.dff.value = measurer.bleaching.value = True
     measurer.background.value = "ring"
     measurer.background.native.editingFinished.emit()

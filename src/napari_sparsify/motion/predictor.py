@@ -12,8 +12,8 @@ from .evidence import accepted, across_halves, evidence, is_one_sided
 from .optical_flow import Flow, as_seen, at_rest, strain_of
 from .warping import shifts_of
 
-# In standard errors: the mean evidence for a flow over shifts alone, and for shifts across the
-# halves of the frames.
+# In standard errors: the mean evidence for a flow over shifts alone or for two layers over a flow,
+# and for shifts across the halves of the frames.
 _BENDS = 1.8
 _CONFIRMED = 0.8
 # A flow that stretches the frames by more than this leaves their noise far from white.
@@ -88,8 +88,8 @@ def predictor_for(
         rival = _fitted(sample, members, fields, 0 * fixed, whole_frame)
         if rival is not None and rival.bends:
             both = (fit.prediction + fixed) * (fit.prediction != 0) * (rival.prediction != 0)
-            is_better = evidence(sample, both, rival.prediction, whole_frame=True).mean() > 0
-            fit = fit if is_better else rival
+            gain = evidence(sample, both, rival.prediction, whole_frame=True).mean()
+            fit = fit if gain > _BENDS else rival
     predictor, shifts = fit.predictor, shifts_of(fit.fields)
     sample = sample - predictor.fixed
     used = accepted(predictor.tested(sample, members, fit.prediction), shifts, np.zeros((), bool))

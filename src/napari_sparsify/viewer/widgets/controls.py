@@ -173,10 +173,13 @@ def ask_to_save(
 
 
 def is_new_input(layer: Layer) -> bool:
-    """Labels that have just been added are to be painted, and a denoised image is done."""
-    return not isinstance(layer, Labels) and not isinstance(
-        record_of(layer).get("result"), Denoised
-    )
+    """Labels that have just been added are to be painted, and a denoised image is done.
+
+    A registered movie is denoised from its source, with its motion.
+    """
+    record = record_of(layer)
+    is_done = "motion" in record or isinstance(record.get("result"), Denoised)
+    return not (is_done or isinstance(layer, Labels))
 
 
 class LayerBox(ComboBox):
