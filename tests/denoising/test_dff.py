@@ -97,6 +97,8 @@ def test_dark_frames_are_marked_and_enter_neither_the_baseline_nor_the_pictures(
     table = result.measurement(np.pad(np.ones((8, 8), int), (20, 36)), dff=True).table()
     assert_array_equal(table.reliable, lit)
     assert abs(table.raw_dff[lit].median()) < 0.2 and "(10 to 19)" in " ".join(table.attrs["notes"])
+    given = result.measurement(np.ones((64, 64)), dff=slice(5, 15)).table()
+    assert abs(given.raw_dff[5:10].mean()) < 1e-6
     assert not any("uneven light" in note for note in table.attrs["notes"])
     inner = result.motion.in_view
     frames = result.registered[lit][:, *inner]
@@ -142,3 +144,20 @@ def test_imagej_s_splines_diagonals_and_a_zip_from_finder(tmp_path):
     # Both figures are ImageJ's own.
     assert np.sum(found.rois.owners == 0) == pytest.approx(308, abs=4)
     assert found.table().raw[1] == pytest.approx(13.24, abs=0.01)
+
+
+def test_bleaching_goes_on_while_a_track_is_lost():
+    movie = shot(np.multiply.outer(np.exp(-FRAMES[:60] / 60), np.full((16, 16), 400)))
+    labels = np.ones(movie.shape, int)
+    labels[15:45] = 0
+    assert (
+        denoised(movie).measurement(labels, True, bleaching=True).table().raw_dff.abs().max() < 0.03
+    )
+
+
+@pytest.mark.parametrize("frames", [2, 3, 6])
+def test_a_short_series_s_one_bright_frame_is_not_its_baseline(frames):
+    levels = np.where(np.arange(frames) == frames - 1, 1.5, 1)
+    result = denoised(shot(np.multiply.outer(levels, 300 * np.exp(0.3 * field(3, 32)))))
+    table = result.measurement(np.ones((32, 32)), dff=True).table()
+    assert_allclose(table.raw_dff, levels - 1, atol=0.01)

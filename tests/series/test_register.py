@@ -150,7 +150,7 @@ def test_another_day_rests_on_the_first_day_s_template():
         ({"template": np.ones((9, 9))}, r"frame's shape, \(64, 64\)"),
         ({"mask": np.zeros((64, 64))}, "marks no pixel"),
         ({"mask": np.ones((9, 9))}, "needs one frame's"),
-        ({"channel": 0}, "no channels"),
+        ({"channel": 0}, "no separate channels"),
         ({"axis_names": "ZYX"}, "no frames of one scene"),
     ],
 )
@@ -188,3 +188,19 @@ def test_a_stack_with_a_step_of_one_micron_is_a_volume(tmp_path):
     tifffile.imwrite(tmp_path / "z.tif", stack, imagej=True, resolution=(4, 4), metadata=metadata)
     result = nsp.denoise(tmp_path / "z.tif", method="dct")
     assert result.motion is None and "taken as depth" in result.notes[0]
+
+
+def test_a_tight_mask_does_not_hold_back_what_it_shows():
+    mask = np.pad(np.ones((14, 14)), 25)
+    assert error(register(shot(4 * CLEAN), mask=mask).shifts, SHIFTS) < 0.15
+
+
+def test_the_command_refuses_one_name_for_two_outputs_and_one_motion_for_a_folder(tmp_path, capsys):
+    np.save(movie := tmp_path / "a.npy", shot(CLEAN[:6]))
+    register(np.load(movie)).save(motion := tmp_path / "motion.npz")
+    both = str(tmp_path / "b.npy")
+    assert main(["denoise", str(movie), both, "--save-motion", both]) == 1
+    assert main(["denoise", str(tmp_path), str(tmp_path / "out"), "--motion", str(motion)]) == 1
+    said = capsys.readouterr().err
+    assert "a name of its own" in said and "belongs to one movie" in said
+    assert sorted(tmp_path.iterdir()) == [movie, motion]

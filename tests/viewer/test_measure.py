@@ -126,7 +126,8 @@ def test_a_movie_is_registered_and_its_motion_is_denoised_and_measured_with(
     measurer.background.native.editingFinished.emit()
     qtbot.waitUntil(lambda: measurer.plot.chart is not None, timeout=30_000)
     assert measurer.plot.chart.shaded == [(4.5, 7.5)]
+    table = measurer.bench.table.table()
     press(measurer, measurer.code_button)
     assert "bleaching=True, background='ring'" in QApplication.clipboard().text()
     exec(QApplication.clipboard().text(), scope := {"viewer": viewer})
-    pd.testing.assert_frame_equal(scope["table"], measurer.bench.table.table())
+    pd.testing.assert_frame_equal(scope["table"], table)

@@ -94,6 +94,8 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
         return
     if to_file:
         raise InputError(f"It holds no images of its own, so {output} must be a folder.")
+    if given.get("motion", "auto") not in ("auto", None):
+        raise InputError("A saved motion belongs to one movie, and this is a folder.")
     for row in rows_of(source, output, overwrite=overwrite, **given):
         made = f" {output / row['output']}." * bool(row["output"])
         failed = row["status"] == "failed"
@@ -132,6 +134,10 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
     job = FileJob(stack, phase, output, image.dtype if dtype == "input" else dtype, registered)
     for beside in job.outputs[1:]:
         require_free(beside, source if phase_file == "auto" else phase_file, overwrite)
+    if motion_file is not None and motion_file.resolve() in map(Path.resolve, job.outputs):
+        raise InputError(
+            f"{motion_file} is where the movie goes. Give the motion a name of its own."
+        )
     with portion(0.95):
         result = job.run(given)
     if motion_file is not None and result.motion is not None:

@@ -65,5 +65,6 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
             write_image(
                 output, replace(image, data=motion.register(image.data), axes=axes, coarser=())
             )
-    text = " ".join([f"done: {output}. {motion!r}.", *motion.notes])
+    holds = "the registered movie" if is_movie else "the motion alone"
+    text = " ".join([f"done: {output}, with {holds}. {motion!r}.", *motion.notes])
     yield Line(source, text, warns=bool(motion.notes))

@@ -75,7 +75,7 @@ class WindowMotion:
         with portion(0.3):
             copies, line_offset = self._copies(outer, guide)
         with portion(0.7):
-            track = offloaded(track_of)(copies, shape, guide.mask is not None)
+            track = offloaded(track_of)(copies, shape, guide.mask)
         placements = unmoved(shape, len(copies))
         placements["field"], placements["reliable"] = track.fields, track.reliable
         placements["line_offset"] = line_offset
@@ -84,7 +84,8 @@ class WindowMotion:
             if of_all.fields.any() or track.fields.any() or not of_all.reliable.all():
                 reference = of_all.specimen
         if reference is not None:
-            offset = offset_between(track.specimen, reference, shape, guide.template is not None)
+            bends = guide.template is not None and guide.mask is None
+            offset = offset_between(track.specimen, reference, shape, bends)
             if offset is None:
                 placements["reliable"] = False
             else:
@@ -95,7 +96,7 @@ class WindowMotion:
         axes = self.reader.stack.axes
         indices = guide.chosen(axes, self.reader.slices_in(key))
         source = self.reader.read(key)
-        return offloaded(copies_of)(source, axes, indices, key[self._series], guide.mask)
+        return offloaded(copies_of)(source, axes, indices, key[self._series])
 
     def _reference(self, window: Region, guide: Guide) -> Track:
         """Of frames from all over the window's slice, so that no dark stretch can spoil it."""
@@ -109,7 +110,7 @@ class WindowMotion:
             if name not in self._references:
                 copies = np.concatenate([self._copies(key, guide)[0][:] for key in keys])
                 shape = self.reader.stack.axes.spanned_shape[1:]
-                self._references[name] = offloaded(track_of)(copies, shape, guide.mask is not None)
+                self._references[name] = offloaded(track_of)(copies, shape, guide.mask)
             return self._references[name]
 
     def as_array(self) -> BlockArray:

@@ -237,6 +237,8 @@ def load_motion(path: PathLike) -> Motion:
     if path.suffix.lower() == ".npz":
         with reading(path, "a motion"):
             return read_motion(path)
+    if path.is_file():
+        raise InputError(f"{path.name} does not hold a whole motion. Save that as .npz.")
     with reading(path, "a store of atoms"):
         axes, group = _described(path)[1].axes, open_watched(path)
         names = {k: v for k, v in _MOTION_ARRAYS.items() if v in group or k == "field"}

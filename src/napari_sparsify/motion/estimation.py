@@ -7,9 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from ..core.executor import offloaded, spread
 from ..core.runtime import portion
+from ..core.scratch import Scratch
 from ..core.types import Array, Shape, Source
 from .copies import flattened, flattening, reduced
 from .evidence import accepted
@@ -35,6 +37,7 @@ _EMPTY = 0.02
 # In deviations of chance. Two means have less noise than a frame, and match more by chance.
 _SAME_SPECIMEN = 7.0
 _BENDING_ROUNDS = 4
+_MASKED_ROUNDS = 4
 # Frames that drift out of a template's reach get another, which shares so many with it.
 # They have drifted if the last one in reach is this share of a side away.
 _SHARED_FRAMES = 6
@@ -57,15 +60,31 @@ class Track:
         return shifts_of(self.fields)
 
 
-def track_of(copies: Source, shape: Shape, whole_frame: bool = False) -> Track:
+def track_of(copies: Source, shape: Shape, mask: Array | None = None) -> Track:
     """The motion of frames of `shape`, from their `copies` (frames, channels, *axes).
 
-    A frame that could not be placed lies between its neighbours. `whole_frame` is as in `evidence`.
+    A frame that could not be placed lies between its neighbours. A `mask` has the weights of a
+    copy's pixels at rest.
     """
-    track = _extended(copies, np.arange(len(copies)), shape, whole_frame)
+    if mask is None:
+        return _completed(_extended(copies, np.arange(len(copies)), shape, whole_frame=False))
+    masked, shifts = Scratch(copies.shape, np.float32), np.zeros((len(copies), len(shape)))
+    # A mask that stays would hold back what it shows, so it follows the last round's shifts.
+    for _ in range(_MASKED_ROUNDS):
+        for at, shift in enumerate(shifts * np.divide(mask.shape, shape)):
+            masked[at : at + 1] = copies[at : at + 1] * ndimage.shift(mask, shift, order=1)
+        with portion(1 / _MASKED_ROUNDS):
+            track = _completed(_extended(masked, np.arange(len(copies)), shape, whole_frame=True))
+        shifts, before = track.shifts, shifts
+        if np.abs(shifts - before).max() < NEGLIGIBLE:
+            break
+    return track
+
+
+def _completed(track: Track) -> Track:
     if not track.reliable.any():
         return replace(track, fields=0 * track.fields)
-    known, frames = np.flatnonzero(track.reliable), np.arange(len(copies))
+    known, frames = np.flatnonzero(track.reliable), np.arange(len(track.fields))
     places = np.interp(frames, known, np.arange(len(known)))
     before, after = (track.fields[known[way(places).astype(int)]] for way in (np.floor, np.ceil))
     shares = (places % 1).astype(np.float32).reshape(-1, *[1] * (before.ndim - 1))

@@ -14,7 +14,7 @@ from ..core.errors import InputError
 from ..core.image import as_image
 from ..core.slices import spread_over
 from ..core.types import Array, Shape
-from .reading import copies_of
+from .reading import copies_of, weights_of
 
 # Of a movie that is given as a template.
 _MOST_FRAMES = 256
@@ -22,7 +22,7 @@ _MOST_FRAMES = 256
 
 @dataclass(frozen=True, eq=False)
 class Guide:
-    """`mask` has one frame's shape, and `template` is the copy (channels, *axes) to rest on."""
+    """`mask` weights a copy's pixels, and `template` is the copy (channels, *axes) to rest on."""
 
     channel: int | None = None
     mask: Array | None = None
@@ -33,7 +33,7 @@ class Guide:
         """For a series with these `axes`, from the arguments of `register`."""
         guide = cls(None if channel is None else _channel_number(axes, channel))
         if mask is not None:
-            guide = replace(guide, mask=_mask_of(axes, mask))
+            guide = replace(guide, mask=weights_of(_mask_of(axes, mask)))
         if template is not None:
             guide = replace(guide, template=guide._copy_of(axes, template))
         return guide
@@ -68,12 +68,14 @@ class Guide:
             raise InputError("A template is for one scene. Register each position by itself.")
         indices = self.chosen(axes, list(np.ndindex(axes.batch_shape)))
         axes = axes.resized(picture.shape)
-        return np.asarray(copies_of(picture, axes, indices, slice(0, 1), self.mask)[0][:][0])
+        return np.asarray(copies_of(picture, axes, indices, slice(0, 1))[0][:][0])
 
 
 def _channel_number(axes: Axes, channel: int | str) -> int:
     if axes.channel_axis is None:
-        raise InputError("The image has no channels. Leave channel out, or pass channel_axis=.")
+        raise InputError(
+            "The image has no separate channels. Leave channel out, or pass channel_axis=."
+        )
     if not isinstance(channel, str):
         return whole_number("channel", channel, 0, axes[axes.channel_axis].size - 1)
     if (names := [known.name for known in axes.channels]).count(channel) != 1:

@@ -74,11 +74,11 @@ class _Channel:
 
 
 def copies_of(
-    source: Source, axes: Axes, indices: Sequence[Shape], frames: slice, mask: Array | None = None
+    source: Source, axes: Axes, indices: Sequence[Shape], frames: slice
 ) -> tuple[Scratch, float]:
     """The copies (frames, channels, *axes) of some `frames` of a series, and its line offset.
 
-    `indices` are those of its channels. The copies are 0 outside a `mask` of one frame's shape.
+    `indices` are those of its channels.
     """
     shape, count = axes.spanned_shape[1:], frames.stop - frames.start
     surveys = [
@@ -87,16 +87,21 @@ def copies_of(
     channels, planes = zip(*surveys, strict=True)
     line_offset, sides = line_offset_of(np.concatenate(planes)), reduced_shape(shape)
     copies = Scratch((count, len(channels), *sides), np.float32)
-    weights = 1 if mask is None else _thinned(reduced(mask[None], sides[-2:], 1.0), sides)
 
     def copy(own: slice) -> None:
         run = slice(frames.start + own.start, min(frames.start + own.stop, frames.stop))
-        copies[own] = np.stack([c.copies(run, line_offset) * weights for c in channels], axis=1)
+        copies[own] = np.stack([c.copies(run, line_offset) for c in channels], axis=1)
 
     length = max(_VALUES_AT_ONCE // math.prod(shape), 1)
     runs = [slice(at, at + length) for at in range(0, count, length)]
     list(spread(offloaded(copy), runs, 20 * min(length, count) * math.prod(shape)))
     return copies, line_offset
+
+
+def weights_of(mask: Array) -> Array:
+    """A `mask` of one frame's shape, on a copy's pixels and with soft edges."""
+    sides = reduced_shape(mask.shape)
+    return np.asarray(_thinned(reduced(mask[None], sides[-2:], 1.0), sides)[0])
 
 
 def _surveyed(channel: _Channel, frames: slice) -> tuple[_Channel, Array]:

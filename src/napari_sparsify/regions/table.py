@@ -121,17 +121,18 @@ class Measurement:
         raw, denoised = (self.values[name] - under[name] for name in VALUES[::2])
         variance = self.values["standard_error"] ** 2 + under["standard_error"] ** 2
         trace = raw if np.isfinite(raw).any() else denoised
-        allowed = self.values.get("reliable", np.ones(len(rows), bool))
-        if isinstance(baseline, slice):
-            allowed = np.isin(rows.frames, range(len(self.times[0]))[baseline])
+        frames = range(len(self.times[0]))[baseline if isinstance(baseline, slice) else slice(None)]
+        chosen = np.isin(rows.frames, frames)
+        allowed = chosen & self.values.get("reliable", True)
         level = np.empty(len(rows))
         for at in rows.traces():
             # A dark frame would be taken for the baseline, but with no others it has to do.
-            has_none = ~allowed[at].any(axis=1, keepdims=True) & (baseline is True)
+            has_none = ~allowed[at].any(axis=1, keepdims=True)
             level[at], variance[at] = baseline_of(
                 trace[at],
                 variance[at],
-                allowed[at] | has_none,
+                rows.frames[at],
+                allowed[at] | (has_none & chosen[at]),
                 is_given=isinstance(baseline, slice),
                 bleaching=bleaching,
             )
