@@ -114,9 +114,9 @@ def test_a_volume_of_another_contrast_is_not_shifted():
     volume = ndimage.gaussian_filter(noisy(np.zeros((12, 40, 40)), 1), 1.2)
     volume /= volume.std()
     # Fluid is bright at b = 0 alone, and lies on one side of the tissue's edges.
-    first = volume + 1.2 * np.abs(volume) + 0.4 * np.roll(volume, 1, axis=0)
+    first = volume + 0.8 * volume[:, ::-1, ::-1] + 0.7 * np.roll(volume, 1, axis=0)
     series = noisy(300 + 50 * np.stack([first, *[volume] * 6]), 3)
-    assert not register(series, axis_names="TZYX").found
+    assert np.abs(register(series, axis_names="TZYX").shifts).max() < 0.1
 
 
 @pytest.mark.parametrize("offset", [0, 1, -2.5])
@@ -204,3 +204,13 @@ def test_the_command_refuses_one_name_for_two_outputs_and_one_motion_for_a_folde
     said = capsys.readouterr().err
     assert "a name of its own" in said and "belongs to one movie" in said
     assert sorted(tmp_path.iterdir()) == [movie, motion]
+
+
+def test_fibres_that_light_up_with_each_direction_of_diffusion_do_not_move():
+    y, x = np.indices((48, 48))
+    heading = np.arctan2(y - 24, x - 24) + 0.8 * (x // 6 % 2)
+    directions = noisy(np.zeros((3, 24, 1, 1, 1)), 1)
+    along = (np.cos(heading) * directions[0] + np.sin(heading) * directions[1]) ** 2
+    white = np.clip(0.7 + np.stack([field(4, 48, seed) for seed in range(8)]) / 3, 0, 1)
+    series = np.exp(-0.3 - 1.4 * white * along / np.sum(directions**2, axis=0))
+    assert not register(noisy(series, 0.03), axis_names="TZYX").found

@@ -88,10 +88,7 @@ def _completed(track: Track) -> Track:
     places = np.interp(frames, known, np.arange(len(known)))
     before, after = (track.fields[known[way(places).astype(int)]] for way in (np.floor, np.ceil))
     shares = (places % 1).astype(np.float32).reshape(-1, *[1] * (before.ndim - 1))
-    between = before + shares * (after - before)
-    # One that has a field of its own passed the test, though it matches poorly.
-    has_own = track.fields.reshape(len(frames), -1).any(axis=1).reshape(shares.shape)
-    return replace(track, fields=np.where(has_own, track.fields, between))
+    return replace(track, fields=before + shares * (after - before))
 
 
 def _extended(copies: Source, frames: Array, shape: Shape, whole_frame: bool) -> Track:

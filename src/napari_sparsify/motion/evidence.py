@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
+from ..core.algebra import unit_rows
 from ..core.types import Array
 from .copies import reduced
 from .optical_flow import as_seen, at_rest, slope_of
@@ -83,10 +84,9 @@ def accepted(evidences: Array, shifts: Array, is_unlike: Array) -> Array:
         for values in (np.clip(evidences, -_CLEAR, _CLEAR), np.ones(len(evidences)))
     )
     needed = np.interp(steps, _JUMP, (_AGAINST, _CLEAR))
-    needed = np.where(sums > _CLEAR * np.sqrt(counts), needed, _CLEAR)
-    return np.asarray(
-        (evidences > needed) & ~(is_unlike & (steps > _JUMP[0]) & (lengths < _FEIGNED))
-    )
+    stands_out = is_unlike & (steps > _JUMP[0])
+    needed = np.where((sums > _CLEAR * np.sqrt(counts)) & ~stands_out, needed, _CLEAR)
+    return np.asarray((evidences > needed) & ~(stands_out & (lengths < _FEIGNED)))
 
 
 def across_halves(sample: Array, numbers: Array) -> Array:
@@ -106,6 +106,20 @@ def across_halves(sample: Array, numbers: Array) -> Array:
         corrected = as_seen(others, fields) * ~is_fitted
         found.append(evidence(sample, corrected, uncorrected, whole_frame=True))
     return np.asarray(np.mean(found, axis=0))
+
+
+def is_simpler_at_rest(sample: Array, fields: Array) -> bool:
+    """Whether copies (frames, channels, *axes) predict each other as well or better once registered.
+
+    A contrast that changes, as with the direction of diffusion, can be warped towards the mean. But
+    its frames mix into one another as they are, and warping spoils that.
+    """
+    resting, seen = at_rest(sample, fields)
+    volumes = []
+    for copies in (resting, sample):
+        rows = unit_rows((copies * seen.all(axis=0)).reshape(len(copies), -1).astype(float))
+        volumes.append(np.linalg.slogdet(rows @ rows.T + 1e-9 * np.eye(len(rows)))[1])
+    return bool(volumes[0] <= volumes[1])
 
 
 def is_one_sided(resting: Array) -> bool:
