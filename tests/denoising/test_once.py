@@ -17,7 +17,7 @@ from napari_sparsify.denoising import cutting
 from napari_sparsify.denoising.series_filter import SeriesFilter
 
 FAST = {"method": "orthonormal", "axis_names": "TYX"}
-MOVIE = shot(shaken(cortex(120), tremor(120))).astype("u2")
+MOVIE = shot(shaken(cortex(120, 56), tremor(120))).astype("u2")
 LABELS = np.pad(np.ones((9, 9), "u1"), [(20, size - 29) for size in MOVIE.shape[1:]])
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
-from scenes import field, noisy, rms, shaken, shot, tremor
+from scenes import field, noisy, picture, rms, shaken, shot, tremor
 from scipy import ndimage, signal
 
 import napari_sparsify as nsp
@@ -113,8 +113,8 @@ def test_windows_agree_across_a_dark_middle(monkeypatch):
 def test_a_volume_of_another_contrast_is_not_shifted():
     volume = ndimage.gaussian_filter(noisy(np.zeros((12, 40, 40)), 1), 1.2)
     volume /= volume.std()
-    # Fluid is bright at b = 0 alone, and lies on one side of the tissue's edges.
-    first = volume + 0.8 * volume[:, ::-1, ::-1] + 0.7 * np.roll(volume, 1, axis=0)
+    # As in a real brain, b = 0 matches the rest about 0.7 as well as they match each other.
+    first = volume + 1.6 * volume[:, ::-1, ::-1] + 0.7 * np.roll(volume, 1, axis=0)
     series = noisy(300 + 50 * np.stack([first, *[volume] * 6]), 3)
     assert np.abs(register(series, axis_names="TZYX").shifts).max() < 0.1
 
@@ -214,3 +214,10 @@ def test_fibres_that_light_up_with_each_direction_of_diffusion_do_not_move():
     white = np.clip(0.7 + np.stack([field(4, 48, seed) for seed in range(8)]) / 3, 0, 1)
     series = np.exp(-0.3 - 1.4 * white * along / np.sum(directions**2, axis=0))
     assert not register(noisy(series, 0.03), axis_names="TZYX").found
+
+
+@pytest.mark.parametrize("frames", [2, 3, 8])
+def test_a_few_frames_are_registered_only_if_they_move(frames):
+    assert error(register(shot(CLEAN[::3][:frames])).shifts, SHIFTS[::3][:frames]) < 0.1
+    for seed in range(6):
+        assert not register(noisy(np.stack([picture(64)] * frames), 20, seed)).found

@@ -84,6 +84,8 @@ def accepted(evidences: Array, shifts: Array, is_unlike: Array) -> Array:
         for values in (np.clip(evidences, -_CLEAR, _CLEAR), np.ones(len(evidences)))
     )
     needed = np.interp(steps, _JUMP, (_AGAINST, _CLEAR))
+    # A frame is part of the others' template, so two frames only repeat each other's evidence.
+    sums *= 1 - 1 / len(evidences)
     stands_out = is_unlike & (steps > _JUMP[0])
     needed = np.where((sums > _CLEAR * np.sqrt(counts)) & ~stands_out, needed, _CLEAR)
     return np.asarray((evidences > needed) & ~(stands_out & (lengths < _FEIGNED)))
@@ -109,7 +111,7 @@ def across_halves(sample: Array, numbers: Array) -> Array:
 
 
 def is_simpler_at_rest(sample: Array, fields: Array) -> bool:
-    """Whether copies (frames, channels, *axes) predict each other as well or better once registered.
+    """Whether copies (frames, channels, *axes) predict each other no worse once registered.
 
     A contrast that changes, as with the direction of diffusion, can be warped towards the mean. But
     its frames mix into one another as they are, and warping spoils that.

@@ -19,6 +19,8 @@ _ROUNDS = 14
 _SETTLED, _SETTLED_SHARE = 0.02, 0.08
 # The first template is made from this share of the frames.
 _SEEDS = 0.25
+# With fewer frames, a fixed layer would hold so much of their noise that the rest seems to move.
+_FEWEST_FOR_LAYERS = 14
 # Where the frames hardly move, the two layers cannot be told apart, and this favours the specimen.
 _RIDGE = 0.1
 # A place holds something fixed if that has this share of the specimen's usual energy, beyond this
@@ -92,11 +94,14 @@ def template_of(sample: Array, numbers: Array, *, two_layers: bool = True) -> Te
         if placed.sum() < 2:
             # Frames that are too dim to match a few others may still match the mean of all.
             shifts, placed = 0 * shifts, np.ones_like(placed)
+        elif len(sample) == 2:
+            # Each would move all the way to the other.
+            shifts = (shifts + template.shifts) / 2
         shifts, before = shifts[placed] - np.median(shifts[placed], axis=0), template
         factors, recorded = turns(shifts, sides), spectra[placed].sum(axis=0)
         at_rest, blur = (spectra[placed] * factors).sum(axis=0), factors.mean(axis=0)
         fixed = 0 * sample[0]
-        if two_layers:
+        if two_layers and len(shifts) >= _FEWEST_FOR_LAYERS:
             fixed = _fixed_in(sample[placed], recorded / len(shifts), at_rest / len(shifts), blur)
             at_rest -= len(shifts) * blur * spectra_of(fixed[None])[0]
         template = Template(numbers[placed], shifts, fixed, at_rest, recorded)
