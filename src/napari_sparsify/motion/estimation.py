@@ -30,7 +30,7 @@ NEGLIGIBLE = 0.1
 _AS_WELL, _SCATTER = 0.6, 2.0
 # One that matches less than this share as well has another contrast.
 _ALIKE = 0.85
-# In a copy's pixels.
+# In a copy's pixels: a frame whose best match is this near needs no correction to be reliable.
 _IN_PLACE = 0.5
 # Of the mean energy: a place with less holds no pixels that count.
 _EMPTY = 0.02
@@ -82,6 +82,7 @@ def track_of(copies: Source, shape: Shape, mask: Array | None = None) -> Track:
 
 
 def _completed(track: Track) -> Track:
+    """With the fields of frames that are not reliable interpolated from those that are."""
     if not track.reliable.any():
         return replace(track, fields=0 * track.fields)
     known, frames = np.flatnonzero(track.reliable), np.arange(len(track.fields))

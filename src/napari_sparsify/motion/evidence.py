@@ -120,6 +120,7 @@ def is_simpler_at_rest(sample: Array, fields: Array) -> bool:
     volumes = []
     for copies in (resting, sample):
         rows = unit_rows((copies * seen.all(axis=0)).reshape(len(copies), -1).astype(float))
+        # Frames that predict each other well span a small volume.
         volumes.append(np.linalg.slogdet(rows @ rows.T + 1e-9 * np.eye(len(rows)))[1])
     return bool(volumes[0] <= volumes[1])
 

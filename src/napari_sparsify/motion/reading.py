@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -116,7 +116,7 @@ def _surveyed(channel: _Channel, frames: slice) -> tuple[_Channel, Array]:
         hot = hot_pixels(values)
         low, high = np.nanquantile(values[~hot], _ORDINARY).tolist()
         has_hot_pixels = bool(np.any(hot.mean(axis=0) > 0.75))
-        channel = _Channel(channel.source, channel.axes, channel.index, low, high, has_hot_pixels)
+        channel = replace(channel, low=low, high=high, has_hot_pixels=has_hot_pixels)
     return channel, channel.tidied(planes)
 
 
