@@ -3,9 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scenes import field, noisy, shot
 
-from napari_sparsify.noise.blanks import without_noise
+from napari_sparsify.noise.blanks import unmeasured
 from napari_sparsify.noise.copies import Copies, enlargement
-from napari_sparsify.noise.profile import NoiseProfile
 
 Y, X = np.indices((64, 64))
 
@@ -16,15 +15,13 @@ Y, X = np.indices((64, 64))
     ids=["line", "corner", "wedge", "mask"],
 )
 def test_a_border_of_any_shape_holds_no_noise(blank):
-    found = without_noise(np.where(blank, 0, noisy(X + 500.0)), NoiseProfile.white(15), False)
+    found = unmeasured(np.where(blank, 0, noisy(X + 500.0)))
     assert not found[~blank].any() and found[blank].mean() > 0.97
 
 
 @pytest.mark.parametrize("photons", [0.02, 0.2, 1, 3])
 def test_darkness_is_no_border(photons):
-    levels = photons * np.array([1.0, 2])
-    noise = NoiseProfile(np.sqrt(photons), levels, np.sqrt(levels))
-    assert not without_noise(shot(np.full((10, 64, 64), photons)), noise, True).any()
+    assert not unmeasured(shot(np.full((10, 64, 64), photons)), series=True).any()
 
 
 def test_mended_frames_are_dropped_and_made_again():

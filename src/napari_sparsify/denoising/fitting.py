@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from ..core.slices import planes_of, spread_over
 from ..core.types import Array, Shape
-from ..noise.blanks import fill, without_noise
+from ..noise.blanks import fill, unmeasured
 from ..noise.blocks import Blocks
 from ..noise.copies import Copies
 from ..noise.hot_pixels import hot_pixels
@@ -117,7 +117,7 @@ def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:
         return OWN_GRID
     offset, sample = profile.intensity[0], []
     for plane in planes:
-        gaps = without_noise(plane, profile, False) | hot_pixels(plane, profile)
+        gaps = unmeasured(plane) | hot_pixels(plane, profile)
         units = np.where(gaps, 0, plane - offset) / profile.sigma
         sample.append(fill(units.astype(np.float32), gaps))
     unit = profile.rescaled(1 / profile.sigma, -offset / profile.sigma)

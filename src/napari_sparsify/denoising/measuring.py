@@ -19,7 +19,7 @@ from ..motion.lighting import lighting_of
 from ..motion.motion import Motion
 from ..motion.warping import Canvas, shifts_of
 from ..noise.averaging import covariance_in_image, covariance_in_series, covariance_of, needs_frames
-from ..noise.blanks import fill, padding
+from ..noise.blanks import blank_lines, fill
 from ..noise.bright_pixels import with_bright_pixels_checked
 from ..noise.copies import Copies
 from ..noise.rician import with_floor
@@ -221,7 +221,7 @@ class _Summer:
             turn = signal_phase(raw, denoised, deviation).conj()
             raw, denoised = (raw * turn).real, (denoised * turn).real
         if deviation.any():
-            raw = np.where((deviation == 0) & padding(raw), np.nan, raw)
+            raw = np.where((deviation == 0) & blank_lines(raw), np.nan, raw)
         for part, profile in enumerate(block.plan.conditioner.profiles):
             if profile.coils:
                 sigma, noisy = deviation[part], deviation[part] > 0

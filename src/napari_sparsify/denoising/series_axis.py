@@ -15,7 +15,7 @@ from ..core.errors import InputError
 from ..core.similarity import likeness
 from ..core.slices import read_slice, sample_pairs
 from ..core.types import Array, Source
-from ..noise.blanks import borders
+from ..noise.blanks import unmeasured
 
 SeriesAxis: TypeAlias = int | str | None
 
@@ -213,4 +213,4 @@ def _grey(parts: Array) -> Array:
     """Echoes differ in phase, so complex slices are compared by their magnitudes."""
     grey = (np.abs(parts) if np.iscomplexobj(parts) else parts).mean(axis=0)
     # The border that registration leaves is sharper than any detail, and is none.
-    return np.where(borders(grey), np.nan, grey)
+    return np.where(unmeasured(grey), np.nan, grey)

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from ..core.runtime import map_rows, portion
 from ..core.types import Array, Shape
-from ..noise.blanks import fill, without_noise
+from ..noise.blanks import fill, unmeasured
 from ..noise.blocks import BLOCK
 from ..noise.copies import Copies
 from ..noise.hot_pixels import hot_pixels
@@ -57,7 +57,7 @@ def mask(signal: Signal) -> None:
         signal, lambda part, run: hot_pixels(block[part, run], conditioner.profiles[part]), bool
     )
     for found, image, profile in zip(untouched, block, conditioner.profiles, strict=True):
-        found |= without_noise(image, profile, conditioner.series) if profile.sigma else True
+        found |= unmeasured(image, conditioner.series) if profile.sigma else True
     untouched |= conditioner.strength == 0 or (signal.given is not None and ~(signal.given > 0))
     signal.untouched = untouched
 

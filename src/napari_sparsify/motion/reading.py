@@ -14,7 +14,7 @@ from ..core.executor import offloaded, spread
 from ..core.scratch import Scratch
 from ..core.slices import components_first, slice_key, spread_over, whole
 from ..core.types import Array, Region, Shape, Source
-from ..noise.blanks import borders, fill, unlit
+from ..noise.blanks import fill, unmeasured
 from ..noise.hot_pixels import hot_pixels, neighbour_extreme
 from .copies import detail_of, reduced, reduced_shape, reducing
 from .lines import line_offset_of
@@ -50,8 +50,7 @@ class _Channel:
     def tidied(self, planes: Array) -> Array:
         """From 0 to 1, with no gaps, and without what would hold every frame in its place."""
         # What registration leaves at the edges moves while the scene stays.
-        edges = borders(planes)
-        gaps = ~np.isfinite(planes) | (edges & ~unlit(planes, edges))
+        gaps = np.isinf(planes) | unmeasured(planes)
         if self.has_hot_pixels:
             planes = np.clip(
                 planes, *(neighbour_extreme(planes, way) for way in (np.fmin, np.fmax))

@@ -1,23 +1,81 @@
-"""Pixels that hold no noise: missing, padded, masked or saturated."""
+"""Pixels that carry no measurement: NaN, blank lines, stamps, padding, masks and saturation.
+
+They are found from the values alone, so every stage gets the same answer before the noise is known.
+Noise does not repeat a value for long. Only darkness does, where no photon arrived.
+"""
 
 import numpy as np
 from scipy import ndimage
 
-from ..core.patches import patch_sums, spread_over_patches
+from ..core.patches import local_means, patch_sums, spread_over_patches
 from ..core.types import PLANE, Array
 from .hot_pixels import neighbour_extreme
-from .profile import NoiseProfile
 
-# So many equal values in a row, along an edge are no accident of noise.
-RUN = 24
-_SQUARE = 16
-# An area that should have caught so many photons, and has none, is padding.
-_PHOTONS = 20
-# So many of the lit pixels around an unlit area have one count. Around a mask, hardly any do.
-_SINGLE = 0.2
+# In pixels: a run along an edge, and the side of a square, that noise does not leave constant.
+_RUN, _SQUARE = 24, 16
+# A value that would repeat so often with less than this probability was not measured.
+_CHANCE = 1e-7
+# A stamp lies within so many pixels of a corner, and departs from the next row by this many times
+# what that row does from the one after.
+_STAMP, _STAMP_STEP = 32, 12
 
 
-def plateaus(image: Array, side: int) -> Array:
+def unmeasured(image: Array, series: bool = False) -> Array:
+    """Which pixels of (..., rows, columns) carry no measurement. A `series` has frames first."""
+    edges = _borders(image)
+    found = edges | _plateaus(image, _SQUARE)
+    if series and len(image) > 2:
+        found |= _frozen(image)
+    if found.any():
+        found &= ~_darkness(image)
+    if (edges := edges & found).any():
+        # A mask reaches from the border into every bay of its outline.
+        masked = image == image[edges].min()
+        for at in np.ndindex(image.shape[:-2]):
+            found[at] |= ndimage.binary_propagation(edges[at], mask=masked[at])
+    return np.asarray(found | blank_lines(image) | _stamps(image) | np.isnan(image))
+
+
+def blank_lines(image: Array) -> Array:
+    """Whole rows and columns of one value, which the lines beside them seldom have.
+
+    Registration leaves them along the edges and, if it moves each line, inside the frame.
+    """
+    found = np.zeros(image.shape, bool)
+    for turned, marks in ((image, found), (image.mT, found.mT)):
+        # A few pixels rule most lines out.
+        constant = (turned[..., :: turned.shape[-1] // 8 + 1] == turned[..., :1]).all(axis=-1)
+        for at in map(tuple, np.argwhere(constant.any(axis=-1))):
+            plane = turned[at]
+            lines = (plane == plane[:, :1]).all(axis=1)
+            for (run,) in ndimage.find_objects(ndimage.label(lines)[0]):
+                beside = [n for n in (run.start - 1, run.stop) if 0 <= n < len(plane)]
+                if beside and (plane[run] == plane[run.start, 0]).all():
+                    share = np.mean(plane[beside] == plane[run.start, 0], axis=1).max()
+                    # Squared, because a frame has many lines, and a recording many frames.
+                    marks[at][run] |= share ** plane.shape[1] < _CHANCE**2
+    return found
+
+
+def dropped_rows(frames: Array) -> Array:
+    """The (frames, ..., rows) that are blank inside their frame, and measured in most others."""
+    lowest = frames <= np.fmin.reduce(frames, PLANE, keepdims=True)
+    rows = np.asarray((blank_lines(frames) & lowest).all(axis=-1))
+    for inwards in (np.s_[..., :], np.s_[..., ::-1]):
+        rows[inwards] &= ~np.logical_and.accumulate(rows[inwards], axis=-1)
+    return np.asarray(rows & (rows.mean(axis=0) < 0.5))
+
+
+def interpolate_rows(planes: Array, rows: Array) -> None:
+    """Replace the `rows` (..., rows) of the planes, in place, from the nearest that are not."""
+    for at in map(tuple, np.argwhere(rows.any(axis=-1))):
+        plane, known = planes[at], np.flatnonzero(~rows[at])
+        places = np.interp(np.flatnonzero(rows[at]), known, np.arange(len(known)))
+        above, below = (plane[known[way(places).astype(int)]] for way in (np.floor, np.ceil))
+        plane[rows[at]] = above + (places % 1)[:, None] * (below - above)
+
+
+def _plateaus(image: Array, side: int) -> Array:
     """Pixels inside a square of `side` whose values are all the same."""
     if min(image.shape[-2:]) < side:
         return np.zeros(image.shape, bool)
@@ -29,68 +87,54 @@ def plateaus(image: Array, side: int) -> Array:
     return spread_over_patches(~varies, (*depth, side, side))
 
 
-def borders(image: Array) -> Array:
+def _borders(image: Array) -> Array:
     """From each long run of one value along an edge, inwards for as long as that value lasts."""
     found, depth = np.zeros(image.shape, bool), (1,) * (image.ndim - 1)
     for turned, marks in ((image, found), (image.mT, found.mT)):
-        for inwards in (np.s_[..., :, :], np.s_[..., ::-1, :]) * (turned.shape[-1] >= RUN):
+        for inwards in (np.s_[..., :, :], np.s_[..., ::-1, :]) * (turned.shape[-1] >= _RUN):
             edge = turned[inwards][..., :1, :]
-            varies = patch_sums(edge[..., 1:] != edge[..., :-1], (*depth, RUN - 1))
+            varies = patch_sums(edge[..., 1:] != edge[..., :-1], (*depth, _RUN - 1))
             if not varies.all():
                 same = np.logical_and.accumulate(turned[inwards] == edge, axis=-2)
-                marks[inwards] |= same & spread_over_patches(~varies, (*depth, RUN))
+                marks[inwards] |= same & spread_over_patches(~varies, (*depth, _RUN))
     return found
 
 
-def padding(image: Array) -> Array:
-    """Whole rows and columns of one value along an edge, as registration leaves them.
+def _frozen(frames: Array) -> Array:
+    """Pixels that never change, while those around them seldom repeat a value."""
+    repeats = np.mean(frames[1:] == frames[:-1], axis=0, dtype=np.float32)
+    if not (frozen := repeats == 1).any():
+        return np.asarray(frozen)
+    total, count = (local_means(own * ~frozen, (5, 5)) for own in (repeats, np.float32(1)))
+    return np.asarray(frozen & ((total / np.maximum(count, 1e-3)) ** (len(frames) - 1) < _CHANCE))
 
-    The image begins abruptly beside those, and not beside a background that was clipped to zero.
+
+def _darkness(image: Array) -> Array:
+    """The pixels at the lowest value, if they are so because they caught no photon.
+
+    A mask ends at its outline. Darkness goes on behind the photons that lie beside it.
     """
+    lowest: Array = image == np.fmin.reduce(image, axis=None)
+    areas, beside, behind = lowest & _plateaus(image, 4), 0, 0
+    for area, dark in ((areas, lowest), (areas.mT, lowest.mT)):
+        lit = area[..., :-2] & ~dark[..., 1:-1]
+        beside, behind = beside + lit.sum(), behind + (lit & dark[..., 2:]).sum()
+    return lowest & (behind > beside / 12)
+
+
+def _stamps(image: Array) -> Array:
+    """A camera's frame counter or clock, which it writes over the first pixels of the top row."""
     found = np.zeros(image.shape, bool)
-    for turned, marks in ((image, found), (image.mT, found.mT)):
-        for inwards in (np.s_[..., :, :], np.s_[..., ::-1, :]):
-            same = np.mean(turned[inwards] == turned[inwards][..., :1, :1], axis=-1)
-            lines = np.logical_and.accumulate(same == 1, axis=-1)
-            beside = np.take_along_axis(same, lines.argmin(axis=-1, keepdims=True), axis=-1)
-            marks[inwards] |= (lines & (beside < 0.5))[..., None]
+    if min(image.shape[-2:]) < _RUN:
+        return found
+    for corner in (np.s_[..., ::down, ::across] for down in (1, -1) for across in (1, -1)):
+        steps = np.abs(np.diff(np.nan_to_num(image[corner][..., :4, :_STAMP]) * 1.0, axis=-2))
+        steps = steps.reshape(-1, *steps.shape[-2:]).mean(axis=0)
+        wild = np.flatnonzero(steps[0] > _STAMP_STEP * np.quantile(steps[1:], 0.9))
+        # A photon is wild too, but it is alone, or in darkness where most steps are zero.
+        if len(wild) > max(wild, default=0) / 2 + 0.5 and np.median(steps[1:]) > 0:
+            found[corner][..., 0, : wild[-1] + 1] = True
     return found
-
-
-def unlit(image: Array, constant: Array) -> Array:
-    """Those of the `constant` pixels that caught no photon: single counts lie around them."""
-    lowest = np.fmin.reduce(image, axis=None)
-    dark: Array = constant & (image == lowest)
-    if not dark.any():
-        return dark
-    around = image[ndimage.maximum_filter(dark, 3, axes=PLANE) & (image > lowest)] - lowest
-    counts, often = np.unique(around, return_counts=True)
-    return dark & (len(counts) > 0 and often[0] > _SINGLE * len(around) and _are_whole(counts))
-
-
-def _are_whole(counts: Array) -> bool:
-    return bool(np.allclose(np.rint(counts[:3] / counts[0]), counts[:3] / counts[0], atol=0.002))
-
-
-def without_noise(image: Array, noise: NoiseProfile, series: bool) -> Array:
-    """Pixels that are missing, or more constant over an area or a series than noise allows."""
-    found = np.zeros(image.shape, bool)
-    edges, areas = borders(image), plateaus(image, _SQUARE)
-    areas = areas if noise.gain else areas & ~unlit(image, areas)
-    constant = [(edges & ~unlit(image, edges), RUN), (areas, _SQUARE**2)]
-    if series and len(image) >= RUN / 3:
-        constant.append((np.broadcast_to(np.ptp(image, axis=0) == 0, image.shape), len(image)))
-    for same, count in constant:
-        # So few photons may arrive that a constant area is what the noise looks like.
-        if (values := image[same]).size:
-            noisy = noise.deviation_at(values) > noise.gain * np.sqrt(_PHOTONS / count)
-            found[same] |= noisy | (values < noise.intensity[0] - 4 * noise.deviation[0])
-        if same is constant[0][0] and found.any():
-            # A mask reaches from the border into every bay of its outline.
-            masked = image == image[found].min()
-            for at in np.ndindex(image.shape[:-2]):
-                found[at] = ndimage.binary_propagation(found[at], mask=masked[at])
-    return np.asarray(found | np.isnan(image))
 
 
 def is_drawing(plane: Array) -> bool:

@@ -34,7 +34,9 @@ def _repeated(block: Array, axis: int) -> Array:
 def _interpolated(frames: Array) -> Array:
     some = frames.reshape(len(frames), -1)[:, :: (frames[0].size // _COMPARED_PIXELS) | 1]
     steps = np.nan_to_num(np.diff(some, axis=0))
-    steps /= np.abs(steps).max(initial=0) or 1
+    # A few wild pixels, such as a camera's frame counter, must not speak for the frame.
+    steps /= np.quantile(np.abs(steps[steps != 0]), 0.99) if steps.any() else 1
+    steps *= np.abs(steps).max(axis=0, initial=0) < 100
     bends = np.sum(np.diff(steps, axis=0) ** 2, axis=1)
     moves = np.sum(steps[1:] ** 2, axis=1)
     usual = np.quantile(bends, 0.75) if len(bends) else 0

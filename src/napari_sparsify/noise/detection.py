@@ -16,7 +16,7 @@ from ..core.runtime import concurrently
 from ..core.similarity import aligned
 from ..core.slices import planes_of, spread_over
 from ..core.types import PLANE, Array
-from .blanks import fill
+from .blanks import dropped_rows, fill, unmeasured
 from .blocks import LOW, Blocks
 from .copies import Copies, enlargement
 from .findings import Choices
@@ -46,6 +46,7 @@ _SKEWED = 0.2
 _REPEATS = "the image was enlarged by repeating pixels"
 _FILTERED = "the image was resampled or compressed, and its darkest flat areas have it too"
 _ZERO_FILLED = "its spectrum ends at a sharp edge, as after zero filling"
+_NOT_MEASURED = "they hold no measurement. They are filled from the rows beside them"
 _DIFFERS = "it is new in every frame"
 _STAYS = "it stays in place while the specimen moves"
 
@@ -81,8 +82,11 @@ def measure_noise(
         profile = profile.rescaled(sample.scale, sample.offset)
         profile = replace(profile, photon=photons.photon if photons else 0.0)
     searched = spread_over(planes_of(blocks), _SEARCHED if profile.sigma else 0)
+    searched = [np.where(unmeasured(plane), np.nan, plane) for plane in searched]
     if "hot_pixels" in choices.remove or any(hot_pixels(own, profile).any() for own in searched):
         findings.append(choices.finding("hot_pixels"))
+    if series and any(dropped_rows(block).any() for block in blocks):
+        findings.append(choices.finding("blank_lines", _NOT_MEASURED))
     return replace(profile, repeats=repeats).noting(*findings)
 
 

@@ -31,6 +31,7 @@ KINDS = {
         "fixed pattern.",
     ),
     "hot_pixels": ("hot pixels", "Lone pixels far from their neighbours' values were kept."),
+    "blank_lines": ("blank lines", "Blank scan lines were left as they are, and count as missing."),
 }
 ASKED = "you asked for that"
 

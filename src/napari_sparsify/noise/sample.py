@@ -10,8 +10,7 @@ import numpy as np
 
 from ..core.slices import planes_of, spread_over
 from ..core.types import Array
-from .blanks import RUN, borders, is_drawing, plateaus, unlit
-from .blocks import BLOCK
+from .blanks import is_drawing, unmeasured
 from .hot_pixels import hot_pixels
 from .profile import NoiseProfile
 
@@ -34,10 +33,7 @@ class NoiseSample:
         """None if nothing is left."""
         cleaned = []
         for block in blocks:
-            blank = plateaus(block, BLOCK) | borders(block)
-            blank = hot_pixels(block, photons) | (blank & ~unlit(block, blank))
-            if series and len(block) >= 2 * RUN / 3 and photons is None:
-                blank |= np.ptp(block, axis=0) == 0
+            blank = unmeasured(block, series) | hot_pixels(block, photons)
             for at in np.ndindex(block.shape[:-2]):
                 blank[at] |= is_drawing(block[at])
             cleaned.append(np.where(blank, np.nan, block))
