@@ -14,8 +14,6 @@ import napari_sparsify as nsp
 from napari_sparsify.cli import main
 from napari_sparsify.io.nifti import names_a_magnitude
 from napari_sparsify.io.phase import with_phase
-from napari_sparsify.noise.g_factor import noise_levels
-from napari_sparsify.noise.profile import NoiseProfile
 
 Y, X = np.indices((48, 48)) - 23.5
 MASK, G_FACTOR = np.hypot(Y, X) < 22, 1 + 1.2 * np.exp(-(Y**2 + X**2) / 200)
@@ -57,10 +55,12 @@ def test_even_noise_is_not_said_to_vary(diffusion):
     assert not noise.profiles[0].patchy
 
 
-def test_frames_that_share_their_noise_give_no_map_of_it():
-    noise, profile = complex_normal((17, 48, 48)).real, NoiseProfile.white(1.0)
-    assert np.median(noise_levels(noise, profile)) == pytest.approx(1, abs=0.05)
-    assert noise_levels((noise[1:] + noise[:-1]) / np.sqrt(2), profile) is None
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_g_factor_is_followed_also_if_frames_share_their_noise(shared):
+    noise = complex_normal((25, 48, 48)).real
+    noise = (noise[1:] + noise[:-1]) / np.sqrt(2) if shared else noise
+    result = nsp.denoise(1000 + 50 * field(2, 48) + 12 * G_FACTOR * noise, **FAST)
+    assert rms(result.noise_map / (12 * G_FACTOR * noise.std()) - 1) < 0.1
 
 
 def test_small_activations_stay_and_their_neighbours_are_seldom_positive():

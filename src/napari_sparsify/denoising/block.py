@@ -16,8 +16,8 @@ from ..core.executor import offloaded, spread
 from ..core.grid import corner
 from ..core.slices import sample_indices, slice_key
 from ..core.types import Array, Region, Shape
-from ..noise.g_factor import FEWEST_FRAMES, MOST_FRAMES, noise_levels, varies
 from ..series.resting import runs_of
+from . import stages
 from .conditioner import Conditioner
 from .plan import Plan
 from .planner import Planner
@@ -26,6 +26,8 @@ from .stack import Stack
 
 # What a value of a run of frames takes while it is conditioned.
 RUN_BYTES = 60
+# More frames would hardly sharpen a map of the noise.
+_MAPPED_FRAMES = 32
 
 
 @dataclass(frozen=True)
@@ -106,20 +108,13 @@ class Block:
 
     @cached_property
     def in_space(self) -> Array | None:
-        """The noise's variance at each pixel over its profile's, where all frames show it together.
-
-        That is so in a magnitude or complex series, which may have a g-factor.
-        """
+        """For a series whose noise varies with position: `Signal.in_space`, from some frames."""
         conditioner = self.plan.conditioner
-        is_shown = self.plan.is_mri_series and conditioner.estimated and conditioner.repeats <= 1
-        if not is_shown or self.length < FEWEST_FRAMES:
+        if not (conditioner.series and conditioner.is_patchy):
             return None
-        frames = (slice(at, at + 1) for (at,) in sample_indices((self.length,), MOST_FRAMES))
-        # Of a complex series, the imaginary part holds the least signal.
-        some = np.concatenate([self.read(at)[-1].astype(np.float32) for at in frames])
-        levels = noise_levels(some, profile := conditioner.profiles[-1])
-        # Even noise has one level that is better known than any map, which matters at the floor.
-        return levels if profile.patchy or varies(levels) else None
+        frames = (slice(at, at + 1) for (at,) in sample_indices((self.length,), _MAPPED_FRAMES))
+        signal = Signal(conditioner, np.hstack([self.read(at) for at in frames]))
+        return signal.through(stages.MAPPING).in_space
 
     def filled(self, values_of: Callable[[slice], Array], dtype: DTypeLike) -> Excerpt:
         """The block at `key`, from a function that gives ``array[key_of(run)]`` for each run."""

@@ -69,6 +69,11 @@ class Conditioner:
         return any(profile.coils for profile in self.profiles)
 
     @property
+    def is_patchy(self) -> bool:
+        """Whether the noise's level has to be measured from place to place."""
+        return self.estimated and any(profile.patchy for profile in self.profiles)
+
+    @property
     def grid(self) -> Whitener:
         """For moving shapes and maps to the filters' grid, and back."""
         return Whitener(self.profiles[0], self.eighths)

@@ -39,7 +39,8 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
     """A `measure` of the denoised `image`, which is an array, a saved result or a `BlockArray`."""
     schedule, inputs, series = engine.schedule, engine.inputs, engine.stack.series
     # Other maps look at a few frames at a time, so that any frame of them comes quickly.
-    needs_window = measure is error_maps.uncertainty or engine.planner.plans[0].is_mri_series
+    is_patchy = any(plan.conditioner.is_patchy for plan in engine.planner.plans)
+    needs_window = measure is error_maps.uncertainty or is_patchy
     by_runs = series is not None and not needs_window
     if by_runs:
         blocks, batches = (_in_runs(engine, grid) for grid in (schedule.blocks, schedule.batches))

@@ -226,7 +226,7 @@ class _Summer:
             if profile.coils:
                 sigma, noisy = deviation[part], deviation[part] > 0
                 clean, sigma = denoised[part][noisy], sigma[noisy]
-                mean = with_floor(np.maximum(clean, 0), sigma, profile.coils)
+                mean = with_floor(np.maximum(clean, 0), sigma, profile)
                 floor[part][noisy], level = mean - clean, sigma / profile.deviation[-1]
                 deviation[part][noisy] = level * profile.deviation_at(mean / level)
         return np.stack([raw, denoised, floor, deviation**2])

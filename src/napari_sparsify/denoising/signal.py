@@ -43,7 +43,7 @@ class Signal:
     given
         The user's map of the noise's deviation, in the shape and units that `values` start in.
     in_space
-        The variance at each pixel of a frame over the profile's, if the whole series has shown it.
+        (components, *axes of a frame): the variance over the profile's, if it varies with position.
     copies
         The lines and frames that repeat others.
     untouched

@@ -15,11 +15,11 @@ from numpy.typing import DTypeLike
 from ..core.runtime import map_rows, portion
 from ..core.types import Array, Shape
 from ..noise.blanks import fill, unmeasured
-from ..noise.blocks import BLOCK
 from ..noise.copies import Copies
 from ..noise.hot_pixels import hot_pixels
+from ..noise.innovations import innovations
+from ..noise.level_map import CELL, frame_levels, level_map
 from ..noise.patterns import patterns_in
-from ..noise.position import measure_levels
 from ..noise.profile import NoiseProfile
 from ..noise.rician import without_floor
 from ..noise.temporal_correlation import persistence, shaped_along
@@ -78,7 +78,7 @@ def rician_floor(signal: Signal) -> Stage | None:
 
 
 def shift_floor(
-    shift: Callable[[Array, Array, float], Array],
+    shift: Callable[[Array, Array, NoiseProfile], Array],
     block: Array,
     sigmas: Array,
     untouched: Array,
@@ -88,7 +88,7 @@ def shift_floor(
     for part, profile, sigma, kept in zip(
         block, conditioner.profiles, sigmas, untouched, strict=True
     ):
-        part[~kept] = shift(part[~kept], sigma[~kept], profile.coils or 1)
+        part[~kept] = shift(part[~kept], sigma[~kept], profile)
 
 
 def units(signal: Signal) -> Stage:
@@ -173,6 +173,26 @@ def patterns(signal: Signal) -> Stage | None:
     return Stage(excluded=found)
 
 
+def places(signal: Signal) -> None:
+    """Measure the noise's level from place to place, unless a whole series has shown it."""
+    conditioner = signal.conditioner
+    if not conditioner.is_patchy or signal.in_space is not None:
+        return
+    levels = np.ones((len(signal.values), *signal.values.shape[1 + conditioner.series :]), "f4")
+    for part, (profile, (offset, unit)) in enumerate(
+        zip(conditioner.profiles, signal.units, strict=True)
+    ):
+        if profile.patchy and min(levels.shape[-2:]) >= CELL:
+            planes = np.where(signal.untouched[part], np.nan, signal.values[part])
+            planes = under = planes.reshape(-1, *levels.shape[1:])
+            if len(planes) > 1:
+                planes, under = innovations(planes, len(planes), len(profile.lags) + 1)
+            zero = offset / unit if profile.coils else 0
+            noise = profile.rescaled(1 / unit, zero - offset / unit)
+            levels[part] = level_map(planes, under + zero, noise)
+    signal.in_space = levels
+
+
 def coarse_grid(signal: Signal) -> Stage | None:
     """Move to the coarsest grid that holds the specimen. The noise beyond that grid is excluded."""
     conditioner, fine = signal.conditioner, signal.values
@@ -229,17 +249,19 @@ def level(signal: Signal) -> None:
         values, variance, found = signal.values[part], signal.variance[part], None
         if signal.given is not None and profile.sigma:
             found = np.nan_to_num(signal.given[part] / profile.sigma).astype(np.float32) ** 2
-        elif conditioner.estimated and min(values.shape[-2:]) >= BLOCK and not holes[part].all():
-            intensity[part] += offset / scale
-            found = measure_levels(
-                profile.rescaled(1 / scale),
-                values,
-                variance,
-                holes[part],
-                conditioner.series,
-                intensity[part],
-                None if signal.in_space is None else conditioner.grid.on_grid(signal.in_space),
-            )
+        elif conditioner.estimated and min(values.shape[-2:]) >= CELL and not holes[part].all():
+            if signal.in_space is not None:
+                found = conditioner.grid.on_grid(signal.in_space[part])
+            if found is not None and profile.coils:
+                # Near the floor, how much a magnitude varies depends on the level itself.
+                magnitudes = (intensity[part] + offset / scale) / np.sqrt(found)
+                variance[...] = profile.rescaled(1 / scale).variance(magnitudes)
+            if conditioner.series:
+                expected = variance * (1 if found is None else found)
+                by_frame = frame_levels(np.where(holes[part], np.nan, values), expected)
+                found = by_frame.reshape(-1, *[1] * (values.ndim - 1)) * (
+                    1 if found is None else found
+                )
         variance *= np.float32(conditioner.strength**2) * (1 if found is None else found)
         variance += whiteners[part].allowance(volume=values.ndim - conditioner.series == 3)
         np.maximum(variance, 1e-4, out=variance)
@@ -269,7 +291,8 @@ def time(signal: Signal) -> Stage | None:
 
 
 # What makes the noise of a frame white. Its stages are linear, so maps can use them both ways.
-WHITENING = (mask, units, gaps, patterns, coarse_grid, spectrum, level, colours)
+WHITENING = (mask, units, gaps, patterns, places, coarse_grid, spectrum, level, colours)
+MAPPING = (duplicates, mask, units, gaps, patterns, places)
 DENOISING = (
     duplicates,
     mask,
@@ -278,6 +301,7 @@ DENOISING = (
     flux,
     gaps,
     patterns,
+    places,
     coarse_grid,
     spectrum,
     level,

@@ -21,12 +21,11 @@ from .blocks import LOW, Blocks
 from .copies import Copies, enlargement
 from .findings import Choices
 from .fixed_pattern import measure_fixed_pattern, stays_while_all_moves
-from .g_factor import noise_levels, varies
 from .grain import Grain, measure_grain
 from .hot_pixels import hot_pixels
+from .level_map import with_position
 from .patterns import find_patterns, patterns_in
 from .photons import measure_photons
-from .position import with_position
 from .profile import NoiseProfile, Patterns
 from .rician import as_magnitude
 from .sample import NoiseSample
@@ -107,12 +106,15 @@ def _measured(
 ) -> NoiseProfile:
     """In the sample's own units."""
     lags: tuple[float, ...] = ()
-    under, clip, zero = None, None, sample.offset / sample.scale
+    # Only a magnitude's noise depends on where its zero is.
+    under, clip, zero = None, None, sample.offset / sample.scale * magnitude
     stacks = [plane[None] for plane in planes_of(sample.blocks)]
     if series:
         lags, clip = measure_lags(sample.blocks), sample.blocks[0] + zero
         stacks, under = sample.differences(len(lags) + 1)
     seen, patterns, findings = find_patterns(planes_of(stacks), choices, clip)
+    if series:
+        stacks, under = sample.innovations(len(lags) + 1)
     # Those that stay are no part of any other noise either.
     stacks = _without(stacks, seen)
     planes, levels = planes_of(stacks), under and planes_of(under)
@@ -128,9 +130,12 @@ def _measured(
     if profile.sigma == 0:
         return NoiseProfile.white(0.0)
 
-    # A scene that shakes is new in every frame too.
-    if grain and levels and not (grain.filtered or "grain" in choices.remove):
-        grain = None if _shakes(planes, levels) else grain
+    if grain and series and "grain" not in choices.remove:
+        changes, means = map(planes_of, sample.differences(len(lags) + 1))
+        if _shakes(changes, means):
+            # Such a scene is new in every frame too, so only a sign of filtering counts.
+            grain = measure_grain(changes, means, flat=flat, rounding=sample.rounding)
+            grain = grain if grain and grain.filtered else None
     if grain:
         evidence = _FILTERED * (grain.filtered and (grain.in_empty_area or choices.grain_elsewhere))
         if series:
@@ -153,9 +158,14 @@ def _measured(
             replace(blocks, means=blocks.means + zero),
             clip,
         ).rescaled(1, -zero)
-    profile = replace(with_position(profile, stacks, under or stacks), lags=lags)
-    if clip is not None and (magnitude or flat) and not profile.patchy:
-        profile = replace(profile, patchy=varies(noise_levels(clip, profile.rescaled(1, zero))))
+    some = spread_over(range(len(stacks)), math.ceil(2**18 / stacks[0].size))
+    profile = with_position(
+        profile.rescaled(1, zero),
+        [stacks[at] for at in some],
+        [(under or stacks)[at] + zero for at in some],
+        mri=magnitude or flat,
+    )
+    profile = replace(profile.rescaled(1, -zero), lags=lags)
     profile = replace(profile, patterns=patterns).noting(*findings)
     return _with_what_stays(profile, sample, magnitude, choices) if series else profile
 

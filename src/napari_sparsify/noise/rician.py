@@ -7,7 +7,7 @@ nothing, since it looks like the floor of more coils.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -81,17 +81,31 @@ def as_magnitude(
     )
 
 
-def without_floor(means: Array, sigma: Array | float, coils: float) -> Array:
-    """The true magnitudes that have these means. `sigma` is that of each part of each coil."""
-    known = _means(_SIGNALS, coils)
-    return np.asarray(
-        np.maximum(means - sigma * np.interp(means / sigma, known, known - _SIGNALS), 0)
-    )
+def without_floor(means: Array, sigma: Array, noise: NoiseProfile) -> Array:
+    """The true magnitudes that have these `means`, where each complex part has noise of `sigma`."""
+
+    def excess(coils: float) -> Array:
+        known = _means(_SIGNALS, coils)
+        return np.asarray(np.interp(means / sigma, known, known - _SIGNALS))
+
+    return np.asarray(np.maximum(means - _floor(excess, sigma, noise), 0))
 
 
-def with_floor(signals: Array, sigma: Array | float, coils: float) -> Array:
-    excess = _means(_SIGNALS, coils) - _SIGNALS
-    return np.asarray(signals + sigma * np.interp(signals / sigma, _SIGNALS, excess))
+def with_floor(signals: Array, sigma: Array, noise: NoiseProfile) -> Array:
+    """The mean magnitudes of these true `signals`: the reverse of `without_floor`."""
+
+    def excess(coils: float) -> Array:
+        return np.asarray(np.interp(signals / sigma, _SIGNALS, _means(_SIGNALS, coils) - _SIGNALS))
+
+    return signals + _floor(excess, sigma, noise)
+
+
+def _floor(excess: Callable[[float], Array], sigma: Array, noise: NoiseProfile) -> Array:
+    """Noise that parallel imaging adds is shared by the coils, so it has the floor of one."""
+    if noise.coils <= 1:
+        return np.asarray(sigma * excess(1))
+    independent = np.minimum(noise.deviation[-1] / sigma, 1) ** 2
+    return np.asarray(sigma * (independent * excess(noise.coils) + (1 - independent) * excess(1)))
 
 
 def _smooth(plane: Array, window: int = _WINDOW) -> Array:

@@ -12,6 +12,7 @@ from ..core.slices import planes_of, spread_over
 from ..core.types import Array
 from .blanks import is_drawing, unmeasured
 from .hot_pixels import hot_pixels
+from .innovations import innovations
 from .profile import NoiseProfile
 
 # In the differences that a series's noise is measured from.
@@ -61,6 +62,16 @@ class NoiseSample:
             changes += list((a - b) * np.float32(0.5**0.5))
             means += list((a + b) / 2)
         return changes, means
+
+    def innovations(self, lag: int) -> tuple[list[Array], list[Array]]:
+        """As `differences`, but of what is new in each frame, and the intensity under that."""
+        count = max(math.ceil(_COMPARED_PIXELS / sum(clip[0].size for clip in self.blocks)), 2)
+        found = zip(*(innovations(clip, count, lag) for clip in self.blocks), strict=True)
+        new, under = (
+            [stack for a in arrays for stack in a.reshape(len(a), -1, *a.shape[-2:]).swapaxes(0, 1)]
+            for arrays in found
+        )
+        return new, under
 
     def mean_planes(self) -> tuple[list[Array], int]:
         """Of the longer clips, and how many frames those have."""

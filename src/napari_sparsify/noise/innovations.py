@@ -1,0 +1,60 @@
+"""What is new in each frame of a series: the part of it that the other frames do not predict.
+
+A still scene cancels in a plain difference. One that bleaches, decays, shakes or changes its
+contrast does not, but its frames are still combinations of each other. Noise is not.
+"""
+
+import numpy as np
+
+from ..core.slices import spread_over
+from ..core.types import Array
+
+# Each frame that serves to predict the others needs so many pixels, or it would fit their noise.
+_PIXELS_A_FRAME = 16
+# A combination of frames is empty with under this share of the power that most have.
+_EMPTY = 0.05
+
+
+def innovations(frames: Array, count: int, lag: int = 1) -> tuple[Array, Array]:
+    """Up to `count` planes or volumes that have one frame's noise, and the intensity under each.
+
+    `frames` are (frames, *axes), with NaN for no value; those `lag` apart share no noise. Each
+    result is a frame less its least-squares prediction, with weights that sum to 0 and have norm 1.
+    """
+    frames = frames[_usable(frames, lag)]
+    shape, missing = (-1, *frames.shape[1:]), np.isnan(frames).reshape(len(frames), -1)
+    values = np.nan_to_num(frames).reshape(missing.shape).astype(np.float32)
+    # A pixel that a few frames lack has its mean there, which only weakens the prediction.
+    mean = values.sum(axis=0) / np.maximum((~missing).sum(axis=0, dtype=np.float32), 1)
+    changes = np.where(missing, 0, values - mean)
+    whitening = _whitening(changes)
+    weights = whitening.T @ whitening
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True) + 1e-300
+    # The first frame and the last have neighbours on one side only.
+    inner = range(1, len(frames) - 1) if len(frames) > 5 else range(len(frames) - 1)
+    chosen = weights[spread_over(inner, count)].astype(np.float32)
+    # Each pixel is judged as if the weights had been fitted without it.
+    leverage = np.square(whitening.astype(np.float32) @ changes).sum(axis=0)
+    found = chosen @ changes / np.maximum(1 - leverage, 0.5)
+    # A frame's prediction has less noise than the frame, and none of its photons.
+    predicting = np.eye(len(frames)) - weights / np.maximum(weights.diagonal(), 0.1)[:, None]
+    under = mean + (chosen**2 @ predicting).astype(np.float32) @ changes
+    lacking = chosen**2 @ missing > 0.1
+    found[lacking] = under[lacking] = np.nan
+    return found.reshape(shape), under.reshape(shape)
+
+
+def _usable(frames: Array, lag: int) -> list[int]:
+    """At least two frames that are not mostly missing, and no more than their pixels can fit."""
+    sizes = np.count_nonzero(~np.isnan(frames).reshape(len(frames), -1), axis=1)
+    usable = np.flatnonzero(sizes >= np.sort(sizes)[-2] / 2).tolist()
+    return spread_over(usable[:: min(lag, len(usable) - 1)], max(sizes.max() // _PIXELS_A_FRAME, 2))
+
+
+def _whitening(changes: Array) -> Array:
+    """(combinations, frames): the principal axes of (frames, pixels), each over its size."""
+    powers, vectors = np.linalg.eigh((changes @ changes.T).astype(float))
+    # The frames' mean has been taken out, and a frame may have been made from those beside it.
+    # Neither combination holds any noise.
+    noisy = powers > max(_EMPTY * np.quantile(powers[1:], 0.3), 1e-30)
+    return np.asarray((vectors[:, noisy] / np.sqrt(powers[noisy])).T)
