@@ -50,15 +50,18 @@ def test_a_rim_and_vignetting_hold_neither_the_frames_nor_the_traces(size):
     radius, shifts = np.hypot(*np.indices((112, 112)) - 56) / 56, tremor(40, size)
     optics = 0.57 ** (radius**2) * (0.15 + 0.85 * ndimage.gaussian_filter(1.0 * (radius < 0.95), 2))
     tissue = 2000 - 120 * ndimage.gaussian_filter(np.exp(-((field(7, 144) / 0.15) ** 2)), 1)
-    result = nsp.denoise(shot(shaken([tissue] * 40, shifts, 16) * optics), method="dct")
+    clean = shaken([tissue] * 40, shifts, 16) * optics
+    result = nsp.denoise(shot(clean), method="dct")
     assert error(result.motion.shifts, shifts) < 0.15 and not result.motion.warping.any()
     labels = np.zeros((112, 112), int)
     labels[26:34, 52:60], labels[60:68, 78:86] = 1, 2
+    # With no noise in the frames, all that a trace varies by is the error of that motion.
+    result = nsp.denoise(clean, method="dct", motion=result.motion, noise=result.noise)
     table = result.measurement(labels).table()
     assert any("uneven light" in note for note in table.attrs["notes"])
     for label, rows in table.groupby("label"):
         unmoved = result.source[:, labels == label].mean(axis=1)
-        assert rows.raw.std() < max(unmoved.std(), 1.3 * rows.standard_error.mean())
+        assert rows.raw.std() < max(unmoved.std(), 0.25 * rows.standard_error.mean())
 
 
 def test_a_stamp_does_not_count():

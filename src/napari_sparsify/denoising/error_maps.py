@@ -153,7 +153,8 @@ def _white_residual(done: DenoisedRun, signal: Signal) -> Array:
         residual -= signal.excluded()
     # A series loses more of its stripes than one frame shows by itself.
     for part, profile in zip(residual, conditioner.profiles, strict=True):
-        for axis, size in ((-1, profile.patterns.rows), (-2, profile.patterns.columns)):
+        lines = profile.patterns
+        for axis, size in ((-1, lines.rows or lines.bands[0]), (-2, lines.columns)):
             if size:
                 part -= part.mean(axis=axis, keepdims=True)
     return signal.forward(residual)

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from ..core.runtime import map_rows, portion
 from ..core.types import Array, Shape
+from ..noise.bands import frame_offsets
 from ..noise.blanks import fill, unmeasured
 from ..noise.copies import Copies
 from ..noise.hot_pixels import hot_pixels
@@ -169,6 +170,11 @@ def patterns(signal: Signal) -> Stage | None:
             )
         ),
     )
+    for part, (noise, (offset, unit)) in enumerate(zip(noises, signal.units, strict=True)):
+        if signal.conditioner.series and noise.patterns.bands[0]:
+            changes = values[part] - found[part] + still[part] - means[part]
+            offsets = frame_offsets(changes, means[part] + offset / unit, noise.patterns.bands[0])
+            found[part] += offsets.reshape(-1, *[1] * means[part].ndim)
     signal.values = values - found
     return Stage(excluded=found)
 
@@ -298,9 +304,9 @@ DENOISING = (
     mask,
     rician_floor,
     units,
-    flux,
     gaps,
     patterns,
+    flux,
     places,
     coarse_grid,
     spectrum,

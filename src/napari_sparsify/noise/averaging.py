@@ -84,6 +84,11 @@ def variance_of_patterns(mask: Array, patterns: Patterns) -> float:
     """What stripes and ripple of a random phase add to the sum over a mask."""
     variance = patterns.rows**2 * np.square(mask.sum(axis=-1)).sum()
     variance += patterns.columns**2 * np.square(mask.sum(axis=-2)).sum()
+    if (size := patterns.bands[0]) > 0:
+        apart = np.abs(np.subtract.outer(*[np.arange(mask.shape[-2])] * 2))
+        # A Gaussian correlation of this size has that `width`, as `measure_bands` defines it.
+        shared, rows = np.exp(-np.pi / 2 * (apart / patterns.bands[1]) ** 2), mask.sum(axis=-1)
+        variance += size**2 * np.sum(rows @ shared * rows)
     for down, across, height in patterns.waves:
         rows, columns = (
             np.exp(2j * np.pi * cycles * np.arange(size))

@@ -130,7 +130,11 @@ def _measured(
     if profile.sigma == 0:
         return NoiseProfile.white(0.0)
 
-    if grain and series and "grain" not in choices.remove:
+    if (
+        grain
+        and series
+        and not ((grain.filtered and grain.in_empty_area) or "grain" in choices.remove)
+    ):
         changes, means = map(planes_of, sample.differences(len(lags) + 1))
         if _shakes(changes, means):
             # Such a scene is new in every frame too, so only a sign of filtering counts.

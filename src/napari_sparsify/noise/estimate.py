@@ -191,7 +191,9 @@ def _patterns(fields: dict[str, Any] | None) -> Patterns:
     if fields is None:
         return Patterns()
     waves = np.array(fields["waves"], float).reshape(-1, 3).tolist()
-    return Patterns(float(fields["rows"]), float(fields["columns"]), tuple(map(tuple, waves)))
+    size, width = map(float, fields.get("bands", (0, 0)))
+    lines = float(fields["rows"]), float(fields["columns"])
+    return Patterns(*lines, tuple(map(tuple, waves)), (size, width))
 
 
 def _profile(fields: dict[str, Any]) -> NoiseProfile:

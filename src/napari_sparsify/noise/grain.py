@@ -15,7 +15,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.types import Array
-from .blocks import Blocks, radii
+from .blocks import BLOCK, Blocks, radii
 from .profile import NoiseProfile
 from .white import level_in
 
@@ -46,6 +46,8 @@ _PICTURE = 8
 # Coarse grain may have so many times the power of the fine, if ordinary blocks have no more than
 # the second times that of the emptiest.
 _MOST_COARSE, _EVEN = 3.0, 1.25
+# Where the spectrum falls strongly, this share of its coarse part is taken as noise.
+_LEAST_COARSE = 0.4
 # A block counts for as much as its noise, up to this many times the usual.
 _LOUDEST = 6
 _LEAST_POWER, _EMPTY_CORNER = 0.002, 0.01
@@ -80,7 +82,9 @@ def measure_grain(
 
     It is sought `over` a white floor if that is given, which takes evidence from elsewhere.
     """
-    side, blocks, over_floor = 16, Blocks.of(planes, under, 16), over is not None
+    # A series has enough blocks however small its frames are.
+    side = BLOCK if under is not None and min(planes[0].shape) < 2 * BLOCK else 2 * BLOCK
+    blocks, over_floor = Blocks.of(planes, under, side), over is not None
     if len(blocks) < _LEAST_BLOCKS or not blocks.energies.any():
         return None
     extent = _extent(blocks, over_floor)
@@ -91,8 +95,11 @@ def measure_grain(
     ):
         side, blocks, extent = 32, wider, _extent(wider, over_floor)
     # The level is measured in blocks of a few grains, at the frequencies where the grain ends.
-    small = 8 if extent > 0.6 else 16 if extent > 0.3 else side
-    band, narrow = radii(small) >= extent / 2, Blocks.of(planes, under, small, 2**19)
+    small = min(8 if extent > 0.6 else 16 if extent > 0.3 else side, side)
+    band, narrow = (
+        radii(small) >= max(extent / 2, 1.5 / small),
+        Blocks.of(planes, under, small, 2**19),
+    )
     level = level_in(narrow, flat=flat, band=band, judges=~band & (radii(small) > 0))
     # In one image, the floor shows better than the specimen's edges how noise follows intensity.
     level = over if over is not None and under is None else level
@@ -112,17 +119,20 @@ def measure_grain(
     dark = _Spectrum.of(relative[blocks.means <= np.quantile(blocks.means, _DARKEST)], extent, 0.5)
 
     # Inside the rim the specimen shows, so the noise rises only where most blocks are alike.
-    levelled = quiet.levelled(extent)
+    levelled, fall = quiet.levelled(extent), quiet.at(rim) / quiet.at(0.8 * extent)
     picture = blocks.means.var() * side**2 / (levelled[0] * variance.mean()) / _PICTURE
     even = np.where(usual.rings < _EVEN * emptiest.rings, quiet.rings, quiet.at(rim))
-    most = levelled * np.clip(picture / _MOST_COARSE, 1, _MOST_COARSE)
+    # A strong fall is partly a dense specimen's, so less of that spectrum counts as noise.
+    most = levelled * np.minimum(
+        np.clip(picture / _MOST_COARSE, 1, _MOST_COARSE),
+        np.interp(fall, (_MILD, _STRONG), (_MOST_COARSE, _LEAST_COARSE)),
+    )
     rings = np.minimum(np.maximum.accumulate(even[::-1])[::-1], most)
     smooth = ndimage.gaussian_filter(quiet.values.reshape(side, side), 0.5, mode="nearest").ravel()
     inner = np.minimum(smooth, np.interp(radii(side), quiet.radii, rings))
     spectrum = np.where(radii(side) < rim, inner, smooth)
     shape = np.maximum(spectrum / spectrum.mean(), _LEAST_POWER).reshape(side, side)
 
-    fall = quiet.at(rim) / quiet.at(0.8 * extent)
     limits = (_LEVELS_OFF, _BUSIEST, _EMPTY)
     needed, busiest, emptiness = (np.interp(fall, (_MILD, _STRONG), own) for own in limits)
     rolls_off = quiet.slope(extent, 1.4 * extent) > needed * quiet.slope(extent / 2, extent)
@@ -138,12 +148,13 @@ def measure_grain(
     empty = coarsest < emptiness * levelled[0]
     beyond = relative[:, (radii(side) > rim) & (radii(side) < 2 * rim)].mean(axis=1)
     everywhere = np.quantile(beyond, 0.75) < busiest * np.quantile(beyond, 0.25)
-    # No specimen has an empty band, so it matters less then whether a picture stands above it.
-    under_picture = picture > 1 or quiet.dips()
+    # No specimen has an empty band, and none has more power in its fine detail than in its coarse.
+    under_picture = picture > 1 or quiet.at(rim / 3) < quiet.at(rim)
+    as_noise = quiet.dips() or (under_picture and everywhere)
     return Grain(
         replace(level.scaled(float(np.sqrt(spectrum.mean()))), spectrum=shape),
         filtered=bool(filtered),
-        in_empty_area=bool(under_picture and empty and everywhere and tilts[0] > tilts[1] / 2),
+        in_empty_area=bool(as_noise and empty and tilts[0] > tilts[1] / 2),
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..core.slices import spread_over
 from ..core.types import Array
+from .bands import band_offsets, measure_bands
 from .blanks import fill
 from .findings import Choices, Finding
 from .profile import Patterns
@@ -36,6 +37,10 @@ def find_patterns(
         rolling = clip is not None and _roll(clip[:_WATCHED], seen)
         found["waves"] = choices.finding("ripple", _ROLLS * rolling)
         searched = [(plane - patterns_in(plane, ~valid, seen), valid) for plane, valid in searched]
+    if clip is not None and (bands := _bands(clip))[0]:
+        seen += Patterns(bands=bands)
+        found["bands"] = choices.finding("stripes", _CHANGE)
+        searched = [(p - patterns_in(p, ~v, Patterns(bands=bands)), v) for p, v in searched]
     for lines, turned in (("rows", [(p.T, v.T) for p, v in searched]), ("columns", searched)):
         if size := sorted(measure_stripes(*own) for own in turned)[middle]:
             seen += Patterns(rows=size) if lines == "rows" else Patterns(columns=size)
@@ -47,9 +52,18 @@ def find_patterns(
     return seen, going, list(found.values())
 
 
-def _roll(clip: Array, patterns: Patterns) -> bool:
+def _fullest_plane(clip: Array) -> Array:
     frames = clip.reshape(len(clip), -1, *clip.shape[-2:])
-    frames = frames[:, np.isfinite(frames).sum(axis=(0, 2, 3)).argmax()]
+    return np.asarray(frames[:, np.isfinite(frames).sum(axis=(0, 2, 3)).argmax()])
+
+
+def _bands(clip: Array) -> tuple[float, float]:
+    frames = _fullest_plane(clip)
+    return measure_bands(fill(frames[np.isfinite(frames).any(axis=(1, 2))]))
+
+
+def _roll(clip: Array, patterns: Patterns) -> bool:
+    frames = _fullest_plane(clip)
     valid = np.logical_or.reduce(np.isfinite(frames))
     return all(rolls(fill(frames), valid, wave[:2]) for wave in patterns.waves)
 
@@ -65,6 +79,8 @@ def patterns_in(image: Array, missing: Array, patterns: Patterns) -> Array:
             continue
         for *frequency, height in patterns.waves:
             own += Wave(plane - own, valid, frequency).fitted(2 * height)
+        if patterns.bands[0]:
+            own += band_offsets(plane - own, patterns.bands[0])[:, None]
         if patterns.columns:
             own += column_offsets(plane - own, valid, patterns.columns)
         if patterns.rows:

@@ -16,27 +16,30 @@ from .findings import Finding
 class Patterns:
     """The deviation of the rows' and columns' offsets, and each wave of ripple.
 
-    A wave is its cycles a pixel down and across, and its amplitude.
+    A wave is its cycles a pixel down and across, and its amplitude. `bands` are offsets that
+    several rows share, as their deviation and that number of rows.
     """
 
     rows: float = 0.0
     columns: float = 0.0
     waves: tuple[tuple[float, float, float], ...] = ()
+    bands: tuple[float, float] = (0.0, 0.0)
 
     def __bool__(self) -> bool:
-        return bool(self.rows or self.columns or self.waves)
+        return bool(self.rows or self.columns or self.waves or self.bands[0])
 
     def __add__(self, other: Patterns) -> Patterns:
         lines = math.hypot(self.rows, other.rows), math.hypot(self.columns, other.columns)
-        return Patterns(*lines, self.waves + other.waves)
+        return Patterns(*lines, self.waves + other.waves, max(self.bands, other.bands))
 
     def scaled(self, factor: float) -> Patterns:
         waves = tuple((down, across, height * factor) for down, across, height in self.waves)
-        return Patterns(self.rows * factor, self.columns * factor, waves)
+        bands = self.bands[0] * factor, self.bands[1]
+        return Patterns(self.rows * factor, self.columns * factor, waves, bands)
 
     def describe(self) -> list[str]:
-        lines = {"row": self.rows, "column": self.columns}
-        return [f"{name} stripes of {size:.2g}" for name, size in lines.items() if size] + [
+        lines = {"row stripes": self.rows, "column stripes": self.columns, "bands": self.bands[0]}
+        return [f"{name} of {size:.2g}" for name, size in lines.items() if size] + [
             f"ripple of {height:.2g} every {1 / np.hypot(down, across):.1f} pixels"
             for down, across, height in self.waves
         ]
@@ -117,7 +120,8 @@ class NoiseProfile:
             deviation=deviation,
             lags=(),
             fixed=None,
-            patterns=changing.patterns + self.still_patterns,
+            # One picture cannot tell bands from its specimen.
+            patterns=replace(changing.patterns, bands=(0.0, 0.0)) + self.still_patterns,
             still_patterns=Patterns(),
             photon=self.photon / frames,
         )
@@ -147,8 +151,8 @@ class NoiseProfile:
             own = replace(own.scaled(float(np.sqrt(self.spectrum.min()))), spectrum=None)
 
         def left(patterns: Patterns) -> Patterns:
-            lines = (0.0, 0.0) if "stripes" in kinds else (patterns.rows, patterns.columns)
-            return Patterns(*lines, () if "ripple" in kinds else patterns.waves)
+            waves = () if "ripple" in kinds else patterns.waves
+            return replace(Patterns() if "stripes" in kinds else patterns, waves=waves)
 
         return replace(
             own,

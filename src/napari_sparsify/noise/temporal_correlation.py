@@ -43,7 +43,10 @@ def measure_lags(clips: list[Array]) -> tuple[float, ...]:
     blocks = blocks[flat] / np.sqrt(level[flat])[:, None, None]
     correlation, coarser = (_correlations(blocks[..., band]) for band in (_FINE, _COARSER))
     chance = 3 / np.sqrt(len(blocks) * _FINE.sum() * frames / 3)
-    clear = correlation[0] >= max(_LEAST_CORRELATION + chance, correlation.max())
+    # Noise that lasts fades at least geometrically. A specimen that changes slowly under white
+    # noise gives a drop to the first frame, and then a gentle slope.
+    fades = correlation[1:].max(initial=0) < min(correlation[0] ** 2 + _MOST_APART, correlation[0])
+    clear = fades and correlation[0] >= _LEAST_CORRELATION + chance
     if not clear or coarser[0] > correlation[0] + _MOST_APART + chance:
         return ()
     correlation = (correlation + coarser) / 2
