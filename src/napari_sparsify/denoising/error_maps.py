@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import ndimage
 
 from ..core.algebra import ramp
 from ..core.types import PLANE, Array
@@ -61,8 +61,6 @@ _BEYOND_CHANCE, _CLEARLY = 3.0, (4.5, 6.0)
 _WINDOWS = (4, 12)
 # The variance that a (1, 2, 1) blur leaves of white noise, and how its local mean strays.
 _BLURRED, _STRAYS = (6 / 16) ** 2, 0.65
-# The correlation that a residual may have between pixels up to so far apart.
-_UNCORRELATED, _NEARBY = 0.05, 6
 
 
 def measured(measure: Measure, done: DenoisedRun) -> Array:
@@ -158,21 +156,6 @@ def _white_residual(done: DenoisedRun, signal: Signal) -> Array:
             if size:
                 part -= part.mean(axis=axis, keepdims=True)
     return signal.forward(residual)
-
-
-def is_uncorrelated(residual: Array, series: bool) -> bool:
-    """Whether (planes, rows, columns) are like noise, by a test that knows no model of that.
-
-    What was lost of a specimen is shared by nearby pixels, or by the frames of a `series`.
-    """
-    residual = np.nan_to_num(residual / (np.nanmax(np.abs(residual), initial=0) or 1))
-    local = ndimage.gaussian_filter(residual**2, _WINDOWS[0], axes=PLANE)
-    residual = residual / np.sqrt(np.maximum(local, 1e-12))
-    shared = fft.irfftn(np.abs(fft.rfftn(residual)) ** 2, residual.shape)
-    near = np.roll(shared[0], _NEARBY, 1)[: _NEARBY + 1, : 2 * _NEARBY + 1].ravel()
-    others = np.r_[np.delete(near, _NEARBY), shared[1 : 1 + series, 0, 0]]
-    chance = 4 / np.sqrt(np.count_nonzero(residual) + 1)
-    return bool(others.max() <= (_UNCORRELATED + chance) * shared[0, 0, 0])
 
 
 def _blurred(planes: Array) -> Array:

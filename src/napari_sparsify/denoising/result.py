@@ -51,7 +51,7 @@ from .rough import QUICK_VALUES, rough_series
 from .saving import as_blocks, require_series, work_of, write_atoms
 from .stack import Stack
 from .summaries import Summaries, summaries_of
-from .verdict import verdict_on
+from .verdict import Verdict, judged
 
 _AS_INPUT = "The denoised image itself still moves as the input does."
 
@@ -107,13 +107,14 @@ class Denoised(ImageResult):
             settings["motion"] = planner.options.motion_setting
         seen = {finding.kind for finding in planner.noise.findings}
         absent = [KINDS[kind][0] for kind in planner.options.choices.remove if kind not in seen]
+        found = planner.noise.notes if planner.options.strength else ()
         return cls(
             image,
             stack.source,
             stack.result_axes,
             planner.noise,
             settings,
-            (*stack.notes, *planner.noise.notes, *(f"Found no sign of {name}." for name in absent)),
+            (*stack.notes, *found, *(f"Found no sign of {name}." for name in absent)),
             reference,
             stack.name,
             engine,
@@ -309,7 +310,12 @@ class Denoised(ImageResult):
 
     @cached_property
     def estimated_gain(self) -> float:
-        """By how many dB the error has fallen, as judged from a band across the middle."""
+        """By how many dB the error has fallen, as judged from a band across the middle.
+
+        It is NaN where the `verdict` says that the data cannot tell.
+        """
+        if not max(self._verdicts).is_settled:
+            return math.nan
         with self._running(), portion(0):
             before, after = (
                 root_mean_square(np.nan_to_num(maps.sample_of(self._engine, self.image, measure)))
@@ -317,15 +323,30 @@ class Denoised(ImageResult):
             )
         return float(20 * np.log10(before / after)) if before and after else 0.0
 
-    @cached_property
+    @property
     def verdict(self) -> str:
-        """A sentence on whether the middle plane's residual is noise."""
-        key, series = list(self.plane_key()), self.settings["series_axis"]
-        if series is not None:
+        """Whether what was removed from the middle plane is noise, in its worst channel."""
+        worst = max(found := self._verdicts)
+        if min(found) == worst or worst <= Verdict.NOISE:
+            return worst.sentence
+        channels = [str(channel) for channel, own in enumerate(found) if own == worst]
+        return f"Channel{'s' * (len(channels) > 1)} {', '.join(channels)}: {worst.sentence}"
+
+    @cached_property
+    def _verdicts(self) -> list[Verdict]:
+        """On the middle plane of each channel, or on four frames there."""
+        key = [slice(at, at + 1) if isinstance(at, int) else at for at in self.plane_key()]
+        if (series := self.settings["series_axis"]) is not None:
             start = max(self.axes[series].size // 2 - 2, 0)
-            key[series] = slice(start, start + 4)
-        residual = difference(load(self.source[*key]), load(self.image[*key]))
-        return verdict_on(residual, self.axes, key, series, self.residual_structure)
+            key[series] = slice(start, min(start + 4, self.axes[series].size))
+        channels, found = self._engine.stack.axes.channel_axis, []
+        for channel in range(1 if channels is None else self.axes[channels].size):
+            if channels is not None:
+                key[channels] = slice(channel, channel + 1)
+            with self._running(), portion(0):
+                ranks = maps.in_plane(self._engine, self._values, judged, tuple(key))
+            found.append(Verdict(round(np.nan_to_num(ranks).max())))
+        return found
 
     def residual_structure(self, index: int | Shape | None = None) -> float:
         """The RMS of one plane's `removed_signal` over its residual's: 0 for none, 1 for all.

@@ -1,5 +1,6 @@
 """Denoise."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from operator import attrgetter
@@ -122,7 +123,8 @@ class Denoise(Operation):
         if is_lazy(result.image):
             return Outcome(result, result.saved_settings)
         scores = (result.saved_settings, result.metrics, result.residual_structure())
-        return Outcome(result, *scores, gain=result.estimated_gain, verdict=result.verdict)
+        gain = None if math.isnan(result.estimated_gain) else result.estimated_gain
+        return Outcome(result, *scores, gain=gain, verdict=result.verdict)
 
     def summary(self, outcome: Outcome, took: str, *, with_offers: bool) -> str:
         lazy = is_lazy((result := outcome.result).image)
