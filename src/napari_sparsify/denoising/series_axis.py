@@ -58,7 +58,7 @@ def find_series(
     else:
         axes = _beside(known, keywords, place)
         if axes[place].size > 1 and (
-            trusts_names or _likeness(source, axes, place, 1)[1] >= _ALIKE
+            trusts_names or _likeness(source, axes, place, 1, outlines=True)[1] >= _ALIKE
         ):
             series = place
     if series is not None:
@@ -151,7 +151,8 @@ def _unnamed_series(
     bare = keywords.get("axis_names") is None and all(axis.role == "unknown" for axis in known)
     thin = min(usual.spanned_shape) < THIN
     if free and bare and places and (thin or most >= 0) and usual[-1].role == "x":
-        return _frames_last(source, known, keywords, thin, most) or best
+        found = _frames_last(source, known, keywords, thin, most)
+        return found or _spectrum_last(source, known, keywords, *best) or best
     return best
 
 
@@ -180,16 +181,38 @@ def _frames_last(
     return (axes, last) if found else None
 
 
+def _spectrum_last(
+    source: Source, known: Axes, keywords: dict[str, Any], usual: Axes, rival: int | None
+) -> tuple[Axes, int] | None:
+    """A cube with a long spectrum last looks like a movie whose frames share only stripes.
+
+    Its channels may each hold too few counts to compare, so sums of every second one are.
+    """
+    last = len(known) - 1
+    if rival is None or last != 2 or known[last].size < 2 * max(known.shape[:2]):
+        return None
+    if min(known.shape) < THIN or _lasting(source, usual, rival, crossed=True) > _ALIKE:
+        return None
+    cube = np.nan_to_num(
+        source[tuple(slice(max(n - _CUBE, 0) // 2, (n + _CUBE) // 2) for n in known.shape[:2])]
+    )
+    bands = np.array_split(cube, _FEWEST_PAIRS, axis=-1)
+    pairs = [[band[..., start::2].mean(axis=-1) for start in (0, 1)] for band in bands]
+    is_picture = likeness(pairs, crossed=True)[0] > _ALIKE
+    return (_beside(known, keywords, last), last) if is_picture else None
+
+
 def _lasting(source: Source, axes: Axes, series: int, crossed: bool = False) -> float:
     return _likeness(source, axes, series, min(axes[series].size // 2, _CUBE // 2), crossed)[0]
 
 
 def _likeness(
-    source: Source, axes: Axes, series: int, lag: int, crossed: bool = False
+    source: Source, axes: Axes, series: int, lag: int, crossed: bool = False, outlines: bool = False
 ) -> tuple[float, float]:
     """The share of their detail that slices `lag` apart have in common: at least, and at most.
 
     With `crossed`, stripes are no detail: a movie's columns all have those of its bleaching.
+    With `outlines`, a mask's edge is detail, as the little that a stripped brain's frames share.
     """
     axes = replace(axes, spanned=axes.plane)
     pixels = math.prod(min(size, _WINDOW) for size in axes.spanned_shape)
@@ -205,12 +228,12 @@ def _likeness(
             slice(start, min(start + _WINDOW, n))
             for start, n in zip(starts, axes.spanned_shape, strict=True)
         )
-        pairs.append([_grey(read_slice(source, axes, at, region)) for at in pair])
+        pairs.append([_grey(read_slice(source, axes, at, region), outlines) for at in pair])
     return likeness(pairs, crossed=crossed)
 
 
-def _grey(parts: Array) -> Array:
+def _grey(parts: Array, outlines: bool = False) -> Array:
     """Echoes differ in phase, so complex slices are compared by their magnitudes."""
     grey = (np.abs(parts) if np.iscomplexobj(parts) else parts).mean(axis=0)
     # The border that registration leaves is sharper than any detail, and is none.
-    return np.where(unmeasured(grey), np.nan, grey)
+    return np.asarray(grey) if outlines else np.where(unmeasured(grey), np.nan, grey)

@@ -15,6 +15,8 @@ from ..core.types import PLANE, Array
 from ..noise.blanks import fill
 from ..noise.blocks import BLOCK, LOW, ORDER, Blocks
 from ..noise.patterns import patterns_in
+from ..noise.profile import NoiseProfile
+from ..noise.white import at_most_linear
 from .error_maps import DenoisedRun, removed_signal
 from .signal import Signal
 
@@ -35,12 +37,14 @@ class Verdict(IntEnum):
 
     NOTHING_REMOVED = 0
     NOISE = 1
-    PATTERN_LEFT = 2
-    SIGNAL_LOST = 3
-    SHARED = 4
-    NO_PICTURE = 5
-    FINE_TEXTURE = 6
-    TOO_MUCH = 7
+    EVEN_NOISE = 2
+    PATTERN_LEFT = 3
+    SIGNAL_LOST = 4
+    SHARED = 5
+    NO_PICTURE = 6
+    UNEVEN = 7
+    FINE_TEXTURE = 8
+    TOO_MUCH = 9
 
     @property
     def is_settled(self) -> bool:
@@ -53,6 +57,7 @@ class Verdict(IntEnum):
         return _SENTENCES[self]
 
 
+_LIKE_NOISE = "What was removed looks like noise: neighbouring pixels do not share it."
 _DOUBT = (
     "the data cannot tell whether all that was removed is noise. The result may be worse than the "
     "input"
@@ -60,7 +65,11 @@ _DOUBT = (
 _CURE = "A second frame or the noise's σ would settle it."
 _SENTENCES = {
     Verdict.NOTHING_REMOVED: "Nothing was removed from the middle plane.",
-    Verdict.NOISE: "What was removed looks like noise: neighbouring pixels do not share it.",
+    Verdict.NOISE: _LIKE_NOISE,
+    Verdict.EVEN_NOISE: (
+        f"{_LIKE_NOISE} Only a specimen with an even texture of single pixels would look the same, "
+        "and then the result may be worse than the input."
+    ),
     Verdict.PATTERN_LEFT: "Much of the stripes or ripple that were to go is still in the result.",
     Verdict.SIGNAL_LOST: (
         "Some signal went with the noise, and there the result may be worse than the input: see "
@@ -71,6 +80,7 @@ _SENTENCES = {
         "the residual."
     ),
     Verdict.NO_PICTURE: f"No picture stands above the image's texture, so {_DOUBT}. {_CURE}",
+    Verdict.UNEVEN: f"The noise is uneven, as a fine texture would be, so {_DOUBT}. {_CURE}",
     Verdict.FINE_TEXTURE: f"The specimen has detail as fine as a pixel, so {_DOUBT}. {_CURE}",
     Verdict.TOO_MUCH: (
         "The image has less noise than it was filtered for, so the result may be worse than the "
@@ -101,7 +111,11 @@ def _verdict(done: DenoisedRun) -> Verdict:
         return Verdict.SIGNAL_LOST
     if _has_patterns_left(done, signal):
         return Verdict.PATTERN_LEFT
-    return Verdict.NOISE if is_white and not is_lost else Verdict.SHARED
+    if is_lost or not is_white:
+        return Verdict.SHARED
+    # Noise that grows with the light as photons do is no texture.
+    is_shown = conditioner.series or not (conditioner.estimated and conditioner.is_gaussian)
+    return Verdict.NOISE if is_shown else Verdict.EVEN_NOISE
 
 
 def _doubt_of_level(signal: Signal) -> Verdict | None:
@@ -123,9 +137,18 @@ def _doubt_of_level(signal: Signal) -> Verdict | None:
         return None
     if max(finest) > _FINEST[1] or not all(map(_has_level_floor, parts)):
         return Verdict.FINE_TEXTURE
+    if not all(map(_is_like_a_detector, conditioner.profiles)):
+        return Verdict.UNEVEN
     means = ndimage.uniform_filter(signal.values, BLOCK, axes=PLANE)
     picture = np.max([np.var(a) / np.mean(b) for a, b in zip(means, signal.variance, strict=True)])
     return Verdict.NO_PICTURE if picture * BLOCK**2 < _PICTURE else None
+
+
+def _is_like_a_detector(profile: NoiseProfile) -> bool:
+    """Whether its variance depends on the intensity alone, and grows no faster than that."""
+    variance = profile.deviation**2
+    linear = at_most_linear(profile.intensity, variance, np.zeros_like(variance))
+    return not profile.patchy and bool(profile.coils or np.all(variance < 2 * linear))
 
 
 def _has_level_floor(blocks: Blocks) -> bool:

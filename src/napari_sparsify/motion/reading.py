@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from ..core.arrays import read
 from ..core.axes import Axes
@@ -24,6 +25,8 @@ _MOST_CHANNELS = 4
 _VALUES_AT_ONCE = 2**21
 # The planes that show a channel's range and its line offset: at least, and at most.
 _SAMPLED_PLANES = (4, 32)
+# In pixels.
+_FILL_BLUR = 3
 # Beyond these quantiles lie spikes.
 _ORDINARY = (1e-4, 1 - 1e-4)
 
@@ -58,7 +61,9 @@ class _Channel:
         planes = (np.clip(planes, self.low, self.high) - self.low) / (self.high - self.low or 1)
         planes = np.asarray(planes, np.float32)
         for at in map(tuple, np.argwhere(gaps.any(axis=(-2, -1)))):
-            planes[at] = fill(planes[at], gaps[at])
+            # Filling draws the noise at a mask's edge out into streaks, which would seem to move.
+            smooth = ndimage.gaussian_filter(fill(planes[at], gaps[at]), _FILL_BLUR)
+            planes[at] = np.where(gaps[at], smooth, planes[at])
         return planes
 
     def copies(self, run: slice, line_offset: float) -> Array:

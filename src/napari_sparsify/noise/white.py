@@ -19,7 +19,7 @@ _CORNERS = np.array([least <= ORDER for least in (8, 9, 10, 11, 12, 13)])
 # Straight edges and gratings put their energy on the axes, and none in the corners.
 _MIDDLE = (ORDER >= 5) & (ORDER <= 7) & np.indices((BLOCK, BLOCK)).all(axis=0).ravel()
 # Shares of the corner's power that are texture. Between the first two the floor gets so uncertain,
-# and the gain so small, that the texture is taken off twice.
+# and the gain so small, that the texture is taken off several times over.
 _UNSURE, _MOST_TEXTURE = (0.15, 0.4), 0.8
 # In standard errors. More keeps to the wide corners, and takes more fine texture for noise.
 _CONFIDENCE = 2.0
@@ -54,7 +54,7 @@ def measure_level(blocks: Blocks, *, flat: bool, fit: bool = True) -> NoiseProfi
     leak = _leak(bins, middle, powers)[chosen]
     excess = np.maximum([middle[own].mean() for own in flattest] / variance - 1, 0)
     texture = np.minimum(excess * leak / (1 - leak), _MOST_TEXTURE)
-    variance *= (1 - texture) * (1 - texture * ramp(texture, _UNSURE))
+    variance *= (1 - texture) * (1 - texture * ramp(texture, _UNSURE)) ** 2
     return _profile(blocks, flattest, variance, error, fit)
 
 
@@ -70,7 +70,7 @@ def level_in(
         np.array([a[own].mean() for own in flattest]) for a in (blocks.means, power)
     )
     error = np.sqrt(2 / blocks.independent / band.sum() / [len(own) for own in flattest])
-    return _profile(blocks, flattest, _at_most_linear(intensity, variance, error), error, True)
+    return _profile(blocks, flattest, at_most_linear(intensity, variance, error), error, True)
 
 
 def _flattest(members: Array, busy: Array) -> Array:
@@ -115,8 +115,11 @@ def _widest(powers: Array, errors: Array) -> Array:
     return np.asarray(np.argmax(powers <= least, axis=-1))
 
 
-def _at_most_linear(intensity: Array, variance: Array, error: Array) -> Array:
-    """What grows faster with intensity than shot noise does is the specimen's texture."""
+def at_most_linear(intensity: Array, variance: Array, error: Array) -> Array:
+    """The bins' `variance`, less what grows faster with `intensity` than shot noise does.
+
+    That is the specimen's texture. `error` is each variance's relative standard error.
+    """
     allowed, above = 1 + _TOLERANCE + _CONFIDENCE * error, intensity - intensity[0]
     gains = (variance * allowed - variance[0] / allowed[0])[1:] / (above[1:] + 1e-30)
     steepest = _STEEPER * np.minimum.accumulate(np.maximum(gains, 0))
