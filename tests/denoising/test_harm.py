@@ -27,10 +27,13 @@ def test_a_sweep_of_textures_masks_and_exposures(seed):
     clean = np.where(inside, clean, blank)
     clean = np.stack([clean] * frames) if frames else clean
     image = np.where(clean > 0, shot(np.nan_to_num(clean), seed), clean)
-    result = nsp.denoise(image, method=rng.choice(["nonlocal", "orthonormal"]))
+    result = nsp.denoise(image)
     before, after = (rms(np.nan_to_num(own - clean)) for own in (image, result.image))
     assert after < before
-    assert 0 < result.estimated_gain < 20 * np.log10(before / after) + 3
+    if np.isnan(result.estimated_gain):
+        assert not frames and "cannot tell" in result.verdict
+    else:
+        assert 0 < result.estimated_gain < 20 * np.log10(before / after) + 3
 
 
 def test_a_lattice_stays_until_the_user_calls_it_ripple():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 import xarray as xr
-from scenes import noisy, picture, rms
+from scenes import field, noisy, picture, rms, shot
 from skimage import data
 
 import napari_sparsify as nsp
@@ -88,3 +88,17 @@ def test_bad_choices_are_named(options, message):
 def test_a_single_image_has_no_series():
     with pytest.raises(ValueError, match=r"two axes|no picture"):
         nsp.denoise(MOVIE[0], series_axis=0)
+
+
+def test_a_cube_with_a_long_spectrum_last():
+    lines = np.exp(-(((np.arange(120) - np.array([[30], [70]])) / 4) ** 2))
+    grains = (field(3, 40) > 0)[..., None]
+    assert taken(shot(0.01 + 0.6 * np.where(grains, *lines))) == (2, [0, 1])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_skull_stripped_series_stays_one_and_stays_still(seed):
+    rng, brain = np.random.default_rng(seed), np.hypot(*np.indices((48, 48)) - 23.5) < 20
+    clean = 100 + np.tensordot(rng.normal(0, 6, (20, 2)), [field(2, 48, n) for n in (1, 2)], 1)
+    result = nsp.denoise(noisy(clean, 30, seed) * brain, axis_names="TYX", method="dct")
+    assert result.settings["series_axis"] == 0 and not result.motion.shifts.any()

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scenes import field, noisy, shot
 
-from napari_sparsify.noise.blanks import unmeasured
+from napari_sparsify.noise.blanks import dropped_rows, unmeasured
 from napari_sparsify.noise.copies import Copies, enlargement
 
 Y, X = np.indices((64, 64))
@@ -38,3 +38,18 @@ def test_ordinary_frames_and_lines_are_no_copies(photons):
     movie = shot(np.full((40, 32, 32), photons) * np.linspace(0.2, 2, 40)[:, None, None])
     assert not Copies.of(movie, False, 0).axes
     assert enlargement(movie) == enlargement(movie[0]) == 1
+
+
+def test_blank_lines_and_a_camera_s_stamp_are_found():
+    movie = shot(np.full((10, 64, 64), 20.0))
+    expected = np.zeros(movie.shape, bool)
+    expected[3, 20] = expected[7, 40:42] = True
+    movie[expected] = 0
+    assert_array_equal(dropped_rows(movie), expected.all(axis=-1))
+    movie[:, 0, :8], expected[:, 0, :8] = np.arange(10)[:, None] * 911 + 4000, True
+    assert_array_equal(unmeasured(movie, series=True), expected)
+
+
+@pytest.mark.parametrize("photons", [0.02, 0.2, 3])
+def test_a_row_that_caught_no_photon_is_not_blank(photons):
+    assert not dropped_rows(shot(np.full((40, 64, 64), photons))).any()

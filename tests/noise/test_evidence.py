@@ -103,6 +103,20 @@ def test_an_empty_band_shows_zero_filling():
     assert fates(image) == {"grain": True} and fates(image, keep=("grain",)) == {"grain": False}
 
 
+def test_back_projected_noise_goes_under_a_soft_kernel():
+    """Its spectrum rises with the frequency, as no specimen's does."""
+    frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(192)] * 2))
+    kernel = np.sqrt(frequency) * np.cos(np.pi * np.minimum(frequency, 0.5)) ** 2
+    noise = np.fft.ifft2(np.fft.fft2(noisy(np.zeros((192, 192)))) * kernel).real
+    found = measured(100 + cells(192) + noise)
+    assert found.removes("grain") and found.sigma == pytest.approx(rms(noise), rel=0.2)
+
+
+def test_a_contrast_that_changes_slowly_is_no_running_mean():
+    recovery = np.exp(-np.arange(24)[:, None, None] / (6 + 1.5 * field(0.6)).clip(2))
+    assert not measured(noisy(np.abs(300 - 600 * recovery), 4)).lags
+
+
 STRIPES = noisy(np.zeros(128), 7, 1)
 
 
@@ -123,6 +137,19 @@ def test_stripes_go_if_they_change_or_cross_dark_parts(scene, removed):
     assert fates(noisy(scene, 8))["stripes"] is removed
     assert fates(noisy(scene, 8), remove=("stripes",))["stripes"]
     assert not fates(noisy(scene, 8), keep=("stripes",))["stripes"]
+
+
+@pytest.mark.parametrize("change", ["shakes", "flickers", "swells", "sweeps"])
+def test_a_banded_specimen_has_no_bands_of_noise(change):
+    rng, scene = np.random.default_rng(0), CELLS + 20 * field(2)[:, :1] + 60
+    times = np.arange(16)[:, None, None]
+    clean = {
+        "shakes": np.stack([np.roll(scene, own, (0, 1)) for own in rng.integers(-2, 3, (16, 2))]),
+        "flickers": scene * rng.uniform(0.7, 1.3, times.shape),
+        "swells": scene + 15 * np.sin(times / 3) * field(3)[:, :1],
+        "sweeps": scene + 30 * np.exp(-(((Y - 40 - 2 * times) / 12) ** 2)),
+    }[change]
+    assert not measured(noisy(clean, 3)).patterns.bands[0]
 
 
 PHASES = 1.3 * np.arange(12)[:, None, None]

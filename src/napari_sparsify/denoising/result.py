@@ -327,7 +327,7 @@ class Denoised(ImageResult):
     def verdict(self) -> str:
         """Whether what was removed from the middle plane is noise, in its worst channel."""
         worst = max(found := self._verdicts)
-        if min(found) == worst or worst <= Verdict.EVEN_NOISE:
+        if min(found) == worst or worst <= Verdict.NOISE_IN_ONE_IMAGE:
             return worst.sentence
         channels = [str(channel) for channel, own in enumerate(found) if own == worst]
         return f"Channel{'s' * (len(channels) > 1)} {', '.join(channels)}: {worst.sentence}"

@@ -37,7 +37,7 @@ class Verdict(IntEnum):
 
     NOTHING_REMOVED = 0
     NOISE = 1
-    EVEN_NOISE = 2
+    NOISE_IN_ONE_IMAGE = 2
     PATTERN_LEFT = 3
     SIGNAL_LOST = 4
     SHARED = 5
@@ -66,9 +66,9 @@ _CURE = "A second frame or the noise's σ would settle it."
 _SENTENCES = {
     Verdict.NOTHING_REMOVED: "Nothing was removed from the middle plane.",
     Verdict.NOISE: _LIKE_NOISE,
-    Verdict.EVEN_NOISE: (
-        f"{_LIKE_NOISE} Only a specimen with an even texture of single pixels would look the same, "
-        "and then the result may be worse than the input."
+    Verdict.NOISE_IN_ONE_IMAGE: (
+        f"{_LIKE_NOISE} In one image, a specimen with a random texture of single pixels would "
+        "look the same, and only then the result may be worse than the input."
     ),
     Verdict.PATTERN_LEFT: "Much of the stripes or ripple that were to go is still in the result.",
     Verdict.SIGNAL_LOST: (
@@ -113,9 +113,8 @@ def _verdict(done: DenoisedRun) -> Verdict:
         return Verdict.PATTERN_LEFT
     if is_lost or not is_white:
         return Verdict.SHARED
-    # Noise that grows with the light as photons do is no texture.
-    is_shown = conditioner.series or not (conditioner.estimated and conditioner.is_gaussian)
-    return Verdict.NOISE if is_shown else Verdict.EVEN_NOISE
+    is_shown = conditioner.series or not conditioner.estimated
+    return Verdict.NOISE if is_shown else Verdict.NOISE_IN_ONE_IMAGE
 
 
 def _doubt_of_level(signal: Signal) -> Verdict | None:

@@ -16,6 +16,8 @@ _BESIDE = 4
 _CLEAR = 4.0
 # The correlation between neighbouring frames from which bands are the specimen's.
 _LASTS = 0.5
+# Noise's `_unsteadiness` is at least 1 - π/4.
+_UNSTEADY = 0.12
 # In rows. Narrower bands are stripes.
 _NARROWEST = 2.0
 
@@ -25,13 +27,13 @@ def measure_bands(frames: Array) -> tuple[float, float]:
 
     Both are 0 unless most frames have such bands, which the frames beside them do not share.
     """
-    changes = frames - np.median(frames, axis=0)
-    spectra, *powers = _powers(changes)
+    picture = np.median(frames, axis=0)
+    spectra, *powers = _powers(_unexplained(frames - picture, picture))
     # Medians along the frequencies pass over a wave's peak.
     own, beside = ndimage.median_filter(np.array(powers), (1, 1, 9), mode="mirror")
     clear = np.quantile(own / (beside + 1e-30), 0.25, axis=0) > _CLEAR * MEDIAN_SQUARE
     clear[0] = False
-    if not clear.any():
+    if not clear.any() or _unsteadiness(frames.mean(axis=-1), clear) < _UNSTEADY:
         return 0.0, 0.0
     spectra = spectra[:, clear] / np.linalg.norm(spectra[:, clear] + 1e-30, axis=0)
     if np.mean(np.sum(spectra[1:] * spectra[:-1], axis=0)) > _LASTS:
@@ -41,6 +43,27 @@ def measure_bands(frames: Array) -> tuple[float, float]:
     width = len(clear) * np.sum(power**2) / power.sum() ** 2
     deviation = np.sqrt(power.sum() / frames[0].size)
     return (float(deviation), float(width)) if width >= _NARROWEST else (0.0, 0.0)
+
+
+def _unexplained(changes: Array, picture: Array) -> Array:
+    """Less what a small shift of the picture, or a change of its brightness, would give."""
+    terms = np.reshape([*np.gradient(picture), picture - picture.mean()], (3, -1))
+    weights = np.linalg.lstsq(terms.T, changes.reshape(len(changes), -1).T)[0]
+    return np.asarray(changes - (weights.T @ terms).reshape(changes.shape))
+
+
+def _unsteadiness(rows: Array, frequencies: Array) -> float:
+    """The share of the variance of (frames, rows), at some `frequencies`, that is in amplitudes.
+
+    A banded specimen that shakes, however far, changes only the phases, and one that flickers
+    only one gain.
+    """
+    size = rows.shape[1]
+    tapered = (rows - rows.mean(axis=1, keepdims=True)) * np.hanning(size)
+    spectra = fft.rfft(tapered, 2 * size)[:, :size][:, frequencies]
+    amplitudes = np.abs(spectra) / np.linalg.norm(tapered + 1e-30, axis=1, keepdims=True)
+    amplitudes *= np.linalg.norm(tapered, axis=1).mean()
+    return float(amplitudes.var(axis=0).sum() / (spectra.var(axis=0).sum() + 1e-30))
 
 
 def _powers(planes: Array) -> Array:

@@ -106,11 +106,12 @@ def _measured(
 ) -> NoiseProfile:
     """In the sample's own units."""
     lags: tuple[float, ...] = ()
-    # Only a magnitude's noise depends on where its zero is.
-    under, clip, zero = None, None, sample.offset / sample.scale * magnitude
+    # Only a magnitude's level depends on where its zero is.
+    dark = sample.offset / sample.scale
+    under, clip, zero = None, None, dark * magnitude
     stacks = [plane[None] for plane in planes_of(sample.blocks)]
     if series:
-        lags, clip = measure_lags(sample.blocks), sample.blocks[0] + zero
+        lags, clip = measure_lags(sample.blocks), sample.blocks[0] + dark
         stacks, under = sample.differences(len(lags) + 1)
     seen, patterns, findings = find_patterns(planes_of(stacks), choices, clip)
     if series:

@@ -28,8 +28,7 @@ def innovations(frames: Array, count: int, lag: int = 1) -> tuple[Array, Array]:
     mean = values.sum(axis=0) / np.maximum((~missing).sum(axis=0, dtype=np.float32), 1)
     changes = np.where(missing, 0, values - mean)
     whitening = _whitening(changes)
-    weights = whitening.T @ whitening
-    weights /= np.linalg.norm(weights, axis=1, keepdims=True) + 1e-300
+    weights = _weights(whitening)
     # The first frame and the last have neighbours on one side only.
     inner = range(1, len(frames) - 1) if len(frames) > 5 else range(len(frames) - 1)
     chosen = weights[spread_over(inner, count)].astype(np.float32)
@@ -42,6 +41,19 @@ def innovations(frames: Array, count: int, lag: int = 1) -> tuple[Array, Array]:
     lacking = chosen**2 @ missing > 0.1
     found[lacking] = under[lacking] = np.nan
     return found.reshape(shape), under.reshape(shape)
+
+
+def unpredicted(changes: Array) -> Array:
+    """The innovation of every one of the `changes` (frames, *axes) from their mean picture."""
+    values = np.nan_to_num(changes).reshape(len(changes), -1)
+    found = _weights(_whitening(values)).astype(np.float32) @ values
+    return np.where(np.isnan(changes), np.nan, found.reshape(changes.shape))
+
+
+def _weights(whitening: Array) -> Array:
+    """(frames, frames): each row takes the others' prediction from a frame, and has norm 1."""
+    weights = whitening.T @ whitening
+    return np.asarray(weights / (np.linalg.norm(weights, axis=1, keepdims=True) + 1e-300))
 
 
 def _usable(frames: Array, lag: int) -> list[int]:

@@ -17,6 +17,7 @@ from ..core.algebra import ramp
 from ..core.patches import gather_patches, patch_grid
 from ..core.types import PLANE, Array
 from .blocks import block_dct
+from .innovations import unpredicted
 from .profile import NoiseProfile
 
 # In pixels. Cells lie every two pixels.
@@ -157,10 +158,19 @@ def frame_levels(frames: Array, variance: Array) -> Array:
 
     `variance` is what each pixel is expected to have. Missing pixels are NaN.
     """
-    count = len(frames)
     picture = np.nan_to_num(frames).sum(axis=0) / np.maximum(np.isfinite(frames).sum(axis=0), 1)
     departures = ((frames - picture) / np.sqrt(variance)).astype(np.float32)
-    powers = _band_powers(departures, NoiseProfile.white(1.0), CELL)
+    levels = _levels_of(departures)
+    if levels.max() > 1:
+        # Fine anatomy that decays departs from the picture too, but other frames predict it.
+        new = unpredicted(frames - picture) / np.sqrt(variance)
+        levels = np.minimum(levels, np.maximum(_levels_of(new.astype(np.float32)), 1))
+    return levels
+
+
+def _levels_of(departures: Array) -> Array:
+    """`frame_levels`, from the finest detail of frames whose noise should have a variance of 1."""
+    count, powers = len(departures), _band_powers(departures, NoiseProfile.white(1.0), CELL)
     fine, coarse = powers.reshape(2, 2, count, -1).mean(axis=1)
     if count < 3 or not (fine > 0).any():
         return np.ones(count, np.float32)

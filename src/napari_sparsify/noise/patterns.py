@@ -37,7 +37,7 @@ def find_patterns(
         rolling = clip is not None and _roll(clip[:_WATCHED], seen)
         found["waves"] = choices.finding("ripple", _ROLLS * rolling)
         searched = [(plane - patterns_in(plane, ~valid, seen), valid) for plane, valid in searched]
-    if clip is not None and (bands := _bands(clip))[0]:
+    if clip is not None and (bands := _bands(clip, seen))[0]:
         seen += Patterns(bands=bands)
         found["bands"] = choices.finding("stripes", _CHANGE)
         searched = [(p - patterns_in(p, ~v, Patterns(bands=bands)), v) for p, v in searched]
@@ -57,9 +57,11 @@ def _fullest_plane(clip: Array) -> Array:
     return np.asarray(frames[:, np.isfinite(frames).sum(axis=(0, 2, 3)).argmax()])
 
 
-def _bands(clip: Array) -> tuple[float, float]:
+def _bands(clip: Array, waves: Patterns) -> tuple[float, float]:
     frames = _fullest_plane(clip)
-    return measure_bands(fill(frames[np.isfinite(frames).any(axis=(1, 2))]))
+    frames = frames[np.isfinite(frames).any(axis=(1, 2))]
+    filled = fill(frames)
+    return measure_bands(filled - patterns_in(filled, np.isnan(frames), waves))
 
 
 def _roll(clip: Array, patterns: Patterns) -> bool:
