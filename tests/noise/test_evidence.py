@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scenes import TEXTURES, cells, field, noisy, photons_of, picture, rms, shot
 from scipy import ndimage, signal
 
+import napari_sparsify as nsp
 from napari_sparsify.noise.detection import measure_noise
 from napari_sparsify.noise.findings import Choices
 
@@ -48,8 +49,10 @@ def test_a_specimen_that_fills_the_field_is_no_noise(texture, contrast):
     clean = photons_of(texture, contrast)
     alone, series = measured(shot(clean)), measured(shot(still(clean)))
     assert not any(own.reason for own in alone.findings + series.findings)
-    # One frame cannot tell noise from texture that is as fine as a pixel, and far stronger.
-    assert alone.sigma < 1.5 * np.sqrt(clean.mean()) * max(contrast / 8, 1)
+    if alone.sigma > 1.25 * np.sqrt(clean.mean()):
+        # One frame cannot tell noise from far stronger texture that is as fine as a pixel.
+        assert contrast == 20 and texture in ("walls", "grass", "gravel")
+        assert "cannot tell" in nsp.denoise(shot(clean), method="dct").verdict
     assert series.sigma == pytest.approx(np.sqrt(clean.mean()), rel=0.05)
 
 
@@ -103,12 +106,18 @@ def test_an_empty_band_shows_zero_filling():
     assert fates(image) == {"grain": True} and fates(image, keep=("grain",)) == {"grain": False}
 
 
-def test_back_projected_noise_goes_under_a_soft_kernel():
-    """Its spectrum rises with the frequency, as no specimen's does."""
-    frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(192)] * 2))
-    kernel = np.sqrt(frequency) * np.cos(np.pi * np.minimum(frequency, 0.5)) ** 2
-    noise = np.fft.ifft2(np.fft.fft2(noisy(np.zeros((192, 192)))) * kernel).real
-    found = measured(100 + cells(192) + noise)
+FREQUENCY = np.hypot(*np.meshgrid(*[np.fft.fftfreq(192)] * 2))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "contrast"),
+    [(np.cos(np.pi * FREQUENCY.clip(0, 0.5)) ** 2, 2), (1 / (1 + (FREQUENCY / 0.4) ** 16), 0.1)],
+    ids=["soft CT", "faint tomogram"],
+)
+def test_back_projected_noise_goes(kernel, contrast):
+    spectrum = np.fft.fft2(noisy(np.zeros((192, 192)))) * kernel * np.sqrt(FREQUENCY)
+    noise = np.fft.ifft2(spectrum).real
+    found = measured(100 + contrast * rms(noise) * cells(192) + noise)
     assert found.removes("grain") and found.sigma == pytest.approx(rms(noise), rel=0.2)
 
 

@@ -43,7 +43,7 @@ def covariance_in_image(profile: NoiseProfile, image: Array, variance: Array) ->
     spectrum = profile.spectrum
     if spectrum is None and _has_grain(profile) and (usual := np.nanmean(variance)) > 0:
         planes = planes_of([((image - np.nanmean(image)) / np.sqrt(usual)).astype(np.float32)])
-        grain = measure_grain(planes, None, flat=True, rounding=0)
+        grain = measure_grain(planes, None, flat=True)
         if grain and grain.filtered and grain.profile.spectrum is not None:
             spectrum = grain.profile.spectrum * grain.profile.sigma**2
     return covariance_of(spectrum)

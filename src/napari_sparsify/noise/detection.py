@@ -121,7 +121,7 @@ def _measured(
     planes, levels = planes_of(stacks), under and planes_of(under)
 
     def grain_in(over: NoiseProfile | None = None) -> Grain | None:
-        return measure_grain(planes, levels, flat=flat, rounding=sample.rounding, over=over)
+        return measure_grain(planes, levels, flat=flat, over=over)
 
     def white() -> tuple[Blocks, NoiseProfile]:
         blocks = Blocks.of(planes, levels)
@@ -139,7 +139,7 @@ def _measured(
         changes, means = map(planes_of, sample.differences(len(lags) + 1))
         if _shakes(changes, means):
             # Such a scene is new in every frame too, so only a sign of filtering counts.
-            grain = measure_grain(changes, means, flat=flat, rounding=sample.rounding)
+            grain = measure_grain(changes, means, flat=flat)
             grain = grain if grain and grain.filtered else None
     if grain:
         evidence = _FILTERED * (grain.filtered and (grain.in_empty_area or choices.grain_elsewhere))
@@ -168,7 +168,6 @@ def _measured(
         profile.rescaled(1, zero),
         [stacks[at] for at in some],
         [(under or stacks)[at] + zero for at in some],
-        mri=magnitude or flat,
     )
     profile = replace(profile.rescaled(1, -zero), lags=lags)
     profile = replace(profile, patterns=patterns).noting(*findings)

@@ -26,7 +26,7 @@ _FLATTEST, _EMPTIEST, _DARKEST = 0.3, 0.08, 0.15
 _LEAST_EXTENT = 0.2
 # The share of that frequency below which a specimen shows even in flat blocks.
 _RIM = 0.6
-# Over the floor's power: grain that is worth removing, and texture that is worth a note.
+# Over the power of the noise under it: grain that is worth removing, and texture that shows.
 _FAINTEST, _VISIBLE = 1.5, 3.0
 # The fall of the spectrum just beyond the rim. Interpolation makes up to the first. The second is
 # a blur's, or a specimen's, so each of the next three limits has a stricter value for it.
@@ -39,8 +39,6 @@ _BUSIEST = (2.15, 1.5)
 _EMPTY = (7.5, 5.0)
 # A band is empty if one beyond it has this many times its power.
 _EMPTY_BAND = 1.5
-# Rounding leaves a floor of its own, which says nothing up to this many times its variance.
-_ROUNDING = 2.5
 # A picture stands above the grain if its blocks' means vary this many times as much as grain's.
 _PICTURE = 8
 # Coarse grain may have so many times the power of the fine, if ordinary blocks have no more than
@@ -75,10 +73,9 @@ def measure_grain(
     under: Sequence[Array] | None,
     *,
     flat: bool,
-    rounding: float,
     over: NoiseProfile | None = None,
 ) -> Grain | None:
-    """None if there is none to see. `rounding` is the variance that storing the values added.
+    """None if there is none to see.
 
     It is sought `over` a white floor if that is given, which takes evidence from elsewhere.
     """
@@ -122,12 +119,13 @@ def measure_grain(
     levelled, fall = quiet.levelled(extent), quiet.at(rim) / quiet.at(0.8 * extent)
     picture = blocks.means.var() * side**2 / (levelled[0] * variance.mean()) / _PICTURE
     even = np.where(usual.rings < _EVEN * emptiest.rings, quiet.rings, quiet.at(rim))
-    # A strong fall is partly a dense specimen's, so less of that spectrum counts as noise.
-    most = levelled * np.minimum(
-        np.clip(picture / _MOST_COARSE, 1, _MOST_COARSE),
-        np.interp(fall, (_MILD, _STRONG), (_MOST_COARSE, _LEAST_COARSE)),
-    )
-    rings = np.minimum(np.maximum.accumulate(even[::-1])[::-1], most)
+    coarsest = min(emptiest.at(rim / 5), 2 * dark.at(rim / 5) * quiet.at(rim) / dark.at(rim))
+    coarsest /= levelled.max()
+    most = np.clip(picture / _MOST_COARSE, 1, _MOST_COARSE)
+    if coarsest > _VISIBLE:
+        # The specimen shows even in the emptiest blocks, so a strong fall is partly its own.
+        most = min(most, np.interp(fall, (_MILD, _STRONG), (_MOST_COARSE, _LEAST_COARSE)))
+    rings = np.minimum(np.maximum.accumulate(even[::-1])[::-1], most * levelled)
     smooth = ndimage.gaussian_filter(quiet.values.reshape(side, side), 0.5, mode="nearest").ravel()
     inner = np.minimum(smooth, np.interp(radii(side), quiet.radii, rings))
     spectrum = np.where(radii(side) < rim, inner, smooth)
@@ -137,15 +135,12 @@ def measure_grain(
     needed, busiest, emptiness = (np.interp(fall, (_MILD, _STRONG), own) for own in limits)
     rolls_off = quiet.slope(extent, 1.4 * extent) > needed * quiet.slope(extent / 2, extent)
     falls_on = quiet.slope(0.9, 1.3) > needed * quiet.slope(0.5, 0.9) > 0
-    falls_on |= floor * np.median(variance) < _ROUNDING * rounding
     filtered = extent >= _LEAST_EXTENT and rings[0] > _FAINTEST * floor
     filtered = filtered and ((rolls_off and falls_on) or quiet.dips())
     if not (filtered or visible):
         return None
 
     tilts = [np.log(own.at(rim) / own.at(min(1.5 * extent, 1.25))) for own in (dark, quiet)]
-    coarsest = min(emptiest.at(rim / 5), 2 * dark.at(rim / 5) * quiet.at(rim) / dark.at(rim))
-    empty = coarsest < emptiness * levelled[0]
     beyond = relative[:, (radii(side) > rim) & (radii(side) < 2 * rim)].mean(axis=1)
     everywhere = np.quantile(beyond, 0.75) < busiest * np.quantile(beyond, 0.25)
     # No specimen has an empty band, and none has more power in its fine detail than in its coarse.
@@ -154,7 +149,7 @@ def measure_grain(
     return Grain(
         replace(level.scaled(float(np.sqrt(spectrum.mean()))), spectrum=shape),
         filtered=bool(filtered),
-        in_empty_area=bool(as_noise and empty and tilts[0] > tilts[1] / 2),
+        in_empty_area=bool(as_noise and coarsest < emptiness and tilts[0] > tilts[1] / 2),
     )
 
 

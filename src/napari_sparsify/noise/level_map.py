@@ -30,8 +30,6 @@ _LEAK = 0.25
 _SIGNIFICANT = (1.0, 3.0)
 # Variances within this factor of each other, beyond chance, count as one level.
 _SAME_LEVEL = 1.4
-# An MRI scan's noise seldom is even, so an area counts as noise with this much anatomy in it.
-_WHITE_IN_MRI = 3.0
 
 
 @dataclass(frozen=True)
@@ -187,7 +185,7 @@ def _levels_of(departures: Array) -> Array:
 
 
 def with_position(
-    profile: NoiseProfile, stacks: Sequence[Array], under: Sequence[Array], *, mri: bool
+    profile: NoiseProfile, stacks: Sequence[Array], under: Sequence[Array]
 ) -> NoiseProfile:
     """The profile, marked as `patchy` if its level varies within or between the `stacks`.
 
@@ -195,7 +193,7 @@ def with_position(
     """
     pairs = zip(stacks, under, strict=True)
     cells = [_Cells.of(*pair, profile) for pair in pairs if min(pair[0].shape[-2:]) >= 2 * CELL]
-    if not (cells and _varies(cells, profile, mri)):
+    if not (cells and _varies(cells, profile)):
         return profile
     curves = [profile]
     if len(profile.intensity) > 1 and not profile.coils:
@@ -208,8 +206,8 @@ def with_position(
     return replace(curve, sigma=sigma, patchy=True)
 
 
-def _varies(cells: Sequence[_Cells], profile: NoiseProfile, mri: bool) -> bool:
-    """Whether a tenth of the area is white, and louder than the finest detail of another tenth."""
+def _varies(cells: Sequence[_Cells], profile: NoiseProfile) -> bool:
+    """Whether the least noise that some area can have is more than the most that another can."""
     found, width = [], 3
     for own in cells:
         sums = [
@@ -222,13 +220,14 @@ def _varies(cells: Sequence[_Cells], profile: NoiseProfile, mri: bool) -> bool:
         measured = share > 0.4
         bands = np.array(powers)[:, measured] / expected[measured]
         found.append(np.vstack([bands, _error(freedom[measured], width)]))
-    *bands, error = np.hstack(found)
-    if not error.size:
+    measures = np.hstack(found)
+    if not measures.size:
         return False
-    fine = (bands[0] + bands[1]) / 2
-    white = np.max(bands, axis=0) < (_WHITE_IN_MRI if mri else _SAME_LEVEL) * np.min(bands, axis=0)
-    loud, quiet = np.quantile(fine * white / (1 + error), 0.9), np.quantile(fine * (1 + error), 0.1)
-    return bool(loud > _SAME_LEVEL * quiet)
+    bands, error = measures[:-1], measures[-1]
+    least = bands[:2].min(axis=0)
+    # To start a map takes stronger evidence than to refine one.
+    loud = np.quantile(least - 2 * _LEAK * (bands.max(axis=0) - least), 0.95)
+    return bool(loud > _SAME_LEVEL * np.quantile(bands[:2].mean(axis=0) * (1 + error), 0.1))
 
 
 def _fit(cells: Sequence[_Cells], curve: NoiseProfile) -> tuple[float, float, NoiseProfile]:

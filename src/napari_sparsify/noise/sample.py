@@ -44,13 +44,6 @@ class NoiseSample:
         offset = float(np.quantile(values, 0.5, method="lower"))
         return cls([((own - offset) / scale).astype(np.float32) for own in cleaned], offset, scale)
 
-    @property
-    def rounding(self) -> float:
-        """The variance that storing the values added: next to nothing for most floats."""
-        planes = spread_over(planes_of(self.blocks), 3)
-        steps = np.concatenate([np.abs(np.diff(plane[::8])).ravel() for plane in planes])
-        return float(steps[steps > 0].min()) ** 2 / 12 if (steps > 0).any() else 0.0
-
     def differences(self, lag: int) -> tuple[list[Array], list[Array]]:
         """For each plane of each clip, differences with one frame's noise; and the pairs' means."""
         count = max(math.ceil(_COMPARED_PIXELS / sum(clip[0].size for clip in self.blocks)), 2)

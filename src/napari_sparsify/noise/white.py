@@ -8,6 +8,7 @@ others, so that the choice does not bias the measurement (Ponomarenko et al., 20
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from ..core.algebra import ramp
 from ..core.types import Array
@@ -54,6 +55,8 @@ def measure_level(blocks: Blocks, *, flat: bool, fit: bool = True) -> NoiseProfi
     leak = _leak(bins, middle, powers)[chosen]
     excess = np.maximum([middle[own].mean() for own in flattest] / variance - 1, 0)
     texture = np.minimum(excess * leak / (1 - leak), _MOST_TEXTURE)
+    # Chance in one bin would be magnified below, so its neighbours must have the texture too.
+    texture = np.minimum(texture, ndimage.uniform_filter1d(texture, 3, mode="nearest"))
     variance *= (1 - texture) * (1 - texture * ramp(texture, _UNSURE)) ** 2
     return _profile(blocks, flattest, variance, error, fit)
 
