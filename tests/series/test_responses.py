@@ -82,7 +82,7 @@ def test_recovery_after_bleaching_keeps_its_depth_and_its_course():
     time, squares = np.arange(-10, 110)[:, None, None], (Y - 32) ** 2 + (X - 32) ** 2
     width = 16 + 3 * np.maximum(time, 0)
     clean = 20 * (1 - (time >= 0) * 0.8 * 16 / width * np.exp(-squares / 2 / width))
-    movies = [shot(clean, seed) for seed in range(2)]
+    movies = [shot(clean, seed) for seed in range(4)]
     raw, kept = (
         np.mean([m[:, squares < 25].mean(axis=1) for m in own], axis=0)
         for own in (movies, map(denoised, movies))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-FILE_VERSION = 3
+FILE_VERSION = 4
 
 
 @dataclass(frozen=True, eq=False)
