@@ -36,8 +36,9 @@ row(
 row(
     f"Estimated gain over {TOO_HIGH:g} dB too high",
     np.sum(estimated - default > TOO_HIGH),
-    np.max(estimated - default),
+    np.nanmax(estimated - default),
 )
+row("No estimated gain, since the data cannot tell", np.isnan(estimated).sum(), "")
 
 heading("Real MRI series: RMS distance from the other half's mean", "Series", "Input", "Default")
 for name in ("asl", "spinal_fmri"):
