@@ -75,3 +75,10 @@ def test_a_movie_with_next_to_no_noise_comes_back_nearly_unchanged():
     movie = shot(np.stack([12 * np.exp(field(2.5, 48) / 2)] * 20))
     once = nsp.denoise(movie, axis_names="TYX", **FAST).image
     assert rms(nsp.denoise(once, axis_names="TYX", **FAST).image - once) < 0.1
+
+
+def test_bright_objects_among_lone_photons_do_not_pass_for_large_ones():
+    clean = 0.1 + 40 * (field(5, 192, 1) > 1.5)
+    result = nsp.denoise(image := shot(clean), **FAST)
+    assert result.noise.profiles[0].photon < 2
+    assert rms(result.image - clean) < 0.8 * rms(image - clean)

@@ -88,6 +88,15 @@ def test_a_specimen_that_changes_is_no_noise(texture, motion):
     assert found.sigma == pytest.approx(np.sqrt(clean.mean()), rel=0.15)
 
 
+@pytest.mark.parametrize(("width", "size"), [(3, 0.5), (12, 0.7)], ids=["boils", "warps"])
+def test_a_texture_that_deforms_anew_in_each_frame_is_no_grain(width, size):
+    scene = photons_of("ribosomes", 12, 96)
+    moves = size * np.array([field(width, 96, seed) for seed in range(12)]).reshape(6, 2, 96, 96)
+    places = np.indices(scene.shape) + moves
+    clean = np.stack([ndimage.map_coordinates(scene, own, mode="reflect") for own in places])
+    assert measured(shot(clean.clip(0))).sigma < 1.25 * np.sqrt(scene.mean())
+
+
 def test_bright_texture_is_no_more_grain_than_shot_noise_allows():
     scene = 5 + 300 * cells(192) ** 2 * np.exp(0.25 * field(0.9, 192))
     turned = [ndimage.shift(own, 0.5, order=1, mode="reflect") for own in (shot(scene), scene)]

@@ -16,8 +16,6 @@ from .white import level_in, measure_level
 
 # As a share of the variance that is left in a clip's mean. Less may be an error of measuring.
 _FAINTEST = 0.3
-# A detector's pattern is at all intensities, and a specimen's texture only at some.
-_MOST_UNEVEN = 4
 # Texture whose deviation falls by this towards the finest detail is the specimen's.
 _FALLS = 1.1
 # Where a specimen has most of its detail.
@@ -40,7 +38,6 @@ def measure_fixed_pattern(
     finest = float(noise.power(BLOCK, BLOCK).ravel()[HIGH].mean())
     left = persistence(noise.lags, frames) / frames
     beyond = found.variance(noise.intensity) / finest / noise.deviation**2 - left
-    beyond = np.minimum(beyond, _MOST_UNEVEN * np.quantile(beyond, 0.25))
     if np.median(beyond) < _FAINTEST * left:
         return None
     return np.asarray(np.sqrt(np.maximum(beyond, 0)) * noise.deviation)

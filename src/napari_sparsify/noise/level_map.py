@@ -37,7 +37,8 @@ class _Cells:
     """Planes (samples, ..., rows, columns) that share one level, cut into cells.
 
     `powers` are `_band_powers`. `under` is each cell's mean intensity, and `whole` says which
-    cells have no missing pixel. `freedom` is what a cell's samples add to a band's degrees of it.
+    cells have noise and no missing pixel. `freedom` is what a cell's samples add to a band's
+    degrees of it.
     """
 
     powers: Array
@@ -48,7 +49,8 @@ class _Cells:
     @classmethod
     def of(cls, planes: Array, intensity: Array, profile: NoiseProfile) -> _Cells:
         powers = _band_powers(planes, profile, CELL // 2)
-        whole = np.isfinite(powers[0])
+        # A cell that caught no photon would pull the level around it down without limit.
+        whole = powers.sum(axis=0) > 0
         under = ndimage.uniform_filter(np.nan_to_num(intensity), CELL, axes=PLANE)
         freedom = 2 * whole.sum(axis=0) / np.mean(profile.power(16, 16) ** 2)
         return cls(np.nan_to_num(powers), under[..., 2:-1:2, 2:-1:2], whole, freedom)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.types import Array
+from .hot_pixels import neighbour_extreme
 from .profile import NoiseProfile
 
 # Fewer bright pixels are defects of the detector. With more, noise is measured like any other.
@@ -58,9 +59,16 @@ def measure_photons(planes: Sequence[Array]) -> tuple[NoiseProfile, bool] | None
         float(np.sqrt(read**2 + gain * max(overall, mean) if overall > 1.5 * mean else variance)),
         floor + levels,
         np.sqrt(read**2 + gain * levels),
-        photon=float(np.sqrt(np.sum(each**4) / np.sum(each**2))),
+        photon=_size(light, _LIT * read) or float(np.median(each)),
     )
     return profile, bool(overall < 2 * mean)
+
+
+def _size(light: list[Array], lit: float) -> float:
+    """Of the pulses with no lit neighbour, so no part of an object. Large ones count most."""
+    lone = [own[(own > lit) & (neighbour_extreme(own, np.maximum) <= lit)] for own in light]
+    energies = np.concatenate(lone).astype(float) ** 2
+    return float(np.sqrt(energies @ energies / (energies.sum() or 1)))
 
 
 def _uncrowded(light: Array, lit: float, brightest: float) -> Array:

@@ -25,7 +25,7 @@ _LEAST_PICTURE = 0.4
 
 def quiet_weights(departure: Array, valid: Array) -> Array:
     """Quiet places count for more."""
-    energy = ndimage.uniform_filter(departure**2, 9)
+    energy = np.abs(ndimage.uniform_filter(departure**2, 9))
     return np.asarray(valid / (energy + 0.1 * np.median(energy[::4, ::4][valid[::4, ::4]]) + 1e-20))
 
 

@@ -26,8 +26,6 @@ _UNSURE, _MOST_TEXTURE = (0.15, 0.4), 0.8
 _CONFIDENCE = 2.0
 # An amplifier takes this much off the finest noise, with no specimen to blame.
 _TILT = 0.08
-# Bright bins may have this many times the gain of darker ones, which clipping may have lowered.
-_STEEPER = 1.5
 # How far a bin's variance may lie from a level or a line, beyond chance, and still be on it.
 _TOLERANCE = 0.1
 
@@ -125,7 +123,7 @@ def at_most_linear(intensity: Array, variance: Array, error: Array) -> Array:
     """
     allowed, above = 1 + _TOLERANCE + _CONFIDENCE * error, intensity - intensity[0]
     gains = (variance * allowed - variance[0] / allowed[0])[1:] / (above[1:] + 1e-30)
-    steepest = _STEEPER * np.minimum.accumulate(np.maximum(gains, 0))
+    steepest = np.minimum.accumulate(np.maximum(gains, 0))
     return np.asarray(np.minimum(variance, variance[0] * allowed + np.r_[0, steepest] * above))
 
 
