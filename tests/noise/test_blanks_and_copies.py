@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scenes import field, noisy, shot
+from scipy import ndimage
 
 from napari_sparsify.noise.blanks import dropped_rows, unmeasured
 from napari_sparsify.noise.copies import Copies, enlargement
@@ -22,6 +23,10 @@ def test_a_border_of_any_shape_holds_no_noise(blank):
 @pytest.mark.parametrize("photons", [0.02, 0.2, 1, 3])
 def test_darkness_is_no_border(photons):
     assert not unmeasured(shot(np.full((10, 64, 64), photons)), series=True).any()
+
+
+def test_nor_is_the_darkness_around_bright_objects():
+    assert not unmeasured(shot(20 * ndimage.gaussian_filter(1.0 * (field(5) > 0.3), 0.8))).any()
 
 
 def test_mended_frames_are_dropped_and_made_again():

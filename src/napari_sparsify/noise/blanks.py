@@ -112,14 +112,19 @@ def _frozen(frames: Array) -> Array:
 def _darkness(image: Array) -> Array:
     """The pixels at the lowest value, if they are so because they caught no photon.
 
-    A mask ends at its outline. Darkness goes on behind the photons that lie beside it.
+    A mask ends at its outline. Darkness goes on behind the photons that lie beside it, and many of
+    those come singly.
     """
     lowest: Array = image == np.fmin.reduce(image, axis=None)
-    areas, beside, behind = lowest & _plateaus(image, 4), 0, 0
-    for area, dark in ((areas, lowest), (areas.mT, lowest.mT)):
+    single = image == np.fmin.reduce(
+        image, axis=None, where=~lowest, initial=np.fmax.reduce(image, None)
+    )
+    areas, counts = lowest & _plateaus(image, 4), np.zeros(3)
+    for area, dark, one in ((areas, lowest, single), (areas.mT, lowest.mT, single.mT)):
         lit = area[..., :-2] & ~dark[..., 1:-1]
-        beside, behind = beside + lit.sum(), behind + (lit & dark[..., 2:]).sum()
-    return lowest & (behind > beside / 12)
+        counts += lit.sum(), (lit & dark[..., 2:]).sum(), (lit & one[..., 1:-1]).sum()
+    beside, behind, singly = counts
+    return lowest & (behind > beside / 12 or singly > beside / 5)
 
 
 def _stamps(image: Array) -> Array:
