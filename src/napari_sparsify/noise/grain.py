@@ -45,7 +45,7 @@ _PICTURE = 8
 # the second times that of the emptiest.
 _MOST_COARSE, _EVEN = 3.0, 1.25
 # Where the spectrum falls strongly, this share of its coarse part is taken as noise.
-_LEAST_COARSE = 0.4
+_LEAST_COARSE = 0.3
 # A block counts for as much as its noise, up to this many times the usual.
 _LOUDEST = 6
 _LEAST_POWER, _EMPTY_CORNER = 0.002, 0.01
