@@ -29,7 +29,7 @@ _LEAK = 0.25
 # In standard errors: a window replaces the wider one as their difference grows from one to three.
 _SIGNIFICANT = (1.0, 3.0)
 # Variances within this factor of each other, beyond chance, count as one level.
-_SAME_LEVEL = 1.4
+_SAME_LEVEL = 1.18
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ def _levels_of(departures: Array) -> Array:
     levels = np.maximum(levels - levels.mean() / (count - 1), levels / 4)
     # The profile stands for the frames that are nearest to it, leaving out a few.
     levels /= np.clip(1, *np.quantile(levels, [0.1, 0.9]))
-    allowed = np.log(_SAME_LEVEL) / 2 + _SIGNIFICANT[1] / np.sqrt(np.isfinite(fine).sum(axis=1) + 1)
+    allowed = np.log(_SAME_LEVEL) + _SIGNIFICANT[1] / np.sqrt(np.isfinite(fine).sum(axis=1) + 1)
     return np.where(np.abs(np.log(levels)) > allowed, levels, 1).astype(np.float32)
 
 
@@ -229,7 +229,7 @@ def _varies(cells: Sequence[_Cells], profile: NoiseProfile) -> bool:
     least = bands[:2].min(axis=0)
     # To start a map takes stronger evidence than to refine one.
     loud = np.quantile(least - 2 * _LEAK * (bands.max(axis=0) - least), 0.95)
-    return bool(loud > _SAME_LEVEL * np.quantile(bands[:2].mean(axis=0) * (1 + error), 0.1))
+    return bool(loud > _SAME_LEVEL * np.quantile(bands[:2].mean(axis=0) * (1 + _SIGNIFICANT[1] * error), 0.1))
 
 
 def _fit(cells: Sequence[_Cells], curve: NoiseProfile) -> tuple[float, float, NoiseProfile]:
