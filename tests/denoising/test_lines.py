@@ -27,6 +27,7 @@ def test_bands_go_at_their_width(width, tmp_path):
     result = nsp.denoise(movie, **FAST)
     assert any("Removed stripes" in note for note in result.notes)
     assert banding(result.image) < 0.3 * banding(movie)
+    assert "looks like noise" in result.verdict
     result.noise.save(tmp_path / "noise.npz")
     again = nsp.denoise(movie, noise=nsp.load_noise(tmp_path / "noise.npz"), **FAST)
     assert banding(again.image) < 0.3 * banding(movie)
@@ -66,3 +67,31 @@ def test_blank_lines_can_be_kept():
     result = nsp.denoise(shot(CLEAN) * ~BLANK[..., None], keep=["blank_lines"], **FAST)
     assert_array_equal(result.image[BLANK], 0)
     assert "left as they are" in str(result.notes)
+
+
+@pytest.mark.parametrize("beside", ["a NaN border", "a NaN row", "a negative pixel"])
+def test_a_blank_line_is_filled_whatever_lies_beside_it(beside):
+    movie = noisy(SCENE[:8], 5)
+    movie[2, 20] = 0
+    if beside == "a negative pixel":
+        movie[:, 5, 5] = -1
+    else:
+        movie[np.s_[..., :3] if beside == "a NaN border" else np.s_[2, 21]] = np.nan
+    result = nsp.denoise(movie, **FAST)
+    assert_array_equal(np.isnan(result.image), np.isnan(movie))
+    assert rms((result.image - SCENE[:8])[2, 20, 3:]) < 10
+
+
+def test_one_image_keeps_its_blank_lines_unless_asked():
+    image = noisy(SCENE[0], 5)
+    image[20] = 0
+    kept = nsp.denoise(image)
+    assert not kept.image[20].any() and "remove=['blank_lines']" in kept.notes[0]
+    for given in ({}, {"sigma": 5}):
+        assert rms((nsp.denoise(image, remove=["blank_lines"], **given).image - SCENE[0])[20]) < 10
+
+
+@pytest.mark.parametrize("frames", [2, 3, 5])
+def test_a_few_frames_of_white_noise_have_no_bands(frames):
+    for seed in range(8):
+        assert not nsp.estimate_noise(noisy(SCENE[:frames], 5, seed), axis_names="TYX").findings

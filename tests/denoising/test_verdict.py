@@ -53,3 +53,9 @@ def test_nothing_is_said_to_be_removed_at_a_strength_of_zero():
     assert "Removed stripes" in nsp.denoise(image, **FAST).notes[0]
     result = nsp.denoise(image, strength=0, **FAST)
     assert not result.notes and result.verdict.startswith("Nothing was removed")
+
+
+def test_a_dropped_frame_is_no_lost_signal():
+    movie = noisy(np.stack([100 + 30 * field(3, 64)] * 8), 5)
+    movie[4] = np.nan
+    assert "looks like noise" in nsp.denoise(movie, axis_names="TYX", **FAST).verdict

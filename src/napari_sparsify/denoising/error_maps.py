@@ -4,7 +4,7 @@ Each measure takes a `DenoisedRun`, and returns a map of its values' shape, in t
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -14,6 +14,7 @@ from scipy import ndimage
 from ..core.algebra import ramp
 from ..core.types import PLANE, Array
 from ..noise.copies import Copies
+from ..noise.profile import NoiseProfile
 from ..noise.rician import with_floor
 from ..priors.spot_recovery import lost_signal
 from . import stages
@@ -150,12 +151,18 @@ def _white_residual(done: DenoisedRun, signal: Signal) -> Array:
     if done.block.plan.conditioner.strength:
         residual -= signal.excluded()
     # A series loses more of its stripes than one frame shows by itself.
-    for part, profile in zip(residual, conditioner.profiles, strict=True):
-        lines = profile.patterns
+    return signal.forward(without_lines(residual, conditioner.profiles))
+
+
+def without_lines(residual: Array, profiles: Sequence[NoiseProfile]) -> Array:
+    """The `residual` (components, ...), in place, less the means of the lines that have stripes."""
+    for part, profile in zip(residual, profiles, strict=True):
+        lines, measured = profile.patterns, part != 0
         for axis, size in ((-1, lines.rows or lines.bands[0]), (-2, lines.columns)):
             if size:
-                part -= part.mean(axis=axis, keepdims=True)
-    return signal.forward(residual)
+                counts = np.maximum(measured.sum(axis, keepdims=True), 1)
+                part -= measured * part.sum(axis, keepdims=True) / counts
+    return residual
 
 
 def _blurred(planes: Array) -> Array:
@@ -184,7 +191,9 @@ def _inside(size: int, width: float) -> Array:
 
 def _faint_features(residual: Array) -> Array:
     """Peaks and dips, as far as there are more of them than in the same pixels shuffled."""
-    shuffled = np.random.default_rng(0).permutation(residual.ravel()).reshape(residual.shape)
+    # Missing pixels stay in their places, or they would thin the others out.
+    shuffled, measured = residual.copy(), residual != 0
+    shuffled[measured] = np.random.default_rng(0).permutation(residual[measured])
     # The filters keep some of the noise's lower frequencies, which shuffling would give back.
     spreads = [np.median(np.abs(_blurred(own))) for own in (residual, shuffled)]
     shuffled *= min(spreads[0] / spreads[1], 1) if spreads[1] else 1

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.runtime import portion
 from ..core.types import Array, Shape
+from ..noise.blanks import dropped_rows, interpolate_rows
 from ..noise.hot_pixels import mend_hot_pixels
 from ..priors.prior import BlockPrior
 from ..priors.spot_recovery import lost_signal
@@ -85,7 +86,17 @@ class Plan:
 
 
 def subtracted(block: Array, signal: Signal, residual: Array, variance: Array) -> Array:
-    """Take a white `residual`, whose noise has this `variance`, off the block in place."""
-    most = _MOST_REMOVED * np.sqrt(variance)
+    """Take a white `residual`, whose noise has this `variance`, off the block in place.
+
+    Blank lines that are to go are then filled from the denoised rows.
+    """
+    conditioner, most = signal.conditioner, _MOST_REMOVED * np.sqrt(variance)
+    filled = [
+        (part, dropped_rows(part, conditioner.series))
+        for part, profile in zip(block, conditioner.profiles, strict=True)
+        if profile.removes("blank_lines") and conditioner.strength
+    ]
     block -= signal.inverse(np.clip(residual, -most, most), with_excluded=True)
+    for part, rows in filled:
+        interpolate_rows(part, rows)
     return block

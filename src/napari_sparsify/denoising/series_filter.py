@@ -12,7 +12,6 @@ from ..core.algebra import ramp, row_energy
 from ..core.patches import local_means
 from ..core.runtime import portion
 from ..core.types import Array, Shape
-from ..noise.blanks import dropped_rows, interpolate_rows
 from ..priors.gains import garrote
 from ..priors.lapped import along
 from ..series.estimate import Estimate
@@ -100,15 +99,7 @@ class SeriesFilter:
                 residual[:, number] *= 1 - spared[canvas.view(frame)] * (
                     frame in estimate.scene.frames
                 )
-        filled = [
-            (part, dropped_rows(part))
-            for part, profile in zip(block, plan.conditioner.profiles, strict=True)
-            if profile.removes("blank_lines") and plan.conditioner.strength
-        ]
-        subtracted(block, signal, residual, variance)
-        for part, rows in filled:
-            interpolate_rows(part, rows)
-        return block
+        return subtracted(block, signal, residual, variance)
 
     def learned(self) -> list[Learned]:
         """What a result keeps of each scene."""

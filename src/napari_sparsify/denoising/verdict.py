@@ -17,7 +17,7 @@ from ..noise.blocks import BLOCK, LOW, ORDER, Blocks
 from ..noise.patterns import patterns_in
 from ..noise.profile import NoiseProfile
 from ..noise.white import at_most_linear
-from .error_maps import DenoisedRun, removed_signal
+from .error_maps import DenoisedRun, removed_signal, without_lines
 from .signal import Signal
 
 # Noise alone leaves less structure than this in a residual.
@@ -105,6 +105,9 @@ def _verdict(done: DenoisedRun) -> Verdict:
         return doubt
     is_lost = root_mean_square(removed_signal(done)) > _NOISE_LIKE * root_mean_square(residual)
     conditioner = signal.conditioner
+    if conditioner.series:
+        # The frames have shown that these are noise.
+        residual = without_lines(residual, conditioner.profiles)
     planes = residual.reshape(*residual.shape[: 1 + conditioner.series], -1, *residual.shape[-2:])
     is_white = all(_is_uncorrelated(own[..., 0, :, :], conditioner.series) for own in planes)
     if is_lost and all(profile.spectrum is None for profile in conditioner.profiles):

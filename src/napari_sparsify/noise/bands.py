@@ -9,6 +9,7 @@ from scipy import fft, ndimage
 
 from ..core.algebra import MEDIAN_SQUARE
 from ..core.types import Array
+from .stripes import WEAKEST
 
 # Frequencies across the picture that show what the specimen and other noise put at 0.
 _BESIDE = 4
@@ -42,7 +43,8 @@ def measure_bands(frames: Array) -> tuple[float, float]:
     # White offsets fill all frequencies evenly, and wider ones fewer.
     width = len(clear) * np.sum(power**2) / power.sum() ** 2
     deviation = np.sqrt(power.sum() / frames[0].size)
-    return (float(deviation), float(width)) if width >= _NARROWEST else (0.0, 0.0)
+    matters = deviation**2 > WEAKEST**2 * np.median(powers[1])
+    return (float(deviation), float(width)) if matters and width >= _NARROWEST else (0.0, 0.0)
 
 
 def _unexplained(changes: Array, picture: Array) -> Array:
@@ -90,7 +92,7 @@ def frame_offsets(changes: Array, picture: Array, deviation: float) -> Array:
     0 is darkness, is no offset.
     """
     changes, contrast = changes.reshape(len(changes), -1), (picture - picture.mean()).ravel()
-    shifts, size = np.median(changes[:, ::7], axis=1), np.linalg.norm(contrast) + 1e-30
+    shifts, size = np.median(changes[:, ::7], axis=1), np.linalg.norm(contrast) + 1e-9
     gains = changes @ contrast / size**2
     chance = 3 * changes.std(axis=1) / size
     light = np.sign(shifts) * gains * picture.mean() + chance * abs(picture.mean())

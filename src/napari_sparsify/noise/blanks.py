@@ -44,26 +44,35 @@ def blank_lines(image: Array) -> Array:
     found = np.zeros(image.shape, bool)
     for turned, marks in ((image, found), (image.mT, found.mT)):
         # A few pixels rule most lines out.
-        constant = (turned[..., :: turned.shape[-1] // 8 + 1] == turned[..., :1]).all(axis=-1)
+        constant = ~np.isnan(_only_value(turned[..., :: turned.shape[-1] // 8 + 1]))
         for at in map(tuple, np.argwhere(constant.any(axis=-1))):
-            plane = turned[at]
-            lines = (plane == plane[:, :1]).all(axis=1)
-            for (run,) in ndimage.find_objects(ndimage.label(lines)[0]):
+            plane, values = turned[at], _only_value(turned[at])
+            for (run,) in ndimage.find_objects(ndimage.label(~np.isnan(values))[0]):
                 beside = [n for n in (run.start - 1, run.stop) if 0 <= n < len(plane)]
-                if beside and (plane[run] == plane[run.start, 0]).all():
-                    share = np.mean(plane[beside] == plane[run.start, 0], axis=1).max()
+                if beside and (values[run] == (value := values[run.start])).all():
+                    same = plane[run] == value
+                    length = same.sum(axis=1).min()
+                    share = np.sum(plane[beside] == value, axis=1).max() / length
                     # Squared, because a frame has many lines, and a recording many frames.
-                    marks[at][run] |= share ** plane.shape[1] < _CHANCE**2
+                    if min(share, 1) ** length < _CHANCE**2 and length > plane.shape[1] / 2:
+                        marks[at][run] |= same
     return found
 
 
-def dropped_rows(frames: Array) -> Array:
-    """The (frames, ..., rows) that are blank inside their frame, and measured in most others."""
-    lowest = frames <= np.fmin.reduce(frames, PLANE, keepdims=True)
-    rows = np.asarray((blank_lines(frames) & lowest).all(axis=-1))
+def _only_value(lines: Array) -> Array:
+    """Of each line along the last axis, whatever pixels it lacks; NaN if it has several."""
+    lowest = np.fmin.reduce(lines, axis=-1)
+    return np.where(lowest == np.fmax.reduce(lines, axis=-1), lowest, np.nan)
+
+
+def dropped_rows(frames: Array, series: bool = True) -> Array:
+    """The (..., rows) that are blank inside their plane, and in a `series` only in some frames."""
+    # A row that a flash saturated is not blank.
+    dark = (frames == 0) | (frames <= np.fmin.reduce(frames, PLANE, keepdims=True))
+    rows = np.asarray((blank_lines(frames) & dark).mean(axis=-1) > 0.5)
     for inwards in (np.s_[..., :], np.s_[..., ::-1]):
         rows[inwards] &= ~np.logical_and.accumulate(rows[inwards], axis=-1)
-    return np.asarray(rows & (rows.mean(axis=0) < 0.5))
+    return rows & (rows.mean(axis=0) <= 0.5) if series else rows
 
 
 def interpolate_rows(planes: Array, rows: Array) -> None:
@@ -72,7 +81,9 @@ def interpolate_rows(planes: Array, rows: Array) -> None:
         plane, known = planes[at], np.flatnonzero(~rows[at])
         places = np.interp(np.flatnonzero(rows[at]), known, np.arange(len(known)))
         above, below = (plane[known[way(places).astype(int)]] for way in (np.floor, np.ceil))
-        plane[rows[at]] = above + (places % 1)[:, None] * (below - above)
+        between = above + (places % 1)[:, None] * (below - above)
+        between = np.where(np.isnan(between), np.fmin(above, below), between)
+        plane[rows[at]] = np.where(np.isnan(plane[rows[at]]), np.nan, between)
 
 
 def _plateaus(image: Array, side: int) -> Array:

@@ -84,8 +84,9 @@ def measure_noise(
     searched = [np.where(unmeasured(plane), np.nan, plane) for plane in searched]
     if "hot_pixels" in choices.remove or any(hot_pixels(own, profile).any() for own in searched):
         findings.append(choices.finding("hot_pixels"))
-    if series and any(dropped_rows(block).any() for block in blocks):
-        findings.append(choices.finding("blank_lines", _NOT_MEASURED))
+    if any(dropped_rows(block, series).any() for block in blocks):
+        # In one image, they may be the gaps of a montage.
+        findings.append(choices.finding("blank_lines", _NOT_MEASURED * series))
     return replace(profile, repeats=repeats).noting(*findings)
 
 

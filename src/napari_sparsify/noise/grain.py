@@ -29,14 +29,14 @@ _RIM = 0.6
 # Over the power of the noise under it: grain that is worth removing, and texture that shows.
 _FAINTEST, _VISIBLE = 1.5, 3.0
 # The fall of the spectrum just beyond the rim. Interpolation makes up to the first. The second is
-# a blur's, or a specimen's, so each of the next two limits has a stricter value for it.
+# a blur's, or a specimen's, so each of the next three limits has a stricter value for it.
 _MILD, _STRONG = 1.9, 2.45
 # The spectrum levels off where its slope is under this share of the slope before.
 _LEVELS_OFF = (0.5, 0.95)
 # Beyond the rim, the upper quartile of the blocks has at most so many times the lower one's power.
 _BUSIEST = (2.15, 1.5)
 # An area is empty with up to this many times the grain's power at the lowest frequencies.
-_EMPTY = 6.0
+_EMPTY = (7.5, 5.0)
 # A band is empty if one beyond it has this many times its power.
 _EMPTY_BAND = 1.5
 # A picture stands above the grain if its blocks' means vary this many times as much as grain's.
@@ -131,7 +131,8 @@ def measure_grain(
     spectrum = np.where(radii(side) < rim, inner, smooth)
     shape = np.maximum(spectrum / spectrum.mean(), _LEAST_POWER).reshape(side, side)
 
-    needed, busiest = (np.interp(fall, (_MILD, _STRONG), own) for own in (_LEVELS_OFF, _BUSIEST))
+    limits = (_LEVELS_OFF, _BUSIEST, _EMPTY)
+    needed, busiest, emptiness = (np.interp(fall, (_MILD, _STRONG), own) for own in limits)
     rolls_off = quiet.slope(extent, 1.4 * extent) > needed * quiet.slope(extent / 2, extent)
     falls_on = quiet.slope(0.9, 1.3) > needed * quiet.slope(0.5, 0.9) > 0
     filtered = extent >= _LEAST_EXTENT and rings[0] > _FAINTEST * floor
@@ -148,7 +149,7 @@ def measure_grain(
     return Grain(
         replace(level.scaled(float(np.sqrt(spectrum.mean()))), spectrum=shape),
         filtered=bool(filtered),
-        in_empty_area=bool(as_noise and coarsest < _EMPTY and tilts[0] > tilts[1] / 2),
+        in_empty_area=bool(as_noise and coarsest < emptiness and tilts[0] > tilts[1] / 2),
     )
 
 

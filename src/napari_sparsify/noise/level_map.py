@@ -229,7 +229,10 @@ def _varies(cells: Sequence[_Cells], profile: NoiseProfile) -> bool:
     least = bands[:2].min(axis=0)
     # To start a map takes stronger evidence than to refine one.
     loud = np.quantile(least - 2 * _LEAK * (bands.max(axis=0) - least), 0.95)
-    return bool(loud > _SAME_LEVEL * np.quantile(bands[:2].mean(axis=0) * (1 + _SIGNIFICANT[1] * error), 0.1))
+    return bool(
+        loud
+        > _SAME_LEVEL * np.quantile(bands[:2].mean(axis=0) * (1 + _SIGNIFICANT[1] * error), 0.1)
+    )
 
 
 def _fit(cells: Sequence[_Cells], curve: NoiseProfile) -> tuple[float, float, NoiseProfile]:

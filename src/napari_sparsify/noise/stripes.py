@@ -14,7 +14,7 @@ from ..core.types import Array
 
 LEAST_SIDE = 48
 # In deviations of the other noise. A weaker pattern costs less than removing it would.
-_WEAKEST = 0.1
+WEAKEST = 0.1
 _PARTS = 3
 # Offsets are alike in dark and bright parts if their sizes are within this factor. A shadow or a
 # line of the specimen is in proportion to the light.
@@ -55,7 +55,7 @@ def measure_stripes(plane: Array, valid: Array) -> float:
         same, apart = (np.median((parts + sign * others) ** 2, axis=1) for sign in (1, -1))
         if np.any(same < apart * (1 + 22 / np.sqrt(count))):
             return 0.0
-    if np.median(same - apart) / 4 / MEDIAN_SQUARE < _WEAKEST**2 * noise:
+    if np.median(same - apart) / 4 / MEDIAN_SQUARE < WEAKEST**2 * noise:
         return 0.0
     offsets = _integrated(_column_means(np.diff(plane), valid[:, 1:]))[len(plane.T) // 5 :]
     powers = [np.median(band**2) for band in np.array_split(offsets, _PARTS)]
