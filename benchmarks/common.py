@@ -35,6 +35,12 @@ def psnr(image: Any, truth: np.ndarray, peak: float = 255) -> float:
     return metrics.psnr(float(np.mean((np.asarray(image) - truth) ** 2)), peak)
 
 
+def gain(image: np.ndarray, noisy: np.ndarray, clean: np.ndarray, where: Any = ...) -> float:
+    """By how many dB the `image` has less error than the `noisy` one, at the pixels `where`."""
+    errors = [np.mean((own - clean)[where] ** 2) for own in (noisy, image)]
+    return float(10 * np.log10(errors[0] / errors[1]))
+
+
 def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
     started = time.perf_counter()
     return function(*args, **kwargs), time.perf_counter() - started

@@ -1,17 +1,13 @@
 """Fields that a specimen fills: whether the defaults make any worse, and whether they say so."""
 
 import numpy as np
-from common import data_folder, heading, row
+from common import data_folder, gain, heading, row
 from scipy import ndimage
 
 import napari_sparsify as nsp
 
 # In dB: a result's loss against a run that is told σ, and an estimate's excess over the true gain.
 SHORT, TOO_HIGH = 1.5, 3.0
-
-
-def gain(image: np.ndarray, noisy: np.ndarray, clean: np.ndarray) -> float:
-    return float(10 * np.log10(np.mean((noisy - clean) ** 2) / np.mean((image - clean) ** 2)))
 
 
 data, scores = data_folder(__doc__), []

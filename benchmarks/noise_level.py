@@ -4,18 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import tifffile
-from common import data_folder, heading, read, row, with_noise
+from common import data_folder, gain, heading, read, row, with_noise
 from scipy import ndimage
 from skimage import transform
 
 import napari_sparsify as nsp
 
 DATA = data_folder(__doc__)
-
-
-def gain(image: np.ndarray, noisy: np.ndarray, clean: np.ndarray, where: object = ...) -> float:
-    errors = [np.mean((own - clean)[where] ** 2) for own in (noisy, image)]
-    return float(10 * np.log10(errors[0] / errors[1]))
 
 
 def field(width: float, side: int, seed: int = 1) -> np.ndarray:

@@ -131,9 +131,12 @@ def uncertainty(done: DenoisedRun) -> Array:
     return np.asarray(np.sqrt(squared) * np.float64(unit))
 
 
-def removed_signal(done: DenoisedRun) -> Array:
-    """The part of the residual that its noise does not explain. Noise alone gives 0."""
-    residual = _white_residual(done, signal := done.whitened())
+def removed_signal(done: DenoisedRun, whitened: Signal | None = None) -> Array:
+    """The part of the residual that its noise does not explain. Noise alone gives 0.
+
+    A caller that has `done.whitened()` already can pass it.
+    """
+    residual = _white_residual(done, signal := whitened or done.whitened())
     # Shot noise's variance was read from the noisy pixels, and would make their dips look deep.
     variance = ndimage.gaussian_filter(signal.variance, _WINDOWS[0], axes=PLANE)
     scaled = residual / np.sqrt(variance)

@@ -13,7 +13,7 @@ from ..core.algebra import root_mean_square
 from ..core.slices import planes_of
 from ..core.types import PLANE, Array
 from ..noise.blanks import fill
-from ..noise.blocks import BLOCK, LOW, ORDER, Blocks
+from ..noise.blocks import BLOCK, LOW, ORDER, PICTURE, Blocks
 from ..noise.patterns import patterns_in
 from ..noise.profile import NoiseProfile
 from ..noise.white import at_most_linear
@@ -28,8 +28,6 @@ _UNCORRELATED, _NEARBY = 0.05, 6
 _FINEST = (0.6, 1.2)
 # A floor is level if it has at most this many times as much power a little below the finest detail.
 _LEVEL = 1.08
-# A picture stands above the noise if its blocks' means vary this many times as much as noise's.
-_PICTURE = 8
 
 
 class Verdict(IntEnum):
@@ -103,17 +101,17 @@ def _verdict(done: DenoisedRun) -> Verdict:
         return Verdict.NOTHING_REMOVED
     if doubt := _doubt_of_level(signal):
         return doubt
-    is_lost = root_mean_square(removed_signal(done)) > _NOISE_LIKE * root_mean_square(residual)
-    conditioner = signal.conditioner
+    conditioner, lost = signal.conditioner, root_mean_square(removed_signal(done, signal))
+    is_lost = lost > _NOISE_LIKE * root_mean_square(residual)
+    if is_lost and all(profile.spectrum is None for profile in conditioner.profiles):
+        return Verdict.SIGNAL_LOST
+    if _has_patterns_left(done, signal):
+        return Verdict.PATTERN_LEFT
     if conditioner.series:
         # The frames have shown that these are noise.
         residual = without_lines(residual, conditioner.profiles)
     planes = residual.reshape(*residual.shape[: 1 + conditioner.series], -1, *residual.shape[-2:])
     is_white = all(_is_uncorrelated(own[..., 0, :, :], conditioner.series) for own in planes)
-    if is_lost and all(profile.spectrum is None for profile in conditioner.profiles):
-        return Verdict.SIGNAL_LOST
-    if _has_patterns_left(done, signal):
-        return Verdict.PATTERN_LEFT
     if is_lost or not is_white:
         return Verdict.SHARED
     is_shown = conditioner.series or not conditioner.estimated
@@ -143,7 +141,7 @@ def _doubt_of_level(signal: Signal) -> Verdict | None:
         return Verdict.UNEVEN
     means = ndimage.uniform_filter(signal.values, BLOCK, axes=PLANE)
     picture = np.max([np.var(a) / np.mean(b) for a, b in zip(means, signal.variance, strict=True)])
-    return Verdict.NO_PICTURE if picture * BLOCK**2 < _PICTURE else None
+    return Verdict.NO_PICTURE if picture * BLOCK**2 < PICTURE else None
 
 
 def _is_like_a_detector(profile: NoiseProfile) -> bool:

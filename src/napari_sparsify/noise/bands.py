@@ -75,7 +75,10 @@ def _powers(planes: Array) -> Array:
 
 
 def band_offsets(change: Array, deviation: float) -> Array:
-    """Each row's offset in a frame's `change` from the mean picture, by a Wiener filter."""
+    """Each row's offset in a frame's `change` (rows, columns) from the mean picture.
+
+    It is a Wiener filter's estimate. `deviation` is from `measure_bands`, in the same units.
+    """
     spectrum, *powers = _powers(change)
     own, beside = ndimage.gaussian_filter1d(powers, 2)
     spectrum *= np.clip(1 - beside / (own + 1e-30), 0, 1)

@@ -16,6 +16,8 @@ BLOCK = 8
 ORDER = np.add.outer(np.arange(BLOCK), np.arange(BLOCK)).ravel()
 # A specimen is mostly in the first. Straight edges put nothing in the second.
 LOW, HIGH = (ORDER >= 1) & (ORDER <= 5), ORDER >= 8
+# A picture stands above the noise if its blocks' means vary this many times as much as noise's.
+PICTURE = 8
 
 
 def radii(side: int) -> Array:

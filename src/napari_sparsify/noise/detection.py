@@ -113,7 +113,7 @@ def _measured(
     stacks = [plane[None] for plane in planes_of(sample.blocks)]
     if series:
         lags, clip = measure_lags(sample.blocks), sample.blocks[0] + dark
-        stacks, under = sample.differences(len(lags) + 1)
+        stacks, _ = differences = sample.differences(len(lags) + 1)
     seen, patterns, findings = find_patterns(planes_of(stacks), choices, clip)
     if series:
         stacks, under = sample.innovations(len(lags) + 1)
@@ -137,7 +137,7 @@ def _measured(
         and series
         and not ((grain.filtered and grain.in_empty_area) or "grain" in choices.remove)
     ):
-        changes, means = map(planes_of, sample.differences(len(lags) + 1))
+        changes, means = map(planes_of, differences)
         if _shakes(changes, means):
             # Such a scene is new in every frame too, so only a sign of filtering counts.
             grain = measure_grain(changes, means, flat=flat)
@@ -170,8 +170,7 @@ def _measured(
         [stacks[at] for at in some],
         [(under or stacks)[at] + zero for at in some],
     )
-    profile = replace(profile.rescaled(1, -zero), lags=lags)
-    profile = replace(profile, patterns=patterns).noting(*findings)
+    profile = replace(profile.rescaled(1, -zero), lags=lags, patterns=patterns).noting(*findings)
     return _with_what_stays(profile, sample, magnitude, choices) if series else profile
 
 

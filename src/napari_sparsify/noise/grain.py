@@ -15,7 +15,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.types import Array
-from .blocks import BLOCK, Blocks, radii
+from .blocks import BLOCK, PICTURE, Blocks, radii
 from .profile import NoiseProfile
 from .white import level_in
 
@@ -39,8 +39,6 @@ _BUSIEST = (2.15, 1.5)
 _EMPTY = (7.5, 5.0)
 # A band is empty if one beyond it has this many times its power.
 _EMPTY_BAND = 1.5
-# A picture stands above the grain if its blocks' means vary this many times as much as grain's.
-_PICTURE = 8
 # Coarse grain may have so many times the power of the fine, if ordinary blocks have no more than
 # the second times that of the emptiest.
 _MOST_COARSE, _EVEN = 3.0, 1.25
@@ -75,8 +73,9 @@ def measure_grain(
     flat: bool,
     over: NoiseProfile | None = None,
 ) -> Grain | None:
-    """None if there is none to see.
+    """The grain in `planes` (rows, columns), in their units; None if there is none to see.
 
+    For changes between frames, `under` has the intensity under each. If `flat`, it has one level.
     It is sought `over` a white floor if that is given, which takes evidence from elsewhere.
     """
     # A series has enough blocks however small its frames are.
@@ -117,7 +116,7 @@ def measure_grain(
 
     # Inside the rim the specimen shows, so the noise rises only where most blocks are alike.
     levelled, fall = quiet.levelled(extent), quiet.at(rim) / quiet.at(0.8 * extent)
-    picture = blocks.means.var() * side**2 / (levelled[0] * variance.mean()) / _PICTURE
+    picture = blocks.means.var() * side**2 / (levelled[0] * variance.mean()) / PICTURE
     even = np.where(usual.rings < _EVEN * emptiest.rings, quiet.rings, quiet.at(rim))
     coarsest = min(emptiest.at(rim / 5), 2 * dark.at(rim / 5) * quiet.at(rim) / dark.at(rim))
     coarsest /= levelled.max()

@@ -159,11 +159,11 @@ def frame_levels(frames: Array, variance: Array) -> Array:
     `variance` is what each pixel is expected to have. Missing pixels are NaN.
     """
     picture = np.nan_to_num(frames).sum(axis=0) / np.maximum(np.isfinite(frames).sum(axis=0), 1)
-    departures = ((frames - picture) / np.sqrt(variance)).astype(np.float32)
-    levels = _levels_of(departures)
+    changes, deviation = frames - picture, np.sqrt(variance)
+    levels = _levels_of((changes / deviation).astype(np.float32))
     if levels.max() > 1:
         # Fine anatomy that decays departs from the picture too, but other frames predict it.
-        new = unpredicted(frames - picture) / np.sqrt(variance)
+        new = unpredicted(changes) / deviation
         levels = np.minimum(levels, np.maximum(_levels_of(new.astype(np.float32)), 1))
     return levels
 

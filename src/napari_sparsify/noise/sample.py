@@ -44,13 +44,17 @@ class NoiseSample:
         offset = float(np.quantile(values, 0.5, method="lower"))
         return cls([((own - offset) / scale).astype(np.float32) for own in cleaned], offset, scale)
 
+    @property
+    def _compared(self) -> int:
+        """How many changes between frames each clip gives."""
+        return max(math.ceil(_COMPARED_PIXELS / sum(clip[0].size for clip in self.blocks)), 2)
+
     def differences(self, lag: int) -> tuple[list[Array], list[Array]]:
         """For each plane of each clip, differences with one frame's noise; and the pairs' means."""
-        count = max(math.ceil(_COMPARED_PIXELS / sum(clip[0].size for clip in self.blocks)), 2)
         changes, means = [], []
         for clip in self.blocks:
             apart, planes = min(lag, len(clip) - 1), clip.reshape(len(clip), -1, *clip.shape[-2:])
-            starts = np.array(spread_over(range(len(clip) - apart), count))
+            starts = np.array(spread_over(range(len(clip) - apart), self._compared))
             a, b = (planes[at].swapaxes(0, 1) for at in (starts, starts + apart))
             changes += list((a - b) * np.float32(0.5**0.5))
             means += list((a + b) / 2)
@@ -58,8 +62,7 @@ class NoiseSample:
 
     def innovations(self, lag: int) -> tuple[list[Array], list[Array]]:
         """As `differences`, but of what is new in each frame, and the intensity under that."""
-        count = max(math.ceil(_COMPARED_PIXELS / sum(clip[0].size for clip in self.blocks)), 2)
-        found = zip(*(innovations(clip, count, lag) for clip in self.blocks), strict=True)
+        found = zip(*(innovations(clip, self._compared, lag) for clip in self.blocks), strict=True)
         new, under = (
             [stack for a in arrays for stack in a.reshape(len(a), -1, *a.shape[-2:]).swapaxes(0, 1)]
             for arrays in found
