@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import scipy.io
 from common import timed
 
 import napari_sparsify as nsp
 from napari_sparsify.io.cfl import read_cfl
+from napari_sparsify.mri.fourier import root_sum_of_squares, to_image, to_kspace
+from napari_sparsify.mri.sense import RIDGE
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,17 @@ class Case:
 
     def bart(self, weight: float) -> tuple[np.ndarray, float]:
         """Coil images from wavelet compressed sensing, and its time with calibration."""
-        commands = [f"pics -S -i100 -R W:3:0:{weight} kspace maps image"]
+        images, maps, seconds = self._pics(f"-R W:3:0:{weight}")
+        return np.sum(maps * images, axis=0), seconds
+
+    def bart_sense(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The least-squares image with the same ridge as ours, its maps, and its time."""
+        images, maps, seconds = self._pics(f"-l2 -r {RIDGE}")
+        return images[0, 0], maps[0], seconds
+
+    def _pics(self, prior: str) -> tuple[np.ndarray, np.ndarray, float]:
+        """The images (sets, 1, y, x), the maps (sets, coils, y, x) and the seconds."""
+        commands = [f"pics -S -i100 {prior} kspace maps image"]
         if len(self.full) > 1:
             sets = "-m2" if "folded" in self.name else "-m1 -c0"
             commands.insert(0, f"ecalib {sets} -r20 kspace maps")
@@ -44,8 +57,18 @@ class Case:
             seconds = sum(
                 timed(subprocess.run, ["bart", *c.split()], **options)[1] for c in commands
             )
-            coils = (read_cfl(folder / "maps") * read_cfl(folder / "image")).sum(axis=4)
-        return np.moveaxis(coils.reshape(*self.mask.shape, -1), -1, 0), seconds
+            found = [np.array(read_cfl(folder / stem)) for stem in ("image", "maps")]
+        images, maps = (
+            a.reshape(*self.mask.shape, *a.shape[3:5]).transpose(3, 2, 0, 1) for a in found
+        )
+        return images, maps, seconds
+
+
+def real_scans(data: Path) -> dict[str, np.ndarray]:
+    """Fully sampled (coils, y, x), scaled so that their images peak at 1."""
+    head = to_kspace(np.moveaxis(scipy.io.loadmat(data / "mri/real/head.mat")["data"], -1, 0))
+    scans = {"head": head, "brain_8coil": np.load(data / "mri/kspace/brain_8coil.npy")}
+    return {name: k / root_sum_of_squares(to_image(k)).max() for name, k in scans.items()}
 
 
 def cases(data: Path) -> Iterator[Case]:

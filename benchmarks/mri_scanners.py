@@ -99,7 +99,7 @@ def lesions() -> None:
     own_noise = np.sqrt(np.mean(np.abs(brain[:, :8, :8]) ** 2))
 
     def ours(kspace: np.ndarray, strength: float) -> np.ndarray:
-        return np.abs(nsp.reconstruct(kspace, mask, coil_axis=0, strength=strength).image)
+        return nsp.reconstruct(kspace, mask, coil_axis=0, strength=strength).rss
 
     methods = (
         (lambda k, ridge: root_sum_of_squares(grappa(k, mask, 3, ridge)), (1e-4, 1e-3, 1e-2, 0.1)),

@@ -106,6 +106,7 @@ def cases(data: Path) -> Iterator[Case]:
         trajectory=frames_for_bart(trajectory),
         region=resize(region, (128, 128)),
     )
+    yield real_cine(data)
     volume = read(data / "stacks/mni152_t1_clean.npy")[8:56] / 255
     edge = np.linalg.norm(
         np.meshgrid(*(np.linspace(-1, 1, n) for n in volume.shape), indexing="ij"), axis=0
@@ -121,6 +122,21 @@ def cases(data: Path) -> Iterator[Case]:
         ("W:7:0", "T:7:0"),
         ["ecalib -m1 -r20 -c0 kspace maps"],
     )
+
+
+def real_cine(data: Path) -> Case:
+    """A human heart's magnitudes, with a smooth phase, 6 coils and noise that are simulated."""
+    series = np.load(data / "mri/real/cine.npz")["magnitude"][:, 32:224, 28:188].astype(float)
+    y, x = np.meshgrid(*(np.linspace(-1, 1, n) for n in series.shape[1:]), indexing="ij")
+    series = series / series.max() * np.exp(1j * (y + 0.7 * x**2))
+    coil_images = series[:, None] * ring_of_coils(6, series.shape[1:])
+    masks = nsp.sampling_mask(y.shape, "lines", acceleration=8, calibration=4, frames=len(series))
+    noisy = to_kspace(coil_images) + 0.005 * np.random.default_rng(1).normal(
+        size=(*coil_images.shape, 2)
+    ) @ (1, 1j)
+    maps = ["avg -w 1024 kspace mean", "ecalib -m1 -r20 -c0 mean maps"]
+    kspace = frames_for_bart((noisy * masks[:, None])[..., None])
+    return Case("A real cine, 6 coils, 8×", series, kspace, calibration=maps)
 
 
 def interleaved(data: Path) -> Iterator[Case]:

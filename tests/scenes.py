@@ -5,6 +5,7 @@ from scipy import ndimage, signal
 from skimage import data
 
 from napari_sparsify.mri.fourier import to_kspace
+from napari_sparsify.mri.scan import Scan
 
 
 def picture(side=96):
@@ -42,6 +43,12 @@ def coil_maps(shape, count=4):
 
 def coil_kspace(image, count=4):
     return to_kspace(coil_maps(image.shape[-2:], count) * image[..., None, :, :]).astype("c8")
+
+
+def along_spokes(samples, points, shape):
+    """A scan of samples (coils, shots, samples) at points (shots, samples, 2)."""
+    names, mask = ("coil", "shot", "sample"), np.ones((1, 1, 1), bool)
+    return Scan.named(samples, mask, names, trajectory=points[None], matrix=shape)
 
 
 def firing(frames=100):

@@ -368,3 +368,23 @@ def test_a_simulated_scan_has_the_voxels_of_its_image():
     image = nsp.denoise(np.abs([IMAGE] * 3), axis_names="ZYX", spacing=(900, 500, 250), sigma=0.1)
     scan = nsp.Scan.from_image(image)
     assert (scan.slice_spacing, *scan.spacing) == (0.9, 0.5, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("counter", "second", "key"),
+    [("repetition", 1, "VolumeTiming"), ("set", 1, None), ("set", 0.4, "InversionTime")],
+)
+def test_inversion_times_left_in_a_siemens_protocol_label_only_inversions(
+    mrd, counter, second, key
+):
+    records = [
+        line(
+            KSPACE * second**n,
+            row,
+            counters={counter: n},
+            acquisition_time_stamp=40 * (32 * n + row),
+        )
+        for n, row in np.ndindex(2, 32)
+    ]
+    scan = nsp.read_kspace(mrd(records, with_protocol("Siemens", TI=[300, 1000])))
+    assert list(scan.acquisition) == ([key] if key else [])

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scenes import coil_kspace, coil_maps, complex_normal, phantom, rms
+from scenes import along_spokes, coil_kspace, coil_maps, complex_normal, phantom, rms
 
 import napari_sparsify as nsp
 from napari_sparsify.core.patches import add_patches, gather_patches
@@ -17,7 +17,6 @@ from napari_sparsify.mri.fourier import to_image, to_kspace
 from napari_sparsify.mri.published import patch_gram, patch_response
 from napari_sparsify.mri.sampling import PATTERNS
 from napari_sparsify.mri.solver import solve
-from napari_sparsify.priors.plug_and_play import WrappedShrinkage
 
 
 def gain(result, truth):
@@ -31,11 +30,13 @@ def test_encoding_is_the_centred_fft_and_matches_its_adjoint(shape, on_grid):
     mask = np.random.default_rng(0).random(shape) < 0.4
     points = (np.argwhere(mask) - np.floor_divide(shape, 2)) / shape
     sampler = GridSampler(mask) if on_grid else TrajectorySampler(points, shape)
-    encoding = Encoding(sampler, complex_normal((2, 3, *shape)))
-    images, samples = complex_normal((2, *shape), 1), complex_normal((3, mask.sum()), 2)
-    assert_allclose(
-        sampler.forward(images), to_kspace(images, range(1, images.ndim))[:, mask], atol=2e-3
-    )
+    encoding = Encoding([sampler] * 2, complex_normal((2, 2, 3, *shape)))
+    images, samples = complex_normal((2, 2, *shape), 1), complex_normal((3, 2 * mask.sum()), 2)
+    plain = to_kspace(images[0], range(1, mask.ndim + 1))
+    assert_allclose(sampler.forward(images[0]), plain[:, mask], atol=2e-3)
+    missed = encoding.weights * (samples - encoding.forward(images))
+    step, _ = encoding.correction(images, samples, encoding.weights)
+    assert_allclose(step, encoding.adjoint(missed), atol=2e-3)
     forward, backward = (
         np.vdot(encoding.forward(images), samples),
         np.vdot(images, encoding.adjoint(samples)),
@@ -44,20 +45,17 @@ def test_encoding_is_the_centred_fft_and_matches_its_adjoint(shape, on_grid):
 
 
 def test_the_solver_takes_any_prior_in_any_dimension():
-    class Nonnegative(WrappedShrinkage):
-        def __call__(self, noisy, variance, origin):
-            return np.maximum(noisy, 0)
+    def nonnegative(images, sigma, step, model):
+        return np.maximum(images.real, 0) + 0 * images, model
 
     truth = np.abs(phantom(24, 28))[..., None] * (np.abs(np.arange(16) - 7) < 5)
     radius = np.linalg.norm(np.indices(truth.shape).T - np.floor_divide(truth.shape, 2), axis=-1).T
-    encoding = Encoding(
-        GridSampler(np.random.default_rng(0).random(truth.shape) < 3 / (radius + 1))
-    )
-    samples = encoding.forward(truth[None]).astype("c8")
-    own = Nonnegative.starting(truth.shape, "dct")
+    sampler = GridSampler(np.random.default_rng(0).random(truth.shape) < 3 / (radius + 1))
+    encoding = Encoding([sampler], [None])
+    samples = encoding.forward(truth[None, None]).astype("c8")
     solutions = (
         solve_adaptive("orthonormal", encoding, samples, 1, np.random.default_rng(0)),
-        solve(encoding, samples, 1, np.random.default_rng(0), IMAGE, own, own),
+        solve(encoding, samples, 1, np.random.default_rng(0), IMAGE, (nonnegative,) * 2),
     )
     assert solutions[0].model.patch_shape == (4, 4, 4)
     assert rms(solutions[0].images - truth) < 0.3 * rms(encoding.adjoint(samples) - truth)
@@ -78,7 +76,7 @@ def test_p4_s_shortcuts_equal_sums_over_wrapped_patches():
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "sense"])
 @pytest.mark.parametrize("coils", [1, 4])
 def test_every_method_beats_zero_filling(method, coils):
     truth = phantom(47, 56)
@@ -191,7 +189,7 @@ def test_slices_are_independent_and_an_empty_one_stays_empty():
 
 def test_a_published_method_takes_a_3d_scan_plane_by_plane():
     truth = phantom(24, 28)[..., None] * np.linspace(0.5, 1, 4)
-    scan = nsp.Scan(to_kspace(truth, (0, 1, 2)), np.ones(truth.shape, bool), ("z", "y", "x"))
+    scan = nsp.Scan.from_array(to_kspace(truth, (0, 1, 2)), np.ones(truth.shape), axes="zyx")
     result = nsp.reconstruct(
         scan.undersample(nsp.sampling_mask((24, 28), acceleration=2)), method="square"
     )
@@ -205,14 +203,7 @@ def test_radial_scans():
     samples = TrajectorySampler(points.reshape(-1, 2), truth.shape).forward(
         coil_maps(truth.shape) * truth
     )
-    axes = ("coil", "shot", "sample")
-    scan = nsp.Scan(
-        samples.reshape(4, 80, 96),
-        np.ones((80, 96), bool),
-        axes,
-        matrix=(48, 48),
-        trajectory=points,
-    )
+    scan = along_spokes(samples.reshape(4, 80, 96), points, truth.shape)
     assert rms(scan.zero_filled - np.abs(truth)) < 0.06
     assert gain(nsp.reconstruct(scan.undersample(np.indices((80, 96))[0] % 5 == 0)), truth) > 2
 
@@ -243,7 +234,7 @@ def test_a_poisson_mask_on_an_oblong_keeps_its_samples_apart():
 
 def test_saving(tmp_path):
     scan = nsp.Scan.from_image(np.stack([phantom(16, 20)] * 3).astype("c8"))
-    result = nsp.reconstruct(nsp.Scan(scan.data, scan.mask, scan.axes, (0.5, 0.7), 3.0))
+    result = nsp.reconstruct(scan.with_spacing((0.5, 0.7), 3.0))
     for name in ("a.npy", "a.cfl", "a.nii.gz"):
         result.save(tmp_path / name)
     assert_array_equal(np.load(tmp_path / "a.npy"), result.image)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scenes import coil_kspace, coil_maps, complex_normal, phantom, picture, rms
+from scenes import along_spokes, coil_kspace, coil_maps, complex_normal, phantom, picture, rms
 
 import napari_sparsify as nsp
 from napari_sparsify.app.registry import review
@@ -51,13 +51,7 @@ def radial(delays, coils=4, ramp=0.0, count=34):
     sampler = TrajectorySampler((nominal + steps @ delays).reshape(-1, 2), BODY.shape)
     images = coil_maps(BODY.shape, coils) * BODY * np.exp(1j * ramp * ROWS)
     data = sampler.forward(images).reshape(coils, count, 96)
-    return nsp.Scan.named(
-        data + 0.003 * complex_normal(data.shape),
-        np.ones((1, 1, 1), bool),
-        ("coil", "shot", "sample"),
-        trajectory=nominal[None],
-        matrix=BODY.shape,
-    )
+    return along_spokes(data + 0.003 * complex_normal(data.shape), nominal, BODY.shape)
 
 
 @pytest.mark.parametrize(("coils", "ramp", "count"), [(4, 0, 34), (1, 0.08, 34), (4, 0, 8)])
@@ -136,3 +130,41 @@ def test_frames_interleave_though_a_second_series_shares_their_lines():
     mask = ((ROWS - FRAMES[:6]) % 3 == 0)[:, None]
     result = nsp.reconstruct(to_kspace(series) * mask, axes=("frame", "set", "y", "x"))
     assert rms(np.abs(result.image) - np.abs(BODY)) < 0.1 * rms(BODY)
+
+
+@pytest.mark.parametrize(("coils", "every", "fails"), [(2, 2, False), (3, 4, True), (8, 12, True)])
+def test_a_lattice_fails_if_it_has_more_copies_than_there_are_coils(coils, every, fails):
+    rows, columns = np.indices((96, 48))
+    mask = (rows % every == 0) | (np.abs(rows - 48) < 8)
+    partial = mask & (rows > 23) & (columns > 11)
+    for own in (mask, partial):
+        result = nsp.reconstruct(coil_kspace(phantom(96, 48), coils), own, coil_axis=0)
+        assert result.failed == fails == (f"{every} for {coils}" in "".join(result.notes))
+
+
+def test_a_body_that_is_wider_than_the_image_is_cropped_from_the_whole_field():
+    narrow = phantom(24, 24)
+    for body, is_wide in ((BODY, True), (np.pad(narrow, 12), False)):
+        angles, along = np.arange(60)[:, None] * np.pi / 60, np.arange(-24, 24) / 48
+        points = np.stack([np.sin(angles) * along, np.cos(angles) * along], axis=-1)
+        sampler = TrajectorySampler(points.reshape(-1, 2), body.shape)
+        samples = sampler.forward(coil_maps(body.shape) * body).reshape(4, 60, 48)
+        result = nsp.reconstruct(along_spokes(samples, points, narrow.shape))
+        assert result.image.shape == narrow.shape and not result.failed
+        assert result.scan.grid == (body if is_wide else narrow).shape
+        assert ("larger than the image" in "".join(result.notes)) == is_wide
+        if is_wide:
+            assert rms(np.abs(result.image) - np.abs(body[12:36, 12:36])) < 0.02
+            assert nsp.reconstruct(result.scan, maps=result.maps).image.shape == narrow.shape
+
+
+def test_only_a_spiral_is_told_of_off_resonance():
+    turns = np.linspace(0, 1, 300)
+    spiral = turns / 2 * np.exp(2j * np.pi * (4 * turns + np.arange(6)[:, None] / 6))
+    points = np.stack([spiral.real, spiral.imag], -1)
+    samples = TrajectorySampler(points.reshape(-1, 2), BODY.shape).forward(BODY[None])
+    scan = along_spokes(samples.reshape(1, 6, 300), points, BODY.shape)
+    assert "off-resonance" in nsp.reconstruct(scan, method="sense").notes[-1]
+    assert nsp.reconstruct(radial(np.zeros((2, 2))), method="sense").notes == ()
+    with pytest.raises(ValueError, match="add them to the trajectory"):
+        nsp.reconstruct(scan, gradient_delays=np.eye(2))

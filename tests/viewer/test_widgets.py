@@ -30,7 +30,17 @@ def roles(layers):
         ("Learn transform", ["atoms", "approximation", "error"]),
         (
             "Reconstruct MRI",
-            ["image", "input", "uncertainty", "reference", "error", "phase", "mask", "atoms"],
+            [
+                "image",
+                "input",
+                "uncertainty",
+                "detail_kept",
+                "reference",
+                "error",
+                "phase",
+                "mask",
+                "atoms",
+            ],
         ),
     ],
 )
@@ -262,7 +272,14 @@ def test_an_ambiguous_raw_file_is_asked_about(viewer, dock, press, choose_files,
     press(widget, widget.answer_button)
     assert roles(viewer.layers) == ["scan", "mask", "kspace"] and widget.pattern.value is None
     press(widget)
-    assert list(widget.detail_buttons) == ["uncertainty", "phase", "rss", "mask", "atoms"]
+    assert list(widget.detail_buttons) == [
+        "uncertainty",
+        "detail_kept",
+        "phase",
+        "rss",
+        "mask",
+        "atoms",
+    ]
     assert_array_equal(
         widget.job.layers[0].data, np.abs(nsp.reconstruct(kspace, coil_axis=0).image)
     )

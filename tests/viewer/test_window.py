@@ -175,7 +175,7 @@ def test_learn_teaches(viewer, dock, press, qtbot):
 
 def test_a_second_scan_takes_the_place_of_the_first(viewer, dock, press, qtbot):
     scan = nsp.Scan.from_image(phantom(32, 32))
-    nsp.show(viewer, nsp.Scan(scan.data, scan.mask, scan.axes, spacing=(2, 2)), name="one")
+    nsp.show(viewer, scan.with_spacing((2, 2)), name="one")
     widget = dock("Reconstruct MRI")
     widget.pattern.value = "lines"
     press(widget)

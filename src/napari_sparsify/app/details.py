@@ -11,10 +11,16 @@ from ..core.figures import contrast
 from ..core.types import Source
 from ..denoising.result import Denoised
 
-# Drawn as the image is; about zero; from zero; as an angle; as numbered classes; and two that lie
-# beside the image.
-Look = Literal["picture", "signed", "size", "phase", "classes", "mask", "atoms"]
-COLORMAPS = {"signed": "RdBu_r", "size": "magma", "phase": "twilight", "classes": "turbo"}
+# Drawn as the image is; about zero; from zero; as a share, where more is better; as an angle; as
+# numbered classes; and two that lie beside the image.
+Look = Literal["picture", "signed", "size", "share", "phase", "classes", "mask", "atoms"]
+COLORMAPS = {
+    "signed": "RdBu_r",
+    "size": "magma",
+    "share": "viridis",
+    "phase": "twilight",
+    "classes": "turbo",
+}
 IMAGE_UNITS = "image units"
 
 

@@ -80,7 +80,7 @@ class Experiment:
 
     @property
     def series_options(self) -> dict[str, Any]:
-        named = self.scan is not None and not self.scan.guessed
+        named = self.scan is not None and not any(axis.assumed for axis in self.scan.batch)
         axes = {
             f"{size} along {name if named else f'axis {place}'}": name
             for place, (name, size) in enumerate(self.batch_axes.items())
@@ -90,12 +90,12 @@ class Experiment:
     def _frames(self, series: str | None) -> int | None:
         """How many get a pattern of their own: those of the series, or of what may be one."""
         axes, scan = self.batch_axes, self.scan
-        likely = [name for name in axes if scan is None or scan.guessed or is_series(name)]
+        likely = [a.name for a in scan.batch if a.assumed or is_series(a)] if scan else list(axes)
         chosen = likely[:1] if series == "auto" else [series]
         return next((axes[name] for name in chosen if name in axes), None)
 
     def applicable(self, values: Mapping[str, Any]) -> list[str]:
-        drawn, general = values["pattern"] in PATTERNS, METHODS[values["method"]].general
+        drawn, general = values["pattern"] in PATTERNS, METHODS[values["method"]].takes_series
         applies = {
             "series": bool(self.batch_axes) and general,
             "pattern": True,

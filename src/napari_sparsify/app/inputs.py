@@ -157,6 +157,20 @@ def as_channels(given: Sequence[Input], _: Sequence[Input]) -> Later:
     return lambda: joined([image() for image in images])
 
 
+def as_noisy(given: Sequence[Input], sources: Sequence[Input]) -> Later:
+    """`as_channels`. A reconstruction's magnitude gets its phase back, to have no noise floor."""
+    channels = as_channels(given, sources)
+
+    def with_phase() -> Image:
+        image: Image = channels()
+        if (origin := image.reconstruction) is None:
+            return image
+        values = origin.image.reshape(image.shape)
+        return replace(image, data=values) if np.array_equal(image.data, abs(values)) else image
+
+    return with_phase
+
+
 def as_model(given: Sequence[Input], _: Sequence[Input]) -> Later:
     return _each([one.model() for one in given])
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..core.runtime import Progress, running
+from ..core.runtime import Progress, portion, running
 from .calls import Call
 from .outcomes import Outcome
-from .registry import review
+from .registry import operation_of, review
 from .runs import Run
 from .tasks import Loop, Task
 
@@ -38,12 +38,14 @@ class Job(Task):
             with running(relay, options.get("workers")):
                 ready = resolved.computed()
                 extra = {"progress": relay} if "progress" in ready.parameters else {}
-                result = ready.function(*ready.args, **ready.kwargs, **extra)
+                share = operation_of(ready.function).review_share
+                with portion(1 - share):
+                    result = ready.function(*ready.args, **ready.kwargs, **extra)
                 self.outcome = Outcome(result)
                 try:
-                    self.outcome = review(
-                        result, None if "signals" in ready.parameters else ready.first, ready.kwargs
-                    )
+                    first = None if "signals" in ready.parameters else ready.first
+                    with portion(share):
+                        self.outcome = review(result, first, ready.kwargs)
                     self.prepare(self.outcome)
                 except Exception as error:
                     self.trouble = error

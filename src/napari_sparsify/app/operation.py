@@ -48,6 +48,8 @@ class Operation:
     input_detail: str = ""
     result_detail: str = ""
     compared: tuple[str, ...] = ()
+    # Of a job's progress.
+    review_share: float = 0.0
 
     def takes(self, name: str, method: str) -> bool:
         """Whether a parameter applies to the method."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..app.inputs import read_any
-from ..app.tools.reconstruct import RECONSTRUCT
+from ..app.tools.reconstruct import RECONSTRUCT, describe_detail
 from ..core.errors import InputError
 from ..core.runtime import portion
 from ..io.cfl import as_pair, read_cfl
@@ -22,6 +22,8 @@ from .running import Line, each, require_free
 _FILES = {
     "mask": "An image that is nonzero where samples are to be kept.",
     "maps": "Coil sensitivities, as .cfl or .npy. By default ESPIRiT finds them.",
+    "calibration_scan": "K-space of a separate reference scan, as .cfl or .npy.",
+    "noise_scan": "Samples of the coils' noise alone, as .cfl or .npy.",
     "reference": "The fully sampled scan or its image, to score the result against.",
 }
 _WRITTEN = tuple(ending for ending, known in ENDINGS.items() if known.write)
@@ -96,9 +98,11 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
         require_free(target, path, overwrite)
         with portion(0.05):
             scan = read_kspace(path, **reading)
-        with portion(0.9):
+        with portion(0.5):
             result = reconstruct(scan, **given)
         RECONSTRUCT.save(result, target, values=values)
-        return " ".join([f"done: {target}. {result!r}", *result.notes])
+        with portion(0.45):
+            detail = describe_detail(result)
+        return " ".join(filter(None, [f"done: {target}. {result!r}", detail, *result.notes]))
 
     yield from each(sources, one)

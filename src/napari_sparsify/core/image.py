@@ -35,6 +35,8 @@ class Image(NDArrayOperatorsMixin):
         Whether its file says that the values are an MRI scan's magnitudes.
     notes
         Sentences on anything in its file that was left out or is in doubt.
+    reconstruction
+        The MRI `Reconstruction` that it is or was made from, if any.
     """
 
     data: Source
@@ -45,6 +47,7 @@ class Image(NDArrayOperatorsMixin):
     scan: Any = None
     magnitude: bool = False
     notes: tuple[str, ...] = ()
+    reconstruction: Any = None
 
     @property
     def shape(self) -> Shape:
@@ -93,7 +96,11 @@ ADAPTERS: list[Callable[[Any], Image | None]] = []
 def as_image(value: Any, name: str = "image") -> Image:
     """An array, `Image`, result, `DataArray` or OME-Zarr group, with what it says of its axes."""
     if isinstance(getattr(value, "axes", None), Axes) and not isinstance(value, Image):
-        value = Image(value.image, value.axes, settings=getattr(value, "saved_settings", {}))
+        settings, origin = (
+            getattr(value, "saved_settings", {}),
+            getattr(value, "reconstruction", None),
+        )
+        value = Image(value.image, value.axes, settings=settings, reconstruction=origin)
     elif hasattr(value, "dims") and hasattr(value, "coords"):
         value = Image(value.data, _axes_of_data_array(value), str(value.name or ""))
     value = next(filter(lambda image: image is not None, (a(value) for a in ADAPTERS)), value)

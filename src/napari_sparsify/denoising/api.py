@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from ..core.arrays import as_source, is_lazy, output_dtype
@@ -168,7 +169,8 @@ def denoise(
     stack = Stack.of(image, settings := with_files_read(settings))
     options = Options.of(stack, settings)
     with running(progress, workers):
-        return denoised(stack, options, reference)
+        result = denoised(stack, options, reference)
+    return replace(result, reconstruction=getattr(image, "reconstruction", None))
 
 
 def denoised(

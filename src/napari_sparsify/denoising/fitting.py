@@ -18,7 +18,7 @@ from ..noise.patterns import patterns_in
 from ..noise.profile import NoiseProfile
 from ..noise.white import measure_level
 from ..noise.whitening import OWN_GRID, choose_grid
-from ..priors.prior import BlockPrior, Sample
+from ..priors.prior import Prior, Sample
 from .conditioner import Conditioner
 from .methods import DENOISERS
 from .options import Options
@@ -126,9 +126,7 @@ def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:
     return choose_grid(unit, sample, frames)
 
 
-def _prior(
-    stack: Stack, options: Options, conditioner: Conditioner, images: list[Array]
-) -> BlockPrior:
+def _prior(stack: Stack, options: Options, conditioner: Conditioner, images: list[Array]) -> Prior:
     """The method's filter, learned from the first component of these images or volumes."""
     axes, values, variances = stack.frames.axes, [], []
     for signal in _whitened(conditioner, images):

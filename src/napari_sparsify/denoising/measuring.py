@@ -133,7 +133,9 @@ class _Summer:
 
     def _in_image(self) -> list[_Addition]:
         block, (run,), conditioner = self.block, self.block.runs, self.block.plan.conditioner
-        maps, profiles = self._maps(run), conditioner.profiles
+        maps = self._maps(run)
+        # A complex image is measured along its phase, which is its first component.
+        profiles = conditioner.profiles[: maps.shape[1]]
         covariances = list(map(covariance_in_image, profiles, maps[0], maps[-1]))
         if conditioner.estimated and not block.stack.is_complex:
             maps[-1] = list(map(with_bright_pixels_checked, profiles, *maps[[0, 1, -1]]))

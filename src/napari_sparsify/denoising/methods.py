@@ -13,7 +13,7 @@ from ..models.methods import ANALYSIS, SYNTHESIS, TRANSFORM, Family
 from ..models.model import Model
 from ..models.union import UNION
 from ..priors import nonlocal_filter, pursuit, transform
-from ..priors.prior import BlockPrior
+from ..priors.prior import Prior
 from ..series import prior as series
 
 
@@ -21,14 +21,14 @@ from ..series import prior as series
 class Denoiser:
     """`fit` takes a `Sample` and its own settings; `family` is the kind of model it accepts."""
 
-    fit: Callable[..., BlockPrior]
+    fit: Callable[..., Prior]
     family: Family
     # The part of the time that fitting takes on an ordinary image, for the progress bar.
     fitting_share: float
     # A paper's method is left as it was published: slow, and with nothing put back.
     published: bool = True
     # Makes the prior for a series of this shape, from the fitted one.
-    along_series: Callable[[BlockPrior, Shape], series.SeriesPrior] | None = None
+    along_series: Callable[[Prior, Shape], series.SeriesPrior] | None = None
     learns: bool = True
 
     @property

@@ -11,7 +11,7 @@ from ..core.runtime import portion
 from ..core.types import Array, Shape
 from ..noise.blanks import dropped_rows, interpolate_rows
 from ..noise.hot_pixels import mend_hot_pixels
-from ..priors.prior import BlockPrior
+from ..priors.prior import Prior
 from ..priors.spot_recovery import lost_signal
 from ..series.prior import SeriesPrior
 from . import stages
@@ -30,7 +30,7 @@ class Plan:
     """
 
     conditioner: Conditioner
-    prior: BlockPrior | SeriesPrior
+    prior: Prior | SeriesPrior
     keeps_flux: bool
 
     @property
@@ -72,7 +72,7 @@ class Plan:
 
         `given` is the user's map of its noise's deviation.
         """
-        assert isinstance(self.prior, BlockPrior)
+        assert isinstance(self.prior, Prior)
         signal = Signal(self.conditioner, self.mend(block), given).through(self.stages)
         if signal.untouched.all():
             return block

@@ -86,6 +86,8 @@ class Denoised(ImageResult):
         The method and its settings, as plain values. "series_axis" is the one that was taken.
     coarser
         The other levels of a result that is in a store.
+    reconstruction
+        The MRI reconstruction that was denoised, if it was one. Its scan has the raw values.
     """
 
     noise: Noise
@@ -97,6 +99,7 @@ class Denoised(ImageResult):
     coarser: tuple[Source, ...] = ()
     # What computes and keeps the parts of `image`, if that is still to be done.
     _blocks: BlockArray | None = None
+    reconstruction: Any = None
 
     @classmethod
     def of(cls, engine: Engine, image: Source, reference: Source | None = None) -> Denoised:
@@ -459,6 +462,11 @@ class Denoised(ImageResult):
         bleaching: bool = False,
     ) -> Measurement:
         """What `measure` makes its table from."""
+        if self.reconstruction is not None:
+            found: Measurement = self.reconstruction.measurement(
+                labels, dff, background, bleaching, np.asarray(self.image)
+            )
+            return found
         self._engine.stack.require_raw()
         rois = rois_of(labels, self.axes, self.settings["series_axis"])
         check_dff(dff, rois, bleaching)
@@ -486,7 +494,8 @@ class Denoised(ImageResult):
 
     def methods_text(self) -> str:
         """A paragraph for a paper: the method, the noise, the settings and what to cite."""
-        return methods_text(self._engine, self.models[0], self.settings, self.known_motion)
+        text = methods_text(self._engine, self.models[0], self.settings, self.known_motion)
+        return f"{self.reconstruction.methods_text()} {text}" if self.reconstruction else text
 
     def abandon(self) -> None:
         """Stop computing the parts of a lazy result that are under way."""
@@ -506,6 +515,7 @@ class Denoised(ImageResult):
         self,
         path: PathLike,
         *,
+        values: str | None = None,
         dtype: DTypeLike | None = None,
         registered: bool = False,
         axis_names: AxisNames = None,
@@ -519,6 +529,8 @@ class Denoised(ImageResult):
 
         Parameters
         ----------
+        values
+            For a denoised MRI reconstruction, as for its own `save`.
         registered
             Write `registered` in place of `image`.
         dtype
@@ -533,6 +545,8 @@ class Denoised(ImageResult):
         """
         if self.is_computed_on_demand and is_read_from(self.source, Path(path).expanduser()):
             raise InputError(f"The result is computed from {path}. Choose another name.")
+        if values is not None and (self.reconstruction is None or values == "rss"):
+            raise InputError(f"values={values!r} is for a reconstruction. Leave it out.")
         axes = renamed(self.axes, axis_names)
         if unit is not None and self.settings["unit"] is None:
             # The steps came with no unit, so this one names theirs and does not convert them.
@@ -542,7 +556,9 @@ class Denoised(ImageResult):
         engine, blocks = self._engine, self._blocks
         with self._running():
             if names_atoms(path):
-                require_series(engine.stack, dtype=dtype, registered=registered or None)
+                require_series(
+                    engine.stack, dtype=dtype, registered=registered or None, values=values
+                )
                 write_atoms(path, engine, image, work_of(engine, as_blocks(engine, self._values)))
                 return 0
             if registered:
@@ -550,5 +566,7 @@ class Denoised(ImageResult):
                 settings = {**image.settings, "registered": True}
                 image = replace(image, data=self.registered, settings=settings)
                 blocks = blocks and maps.registered(engine, blocks)
+            if self.reconstruction is not None:
+                image, blocks = self.reconstruction.as_saved(image, path, values), None
             work = None if blocks is None else work_of(engine, blocks, registered=registered)
             return write_image(path, image, dtype, work)

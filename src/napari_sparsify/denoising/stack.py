@@ -22,6 +22,7 @@ from ..core.slices import components_first, read_slice, sample_indices, sample_r
 from ..core.types import Array, Region, Shape, Source
 from ..io.formats import read_if_path
 from ..io.phase import is_phase, with_phase
+from ..io.record import UNDERSAMPLED
 from ..models.union import Union
 from ..motion.motion import Motion
 from .methods import DENOISERS, method_of
@@ -145,7 +146,7 @@ class Stack:
             )
         notes = given.notes + notes
         stack = cls(given.data, axes, given.name, assumed, magnitude=magnitude, notes=notes)
-        stack = replace(stack, is_result="measured_noise" in given.settings)
+        stack = replace(stack, is_result=bool({"measured_noise", UNDERSAMPLED} & {*given.settings}))
         if series is not None:
             working = replace(axes.changed(series, role="series"), spanned=(series, *axes.spanned))
             stack = replace(stack, axes=working, series=series, described=axes)
@@ -173,8 +174,8 @@ class Stack:
     def require_raw(self) -> None:
         if self.is_result:
             raise InputError(
-                "The image has been denoised before, so it holds neither the raw values nor their "
-                "noise. Measure the original recording."
+                "The image has been denoised before, or reconstructed from an undersampled scan, "
+                "so it holds neither the raw values nor their noise. Measure the original data."
             )
 
     @cached_property

@@ -25,6 +25,8 @@ from .scenes import on_every_level
 KEY = "napari-sparsify"
 # Among the saved settings of a magnitude image that has not been denoised.
 HAS_FLOOR = "has_noise_floor"
+# Among those of a reconstruction whose missing samples were filled in.
+UNDERSAMPLED = "undersampled"
 
 
 @dataclass(frozen=True)

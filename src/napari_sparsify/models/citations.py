@@ -35,6 +35,10 @@ ESPIRIT = (
     'Uecker et al., "ESPIRiT: an eigenvalue approach to autocalibrating parallel MRI: where SENSE '
     'meets GRAPPA", Magn. Reson. Med. 71(3), 2014'
 )
+SENSE = (
+    'Pruessmann, Weiger, Börnert and Boesiger, "Advances in sensitivity encoding with arbitrary '
+    'k-space trajectories", Magn. Reson. Med. 46(4), 2001'
+)
 
 # What each kind of model is, and where it is from.
 MODELS = {

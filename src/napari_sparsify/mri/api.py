@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,45 +15,51 @@ from ..core.arrays import as_source, load
 from ..core.axis_options import AxisNames
 from ..core.checks import choice, fixed_seed, only_settings, positive_number, whole_number
 from ..core.errors import InputError, InputTypeError
-from ..core.executor import active_client, offloaded, only_threads, spread, warm_up
+from ..core.executor import warm_up
 from ..core.image import Image
 from ..core.memory import require_memory
 from ..core.runtime import ProgressOption, portion, running
 from ..core.types import Array, Seed, Shape
 from ..io.formats import read_if_path
-from ..priors.given import Denoiser
 from . import delays
 from .adaptive import solve_adaptive, solve_given
-from .assembly import Assembly
+from .cleaning import cleaned, is_noisy
 from .coils import Receiver
 from .formats.reader import holds_kspace, read_kspace
 from .fourier import corner_axes, middle_and_ends
+from .given import with_given
 from .maps import given_maps
-from .naming import array_names, is_echo, names_of
-from .problems import Problem, problems_of
+from .naming import array_names, names_of
+from .plan import Plan
+from .priors import Denoiser
+from .problems import working_bytes
 from .published import solve_dlmri, solve_tlmri
-from .reconstructor import Reconstructor, Solved, working_bytes
 from .result import Reconstruction
 from .scan import Scan
+from .sense import solve_sense
 from .series import SeriesAxes, chosen_axes, repeating_axes
 from .solver import Solution
+from .spokes import widened
 
 DEFAULT_METHOD = "orthonormal"
 
 
 @dataclass(frozen=True)
 class Method:
+    """A `Solver`, the keywords that only it takes, and what it does besides single planes."""
+
     solve: Callable[..., Solution]
     settings: tuple[str, ...] = ()
-    # Whether it does more than 2D images by themselves.
-    general: bool = False
+    takes_volumes: bool = True
+    takes_series: bool = True
 
 
 METHODS = {
-    "orthonormal": Method(partial(solve_adaptive, "orthonormal"), general=True),
-    "dct": Method(partial(solve_adaptive, "dct"), general=True),
-    "square": Method(solve_tlmri, ("n_iter",)),
-    "ksvd": Method(solve_dlmri, ("n_iter",)),
+    "orthonormal": Method(partial(solve_adaptive, "orthonormal")),
+    "dct": Method(partial(solve_adaptive, "dct")),
+    "sense": Method(solve_sense, takes_series=False),
+    "square": Method(solve_tlmri, ("n_iter",), takes_volumes=False, takes_series=False),
+    "ksvd": Method(solve_dlmri, ("n_iter",), takes_volumes=False, takes_series=False),
 }
 
 
@@ -68,6 +74,11 @@ def reconstruct(
     axes: Sequence[str] | None = None,
     series_axis: SeriesAxes = "auto",
     maps: Any = None,
+    calibration_scan: Any = None,
+    noise_scan: Any = None,
+    echo_times: Sequence[float] | None = None,
+    inversion_times: Sequence[float] | None = None,
+    frame_times: float | Sequence[float] | None = None,
     gradient_delays: Literal["auto"] | None = "auto",
     prior: Denoiser | None = None,
     n_iter: int | None = None,
@@ -88,8 +99,8 @@ def reconstruct(
         Nonzero where samples were acquired; the others are ignored. By default the scan's own,
         or where the array is not zero. Given with a `Scan`, it undersamples that scan.
     method
-        "orthonormal" (picks its own threshold), "dct" (the same without learning), or as
-        published: "square" (TLMRI) and "ksvd" (DLMRI).
+        "orthonormal" (picks its own threshold), "dct" (the same without learning), "sense"
+        (linear, with no prior), or as published: "square" (TLMRI) and "ksvd" (DLMRI).
     strength
         Multiplies the final threshold: above 1 is smoother, below 1 keeps more.
     coil_axis
@@ -104,6 +115,15 @@ def reconstruct(
     maps
         Coil sensitivities: (coils, y, x) for all slices, (sets, coils, y, x), the k-space's shape,
         an earlier result's `maps`, or a .cfl or .npy file. By default ESPIRiT finds them.
+    calibration_scan
+        Centred k-space of a separate reference scan, for the coil maps. It has the axes of
+        `kspace`, or only the coils and the encoded ones, and may be smaller along those.
+    noise_scan
+        Samples of noise alone, with an axis for the coils. They are used to prewhiten the coils.
+    echo_times, inversion_times
+        One for each echo or inversion, in ms.
+    frame_times
+        One for each frame, or the time from one frame to the next, in seconds.
     gradient_delays
         "auto" estimates a radial scan's gradient delays from its spokes, and corrects them. None
         takes the trajectory as it is.
@@ -139,85 +159,71 @@ def reconstruct(
             raise InputTypeError("prior must be a function of (image, sigma), with no method.")
         solve, method = partial(solve_given, prior), "own prior"
     strength, seed = positive_number("strength", strength), fixed_seed(rng)
-    if gradient_delays not in ("auto", None):
-        raise InputError(f"gradient_delays must be 'auto' or None, not {gradient_delays!r}.")
-    automatic = isinstance(series_axis, str) and series_axis == "auto"
+    if not (gradient_delays is None or _is_auto(gradient_delays)):
+        raise InputError(
+            "gradient_delays must be 'auto' or None. To use delays that you know, add them to the "
+            "trajectory and pass None."
+        )
     with running(progress, workers):
         axes = names_of(axis_names, axes)
         scan, names, shape = _as_scan(kspace, read_if_path(mask), coil_axis, axes)
         require_memory(3 * math.prod(shape) * scan.data.dtype.itemsize, "Read fewer slices.")
         if prior is None and scan.batch_axes:
             warm_up(__name__, math.prod(scan.batch_shape) * working_bytes(scan.grid, 1, scan.coils))
-        reference = _reference(scan.reference if reference is None else reference, shape)
-        series = () if automatic else chosen_axes(scan, names, series_axis)
-        if series and not solver.general:
+        chosen = () if _is_auto(series_axis) else chosen_axes(scan, names, series_axis)
+        if chosen and not solver.takes_series:
             raise InputError(f"method={method!r} solves frames apart. Leave series_axis out.")
-        if automatic or series_axis is None:
+        places = [names.index(name) for name in chosen]
+        times = {"echo": echo_times, "inversion": inversion_times, "frame": frame_times}
+        given = with_given(scan, names, chosen, calibration_scan, noise_scan, times)
+        renamed = dict(zip(scan.batch_axes, given.batch_axes, strict=True))
+        scan, names = given, [renamed.get(name, name) for name in names]
+        if not chosen:
             _refuse_unnamed_depth(scan, names)
         with portion(0.02):
             if (found := delays.gradient_delays(scan) if gradient_delays else None) is not None:
                 scan = delays.corrected(scan, found)
+            scan, maps = _with_maps(scan, maps, names)
             repeating, receiver = repeating_axes(scan), Receiver.of(scan)
-        series = repeating if automatic and solver.general else series
+        reference = _reference(scan.reference if reference is None else reference, shape)
+        series = tuple(names[place] for place in places)
+        series = repeating if _is_auto(series_axis) and solver.takes_series else series
         shared = tuple(name for name in scan.batch_axes if name in (*series, *repeating))
-        maps = None if maps is None else given_maps(maps, scan, names)
-        one_contrast = not any(map(is_echo, shared))
-        worker = Reconstructor(
-            solve, strength, seed, receiver, _joint(scan, shared, series), one_contrast
+        plan = Plan(
+            solve,
+            strength,
+            seed,
+            receiver,
+            shared,
+            series,
+            maps,
+            planes_only=not solver.takes_volumes,
+            is_portable=prior is None,
         )
-        assemble = partial(_assembled, worker, shared, maps, not solver.general, prior is None)
-        with portion(0.98):
-            assembly = assemble(scan)
+        with portion(0.85):
+            solved, noise = plan.solve(scan), None
+        if prior is None and is_noisy(solved):
+            with portion(0.13):
+                denoised = cleaned(solved.image, scan, series, strength)
+            solved, noise = replace(solved, image=denoised.image), denoised.noise
         places = [names.index(name) for name in series]
         settings = {"method": method, "strength": strength, "n_iter": n_iter, "rng": seed}
         settings |= {} if gradient_delays else {"gradient_delays": None}
         settings |= {} if maps is None else {"maps": "given"}
-        taken = {"series_axis": places if len(places) > 1 else next(iter(places), None)}
-        return assembly.result(
-            shape, settings | taken, reference, receiver, found, series, assemble
-        )
+        settings |= {"series_axis": places if len(places) > 1 else next(iter(places), None)}
+        return Reconstruction(scan, settings, reference, found, shape, plan, solved, noise)
 
 
-def _assembled(
-    worker: Reconstructor,
-    shared: tuple[str, ...],
-    maps: Array | None,
-    flat: bool,
-    is_ours: bool,
-    scan: Scan,
-) -> Assembly:
-    """A user's prior may hold a GPU or a state, so only one that `is_ours` goes to processes."""
-    problems, assembly = list(problems_of(scan, shared, maps, flat=flat)), Assembly(scan, shared)
-    each = working_bytes(problems[0].shape, *problems[0].kspace.shape[:2])
-    require_memory(each, "Compress the coils, or reconstruct fewer frames at once.")
-    solve, on_cluster = offloaded(worker), active_client() is not None
-
-    def solved(problem: Problem) -> Solved:
-        # A cluster's workers read for themselves. Ours may not be able to open the user's array.
-        return solve(problem if on_cluster else replace(problem, kspace=load(problem.kspace)))
-
-    # Frames that are solved apart can be shared out in their turn.
-    divisible = len(worker.joint) > len(problems)
-    with nullcontext() if is_ours else only_threads(), portion(1, "Reconstructing"):
-        found = spread(solved, problems, each, divisible=divisible, portable=True)
-        for problem, solution in zip(problems, found, strict=True):
-            assembly.add(problem, solution)
-    return assembly
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
-def _joint(scan: Scan, shared: tuple[str, ...], series: tuple[str, ...]) -> Array:
-    """Among the frames that share their maps, each row has those that are solved together."""
-    sizes = [scan.batch_shape[scan.batch_axes.index(name)] for name in shared]
-    masks = scan.mask[(None,) * (len(scan.axes) - scan.mask.ndim)]
-
-    def innermost(place: int) -> tuple[bool, ...]:
-        """Frames that take turns at the samples become neighbours."""
-        turned = np.moveaxis(masks, scan.axes.index(shared[place]), 0)
-        return shared[place] in series, bool((turned != turned[0]).any())
-
-    order = sorted(range(len(shared)), key=innermost)
-    together = math.prod(size for name, size in zip(shared, sizes, strict=True) if name in series)
-    return np.arange(math.prod(sizes)).reshape(sizes).transpose(order).reshape(-1, together)
+def _with_maps(scan: Scan, maps: Any, names: Sequence[str]) -> tuple[Scan, Array | None]:
+    """The scan on a grid that holds the body, unless the user's `maps` are for its own."""
+    if (wide := widened(scan)) is not scan and maps is not None:
+        with suppress(InputError):
+            return wide, given_maps(maps, wide, names)
+    return (wide, None) if maps is None else (scan, given_maps(maps, scan, names))
 
 
 def _as_scan(
@@ -262,7 +268,7 @@ def _as_scan(
 def _refuse_unnamed_depth(scan: Scan, names: Sequence[str]) -> None:
     """Along a third encoded axis, the energy gathers in the middle as along the other two."""
     planar = scan.trajectory is None and len(scan.grid) == 2
-    if not (scan.guessed and planar and scan.batch_axes) or scan.batch_shape[-1] < 8:
+    if not (planar and scan.batch and scan.batch[-1].assumed) or scan.batch_shape[-1] < 8:
         return
     last = load(scan.data[tuple(size // 2 for size in scan.batch_shape[:-1])])
     if middle_and_ends(last, 0)[0] > 0.5:

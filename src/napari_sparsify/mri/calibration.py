@@ -102,7 +102,24 @@ def _around(centre: Array, shape: Shape) -> Region:
 
 def is_regular(mask: Array) -> bool:
     """Whether undersampling folds the image into exact copies, which sparsity cannot tell apart."""
-    spread = np.abs(fft.fftn(mask))
-    far = [np.minimum(np.arange(n), n - np.arange(n)) > n // 12 for n in mask.shape]
+    # At an odd size, the copy from every second line would fall between two pixels.
+    spread = np.abs(fft.fftn(mask, [size + size % 2 for size in mask.shape]))
+    far = [np.minimum(np.arange(n), n - np.arange(n)) > n // 12 for n in spread.shape]
     copies = np.any(np.broadcast_arrays(*np.ix_(*[f.astype(int) for f in far])), axis=0)
     return bool(spread[copies].max(initial=0) > 0.75 * spread.flat[0])
+
+
+def copies_under(mask: Array) -> int:
+    """Into how many exact copies a mask folds the image outside its calibration lines.
+
+    It is 1 unless the samples there lie on a lattice.
+    """
+    if mask.ndim == 3:  # less the readout
+        mask = min((np.max(mask, axis) for axis in range(3)), key=np.mean)
+    dense = ndimage.maximum_filter(ndimage.minimum_filter(mask, 3), 3)
+    if not (outer := mask & ~dense).any() or not is_regular(outer):
+        return 1
+    # How many cells a usual sample stands for. Those at the ends of partial Fourier have more.
+    nearest = ndimage.distance_transform_edt(~mask, return_distances=False, return_indices=True)
+    counts = np.bincount(np.ravel_multi_index(tuple(nearest), mask.shape).ravel())
+    return round(np.median(counts[np.flatnonzero(outer)]))

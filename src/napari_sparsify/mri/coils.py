@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
 from ..core.algebra import double, energy, gram_matrix, root_mean_square, single, unit_phase
 from ..core.arrays import load
@@ -147,9 +146,9 @@ def _pixel_operators(calibration: Calibration, grid: Shape) -> Array:
     """The projection on the calibration's signal space, as a coils x coils matrix at each pixel."""
     coils, (high, wide) = calibration.blocks.shape[1], calibration.kernel
     rows = calibration.rows((high, wide))
-    if len(rows) > 2 * rows.shape[1]:  # the same singular vectors, sooner
-        rows = scipy.linalg.qr(rows, mode="r")[0][: rows.shape[1]]
-    _, singular, basis = scipy.linalg.svd(rows, full_matrices=False)
+    # The right singular vectors, at a third of an SVD's time.
+    squares, vectors = np.linalg.eigh(gram_matrix(rows))
+    singular, basis = np.sqrt(np.abs(squares[::-1][: len(rows)])), vectors.T[::-1]
     # The median singular value stands for the noise, which would otherwise fill the space.
     rank = np.count_nonzero(singular > max(_LEAST_SINGULAR * singular[0], 2 * np.median(singular)))
     signal = basis[: max(rank, min(high * wide, len(singular)))]

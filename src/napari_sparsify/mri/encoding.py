@@ -1,28 +1,23 @@
-"""How coil images of any dimension become their samples, on a grid or off it."""
+"""How images become their samples: through the coils, and on a grid or off it."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 from scipy import fft
 
-from ..core.algebra import energy, row_energy
+from ..core.algebra import energy
 from ..core.errors import optional
-from ..core.runtime import checkpoint, map_rows, paired_rows, parallel_map, portion
+from ..core.runtime import checkpoint, map_rows, paired_rows, portion
 from ..core.types import Array, Shape
-from .calibration import is_regular
-from .fourier import smooth_phase
 
 # Of coil images. More leave the cache, and fewer are not worth a thread.
 _VALUES_AT_ONCE = 2**17
-_COMPARED_FRAMES = 12
-# The acceleration along one axis beyond which ordinary coils leave the copies in doubt.
-_UNFOLDED_BY_COILS = 3.5
 
 
 class Sampler(Protocol):
@@ -52,27 +47,34 @@ class GridSampler:
 
     def __init__(self, mask: Array) -> None:
         self.mask, self.shape = mask, mask.shape
-        self._axes = range(1, mask.ndim + 1)
         sizes = np.array(mask.shape)[:, None]
         frequencies = np.array(np.nonzero(mask)) - sizes // 2
         # Indices and a phase ramp stand in for shifting whole arrays twice in each transform.
-        self.frequencies = self._places = np.ravel_multi_index(
-            tuple(frequencies % sizes), mask.shape
-        )
+        self.frequencies = np.ravel_multi_index(tuple(frequencies % sizes), mask.shape)
         turns = (frequencies * (sizes // 2) / sizes).sum(axis=0)
         self._ramp = np.exp(2j * np.pi * turns).astype(np.complex64)
+        # Only the rows that hold samples are transformed along the last axis.
+        rows, columns = np.divmod(self.frequencies, mask.shape[-1])
+        self._rows, rows = np.unique(rows, return_inverse=True)
+        self._places = rows * mask.shape[-1] + columns
+        self._across = range(1, mask.ndim)
         self.weights: Array = np.ones(len(self._places), np.float32)
         self.radius: Array = np.linalg.norm(2 * frequencies / sizes, axis=0)
 
     def forward(self, images: Array) -> Array:
-        spectra = fft.fftn(images, axes=self._axes, norm="ortho").reshape(len(images), -1)
+        rows = fft.fftn(images, axes=self._across, norm="ortho")
+        rows = rows.reshape(len(images), -1, self.shape[-1]).take(self._rows, axis=1)
+        spectra = fft.fft(rows, norm="ortho", overwrite_x=True).reshape(len(images), -1)
         return np.asarray(spectra.take(self._places, axis=1) * self._ramp)
 
     def adjoint(self, samples: Array) -> Array:
-        spectra = np.zeros((len(samples), *self.shape), np.complex64)
+        spectra = np.zeros((len(samples), len(self._rows), self.shape[-1]), np.complex64)
         for spectrum, values in zip(spectra, samples * self._ramp.conj(), strict=True):
             spectrum.reshape(-1)[self._places] = values
-        return np.asarray(fft.ifftn(spectra, axes=self._axes, norm="ortho", overwrite_x=True))
+        images = np.zeros((len(samples), *self.shape), np.complex64)
+        rows = images.reshape(len(samples), -1, self.shape[-1])
+        rows[:, self._rows] = fft.ifft(spectra, norm="ortho", overwrite_x=True)
+        return np.asarray(fft.ifftn(images, axes=self._across, norm="ortho", overwrite_x=True))
 
 
 class TrajectorySampler:
@@ -130,146 +132,103 @@ class TrajectorySampler:
         return np.float32(1.05 * np.linalg.norm(image))
 
 
+def through_coils(maps: Array | None, images: Array) -> Array:
+    """S: images (sets, *shape) to (coils, *shape). Without `maps`, each coil is its own image."""
+    if maps is None:
+        return images
+    coil_images = maps[0] * images[0]
+    for further, image in zip(maps[1:], images[1:], strict=True):
+        coil_images += further * image
+    return np.asarray(coil_images)
+
+
+def combined(maps: Array | None, coil_images: Array) -> Array:
+    """The adjoint of `through_coils`."""
+    if maps is None:
+        return coil_images
+    conjugate = coil_images.conj()
+    return np.stack([(one * conjugate).sum(axis=0).conj() for one in maps])
+
+
 @dataclass(frozen=True)
 class Encoding:
-    """A = F S: images (maps, *shape) to samples (coils, samples).
+    """A = F S: images (sets, frames, *shape) to samples (coils, samples), frame after frame.
 
-    `maps` is (maps, coils, *shape), with orthogonal vectors of length at most 1 at each pixel.
-    Without maps, each coil is its own image.
+    Each frame has a sampler, and maps (sets, coils, *shape) or None. At each pixel the sets are
+    orthogonal vectors of length at most 1.
     """
 
-    sampler: Sampler
-    maps: Array | None = None
+    samplers: Sequence[Sampler]
+    maps: Sequence[Array | None]
 
     @property
+    def shape(self) -> Shape:
+        """Of one frame."""
+        return self.samplers[0].shape
+
+    @property
+    def coils(self) -> int:
+        """How many see each image."""
+        return 1 if self.maps[0] is None else self.maps[0].shape[1]
+
+    @cached_property
     def weights(self) -> Array:
-        return self.sampler.weights
+        """For each sample, so that a gradient step of 1 is stable."""
+        return np.concatenate([sampler.weights for sampler in self.samplers])
 
-    @property
+    @cached_property
     def radius(self) -> Array:
-        return self.sampler.radius
+        """Each sample's distance from the centre of k-space, where 1 is its edge."""
+        return np.concatenate([sampler.radius for sampler in self.samplers])
 
-    def coil_images(self, images: Array) -> Array:
-        if self.maps is None:
-            return images
-        return np.asarray(sum(s * image for s, image in zip(self.maps, images, strict=True)))
-
-    def combine(self, coil_images: Array) -> Array:
-        if self.maps is None:
-            return coil_images
-        conjugate = coil_images.conj()
-        return np.stack([(s * conjugate).sum(axis=0).conj() for s in self.maps])
-
-    def forward(self, images: Array) -> Array:
-        return self.sampler.forward(self.coil_images(images))
-
-    def adjoint(self, samples: Array) -> Array:
-        return self.combine(self.sampler.adjoint(samples))
-
-    def start(self, samples: Array, weights: Array) -> Array:
-        return self.adjoint(weights * samples)
-
-    def phase_of(self, images: Array) -> Array:
-        return smooth_phase(images)
-
-    def correction(self, images: Array, samples: Array, weights: Array) -> tuple[Array, Array]:
-        def of_coils(span: slice) -> tuple[Array, Array]:
-            own = self if self.maps is None else Encoding(self.sampler, self.maps[:, span])
-            missed = samples[span] - own.forward(images)
-            return own.adjoint(weights * missed), energy(missed).sum(axis=0)
-
-        count = len(samples) if self.maps is None else max(_VALUES_AT_ONCE // images[0].size, 1)
-        with portion(0):
-            parts = map_rows(of_coils, len(samples), count)
-            step, errors = next(parts)
-            for more, further in parts:
-                step += more
-                errors += further
-        return step, errors
-
-
-def _are_alike(samplers: Sequence[Sampler]) -> bool:
-    """Whether frames have the same samples, but for a few that were spikes."""
-    first, *others = (sampler.frequencies for sampler in samplers[:_COMPARED_FRAMES])
-    return all(np.isin(first, other).sum() > 0.98 * len(first) for other in others)
-
-
-def interleaves(samplers: Sequence[Sampler]) -> bool:
-    """Whether frames take turns on a regular lattice. Each then folds into exact copies."""
-    usual = sorted(samplers, key=lambda own: len(own.weights))[len(samplers) // 2]
-    return isinstance(usual, GridSampler) and is_regular(usual.mask) and not _are_alike(samplers)
-
-
-class SeriesEncoding:
-    """Images (maps, frames, *shape) to the samples of all frames, one frame after another."""
-
-    def __init__(self, frames: Sequence[Encoding]) -> None:
-        self.frames, self.maps = frames, frames[0].maps
-        self.weights = np.concatenate([frame.weights for frame in frames])
-        self.radius = np.concatenate([frame.radius for frame in frames])
-        ends = np.cumsum([0, *(len(frame.weights) for frame in frames)]).tolist()
-        samplers = [frame.sampler for frame in frames]
-        self.repeats_its_samples, self.interleaves = _are_alike(samplers), interleaves(samplers)
-        self._spans = list(map(slice, ends, ends[1:]))
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each frame's samples lie among all."""
+        ends = np.cumsum([0, *(len(sampler.weights) for sampler in self.samplers)]).tolist()
+        return list(map(slice, ends, ends[1:]))
 
     @property
     def acceleration(self) -> float:
-        return len(self.frames) * math.prod(self.frames[0].sampler.shape) / len(self.weights)
+        """Pixels over samples."""
+        return len(self.samplers) * math.prod(self.shape) / max(len(self.weights), 1)
 
-    @property
-    def stays_folded(self) -> bool:
-        """Whether it interleaves by more than coils can undo without help from other frames."""
-        coils = 1 if self.maps is None else self.maps.shape[1]
-        return self.interleaves and self.acceleration > min(_UNFOLDED_BY_COILS, coils - 0.5)
+    def of_frames(self, frames: Sequence[int]) -> Encoding:
+        """The encoding of some of its frames."""
+        return Encoding([self.samplers[n] for n in frames], [self.maps[n] for n in frames])
 
-    def start(self, samples: Array, weights: Array) -> Array:
-        """Interleaved frames borrow what they lack from their neighbours, and so have no copies."""
-        if not self.interleaves:
-            return self.adjoint(weights * samples)
-        frames = np.arange(len(self.frames))
-        apart = np.abs(frames[:, None] - frames) / self.acceleration
-        return self._pooled(samples, weights, np.maximum(1 - apart, 1e-3) * (apart < 2))
-
-    def mean_correction(self, images: Array, samples: Array) -> Array:
-        """One image for all frames on a grid, which puts the time average of their samples back."""
-        found = [frame.forward(images[:, n]) for n, frame in enumerate(self.frames)]
-        return self._pooled(samples - np.hstack(found), self.weights, np.ones((1, len(found))))
-
-    def _pooled(self, samples: Array, weights: Array, shares: Array) -> Array:
-        """For each row of the frames' `shares`, the image of their weighted mean k-space."""
-        whole = Encoding(GridSampler(np.ones(self.frames[0].sampler.shape, bool)), self.maps)
-        order = np.argsort(whole.sampler.frequencies)
-
-        def pooled(row: Array) -> Array:
-            sums, total = np.zeros((len(samples), len(order)), np.complex64), np.zeros(len(order))
-            for number in np.flatnonzero(row).tolist():
-                span, places = self._spans[number], order[self.frames[number].sampler.frequencies]
-                own = weights[span] * float(row[number])
-                sums[:, places] += own * samples[:, span]
-                total[places] += own
-            return whole.adjoint(sums / np.maximum(total, 1e-9).astype(np.float32))
-
-        with portion(0):
-            return np.stack(list(parallel_map(pooled, shares)), axis=1)
-
-    def phase_of(self, images: Array) -> Array:
-        """The brightest frame's serves all, since how theirs differ is what a prior learns."""
-        brightest = row_energy(images[0].reshape(len(self.frames), -1)).argmax()
-        return np.asarray(smooth_phase(images[:, brightest])[:, None])
+    def forward(self, images: Array) -> Array:
+        """A x."""
+        frames = zip(self.samplers, self.maps, images.swapaxes(0, 1), strict=True)
+        return np.hstack([sampler.forward(through_coils(maps, x)) for sampler, maps, x in frames])
 
     def adjoint(self, samples: Array) -> Array:
-        pairs = zip(self.frames, self._spans, strict=True)
-        return np.stack([frame.adjoint(samples[:, span]) for frame, span in pairs], axis=1)
+        """A^H y."""
+        frames = zip(self.samplers, self.maps, self.spans, strict=True)
+        return np.stack([combined(maps, f.adjoint(samples[:, at])) for f, maps, at in frames], 1)
 
     def correction(self, images: Array, samples: Array, weights: Array) -> tuple[Array, Array]:
-        def of_frames(some: slice) -> list[tuple[Array, Array]]:
-            return [
-                self.frames[n].correction(images[:, n], samples[:, span], weights[span])
-                for n, span in list(enumerate(self._spans))[some]
-            ]
+        """The gradient step A^H W (y - A x), and each sample's squared error over all coils."""
+        fitting = max(_VALUES_AT_ONCE // math.prod(self.shape), 1)
+        together = len(samples) if self.maps[0] is None else fitting
+        pieces = [
+            (frame, slice(first, first + together))
+            for frame in range(len(self.samplers))
+            for first in range(0, len(samples), together)
+        ]
 
-        count = paired_rows(len(self.frames), _VALUES_AT_ONCE // (len(samples) * images[0, 0].size))
+        def corrected(frame: int, coils: slice) -> tuple[int, Array, Array]:
+            sampler, maps, span = self.samplers[frame], self.maps[frame], self.spans[frame]
+            maps = None if maps is None else maps[:, coils]
+            missed = samples[coils, span] - sampler.forward(through_coils(maps, images[:, frame]))
+            step = combined(maps, sampler.adjoint(weights[span] * missed))
+            return frame, step, energy(missed).sum(axis=0)
+
+        steps, errors = np.zeros_like(images), np.zeros(len(weights), np.float32)
+        count = paired_rows(len(pieces), fitting // min(together, len(samples)))
         with portion(0):
-            parts = itertools.chain(*map_rows(of_frames, len(self.frames), count))
-        steps, errors = zip(*parts, strict=True)
-        return np.stack(steps, axis=1), np.concatenate(errors)
+            parts = map_rows(lambda some: [corrected(*p) for p in pieces[some]], len(pieces), count)
+            for part in parts:
+                for frame, step, squares in part:
+                    steps[:, frame] += step
+                    errors[self.spans[frame]] += squares
+        return steps, errors

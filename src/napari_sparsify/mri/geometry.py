@@ -1,36 +1,66 @@
-"""The `Axes` of a scan's image: its times, its voxel size and its place in the scanner."""
+"""The `Axes` of a scan's image: its slices and series, its voxel size and its place in the scanner.
 
-from __future__ import annotations
+Their `spanned` axes are the encoded ones, ([z,] y, x), and the `batch_axes` come before those.
+"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..core.axes import Axes, Axis
+from ..core.types import Array, Shape
 from ..io.nifti import Provenance, placed
-
-if TYPE_CHECKING:
-    from .scan import Scan
+from .naming import is_echo
 
 
-def geometry_of(scan: Scan, series: Sequence[str] = ()) -> Axes:
-    """`series` names the batch axes that have turned out to be such."""
-    space = scan.image_axes[len(scan.batch_axes) :]
-    steps: dict[str, float | None] = dict(zip(space, scan.spacing or (), strict=False))
-    steps["slice"] = scan.slice_spacing if scan.spacing else None
+def geometry_of(batch: Sequence[Axis], shape: Shape) -> Axes:
+    """For images of this `shape` along the `batch` axes, with no voxel size yet."""
+    space = list(map(Axis.named, "zyx"[-len(shape) :], shape))
+    stacked = [replace(a, role="z") if a.name == "slice" and len(shape) == 2 else a for a in batch]
+    spanned = tuple(range(len(batch), len(batch) + len(shape)))
+    return Axes.of([*stacked, *space], spanned=spanned)
 
-    def axis_of(name: str, size: int) -> Axis:
-        if name in series:
-            stands_in = scan.guessed and name == "slice" and "frame" not in scan.axes
-            return scan.times.get(name, Axis("frame" if stands_in else name, size, "series"))
-        axis = scan.times.get(name, Axis.named(name, size, steps.get(name), "mm"))
-        return replace(axis, role="z") if name == "slice" and len(space) == 2 else axis
 
-    items, lone = list(map(axis_of, scan.image_axes, scan.image_shape)), steps["slice"]
-    flat = all(axis.role != "z" for axis in items) and (lone or scan.affine is not None)
-    axes = Axes.of(items, omitted=(Axis.named("z", 1, lone, "mm"),) if flat else ())
-    axes = axes if scan.affine is None else placed(axes, scan.affine, "mm", "scanner")
-    axes = replace(axes, spanned=tuple(range(len(axes) - len(space), len(axes))))
-    sidecars = {".json": json.dumps(scan.acquisition, indent=2).encode()}
-    return Provenance(axes, None, sidecars).attached() if scan.acquisition else axes
+def spaced(axes: Axes, spacing: Sequence[float] | None, between: float | None) -> Axes:
+    """With the voxel size along the spanned axes and the distance `between` slices, in mm.
+
+    A lone slice's thickness becomes an omitted axis. None is for unknown.
+    """
+    steps: dict[int, float | None] = dict.fromkeys(axes.spanned)
+    steps |= zip(axes.spanned, spacing or (), strict=False)
+    between = between if spacing else None
+    steps |= {place: between for place, axis in enumerate(axes) if axis.name == "slice"}
+    for place, step in steps.items():
+        axes = axes.changed(place, step=float(step) if step else None, unit="mm" if step else None)
+    is_lone = between and not axes.having("z")
+    return replace(axes, omitted=(Axis.named("z", 1, between, "mm"),) if is_lone else ())
+
+
+def with_series(axes: Axes, names: Sequence[str]) -> Axes:
+    """With the axes of these `names` as series. One that was assumed to be slices is frames."""
+    has_frames = any(axis.name == "frame" for axis in axes)
+    for place, axis in enumerate(axes):
+        if axis.name in names and axis.role != "series":
+            name = (
+                "frame" if axis.assumed and axis.name == "slice" and not has_frames else axis.name
+            )
+            axes = axes.changed(place, name=name, role="series", step=None, unit=None)
+    return axes
+
+
+def described(axes: Axes, affine: Array | None, acquisition: Mapping[str, Any]) -> Axes:
+    """Placed by an `affine` from voxels to RAS, with the `acquisition` for a NIfTI's sidecar."""
+    axes = replace(axes, items=tuple(replace(axis, assumed=False) for axis in axes))
+    if affine is not None:
+        if all(axis.role != "z" for axis in axes.every):
+            axes = replace(axes, omitted=(Axis.named("z", 1),))
+        axes = placed(axes, affine, "mm", "scanner")
+    sidecars = {".json": json.dumps(acquisition, indent=2).encode()}
+    return Provenance(axes, None, sidecars).attached() if acquisition else axes
+
+
+def series_axis_of(axes: Axes) -> int | None:
+    """The axis of echoes, or else the first series."""
+    places = [place for place in axes.having("series") if axes[place].size > 1]
+    return max(places, key=lambda place: is_echo(axes[place].name), default=None)

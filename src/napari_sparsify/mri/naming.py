@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import as_source
-from ..core.axes import CONTRAST_WORDS, FEW, Axis
+from ..core.axes import CONTRAST_WORDS, Axis
 from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.types import Array, Shape
@@ -16,8 +16,9 @@ def is_echo(name: str) -> bool:
     return name.lower() in CONTRAST_WORDS.split()
 
 
-def is_series(name: str) -> bool:
-    return Axis.named(name, FEW + 1).role == "series"
+def is_series(axis: Axis) -> bool:
+    """Whether a scan's axis is known to be one along which one anatomy repeats."""
+    return axis.role == "series" and not axis.assumed
 
 
 def names_of(

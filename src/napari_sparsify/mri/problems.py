@@ -41,8 +41,8 @@ class Problem:
         K-space (coils, *grid) of a separate reference scan.
     maps
         The user's, as (frames, sets, coils, *shape).
-    kept, placed
-        Of a slab: its planes that count, and where they lie along the volume's x.
+    kept, placed, taken
+        Of a slab: its planes that count, where those lie along the volume's x, and where all do.
     """
 
     index: tuple[int | slice, ...]
@@ -54,6 +54,34 @@ class Problem:
     maps: Array | None = None
     kept: slice | None = None
     placed: slice | None = None
+    taken: slice | None = None
+
+    @property
+    def working_bytes(self) -> int:
+        """About how much memory it takes to solve."""
+        return working_bytes(self.shape, *self.kspace.shape[:2])
+
+    def part_of(self, whole: Array) -> Array:
+        """Its (..., frames, *shape) of an array (..., *batch, *grid), with a slab's margins."""
+        leading = whole.shape[: whole.ndim - len(self.index) - self._grid_axes]
+        part = whole[(slice(None),) * len(leading) + self.index][..., self.taken or slice(None)]
+        return part.reshape(*leading, -1, *self.shape)
+
+    def put(self, whole: Array, part: Array) -> None:
+        """Write what counts of its `part` into the `whole`. The shapes are as for `part_of`."""
+        leading = whole.ndim - len(self.index) - self._grid_axes
+        target = whole[(slice(None),) * leading + self.index]
+        kept = part.reshape(*target.shape[:-1], -1)[..., self.kept or slice(None)]
+        target[..., self.placed or slice(None)] = kept
+
+    @property
+    def _grid_axes(self) -> int:
+        return len(self.shape) if self.placed is None else 3
+
+
+def working_bytes(shape: Shape, frames: int, coils: int) -> int:
+    """About how much memory it takes to solve so many frames of this `shape` together."""
+    return math.prod(shape) * (frames * (150 + 16 * coils) + 60 * coils)
 
 
 def problems_of(
@@ -114,6 +142,7 @@ def _slabs(whole: Problem, flat: bool) -> list[Problem]:
             maps=None if whole.maps is None else whole.maps[..., taken],
             kept=slice(start - taken.start, stop - taken.start),
             placed=slice(start, stop),
+            taken=taken,
         )
         slabs.append(_as_plane(slab) if flat else slab)
     return slabs

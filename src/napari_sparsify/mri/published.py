@@ -65,12 +65,16 @@ def patch_response(transform: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray(fft.fft2(kernel).real, np.float32)
 
 
+def _zero_filled(encoding: Encoding, samples: Array) -> Array:
+    """(sets, y, x): these methods take one frame."""
+    return encoding.adjoint(encoding.weights * samples)[:, 0]
+
+
 def _fit_data(encoding: Encoding, samples: Array, images: Array) -> Array:
     """Put the measured samples back: exact for one coil on a grid, else by gradient steps."""
-    exact = encoding.maps is None and isinstance(encoding.sampler, GridSampler)
+    exact = encoding.coils == 1 and isinstance(encoding.samplers[0], GridSampler)
     for _ in range(1 if exact else 4):
-        missed = encoding.sampler.weights * (samples - encoding.forward(images))
-        images = images + encoding.adjoint(missed)
+        images = images + _zero_filled(encoding, samples - encoding.forward(images[:, None]))
     return images
 
 
@@ -82,7 +86,7 @@ def solve_tlmri(
     With nu = 1e6 the data outweigh the patches wherever they exist, so the image update divides
     by the patches' response in k-space and then restores the measured samples.
     """
-    images = encoding.adjoint(encoding.sampler.weights * samples)
+    images = _zero_filled(encoding, samples)
     transform = dct_matrix(PATCH).astype(complex) / math.sqrt(2)
     history: dict[str, list[float]] = {"sparsification_error": [], "threshold": []}
     for threshold in steps(np.geomspace(0.7, 0.04 * strength, n_iter).tolist()):
@@ -115,7 +119,7 @@ def solve_tlmri(
         history["threshold"].append(threshold)
         model = Model.of("square", transform, PATCH, mean_removed=False)
         publish(Snapshot(model, images[0], history))
-    return Solution(images, model, history)
+    return Solution(images[:, None], model, history)
 
 
 def _correlation(
@@ -135,7 +139,7 @@ def solve_dlmri(
     encoding: Encoding, samples: Array, strength: float, rng: np.random.Generator, n_iter: int = 15
 ) -> Solution:
     """Ravishankar and Bresler (2011): learn a dictionary, code all patches, restore the data."""
-    images = encoding.adjoint(encoding.sampler.weights * samples)
+    images = _zero_filled(encoding, samples)
     history: dict[str, list[float]] = {"sparsification_error": []}
     # At the published error throughout, the codes keep the aliasing and the image hardly moves.
     for error in steps(np.geomspace(0.023 * strength, 0.15, n_iter)[::-1].tolist()):
@@ -160,4 +164,4 @@ def solve_dlmri(
         images = _fit_data(encoding, samples, np.stack(sums) / _PIXELS)
         history["sparsification_error"].append(float(sum(errors)))
         publish(Snapshot(model, images[0], history))
-    return Solution(images, model, history)
+    return Solution(images[:, None], model, history)

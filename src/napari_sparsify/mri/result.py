@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.algebra import unit_phase
 from ..core.axes import Axes, Axis
 from ..core.axis_options import choose
 from ..core.checks import choice
@@ -18,24 +19,38 @@ from ..core.image import Image
 from ..core.libraries import pd
 from ..core.metrics import compare
 from ..core.results import plane_index
-from ..core.runtime import ProgressOption, running
+from ..core.runtime import ProgressOption, portion, running
 from ..core.types import Array, PathLike, Shape
 from ..io.formats import BARE, CFL, write_image, writer_for
-from ..models import citations
+from ..io.record import UNDERSAMPLED
 from ..models.model import Model
+from ..noise.estimate import Noise
 from ..regions.background import Background, measured
 from ..regions.baseline import check_dff
 from ..regions.rois import Rois, rois_of
 from ..regions.rows import Rows
 from ..regions.table import Measurement
+from . import detail, linear
+from .adaptive import solve_adaptive
+from .cleaning import DENOISED, cleaned
 from .formats.bart import layout_of
-from .geometry import geometry_of
-from .naming import is_echo
+from .geometry import described, series_axis_of, with_series
+from .measuring import measurement_of
+from .methods_text import methods_text
+from .notes import failure_of, notes_on
+from .plan import Plan, Solved
 from .scan import Scan
-from .uncertainty import Solve, expected_error
+from .uncertainty import expected_error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_PARTS: dict[str, Callable[[Array], Array]] = {
+    "complex": np.asarray,
+    "magnitude": np.abs,
+    "phase": np.angle,
+    "rss": np.abs,
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,54 +59,125 @@ class Reconstruction(Drawable):
 
     Attributes
     ----------
-    image
-        Complex, with no coil axis: the linear combination of the coil images, with the measured
-        samples put back and one phase reference for the whole scan. It is what is shown, scored
-        and saved. Where the body folds over, its magnitude holds both layers.
     scan
         With its trajectory corrected, if it had gradient delays.
-    rss
-        The root sum of squares of the same coil images. Its noise has a floor.
-    maps
-        The coil maps (coils, y, x), of length 1 at each pixel, on the grid before any cropping.
-        Slices come first, and a folded body has a second set. None for one coil. Of maps that
-        were given for each frame, these are the first frame's.
-    models, histories
-        What each slice and frame learned, in C order, and its values at each step. They are None
-        and empty where there was nothing to fill in; a fully sampled scan has none at all.
-    notes
-        What was found wrong with the samples and done about it, and whether the fit has `failed`.
-    failed
-        Whether the image of any slice or series does not explain the samples.
     gradient_delays
         Of a radial scan that had some: a symmetric matrix over ([z,] y, x), in samples.
     """
 
-    image: Array
     scan: Scan
-    models: tuple[Model | None, ...]
-    histories: tuple[Mapping[str, Array], ...]
     settings: Mapping[str, Any]
     reference: Array | None
-    rss: Array
-    maps: Array | None
-    notes: tuple[str, ...]
-    failed: bool
     gradient_delays: Array | None
-    _series: tuple[str, ...]
-    _solve: Solve
+    # The image's, with any axes of length 1 that a bare array had.
+    _shape: Shape
+    _plan: Plan
+    _solved: Solved
+    # What was taken out of the image after it was solved, if anything.
+    _noise: Noise | None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.image, dtype, copy=copy)
 
+    def _finished(self, on_grid: Array) -> Array:
+        return self.scan.finish(on_grid).reshape(self._shape)
+
+    def _solved_again(self, scan: Scan, added: Array | None = None) -> Array:
+        """The image on the grid, made as this one was. `added` is as for `Plan.solve`."""
+        plan = self._plan
+        with portion(1 if self._noise is None else 0.7):
+            image = plan.solve(scan, added).image
+        if self._noise is None:
+            return image
+        with portion(0.3):
+            return np.asarray(cleaned(image, scan, plan.series, plan.strength, self._noise).image)
+
+    @cached_property
+    def image(self) -> Array:
+        """Complex, with no coil axis, and with one phase reference for the whole scan.
+
+        It is the linear combination of the coil images with the measured samples put back, denoised
+        if those are noisy. Where the body folds over, its magnitude holds both layers.
+        """
+        return self._finished(self._solved.image)
+
+    @cached_property
+    def rss(self) -> Array:
+        """The root sum of squares of the same coil images. It keeps their noise, and its floor."""
+        # Interpolating a magnitude would ring at its zeros, so it gets the image's phase for that.
+        is_interpolated = self.scan.matrix not in (None, self.scan.grid)
+        phase = unit_phase(self._solved.image) if is_interpolated else 1
+        return np.abs(self._finished(self._solved.rss * phase))
+
+    @property
+    def maps(self) -> Array | None:
+        """The coil maps (coils, y, x), of length 1 at each pixel, on the grid before any cropping.
+
+        Slices come first, and a folded body has a second set. None for one coil. Of maps that were
+        given for each frame, these are the first frame's.
+        """
+        if (maps := self._solved.maps) is None:
+            return None
+        if len(maps) == 2:
+            return np.moveaxis(maps, 0, len(self.scan.batch))
+        while len(maps) == 1:
+            maps = maps[0]
+        return maps
+
+    @property
+    def models(self) -> tuple[Model | None, ...]:
+        """What each slice and frame learned, in C order: None where there was nothing to fill in.
+
+        A fully sampled scan has none at all.
+        """
+        solutions = self._solved.solutions.ravel().tolist()
+        return tuple(own and own.model for own in solutions) if any(solutions) else ()
+
+    @cached_property
+    def histories(self) -> tuple[Mapping[str, Array], ...]:
+        """For each of the `models`, its values at each step."""
+        solutions = self._solved.solutions.ravel()[: len(self.models)]
+        found: list[dict[str, list[float]]] = [own.history if own else {} for own in solutions]
+        return tuple({name: np.array(values) for name, values in own.items()} for own in found)
+
+    @property
+    def _is_linear(self) -> bool:
+        return bool(self.settings["method"] == "sense")
+
+    @cached_property
+    def _failure(self) -> str:
+        return failure_of(self.scan, self._plan, self._solved, is_linear=self._is_linear)
+
+    @property
+    def failed(self) -> bool:
+        """Whether the samples show the image of any slice or series to be wrong."""
+        return bool(self._failure)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Whether it has `failed`, what was found wrong with the samples, and what was done."""
+        notes = notes_on(self.scan, self._plan, self._solved, self._failure)
+        return notes if self._noise is None else (*notes, DENOISED)
+
+    @cached_property
+    def _geometry(self) -> Axes:
+        scan = self.scan
+        series = self._plan.shared if self._is_linear else self._plan.series
+        return described(with_series(scan.geometry, series), scan.affine, scan.acquisition)
+
     @property
     def axes(self) -> Axes:
         """The scan's geometry, with the axes of length 1 that a bare array had."""
-        axes = geometry_of(self.scan, self._series)
-        for place, size in enumerate(self.image.shape):
-            if len(axes) < self.image.ndim and axes.shape[place : place + 1] != (size,):
+        axes = self._geometry
+        for place, size in enumerate(self._shape):
+            if len(axes) < len(self._shape) and axes.shape[place : place + 1] != (size,):
                 axes = axes.inserted(place, Axis("", 1))
         return axes
+
+    @property
+    def reconstruction(self) -> Reconstruction:
+        """Itself. An `Image` and a denoised result that come from it have it under this name."""
+        return self
 
     @property
     def history(self) -> Mapping[str, Array]:
@@ -114,9 +200,50 @@ class Reconstruction(Drawable):
     @cached_property
     def uncertainty(self) -> Array:
         """The RMS error to expect of each magnitude, with no reference. It costs one more run."""
-        image = self.image.reshape(self.scan.image_shape)
+        scan = self.scan
         with running():
-            return expected_error(self.scan, image, self._solve).reshape(self.image.shape)
+            image = self.image.reshape(scan.image_shape)
+            found = expected_error(scan, image, lambda own: own.finish(self._solved_again(own)))
+        return found.reshape(self._shape)
+
+    @cached_property
+    def detail_kept(self) -> Array:
+        """At each pixel, the share of a small, faint lesion's contrast that comes through.
+
+        The lesion is 3 pixels wide and differs from its tissue by 15%. It costs one more run.
+        """
+        if not self.models:
+            return np.ones(self._shape, np.float32)
+        solve_with = partial(self._solved_again, self.scan)
+        with running(), portion(1, "Testing for lost detail"):
+            kept = detail.detail_kept(self._solved.image, len(self.scan.grid), solve_with)
+        return np.asarray(np.clip(self._finished(kept).real, 0, 1))
+
+    @cached_property
+    def g_factor(self) -> Array | None:
+        """For "sense": the noise at each pixel over that of a full scan, and over √acceleration."""
+        if not self._is_linear:
+            return None
+        with running(), portion(1, "Finding the g-factor"):
+            return np.abs(self._finished(linear.g_factor(self._plan, self.scan)))
+
+    @cached_property
+    def _guide(self) -> Array:
+        """An image on the grid with little noise. For SENSE, that takes a run of the default."""
+        if not (self._is_linear and self.models):
+            return self._solved.image
+        plan = replace(self._plan, solver=partial(solve_adaptive, "dct"), strength=1.0)
+        return plan.solve(self.scan).image
+
+    @cached_property
+    def _unbiased(self) -> Array:
+        """The image by SENSE, which takes only what the coils cannot see from the `_guide`."""
+        if not self.models:
+            return self.image
+        plan, maps = linear.linear_plan(self._plan), self._solved.maps
+        if maps is not None and len(maps) > 1:  # a folded image does not tell its layers apart
+            return self._finished(plan.solve(self.scan).image)
+        return self._finished(self._guide + plan.solve(self.scan, -self._guide).image)
 
     @cached_property
     def metrics(self) -> dict[str, float] | None:
@@ -139,8 +266,9 @@ class Reconstruction(Drawable):
     ) -> pd.DataFrame:
         """The mean magnitude of each region in each frame or echo, as `Denoised.measure` gives it.
 
-        "denoised" is the reconstruction's mean. Only a fully sampled scan has a "raw" one. There is
-        no "standard_error": for that, denoise this result and measure the denoised image.
+        "denoised" is the reconstruction's mean. "raw" is that of the SENSE image along the body's
+        phase, which has no prior and no noise floor, and "standard_error" is its error. Both are
+        NaN where the coils cannot unfold the region, and a note says so.
         """
         with running(progress, workers):
             return self.measurement(labels, dff, background, bleaching).for_the_user()
@@ -151,56 +279,36 @@ class Reconstruction(Drawable):
         dff: bool | slice = False,
         background: Background = None,
         bleaching: bool = False,
+        image: Array | None = None,
     ) -> Measurement:
-        """What `measure` makes its table from."""
+        """What `measure` makes its table from. An `image` that was made from this one, by
+        denoising it, gives the "denoised" column in its place."""
         rois = rois_of(labels, choose(self.axes), self.series_axis)
         check_dff(dff, rois, bleaching)
-        return measured(self._means_in, rois, background).with_dff(dff, bleaching)
+        shown = self.image if image is None else image.reshape(self._shape)
 
-    def _means_in(self, rois: Rois) -> Measurement:
-        means = (rows := Rows.of(rois)).means_in(np.abs(self.image))
-        unknown, full = np.full(means.shape, np.nan), self.scan.fully_sampled
-        values = {"raw": means if full else unknown, "standard_error": unknown, "denoised": means}
-        note = (
-            "For standard errors, denoise this image and measure the result."
-            if full
-            else "An undersampled scan has no raw image, so these means are the reconstruction's."
-        )
-        return Measurement(rows, values, (note, *rois.notes))
+        def measure(rois: Rois) -> Measurement:
+            plan = linear.linear_plan(self._plan)
+            return measurement_of(
+                Rows.of(rois), shown, self.scan, plan, lambda: (self._guide, self._unbiased)
+            )
+
+        found = measured(measure, rois, background).with_dff(dff, bleaching)
+        return found.noting(self.notes[0], warns=True) if self.failed else found
 
     @property
     def series_axis(self) -> int | None:
         """The image's axis of echoes, or else its first series."""
-        axes = self.axes
-        places = [place for place in axes.having("series") if axes[place].size > 1]
-        return max(places, key=lambda place: is_echo(axes[place].name), default=None)
+        return series_axis_of(self.axes)
 
     def methods_text(self) -> str:
         """A paragraph for a paper: the method, the scan, the settings and what to cite."""
-        method, scan = self.settings["method"], self.scan
-        what, papers = citations.MODELS.get(method, ("a prior of the user's own", []))
-        grouped = method in ("orthonormal", "dct")
-        learned = " learned from the scan itself" * (method in citations.MODELS and method != "dct")
-        solved = (
-            f", by alternating data consistency with shrinkage in {what}{learned}"
-            + ", and then with filtering groups of similar patches" * grouped
-        )
-        sentences = [
-            f"The scan ({scan.describe()}) was reconstructed with {citations.SOFTWARE}"
-            f"{solved * bool(self.models)}.",
-            "Its frames were reconstructed jointly." * (self.settings["series_axis"] is not None),
-            "The threshold was chosen on held-out samples." * (grouped and bool(self.models)),
-            "Coil maps were estimated with ESPIRiT." * (estimated := self._maps_estimated),
-            *self.notes,
-        ]
-        papers = (papers + citations.RECONSTRUCTIONS.get(method, [])) * bool(self.models)
-        return citations.paragraph(
-            sentences, self.settings, papers + [citations.ESPIRIT] * estimated
-        )
+        return methods_text(self, was_denoised=self._noise is not None)
 
     @property
-    def _maps_estimated(self) -> bool:
-        return self.maps is not None and not self.settings.get("maps")
+    def saved_settings(self) -> dict[str, Any]:
+        """`settings`, and whether the image's noise is no longer that of its samples."""
+        return {**self.settings, **({UNDERSAMPLED: True} if self.models else {})}
 
     def __repr__(self) -> str:
         parts = [self.settings["method"], repr(self.scan), describe_metrics(self.metrics)]
@@ -228,16 +336,18 @@ class Reconstruction(Drawable):
         .cfl and .npy are complex, and the others hold the magnitude, which all their readers open.
         A NIfTI file gets a .json beside it, with the scan's echo, inversion and frame times.
         """
-        parts: dict[str, Callable[[Array], Array]] = {
-            "complex": np.asarray,
-            "magnitude": np.abs,
-            "phase": np.angle,
-            "rss": lambda _: self.rss,
-        }
-        path, axes = Path(path).expanduser(), geometry_of(self.scan, self._series)
-        known = writer_for(path)
-        usual = "complex" if known in BARE else "magnitude"
-        image = choice("values", values or usual, parts)(self.image).reshape(axes.shape)
-        if known is CFL:
-            axes = replace(axes, provenance=layout_of(self.scan, [axis.name for axis in axes]))
-        write_image(path, Image(image, axes, settings=self.settings))
+        image = self.rss if values == "rss" else self.image
+        image_to_save = Image(image, self.axes, settings=self.saved_settings)
+        write_image(path, self.as_saved(image_to_save, path, values))
+
+    def as_saved(self, image: Image, path: PathLike, values: str | None) -> Image:
+        """An `image` of this scan as `save` writes it to that `path`: with those `values`, and with
+        BART's dimensions in a .cfl file."""
+        known, axes = writer_for(Path(path)), self._geometry
+        part = choice("values", values or ("complex" if known in BARE else "magnitude"), _PARTS)
+        if image.axes.items == self.axes.items:
+            image = replace(image, data=image.data.reshape(axes.shape), axes=axes)
+        if known is CFL and image.axes == axes:
+            layout = layout_of(self.scan, [axis.name for axis in axes])
+            image = replace(image, axes=replace(axes, provenance=layout))
+        return replace(image, data=part(image.data))

@@ -22,7 +22,7 @@ from ..core.runtime import steps
 from ..core.types import Array, Shape, Source
 from .encoding import TrajectorySampler
 from .fourier import resize, root_sum_of_squares, to_image, to_kspace
-from .geometry import geometry_of
+from .geometry import described, geometry_of, spaced
 from .naming import array_names, as_mask, broadcasts, is_series
 from .sampling import MAX_SIDE, MaskShape, implied_mask, is_full
 
@@ -41,18 +41,14 @@ class Scan(Drawable):
     Attributes
     ----------
     data
-        Centred k-space, zero where nothing was acquired.
+        Centred k-space, zero where nothing was acquired. `axes` names its axes.
     mask
         Which samples were acquired. It broadcasts against `data`.
-    axes
-        A name for each axis of `data`: batch axes such as "slice" and "echo", then "coil" if
-        there are several, then ("y", "x"), ("z", "y", "x") or, off the grid, ("shot", "sample").
-    spacing
-        The image's voxel size in mm along (y, x) or (z, y, x), if known.
-    slice_spacing
-        The distance between slices in mm, or the thickness of a single one.
-    matrix, crop
-        The grid that the image is interpolated to, and the central part of it that is kept.
+    geometry
+        The image's axes: batch axes such as "slice" and "echo" with any times, then ([z,] y, x).
+        Batch axes are `assumed` where their names only stand in for ones that are unknown.
+    matrix
+        The grid that the image is solved on or interpolated to, before it is cropped to `geometry`.
     trajectory, density
         For each (shot, sample): (y, x) or (z, y, x) in cycles a pixel, and any gridding weights.
     noise_covariance
@@ -65,25 +61,20 @@ class Scan(Drawable):
         The fully sampled image, if this scan was made by `undersample`.
     readout
         The axis along which the scanner read each line, if that is known.
-    guessed
-        Whether the batch axes' names only stand in for ones that are unknown.
     bart_dimensions
         Where a BART file had each axis.
-    times, shot_time
-        The batch axes whose times are known, by name; and the seconds from one shot to the next.
+    shot_time
+        The seconds from one shot to the next.
     acquisition
-        Those times and other settings of the sequence, under their BIDS names and in seconds.
+        The sequence's times and other settings, under their BIDS names and in seconds.
     notes
         What was done to the samples, or is in doubt about them.
     """
 
     data: Source
     mask: Array
-    axes: tuple[str, ...]
-    spacing: tuple[float, ...] | None = None
-    slice_spacing: float | None = None
+    geometry: Axes
     matrix: Shape | None = None
-    crop: Shape | None = None
     trajectory: Array | None = None
     density: Array | None = None
     noise_covariance: Array | None = None
@@ -91,9 +82,7 @@ class Scan(Drawable):
     affine: Array | None = None
     reference: Array | None = None
     readout: str | None = None
-    guessed: bool = False
     bart_dimensions: Mapping[str, int] = field(default_factory=dict)
-    times: Mapping[str, Axis] = field(default_factory=dict)
     shot_time: float | None = None
     acquisition: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -107,8 +96,22 @@ class Scan(Drawable):
             raise InputError(f"A matrix of {size} is past the limit of {MAX_SIDE} a side.")
 
     @classmethod
-    def named(cls, data: Source, mask: Array | None, axes: Sequence[str], **fields: Any) -> Scan:
-        """Order the axes and drop those of length 1. All arrays have the same axes first."""
+    def named(
+        cls,
+        data: Source,
+        mask: Array | None,
+        axes: Sequence[str],
+        *,
+        crop: Shape | None = None,
+        spacing: Sequence[float] | None = None,
+        slice_spacing: float | None = None,
+        guessed: bool = False,
+        **fields: Any,
+    ) -> Scan:
+        """From arrays that all have these `axes` first. They are ordered, less those of length 1.
+
+        `crop` is the image's size, and the spacings are in mm.
+        """
         last = {name: place for place, name in enumerate(("coil", *ENCODED), start=1)}
         order = sorted(range(len(axes)), key=lambda axis: last.get(axes[axis], 0))
         kept = tuple(
@@ -132,7 +135,14 @@ class Scan(Drawable):
         mask = np.broadcast_to(mask, (*mask.shape[:-encoded], *data.shape[-encoded:]))
         first = mask[(0,) * (mask.ndim - encoded)]
         fields.setdefault("readout", "x")
-        return cls(data, np.array(first if np.all(mask == first) else mask), names, **fields)
+        batch = [
+            replace(Axis.named(name, size), assumed=guessed)
+            for name, size in zip(names, data.shape, strict=True)
+            if name not in last
+        ]
+        geometry = geometry_of(batch, crop or fields.get("matrix") or data.shape[-encoded:])
+        mask = np.array(first if np.all(mask == first) else mask)
+        return cls(data, mask, spaced(geometry, spacing, slice_spacing), **fields)
 
     @classmethod
     def from_array(
@@ -192,29 +202,50 @@ class Scan(Drawable):
         *between, down, across = (
             abs(a.in_unit("mm").step or 0) if a.unit and a.is_length else 0 for a in image.axes
         )
-        return replace(
-            cls.from_array(kspace, np.ones(kspace.shape[-2:], bool)),
-            spacing=(down, across) if down and across else None,
-            slice_spacing=between[-1] or None if between else None,
-        )
+        scan = cls.from_array(kspace, np.ones(kspace.shape[-2:], bool))
+        spacing = (down, across) if down and across else None
+        return scan.with_spacing(spacing, between[-1] if between else None)
+
+    @cached_property
+    def axes(self) -> tuple[str, ...]:
+        """The names of the axes of `data`: the batch axes, "coil" if there are several, and then
+        ([z,] y, x) or, off the grid, (shot, sample)."""
+        encoded = self.image_axes[len(self.batch) :] if self.trajectory is None else ENCODED[3:]
+        has_coils = self.data.ndim > len(self.batch) + len(encoded)
+        return (*self.batch_axes, *["coil"] * has_coils, *encoded)
 
     @property
     def coils(self) -> int:
         return int(self.data.shape[self.axes.index("coil")]) if "coil" in self.axes else 1
 
     @property
+    def batch(self) -> tuple[Axis, ...]:
+        """The axes of slices, echoes and frames."""
+        return self.geometry.items[: self.geometry.spanned[0]]
+
+    @property
     def batch_axes(self) -> tuple[str, ...]:
-        return tuple(name for name in self.axes if name not in (*ENCODED, "coil"))
+        return tuple(axis.name for axis in self.batch)
 
     @property
     def batch_shape(self) -> Shape:
-        return tuple(self.data.shape[: len(self.batch_axes)])
+        return self.geometry.batch_shape
 
     @property
     def encoded_shape(self) -> Shape:
-        return tuple(
-            n for n, name in zip(self.data.shape, self.axes, strict=True) if name in ENCODED
-        )
+        return tuple(self.data.shape[len(self.batch) + ("coil" in self.axes) :])
+
+    @property
+    def spacing(self) -> tuple[float, ...] | None:
+        """The image's voxel size in mm along ([z,] y, x), if known."""
+        steps = tuple(self.geometry[place].step or 0 for place in self.geometry.spanned)
+        return steps if all(steps) else None
+
+    @property
+    def slice_spacing(self) -> float | None:
+        """The distance between slices in mm, or the thickness of a single one."""
+        slices = [axis for axis in self.batch if axis.name == "slice"]
+        return next((axis.step for axis in (*slices, *self.geometry.omitted)), None)
 
     @property
     def mask_shape(self) -> Shape:
@@ -230,35 +261,40 @@ class Scan(Drawable):
 
     @property
     def image_axes(self) -> tuple[str, ...]:
-        return (*self.batch_axes, *ENCODED[3 - len(self.grid) : 3])
+        return tuple(axis.name for axis in self.geometry)
 
     @property
     def image_shape(self) -> Shape:
-        return (*self.batch_shape, *(self.crop or self.matrix or self.encoded_shape))
+        return self.geometry.shape
+
+    def with_spacing(self, spacing: Sequence[float] | None, between: float | None = None) -> Scan:
+        """With a voxel size along ([z,] y, x) and a distance `between` slices, in mm."""
+        return replace(self, geometry=spaced(self.geometry, spacing, between))
 
     def with_times(self, name: str, key: str, seconds: Array) -> Scan:
         """With the time of each index of a batch axis, which BIDS calls `key`."""
         unit, scale = ("s", 1) if key == "VolumeTiming" else ("ms", 1000)
-        axis = replace(Axis.at(name, np.round(scale * seconds, 6), unit), role="series")
-        described = {**self.acquisition, key: np.round(seconds, 9).tolist()}
-        return replace(self, times={**self.times, name: axis}, acquisition=described)
+        timed = replace(Axis.at(name, np.round(scale * seconds, 6), unit), role="series")
+        items = tuple(timed if axis.name == name else axis for axis in self.geometry)
+        acquisition = {**self.acquisition, key: np.round(seconds, 9).tolist()}
+        return replace(self, geometry=replace(self.geometry, items=items), acquisition=acquisition)
 
     @property
     def kspace_axes(self) -> Axes:
         """The axes of `data`, with the times of echoes, inversions and frames."""
-        batch = self.image_geometry.items[: len(self.batch_axes)]
+        batch = self.image_geometry.items[: len(self.batch)]
         rest = list(zip(self.axes, self.data.shape, strict=True))[len(batch) :]
         return Axes.of([*batch, *(Axis(n, size, _ROLES.get(n, "unknown")) for n, size in rest)])
 
     @cached_property
     def image_geometry(self) -> Axes:
         """The image's axes, with their times, its voxel size and its place in the scanner."""
-        return geometry_of(self)
+        return described(self.geometry, self.affine, self.acquisition)
 
     def times_at(self, place: Shape) -> str:
         """For the title of one image: its echo, inversion and frame times."""
-        pairs = zip(self.batch_axes, place, strict=False)
-        known = [(self.times[name], at) for name, at in pairs if name in self.times]
+        pairs = zip(self.batch, place, strict=False)
+        known = [(axis, at) for axis, at in pairs if axis.role == "series" and axis.unit]
         return "".join(f", {a.name} at {a.position(at):.4g} {a.unit}" for a, at in known)
 
     @property
@@ -288,12 +324,22 @@ class Scan(Drawable):
         return trajectory[mask], density[mask]
 
     def finish(self, image: Array) -> Array:
-        """Interpolate an image on the encoded grid to `matrix`, and cut it to `crop`."""
+        """Interpolate an image on the encoded grid to `matrix`, and crop it."""
         if self.matrix is not None and image.shape[-len(self.matrix) :] != self.matrix:
             axes = range(-len(self.matrix), 0)
             gain = math.sqrt(math.prod(self.matrix) / math.prod(image.shape[axes[0] :]))
             image = to_image(resize(to_kspace(image, axes), self.matrix), axes) * gain
-        return image if self.crop is None else resize(image, self.crop)
+        crop = self.geometry.spanned_shape
+        return image if image.shape[-len(crop) :] == crop else resize(image, crop)
+
+    def on_grid(self, image: Array) -> Array:
+        """The adjoint of `finish`."""
+        matrix = self.matrix or self.grid
+        image = resize(image, matrix)
+        if matrix == self.grid:
+            return image
+        axes, gain = range(-len(matrix), 0), math.sqrt(math.prod(matrix) / math.prod(self.grid))
+        return to_image(resize(to_kspace(image, axes), self.grid), axes) * gain
 
     @cached_property
     def zero_filled(self) -> Array:
@@ -356,7 +402,7 @@ class Scan(Drawable):
     def _frames_place(self, count: int) -> int | None:
         """The batch axis for a mask's frames: a series, or else the last of that length."""
         places = [place for place, size in enumerate(self.batch_shape) if size == count]
-        named = [p for p in places if is_series(self.batch_axes[p]) and not self.guessed]
+        named = [p for p in places if is_series(self.batch[p])]
         return max(named or places, default=None)
 
     def __repr__(self) -> str:

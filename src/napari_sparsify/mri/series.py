@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..core.axes import FEW
+from ..core.axes import FEW, Axis
 from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.similarity import likeness
@@ -24,14 +24,14 @@ _ALIKE = 0.5
 
 def repeating_axes(scan: Scan) -> tuple[str, ...]:
     """Those that the file names so, or else those that the data clearly show to be."""
-    if not scan.guessed:
-        return tuple(name for name in scan.batch_axes if is_series(name))
-    sizes = zip(scan.batch_axes, scan.batch_shape, strict=True)
-    return tuple(
-        name
-        for name, size in sizes
-        if _is_interleaved(scan, name) or (size > FEW and _is_one_anatomy(scan, name))
-    )
+
+    def repeats(axis: Axis) -> bool:
+        if not axis.assumed:
+            return is_series(axis)
+        is_long = axis.size > FEW
+        return _is_interleaved(scan, axis.name) or (is_long and _is_one_anatomy(scan, axis.name))
+
+    return tuple(axis.name for axis in scan.batch if repeats(axis))
 
 
 def _is_interleaved(scan: Scan, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Plug-and-play reconstruction with any operator and prior, and a threshold that picks itself.
+"""Plug-and-play reconstruction with any prior, and a threshold that picks itself.
 
 A few measured samples are held out while the threshold falls. Where they are predicted best, the
 threshold stops, and the last steps use all the data.
@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
-from ..core.algebra import energy, from_parts, to_parts
+from ..core.algebra import energy, row_energy
 from ..core.runtime import Snapshot, portion, publish, steps
-from ..core.types import Array, Shape
+from ..core.types import Array
 from ..models.model import Model
-from ..priors.plug_and_play import patch_stride
-from ..priors.prior import Prior, Sample
+from .encoding import Encoding
+from .fourier import smooth_phase
+from .interleaving import interleaves, view_shared
+from .priors import Prior
 
 # The share of the samples that is held out, and the radius of k-space within which none is.
 _HELD_OUT, _KEPT_CENTRE = 0.05, 0.15
@@ -30,35 +32,29 @@ _OUTERMOST, _FEWEST_HELD = 0.15, 20
 _WEIGHT_OF_CENTRE = 0.3
 
 
-class Operator(Protocol):
-    """Takes images (sets, *axes) to samples (coils, samples)."""
-
-    @property
-    def weights(self) -> Array:
-        """For each sample, so that a gradient step of 1 is stable."""
-
-    @property
-    def radius(self) -> Array:
-        """Each sample's distance from the centre of k-space, where 1 is its edge."""
-
-    def start(self, samples: Array, weights: Array) -> Array:
-        """The images to begin with."""
-
-    def phase_of(self, images: Array) -> Array:
-        """The smooth phase without which they are nearly real."""
-
-    def correction(self, images: Array, samples: Array, weights: Array) -> tuple[Array, Array]:
-        """The gradient step towards the samples, and each one's squared error before it."""
-
-
 @dataclass(frozen=True)
 class Solution:
-    """`misfit` is the samples' RMS error beyond their noise, over the signal's RMS."""
+    """What a solver returns.
+
+    Attributes
+    ----------
+    images
+        (sets, frames, *shape), before the measured samples are put back.
+    misfit
+        The samples' RMS error beyond their noise, over the signal's RMS.
+    noisiness
+        The RMS noise that putting the samples back adds to a pixel, over the acceleration.
+    """
 
     images: Array
-    model: Model | None
-    history: dict[str, list[float]]
+    model: Model | None = None
+    history: dict[str, list[float]] = field(default_factory=dict)
     misfit: float = 0.0
+    noisiness: float = 0.0
+
+
+# Takes an encoding, its samples scaled so that the zero-filled image peaks at 1, and the strength.
+Solver: TypeAlias = Callable[[Encoding, Array, float, np.random.Generator], Solution]
 
 
 @dataclass(frozen=True)
@@ -78,76 +74,68 @@ class Schedule:
     averaged: int = 1
 
 
-def _shifted_origin(count: int, ndim: int) -> Shape:
-    """Moves the patches' grid at each step, through all the places that it can have."""
-    stride = patch_stride(ndim)
-    return tuple(count + (count // stride**axis if axis else 0) for axis in reversed(range(ndim)))
-
-
 class Iteration:
     """Alternates a prior's step with a gradient step on the data, with momentum.
 
-    Priors get real and imaginary parts, less the image's smooth phase. The image is then nearly
-    real, so that one half of k-space tells of the other, and yet a rough phase is not lost.
+    Priors get the images less their smooth phase. Those are then nearly real, so that one half of
+    k-space tells of the other, and yet a rough phase is not lost.
     """
 
-    def __init__(self, operator: Operator, samples: Array, weights: Array) -> None:
-        self.operator, self.samples, self.weights = operator, samples, weights
-        self.images = self.previous = self.estimate = operator.start(samples, weights)
+    def __init__(
+        self, encoding: Encoding, samples: Array, weights: Array, model: Model | None
+    ) -> None:
+        self.encoding, self.samples, self.weights, self.model = encoding, samples, weights, model
+        if interleaves(encoding.samplers):
+            self.images = view_shared(encoding, samples, weights)
+        else:
+            self.images = encoding.adjoint(weights * samples)
+        self.previous = self.estimate = self.images
         self.count = 0
 
-    def step(
-        self, prior: Prior, threshold: float, momentum: float, rng: np.random.Generator
-    ) -> tuple[Prior, Array]:
-        """Advance once. Returns the prior, which is fitted at every second step, and each
-        sample's squared error before the data were put back."""
+    def step(self, prior: Prior, threshold: float, momentum: float) -> Array:
+        """Advance once. Returns each sample's squared error before the data were put back."""
         ahead = self.images + np.float32(momentum) * (self.images - self.previous)
         if self.count % 4 == 0:
-            self._phase = self.operator.phase_of(ahead)
-        turned = ahead * self._phase.conj()
-        parts, variance = to_parts(turned), np.array(threshold**2, "f4")
-        shape = parts.shape[1:]
-        if self.count % 2:
-            prior = prior.fit(Sample([parts[0]], [variance], shape, (1.0,) * len(shape), True, rng))
-        filtered = prior(parts, variance, _shifted_origin(self.count, len(shape)))
-        self.estimate = from_parts(filtered) * self._phase
-        correction, errors = self.operator.correction(self.estimate, self.samples, self.weights)
+            # The brightest frame's serves all, since how theirs differ is what a prior learns.
+            brightest = row_energy(ahead[0].reshape(ahead.shape[1], -1)).argmax()
+            self._phase = smooth_phase(ahead[:, brightest])[:, None]
+        filtered, self.model = prior(ahead * self._phase.conj(), threshold, self.count, self.model)
+        self.estimate = filtered * self._phase
+        correction, errors = self.encoding.correction(self.estimate, self.samples, self.weights)
         self.previous, self.images = self.images, self.estimate + correction
         self.count += 1
-        return prior, errors
+        return errors
 
 
 def solve(
-    operator: Operator,
+    encoding: Encoding,
     samples: Array,
     strength: float,
     rng: np.random.Generator,
     schedule: Schedule,
-    prior: Prior,
-    last_prior: Prior,
-    last_level: Callable[[float], float] = float,
+    priors: tuple[Prior, Prior],
+    model: Model | None = None,
 ) -> Solution:
-    """Reconstruct samples that are scaled so that the zero-filled image peaks at 1.
+    """A `Solver`. The first prior acts while the threshold falls, and the second once it is chosen.
 
-    `prior` acts while the threshold falls, and `last_prior` once it has been chosen, at the
-    `last_level` for that choice.
+    They start from the `model`.
     """
-    weights = operator.weights
-    held = (rng.random(len(weights)) < _HELD_OUT) & (operator.radius > _KEPT_CENTRE)
+    weights, (prior, last_prior) = encoding.weights, priors
+    held = (rng.random(len(weights)) < _HELD_OUT) & (encoding.radius > _KEPT_CENTRE)
     held_energy = float(energy(samples[:, held]).sum(axis=0) @ weights[held]) or 1.0
-    iteration = Iteration(operator, samples, weights * ~held)
+    iteration = Iteration(encoding, samples, weights * ~held, model)
     history: dict[str, list[float]] = {"held_out_error": [], "threshold": []}
 
-    def advance(acting: Prior, threshold: float, momentum: float) -> tuple[Prior, Array]:
+    def advance(acting: Prior, threshold: float, momentum: float) -> Array:
         history["threshold"].append(threshold)
-        publish(Snapshot(next(iter(prior.models), None), iteration.images[0], history))
-        return iteration.step(acting, threshold, momentum, rng)
+        publish(Snapshot(iteration.model, shown(iteration.images), history))
+        return iteration.step(acting, threshold, momentum)
 
     least, chosen, best, since, missed = np.inf, 0.0, iteration.images, 0, 0 * weights
     seen = history["held_out_error"]
     with portion(0.55):
         for threshold in steps(schedule.tried):
-            prior, errors = advance(prior, threshold, schedule.momentum)
+            errors = advance(prior, threshold, schedule.momentum)
             seen.append(error := float(errors[held] @ weights[held]) / held_energy)
             since += 1
             if error <= least:
@@ -160,20 +148,33 @@ def solve(
     iteration.weights = weights
     with portion(0.07):
         for _ in steps(range(schedule.settling)):
-            prior, _errors = advance(prior, chosen * strength, schedule.momentum)
-    mean, threshold = np.zeros_like(best), last_level(chosen) * strength
+            advance(prior, chosen * strength, schedule.momentum)
+    mean = np.zeros_like(best)
     with portion(0.38):
         for number in steps(range(schedule.finishing)):
-            last_prior, _errors = advance(last_prior, threshold, schedule.finishing_momentum)
+            errors = advance(last_prior, chosen * strength, schedule.finishing_momentum)
             if number >= schedule.finishing - schedule.averaged:
                 mean += iteration.estimate / schedule.averaged
-    misfit = _misfit(operator, energy(samples).sum(axis=0), missed, held)
-    return Solution(mean, next(iter(prior.models), None), history, misfit)
+    misfit = _misfit(encoding, energy(samples).sum(axis=0), missed, held)
+    return Solution(mean, iteration.model, history, misfit, _noisiness(encoding, errors))
 
 
-def _misfit(operator: Operator, signal: Array, missed: Array, held: Array) -> float:
+def shown(images: Array) -> Array:
+    """For a `Snapshot`: the first set's series, or its only frame."""
+    return np.asarray(images[0] if images.shape[1] > 1 else images[0, 0])
+
+
+def _noisiness(encoding: Encoding, errors: Array) -> float:
+    """From each sample's squared error. The outermost ones tell of the noise."""
+    radius, pixels = encoding.radius, len(encoding.samplers) * math.prod(encoding.shape)
+    variance = errors[radius >= np.quantile(radius, 1 - _OUTERMOST)].mean() / encoding.coils
+    weights = encoding.weights.astype(float)
+    return math.sqrt(variance * (weights @ weights) / pixels) * float(weights.sum()) / pixels
+
+
+def _misfit(encoding: Encoding, signal: Array, missed: Array, held: Array) -> float:
     """Both are each sample's energy. Wrong maps or a wrong trajectory show at the centre too."""
-    radius, weights = operator.radius, operator.weights
+    radius, weights = encoding.radius, encoding.weights
     if np.count_nonzero(held) < _FEWEST_HELD:
         return 0.0
     outermost = missed[held & (radius >= np.quantile(radius[held], 1 - _OUTERMOST))]

@@ -1,14 +1,25 @@
-"""Regrouping a scan's spokes or other shots: into frames, or into the slices of a stack."""
+"""A scan's spokes or other shots: their shape, what they see, and regrouping them."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from ..core.algebra import energy
+from ..core.arrays import load
+from ..core.axes import Axis
 from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.types import Array
 from .fourier import to_image
+from .geometry import geometry_of, spaced
 from .scan import Scan
+
+# How much longer than a straight line the path of a curved shot is.
+_WINDING = 2
+_FEWEST_SAMPLES = 16
+# The share of the projections' energy beyond the image that calls for a wider grid.
+_OUTSIDE = 1e-3
 
 
 def _with_new_axis(scan: Scan, name: str, shots: Array, used: Array) -> Scan:
@@ -23,11 +34,13 @@ def _with_new_axis(scan: Scan, name: str, shots: Array, used: Array) -> Scan:
     mask = mask[..., :1, :, :] if "coil" in scan.axes else mask
     used = used.reshape(len(shots), *[1] * ("coil" in scan.axes), -1, 1)
     coordinates = np.moveaxis(np.broadcast_to(scan.trajectory, (*shape, len(scan.grid))), -1, 0)
+    batch = [*(replace(axis, assumed=False) for axis in scan.batch), Axis.named(name, len(shots))]
+    spacings = scan.spacing, scan.slice_spacing
     return replace(
         scan,
         data=regrouped(scan.data) * used,
         mask=regrouped(mask) & used,
-        axes=(*scan.batch_axes, name, *scan.axes[len(scan.batch_axes) :]),
+        geometry=spaced(geometry_of(batch, scan.geometry.spanned_shape), *spacings),
         trajectory=np.stack(list(map(regrouped, coordinates)), axis=-1),
         density=None,
     )
@@ -42,7 +55,7 @@ def binned(scan: Scan, spokes_per_frame: int) -> Scan:
     shots = count * np.arange(total // count)[:, None] + np.arange(count + total % count)
     used = np.broadcast_to(np.arange(shots.shape[1]) < count, shots.shape).copy()
     used[-1] = True
-    frames = replace(_with_new_axis(scan, "frame", shots, used), guessed=False)
+    frames = _with_new_axis(scan, "frame", shots, used)
     if scan.shot_time is None or "VolumeTiming" in scan.acquisition:
         return frames
     return frames.with_times("frame", "VolumeTiming", shots[:, 0] * scan.shot_time)
@@ -69,11 +82,63 @@ def unstacked(scan: Scan) -> Scan:
     points = stack.trajectory[..., 1:]
     if not np.allclose(points, points[..., :1, :, :, :], atol=1e-5):
         return scan
-    return replace(
+    slices = replace(
         stack,
         data=to_image(stack.data, (len(scan.batch_shape),)),
         trajectory=points[..., :1, :, :, :],
+        geometry=geometry_of(stack.batch, scan.grid[1:]),
         matrix=scan.grid[1:],
-        spacing=scan.spacing and scan.spacing[1:],
-        slice_spacing=scan.spacing[0] if scan.spacing else None,
     )
+    return slices.with_spacing(scan.spacing[1:], scan.spacing[0]) if scan.spacing else slices
+
+
+def _first_shots(scan: Scan) -> Array:
+    """The trajectory (shots, samples, axes) of the first frame's whole shots."""
+    assert scan.trajectory is not None
+    shape = (*scan.batch_shape, *scan.encoded_shape, len(scan.grid))
+    first = (0,) * len(scan.batch)
+    is_whole = scan.part(scan.mask, first)[0].all(axis=1)
+    return np.asarray(np.broadcast_to(scan.trajectory, shape)[first][is_whole])
+
+
+def is_curved(scan: Scan) -> bool:
+    """Whether its shots wind through k-space, as spirals do."""
+    if scan.trajectory is None:
+        return False
+    shots = _first_shots(scan)
+    paths = np.linalg.norm(np.diff(shots, axis=1), axis=2).sum()
+    return bool(paths > _WINDING * np.linalg.norm(shots[:, -1] - shots[:, 0], axis=1).sum())
+
+
+def widened(scan: Scan) -> Scan:
+    """With the whole field that oversampled spokes see as its grid, if the body lies outside the
+    image. A narrower grid could not explain the samples. The image is cropped from it."""
+    if scan.trajectory is None or is_curved(scan) or scan.encoded_shape[1] < _FEWEST_SAMPLES:
+        return scan
+    shots, first = _first_shots(scan), (0,) * len(scan.batch)
+    steps = np.diff(shots, axis=1)
+    lengths = np.linalg.norm(steps, axis=2)
+    # Only evenly spaced samples through the centre have a projection as their transform.
+    is_through = np.vecdot(shots[:, 0], shots[:, -1]) < 0
+    if not (len(shots) and is_through.all() and np.ptp(lengths) < 0.1 * lengths.mean()):
+        return scan
+    field, count = 1 / lengths.mean(), shots.shape[1]
+    middle = (*first[:-1], *(size // 2 for size in scan.batch_shape[-1:] if "slice" in scan.axes))
+    index = middle if len(middle) == len(first) else first
+    samples = load(scan.part(scan.data, index))[:, scan.part(scan.mask, first)[0].all(axis=1)]
+    samples = np.nan_to_num(samples / (np.abs(samples).max() or 1)) * np.hanning(count)
+    projections = energy(to_image(samples, (-1,))).sum(axis=0)
+    places = np.abs(np.arange(count) - count // 2) * field / count
+    # In pixels, how far the image reaches along each spoke.
+    reach = np.abs(steps[:, 0] / lengths[:, :1]) @ scan.grid / 2
+    signal = np.maximum(projections - 2 * np.quantile(projections, 0.05), 0)
+    if signal[places > reach[:, None] + 1].sum() <= _OUTSIDE * signal.sum():
+        return scan
+    matrix = tuple(max(2 * round(field / 2), size) for size in scan.grid)
+    note = (
+        f"The body is larger than the image, which was cropped from a grid of "
+        f"{'×'.join(map(str, matrix))} and has that grid's scale."
+    )
+    gain = math.sqrt(math.prod(matrix) / math.prod(scan.grid))
+    reference = None if scan.reference is None else scan.reference * gain
+    return replace(scan, matrix=matrix, reference=reference, notes=(*scan.notes, note))

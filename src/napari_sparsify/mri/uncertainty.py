@@ -16,6 +16,7 @@ from ..core.runtime import portion
 from ..core.slices import sample_indices
 from ..core.types import Array, Shape
 from .fourier import radii, to_kspace
+from .jolts import jolt_error
 from .scan import Scan
 
 # Takes a scan to its complex image.
@@ -53,6 +54,9 @@ def expected_error(scan: Scan, image: Array, solve: Solve) -> Array:
         if not scan.fully_sampled:  # a sample that was measured is no worse than one that was not
             noise = min(noise, squared[index].mean() / max(1 - share, 1e-6))
         squared[index] += share * noise
+        if scan.trajectory is None:
+            jolted = np.square(jolt_error(image[index]) / unit)
+            squared[index] += ndimage.gaussian_filter(jolted, _SMOOTHING, axes=(-2, -1))
     return np.asarray(np.sqrt(squared) * magnitude.dtype.type(unit))
 
 

@@ -16,7 +16,7 @@ from IPython.display import display
 from ..app.calls import Call
 from ..app.inputs import reader_for
 from ..app.operation import describe_axes
-from ..app.registry import TOOLS
+from ..app.registry import TOOLS, operation_of
 from ..app.runs import Run
 from ..app.subjects import Subject
 from ..app.tasks import Task
@@ -325,7 +325,8 @@ class Explorer:
         def start(call: Call) -> None:
             if not bench.is_running:
                 with self._actions.drawing():
-                    self.tools[DENOISE.title].set_values(DENOISE.values(call.kwargs), call.kwargs)
+                    tool = operation_of(call.function)
+                    self.tools[tool.title].set_values(tool.values(call.kwargs), call.kwargs)
                 bench.start(call)
 
         def store() -> None:

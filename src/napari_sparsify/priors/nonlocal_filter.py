@@ -14,7 +14,7 @@ from ..core.runtime import portion, steps
 from ..core.types import Array, Shape
 from ..models.model import Model
 from .groups import Grouping, filter_groups
-from .prior import BlockPrior, Sample
+from .prior import Prior, Sample
 from .transform import TransformPrior, fit_orthonormal
 
 
@@ -84,7 +84,7 @@ def _filter_in_rounds(
 
 
 @dataclass(frozen=True)
-class NonlocalPrior(BlockPrior):
+class NonlocalPrior(Prior):
     """Groups of similar patches, started from the transform's estimate."""
 
     first: TransformPrior

@@ -16,16 +16,12 @@ from ..models.model import Model
 
 
 class Prior(ABC):
-    """Removes white noise from a block. Denoising calls one once, and MRI in a loop."""
+    """Removes white noise from an image, block by block."""
 
     @property
     @abstractmethod
     def models(self) -> tuple[Model, ...]:
         """What it has learned; the model of patches, if it has one, comes first."""
-
-    def fit(self, sample: Sample) -> Prior:
-        """A prior that suits the sample better. One that does not learn returns itself."""
-        return self
 
     @abstractmethod
     def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
@@ -33,10 +29,6 @@ class Prior(ABC):
 
         `variance` is the noise's at each pixel.
         """
-
-
-class BlockPrior(Prior):
-    """One that denoising can give an image block by block."""
 
     @property
     @abstractmethod

@@ -21,7 +21,7 @@ from ..models.problem import STARTS, LearningProblem
 from ..models.synthesis import matching_pursuit
 from ..models.transforms import UPDATES, sparse_coding_step
 from .patch_filter import filter_patches
-from .prior import BlockPrior, Sample
+from .prior import Prior, Sample
 
 _P3_REGULARIZATION = 0.031
 _P3_PATCHES = 32_000
@@ -30,7 +30,7 @@ _PURSUIT_GAIN = 1.15
 
 
 @dataclass(frozen=True)
-class PatchAverager(BlockPrior):
+class PatchAverager(Prior):
     """Estimates each mean-free patch (rows, with noise of 1) and averages them equally.
 
     `noisy_weight` counts the noisy pixel as that many patches, as K-SVD denoising does.

@@ -16,7 +16,7 @@ from ..core.types import Array, Shape
 from ..models.model import Model
 from ..models.transforms import threshold_step
 from .gains import hard_threshold, wiener
-from .prior import BlockPrior, Sample
+from .prior import Prior, Sample
 from .pyramid import coarser, merge
 from .shrinkage import Shrinker, keeping_the_mean
 
@@ -44,7 +44,7 @@ _AS_RESULT, _AS_PILOT = Smoothing(2.7, 6, 1.1), Smoothing(2.85, 8, 1.2)
 
 
 @dataclass(frozen=True)
-class TransformPrior(BlockPrior):
+class TransformPrior(Prior):
     """Hard thresholding, then Wiener filtering guided by it. `fit` takes `n_iter` steps of (P2)."""
 
     model: Model

@@ -73,13 +73,34 @@ class Rows:
         for length in np.unique(lengths):
             yield starts[lengths == length, None] + np.arange(length)
 
+    @cached_property
+    def _pixels(self) -> tuple[Array, Array]:
+        """For each pixel of each row's ROI: its flat index in the image, and the row."""
+        rois, shape = self.rois, self.rois.axes.shape
+        free = [axis for axis in range(len(shape)) if axis not in rois.places]
+        sizes = [shape[axis] for axis in free]
+        indices = np.indices(sizes).reshape(len(free), math.prod(sizes))
+        places = {axis: at[:, None] for axis, at in rois.places.items()}
+        places |= dict(zip(free, indices, strict=True))
+        flat = np.ravel_multi_index([places[axis] for axis in range(len(shape))], shape)
+        rows = np.broadcast_to(self.find(rois.owners[:, None], dict(places)), flat.shape)
+        return flat.ravel(), rows.ravel()
+
+    @property
+    def sizes(self) -> Array:
+        """How many pixels each row is the mean of."""
+        return np.bincount(self._pixels[1])
+
     def means_in(self, image: Array) -> Array:
         """Each row's plain mean, in an image that is in memory."""
-        rois, covered = self.rois, list(self.rois.places)
-        free = [axis for axis in range(image.ndim) if axis not in covered]
-        values = image.transpose(*covered, *free)[tuple(rois.places.values())]
-        values = values.reshape(len(values), math.prod(values.shape[1:]))
-        indices = np.indices([image.shape[axis] for axis in free]).reshape(len(free), len(values.T))
-        places = {axis: at[:, None] for axis, at in rois.places.items()}
-        rows = self.find(rois.owners[:, None], places | dict(zip(free, indices, strict=True)))
-        return np.asarray(np.bincount(rows.ravel(), values.ravel()) / np.bincount(rows.ravel()))
+        pixels, rows = self._pixels
+        sums = np.zeros(len(self), np.result_type(image, float))
+        np.add.at(sums, rows, image.ravel()[pixels])
+        return np.asarray(sums / self.sizes)
+
+    def painted(self, values: Array) -> Array:
+        """An image in which each row's value is added to the pixels of its ROI."""
+        pixels, rows = self._pixels
+        image = np.zeros(self.rois.axes.shape, values.dtype)
+        np.add.at(image.ravel(), pixels, values[rows])
+        return image

@@ -13,7 +13,7 @@ from ..core.runtime import portion
 from ..core.types import Array, Shape
 from ..models.model import Model
 from ..models.union import Union
-from ..priors.prior import BlockPrior
+from ..priors.prior import Prior
 from ..priors.spot_recovery import lost_signal
 from .atoms import Atoms
 from .balance import Probe, shares_of_union
@@ -46,7 +46,7 @@ class SeriesPrior:
     `seed` is that of all random draws.
     """
 
-    still: BlockPrior
+    still: Prior
     low_rank: LocalLowRank
     union: Union | UnionSettings
     spacing: Spacing
@@ -129,16 +129,16 @@ def _low_rank(shape: Shape, rounds: int, step: int) -> LocalLowRank:
     return LocalLowRank((8, 12, 12), (4, 4, 4), 2, rounds)
 
 
-def best_series(still: BlockPrior, shape: Shape) -> SeriesPrior:
+def best_series(still: Prior, shape: Shape) -> SeriesPrior:
     """`shape` is the whole series's, frames first."""
     return SeriesPrior(still, _low_rank(shape, 2, 2), UnionSettings(), DENSE)
 
 
-def fast_series(still: BlockPrior, shape: Shape) -> SeriesPrior:
+def fast_series(still: Prior, shape: Shape) -> SeriesPrior:
     """With one round for the atoms, and only a quick union."""
     return SeriesPrior(still, _low_rank(shape, 1, 3), UnionSettings(), SPARSE)
 
 
-def fixed_series(still: BlockPrior, shape: Shape) -> SeriesPrior:
+def fixed_series(still: Prior, shape: Shape) -> SeriesPrior:
     """The same with nothing learned."""
     return SeriesPrior(still, _low_rank(shape, 0, 3), fixed_union(shape), SPARSE)

@@ -45,7 +45,7 @@ def show(
 
     They take the geometry of `like`, if it is given. `details` names further layers: "residual",
     "uncertainty", "noise", "removed", "error" or "atoms"; for a movie "union" or "classes"; and for
-    MRI "input", "reference", "phase", "rss" or "mask".
+    MRI "detail_kept", "g_factor", "input", "reference", "phase", "rss" or "mask".
     """
     from ..app.registry import review
     from .layers import Origin, add_layer, unwrap

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -70,7 +71,14 @@ def image_of(layer: Layer) -> Image:
         settings=settings,
         scan=record.get("scan"),
         magnitude=record.get("magnitude", False),
+        reconstruction=_reconstruction_in(record.get("result"), finest(layer).shape),
     )
+
+
+def _reconstruction_in(result: Any, shape: Shape) -> Any:
+    """The one that a layer of this `shape` shows, as it is or denoised."""
+    found = getattr(result, "reconstruction", None)
+    return found if found is not None and found.image.size == math.prod(shape) else None
 
 
 def as_channel(layer: Layer) -> Image:

@@ -219,7 +219,7 @@ def method_for(model: Model, method: str) -> str:
 DENOISE = Denoise(
     denoise,
     {
-        "image": inputs.as_channels,
+        "image": inputs.as_noisy,
         "phase": inputs.as_channels,
         "reference": inputs.as_channels,
         "sigma": inputs.as_channels,

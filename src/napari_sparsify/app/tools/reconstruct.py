@@ -13,6 +13,8 @@ from ...core.types import Array, Source
 from ...io.phase import phase_beside
 from ...models.model import Model
 from ...mri.api import METHODS, reconstruct
+from ...mri.detail import tissue_in
+from ...mri.linear import has_enough_coils
 from ...mri.result import Reconstruction
 from .. import inputs
 from ..details import ATOMS_HELP, UNCERTAINTY_HELP, Detail, has_reference
@@ -23,6 +25,7 @@ from ..settings import Count, Factor
 from .common import method_choice
 
 TO_EXPERIMENT = "To experiment, choose a pattern under Drop samples."
+_FULLY_SAMPLED = "Fully sampled, so there was nothing to fill in. Denoise removes its noise."
 _PERCENT = "% of the peak"
 
 
@@ -36,6 +39,17 @@ def _percent_of_peak(name: str) -> Callable[[Reconstruction], Array]:
     return values
 
 
+def describe_detail(result: Reconstruction) -> str:
+    """A sentence on its `detail_kept` within the body, which costs one more run."""
+    if not result.models or result.failed or not (tissue := tissue_in(result.image)).any():
+        return ""
+    least, usual = np.quantile(result.detail_kept[tissue], [0.1, 0.5])
+    return (
+        f"A small, faint lesion keeps about {usual:.0%} of its contrast, and {least:.0%} or less "
+        "in a tenth of the body."
+    )
+
+
 def _middle_model(result: Reconstruction) -> Model | None:
     models = [model for model in result.models if model is not None]
     return models[len(models) // 2] if models else None
@@ -47,6 +61,23 @@ _DETAILS = {
     ),
     "uncertainty": Detail(
         "uncertainty in %", UNCERTAINTY_HELP, "size", _percent_of_peak("uncertainty"), unit=_PERCENT
+    ),
+    "detail_kept": Detail(
+        "detail kept in %",
+        "How much of a small, faint lesion's contrast comes through. Air is left at 0.",
+        "share",
+        lambda result: 100 * result.detail_kept * tissue_in(result.image),
+        lambda result: bool(result.models),
+        "%",
+        lambda _: 100,
+    ),
+    "g_factor": Detail(
+        "g-factor",
+        "How much unfolding raises the noise, beyond the loss of samples. Air is left at 0.",
+        "size",
+        lambda result: result.g_factor * tissue_in(result.image),
+        lambda result: result.settings["method"] == "sense",
+        "a factor",
     ),
     "reference": Detail(
         "reference", "The full scan's image.", "picture", attrgetter("reference"), has_reference
@@ -83,6 +114,10 @@ _DETAILS = {
 class Reconstruct(Operation):
     def review(self, result: Reconstruction, first: Any, keywords: Mapping[str, Any]) -> Outcome:
         outcome = super().review(result, first, keywords)
+        outcome = replace(outcome, settings=result.saved_settings)
+        # A result that is only being shown must not start another run unasked.
+        if first is not None:
+            outcome = replace(outcome, verdict=describe_detail(result))
         if keywords.get("mask") is None or getattr(first, "fully_sampled", True):
             return outcome
         note = (
@@ -93,16 +128,14 @@ class Reconstruct(Operation):
 
     def summary(self, outcome: Outcome, took: str, *, with_offers: bool) -> str:
         if not (result := outcome.result).models:
-            return " ".join(
-                ["Fully sampled, so there was nothing to fill in.", *result.notes, TO_EXPERIMENT]
-            )
+            return " ".join([_FULLY_SAMPLED, *result.notes, TO_EXPERIMENT])
         together = "" if result.settings["series_axis"] is None else ", as a series,"
         lines = [] if result.failed else [f"Reconstructed{together}{took}."]
         if result.scan.trajectory is None:
             lines.append(
                 f"Counting the centre, the acceleration is {result.scan.acceleration:.1f}×."
             )
-        lines += [*outcome.notes, *result.notes]
+        lines += [*filter(None, [outcome.verdict]), *outcome.notes, *result.notes]
         if metrics := outcome.metrics:
             lines.append(
                 f"{describe_metrics(metrics)}, NMSE {metrics['nmse']:.4f}, "
@@ -110,6 +143,20 @@ class Reconstruct(Operation):
                 f"{'×'.join(map(str, result.image.shape))} image, peak {metrics['peak']:.3g}."
             )
         return "\n".join(lines)
+
+    def offers(
+        self, result: Reconstruction, keywords: Mapping[str, Any]
+    ) -> dict[str, dict[str, Any]]:
+        """The linear baseline."""
+        if (
+            not result.models
+            or result.settings["method"] == "sense"
+            or not has_enough_coils(result.scan)
+        ):
+            return {}
+        dropped = ("strength", "n_iter", "prior", "series_axis")
+        kept = {name: value for name, value in keywords.items() if name not in dropped}
+        return {"Run SENSE to compare": kept | {"method": "sense"}}
 
     def input_of(self, result: Reconstruction) -> tuple[str, Source]:
         return "Zero filled", result.zero_filled
@@ -147,6 +194,7 @@ RECONSTRUCT = Reconstruct(
             METHODS,
             "The default picks its own threshold.",
             orthonormal="Orthonormal (best)",
+            sense="SENSE (linear)",
             square="Paper: TLMRI",
             ksvd="Paper: DLMRI",
         ),
@@ -160,4 +208,5 @@ RECONSTRUCT = Reconstruct(
     details=_DETAILS,
     input_detail="input",
     compared=("reference", "error"),
+    review_share=0.45,
 )

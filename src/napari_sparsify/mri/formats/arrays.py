@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import fft, ndimage
@@ -14,6 +15,7 @@ from ...core.checks import whole_number
 from ...core.errors import AmbiguousFileError, InputError, NeedsTrajectoryError
 from ...core.types import Array
 from ..fourier import corner_axes, line_energy, middle_and_ends, resize, to_image, to_kspace
+from ..given import with_times_of
 from ..naming import array_names, batch_names
 from ..scan import ENCODED, Scan
 from ..spokes import unstacked
@@ -31,6 +33,12 @@ _TRAJECTORY_NAMES = {"k", "traj", "trajectory", "ktraj", "coord", "coords", "klo
 _DENSITY_NAMES = {"w", "dcf", "density", "weights"}
 _MASK_NAMES = {"mask", "sampling_mask", "samp", "sampling", "pattern"}
 _KSPACE_NAMES = {"kspace", "k_space", "ksp", "kdata"}
+_TIME_NAMES = {
+    "echo": {"te", "tes", "echo_time", "echo_times", "echotime", "echotimes"},
+    "inversion": {"ti", "tis", "inversion_time", "inversion_times", "inversiontime"},
+}
+# No sequence's longest time is as short as this in ms, or as long in seconds.
+_LEAST_MILLISECONDS = {"echo": 0.8, "inversion": 20}
 
 
 def read_variables(path: Path, variables: Mapping[str, Array], options: ReadingOptions) -> Scan:
@@ -63,14 +71,36 @@ def read_variables(path: Path, variables: Mapping[str, Array], options: ReadingO
         trajectory = next(
             (variables[n] for n in paths if n != name and variables[n].ndim >= 2), None
         )
+    times = {kind: variables[n] for kind, names in _TIME_NAMES.items() for n in called(names)}
     if trajectory is not None:
         density = next((variables[n] for n in called(_DENSITY_NAMES)), None)
-        return _with_trajectory(path, data, np.asarray(trajectory), density, options)
-    axes = _name_axes(path, data, options)
+        return _timed(_with_trajectory(path, data, np.asarray(trajectory), density, options), times)
+    axes = _name_axes(path, data, options, [values.size for values in times.values()])
     masks = (_sampling_mask(variables[n] != 0, data, axes) for n in called(_MASK_NAMES))
     scan = cartesian_scan(path, data, axes, next(masks, None), options)
     scan = options.noting_unused(scan, ("echoes", "encoding"))
-    return replace(scan, readout=None, guessed=options.axes is None)
+    return _timed(replace(scan if options.axes else _guessed(scan), readout=None), times)
+
+
+def _timed(scan: Scan, times: Mapping[str, Array]) -> Scan:
+    """With the "echo" and "inversion" times that a file holds, in seconds or in ms."""
+    for kind, values in times.items():
+        in_seconds = np.abs(values).max(initial=0) < _LEAST_MILLISECONDS[kind]
+        try:
+            scan = with_times_of(scan, kind, values * (1000 if in_seconds else 1))
+            note = f"The file's {kind} times were taken to be in {'s' if in_seconds else 'ms'}."
+        except InputError:
+            note = f"The file's {values.size} {kind} times fit no one axis, and were not used."
+        scan = replace(scan, notes=(*scan.notes, note))
+    return scan
+
+
+def _guessed(scan: Scan) -> Scan:
+    """With batch axes whose names only stand in for ones that are unknown."""
+    geometry = scan.geometry
+    for place in geometry.batch_axes:
+        geometry = geometry.changed(place, assumed=True)
+    return replace(scan, geometry=geometry)
 
 
 def _has_peak(values: Array) -> bool:
@@ -133,7 +163,8 @@ def _are_coils(data: Array, axis: int) -> bool:
     return bool(shaded > max(_LEAST_SHADED, unexplained / _UNEXPLAINED))
 
 
-def _name_axes(path: Path, data: Array, options: ReadingOptions) -> list[str]:
+def _name_axes(path: Path, data: Array, options: ReadingOptions, timed: list[int]) -> list[str]:
+    """The only axis that is as long as one of the file's lists of times, `timed`, is no coils."""
     if options.axes is not None:
         return array_names(data.shape, None, options.axes)
     long = [axis for axis in range(data.ndim) if data.shape[axis] > 1]
@@ -141,7 +172,10 @@ def _name_axes(path: Path, data: Array, options: ReadingOptions) -> list[str]:
     if coil == "auto":
         plane = sorted(long, key=lambda axis: data.shape[axis])[-2:]
         small = [a for a in long if a not in plane and data.shape[a] <= _MOST_COILS]
-        clear = len(long) == 3 and small and data.shape[small[0]] < data.shape[plane[0]]
+        small = [
+            a for a in small if data.shape[a] not in timed or data.shape.count(data.shape[a]) > 1
+        ]
+        clear = len(small) == 1 and len(long) == 3 and data.shape[small[0]] < data.shape[plane[0]]
         if small and not (clear and options.domain != "image" and _are_coils(data, small[0])):
             possible = [a for a in long if data.shape[a] <= _MOST_COILS]
             question = f"which axis of {data.shape} is the coils, if any?"
@@ -263,7 +297,7 @@ def _with_trajectory(
     axes = given or _off_grid_names(path, data, places, options)
     scan = off_grid_scan(path, data, axes, trajectory, density, options)
     told = given or len(places) > 2 or "slice" in set(scan.axes) - set(axes)
-    return replace(scan, guessed=not told)
+    return scan if told else _guessed(scan)
 
 
 def _off_grid_names(
@@ -312,6 +346,9 @@ def off_grid_scan(
     encoded = [axes.index(name) for name in ("shot", "sample")]
     points = np.moveaxis(np.array(points, float), encoded, (-3, -2))
     points, matrix = normalised(path, points, None, options, units)
-    fields = {"trajectory": np.moveaxis(points, (-3, -2), encoded), "density": density}
+    fields: dict[str, Any] = {
+        "trajectory": np.moveaxis(points, (-3, -2), encoded),
+        "density": density,
+    }
     scan = Scan.named(data, np.ones((1,) * data.ndim, bool), axes, matrix=matrix, **fields)
     return with_slices(unstacked(scan), options) if stack else scan

@@ -91,8 +91,9 @@ def read(path: Path, options: ReadingOptions) -> Scan:
 
 def layout_of(scan: Scan, names: Sequence[str]) -> BartLayout:
     """For its image, among whose axes, the `names`, a "slice" may have turned out a "frame"."""
-    renamed = dict(zip(scan.image_axes, names, strict=True))
-    scan = replace(scan, axes=tuple(renamed.get(name, name) for name in scan.axes))
+    batch = [replace(axis, name=name) for axis, name in zip(scan.batch, names, strict=False)]
+    space_axes = scan.geometry.items[len(batch) :]
+    scan = replace(scan, geometry=replace(scan.geometry, items=(*batch, *space_axes)))
     places = {name: dimensions_of(scan)[name] for name in scan.image_axes}
     steps = scan.spacing and tuple(axis.step or 1.0 for axis in scan.image_geometry)
     creator = f"napari-sparsify {VERSION}; axes {scan.image_axes}; mm {steps}"

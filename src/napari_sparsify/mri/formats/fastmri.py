@@ -68,11 +68,9 @@ def read(path: Path, file: h5py.File, options: ReadingOptions) -> Scan:
         mask[:, None],
         ["slice", "coil", "y", "x"],
         readout="y",
+        crop=(geometry.readout, min(crop[1], phases)),
     )
-    scan = replace(scan, crop=(geometry.readout, min(crop[1], phases)))
     if "ismrmrd_header" in file and all(declared.encoded_fov[1:]):
         spacing = (declared.encoded_fov[2] / readout, declared.encoded_fov[1] / phases)
-        scan = replace(
-            scan, spacing=spacing, slice_spacing=even_spacing(chosen, declared.image_fov[0])
-        )
+        scan = scan.with_spacing(spacing, even_spacing(chosen, declared.image_fov[0]))
     return header.protocol().described(scan) if "ismrmrd_header" in file else scan

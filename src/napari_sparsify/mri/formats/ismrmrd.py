@@ -56,7 +56,9 @@ class Header:
             entries = self._root.iterfind(f"{{*}}sequenceParameters/{{*}}{name}")
             return [float(entry.text or 0) for entry in entries]
 
-        return SequenceTiming(*map(listed, ("TE", "TI", "TR", "flipAngle_deg")))
+        echo, inversion, repetition, angle = map(listed, ("TE", "TI", "TR", "flipAngle_deg"))
+        may_be_stale = self.from_siemens and len(inversion) <= 2
+        return SequenceTiming(echo, inversion, repetition, angle, may_be_stale)
 
     def geometry(self) -> Geometry:
         if not self.text("encodedSpace/matrixSize/x"):

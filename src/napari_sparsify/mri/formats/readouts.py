@@ -306,9 +306,9 @@ def placed_in_scanner(scan: Scan, positions: Array, directions: Array) -> Scan:
     """
     step = even_step(positions)
     if step is not None:
-        scan = replace(scan, slice_spacing=float(np.linalg.norm(step)))
+        scan = scan.with_spacing(scan.spacing, float(np.linalg.norm(step)))
     elif len(positions) > 1 and np.ptp(positions, axis=0).any():
-        scan = replace(scan, slice_spacing=None)
+        scan = scan.with_spacing(scan.spacing, None)
     regular = len(positions) == 1 or (step is not None and len(scan.grid) == 2)
     square = np.allclose(directions @ directions.T, np.eye(3), atol=1e-3)
     if not (regular and scan.spacing and square):

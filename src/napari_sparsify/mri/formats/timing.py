@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...core.algebra import root_mean_square
 from ...core.types import Array
 from ..scan import Scan
 from .readouts import Readouts
@@ -12,16 +13,23 @@ from .readouts import Readouts
 # In seconds.
 SIEMENS_TICK = 0.0025
 _TICKS = (SIEMENS_TICK, 1e-3, 1e-6)
+# Repetitions and flow encodings are nearer each other than this ratio.
+_DIMMER = 0.85
 
 
 @dataclass(frozen=True)
 class SequenceTiming:
-    """Times are in ms and angles in degrees. Each is empty where the file has none."""
+    """Times are in ms and angles in degrees. Each is empty where the file has none.
+
+    A Siemens protocol keeps up to two inversion times when it has no inversion pulse. They
+    `may_be_stale` unless the file says whether it has one.
+    """
 
     echo: Sequence[float] = ()
     inversion: Sequence[float] = ()
     repetition: Sequence[float] = ()
     flip_angle: Sequence[float] = ()
+    may_be_stale: bool = False
 
     def described(self, scan: Scan) -> Scan:
         """With what all of its images share."""
@@ -60,22 +68,33 @@ def timed(
     found: list[tuple[str, str, Array]] = []
     if "echo" in counters:
         found.append(("echo", "EchoTime", listed("echo", protocol.echo)))
-    # Files do not say which counter the inversions are on.
-    found += [
-        (name, "InversionTime", listed(name, protocol.inversion))
-        for name in ("set", "echo", "repetition", "phase")
-        if name in counters and len(np.unique(counters[name])) == len(protocol.inversion)
-    ]
+    clocked = []
     if "phase" in counters:
-        found.append(("phase", "TriggerTime", measured("phase", since_trigger)))
+        clocked.append(("phase", "TriggerTime", measured("phase", since_trigger)))
     if "repetition" in counters:
         times = measured("repetition", clock)
-        found.append(("repetition", "VolumeTiming", times - times[0]))
+        clocked.append(("repetition", "VolumeTiming", times - times[0]))
+    # Files do not say which counter the inversions are on.
+    inverted = [
+        (name, "InversionTime", listed(name, protocol.inversion))
+        for name in ("set", "echo", "repetition", "phase")
+        if name in counters
+        and len(np.unique(counters[name])) == len(protocol.inversion)
+        and (not protocol.may_be_stale or _changes_contrast(scan, name))
+    ]
+    found += clocked + inverted if protocol.may_be_stale else inverted + clocked
     for name, key, times in found:
-        if np.ptp(times) > 0 and name not in scan.times and key not in scan.acquisition:
+        if np.ptp(times) > 0 and not scan.geometry[name].unit and key not in scan.acquisition:
             scan = scan.with_times(name, key, times)
     if scan.trajectory is not None:
         first = (readouts.batch()[2] == 0).all(axis=1)
         duration = np.ptp(clock[first]) * first.sum() / max(first.sum() - 1, 1)
         scan = replace(scan, shot_time=float(duration) / scan.encoded_shape[0] or None)
     return protocol.described(scan)
+
+
+def _changes_contrast(scan: Scan, name: str) -> bool:
+    """Whether the frames along a batch axis differ in brightness, as inversions do."""
+    frames = np.moveaxis(scan.data, scan.axes.index(name), 0)
+    sizes = [root_mean_square(frame) for frame in frames]
+    return min(sizes) < _DIMMER * max(sizes)

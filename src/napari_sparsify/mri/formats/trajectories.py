@@ -109,4 +109,6 @@ def with_slices(scan: Scan, options: ReadingOptions) -> Scan:
     picking[2, 2:] = min(gaps), chosen[0]
     affine = scan.affine @ picking if scan.affine is not None and len(gaps) == 1 else None
     spacing = even_spacing(chosen, scan.slice_spacing)
-    return replace(scan, data=data, mask=mask, slice_spacing=spacing, affine=affine)
+    geometry = scan.geometry.changed(axis, size=len(chosen))
+    scan = replace(scan, data=data, mask=mask, geometry=geometry, affine=affine)
+    return scan.with_spacing(scan.spacing, spacing)

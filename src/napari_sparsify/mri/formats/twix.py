@@ -44,6 +44,8 @@ _NOT_IMAGE = (
 )
 # In ticks of 2.5 ms. Only an echo train's readouts follow each other faster.
 _SHORTEST_REPETITION = 0.7
+# Of the protocol's sPrepPulses.ucInversion.
+_NO_INVERSION = 4
 _MOST_ECHOES = 16
 _CARTESIAN, _VOLUME, _INTEGRATED_REFERENCE = 1, 4, 2
 _LEAST_BLOCK = 128
@@ -189,11 +191,13 @@ def _protocol(yaps: Any) -> SequenceTiming:
     def times(name: str, count: str) -> list[float]:
         return [(own or 0) / 1000 for own in yaps.get(name, [])[: int(yaps.get(count, 1))]]
 
+    inversion = yaps.get("sPrepPulses", {}).get("ucInversion")
     return SequenceTiming(
         times("alTE", "lContrasts"),
-        times("alTI", "lInvContrasts"),
+        times("alTI", "lInvContrasts") if inversion != _NO_INVERSION else [],
         [(own or 0) / 1000 for own in yaps.get("alTR", [])[:1]],
         [float(own or 0) for own in yaps.get("adFlipAngleDegree", [])[:1]],
+        may_be_stale=inversion is None,
     )
 
 

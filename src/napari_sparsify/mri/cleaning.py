@@ -1,0 +1,54 @@
+"""Denoising a reconstruction whose error is mostly the noise of its own samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..core.types import Array
+from ..noise.findings import KINDS
+from .plan import Solved
+from .scan import Scan
+
+if TYPE_CHECKING:
+    from ..denoising.result import Denoised
+    from ..noise.estimate import Noise
+
+# From this `noisiness` on, denoising gains about a decibel. Below it, the faint detail that the
+# measured samples bring back is worth more. With one coil, more of the error is aliasing.
+_NOISY_WITH_COILS = 0.0026
+_NOISY_WITH_ONE = 0.006
+DENOISED = (
+    "The samples are noisy, so the image was denoised afterwards. Its root sum of squares was not."
+)
+
+
+def is_noisy(solved: Solved) -> bool:
+    """Whether a solved scan is worth denoising."""
+    levels = [solution.noisiness for solution in solved.solutions.flat if solution]
+    limit = _NOISY_WITH_ONE if solved.maps is None else _NOISY_WITH_COILS
+    return bool(levels) and float(np.median(levels)) > limit
+
+
+def cleaned(
+    image: Array, scan: Scan, series: Sequence[str], strength: float, noise: Noise | None = None
+) -> Denoised:
+    """`denoise` of a complex image on the scan's grid. With no `noise`, that is measured.
+
+    The frames along the longest of the batch axes that `series` names are filtered together.
+    """
+    from ..denoising.api import denoise  # slow to import, and most scans need none
+
+    places = [place for place, axis in enumerate(scan.batch) if axis.name in series]
+    return denoise(
+        image,
+        noise=noise,
+        keep=None if noise else [kind for kind in KINDS if kind != "grain"],
+        strength=strength,
+        axes=scan.geometry.spanned,
+        series_axis=max(places, key=image.shape.__getitem__, default=None),
+        motion=None,
+        channel_axis=None,
+    )

@@ -1,0 +1,82 @@
+"""Lines of k-space that disagree with the others, as those after a jolt of the body do.
+
+Less its smooth phase, an image is nearly real, so each line is the conjugate of its mirror image.
+A line that was acquired while the body lay elsewhere agrees with its mirror only after a shift.
+A body with a rough phase has no such symmetry, and then nothing can be told.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.algebra import single
+from ..core.types import Array
+from .fourier import resize, smooth_phase, to_image, to_kspace
+
+# In pixels: the shifts that are tried.
+_SHIFTS = np.arange(-16, 17) / 2
+_STILL = len(_SHIFTS) // 2
+_LEAST_SIDE = 32
+# A line's agreement is its correlation with its mirror. A shift must give so much of that...
+_AGREEING = 0.3
+# ...and add this many deviations of chance. The best of many shifts is taken.
+_SIGNIFICANT = 6.0
+# A passing twitch spoils fewer lines in a row than this.
+_NEIGHBOURS = 15
+# Where the neighbours agree less than this, as between fat and water, single lines stray anyway.
+_SYMMETRIC = 0.5
+
+
+def jolt_error(image: Array) -> Array:
+    """The size of the error that such lines leave in the magnitude of one complex image or volume.
+
+    It is 0 if there are none.
+    """
+    error, unit = np.zeros(image.shape, np.float32), np.abs(image).max()
+    if not unit:
+        return error
+    image, axes = single(image / unit), range(image.ndim)
+    spectrum = to_kspace(image * smooth_phase(image[None])[0].conj(), axes)
+    # With odd sides, each sample has a mirror.
+    paired = resize(spectrum, tuple(size - 1 + size % 2 for size in image.shape))
+    products = paired * np.flip(paired)
+    # The few strongest samples must not speak for a whole line.
+    products /= np.sqrt(np.abs(products)) + 1e-20
+    # Files do not say in which order their lines were acquired.
+    for axis in (axis for axis in axes if image.shape[axis] >= _LEAST_SIDE):
+        lines = np.moveaxis(products, axis, 0)[products.shape[axis] // 2 + 1 :]
+        if (lost := _lost_agreement(lines.reshape(len(lines), -1, lines.shape[-1]))).any():
+            # Which of a line and its mirror is wrong makes little difference to the error's map.
+            gains = np.zeros(image.shape[axis], np.float32)
+            gains[len(gains) // 2 + 1 :] = np.sqrt(lost)
+            wrong = np.moveaxis(np.moveaxis(spectrum, axis, -1) * gains, -1, axis)
+            error = np.maximum(error, np.abs(to_image(wrong, axes)))
+    return np.asarray(error * unit)
+
+
+def _lost_agreement(products: Array) -> Array:
+    """The share of its agreement that each line lacks, from the centre outwards.
+
+    `products` (lines, planes, samples) are those of each sample with its mirror.
+    """
+    count, _, length = products.shape
+    products = products / (np.abs(products).sum(axis=(1, 2), keepdims=True) + 1e-20)
+    chance = np.sum(np.abs(products) ** 2, axis=(1, 2))
+    along = np.outer(np.arange(length) / length - 0.5 + 0.5 / length, _SHIFTS)
+    shifted = products.sum(axis=1) @ single(np.exp(-2j * np.pi * along))
+    found = shifted[:, _STILL].real
+    # A twitch: the line would agree as well as its neighbours do, under a shift of its own.
+    around = ndimage.grey_closing(found, (_NEIGHBOURS,))
+    expected = np.minimum(around, np.abs(shifted).max(axis=1))
+    least = np.maximum(_AGREEING, _SIGNIFICANT * np.sqrt(chance / 2))
+    expected = np.where((around > _SYMMETRIC) & (expected - found > least), expected, found)
+    # A jolt: all lines from some point on agree under one shift.
+    across = np.outer(np.arange(1, count + 1) / (2 * count + 1), _SHIFTS)
+    moved = (shifted[:, None] * single(np.exp(-2j * np.pi * across))[..., None]).real
+    beyond = np.cumsum((moved - found[:, None, None])[::-1], axis=0)[::-1]
+    first, *shift = np.unravel_index(beyond.argmax(), beyond.shape)
+    after = moved[first:, *shift]
+    # Fat gives the outer lines one phase of their own, which is no shift.
+    gain = after.sum() - abs(shifted[first:, _STILL].sum())
+    if after.mean() > _AGREEING and gain > _SIGNIFICANT * np.sqrt(chance[first:].sum()):
+        expected[first:] = np.maximum(expected[first:], after)
+    return np.asarray(np.minimum((expected - found) / np.maximum(expected, _AGREEING), 2))
