@@ -108,6 +108,7 @@ def test_a_folder_of_scans_with_a_mask(sparsify, tmp_path):
         "reconstruct raw out --mask mask.npy --values magnitude --coil-axis 0"
     )
     assert status == 1 and "PSNR" in printed and "two.npy" in errors and "truncated" in errors
+    assert "faint lesion keeps about" in printed
     assert rms(np.asarray(nsp.read_image("out/one.nii.gz")) - np.abs(phantom(32, 32))) < 0.02
 
 

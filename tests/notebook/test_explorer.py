@@ -11,7 +11,7 @@ import PIL.Image
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
-from scenes import cortex, noisy, phantom, picture, shaken, shot, tremor
+from scenes import coil_kspace, cortex, noisy, phantom, picture, shaken, shot, tremor
 
 import napari_sparsify as nsp
 
@@ -155,6 +155,17 @@ def test_two_experiments_share_a_scale_and_the_chosen_one_is_denoised(kind):
     assert_array_equal(repeated(explorer).image, good.image)
     assert_array_equal(run(explorer, method="dct").source, good.image)
     assert_array_equal(repeated(explorer).image, explorer.result.image)
+
+
+def test_sense_is_one_click_from_a_comparison():
+    explorer = nsp.explore(nsp.Scan.from_array(coil_kspace(phantom(32, 32)), coil_axis=0))
+    first = run(explorer, "Reconstruct", pattern="regular", acceleration=2, method="dct")
+    assert "faint lesion keeps about" in explorer.summary.value
+    explorer.offers.children[0].click()
+    assert [title.split()[-1] for title in sides(explorer)] == ["dct", "sense"]
+    assert_array_equal(explorer.result.scan.mask, first.scan.mask)
+    explorer.chooser.shown.value = "detail_kept"
+    assert len(sides(explorer)) == 2 and not explorer.offers.children
 
 
 def test_a_stack_gets_a_pattern_a_frame_and_a_click_plots_it():

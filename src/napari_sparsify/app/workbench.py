@@ -86,6 +86,7 @@ class Workbench:
         self.background: Background = None
         self.question: Question | None = None
         self._answered: Question | None = None
+        self._offered_by: tuple[Call | None, Run | None] = (None, None)
         self.regions: Regions | None = None
         self._newest = self.chosen.number if self.chosen else 0
         self._jobs = Queue(self._look, self._fail, self._changed)
@@ -178,6 +179,11 @@ class Workbench:
         self._answered, self.question, self.previewing = self.question, None, False
         self._jobs.add(partial(self._launch or partial(Job, loop=self._loop), call), call)
 
+    def start_rival(self, call: Call) -> None:
+        """Run one of the `offers`, and then compare it with the run that offered it."""
+        self._offered_by = (call, self.chosen)
+        self.start(call)
+
     def cancel(self) -> None:
         self.news = "Cancelled." if self.tasks and self._jobs.task is None else self.news
         for queue in (self._jobs, self._details, self._measuring):
@@ -208,6 +214,9 @@ class Workbench:
         self.news = "\n".join(filter(None, lines))
         if run in self.runs:
             self.choose(run)
+            if job.call is self._offered_by[0]:
+                self.compare(self._offered_by[1])
+        self._offered_by = (None, None)
 
     def _fail(self, error: BaseException, call: Call | None) -> None:
         if isinstance(error, AmbiguousFileError) and call and error.keyword in call.parameters:

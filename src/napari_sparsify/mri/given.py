@@ -48,8 +48,14 @@ def with_given(
         )
     for kind, values in times.items():
         if values is not None:
-            scan = with_times_of(scan, kind, values, series)
+            kept = tuple(note for note in scan.notes if not note.startswith(of_the_file(kind)))
+            scan = with_times_of(replace(scan, notes=kept), kind, values, series)
     return scan
+
+
+def of_the_file(kind: str) -> str:
+    """How a note on a file's "echo" or "inversion" times begins."""
+    return f"The file's {kind} times"
 
 
 def _complex(given: Any, keyword: str, scan: Scan) -> Array:

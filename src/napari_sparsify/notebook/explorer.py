@@ -327,7 +327,7 @@ class Explorer:
                 with self._actions.drawing():
                     tool = operation_of(call.function)
                     self.tools[tool.title].set_values(tool.values(call.kwargs), call.kwargs)
-                bench.start(call)
+                bench.start_rival(call)
 
         def store() -> None:
             bench.store(Path(self.saving.file.path.value.strip()).expanduser().absolute())

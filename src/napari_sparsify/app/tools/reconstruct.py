@@ -77,7 +77,7 @@ _DETAILS = {
         "size",
         lambda result: result.g_factor * tissue_in(result.image),
         lambda result: result.settings["method"] == "sense",
-        "a factor",
+        "ratio",
     ),
     "reference": Detail(
         "reference", "The full scan's image.", "picture", attrgetter("reference"), has_reference

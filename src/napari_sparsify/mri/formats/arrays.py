@@ -15,7 +15,7 @@ from ...core.checks import whole_number
 from ...core.errors import AmbiguousFileError, InputError, NeedsTrajectoryError
 from ...core.types import Array
 from ..fourier import corner_axes, line_energy, middle_and_ends, resize, to_image, to_kspace
-from ..given import with_times_of
+from ..given import of_the_file, with_times_of
 from ..naming import array_names, batch_names
 from ..scan import ENCODED, Scan
 from ..spokes import unstacked
@@ -88,9 +88,11 @@ def _timed(scan: Scan, times: Mapping[str, Array]) -> Scan:
         in_seconds = np.abs(values).max(initial=0) < _LEAST_MILLISECONDS[kind]
         try:
             scan = with_times_of(scan, kind, values * (1000 if in_seconds else 1))
-            note = f"The file's {kind} times were taken to be in {'s' if in_seconds else 'ms'}."
+            note = f"{of_the_file(kind)} were taken to be in {'s' if in_seconds else 'ms'}."
         except InputError:
-            note = f"The file's {values.size} {kind} times fit no one axis, and were not used."
+            note = (
+                f"{of_the_file(kind)}, {values.size} of them, fit no one axis, and were not used."
+            )
         scan = replace(scan, notes=(*scan.notes, note))
     return scan
 
