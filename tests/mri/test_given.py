@@ -62,9 +62,57 @@ def test_a_mat_file_s_echo_times_are_read_in_either_unit(tmp_path, times):
         ({"noise_scan": np.ones((5, 100), complex)}, "one axis of 6 coils"),
         ({"noise_scan": np.ones((6, 100))}, "must be complex"),
         ({"calibration_scan": KSPACE[:4]}, "with 6 coils"),
+        ({"calibration_scan": np.fft.fftshift(KSPACE, (1, 2))}, "centre at the edge"),
         ({"calibration_scan": KSPACE[0]}, "It needs the axes"),
     ],
 )
 def test_what_does_not_fit_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         nsp.reconstruct(ECHOES, coil_axis=1, **options)
+
+
+@pytest.mark.parametrize("kind", ["cfl", "npy", "scan"])
+def test_a_calibration_scan_keeps_its_own_layout(tmp_path, kind):
+    centre = KSPACE[:, 14:34, 8:40]
+    given = tmp_path / f"a.{kind}"
+    if kind == "cfl":
+        (tmp_path / "a.hdr").write_text("# Dimensions\n20 32 1 6\n")
+        centre.astype(np.complex64).transpose(0, 2, 1).tofile(given)
+    elif kind == "npy":
+        np.save(given, np.moveaxis(centre, 0, -1))
+    else:
+        given = nsp.Scan.from_array(centre.transpose(2, 1, 0), axes=("x", "y", "coil"))
+    result = nsp.reconstruct(
+        np.moveaxis(KSPACE, 0, 1),
+        ROWS % 2 == 0,
+        coil_axis=1,
+        calibration_scan=given,
+        method="sense",
+    )
+    assert rms(np.abs(result.image) - np.abs(BODY)) < 0.01 and not result.failed
+
+
+def test_sense_notices_a_calibration_scan_that_does_not_fit():
+    shuffled, turned = (
+        nsp.reconstruct(KSPACE, ROWS % 2 == 0, coil_axis=0, calibration_scan=own, method="sense")
+        for own in (KSPACE[[1, 4, 0, 5, 2, 3]], KSPACE.swapaxes(1, 2))
+    )
+    assert "coil maps" in shuffled.notes[0] and turned.failed
+
+
+def test_each_kind_of_times_gets_an_axis_of_its_own():
+    kspace = np.broadcast_to(KSPACE[0], (3, 4, 48, 48))
+    axes = nsp.reconstruct(kspace, frame_times=0.5, echo_times=[1, 2, 3, 4]).axes
+    assert [(axis.name, axis.step) for axis in axes.items[:2]] == [("frame", 0.5), ("echo", 1)]
+    times = {"echo_times": [1, 2, 3], "inversion_times": [100, 200, 300]}
+    axes = nsp.reconstruct(kspace[:, :3], axis_names=("ti", "te", "y", "x"), **times).axes
+    assert [axis.step for axis in axes.items[:2]] == [100, 1]
+    one = nsp.reconstruct(KSPACE[0], inversion_times=[900], echo_times=[5])
+    assert one.scan.acquisition == {"EchoTime": 0.005, "InversionTime": 0.9} and not one.notes
+    assert "as seconds" in nsp.reconstruct(kspace[0], echo_times=[0.01, 0.02, 0.03, 0.04]).notes[0]
+
+
+def test_as_many_echo_times_as_coils_leave_a_question(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"kspace": KSPACE.T, "TE": np.arange(1.0, 7)})
+    with pytest.raises(ValueError, match="is the coils"):
+        nsp.read_kspace(tmp_path / "a.mat")

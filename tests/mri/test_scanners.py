@@ -11,6 +11,7 @@ import napari_sparsify as nsp
 from napari_sparsify.app.registry import review
 from napari_sparsify.app.tools.reconstruct import RECONSTRUCT
 from napari_sparsify.io.cfl import read_cfl
+from napari_sparsify.mri.calibration import copies_under
 from napari_sparsify.mri.delays import gradient_delays
 from napari_sparsify.mri.encoding import TrajectorySampler
 from napari_sparsify.mri.fourier import root_sum_of_squares, to_image, to_kspace
@@ -168,3 +169,9 @@ def test_only_a_spiral_is_told_of_off_resonance():
     assert nsp.reconstruct(radial(np.zeros((2, 2))), method="sense").notes == ()
     with pytest.raises(ValueError, match="add them to the trajectory"):
         nsp.reconstruct(scan, gradient_delays=np.eye(2))
+
+
+def test_a_few_random_lines_are_no_lattice():
+    for side, seed in np.ndindex(3, 40):
+        shape = (48 + 16 * side, 64)
+        assert copies_under(nsp.sampling_mask(shape, "lines", acceleration=4, rng=seed)) == 1

@@ -9,6 +9,7 @@ import napari_sparsify as nsp
 from napari_sparsify.mri import linear, problems
 from napari_sparsify.mri.encoding import TrajectorySampler
 from napari_sparsify.mri.fourier import to_kspace
+from napari_sparsify.mri.sense import RIDGE
 
 SHAPE = (36, 32)
 BODY, MAPS = phantom(*SHAPE), coil_maps(SHAPE, 8)
@@ -30,9 +31,8 @@ def unfolding(mask):
     """The least-squares solution as a matrix (pixels, coils, samples), written out in full."""
     pixels = np.eye(BODY.size).reshape(-1, 1, *SHAPE)
     encoding = to_kspace(pixels * MAPS)[..., mask].reshape(BODY.size, -1).T
-    return np.linalg.solve(encoding.conj().T @ encoding, encoding.conj().T).reshape(
-        BODY.size, 8, -1
-    )
+    normal = encoding.conj().T @ encoding + RIDGE * np.eye(BODY.size)
+    return np.linalg.solve(normal, encoding.conj().T).reshape(BODY.size, 8, -1)
 
 
 @pytest.fixture(scope="module")
@@ -145,3 +145,36 @@ def test_where_the_coils_cannot_unfold_a_note_says_why():
         assert table[["raw", "standard_error"]].isna().all(axis=None) and table.denoised[0] > 0
         assert words in table.attrs["notes"][0]
     assert "as many coils" in nsp.reconstruct(one.scan, method="sense").notes[0]
+
+
+@pytest.mark.parametrize("gain", [0, 0.1, 0.3])
+def test_errors_allow_for_a_weak_or_dead_coil(gain):
+    body = np.pad(phantom(64, 64), 16)
+    gains = np.r_[gain, np.ones(7)][:, None, None]
+    maps = gains * coil_maps(body.shape, 8)
+    kspace = gains * (coil_kspace(body, 8) + noise((8, 96, 96)))
+    region = np.pad(np.ones((8, 8), bool), 44)
+    error = SIGMA * np.linalg.norm((gains * maps / np.linalg.norm(maps, axis=0))[:, region]) / 64
+    table = nsp.reconstruct(kspace, coil_axis=0).measure(region)
+    assert table.standard_error[0] == pytest.approx(error, rel=0.15)
+
+
+@pytest.mark.parametrize(("every", "strength"), [(1, 1), (2, 1), (2, 20)])
+def test_partial_fourier_is_zero_filled_and_the_g_factor_is_true(every, strength):
+    mask = (ROWS % every == 0) & (ROWS >= 10)
+    options = {"coil_axis": 0, "method": "sense", "maps": MAPS, "strength": strength}
+    results = [nsp.reconstruct(noise(KSPACE.shape, seed), mask, **options) for seed in (0, 1)]
+    covered = (27 - every) / 36
+    full = SIGMA * (2 * covered) ** 0.5
+    g = rms(np.array([own.image for own in results])) / full / (covered / mask.mean()) ** 0.5
+    whole = nsp.reconstruct(KSPACE, ROWS % every == 0, **options).g_factor
+    assert g < 1.1 * rms(whole) and rms(results[0].g_factor) == pytest.approx(g, rel=0.1)
+    assert not any(own.failed for own in results)
+
+
+def test_a_denoised_reconstruction_is_measured_along_its_own_series():
+    frames = np.pad(phantom(48, 48), 8) * np.reshape([1, 1, 1, 1.5], (4, 1, 1))
+    result = nsp.reconstruct(to_kspace(frames) + noise(frames.shape))
+    denoised = nsp.denoise(result, series_axis=0)
+    table = denoised.measure(np.abs(frames[0]) > 0.5, dff=slice(0, 3))
+    assert table.raw_dff.iloc[-1] == pytest.approx(0.5, abs=0.02) and table.reliable.all()

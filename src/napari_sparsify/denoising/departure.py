@@ -1,6 +1,7 @@
 """From the sums over ROIs to their means and errors, and whether denoising has changed them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -76,11 +77,8 @@ def measurement_of(
         "standard errors are in doubt." * kept,
     )
     values = {"raw": raw, "standard_error": error, "denoised": denoised}
-    if motion is not None:
-        values["reliable"] = _reliable(rows, motion)
-        notes += motion.notes
     no_shot_noise = raw - changing / np.where(photon > 0, photon, np.nan)
-    return Measurement(
+    found = Measurement(
         rows,
         values,
         tuple(filter(None, notes)),
@@ -88,13 +86,20 @@ def measurement_of(
         darkest=sums["darkest"] / seen,
         offset=np.nan_to_num(no_shot_noise),
     )
+    return with_reliable(found, motion)
 
 
-def _reliable(rows: Rows, motion: Motion) -> Array:
+def with_reliable(found: Measurement, motion: Motion | None) -> Measurement:
+    """With a column that says which rows' frames the `motion` placed, and its notes."""
+    if motion is None:
+        return found
+    rows = found.rows
     reliable = motion.on_image(motion.reliable)
     others = tuple(axis for axis in range(reliable.ndim) if axis not in rows.places)
     reliable = np.asarray(reliable.all(axis=others, keepdims=True))
-    return np.asarray(reliable[*(rows.places.get(a, 0) % n for a, n in enumerate(reliable.shape))])
+    column = reliable[*(rows.places.get(a, 0) % n for a, n in enumerate(reliable.shape))]
+    values = {**found.values, "reliable": np.asarray(column)}
+    return replace(found, values=values, notes=(*found.notes, *motion.notes))
 
 
 def _departs(

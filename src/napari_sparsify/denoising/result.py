@@ -42,7 +42,7 @@ from ..regions.rows import Rows
 from ..regions.table import Measurement
 from ..series.prior import can_blend
 from . import error_maps, maps
-from .departure import measurement_of
+from .departure import measurement_of, with_reliable
 from .engine import Engine
 from .measuring import sums_in
 from .methods import DENOISERS
@@ -68,6 +68,9 @@ def like_input(values: Array, stack: Stack) -> Array:
     if isinstance(stack.source, np.ma.MaskedArray):
         return np.ma.MaskedArray(values, np.ma.getmaskarray(stack.source).copy())
     return values
+
+
+_FIXED_REGIONS = "In an undersampled scan the regions stay where they are, though the body moves."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -462,18 +465,22 @@ class Denoised(ImageResult):
         bleaching: bool = False,
     ) -> Measurement:
         """What `measure` makes its table from."""
-        if self.reconstruction is not None:
-            found: Measurement = self.reconstruction.measurement(
-                labels, dff, background, bleaching, np.asarray(self.image)
-            )
-            return found
-        self._engine.stack.require_raw()
+        # A scan's samples give its raw means, but only frames can follow a region that moves.
+        moves = self.reconstruction is not None and self.motion is not None and self.motion.found
+        has_samples = self.reconstruction is not None and (
+            self._engine.stack.is_result or not moves
+        )
+        if not has_samples:
+            self._engine.stack.require_raw()
         rois = rois_of(labels, self.axes, self.settings["series_axis"])
         check_dff(dff, rois, bleaching)
 
         def measure(rois: Rois) -> Measurement:
-            sums = sums_in(rows := Rows.of(rois), self._engine, self._values)
-            return measurement_of(rows, sums, self.noise, self.motion)
+            if not has_samples:
+                sums = sums_in(rows := Rows.of(rois), self._engine, self._values)
+                return measurement_of(rows, sums, self.noise, self.motion)
+            found = self.reconstruction.measurement_in(np.asarray(self.image), rois)
+            return with_reliable(found.noting(_FIXED_REGIONS) if moves else found, self.motion)
 
         return measured(measure, rois, background).with_dff(dff, bleaching)
 

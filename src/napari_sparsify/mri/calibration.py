@@ -17,6 +17,9 @@ from .fourier import centre_span, resize, to_image
 LEAST_SIDE = 8
 SIDE = 28
 _KERNEL = 6
+# A lattice has so many lines at least, and holds this share of its samples even within a disc.
+_FEWEST_LINES = 6
+_FILLED = 0.7
 
 
 def peak_of(power: Array, mask: Array) -> Array:
@@ -117,9 +120,12 @@ def copies_under(mask: Array) -> int:
     if mask.ndim == 3:  # less the readout
         mask = min((np.max(mask, axis) for axis in range(3)), key=np.mean)
     dense = ndimage.maximum_filter(ndimage.minimum_filter(mask, 3), 3)
-    if not (outer := mask & ~dense).any() or not is_regular(outer):
+    points = np.argwhere(mask & ~dense)
+    if min(len(np.unique(along)) for along in points.T) < _FEWEST_LINES:
         return 1
-    # How many cells a usual sample stands for. Those at the ends of partial Fourier have more.
-    nearest = ndimage.distance_transform_edt(~mask, return_distances=False, return_indices=True)
-    counts = np.bincount(np.ravel_multi_index(tuple(nearest), mask.shape).ravel())
-    return round(np.median(counts[np.flatnonzero(outer)]))
+    # The cell of the lattice that the steps between samples span, by the minors of those steps.
+    down, across = np.unique(np.diff(points, axis=0), axis=0).T
+    copies = int(np.gcd.reduce(np.outer(down, across) - np.outer(across, down), axis=None))
+    # A few random lines can lie on a lattice by chance, but they do not fill it.
+    cells = np.count_nonzero(~dense[*map(slice, points.min(axis=0), points.max(axis=0) + 1)])
+    return copies if len(points) * copies > _FILLED * cells else 1

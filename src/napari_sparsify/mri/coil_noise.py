@@ -69,7 +69,9 @@ def _less_signal(covariance: Array, encoding: Encoding, samples: Array) -> Array
     What SENSE leaves of the samples holds no signal. So of the `covariance`'s excess over white
     noise, only as much stays as that residual bears out.
     """
-    white = np.linalg.eigvalsh(covariance)[0] * np.eye(len(covariance))
+    values, vectors = np.linalg.eigh(covariance)
+    # Up to a quarter of the coils may be weak or dead, and so have less noise than the rest.
+    white = (vectors * np.minimum(values, values[(len(values) + 1) // 4])) @ vectors.conj().T
     excess, outer = covariance - white, _band(encoding.samplers[0], _OUTER)
 
     def left_of(given: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -11,12 +12,12 @@ from ..core.runtime import parallel_map, portion, steps
 from ..core.types import Array
 from ..regions.rows import Rows
 from .coil_noise import drawn_noise, noise_covariance
-from .encoding import Encoding, GridSampler
+from .encoding import Encoding
 from .interleaving import are_alike
 from .plan import Plan
-from .problems import Problem
+from .problems import Problem, needs_solving
 from .scan import Scan
-from .sense import least_squares, normal, solve_sense, unfolded
+from .sense import RIDGE, covered, least_squares, normal, solve_sense, unfolded
 from .system import System
 
 # Pure noise is reconstructed so often for a g-factor, and its energy averaged over so many pixels.
@@ -45,38 +46,35 @@ def has_enough_coils(scan: Scan) -> bool:
 def g_factor(plan: Plan, scan: Scan) -> Array:
     """(*batch, *grid), by pseudo-replicas (Robson et al. 2008). It is 0 in an empty slice."""
     found = np.zeros((*scan.batch_shape, *scan.grid), np.float32)
-    for problem, part in plan.over_problems(scan, _g_factors):
+    for problem, part in plan.over_problems(scan, partial(_g_factors, RIDGE * plan.strength**2)):
         problem.put(found, part)
     return found
 
 
-def _g_factors(problem: Problem, system: System) -> Array:
-    encoding = system.encoding
+def _g_factors(ridge: float, problem: Problem, system: System) -> Array:
+    encoding, unsolved = system.encoding, needs_solving(problem)
     is_one = are_alike(encoding.samplers) and all(m is encoding.maps[0] for m in encoding.maps)
 
     def of_frame(frame: int) -> Array:
-        own, sampler = encoding.of_frames([frame]), encoding.samplers[frame]
+        own = encoding.of_frames([frame])
+        if not unsolved[frame] or not len(own.weights):
+            return np.ones(own.shape)
         # Partial Fourier and zero padding lower the resolution, and are no acceleration.
-        covered = 1.0
-        if isinstance(sampler, GridSampler) and sampler.mask.any():
-            covered = (
-                np.prod([(np.ptp(at) + 1) for at in sampler.mask.nonzero()]) / sampler.mask.size
-            )
-            if sampler.mask.mean() >= covered:
-                return np.ones(own.shape)
-        variance = _variance(own)
-        return np.asarray(np.sqrt(variance / own.acceleration) / covered)
+        share = covered(own.samplers[0]).mean()
+        return np.asarray(np.sqrt(_variance(own, ridge) / own.acceleration) / share)
 
     found = [of_frame(frame) for frame in steps(range(1 if is_one else len(system.peaks)))]
     return np.broadcast_to(found, (len(system.peaks), *encoding.shape))
 
 
-def _variance(encoding: Encoding) -> Array:
+def _variance(encoding: Encoding, ridge: float) -> Array:
     """Of each complex pixel of one frame's SENSE image, under white noise of variance 1."""
 
     def replica(seed: int) -> Array:
         noise = drawn_noise(np.eye(encoding.coils), len(encoding.weights), seed)
-        return energy(least_squares(encoding, noise)[0, 0])
+        images = least_squares(encoding, noise, ridge)
+        # The samples are put back, as they are in the image.
+        return energy((images + encoding.correction(images, noise, encoding.weights)[0])[0, 0])
 
     mean = sum(parallel_map(replica, range(_REPLICAS))) / _REPLICAS
     return np.asarray(ndimage.gaussian_filter(mean, _SMOOTHING))

@@ -43,8 +43,9 @@ def measurement_of(
     values["standard_error"] = np.where(is_unfolded, errors, np.nan)
     if len(folded := rows.rois.labels[np.unique(rows.owners[~is_unfolded])]):
         notes = (
-            f"The gaps in k-space are too wide for the coils to unfold {describe_labels(folded)}, "
-            "so there are no raw means or standard errors there. A larger region may have them.",
+            f"The coils cannot unfold {describe_labels(folded)}, because of wide gaps in k-space "
+            "or an empty slice. There are no raw means or standard errors there, though a larger "
+            "region may have them.",
             *notes,
         )
     return Measurement(rows, values, notes)

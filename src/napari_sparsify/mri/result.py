@@ -279,21 +279,17 @@ class Reconstruction(Drawable):
         dff: bool | slice = False,
         background: Background = None,
         bleaching: bool = False,
-        image: Array | None = None,
     ) -> Measurement:
-        """What `measure` makes its table from. An `image` that was made from this one, by
-        denoising it, gives the "denoised" column in its place."""
+        """What `measure` makes its table from."""
         rois = rois_of(labels, choose(self.axes), self.series_axis)
         check_dff(dff, rois, bleaching)
-        shown = self.image if image is None else image.reshape(self._shape)
+        measure = partial(self.measurement_in, self.image)
+        return measured(measure, rois, background).with_dff(dff, bleaching)
 
-        def measure(rois: Rois) -> Measurement:
-            plan = linear.linear_plan(self._plan)
-            return measurement_of(
-                Rows.of(rois), shown, self.scan, plan, lambda: (self._guide, self._unbiased)
-            )
-
-        found = measured(measure, rois, background).with_dff(dff, bleaching)
+    def measurement_in(self, image: Array, rois: Rois) -> Measurement:
+        """The `rois` in an `image` of this scan: its own, or one that was denoised from that."""
+        plan, rows = linear.linear_plan(self._plan), Rows.of(rois)
+        found = measurement_of(rows, image, self.scan, plan, lambda: (self._guide, self._unbiased))
         return found.noting(self.notes[0], warns=True) if self.failed else found
 
     @property

@@ -174,17 +174,30 @@ def _noisiness(encoding: Encoding, errors: Array) -> float:
 
 def _misfit(encoding: Encoding, signal: Array, missed: Array, held: Array) -> float:
     """Both are each sample's energy. Wrong maps or a wrong trajectory show at the centre too."""
-    radius, weights = encoding.radius, encoding.weights
+    radius = encoding.radius
     if np.count_nonzero(held) < _FEWEST_HELD:
         return 0.0
-    outermost = missed[held & (radius >= np.quantile(radius[held], 1 - _OUTERMOST))]
+    noise = missed[held & (radius >= np.quantile(radius[held], 1 - _OUTERMOST))]
+    outer = _beyond_noise(missed[held], encoding.weights[held], noise) / _HELD_OUT
+    total = float(signal @ encoding.weights) or 1.0
+    return max(math.sqrt(outer / total), misfit_at_centre(encoding, signal, missed, noise))
 
-    def beyond_noise(own: Array) -> float:
-        """Less three standard errors, so that a slice of air does not fail by chance."""
-        chance = weights[own] @ weights[own] + weights[own].sum() ** 2 / len(outermost)
-        excess = (missed[own] - outermost.mean()) @ weights[own]
-        return float(excess - 3 * outermost.std() * np.sqrt(chance))
 
-    outer, centre = beyond_noise(held), beyond_noise(radius <= _KEPT_CENTRE)
-    total = float(signal @ weights) or 1.0
-    return math.sqrt(max(outer / _HELD_OUT, _WEIGHT_OF_CENTRE * centre, 0) / total)
+def misfit_at_centre(
+    encoding: Encoding, signal: Array, missed: Array, noise: Array | None = None
+) -> float:
+    """A `Solution`'s misfit, from the energy of each sample and of its error.
+
+    `noise` is the energy of some samples of noise alone: by default, of the outermost ones.
+    """
+    radius, weights = encoding.radius, encoding.weights
+    noise = signal[radius >= np.quantile(radius, 1 - _OUTERMOST)] if noise is None else noise
+    central = radius <= _KEPT_CENTRE
+    excess = _WEIGHT_OF_CENTRE * _beyond_noise(missed[central], weights[central], noise)
+    return math.sqrt(excess / (float(signal @ weights) or 1.0))
+
+
+def _beyond_noise(missed: Array, weights: Array, noise: Array) -> float:
+    """Less three standard errors, so that a slice of air does not fail by chance."""
+    chance = weights @ weights + weights.sum() ** 2 / len(noise)
+    return max(float((missed - noise.mean()) @ weights - 3 * noise.std() * np.sqrt(chance)), 0.0)

@@ -15,10 +15,10 @@ from ...core.checks import whole_number
 from ...core.errors import AmbiguousFileError, InputError, NeedsTrajectoryError
 from ...core.types import Array
 from ..fourier import corner_axes, line_energy, middle_and_ends, resize, to_image, to_kspace
-from ..given import of_the_file, with_times_of
 from ..naming import array_names, batch_names
 from ..scan import ENCODED, Scan
 from ..spokes import unstacked
+from ..times import with_stored_times
 from .options import ReadingOptions, require_grid
 from .trajectories import coordinates_last, normalised, with_slices
 
@@ -37,8 +37,6 @@ _TIME_NAMES = {
     "echo": {"te", "tes", "echo_time", "echo_times", "echotime", "echotimes"},
     "inversion": {"ti", "tis", "inversion_time", "inversion_times", "inversiontime"},
 }
-# No sequence's longest time is as short as this in ms, or as long in seconds.
-_LEAST_MILLISECONDS = {"echo": 0.8, "inversion": 20}
 
 
 def read_variables(path: Path, variables: Mapping[str, Array], options: ReadingOptions) -> Scan:
@@ -74,27 +72,14 @@ def read_variables(path: Path, variables: Mapping[str, Array], options: ReadingO
     times = {kind: variables[n] for kind, names in _TIME_NAMES.items() for n in called(names)}
     if trajectory is not None:
         density = next((variables[n] for n in called(_DENSITY_NAMES)), None)
-        return _timed(_with_trajectory(path, data, np.asarray(trajectory), density, options), times)
+        return with_stored_times(
+            _with_trajectory(path, data, np.asarray(trajectory), density, options), times
+        )
     axes = _name_axes(path, data, options, [values.size for values in times.values()])
     masks = (_sampling_mask(variables[n] != 0, data, axes) for n in called(_MASK_NAMES))
     scan = cartesian_scan(path, data, axes, next(masks, None), options)
     scan = options.noting_unused(scan, ("echoes", "encoding"))
-    return _timed(replace(scan if options.axes else _guessed(scan), readout=None), times)
-
-
-def _timed(scan: Scan, times: Mapping[str, Array]) -> Scan:
-    """With the "echo" and "inversion" times that a file holds, in seconds or in ms."""
-    for kind, values in times.items():
-        in_seconds = np.abs(values).max(initial=0) < _LEAST_MILLISECONDS[kind]
-        try:
-            scan = with_times_of(scan, kind, values * (1000 if in_seconds else 1))
-            note = f"{of_the_file(kind)} were taken to be in {'s' if in_seconds else 'ms'}."
-        except InputError:
-            note = (
-                f"{of_the_file(kind)}, {values.size} of them, fit no one axis, and were not used."
-            )
-        scan = replace(scan, notes=(*scan.notes, note))
-    return scan
+    return with_stored_times(replace(scan if options.axes else _guessed(scan), readout=None), times)
 
 
 def _guessed(scan: Scan) -> Scan:
@@ -166,7 +151,8 @@ def _are_coils(data: Array, axis: int) -> bool:
 
 
 def _name_axes(path: Path, data: Array, options: ReadingOptions, timed: list[int]) -> list[str]:
-    """The only axis that is as long as one of the file's lists of times, `timed`, is no coils."""
+    """The only axis that is as long as one of the file's lists of times, `timed`, is no coils,
+    unless it looks like them: then the user is asked."""
     if options.axes is not None:
         return array_names(data.shape, None, options.axes)
     long = [axis for axis in range(data.ndim) if data.shape[axis] > 1]
@@ -174,15 +160,16 @@ def _name_axes(path: Path, data: Array, options: ReadingOptions, timed: list[int
     if coil == "auto":
         plane = sorted(long, key=lambda axis: data.shape[axis])[-2:]
         small = [a for a in long if a not in plane and data.shape[a] <= _MOST_COILS]
-        small = [
+        alone = len(small) == 1 and len(long) == 3 and data.shape[small[0]] < data.shape[plane[0]]
+        are_coils = alone and options.domain != "image" and _are_coils(data, small[0])
+        untimed = [
             a for a in small if data.shape[a] not in timed or data.shape.count(data.shape[a]) > 1
         ]
-        clear = len(small) == 1 and len(long) == 3 and data.shape[small[0]] < data.shape[plane[0]]
-        if small and not (clear and options.domain != "image" and _are_coils(data, small[0])):
+        if are_coils != bool(untimed):
             possible = [a for a in long if data.shape[a] <= _MOST_COILS]
             question = f"which axis of {data.shape} is the coils, if any?"
             raise AmbiguousFileError(path, question, "coil_axis", [*possible, None])
-        coil = small[0] if small else None
+        coil = small[0] if are_coils else None
     elif coil is not None:
         coil = whole_number("coil_axis", coil, -data.ndim, data.ndim - 1) % data.ndim
     rest = sorted((axis for axis in long if axis != coil), key=lambda axis: data.shape[axis])

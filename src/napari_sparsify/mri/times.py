@@ -1,0 +1,93 @@
+"""Putting a list of echo, inversion or frame times on the axis of a scan that it belongs to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..core.axes import Axis
+from ..core.errors import InputError
+from ..core.types import Array
+from .naming import is_echo, is_series
+from .scan import Scan
+
+# By the kind of times: their key in BIDS, and their keyword's unit.
+_KINDS = {
+    "echo": ("EchoTime", "ms"),
+    "inversion": ("InversionTime", "ms"),
+    "frame": ("VolumeTiming", "s"),
+}
+# Hardly any sequence's longest time is as short as this in ms, or as long in seconds.
+_LEAST_MILLISECONDS = {"echo": 0.8, "inversion": 20}
+
+
+def with_stored_times(scan: Scan, times: Mapping[str, Array]) -> Scan:
+    """With the "echo" and "inversion" times that a file holds, in seconds or in ms, and a note."""
+    for kind, values in times.items():
+        in_seconds = np.abs(values).max(initial=0) < _LEAST_MILLISECONDS[kind]
+        try:
+            scan = _timed(scan, kind, values * (1000 if in_seconds else 1))
+            note = f"The file's {kind} times were taken to be in {'s' if in_seconds else 'ms'}."
+        except InputError:
+            note = (
+                f"The file's {kind} times, {values.size} of them, fit no one axis, and were not "
+                "used."
+            )
+        scan = replace(scan, notes=(*scan.notes, note))
+    return scan
+
+
+def with_given_times(scan: Scan, kind: str, given: Any, series: Sequence[str]) -> Scan:
+    """With a user's "echo" or "inversion" times in ms, or "frame" times in seconds.
+
+    They replace the file's. `series` are the axes that the user chose as such.
+    """
+    scan = _timed(scan, kind, given, series)
+    notes = [note for note in scan.notes if not note.startswith(f"The file's {kind} times")]
+    if (longest := np.array(given, float).max()) < _LEAST_MILLISECONDS.get(kind, 0):
+        notes.append(
+            f"The longest {kind} time is only {longest:g} ms. If {kind}_times were meant as "
+            "seconds, multiply them by 1000."
+        )
+    return replace(scan, notes=tuple(notes))
+
+
+def _timed(scan: Scan, kind: str, given: Any, series: Sequence[str] = ()) -> Scan:
+    """The times go on an axis of their length: of several, the one that is named for them, or else
+    is among the `series`. An axis whose name was only assumed gets theirs, the `kind`."""
+    key, unit = _KINDS[kind]
+    try:
+        times = np.array(given, float).ravel() / (1000 if unit == "ms" else 1)
+    except (TypeError, ValueError):
+        times = np.array([np.nan])
+    is_step = kind == "frame" and len(times) == 1
+    if not np.isfinite(times).all() or (times < 0).any() or (is_step and not times[0]):
+        raise InputError(f"{kind}_times must be numbers that are not negative, not {given!r}.")
+    if len(times) == 1 and not is_step and kind not in map(_kind_of, scan.batch):
+        return replace(scan, acquisition={**scan.acquisition, key: round(float(times[0]), 9)})
+    ranks = {
+        place: (_kind_of(axis) == kind, axis.name in series, is_series(axis))
+        for place, axis in enumerate(scan.batch)
+        if (is_step or axis.size == len(times))
+        and (axis.assumed or axis.role == "series" or axis.name in series)
+        and (axis.assumed or _kind_of(axis) in (kind, "frame") or axis.unit is None)
+    }
+    best = [place for place, rank in ranks.items() if rank == max(ranks.values())]
+    if len(best) != 1:
+        sizes = {axis.name: axis.size for axis in scan.batch}
+        raise InputError(
+            f"{kind}_times fit {'several' if best else 'none'} of the series among {sizes}. "
+            "Give one time for each image, and name that axis with axis_names=."
+        )
+    if (axis := scan.batch[best[0]]).assumed and kind not in scan.batch_axes:
+        scan = replace(scan, geometry=scan.geometry.changed(best[0], name=kind))
+    times = times[0] * np.arange(axis.size) if is_step else times
+    return scan.with_times(scan.batch_axes[best[0]], key, times)
+
+
+def _kind_of(axis: Axis) -> str | None:
+    """The times that an axis's name calls for."""
+    if is_echo(axis.name):
+        return "inversion" if axis.name.lower().startswith(("inv", "ti")) else "echo"
+    return "frame" if axis.role == "series" else None
