@@ -17,8 +17,8 @@ from .fourier import centre_span, resize, to_image
 LEAST_SIDE = 8
 SIDE = 28
 _KERNEL = 6
-# A lattice has so many lines at least, and holds this share of its samples even within a disc.
-_FEWEST_LINES = 6
+# A lattice is less likely than this to be chance, and has this share of its samples even in a disc.
+_CHANCE = 1e-3
 _FILLED = 0.7
 
 
@@ -121,11 +121,12 @@ def copies_under(mask: Array) -> int:
         mask = min((np.max(mask, axis) for axis in range(3)), key=np.mean)
     dense = ndimage.maximum_filter(ndimage.minimum_filter(mask, 3), 3)
     points = np.argwhere(mask & ~dense)
-    if min(len(np.unique(along)) for along in points.T) < _FEWEST_LINES:
+    if (lines := min(len(np.unique(along)) for along in points.T)) < 2:
         return 1
     # The cell of the lattice that the steps between samples span, by the minors of those steps.
     down, across = np.unique(np.diff(points, axis=0), axis=0).T
     copies = int(np.gcd.reduce(np.outer(down, across) - np.outer(across, down), axis=None))
-    # A few random lines can lie on a lattice by chance, but they do not fill it.
     cells = np.count_nonzero(~dense[*map(slice, points.min(axis=0), points.max(axis=0) + 1)])
-    return copies if len(points) * copies > _FILLED * cells else 1
+    is_filled = len(points) * copies > _FILLED * cells
+    # A few random lines can lie on a lattice too.
+    return copies if is_filled and copies ** (1 - lines) < _CHANCE else 1
