@@ -13,10 +13,10 @@ from .denoising.result import Denoised as Denoised
 from .denoising.to_disk import denoise_to_disk as denoise_to_disk
 from .io.atom_store import load_motion as load_motion
 from .io.formats import read_image as read_image
+from .io.model_file import load_model as load_model
 from .learning.api import learn as learn
 from .models.approximation import Approximation as Approximation
 from .models.learning import learn_signals as learn_signals
-from .models.loading import load_model as load_model
 from .models.model import Model as Model
 from .motion.motion import Motion as Motion
 from .mri.api import reconstruct as reconstruct

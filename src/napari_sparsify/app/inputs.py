@@ -19,7 +19,7 @@ from ..core.image import Image, in_grey, joined
 from ..core.memory import require_memory
 from ..core.types import Array
 from ..io.formats import format_of, is_pattern, read_image, stem_of
-from ..models.loading import load_model
+from ..io.model_file import load_model
 from ..mri.formats.reader import holds_kspace, read_kspace
 from ..mri.scan import Scan
 

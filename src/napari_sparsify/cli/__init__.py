@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
+from .options import with_negatives_joined
 
 _COMMANDS = {
     "denoise": "denoise an image, a movie or a folder of them",
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if words and words[0] in parsers:
         command = importlib.import_module(f".{words[0]}", __name__)
         command.add_arguments(parsers[words[0]])
-    given = vars(parser.parse_args(words))
+    given = vars(parser.parse_args(with_negatives_joined(words)))
     del given["command"]
     from .running import run
 

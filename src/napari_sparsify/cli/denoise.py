@@ -16,7 +16,7 @@ from ..io.cfl import as_pair
 from ..io.formats import ATOMS, CFL, ENDINGS, ZARR, ending_of, format_of, read_image, stem_of
 from ..io.pixels import STORABLE
 from ..motion.motion import motion_ending
-from .options import add_common, add_keywords, value_of
+from .options import add_common, add_keywords, name_or_number, path_of
 from .running import Line, require_free
 
 FILES = {
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_keywords(parser, "settings", denoise, FILES)
     files, unset = parser.add_argument_group("for a file"), argparse.SUPPRESS
     files.add_argument(
-        "--scene", type=value_of, default=unset, metavar="X", help="One of its scenes."
+        "--scene", type=name_or_number, default=unset, metavar="X", help="One of its scenes."
     )
     files.add_argument(
         "--dtype",
@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     files.add_argument(
         "--save-motion",
-        type=Path,
+        type=path_of,
         metavar="FILE",
         default=unset,
         help="Also write the motion: a table as .csv, fields as .npy, or all of it as .npz.",
@@ -80,8 +80,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
-    phase = {"phase": given.pop("phase")} if "phase" in given else {}
-    given = with_files_read(given) | phase
     source = as_pair(source)
     to_file = bool(ending_of(output))
     is_folder = source.is_dir() and not (
@@ -115,13 +113,14 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
             f"{output} must be a folder, or end in .ome.tif, .ome.zarr, .atoms.zarr, .nii(.gz), "
             ".npy or .cfl."
         )
-    require_free(output, source, overwrite)
     registered, motion_file = given.pop("registered", False), given.pop("save_motion", None)
     if motion_file is not None:
         motion_ending(motion_file)
-        require_free(motion_file, source, overwrite)
+    motion_files = [] if motion_file is None else [motion_file]
+    require_free(output, *motion_files, overwrite=overwrite)
     dtype, reading = given.pop("dtype", None), {k: given.pop(k) for k in _OF_READING if k in given}
     phase_file = given.pop("phase", "auto")
+    given = with_files_read(given)
     with portion(0.05):
         image = read_image(source, **reading)
         stack, phase = paired(
@@ -132,12 +131,7 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
             "There is no motion to save or take out: that needs a series, and motion='auto'."
         )
     job = FileJob(stack, phase, output, image.dtype if dtype == "input" else dtype, registered)
-    for beside in job.outputs[1:]:
-        require_free(beside, source if phase_file == "auto" else phase_file, overwrite)
-    if motion_file is not None and motion_file.resolve() in map(Path.resolve, job.outputs):
-        raise InputError(
-            f"{motion_file} is where the movie goes. Give the motion a name of its own."
-        )
+    require_free(*job.outputs, *motion_files, overwrite=overwrite)
     with portion(0.95):
         result = job.run(given)
     if motion_file is not None and result.motion is not None:

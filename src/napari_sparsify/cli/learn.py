@@ -10,7 +10,7 @@ from ..core.errors import InputError
 from ..denoising.batch.listing import entries, list_paths
 from ..io.formats import ATOMS, ZARR, format_of, opened, read_image, stem_of
 from ..learning.api import learn
-from .options import add_common, add_keywords, value_of
+from .options import add_common, add_keywords, name_or_number
 from .running import Line, require_free
 
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "A .npz file, or a folder.",
     )
     add_keywords(parser, "settings", learn, {"mask": "Learn only where this image is nonzero."})
-    parser.add_argument("--scene", type=value_of, metavar="X", help="One of a file's scenes.")
+    parser.add_argument("--scene", type=name_or_number, metavar="X", help="One of a file's scenes.")
     parser.add_argument("--recursive", action="store_true", help="Enter subfolders.")
 
 
@@ -31,7 +31,7 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
         output /= f"{stem_of(source.absolute())}.model.npz"
     elif output.suffix.lower() != ".npz":
         raise InputError(f"{output} must be a folder, or end in .npz.")
-    require_free(output, source, overwrite)
+    require_free(output, overwrite=overwrite)
     images: Any = []
     if source.is_dir() and format_of(source) not in (ZARR, ATOMS):
         if scene is not None:

@@ -26,7 +26,7 @@ from ..regions.baseline import check_dff
 from ..regions.rois import Rois, read_labels, rois_of
 from ..regions.table import require_csv
 from .denoise import FILES
-from .options import add_common, add_keywords, keywords_of, value_of
+from .options import add_common, add_keywords, keywords_of, name_or_number, path_of, value_of
 from .running import Line, require_free
 
 
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--labels",
-        type=Path,
+        type=path_of,
         required=True,
         metavar="FILE",
         help="A label image, or ImageJ's .roi or .zip.",
@@ -56,11 +56,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--bleaching", action="store_true", help="Let the baseline of --dff fall.")
     parser.add_argument(
-        "--scene", type=value_of, default=argparse.SUPPRESS, metavar="X", help="One of its scenes."
+        "--scene",
+        type=name_or_number,
+        default=argparse.SUPPRESS,
+        metavar="X",
+        help="One of its scenes.",
     )
     parser.add_argument(
         "--result",
-        type=Path,
+        type=path_of,
         metavar="FILE",
         help="What sparsify denoise saved for IN, which is then not denoised again.",
     )
@@ -72,7 +76,7 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     if output.is_dir():
         output /= f"{stem_of(source.absolute())}.measurements.csv"
     require_csv(output)
-    require_free(output, source, overwrite)
+    require_free(output, overwrite=overwrite)
     labels, dff, baseline = (
         read_labels(given.pop("labels")),
         given.pop("dff"),

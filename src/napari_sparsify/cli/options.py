@@ -3,12 +3,17 @@
 import argparse
 import ast
 import inspect
+import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 _WORDS = {"none": None, "true": True, "false": False}
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_MEASURES = ("spacing", "sigma", "strength")
+# The options that list things, and so may be repeated. Of any other, the last counts.
+_LISTS = ("remove", "keep", "axes", "series_axis", "slices")
 _SWITCHES = ("recursive", "incomplete", "overwrite", "registered", "rgb", "magnitude")
 # What the docstrings leave to `denoise`'s.
 _COMMON = {
@@ -20,14 +25,64 @@ _COMMON = {
 
 
 def value_of(text: str) -> Any:
-    """A number, none, true or false; a range such as 2:5; several with commas; or else the text."""
-    if "," in text:
-        return tuple(value_of(part.strip()) for part in text.split(",") if part.strip())
+    """A number or a fraction, none, true or false; a range such as 2:5; several with commas; or
+    else the text."""
+    if text.startswith("~"):
+        return str(path_of(text))
+    if "," in text and not os.path.exists(text):  # noqa: PTH110  (it takes text of any length)
+        return tuple(
+            value_of(part.strip()) for part in text.strip("()[]").split(",") if part.strip()
+        )
     if ends := re.fullmatch(r"(-?\d*):(-?\d*)", text):
         return slice(*(int(end) if end else None for end in ends.groups()))
-    if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", text):
+    if re.fullmatch(_NUMBER, text):
         return int(text) if text.lstrip("-+").isdigit() else float(text)
+    if (parts := re.fullmatch(f"({_NUMBER})/({_NUMBER})", text)) and float(parts[2]):
+        return float(parts[1]) / float(parts[2])
     return _WORDS.get(text.lower(), text)
+
+
+def path_of(text: str) -> Path:
+    """The shell leaves a ~ as it is after "=" and in quotes."""
+    return Path(text).expanduser()
+
+
+def name_or_number(text: str) -> int | str:
+    """Of a scene, whose name may hold commas and slashes."""
+    return int(text) if re.fullmatch(r"-?\d+", text) else text
+
+
+def with_negatives_joined(words: Sequence[str]) -> list[str]:
+    """As in --axes=-2,-1. Apart, argparse would take that value for an option."""
+    joined: list[str] = []
+    for word in words:
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-\.?\d", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+class _Joining(argparse.Action):
+    """An option that takes several values has those of all its uses."""
+
+    def __call__(self, _: Any, given: argparse.Namespace, value: Any, *__: Any) -> None:
+        if hasattr(given, self.dest):
+            parts = (getattr(given, self.dest), value)
+            value = tuple(x for own in parts for x in (own if isinstance(own, tuple) else [own]))
+        setattr(given, self.dest, value)
+
+
+def doubts_about(given: Mapping[str, Any]) -> list[str]:
+    """A sentence for each measure that may have been typed with a decimal comma."""
+    return [
+        f"{name}= was read as the two values {value[0]} and {value[1]}. If you meant one number, "
+        f"write it with a point, as in {value[0]}.{value[1]}."
+        for name in _MEASURES
+        if isinstance(value := given.get(name), tuple)
+        and list(map(type, value)) == [int, int]
+        and value[0] != value[1]
+    ]
 
 
 def flag(keyword: str) -> str:
@@ -64,7 +119,9 @@ def add_keywords(
         text = (files or {}).get(name) or described.get(name) or _COMMON.get(name, "")
         kind: dict[str, Any] = {"type": value_of, "metavar": "X"}
         if name in (files or {}):
-            kind = {"type": Path, "metavar": "FILE"}
+            kind = {"type": path_of, "metavar": "FILE"}
+        elif name in _LISTS:
+            kind["action"] = _Joining
         elif str(function.__annotations__[name]) == "bool | None":
             kind = {"action": argparse.BooleanOptionalAction}
         group.add_argument(

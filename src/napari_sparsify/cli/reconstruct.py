@@ -11,6 +11,7 @@ import numpy as np
 from ..app.inputs import read_any
 from ..app.tools.reconstruct import RECONSTRUCT, describe_detail
 from ..core.errors import InputError
+from ..core.guard import note_input
 from ..core.runtime import portion
 from ..io.cfl import as_pair, read_cfl
 from ..io.formats import ENDINGS, ending_of
@@ -90,12 +91,13 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
         if source.suffix.lower() not in (".cfl", ".hdr") or ending_of(output):
             raise InputError(f"{output} must be a folder, or end in {', '.join(_WRITTEN)}.")
         output, to_file = Path(f"{output}.cfl"), True
+    note_input(*sources)
     stems = Counter(path.stem.lower() for path in sources)
 
     def one(path: Path) -> str:
         name = path.stem if stems[path.stem.lower()] == 1 else path.name
         target = output if to_file else output / f"{name}{ending}"
-        require_free(target, path, overwrite)
+        require_free(target, overwrite=overwrite)
         with portion(0.05):
             scan = read_kspace(path, **reading)
         with portion(0.5):

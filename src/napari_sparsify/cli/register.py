@@ -11,7 +11,7 @@ from ..core.runtime import portion
 from ..denoising.registering import register
 from ..io.formats import ENDINGS, ending_of, read_image, stem_of, write_image
 from ..motion.motion import MOTION_ENDINGS, motion_ending
-from .options import add_common, add_keywords, value_of
+from .options import add_common, add_keywords, name_or_number, path_of
 from .running import Line, require_free
 
 _FILES = {
@@ -28,10 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "the motion alone, in a file as for --save-motion.",
     )
     add_keywords(parser, "settings", register, _FILES)
-    parser.add_argument("--scene", type=value_of, metavar="X", help="One of the file's scenes.")
+    parser.add_argument(
+        "--scene", type=name_or_number, metavar="X", help="One of the file's scenes."
+    )
     parser.add_argument(
         "--save-motion",
-        type=Path,
+        type=path_of,
         metavar="FILE",
         help="Also write the motion: a table as .csv, fields as .npy, or all of it as .npz, which "
         "sparsify denoise takes as --motion.",
@@ -51,11 +53,9 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     motion_files = [path for path in (motion_file, None if is_movie else output) if path]
     for path in motion_files:
         motion_ending(path)
-    for path in filter(None, (output, motion_file)):
-        for read in (source, *(given[name] for name in _FILES if name in given)):
-            require_free(path, read, overwrite)
     with portion(0.6):
         image = read_image(source, scene=scene)
+        require_free(*filter(None, (output, motion_file)), overwrite=overwrite)
         motion = register(image, **given)
     for path in motion_files:
         motion.save(path)

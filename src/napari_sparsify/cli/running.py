@@ -16,12 +16,14 @@ from tqdm import tqdm
 
 from ..core.errors import InputError, in_plain_words
 from ..core.executor import abandon
+from ..core.guard import guarding, require_not_input
 from ..core.runtime import cancellable, running, steps
 from ..io.cfl import as_pair, pair_of
 from ..io.formats import NUMBERED, ending_of, format_of
-from .options import as_options
+from .options import as_options, doubts_about
 
 _INTERRUPTED = 130
+_BART = (".cfl", ".hdr")
 _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
@@ -63,7 +65,10 @@ def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
                 raise InputError("There is no such file or folder.")
             if into_folder and not ending_of(output):
                 output.mkdir(parents=True, exist_ok=True)
-            with running(sys.stderr.isatty() and not quiet, given.pop("workers", None)):
+            for doubt in doubts_about(given):
+                say(Line(source, doubt, warns=True))
+            workers, inputs = given.pop("workers", None), _named_inputs(source, given)
+            with running(sys.stderr.isatty() and not quiet, workers), guarding(inputs):
                 for line in work(source, output, overwrite, given):
                     say(line)
         except (CancelledError, KeyboardInterrupt):
@@ -75,6 +80,14 @@ def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
             say(Line(source, text))
     failed = any(line.failed for line in said)
     return _INTERRUPTED if failed and interrupted.is_set() else int(failed)
+
+
+def _named_inputs(source: Path, given: dict[str, Any]) -> list[Path]:
+    """Known before they are read. Readers add the other files that belong to them."""
+    named = [own for name, own in given.items() if name != "save_motion"]
+    paths = [as_pair(Path(own)) for own in (source, *named) if isinstance(own, str | Path)]
+    pairs = [file for path in paths if path.suffix.lower() in _BART for file in pair_of(path)]
+    return [*paths, *pairs]
 
 
 @contextmanager
@@ -107,14 +120,16 @@ def each(sources: Sequence[Path], work: Callable[[Path], str]) -> Iterator[Line]
             yield Line(source, in_plain_words(error), failed=True)
 
 
-def require_free(output: Path, source: Path, overwrite: bool) -> None:
-    """Before any work is done."""
-    if not output.parent.is_dir():
-        raise InputError(f"Cannot write {output}: {output.parent} is not a folder.")
-    if not os.access(output.parent, os.W_OK):
-        raise InputError(f"Cannot write {output}: {output.parent} is read-only.")
-    inputs = pair_of(source) if source.suffix.lower() in (".cfl", ".hdr") else (source,)
-    if output.exists() and any(own.exists() and output.samefile(own) for own in inputs):
-        raise InputError("The output would replace the input. Choose another name.")
-    if (output.exists() or output.is_symlink()) and not overwrite:
-        raise InputError(f"{output} exists. Pass --overwrite to replace it.")
+def require_free(*outputs: Path, overwrite: bool) -> None:
+    """Refuse outputs that could not be written. Call it after reading, and before the work."""
+    places = [os.path.normcase(output.resolve()) for output in outputs]
+    for output, place in zip(outputs, places, strict=True):
+        if not output.parent.is_dir():
+            raise InputError(f"Cannot write {output}: {output.parent} is not a folder.")
+        if not os.access(output.parent, os.W_OK):
+            raise InputError(f"Cannot write {output}: {output.parent} is read-only.")
+        if places.count(place) > 1:
+            raise InputError(f"{output} is named for two outputs. Give each a name of its own.")
+        require_not_input(output)
+        if (output.exists() or output.is_symlink()) and not overwrite:
+            raise InputError(f"{output} exists. Pass --overwrite to replace it.")

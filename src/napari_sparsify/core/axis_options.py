@@ -209,7 +209,13 @@ def rescaled(known: Axes, spacing: Sequence[float] | None, unit: UnitOption) -> 
     steps = {}
     if spacing is not None:
         values = [positive_number("spacing", step) for step in np.ravel(spacing).tolist()]
-        steps = dict(zip(_places_of(known, "spacing", len(values)), values, strict=True))
+        if len(values) == 1:  # the side of a square pixel
+            steps = dict.fromkeys(
+                known.having("y", "x") or (known if known.spanned else choose(known)).plane,
+                values[0],
+            )
+        else:
+            steps = dict(zip(_places_of(known, "spacing", len(values)), values, strict=True))
     for place in {*units, *steps} - {*known.having("channel", "colour")}:
         axis = known[place]
         factor, symbol = parse_unit(units.get(place, axis.unit or "µm" * (axis.role in SPACE)))

@@ -1,6 +1,7 @@
 """Reading files with errors that name them, and our own small formats."""
 
 import csv
+import io
 import json
 import math
 import zipfile
@@ -14,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from .errors import FileError, InputError, InputTypeError
+from .guard import note_input
 from .output import replacing
 from .types import Array, PathLike, Shape
 
@@ -25,8 +27,10 @@ DESKTOP_LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini")
 
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
+    """Around every reading of a file: it must exist, it is guarded, and errors name it."""
     if not path.exists():
         raise FileNotFoundError(f"There is no file {path}.")
+    note_input(path)
     with parsing(path, what):
         yield
 
@@ -53,6 +57,15 @@ def parsing(path: Path, what: str) -> Iterator[None]:
             f"Cannot read {path.name} as {what}: it is damaged or holds something else "
             f"({type(error).__name__}: {error})."
         ) from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The fields of a JSON file in UTF-8 or UTF-16, with or without a byte order mark."""
+    with reading(path, "JSON"):
+        # Scanners put tabs and other control characters into their texts.
+        if not isinstance(fields := json.loads(path.read_bytes(), strict=False), dict):
+            raise InputError("it holds no fields in braces.")
+        return fields
 
 
 def npy_header(stream: IO[bytes], stored_bytes: int) -> tuple[Shape, np.dtype[Any]]:
@@ -83,6 +96,8 @@ def write_archive(
     arrays: Mapping[str, Array],
 ) -> None:
     """One .npz with a JSON header that names its kind and the version of its format."""
+    if Path(path).suffix.lower() != ".npz":
+        raise InputError(f"A {kind} is saved as .npz, and {Path(path).name} does not end so.")
     header = {"format": f"napari-sparsify {kind}", "version": file_version, "written_by": VERSION}
     members: dict[str, Any] = {"header": json.dumps({**header, **fields}), **arrays}
     with replacing(path) as scratch, scratch.open("wb") as file:
@@ -122,8 +137,13 @@ def as_cell(value: Any) -> Any:
 
 def append_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Add rows, and a header to a new file."""
+    with path.open("ab+") as stored:
+        stored.seek(max(stored.seek(0, io.SEEK_END) - 1, 0))
+        is_open = stored.read(1) not in b"\r\n"  # an editor may have left no last newline
     with path.open("a", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
         writer = csv.writer(file)
         if file.tell() == 0:
             writer.writerow(rows[0])
+        elif is_open:
+            writer.writerow([])
         writer.writerows(map(as_cell, row.values()) for row in rows)

@@ -61,6 +61,10 @@ class Image(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __bool__(self) -> bool:
+        """As for an array, several values have no one truth."""
+        return bool(self.data)
+
     def __getitem__(self, key: Any) -> Any:
         return self.data[key]
 
@@ -94,7 +98,7 @@ ADAPTERS: list[Callable[[Any], Image | None]] = []
 
 
 def as_image(value: Any, name: str = "image") -> Image:
-    """An array, `Image`, result, `DataArray` or OME-Zarr group, with what it says of its axes."""
+    """An array, `Image`, result, `DataArray`, OME-Zarr group or file, with its axes."""
     if isinstance(getattr(value, "axes", None), Axes) and not isinstance(value, Image):
         settings, origin = (
             getattr(value, "saved_settings", {}),

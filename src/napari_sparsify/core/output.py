@@ -6,6 +6,7 @@ it says whose work that is, and which pieces are done.
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
@@ -16,9 +17,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from .errors import DISK_FULL, InputError
+from .guard import require_not_input
 from .runtime import checkpoint
 from .types import PathLike
 
@@ -26,6 +28,8 @@ HIDDEN_PREFIX, PARTIAL = ".sparsify-", ".partial"
 # In seconds. An interrupted run that had worked for longer keeps its pieces for the next one.
 _WORTH_KEEPING = 60
 _POLL_SECONDS = 0.1
+# How NFS with no lock manager, SMB and Lustre refuse a lock.
+_NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 # In bytes. File systems allow 255.
 _LONGEST_NAME = 240
 
@@ -89,7 +93,8 @@ class Output(os.PathLike[str]):
                 os.fsync(written.fileno())
         checkpoint()
         if self.target.is_file():
-            shutil.copymode(self.target, ready)
+            with suppress(OSError):  # a Windows share has no modes to set
+                shutil.copymode(self.target, ready)
         elif self.target.is_dir() and ready.is_dir():  # a rename does not replace a folder
             self.target.rename(self._replaced)
         ready.replace(self.target)
@@ -113,7 +118,11 @@ def _remove(path: Path) -> None:
 
 @contextmanager
 def claimed(path: PathLike, *, wait: bool = False) -> Iterator[Output]:
-    """Hold a path against other runs, and tidy up after. A link is followed."""
+    """Hold a path against other runs, and tidy up after. A link is followed.
+
+    Every write passes here, and one that would replace an input of the run is refused.
+    """
+    require_not_input(Path(path).expanduser())
     if isinstance(path, Output):
         yield path
         return
@@ -136,8 +145,8 @@ def claimed(path: PathLike, *, wait: bool = False) -> Iterator[Output]:
 
 @contextmanager
 def _locked(output: Output, wait: bool) -> Iterator[None]:
-    """The system frees the lock of a process that was killed."""
-    lock = FileLock(output.lock, timeout=0)
+    """The lock of a process that was killed is freed: by the system, or by the next run there."""
+    lock: BaseFileLock = FileLock(output.lock, timeout=0)
     while not lock.is_locked:
         try:
             lock.acquire()
@@ -148,6 +157,12 @@ def _locked(output: Output, wait: bool) -> Iterator[None]:
                 ) from None
             checkpoint()
             time.sleep(_POLL_SECONDS)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS or isinstance(lock, SoftFileLock):
+                raise
+            # The attempt has left the file that it could not lock. A soft lock is a file itself.
+            output.lock.unlink(missing_ok=True)
+            lock = SoftFileLock(output.lock.with_suffix(".held"), timeout=0)
     with ExitStack() as undo:
         undo.callback(lock.release)
         try:

@@ -32,6 +32,15 @@ def free_temporary_space() -> int:
     return shutil.disk_usage(tempfile.gettempdir()).free
 
 
+def require_temporary_space(size: float) -> None:
+    """Refuse work that needs more bytes of temporary files than there is room for."""
+    if size > (free := free_temporary_space()):
+        raise InputError(
+            f"This needs another {in_bytes(size)} of temporary files, and "
+            f"{tempfile.gettempdir()} has {in_bytes(free)} free. {_CURE}"
+        )
+
+
 @contextmanager
 def blaming_temporary_folder() -> Iterator[None]:
     """Say which disk is full, since it may not be the output's."""
@@ -49,11 +58,7 @@ class TemporaryFile:
     """A file of `size` zeros that goes with this object. After a kill, loky removes it."""
 
     def __init__(self, size: int = 0) -> None:
-        if size > (free := free_temporary_space()):
-            raise InputError(
-                f"This needs another {in_bytes(size)} of temporary files, and "
-                f"{tempfile.gettempdir()} has {in_bytes(free)} free. {_CURE}"
-            )
+        require_temporary_space(size)
         with blaming_temporary_folder():
             descriptor, name = tempfile.mkstemp(prefix="sparsify-")
             os.close(descriptor)

@@ -108,8 +108,9 @@ def denoise(
         channels, S for colour, Q for separate slices and ? for unknown. Or a name for each, such
         as ("echo", "y", "x"). `axes`, `series_axis` and `channel_axis` take names too.
     spacing, unit
-        The voxel size, for each axis or each of `axes`, and its unit: one for space, or one for
-        each. They shape 3D patches and are saved. The unit is by default the image's, or µm.
+        The voxel size, for each axis or each of `axes`, or one number for a square pixel; and its
+        unit, for space or for each axis. They shape 3D patches and are saved. The unit is by
+        default the image's, or µm.
     magnitude
         Whether it is a magnitude image, as from MRI. Its noise then leaves a floor, which is
         taken out. By default it is if its DICOM or BIDS file says so.

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from ..core import scratch
+from ..core.arrays import is_lazy
 from ..core.block_array import Schedule
 from ..core.excerpt import chunk_shape
 from ..core.grid import Grid
@@ -69,6 +71,18 @@ def schedule_of(stack: Stack) -> Schedule:
         costly=stack.series is not None,
         workers=worker_count(),
     )
+
+
+def temporary_bytes(stack: Stack, schedule: Schedule) -> int:
+    """What one block of a series keeps in temporary files at least, with its window's input."""
+    if stack.series is None:
+        return 0
+    window, block = (math.prod(grid.block_shape) for grid in (schedule.batches, schedule.blocks))
+    read = window * np.dtype(stack.source.dtype).itemsize * is_lazy(stack.source)
+    # At rest, the values and their deviations; and the result.
+    block *= 1 + stack.is_complex
+    sizes = (read, 4 * block, 2 * block, 4 * block)
+    return sum(size for size in sizes if size > scratch.MOST_IN_MEMORY)
 
 
 def _in_even_count(size: int, side: int) -> int:

@@ -21,7 +21,7 @@ from ..core.slices import slice_key
 from ..core.types import Array, Region, Shape, Source
 from ..models.union import Union
 from .block import Block
-from .cutting import FRAMES_IN_CHUNK, schedule_of
+from .cutting import FRAMES_IN_CHUNK, schedule_of, temporary_bytes
 from .filtering import denoise_block
 from .inputs import Inputs
 from .learned import Learned
@@ -35,6 +35,7 @@ def engine_for(stack: Stack, options: Options, *, starts_workers: bool = True) -
     """Measure the noise and learn. For large work, the worker processes start meanwhile."""
     schedule = schedule_of(stack)
     if starts_workers:
+        scratch.require_temporary_space(temporary_bytes(stack, schedule))
         warm_up(__name__, schedule.total_bytes)
     return Engine(stack, Planner(stack, options), schedule)
 

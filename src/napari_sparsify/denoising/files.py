@@ -7,7 +7,7 @@ from typing import Any
 
 from ..io.atom_store import load_motion
 from ..io.formats import read_image
-from ..models.loading import load_model
+from ..io.model_file import load_model
 from ..noise.estimate import load_noise
 
 _READERS: dict[str, Callable[[Any], Any]] = {

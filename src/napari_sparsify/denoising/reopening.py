@@ -11,7 +11,7 @@ from ..core.image import Image, as_image
 from ..core.runtime import ProgressOption, running
 from ..core.types import PathLike
 from ..io import atom_store
-from ..io.formats import read_if_path, read_image, read_scenes
+from ..io.formats import read_image, read_scenes
 from .engine import Engine, engine_for
 from .files import with_files_read
 from .options import LEARNING_SETTINGS, Options
@@ -70,7 +70,7 @@ def load_result(
         ):
             given["motion"] = path
         settings = _settings_of(saved, {k: v for k, v in given.items() if v is not None}, path)
-        stack = _stack_of(as_image(read_if_path(image)), saved, settings, path)
+        stack = _stack_of(as_image(image), saved, settings, path)
         engine = engine_for(stack, Options.of(stack, settings), starts_workers=False)
         result = saved_result(engine, path)
         used = {name: saved.settings.get(name, value) for name, value in result.settings.items()}

@@ -21,6 +21,7 @@ from ..core.checks import whole_number
 from ..core.errors import InputError, InputTypeError
 from ..core.executor import abandon
 from ..core.figures import describe_metrics
+from ..core.guard import guarding
 from ..core.image import Image
 from ..core.libraries import pd
 from ..core.metrics import compare
@@ -29,7 +30,7 @@ from ..core.runtime import ProgressOption, portion, running
 from ..core.types import Array, PathLike, Shape, Source
 from ..io.atom_store import names_atoms
 from ..io.formats import write_image
-from ..io.ome_zarr import is_read_from
+from ..io.sources import files_behind
 from ..models.model import Model
 from ..models.union import Union
 from ..motion.motion import Motion, lazily_at_rest
@@ -504,6 +505,12 @@ class Denoised(ImageResult):
         text = methods_text(self._engine, self.models[0], self.settings, self.known_motion)
         return f"{self.reconstruction.methods_text()} {text}" if self.reconstruction else text
 
+    @property
+    def input_files(self) -> list[Path]:
+        """The files and stores that it still reads from, and so cannot be saved over."""
+        sigma = self._engine.planner.options.sigma_map
+        return files_behind(self.source, self._values, self.reference, sigma)
+
     def abandon(self) -> None:
         """Stop computing the parts of a lazy result that are under way."""
         abandon(self._engine.planner)
@@ -550,8 +557,6 @@ class Denoised(ImageResult):
         -------
         The number of clipped pixels.
         """
-        if self.is_computed_on_demand and is_read_from(self.source, Path(path).expanduser()):
-            raise InputError(f"The result is computed from {path}. Choose another name.")
         if values is not None and (self.reconstruction is None or values == "rss"):
             raise InputError(f"values={values!r} is for a reconstruction. Leave it out.")
         axes = renamed(self.axes, axis_names)
@@ -561,7 +566,7 @@ class Denoised(ImageResult):
         axes = rescaled(axes, spacing, unit)
         image = Image(self.image, axes, self.name, settings=self.saved_settings)
         engine, blocks = self._engine, self._blocks
-        with self._running():
+        with self._running(), guarding(self.input_files):
             if names_atoms(path):
                 require_series(
                     engine.stack, dtype=dtype, registered=registered or None, values=values

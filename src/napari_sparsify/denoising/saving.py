@@ -20,12 +20,15 @@ from ..core.output import PARTIAL, claimed
 from ..core.runtime import portion, steps
 from ..core.slices import whole
 from ..core.types import Array, PathLike, Region, Source
-from ..io import atom_store
+from ..io import atom_store, atom_writer
 from ..io.atom_store import Layout
 from ..io.work import Work
 from ..motion.motion import Motion
 from ..noise.profile import NoiseProfile
+from .block import Block
 from .engine import Engine
+from .error_maps import noise_map
+from .maps import map_block
 from .stack import Stack
 
 # Of the noise's deviation. Rounding to this errs by half of it, which is just under a twentieth.
@@ -91,9 +94,9 @@ def write_atoms(path: PathLike, engine: Engine, image: Image, work: Work) -> Non
     layout = Layout(axes, part, engine.planner.dtype)
     with claimed(path) as output:
         if not (done := work.begin(output, image)):
-            atom_store.create(output.partial, layout)
+            atom_writer.create(output.partial, layout)
         job, _ = work.write(output, done, _AtomSink(engine, layout, output.partial))
-        atom_store.finish(output.partial, layout, image, job)
+        atom_writer.finish(output.partial, layout, image, job)
         for scratch in list(output.partial.rglob(f"*{PARTIAL}")):  # zarr's own, after a kill
             scratch.unlink()
         output.finish()
@@ -111,19 +114,23 @@ class _AtomSink:
         window = engine.schedule.batches.around(key)
         placements = engine.motion.placements(window)
         if key == engine.schedule.blocks.around(window):
-            atom_store.write_motion(self.folder, layout, window, placements)
+            atom_writer.write_motion(self.folder, layout, window, placements)
         index = tuple(key[axis].start for axis in layout.axes.batch_axes)
         profiles = engine.planner.plan_for(engine.stack, index).conditioner.profiles
         *plane, last = key
         colours = [slice(n, n + 1) for n in range(last.stop)] if layout.axes.colour else [last]
-        fields = placements["field"]
-        write = offloaded(partial(atom_store.write_part, self.folder, layout, values, fields))
+        with portion(0.05, "Saving"):
+            block = Block(*engine.inputs.excerpts(key), key, key)
+            noise = offloaded(partial(map_block, noise_map, values))(block)
+        given = (self.folder, layout, values, noise, placements["field"])
+        write = offloaded(partial(atom_writer.write_part, *given))
         # Alpha has no noise.
-        with portion(0.2, "Saving"):
+        with portion(0.15, "Saving"):
             for colour, profile in zip(
                 steps(colours), (*profiles, NoiseProfile.white(0.0)), strict=False
             ):
-                write((*plane, colour), partial(_step_at, profile))
+                allowed_at = partial(_allowed_at, profile, layout.dtype.kind == "c")
+                write((*plane, colour), partial(_step_at, profile), allowed_at)
         return 0
 
     def has(self, key: Region) -> bool:
@@ -140,3 +147,9 @@ def _step_at(profile: NoiseProfile, picture: Array) -> Array:
         return np.full(picture.shape, finest)
     noise = np.clip(profile.deviation_at(picture), _LEAST_NOISE * profile.sigma, profile.sigma)
     return np.asarray(_STEP * noise)
+
+
+def _allowed_at(profile: NoiseProfile, is_complex: bool, noise: Array) -> Array:
+    """The largest error of a real value, or of each part of a complex one."""
+    local = np.nan_to_num(noise) / np.sqrt(1 + is_complex, dtype=noise.dtype)
+    return np.asarray(_STEP / 2 * np.minimum(local, profile.sigma))

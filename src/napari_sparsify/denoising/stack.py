@@ -20,7 +20,6 @@ from ..core.image import Image, as_image
 from ..core.patches import boxes, even_size
 from ..core.slices import components_first, read_slice, sample_indices, sample_regions
 from ..core.types import Array, Region, Shape, Source
-from ..io.formats import read_if_path
 from ..io.phase import is_phase, with_phase
 from ..io.record import UNDERSAMPLED
 from ..models.union import Union
@@ -97,7 +96,7 @@ class Stack:
 
         If it `trusts_names`, an axis that is named as a series is one whatever its frames show.
         """
-        given = as_image(read_if_path(image))
+        given = as_image(image)
         keywords = {name: settings[name] for name in _AXIS_KEYWORDS if name in settings}
         if (phase := settings.get("phase")) is not None:
             given, keywords["magnitude"] = with_phase(given, phase), None

@@ -1,45 +1,43 @@
 """The store of atoms, ``*.atoms.zarr``: a denoised series as its motion, images and traces.
 
-The manual's page on series describes the format.
+The manual's page on our own formats describes it. `atom_writer` writes it.
 """
 
 from __future__ import annotations
 
 import functools
 import json
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import along_axis, within
+from ..core.arrays import sides_of, within
 from ..core.axes import Axes
 from ..core.errors import FileError, InputError
-from ..core.executor import offloaded, spread
-from ..core.files import DESKTOP_LITTER, VERSION, reading
+from ..core.files import DESKTOP_LITTER, read_json, reading
 from ..core.image import Image
-from ..core.libraries import zarr
-from ..core.runtime import portion
-from ..core.types import Array, PathLike, Region, Shape, Source
-from ..motion.motion import Motion, apart_axes, axes_of_series, read_motion, unmoved
+from ..core.types import Array, PathLike, Region, Shape
+from ..motion.motion import Motion, apart_axes, axes_of_series, read_motion
 from ..motion.warping import Canvas
-from ..series.compression import Packed, packed
-from ..series.resting import runs_of
+from ..series.compression import Packed
+from ..series.placing import placed
 from .ome_zarr import open_watched
 from .record import KEY
 from .scenes import Scene, lazy_array
 from .zarr_writer import require_own_place
 
 ENDING = ".atoms.zarr"
-_FORMAT, _FORMAT_VERSION = "atoms", 1
-# Frames in a chunk. More make fewer files, and a slower first look at a frame.
-_CHUNK = 4
+FORMAT = "atoms"
+FORMAT_VERSION = 2
+# It has those of the files that describe the arrays. Each chunk ends in its own.
+CHECKSUMS = "checksums.json"
+ATOM_ARRAYS = ("picture", "step", "counts", "images", "scales")
 _OPEN_PARTS = 8
 # The array for each part of `Motion.placements`. A store of 0.3.0 has only the first.
-_MOTION_ARRAYS = {"field": "motion", "line_offset": "line_offset", "reliable": "reliable"}
+MOTION_ARRAYS = {"field": "motion", "line_offset": "line_offset", "reliable": "reliable"}
 
 
 def names_atoms(path: PathLike) -> bool:
@@ -54,7 +52,7 @@ def record_of(folder: Path) -> dict[str, Any] | None:
         record = json.loads((folder / "zarr.json").read_bytes())["attributes"][KEY]
     except (ValueError, KeyError, TypeError):
         return None
-    return dict(record) if record.get("format") == _FORMAT else None
+    return dict(record) if record.get("format") == FORMAT else None
 
 
 @dataclass(frozen=True)
@@ -90,114 +88,18 @@ class Layout:
         box = tuple(key[axis] for axis in self.axes.spanned[1:])
         return Canvas(fields, self.axes.spanned_shape[1:], box)
 
+    def placed(
+        self, key: Region, resting: Array, field: Array, home: Array, corner: Array
+    ) -> tuple[Array, Region]:
+        """A frame of the part `key` from its `resting` canvas, and where on the canvas it lies.
 
-def create(folder: Path, layout: Layout) -> None:
-    """An empty store."""
-    axes, series = layout.axes, layout.axes.spanned[0]
-    sizes = [axes[axis].size for axis in apart_axes(axes)]
-    zarr.create_group(folder, zarr_format=3).create_group("parts")
-    for column, name in _MOTION_ARRAYS.items():
-        one = unmoved(axes.spanned_shape[1:], 1)[column]
-        shape = (*sizes, axes[series].size, *one.shape[1:])
-        _array(
-            folder, name, shape, (*[1] * len(sizes), layout.part[series], *one.shape[1:]), one.dtype
-        )
-
-
-def _array(folder: Path, name: str, shape: Shape, chunks: Shape, dtype: Any) -> Any:
-    from zarr.codecs import BloscCodec  # slow to import
-
-    shuffle: Any = "shuffle" if name == "traces" else "bitshuffle"
-    return zarr.create_array(
-        folder / name,
-        shape=shape,
-        chunks=tuple(max(side, 1) for side in chunks),
-        dtype=dtype,
-        compressors=BloscCodec(cname="zstd", clevel=5, shuffle=shuffle),
-        chunk_key_encoding={"name": "default", "separator": "."},
-        config={"write_empty_chunks": True},
-        overwrite=True,
-    )
-
-
-def write_motion(folder: Path, layout: Layout, key: Region, placements: Array) -> None:
-    """Store the `Motion.placements` of the window `key`."""
-    for column, name in _MOTION_ARRAYS.items():
-        array = zarr.open_array(folder / name, mode="r+").with_config({"write_empty_chunks": True})
-        array[layout.motion_key(key)] = placements[column]
-
-
-def write_part(
-    folder: Path,
-    layout: Layout,
-    image: Source,
-    fields: Array,
-    key: Region,
-    step_at: Callable[[Array], Array],
-) -> None:
-    """Store the part `key` of the `image`. No value will be off by over half its step."""
-    series, canvas = layout.axes.spanned[0], layout.canvas(key, fields)
-    takes = (np.real, np.imag) if layout.dtype.kind == "c" else (np.real,)
-    for take in takes:
-
-        def frames(run: slice, take: Callable[[Array], Array] = take) -> Array:
-            span = slice(key[series].start + run.start, key[series].start + run.stop)
-            return take(layout.frames_of(np.asarray(image[along_axis(key, series, span)])))
-
-        with portion(1 / len(takes)):
-            _write_real(
-                folder / layout.name(key, take is np.imag), frames, canvas, len(fields), step_at
-            )
-
-
-def _write_real(
-    folder: Path,
-    frames: Callable[[slice], Array],
-    canvas: Canvas,
-    count: int,
-    step_at: Callable[[Array], Array],
-) -> None:
-    with portion(0.6):
-        atoms, traces = packed(frames, canvas, count, step_at)
-    corner = {"home": canvas.home.tolist()}
-    zarr.create_group(folder, attributes=corner, zarr_format=3, overwrite=True)
-    for name in ("picture", "step", "counts", "images", "scales"):
-        values = getattr(atoms, name)
-        _array(folder, name, values.shape, values.shape, values.dtype)[...] = values
-    _array(folder, "traces", traces.shape, (4 * _CHUNK, traces.shape[1]), traces.dtype)[...] = (
-        traces
-    )
-    rest = _array(folder, "rest", (count, *canvas.sides), (_CHUNK, *canvas.sides), atoms.step.dtype)
-    predicted = atoms.predictor()
-
-    def write_rest(run: slice) -> None:
-        left = np.array(frames(run))
-        for own, number in zip(left, range(run.start, run.stop), strict=True):
-            values, step = predicted(traces[number], number)
-            # Adding 0 makes a plain zero of -0, which compresses better.
-            own[...] = np.rint((own - values) / step) + 0
-        rest[run] = left
-
-    runs = runs_of(count, canvas.sides)
-    with portion(0.4):
-        list(spread(offloaded(write_rest), runs, 24 * runs[0].stop * math.prod(canvas.sides)))
-
-
-def finish(folder: Path, layout: Layout, image: Image, job: str) -> None:
-    """The record makes it a store that opens."""
-    record: dict[str, Any] = {
-        "format": _FORMAT,
-        "format_version": _FORMAT_VERSION,
-        KEY: VERSION,
-        "axes": image.axes.as_plain(),
-        "roles": [axis.role for axis in layout.axes],
-        "spanned": layout.axes.spanned,
-        "part": layout.part,
-        "dtype": layout.dtype.name,
-        "settings": dict(image.settings),
-        "job": job,
-    }
-    zarr.open_group(folder, mode="r+").attrs[KEY] = record
+        The part begins at `corner` of the canvas in this frame, and at `home` in one at rest.
+        """
+        box = [key[axis] for axis in self.axes.spanned[1:]]
+        view = tuple(slice(at, at + s.stop - s.start) for at, s in zip(corner, box, strict=True))
+        offsets = field - (home - corner).reshape(-1, *[1] * len(box)).astype(field.dtype)
+        start = [span.start - at for span, at in zip(box, home, strict=True)]
+        return placed(resting, offsets, view, start, self.axes.spanned_shape[1:]), view
 
 
 def check(path: Path) -> None:
@@ -206,27 +108,32 @@ def check(path: Path) -> None:
     require_own_place(target)
     if target.exists():
         names = {entry.name for entry in target.iterdir()} if record_of(target) else {""}
-        others = names - {"zarr.json", "parts", *_MOTION_ARRAYS.values()}
+        others = names - {"zarr.json", "parts", CHECKSUMS, *MOTION_ARRAYS.values()}
         if not all(name.startswith((".", *DESKTOP_LITTER)) for name in others):
             raise InputError(
                 f"{target} already exists, and holds more than atoms. Choose a new name."
             )
 
 
-def _described(path: Path) -> tuple[Mapping[str, Any], Layout]:
+def _opened(path: Path) -> tuple[Any, Mapping[str, Any], Layout]:
+    """The store's group, which checks all that is read from it, and what its record says."""
     if (record := record_of(path)) is None:
-        raise InputError("it is no store of atoms, or its writing was not finished.")
-    if record["format_version"] > _FORMAT_VERSION:
+        raise InputError("it is no store of atoms, is damaged, or its writing was not finished.")
+    if record["format_version"] > FORMAT_VERSION:
         raise InputError(f"a newer napari-sparsify ({record[KEY]}) wrote it. Upgrade to open it.")
+    has_checksums = record["format_version"] != 1
+    if has_checksums and not (path / CHECKSUMS).exists():
+        raise InputError(f"it is incomplete: {CHECKSUMS} is missing.")
+    group = open_watched(path, checksums=read_json(path / CHECKSUMS) if has_checksums else None)
     axes = axes_of_series(record)
-    return record, Layout(axes, tuple(record["part"]), np.dtype(record["dtype"]))
+    return group, record, Layout(axes, tuple(record["part"]), np.dtype(record["dtype"]))
 
 
 def read(path: Path) -> list[Scene]:
-    record, layout = _described(path)
+    _, record, layout = _opened(path)
     unit = [1 if axis == layout.axes.spanned[0] else n for axis, n in enumerate(layout.part)]
-    opener = functools.partial(_Opened, path.absolute(), layout)
-    data = lazy_array([path], opener, _Opened.read, layout.axes.shape, unit, layout.dtype)
+    opener = functools.partial(_Frames, path.absolute())
+    data = lazy_array([path], opener, _Frames.read, layout.axes.shape, unit, layout.dtype)
     image = Image(data, Axes.from_plain(record["axes"]))
     return [Scene(image, (path,), record={"settings": record["settings"]})]
 
@@ -240,9 +147,9 @@ def load_motion(path: PathLike) -> Motion:
     if path.is_file():
         raise InputError(f"{path.name} does not hold a whole motion. Save that as .npz.")
     with reading(path, "a store of atoms"):
-        axes, group = _described(path)[1].axes, open_watched(path)
-        names = {k: v for k, v in _MOTION_ARRAYS.items() if v in group or k == "field"}
-        return Motion.of(axes, **{k: _complete(group[v])[...] for k, v in names.items()})
+        group, _, layout = _opened(path)
+        names = {k: v for k, v in MOTION_ARRAYS.items() if v in group or k == "field"}
+        return Motion.of(layout.axes, **{k: _complete(group[v])[...] for k, v in names.items()})
 
 
 def _complete(array: Any) -> Any:
@@ -253,47 +160,63 @@ def _complete(array: Any) -> Any:
     return array
 
 
-class _Opened:
+class _Part:
+    """The real or the imaginary values of the part at `key`."""
+
+    def __init__(
+        self, store: Any, layout: Layout, key: Region, imaginary: bool, version: int
+    ) -> None:
+        self._layout, self._key, self._version = layout, key, version
+        self._group = group = store[layout.name(key, imaginary)]
+        self._fields = _complete(store["motion"])[layout.motion_key(key)]
+        self._atoms = Packed(*(_complete(group[name])[...] for name in ATOM_ARRAYS))
+        self._predicted = self._atoms.predictor()
+        self._array = functools.cache(lambda name: _complete(group[name]))
+        self._chunks: dict[str, tuple[int, Array]] = {}
+
+    def _row(self, name: str, frame: int) -> Array:
+        """From the chunk that was read last, if it is in that."""
+        array = self._array(name)
+        number, row = divmod(frame, length := array.chunks[0])
+        if name not in self._chunks or self._chunks[name][0] != number:
+            self._chunks[name] = number, array[number * length : (number + 1) * length]
+        return np.asarray(self._chunks[name][1][row])
+
+    @functools.cached_property
+    def _canvas(self) -> Canvas:
+        return self._layout.canvas(self._key, self._fields)
+
+    def frame(self, number: int) -> Array:
+        """Counted from the part's first."""
+        resting, rest = self._predicted(self._row("traces", number)), self._row("rest", number)
+        if self._version == 1:  # it was moved by the registration's own resampling
+            moved = self._canvas.as_seen(resting[None], number)[0]
+            return np.asarray(moved + rest * self._atoms.step[self._canvas.view(number)])
+        home, corner = np.array(self._group.attrs["home"]), self._row("corners", number)
+        moved, view = self._layout.placed(self._key, resting, self._fields[number], home, corner)
+        is_exact = np.unpackbits(self._row("exact", number), count=rest.size).reshape(rest.shape)
+        return np.where(
+            is_exact, rest, moved + np.where(is_exact, 0, rest) * self._atoms.step[view]
+        )
+
+
+class _Frames:
     """A store, with the atoms of the parts that were read last."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
-        self._group, self._layout = open_watched(path), layout
+    def __init__(self, path: Path) -> None:
+        self._store, self._record, self._layout = _opened(path)
         self._part = functools.lru_cache(_OPEN_PARTS)(self._open_part)
-        self._chunk = functools.lru_cache(4 * _OPEN_PARTS)(self._read_chunk)
 
-    def _open_part(self, starts: Shape, imaginary: bool) -> tuple[Any, dict[str, Any]]:
-        layout = self._layout
-        key = layout.part_at(tuple(slice(at, at + 1) for at in starts))
-        group = self._group[layout.name(key, imaginary)]
-        canvas = layout.canvas(key, _complete(self._group["motion"])[layout.motion_key(key)])
-        arrays = (
-            _complete(group[name])[...]
-            for name in ("picture", "step", "counts", "images", "scales")
-        )
-        return Packed(canvas, *arrays).predictor(), {
-            name: _complete(group[name]) for name in ("traces", "rest")
-        }
-
-    def _read_chunk(self, starts: Shape, imaginary: bool, name: str, start: int) -> Array:
-        array = self._part(starts, imaginary)[1][name]
-        return np.asarray(array[start : start + array.chunks[0]])
+    def _open_part(self, starts: Shape, imaginary: bool) -> _Part:
+        key = self._layout.part_at(tuple(slice(at, at + 1) for at in starts))
+        return _Part(self._store, self._layout, key, imaginary, self._record["format_version"])
 
     def read(self, key: Region) -> Array:
         """One frame of one part."""
         layout, part = self._layout, self._layout.part_at(key)
-        starts, frame = (
-            tuple(span.start for span in part),
-            within(key, part)[layout.axes.spanned[0]].start,
-        )
-        out = np.empty([span.stop - span.start for span in key], layout.dtype)
+        frame = within(key, part)[layout.axes.spanned[0]].start
+        out = np.empty(sides_of(key), layout.dtype)
         for imaginary in (False, True)[: 1 + (layout.dtype.kind == "c")]:
-            predicted, arrays = self._part(starts, imaginary)
-            traces, rest = (
-                self._chunk(starts, imaginary, name, frame - frame % own.chunks[0])[
-                    frame % own.chunks[0]
-                ]
-                for name, own in arrays.items()
-            )
-            values, step = predicted(traces, frame)
-            layout.frames_of(out.imag if imaginary else out.real)[0] = values + rest * step
+            values = self._part(tuple(span.start for span in part), imaginary).frame(frame)
+            layout.frames_of(out.imag if imaginary else out.real)[0] = values
         return out

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import InputError
-from ..core.files import VERSION, reading
+from ..core.files import VERSION, read_json
+from ..core.guard import note_input, require_not_input
 from ..core.output import replacing
 
 DESCRIPTION = "dataset_description.json"
@@ -32,6 +35,11 @@ def is_dataset(folder: Path) -> bool:
 
 def is_phase(path: Path) -> bool:
     return is_bids(path) and re.search(r"_part-phase_|_phase(diff|1|2)?\.", path.name) is not None
+
+
+def is_labels(path: Path) -> bool:
+    """Whether its name calls it a mask or a segmentation."""
+    return is_bids(path) and stem_of_nifti(path).endswith(("mask", "_dseg", "_probseg"))
 
 
 def other_part(path: Path, own: str, other: str) -> Path | None:
@@ -80,16 +88,49 @@ def read_sidecars(path: Path) -> dict[str, bytes]:
     """By their endings. Descriptions are merged, and of tables the nearest counts."""
     sidecars = {}
     for ending in SIDECARS:
-        files = _inherited(path, ending)
-        if len(files) > 1 and ending == ".json":
-            merged: dict[str, object] = {}
-            for file in files:
-                with reading(file, "JSON"):
-                    merged |= json.loads(file.read_bytes())
-            sidecars[ending] = json.dumps(merged, indent=2).encode()
-        elif files:
+        note_input(*(files := _inherited(path, ending)))
+        if files:
             sidecars[ending] = files[-1].read_bytes()
+        if files and ending == ".json":
+            merged = {name: value for file in files for name, value in read_json(file).items()}
+            # One file that is as BIDS wants it stays as it is.
+            if len(files) > 1 or json.detect_encoding(sidecars[ending]) != "utf-8":
+                sidecars = with_fields(sidecars, merged)
     return sidecars
+
+
+def description_in(sidecars: Mapping[str, bytes]) -> dict[str, Any]:
+    """The fields of the .json among an image's sidecars, if it has one."""
+    return dict(json.loads(sidecars.get(".json", "{}"), strict=False))
+
+
+def with_fields(sidecars: Mapping[str, bytes], fields: Mapping[str, Any]) -> dict[str, bytes]:
+    """With these `fields` added to their .json, or replaced in it."""
+    described = description_in(sidecars) | dict(fields)
+    return {**sidecars, ".json": json.dumps(described, indent=2).encode()}
+
+
+def for_name(path: Path, sidecars: dict[str, bytes]) -> dict[str, bytes]:
+    """An image's sidecars as they go beside `path`. Those of a derivative have more to say."""
+    if not is_denoised(path):
+        return sidecars
+    described = description_in(sidecars)
+    fields = {"SkullStripped": described.get("SkullStripped", False)}
+    if isinstance(meant := described.get("IntendedFor"), str | list):
+        renamed = [
+            _derivative_of(str(own)) for own in ([meant] if isinstance(meant, str) else meant)
+        ]
+        fields["IntendedFor"] = renamed[0] if isinstance(meant, str) else renamed
+    return with_fields(sidecars, fields)
+
+
+def _derivative_of(link: str) -> str:
+    """Of a scan that a sidecar names, unless that is in another dataset or is not denoised."""
+    folder, slash, name = link.rpartition("/")
+    is_elsewhere = link.startswith("bids:") and not link.startswith("bids::")
+    if is_elsewhere or not is_bids(Path(name)) or is_denoised(Path(name)):
+        return link
+    return f"{folder}{slash}{derivative_stem(Path(name))}.nii.gz"
 
 
 def _changed(path: Path, sidecars: dict[str, bytes]) -> dict[Path, bytes]:
@@ -101,6 +142,8 @@ def _changed(path: Path, sidecars: dict[str, bytes]) -> dict[Path, bytes]:
 
 def check_sidecars(path: Path, sidecars: dict[str, bytes]) -> None:
     """They are replaced only along with the image that they describe."""
+    for file in _changed(path, sidecars):
+        require_not_input(file)
     if not path.exists() and (
         taken := [file for file in _changed(path, sidecars) if file.exists()]
     ):
@@ -119,16 +162,23 @@ def stale_sidecars(path: Path, sidecars: dict[str, bytes]) -> list[str]:
     return [name for name in names if path.with_name(name).exists()]
 
 
-def describe_derivative(source: Path, destination: Path) -> None:
-    """If the source is a dataset, and the destination has no description yet."""
-    if is_dataset(destination) or not is_dataset(source):
-        return
-    raw = json.loads((source / DESCRIPTION).read_bytes())
-    description = {
+def derivative_description(source: Path) -> dict[str, Any] | None:
+    """For what is made from the folder `source`, if that is a dataset."""
+    if not is_dataset(source):
+        return None
+    raw = read_json(source / DESCRIPTION)
+    return {
         "Name": f"{raw.get('Name', source.name)}, denoised",
         "BIDSVersion": raw.get("BIDSVersion", "1.10.0"),
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "napari-sparsify", "Version": VERSION}],
     }
-    with replacing(destination / DESCRIPTION) as scratch:
-        scratch.write_text(json.dumps(description, indent=2))
+
+
+def begin_derivative(folder: Path, description: Mapping[str, Any], own: Sequence[str]) -> None:
+    """Write what it lacks of its description, and of a list of our `own` files that are no BIDS."""
+    texts = {DESCRIPTION: json.dumps(description, indent=2), ".bidsignore": "\n".join(own)}
+    for name, text in texts.items():
+        if not (folder / name).exists():
+            with replacing(folder / name) as scratch:
+                scratch.write_text(text + "\n")

@@ -13,6 +13,7 @@ import numpy as np
 from ..core.algebra import looks_like_image
 from ..core.axes import Axes, Axis
 from ..core.errors import InputError
+from ..core.guard import note_input
 from ..core.image import Image
 from ..core.output import Output, replacing
 from ..core.types import Array, Shape
@@ -67,6 +68,7 @@ def read_cfl(path: Path) -> Array:
     )
     if not (header.is_file() and values.is_file()):
         raise InputError(f"both {header.name} and {values.name} are needed, in one folder.")
+    note_input(header, values)
     if (line := header_line(header, _SIZES_HEADING)) is None:
         raise InputError(f"{header.name} has no '{_SIZES_HEADING}'.")
     sizes, stored = [int(word) for word in line.split()], values.stat().st_size

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import os
 import re
 import subprocess
 from collections.abc import Sequence
@@ -77,11 +76,14 @@ class Volume:
 
 def convert(files: Sequence[Path], planes: int, folder: Path) -> tuple[list[Volume], bool]:
     """The volumes of a series of so many `planes`, and whether derived ones were left out."""
-    (listing := folder / "files.txt").write_bytes(b"".join(os.fsencode(f) + b"\n" for f in files))
+    # The folder's own name need not be ASCII, so it is never spelled out.
+    names = (file.name if file.parent == folder else str(file) for file in files)
+    (folder / "files.txt").write_bytes("".join(f"{name}\n" for name in names).encode("ascii"))
     # No user's defaults, and no cropping or turning.
-    options = ["-g", "i", "-x", "i", "-z", "n", "-b", "y", "-f", "s", "-o", str(folder), "-s", "y"]
+    options = ["-g", "i", "-x", "i", "-z", "n", "-b", "y", "-f", "s", "-o", ".", "-s", "y"]
     run = subprocess.run(
-        [optional("dcm2niix", "formats").bin, *options, listing],
+        [optional("dcm2niix", "formats").bin, *options, "files.txt"],
+        cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         check=False,

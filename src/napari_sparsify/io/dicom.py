@@ -1,6 +1,7 @@
 """DICOM images, from what dcm2niix makes of each series."""
 
 import json
+import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from ..core.errors import InputError, optional
 from ..core.files import reading
 from ..core.image import Image
 from ..core.runtime import steps
+from ..core.scratch import blaming_temporary_folder
 from ..core.types import Array
 from .dcm2niix import Volume, convert
 from .dicom_series import UNEQUAL, Series, is_dicom, series_in, series_of
@@ -102,7 +104,7 @@ def _decodes(syntax: Any) -> bool:
 
 def _converted(series: Series, colour: int | None) -> list[Image]:
     step, numbers = series.step(), series.new_numbers()
-    with tempfile.TemporaryDirectory() as name:
+    with blaming_temporary_folder(), tempfile.TemporaryDirectory() as name:
         files = [
             _prepared(file, header, numbers.get(file), colour, Path(name, f"{place}.dcm"))
             for place, (file, header) in enumerate(series.headers.items())
@@ -119,7 +121,8 @@ def _prepared(file: Path, header: Any, number: int | None, colour: int | None, c
     # Its JPEG 2000 decoder takes the sign from the stream, where some scanners leave it out.
     unpack = syntax in uid.JPEG2000TransferSyntaxes and _decodes(syntax)
     if number is None and colour is None and not (unpack or syntax.is_deflated):
-        return file
+        # On Windows it opens only names in the system's code page.
+        return file if str(file).isascii() else Path(shutil.copyfile(file, copy))
     with reading(file, "DICOM"):
         whole = optional("pydicom", "formats").dcmread(file)
         whole.pop("IconImageSequence", None)
@@ -188,7 +191,9 @@ def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
         sidecars = {".json": json.dumps(description, indent=2).encode(), **first.tables}
         axes = Provenance(axes, saved, sidecars).attached()
     magnitude = description.get("Modality") == "MR" and first.values()[2] == 0
-    magnitude = magnitude and not {"ph", "real", "imaginary"} & set(first.kind.split("_"))
+    magnitude = magnitude and not {"ph", "real", "imaginary", "fieldmaphz"} & set(
+        first.kind.split("_")
+    )
     magnitude = magnitude and names_a_magnitude(description.get("ImageType", ()), is_mri=True)
     return Image(
         data.reshape(axes.shape),
@@ -224,8 +229,14 @@ def _time(frames: int, triggers: list[float], volume: Volume, series: Series) ->
     repetition = round(1000 * volume.description.get("RepetitionTime", 0), 6)
     step = series.first.get("FrameTime") or repetition
     # In a gradient-echo scan, TR is the time of one line and not of a frame.
+    later = np.diff(clock)[1:]
+    is_frame_time = np.median(later) <= _JITTER * step if len(later) else series.is_echo_planar
+    if is_frame_time and step and len(clock) > 1 and not series.lacks_second_frame:
+        # A multiband scan's first volume has the time of the reference scans before it.
+        clock = np.r_[0, clock[1:] - clock[1] + min(step, clock[1])]
+    stamps = clock.tolist()
     is_slower = len(clock) > 1 and np.diff(clock).mean() > _JITTER * step
-    for times in (clock * _is_irregular(clock), triggers, clock * bool(is_slower)):
+    for times in (stamps * _is_irregular(stamps), triggers, stamps * bool(is_slower)):
         if len(times) == frames and all(a < b for a, b in pairwise(times)):
             return Axis.at("t", times, "ms")
     return Axis.named("t", frames, step, "ms")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import filecmp
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,10 +17,17 @@ from ..core.errors import InputError, optional
 from ..core.files import reading
 from ..core.types import Array
 
-_IN_TIME = ("TemporalPositionIdentifier", "AcquisitionDate", "AcquisitionTime", "AcquisitionNumber")
-_ORDER = ("EchoTime", *_IN_TIME, "TriggerTime", "InstanceNumber")
+# What may put the images of one slice in order, from the best evidence to the weakest.
+_IN_TIME = (
+    "TemporalPositionIdentifier",
+    "AcquisitionTime",
+    "TriggerTime",
+    "InstanceNumber",
+    "AcquisitionNumber",
+)
 _TAGS = (
-    *_ORDER,
+    *_IN_TIME,
+    *("EchoTime", "Manufacturer", "ScanningSequence"),
     *("SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "ImageType"),
     *("Rows", "NumberOfFrames", "PhotometricInterpretation", "SamplesPerPixel", "BitsAllocated"),
     *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "ImagerPixelSpacing"),
@@ -30,6 +38,7 @@ _TAGS = (
 _SAME_PLACE, _SAME_WAY = 0.01, 1e-3
 # Slices may stray from an even grid by this share of their distance, as rounded positions do.
 _STRAY = 0.1
+_DAY = 86_400  # seconds
 UNEVEN = "slices of its series are missing, or are not evenly spaced."
 UNEQUAL = "its echoes have unequal numbers of frames: some may be missing."
 
@@ -55,7 +64,20 @@ def _series_uid(file: Path, changed_at: int) -> str:
 
 
 def _number(header: Any, keyword: str) -> float:
-    return float(str(header.get(keyword) or 0).replace(":", "").strip() or 0)
+    """0 where there is none, as after an anonymiser has struck it out."""
+    try:
+        return float(str(header.get(keyword) or 0).replace(":", ""))
+    except ValueError:
+        return 0.0
+
+
+def _values(headers: Sequence[Any], keyword: str) -> Array:
+    """Each header's number. Times of day become seconds, which run on through midnight."""
+    values = np.array([_number(own, keyword) for own in headers])
+    if keyword != "AcquisitionTime":
+        return values
+    seconds = values // 10_000 * 3600 + values // 100 % 100 * 60 + values % 100
+    return np.asarray(seconds + _DAY * (seconds < seconds.max() - _DAY / 2))
 
 
 def _is_slice(header: Any) -> bool:
@@ -93,9 +115,9 @@ class Series:
         return np.array(self.headers[file].ImagePositionPatient, float)
 
     @cached_property
-    def slices(self) -> list[list[Path]]:
-        """The files at each place, from the lowest up: by echo, and then by time."""
-        files = sorted(self.headers, key=lambda f: [_number(self.headers[f], k) for k in _ORDER])
+    def _places(self) -> list[list[Path]]:
+        """The files at each place, from the lowest up."""
+        files = list(self.headers)
         if not all(map(_is_slice, self.headers.values())):
             return [files]
         normal = np.cross(*np.array(self.first.ImageOrientationPatient, float).reshape(2, 3))
@@ -103,6 +125,27 @@ class Series:
         rising = np.sort(heights)
         places = np.searchsorted(rising[1:][np.diff(rising) > _SAME_PLACE], heights, "right")
         return [[files[n] for n in np.flatnonzero(places == at)] for at in range(places.max() + 1)]
+
+    def _keys(self, files: Sequence[Path], keyword: str) -> list[tuple[float, float]]:
+        headers = [self.headers[file] for file in files]
+        return list(zip(_values(headers, "EchoTime"), _values(headers, keyword), strict=True))
+
+    @cached_property
+    def _ordered_by(self) -> str | None:
+        """The first of `_IN_TIME` that tells apart all the images of each place and echo."""
+        for keyword in _IN_TIME:
+            if all(len(set(self._keys(own, keyword))) == len(own) for own in self._places):
+                return keyword
+        return None
+
+    @cached_property
+    def slices(self) -> list[list[Path]]:
+        """The files at each place, from the lowest up: by echo, and then by time."""
+        keyword = self._ordered_by or "InstanceNumber"
+        return [
+            [file for _, file in sorted(zip(self._keys(own, keyword), own, strict=True))]
+            for own in self._places
+        ]
 
     def step(self) -> Array | None:
         """From slice to slice, if there are several. A series with holes is refused."""
@@ -120,14 +163,17 @@ class Series:
         return step
 
     def new_numbers(self) -> dict[Path, int]:
-        """dcm2niix trusts instance numbers to count volume by volume. These do, if they do not."""
+        """Instance numbers that count volume by volume, as dcm2niix takes them to.
+
+        There are none if the files' own do that, or if nothing shows the true order. Philips's
+        files keep theirs too: dcm2niix sorts those by private tags that say more than ours.
+        """
+        is_philips = "philips" in str(self.first.get("Manufacturer")).lower()
+        if is_philips or self._ordered_by is None or self.planes > len(self.headers):
+            return {}
         for slices in (self.slices[::-1], self.slices):
             files = [file for volume in zip(*slices, strict=True) for file in volume]
-            keys = [
-                (_number(self.headers[f], _ORDER[0]), _number(self.headers[f], _ORDER[-1]))
-                for f in files
-            ]
-            if keys == sorted(set(keys)) or self.planes > len(files):
+            if (keys := self._keys(files, "InstanceNumber")) == sorted(set(keys)):
                 return {}
         return {file: number for number, file in enumerate(files, 1)}
 
@@ -143,14 +189,21 @@ class Series:
         times = times or [own.get("TriggerTime") for own in self._frames()]
         return list(dict.fromkeys(float(own or 0) for own in times))
 
-    def clock_times(self) -> list[float]:
-        """In ms after the first frame."""
-        clocks = np.unique(
-            [_number(own, "AcquisitionTime") for own in self._frames()], return_index=True
-        )
-        digits = clocks[0][np.argsort(clocks[1])]
-        seconds = digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100
-        return list(np.round(1000 * ((seconds - seconds[0]) % 86_400), 3).tolist())
+    @property
+    def is_echo_planar(self) -> bool:
+        """Whether its TR is known to be the time of a whole volume."""
+        words = f"{self.first.get('ScanningSequence')} {self.first.get('ImageType')}"
+        return bool(re.search(r"\b(EP|MOSAIC)\b", words))
+
+    def clock_times(self) -> Array:
+        """The distinct acquisition times of the frames, in ms after the first."""
+        seconds = np.unique(_values(self._frames(), "AcquisitionTime"))
+        return np.asarray(np.round(1000 * (seconds - seconds[0]), 3))
+
+    @property
+    def lacks_second_frame(self) -> bool:
+        """Whether the acquisition numbers skip one there."""
+        return bool(np.diff(_values(self._frames()[:2], "AcquisitionNumber")).sum() > 1)
 
 
 def series_in(files: Sequence[Path]) -> list[Series]:

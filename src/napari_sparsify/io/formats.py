@@ -14,7 +14,8 @@ from ..core.axes import Axes
 from ..core.axis_options import choose
 from ..core.errors import AmbiguousFileError, FileError, InputError
 from ..core.files import parsing, reading
-from ..core.image import Image
+from ..core.guard import guarding, note_input
+from ..core.image import ADAPTERS, Image
 from ..core.memory import require_memory
 from ..core.output import PARTIAL, Output, claimed
 from ..core.runtime import ProgressOption, portion, running
@@ -33,6 +34,7 @@ from . import (
     numbered,
     ome_zarr,
     pictures,
+    scanimage_parts,
     tiff,
     zarr_writer,
 )
@@ -40,6 +42,7 @@ from .dicom_series import is_dicom
 from .pixels import Pixels, stored_type
 from .record import HAS_FLOOR, Slots, restored
 from .scenes import Scene
+from .sources import files_behind
 from .work import Work
 
 # A smaller file is read at once: its result is then at hand too, and any damage shows now.
@@ -67,7 +70,8 @@ def _read_numbered(path: Path) -> list[Scene]:
         # The files of an OME-TIFF set say themselves how they belong together.
         first = read_scenes(next(iter(sequence.files.values())))
         is_set = set(sequence.files.values()) <= {file for own in first for file in own.files}
-        scenes += first if is_set else numbered.scenes_of(sequence, _only_image)
+        whole = first if is_set else scanimage_parts.scenes_of(list(sequence.files.values()))
+        scenes += whole or numbered.scenes_of(sequence, _only_image)
     if not sequences:
         if len(files) == 1:
             return read_scenes(files[0])
@@ -174,6 +178,7 @@ def read_scenes(path: Path) -> list[Scene]:
         raise FileNotFoundError(f"There is no file {path}.")
     with parsing(path, known.name) if known is NUMBERED else reading(path, known.name):
         scenes = known.read(path)
+        note_input(*(file for scene in scenes for file in scene.files))
         if not scenes:
             raise InputError("it holds no image.")
         if all(scene.refusal for scene in scenes):
@@ -215,6 +220,13 @@ def opened(
 def read_if_path(value: Any) -> Any:
     """For an argument that may be an image or the name of one's file."""
     return read_image(value) if isinstance(value, str | os.PathLike) else value
+
+
+def _adapt(value: Any) -> Image | None:
+    return read_image(value) if isinstance(value, str | os.PathLike) else None
+
+
+ADAPTERS.append(_adapt)
 
 
 def read_image(
@@ -315,7 +327,7 @@ def write_image(
     """
     slots, known = slots_for(path, image.axes), writer_for(path)
     assert known.write is not None
-    with running(), portion(1, "Saving"), claimed(path) as output:
+    with running(), portion(1, "Saving"), guarding(files_behind(image)), claimed(path) as output:
         pixels = Pixels.of(image.data, type_for(path, image.dtype, dtype), slots, work)
         settings = {**image.settings, **({HAS_FLOOR: True} if image.magnitude else {})}
         known.write(output, replace(image, axes=slots.axes, settings=settings), pixels)

@@ -1,9 +1,14 @@
 """HDF5 files, in which each dataset of pictures is a scene; and NWB's image series."""
 
+from __future__ import annotations
+
+import importlib
 import json
 import operator
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +17,8 @@ from typing import Any
 import numpy as np
 
 from ..core.axes import Axes, Axis
+from ..core.errors import InputError
+from ..core.guard import note_input
 from ..core.image import Image
 from ..core.libraries import h5py
 from ..core.types import Array, Region
@@ -19,13 +26,43 @@ from .scenes import Scene, lazy_array, mapped_unit, refused
 
 # A dataset with fewer than two axes this long is a table or a list.
 _LEAST_SIDE = 8
+# By their registered numbers, for files that do not name them.
+_CODECS = {32001: "Blosc", 32004: "LZ4", 32008: "Bitshuffle", 32015: "Zstandard", 32026: "Blosc2"}
 _NWB_MOVIES = {"ImageSeries", "OnePhotonSeries", "TwoPhotonSeries", "OpticalSeries"}
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    """For reading, with no lock, and apart from any handle that the user has on the file."""
+    for held in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
+        if held.get_intent() != h5py.h5f.ACC_RDONLY and _is_same(held.name, path):
+            h5py.h5f.flush(held)  # or what the user has just written would be missed
+    # HDF5 shares a file among the handles of one driver, which must then agree on their locking.
+    return h5py.File(path, "r", driver="stdio", locking=False)
+
+
+def _is_same(name: bytes, path: Path) -> bool:
+    return (held := Path(os.fsdecode(name))).exists() and held.samefile(path)
+
+
+def require_codecs(data: h5py.Dataset) -> None:
+    """Refuse a dataset that HDF5 cannot decompress, even with hdf5plugin's codecs."""
+    settings = data.id.get_create_plist()
+    for number, _, _, name in map(settings.get_filter, range(settings.get_nfilters())):
+        if not h5py.h5z.filter_avail(number):
+            with suppress(ImportError):
+                importlib.import_module("hdf5plugin")
+        if not h5py.h5z.filter_avail(number):
+            raise InputError(
+                f"it is compressed with the codec {_text(name) or _CODECS.get(number, '')} "
+                f"(HDF5 filter {number}), which is not installed. Run: pip install hdf5plugin"
+            )
 
 
 class _Dataset:
     def __init__(self, path: Path, name: str) -> None:
-        self._file = h5py.File(path, "r", locking=False)
+        self._file = open_hdf5(path)
         self._data = self._file[name]
+        require_codecs(self._data)
 
     def __getitem__(self, key: Region) -> Array:
         return np.asarray(self._data[key])
@@ -48,7 +85,7 @@ def _members(file: Any) -> Iterator[Any]:
 
 
 def read(path: Path) -> list[Scene]:
-    with h5py.File(path, "r", locking=False) as file:
+    with open_hdf5(path) as file:
         members = list(_members(file))
         movies = [own for own in members if _text(own.attrs.get("neurodata_type")) in _NWB_MOVIES]
         if movies:
@@ -59,7 +96,7 @@ def read(path: Path) -> list[Scene]:
 
 def holds_images(path: Path) -> bool:
     """Complex values are taken for k-space here, as `read_kspace` takes them."""
-    with h5py.File(path, "r", locking=False) as file:
+    with open_hdf5(path) as file:
         datasets = [own for own in _members(file) if isinstance(own, h5py.Dataset)]
         return any(map(_is_picture, datasets)) and all(own.dtype.kind != "c" for own in datasets)
 
@@ -73,6 +110,11 @@ def _scene(given: Path, number: int, data: Any, name: str, axes: list[Axis]) -> 
     sources = {own.file_name for own in data.virtual_sources()} if data.is_virtual else ()
     if lacking := [own for own in sources if not (folder / own).exists()]:  # they would read as 0
         return refused(name.lstrip("/"), (given,), number, f"its part {min(lacking)} is missing.")
+    try:
+        require_codecs(data)
+    except InputError as error:
+        return refused(name.lstrip("/"), (given,), number, str(error))
+    note_input(path, *(folder / own for own in sources if own != "."))
     # Whole chunks of the file's, so that each is decompressed once.
     stored = data.chunks or [1] * data.ndim
     unit = [

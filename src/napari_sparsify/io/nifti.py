@@ -8,7 +8,6 @@ import re
 import shutil
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -64,18 +63,20 @@ def names_a_magnitude(image_type: Sequence[object], *, is_mri: bool) -> bool:
     GE and Siemens XA do not name the part unless it is another one.
     """
     words = {str(own).upper() for own in image_type}
+    if any("MAP" in word for word in words):  # such as GE's FIELDMAPHZ
+        return False
     unnamed = (is_mri or bool(words & {"DIFFUSION", "FMRI"})) and "ORIGINAL" in words
     return not words & _NO_MAGNITUDE and (unnamed or bool(words & {"M", "MAGNITUDE"}))
 
 
 def _is_magnitude(path: Path, sidecars: dict[str, bytes]) -> bool:
     """By BIDS: the file's name, or the description beside it."""
-    with suppress(ValueError, KeyError, TypeError):  # most files have no description
-        described = json.loads(sidecars[".json"])
-        is_mri = described.get("Modality", "MR" * ("EchoTime" in described)) == "MR"
-        other_part = re.search(r"_part-(?!mag)|_(ph|phase\w*|fieldmap|real|imaginary)\.", path.name)
-        return names_a_magnitude(described["ImageType"], is_mri=is_mri) and not other_part
-    return "part-mag" in bids.stem_of_nifti(path).split("_")
+    described = bids.description_in(sidecars)
+    if not isinstance(kinds := described.get("ImageType"), list):
+        return "part-mag" in bids.stem_of_nifti(path).split("_")
+    is_mri = described.get("Modality", "MR" * ("EchoTime" in described)) == "MR"
+    other_part = re.search(r"_part-(?!mag)|_(ph|phase\w*|fieldmap\w*|real|imaginary)\.", path.name)
+    return names_a_magnitude(kinds, is_mri=is_mri) and not other_part
 
 
 @dataclass(frozen=True)
@@ -259,7 +260,7 @@ def sidecars_of(slots: Slots) -> dict[str, bytes]:
 
 
 def check(path: Path, axes: Axes) -> Slots:
-    bids.check_sidecars(path, sidecars_of(slots := slots_of(axes)))
+    bids.check_sidecars(path, bids.for_name(path, sidecars_of(slots := slots_of(axes))))
     return slots
 
 
@@ -278,7 +279,7 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
             gzip.GzipFile("", "wb", 1, out, 0) as packing,
         ):
             shutil.copyfileobj(file, packing)
-    bids.write_sidecars(output.path, sidecars)
+    bids.write_sidecars(output.path, sidecars := bids.for_name(output.path, sidecars))
     if stale := bids.stale_sidecars(output.path, sidecars):
         warnings.warn(f"Check {', '.join(stale)}: this image has no such file.", stacklevel=4)
     output.finish(output.spare if packed else None)

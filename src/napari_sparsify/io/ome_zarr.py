@@ -15,8 +15,7 @@ from ..core.axes import Axes, Axis, Channel
 from ..core.axis_options import recast
 from ..core.errors import AmbiguousFileError, InputError
 from ..core.image import ADAPTERS, Image
-from ..core.libraries import da, is_dask, zarr
-from ..core.types import Source
+from ..core.libraries import da, zarr
 from .record import KEY, checked, restored
 from .scenes import Scene, wavelength
 
@@ -37,10 +36,11 @@ def _metadata(node: Any) -> Mapping[str, Any]:
     return dict(attributes.get("ome", attributes))
 
 
-def open_watched(root: Path, inside: str = "") -> Any:
+def open_watched(root: Path, inside: str = "", checksums: Mapping[str, int] | None = None) -> Any:
+    """A group or an array of a store that raises an error once it has changed."""
     from .watched_store import WatchedStore  # it imports zarr, which is slow
 
-    return zarr.open(WatchedStore(root), path=inside, mode="r")
+    return zarr.open(WatchedStore(root, checksums=checksums), path=inside, mode="r")
 
 
 def read(path: Path) -> list[Scene]:
@@ -164,13 +164,3 @@ def _adapt(value: Any) -> Image | None:
 
 
 ADAPTERS.append(_adapt)
-
-
-def is_read_from(source: Source, path: Path) -> bool:
-    """Whether a lazy array gets its pixels from the store at `path`."""
-    arrays = [source]
-    if is_dask(source):
-        arrays = [source.dask[name] for name in source.dask.layers if name.startswith("original-")]
-    stores = (own.store_path for own in arrays if isinstance(own, zarr.Array))
-    folders = (Path(own.store.root, own.path) for own in stores if hasattr(own.store, "root"))
-    return any(folder.resolve().is_relative_to(path.resolve()) for folder in folders)

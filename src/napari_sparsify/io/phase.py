@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import math
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -52,9 +50,11 @@ def _scaling(phase: Source) -> tuple[float, float]:
 
 def is_phase(image: Image) -> bool:
     """By its BIDS name, or by the Image Type that its DICOM file or its sidecar gives."""
-    with suppress(ValueError, KeyError, TypeError, AttributeError):  # most have no sidecar
-        if {"P", "PHASE"} & {*json.loads(image.axes.provenance.sidecars[".json"])["ImageType"]}:
-            return not np.issubdtype(image.dtype, np.complexfloating)
+    described = bids.description_in(getattr(image.axes.provenance, "sidecars", {}))
+    if isinstance(kinds := described.get("ImageType"), list) and {"P", "PHASE"} & {
+        *map(str, kinds)
+    }:
+        return not np.issubdtype(image.dtype, np.complexfloating)
     return "part-phase" in image.name.split("_")
 
 
@@ -107,10 +107,9 @@ def write_parts(image: Image, phase: Image, magnitude_file: PathLike, phase_file
     The magnitude comes last, so that it stands for both being done.
     """
     if hasattr(source := phase.axes.provenance, "header"):
-        sidecars = dict(source.sidecars)
+        sidecars = source.sidecars
         if ".json" in sidecars:
-            described = json.loads(sidecars[".json"]) | {"Units": "rad"}
-            sidecars[".json"] = json.dumps(described, indent=2).encode()
+            sidecars = bids.with_fields(sidecars, {"Units": "rad"})
         source = replace(source, header=source.header.copy(), sidecars=sidecars)
         source.header["cal_min"] = source.header["cal_max"] = 0
     require_memory(2 * image.nbytes, "Save the complex result from Python, which streams.")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,12 @@ _NAMES = {
     "channels": ("channelSave", "channelsSave"),
     "rate": ("scanFrameRate", "frameRate"),
     "volume rate": ("scanVolumeRate",),
-    "averaged": ("logAverageFactor", "loggingFrameAveragingFactor", "numAvgFramesSave"),
+    "averaged": (
+        "logAverageFactor",
+        "loggingFrameAveragingFactor",
+        "acqNumAveragedFrames",
+        "numAvgFramesSave",
+    ),
     "planes": ("actualNumSlices", "numSlices", "stackNumSlices", "numberOfZSlices"),
     "step": ("actualStackZStepSize", "stackZStepSize", "zStepSize"),
     "frames a plane": ("framesPerSlice", "acqNumFrames", "numberOfFrames"),
@@ -31,6 +37,8 @@ _NAMES = {
     "discards": ("discardFlybackFrames", "fastZDiscardFlybackFrames"),
     "flyback": ("numDiscardFlybackFrames", "fastZNumDiscardFrames"),
 }
+# A page's count of the frames so far, likewise.
+_FRAME_NUMBERS = ("frameNumberAcquisition", "frameNumbers", "Frame Number")
 
 
 @dataclass(frozen=True)
@@ -60,33 +68,56 @@ def _settings(page: tifffile.TiffPage) -> Mapping[str, Any]:
     return {"channels": saved or 1, **found}
 
 
-def layout_of(page: tifffile.TiffPage, pages: int) -> PageOrder:
-    settings = _settings(page)
+def _count(settings: Mapping[str, Any], name: str, default: int = 1) -> int:
+    value = np.ravel(settings.get(name, default))[0]
+    return int(value) if 0 < value < np.inf else default
 
-    def count(name: str, default: int = 1) -> int:
-        value = np.ravel(settings.get(name, default))[0]
-        return int(value) if 0 < value < np.inf else default
 
-    channels, averaged, fast = (
-        np.size(settings["channels"]),
-        count("averaged"),
-        settings.get("fast"),
-    )
+def pages_before(page: tifffile.TiffPage) -> int:
+    """How many pages of its acquisition went to earlier files, by a file's first page."""
+    settings, text = _settings(page), page.description.replace("\r", "\n")
+    numbers = (re.search(rf"^{name} ?= *(\d+)", text, re.M) for name in _FRAME_NUMBERS)
+    frame = next((int(found[1]) for found in numbers if found), 1)
+    return max(frame - 1, 0) // _count(settings, "averaged") * int(np.size(settings["channels"]))
+
+
+def _volume(settings: Mapping[str, Any]) -> tuple[int, int, int]:
+    """The planes, the saved frames of each, and the flyback frames after them."""
+    count, fast = partial(_count, settings), settings.get("fast")
     planes = count("planes") if settings.get("stack", True) else 1
-    repeats = max(count("frames a plane") // averaged, 1) if planes > 1 else 1
+    repeats = max(count("frames a plane") // count("averaged"), 1) if planes > 1 else 1
     flyback = count("flyback", 0) if fast and settings.get("discards", True) else 0
     if fast and "frames a volume" in settings:
         flyback = max(count("frames a volume") - planes * repeats, 0)
-    if not fast and planes > 1 and pages < planes * repeats * channels:  # a stack that was stopped
-        planes = max(pages // (repeats * channels), 1)
-    period = planes * repeats + flyback
-    if pages < period * channels:
-        planes = repeats = period = 1
-        flyback = 0
-    volumes, spare = divmod(pages, period * channels)
-    numbers = np.arange(pages - spare).reshape(volumes, period, channels)[:, : planes * repeats]
+    return planes, repeats, flyback
 
-    frame = averaged / rate if (rate := settings.get("rate")) else None
+
+def pages_of_time_point(page: tifffile.TiffPage) -> int:
+    """With all its channels, planes and flyback frames."""
+    planes, repeats, flyback = _volume(settings := _settings(page))
+    return (planes * repeats + flyback) * int(np.size(settings["channels"]))
+
+
+def layout_of(page: tifffile.TiffPage, pages: int) -> PageOrder:
+    """Of so many `pages` from this first one on, which may lie in the middle of a volume."""
+    planes, repeats, flyback = _volume(settings := _settings(page))
+    channels, fast = np.size(settings["channels"]), settings.get("fast")
+    early = -pages_before(page) % pages_of_time_point(page)
+    if not fast and planes > 1 and pages - early < planes * repeats * channels:
+        # A stack that was stopped, or a part of one.
+        early %= repeats * channels
+        planes = max((pages - early) // (repeats * channels), 1)
+    period, notes = planes * repeats + flyback, []
+    if pages - early < period * channels:
+        if planes > 1:
+            notes.append("It holds no whole volume, so its frames are of different planes.")
+        planes = repeats = period = 1
+        flyback = early = 0
+    volumes, spare = divmod(pages - early, period * channels)
+    numbers = np.arange(early, pages - spare).reshape(volumes, period, channels)
+    numbers = numbers[:, : planes * repeats]
+
+    frame = _count(settings, "averaged") / rate if (rate := settings.get("rate")) else None
     volume = frame and frame * period
     if fast and settings.get("volume rate"):
         volume = 1 / settings["volume rate"]
@@ -99,8 +130,13 @@ def layout_of(page: tifffile.TiffPage, pages: int) -> PageOrder:
         ),
         Axis.named("c", channels),
     ]
-    notes = [f"{flyback} flyback frames of each volume were left out."] * bool(flyback)
-    notes += [f"The last {spare} pages were left out: they are not a whole time point."] * bool(
-        spare
-    )
+    if flyback:
+        notes.append(f"{flyback} flyback frames of each volume were left out.")
+    if early:
+        notes.append(
+            f"The first {early} pages were left out: their volume begins in the file before. Open "
+            "the folder to get the whole recording."
+        )
+    if spare:
+        notes.append(f"The last {spare} pages were left out: they are not a whole time point.")
     return PageOrder(numbers.reshape([axis.size for axis in axes]), axes, tuple(notes))

@@ -28,6 +28,8 @@ _LEAST_CHUNK_BYTES = 2**20
 _MOST_HANDLES = 16
 _RECENT: list[weakref.ref[_Reader]] = []
 _RECENT_LOCK = threading.Lock()
+# By the name of its dask array.
+_READERS: weakref.WeakValueDictionary[str, _Reader] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -148,14 +150,20 @@ def lazy_array(
         count = max(_LEAST_CHUNK_BYTES // max(math.prod(chunk) * native.itemsize, 1), 1)
         chunk[axis] = min(chunk[axis] * count, shape[axis])
     files = [file.absolute() for file in files]
-    reader = _Reader(files, opener, read, tuple(unit), files_at, handle)
+    name = f"read-{uuid.uuid4().hex}"
+    _READERS[name] = reader = _Reader(files, opener, read, tuple(unit), files_at, handle)
     return da.map_blocks(
         partial(reader, tuple(chunk), (tuple(shape), native)),
         chunks=da.core.normalize_chunks(tuple(chunk), tuple(shape)),
         dtype=native,
         meta=np.empty((0,) * len(shape), native),
-        name=f"read-{uuid.uuid4().hex}",
+        name=name,
     )
+
+
+def files_of_array(name: str) -> Sequence[Path]:
+    """Those of the `lazy_array` of this dask name, or none for any other."""
+    return reader.files if (reader := _READERS.get(name)) else ()
 
 
 def refused(name: str, files: tuple[Path, ...], start: int, why: str) -> Scene:

@@ -37,7 +37,7 @@ def read(path: Path) -> list[Scene]:
     with open_tiff(path) as tiff:
         if not len(tiff.pages):
             raise InputError("it holds no image.")
-        if tiff.pages.first.is_scanimage or _is_cut_short(tiff) or _claims_too_many(tiff):
+        if tiff.pages.first.is_scanimage or is_cut_short(tiff) or _claims_too_many(tiff):
             return [_counted(path, tiff)]
         described, every = _ome_images(tiff), tiff.series
         kinds = {(s.shape, s.axes, s.dtype, len(s.levels), s.keyframe.resolution) for s in every}
@@ -146,8 +146,8 @@ def _end_of(page: Any) -> int:
     return int(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))))
 
 
-def _is_cut_short(tiff: tifffile.TiffFile) -> bool:
-    """tifffile reads what it can of such a stack, and only logs the rest."""
+def is_cut_short(tiff: tifffile.TiffFile) -> bool:
+    """Whether it is truncated. tifffile reads what it can of it, and only logs the rest."""
     # The link to the next plane, after the last one that was read, must be 0.
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     dangling = any(tiff.filehandle.read(tiff.tiff.offsetsize))
@@ -177,10 +177,16 @@ def _claims_too_many(tiff: tifffile.TiffFile) -> bool:
     return _declared(tiff) > max(len(tiff.pages), _unlisted(tiff))
 
 
+def axes_of_page(tiff: tifffile.TiffFile) -> list[Axis]:
+    """Those of a file's first page, with any pixel size."""
+    first = tiff.pages.first
+    return _measured(first.axes, first.shape, _calibration(tiff, first, 1)[0])
+
+
 def _counted(path: Path, tiff: tifffile.TiffFile) -> Scene:
     """The planes that are really there, where the file's description cannot be followed."""
     first, unlisted, count = tiff.pages.first, _unlisted(tiff), len(tiff.pages)
-    cut = _is_cut_short(tiff) or (unlisted > 0 and _claims_too_many(tiff))
+    cut = is_cut_short(tiff) or (unlisted > 0 and _claims_too_many(tiff))
     while count and _end_of(tiff.pages[count - 1]) > tiff.filehandle.size:
         count -= 1
     if not count or tiff.is_ome or tiff.pages[count - 1].shape != first.shape:
@@ -196,7 +202,7 @@ def _counted(path: Path, tiff: tifffile.TiffFile) -> Scene:
             f"Its header claims {_declared(tiff)} planes. Its {count} were read as one stack.",
         )
     notes += (f"It is truncated. Its first {count} planes were read.",) * cut
-    axes = Axes.of([*leading, *_measured(first.axes, first.shape, _calibration(tiff, first, 1)[0])])
+    axes = Axes.of([*leading, *axes_of_page(tiff)])
     image = Image(lazy_pages(path, first, numbers, unlisted > 1), axes, notes=notes)
     image = with_plain_colours(image, first, "imagej" if tiff.is_imagej else "generic")
     return Scene(imagej.calibrated(tiff.imagej_metadata or {}, image), (path,), incomplete=cut)

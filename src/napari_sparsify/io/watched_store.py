@@ -3,7 +3,11 @@
 Zarr takes a missing chunk for one of zeros, so none of those would be an error.
 """
 
+import itertools
+import os
 import time
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,31 +15,61 @@ from zarr.storage import LocalStore
 
 from ..core.errors import FileError
 
+# The stamps of so many files are taken when a store is opened. More would make that slow.
+_MOST_STAMPS = 4096
+# In nanoseconds: how far a file server's clock may be ahead of its newest stamp that we saw.
+_SLACK = 60 * 10**9
+
 
 class WatchedStore(LocalStore):
-    def __init__(self, root: Path | str, *, read_only: bool = True) -> None:
+    """`checksums` are the CRC-32 that some of its files must have, by their keys."""
+
+    def __init__(
+        self,
+        root: Path | str,
+        *,
+        read_only: bool = True,
+        checksums: Mapping[str, int] | None = None,
+    ) -> None:
         super().__init__(Path(root).absolute(), read_only=True)
-        self.opened_at, self.inode = time.time_ns(), self.root.stat().st_ino
+        self.inode, self.checksums = self.root.stat().st_ino, checksums or {}
+        self.stamps = dict(itertools.islice(self._all_stamps(), _MOST_STAMPS))
+        self.is_listed = len(self.stamps) < _MOST_STAMPS
+        # A file server stamps its files by its own clock.
+        self.latest = max([time.time_ns(), *(own for own in self.stamps.values() if own)]) + _SLACK
 
     def with_read_only(self, read_only: bool = True) -> Self:
         return self
 
-    def _check(self, key: str) -> None:
-        """A chunk that was deleted has changed the folder that it was in."""
-        if not self.root.is_dir():
-            raise FileError(f"{self.root.name} was moved or deleted while it was being read.")
+    def _stamp(self, key: str) -> int | None:
+        path = self.root / key
+        return path.stat().st_mtime_ns if path.is_file() else None
+
+    def _all_stamps(self) -> Iterator[tuple[str, int | None]]:
+        for folder, _, names in os.walk(self.root, followlinks=True):
+            keys = (Path(folder, name).relative_to(self.root).as_posix() for name in names)
+            yield from ((key, self._stamp(key)) for key in keys)
+
+    def _has_changed(self, key: str) -> bool:
+        if self.is_listed or key in self.stamps:
+            return self._stamp(key) != self.stamps.get(key)
+        # A chunk that was deleted has changed the folder that it was in.
         path = self.root / key
         nearest = next(own for own in (path, *path.parents) if own.exists())
-        changed = self.opened_at < nearest.stat().st_mtime_ns <= time.time_ns()
-        if changed or self.root.stat().st_ino != self.inode:
+        return self.latest < nearest.stat().st_mtime_ns <= time.time_ns()
+
+    def _checked(self, key: str, found: Any) -> Any:
+        if not self.root.is_dir():
+            raise FileError(f"{self.root.name} was moved or deleted while it was being read.")
+        if self._has_changed(key) or self.root.stat().st_ino != self.inode:
             raise FileError(f"{self.root.name} has changed since it was opened. Open it again.")
+        wanted = self.checksums.get(key)
+        if wanted is not None and (found is None or zlib.crc32(found.to_bytes()) != wanted):
+            raise FileError(f"{self.root.name} is damaged: {key} is not as it was written.")
+        return found
 
     async def get(self, key: str, *args: Any, **options: Any) -> Any:
-        found = await super().get(key, *args, **options)
-        self._check(key)
-        return found
+        return self._checked(key, await super().get(key, *args, **options))
 
     def get_sync(self, key: str, **options: Any) -> Any:
-        found = super().get_sync(key, **options)
-        self._check(key)
-        return found
+        return self._checked(key, super().get_sync(key, **options))

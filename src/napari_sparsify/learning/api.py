@@ -21,7 +21,6 @@ from ..core.patches import sample_patches
 from ..core.runtime import ProgressOption, checkpoint, portion, running
 from ..core.slices import components_first, sample_indices, sample_regions, slice_key, unpack
 from ..core.types import Array, Seed, Shape
-from ..io.formats import read_if_path
 from ..models.learning import LearningSettings, learn_from, patch_shape
 from ..models.methods import METHODS
 from ..models.model import Model
@@ -113,7 +112,7 @@ def learn(
     """
     choice("method", method, LEARNERS)
     several = isinstance(image, list | tuple) and len(image) > 0 and not _is_row(image[0])
-    images = [as_image(read_if_path(one)) for one in (image if several else [image])]
+    images = [as_image(one) for one in (image if several else [image])]
     sources = [one.data for one in images]
     masks = mask if several and isinstance(mask, list | tuple) else [mask] * len(sources)
     if len(masks) != len(sources):
@@ -187,7 +186,7 @@ def _masked(image: Image, mask: Any, axis_names: AxisNames) -> Image:
     if mask is None:
         return image
     axes = choose(image.axes, axis_names=axis_names)
-    mask = reoriented(as_image(read_if_path(mask), "mask"), axes, "mask").data
+    mask = reoriented(as_image(mask, "mask"), axes, "mask").data
     inside, corner, _ = _crop_to_mask(mask, axes)
     box = tuple(slice(at, at + side) for at, side in zip(corner, inside.shape, strict=True))
     values = da.where(as_dask(inside), as_dask(image.data)[box], np.nan)
@@ -209,7 +208,7 @@ def _sample_blocks(source: Any, axes: Axes, mask: Any, images: int) -> Iterator[
     """Parts of the image, with NaN outside the mask."""
     corner = (0,) * len(axes.shape)
     if mask is not None:
-        mask = reoriented(as_image(read_if_path(mask), "mask"), axes, "mask").data
+        mask = reoriented(as_image(mask, "mask"), axes, "mask").data
         mask, corner, axes = _crop_to_mask(mask, axes)
     budget = _SAMPLED_PIXELS // images
     whole = not is_lazy(source) and math.prod(axes.shape) <= budget

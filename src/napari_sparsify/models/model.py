@@ -172,7 +172,7 @@ class Model(Drawable):
         return figure
 
     def save(self, path: PathLike) -> None:
-        """Write one .npz file, atomically, at exactly this path."""
+        """Write one file, atomically. Its name must end in .npz."""
         fields = {
             "kind": self.kind,
             "patch_shape": self.patch_shape,

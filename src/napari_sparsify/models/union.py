@@ -134,7 +134,7 @@ class Union(Model):
         return {entry.name: getattr(self.classes, entry.name) for entry in fields(Classes)}
 
     def save(self, path: PathLike) -> None:
-        """Write one .npz file, atomically, at exactly this path."""
+        """Write one file, atomically. Its name must end in .npz."""
         header = {
             "kind": self.kind,
             "patch_shape": self.patch_shape,

@@ -31,25 +31,26 @@ _WORTH_STORING = 0.7
 # In the range of a movie's ordinary values.
 _WILD = 1000
 _VALUES_AT_ONCE = 2**23
+# Of a step, in binary. A value that needs more is stored as it is.
+_MOST_PLACES = 10
 
 
 @dataclass(frozen=True)
 class Packed:
-    """On a `canvas` in whole tiles: the mean `picture`, and the `step` that values are rounded to.
+    """On a canvas of whole tiles: the mean `picture`, and the `step` that is the unit of all else.
 
     Each tile has `counts` atoms. `images` (atoms, pixels) are whole numbers, which their `scales`
     turn into steps for each unit of their traces.
     """
 
-    canvas: Canvas
     picture: Array
     step: Array
     counts: Array
     images: Array
     scales: Array
 
-    def predictor(self) -> Callable[[Array, int], tuple[Array, Array]]:
-        """From a frame's traces and its number, to what they give and each pixel's step."""
+    def predictor(self) -> Callable[[Array], Array]:
+        """From a frame's traces, to the whole canvas that they give."""
         images = self.images.astype(np.float32) * self.scales[:, None]
         images *= _tiles(self.step[None], self.counts.shape).repeat(self.counts.ravel(), 0)[:, 0]
         atoms, ends = (
@@ -59,13 +60,12 @@ class Packed:
         tile, counts = TILES[self.picture.ndim], self.counts.shape
         order = np.arange(2 * len(tile)).reshape(2, -1).T.ravel()
 
-        def predicted(traces: Array, frame: int) -> tuple[Array, Array]:
+        def predicted(traces: Array) -> Array:
             mixing = scipy.sparse.csr_array(
                 (traces.astype(np.float32), atoms, ends), (len(ends) - 1, len(atoms))
             )
             changes = np.asarray(mixing @ images).reshape(*counts, *tile).transpose(order)
-            resting = changes.reshape(self.picture.shape) + self.picture
-            return self.canvas.as_seen(resting[None], frame)[0], self.step[self.canvas.view(frame)]
+            return np.asarray(changes.reshape(self.picture.shape) + self.picture)
 
         return predicted
 
@@ -123,7 +123,27 @@ def packed(
                 found[block][place] = atoms
     images, scales, traces = (np.concatenate(own) for own in zip(*found.ravel(), strict=True))
     sizes = np.reshape([len(own[0]) for own in found.ravel()], counts)
-    return Packed(canvas, picture, step, sizes, images, scales), traces.T
+    return Packed(picture, step, sizes, images, scales), traces.T
+
+
+def rest_of(values: Array, predicted: Array, step: Array, allowed: Array) -> tuple[Array, Array]:
+    """The `rest` for which ``predicted + rest * step`` is within `allowed` of a frame's `values`.
+
+    It is whole numbers where those will do, and else has as few binary places as it needs. Also
+    returns where it is the value itself: where nothing is allowed, or the value is not finite.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = (values - predicted) / step
+        # Adding 0 makes a plain zero of -0, which compresses better.
+        rest = np.rint(steps) + 0
+        is_exact = ~(np.abs(predicted + rest * step - values) < allowed)
+        for places in range(1, _MOST_PLACES):
+            at = np.nonzero(is_exact & (allowed > 0))
+            rest[at] = np.rint(steps[at] * 2**places) / 2**places + 0
+            is_exact[at] = ~(np.abs(predicted[at] + rest[at] * step[at] - values[at]) < allowed[at])
+            if not len(at[0]):
+                break
+    return np.where(is_exact, values, rest), is_exact
 
 
 def _tiles(frames: Array, counts: Shape) -> Array:

@@ -17,7 +17,7 @@ from ..core.files import archive_header, reading
 from ..core.image import Image
 from ..io import formats
 from ..io.dicom_series import is_dicom, series_of
-from ..models.loading import load_model
+from ..io.model_file import load_model
 from ..mri.formats.reader import holds_kspace, read_kspace
 from .atoms import introduce_soon
 from .inputs import axes_of, image_of_layers

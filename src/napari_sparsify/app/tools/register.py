@@ -10,7 +10,7 @@ from ...core.arrays import as_source
 from ...core.image import Image, as_image
 from ...core.results import ImageResult
 from ...denoising.registering import register
-from ...io.formats import read_if_path, write_image
+from ...io.formats import write_image
 from ...motion.motion import Motion
 from .. import inputs
 from ..charts import Chart, along, in_colours
@@ -49,9 +49,7 @@ class Registered(ImageResult):
     @classmethod
     def of(cls, movie: Any, motion: Motion) -> "Registered":
         """With no movie, it shows the motion's distances."""
-        source = (
-            motion.distances if movie is None else as_source(as_image(read_if_path(movie)).data)
-        )
+        source = motion.distances if movie is None else as_source(as_image(movie).data)
         axes = replace(motion.axes, spanned=motion.axes.spanned[1:])
         return cls(source if movie is None else motion.register(source), source, axes, motion)
 

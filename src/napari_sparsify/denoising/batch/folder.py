@@ -19,6 +19,7 @@ from ...core.checks import choice
 from ...core.errors import FileError, InputError, WorkerError, in_plain_words
 from ...core.executor import SELF_SUFFICIENT_BYTES, offloaded, only_threads, spread
 from ...core.files import append_csv
+from ...core.guard import guarded, guarding
 from ...core.output import claimed
 from ...core.runtime import ProgressOption, portion, running
 from ...core.slices import sample_indices
@@ -109,15 +110,20 @@ def rows_of(
     if not (images := [path for path in paths if not reason_to_skip(path)]):
         cure = " Pass recursive=True to enter its subfolders." * any(map(Path.is_dir, paths))
         raise InputError(f"{source} holds no images.{cure}")
-    settings = with_files_read(settings)
-    run = _Folder(source, destination, settings, Shared(), overwrite, notes_on_frames(images))
+    description = bids.derivative_description(source)
+    with guarding():
+        settings, inputs = with_files_read(settings), guarded()
+    run = _Folder(
+        source, destination, settings, Shared(), overwrite, notes_on_frames(images), inputs
+    )
     log = destination / LOG_NAME
     with portion(0.05):
         options = _checked_options(images, settings)
         destination.mkdir(parents=True, exist_ok=True)
         # Other runs may be writing to the same folder.
         with claimed(log, wait=True):
-            bids.describe_derivative(source, destination)
+            if description is not None:
+                bids.begin_derivative(destination, description, [LOG_NAME, "shared-*"])
             if options is not None and share != "none":
                 picks = [images[n] for (n,) in sample_indices((len(images),), _POOLED_FILES)]
                 shared = Shared.fit(
@@ -220,6 +226,8 @@ class _Folder:
     shared: Shared
     overwrite: bool
     notes: dict[Path, str]
+    # The files that the settings were read from.
+    inputs: frozenset[Path]
 
     def row_for(self, entry: Entry) -> dict[str, Any]:
         name = entry.file.relative_to(self.source).as_posix()
@@ -229,7 +237,8 @@ class _Folder:
             "note": entry.note,
         }
         try:
-            outcome = {} if entry.scene is None else self._denoise(entry)
+            with guarding([*self.inputs, *(entry.scene.files if entry.scene else ())]):
+                outcome = {} if entry.scene is None else self._denoise(entry)
         except CancelledError:
             raise
         except Exception as error:
@@ -274,7 +283,8 @@ def _is_done(output: Path, job: str, overwrite: bool) -> bool:
     if not (output.exists() or output.is_symlink()):
         return False
     try:
-        same = read_scenes(output)[0].image.settings.get("job") == job
+        with guarding():  # looking at it does not make it an input
+            same = read_scenes(output)[0].image.settings.get("job") == job
     except (FileError, OSError) as error:
         if overwrite and (not output.is_dir() or format_of(output) is ZARR):
             return False

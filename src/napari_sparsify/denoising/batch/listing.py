@@ -68,6 +68,8 @@ def reason_to_skip(path: Path) -> str:
         return f"It is the phase of {magnitude.name}, and is denoised and saved with that."
     if bids.is_phase(path):
         return "It is a phase with no part-mag file, and by itself its wraps would be blurred."
+    if bids.is_labels(path):
+        return "It is a mask or a segmentation, and has no noise."
     if bids.is_sidecar(path):
         return "It describes a scan, and is saved with its result."
     if path.suffix.lower() == ".hdr" and cfl.pair_of(path)[1].exists():

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import InputError
+from ...core.files import read_json
 from ...core.output import replacing
 from ...core.types import Array
-from ...models.loading import load_model
+from ...io.model_file import load_model
 from ...models.model import Model
 from ...noise.estimate import Noise, NoiseKind, load_noise
 from ...noise.findings import Choices
@@ -105,14 +106,15 @@ class Shared:
         asked = {name: value for name, value in options.settings().items() if name in options.own}
         asked["family"] = DENOISERS[options.method].family.name
         record = folder / _SETTINGS_NAME
-        before = json.loads(record.read_text()) if record.exists() else {"family": asked["family"]}
+        before = read_json(record) if saved and record.exists() else {"family": asked["family"]}
         if saved and before != asked:
             raise InputError(
                 f"{folder} has a shared model that was learned with other settings, {before}. "
                 "Repeat those, or choose another destination."
             )
-        with replacing(record) as scratch:
-            scratch.write_text(json.dumps(asked))
+        if not saved:
+            with replacing(record) as scratch:
+                scratch.write_text(json.dumps(asked))
         for pool in pools:
             axes = len(pool.stack.frames.axes.spanned)
             if axes not in self.models and len(options.own.get("patch_size", [0] * axes)) >= axes:

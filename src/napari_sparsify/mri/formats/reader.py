@@ -19,6 +19,7 @@ from ...core.memory import require_memory
 from ...core.runtime import ProgressOption, portion, running
 from ...core.types import Array, PathLike
 from ...io import cfl
+from ...io.hdf5 import open_hdf5, require_codecs
 from ..naming import names_of
 from ..scan import Scan
 from ..spokes import binned
@@ -55,7 +56,7 @@ def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, Array]]:
 def _read_mat(path: Path, options: ReadingOptions) -> Scan:
     require_memory(4 * path.stat().st_size, "Save fewer slices to a file of their own.")
     if h5py.is_hdf5(path):
-        with h5py.File(path, "r") as file:
+        with open_hdf5(path) as file:
             for dataset in _datasets(file).values():
                 require_grid(dataset.shape, dataset.dtype.itemsize)
     return read_variables(
@@ -72,12 +73,13 @@ def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 
 def _read_hdf5(path: Path, options: ReadingOptions) -> Scan:
-    with h5py.File(path, "r") as file:
+    with open_hdf5(path) as file:
+        for dataset in (datasets := _datasets(file)).values():
+            require_codecs(dataset)
         if ismrmrd.raw_groups(file):
             return options.noting_unused(ismrmrd.read(path, file, options), FOR_ARRAYS)
         if fastmri.is_fastmri(file):
             return options.noting_unused(fastmri.read(path, file, options), FOR_ARRAYS)
-        datasets = _datasets(file)
         if any(name.endswith("/header") for name in datasets):
             raise InputError(
                 "it holds ISMRMRD images that are already reconstructed, and no raw data."
@@ -110,7 +112,7 @@ def holds_kspace(path: Path) -> bool:
     if suffix == ".npz":
         return any(dtype.kind == "c" for _, dtype in npz_headers(path).values())
     if suffix in (".h5", ".hdf5"):
-        with h5py.File(path, "r") as file:
+        with open_hdf5(path) as file:
             return bool(ismrmrd.raw_groups(file)) or any(
                 d.dtype.kind == "c" for d in _datasets(file).values()
             )

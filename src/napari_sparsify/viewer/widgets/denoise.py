@@ -22,7 +22,7 @@ from ...app.tools.denoise import (
 )
 from ...core.errors import InputError
 from ...io.formats import ENDINGS, read_image
-from ...models.loading import load_model
+from ...io.model_file import load_model
 from .. import show
 from ..layers import channel_layers, folder_of, record_of, source_of
 from ..preview import PreviewLayer

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from ..core.files import read_archive, reading
 from ..core.types import PathLike
-from .model import Model, model_from
-from .union import FILE_VERSION, union_from
+from ..models.model import Model, model_from
+from ..models.union import FILE_VERSION, union_from
+from . import formats  # noqa: F401  (it lets the model's methods take an image's file name)
 
 
 def load_model(path: PathLike) -> Model:

@@ -1,0 +1,155 @@
+"""Writing a store of atoms, part by part."""
+
+from __future__ import annotations
+
+import json
+import math
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import along_axis
+from ..core.executor import offloaded, spread
+from ..core.files import VERSION
+from ..core.grid import corner
+from ..core.image import Image
+from ..core.libraries import zarr
+from ..core.runtime import portion
+from ..core.types import Array, Region, Shape, Source
+from ..motion.motion import apart_axes, unmoved
+from ..series.compression import packed, rest_of
+from ..series.resting import runs_of
+from .atom_store import ATOM_ARRAYS, CHECKSUMS, FORMAT, FORMAT_VERSION, MOTION_ARRAYS, Layout
+from .record import KEY
+
+# Frames in a chunk of the rest, and of the smaller arrays. More make fewer files, and a slower
+# first look at a frame.
+_CHUNK = 4
+_LONG_CHUNK = 64
+
+
+def create(folder: Path, layout: Layout) -> None:
+    """An empty store."""
+    axes, series = layout.axes, layout.axes.spanned[0]
+    sizes = [axes[axis].size for axis in apart_axes(axes)]
+    zarr.create_group(folder, zarr_format=3).create_group("parts")
+    for column, name in MOTION_ARRAYS.items():
+        one = unmoved(axes.spanned_shape[1:], 1)[column]
+        shape = (*sizes, axes[series].size, *one.shape[1:])
+        _array(
+            folder, name, shape, (*[1] * len(sizes), layout.part[series], *one.shape[1:]), one.dtype
+        )
+
+
+def _array(folder: Path, name: str, shape: Shape, chunks: Shape, dtype: Any) -> Any:
+    from zarr.codecs import BloscCodec, Crc32cCodec  # slow to import
+
+    shuffle: Any = "shuffle" if name == "traces" else "bitshuffle"
+    return zarr.create_array(
+        folder / name,
+        shape=shape,
+        chunks=tuple(max(side, 1) for side in chunks),
+        dtype=dtype,
+        compressors=[BloscCodec(cname="zstd", clevel=5, shuffle=shuffle), Crc32cCodec()],
+        chunk_key_encoding={"name": "default", "separator": "."},
+        config={"write_empty_chunks": True},
+        overwrite=True,
+    )
+
+
+def write_motion(folder: Path, layout: Layout, key: Region, placements: Array) -> None:
+    """Store the `Motion.placements` of the window `key`."""
+    for column, name in MOTION_ARRAYS.items():
+        array = zarr.open_array(folder / name, mode="r+").with_config({"write_empty_chunks": True})
+        array[layout.motion_key(key)] = placements[column]
+
+
+def write_part(
+    folder: Path,
+    layout: Layout,
+    image: Source,
+    noise: Source,
+    fields: Array,
+    key: Region,
+    step_at: Callable[[Array], Array],
+    allowed_at: Callable[[Array], Array],
+) -> None:
+    """Store the part `key` of the `image`, whose frames have these displacement `fields`.
+
+    `step_at` gives the unit for each value of the mean picture. `allowed_at` gives the largest
+    error for each value of the `noise`, which is a map in the image's shape.
+    """
+    series = layout.axes.spanned[0]
+
+    def frames_of(source: Source, take: Callable[[Array], Array], run: slice) -> Array:
+        span = slice(key[series].start + run.start, key[series].start + run.stop)
+        return take(layout.frames_of(np.asarray(source[along_axis(key, series, span)])))
+
+    takes = (np.real, np.imag) if layout.dtype.kind == "c" else (np.real,)
+    for take in takes:
+        read, allowed = partial(frames_of, image, take), partial(frames_of, noise, allowed_at)
+        with portion(1 / len(takes)):
+            place = folder / layout.name(key, take is np.imag)
+            _write_real(place, layout, key, fields, read, step_at, allowed)
+
+
+def _write_real(
+    folder: Path,
+    layout: Layout,
+    key: Region,
+    fields: Array,
+    read: Callable[[slice], Array],
+    step_at: Callable[[Array], Array],
+    allowed: Callable[[slice], Array],
+) -> None:
+    canvas, count = layout.canvas(key, fields), len(fields)
+    with portion(0.6):
+        atoms, traces = packed(read, canvas, count, step_at)
+    home, corners = canvas.home, np.array([corner(canvas.view(n)) for n in range(count)], np.int32)
+    zarr.create_group(folder, attributes={"home": home.tolist()}, zarr_format=3, overwrite=True)
+    rest = _array(folder, "rest", (count, *canvas.sides), (_CHUNK, *canvas.sides), atoms.step.dtype)
+    predicted = atoms.predictor()
+
+    def write_rest(run: slice) -> Array:
+        """Returns which of each frame's values are exact, as bits."""
+        left = np.array(read(run))
+        is_exact = np.zeros(left.shape, bool)
+        for place, most in enumerate(allowed(run)):
+            n = run.start + place
+            moved, view = layout.placed(key, predicted(traces[n]), fields[n], home, corners[n])
+            left[place], is_exact[place] = rest_of(left[place], moved, atoms.step[view], most)
+        rest[run] = left
+        return np.packbits(is_exact.reshape(len(left), -1), axis=1)
+
+    runs = runs_of(count, canvas.sides)
+    with portion(0.4):
+        each = 40 * runs[0].stop * math.prod(canvas.sides)
+        exact = np.concatenate(list(spread(offloaded(write_rest), runs, each)))
+    by_frame = {"traces": traces, "corners": corners, "exact": exact}
+    for name, values in ({name: getattr(atoms, name) for name in ATOM_ARRAYS} | by_frame).items():
+        chunks = (_LONG_CHUNK, *values.shape[1:]) if name in by_frame else values.shape
+        _array(folder, name, values.shape, chunks, values.dtype)[...] = values
+
+
+def finish(folder: Path, layout: Layout, image: Image, job: str) -> None:
+    """The record and the checksums make it a store that opens."""
+    record: dict[str, Any] = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        KEY: VERSION,
+        "axes": image.axes.as_plain(),
+        "roles": [axis.role for axis in layout.axes],
+        "spanned": layout.axes.spanned,
+        "part": layout.part,
+        "dtype": layout.dtype.name,
+        "settings": dict(image.settings),
+        "job": job,
+    }
+    zarr.open_group(folder, mode="r+").attrs[KEY] = record
+    described = sorted(folder.rglob("zarr.json"))
+    checksums = {f.relative_to(folder).as_posix(): zlib.crc32(f.read_bytes()) for f in described}
+    (folder / CHECKSUMS).write_text(json.dumps(checksums))
