@@ -228,3 +228,16 @@ def test_a_phase_is_neither_dropped_nor_denoised_alone(sparsify):
     Path("ph.json").write_text('{"ImageType": ["ORIGINAL", "PRIMARY", "P", "PHASE"]}')
     assert "--phase none" in sparsify("denoise s_part-mag_T1w.nii out.nii --dtype float32")[2]
     assert "It is a phase image" in sparsify("denoise ph.nii out.nii")[2]
+
+
+def test_options_as_people_type_them(sparsify, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    words = "denoise a.tif b.ome.tif --overwrite --quiet --method dct"
+    more = "--remove ripple --remove hot_pixels --spacing 1/5 --axes -2,-1 --reference=~/a.tif"
+    assert sparsify(f"{words} {more}") == (0, "", "")
+    image = nsp.read_image("b.ome.tif")
+    assert image.settings["remove"] == ["ripple", "hot_pixels"]
+    assert [axis.step for axis in image.axes] == [0.2, 0.2]
+    assert "as in 1.5" in sparsify(f"{words} --spacing 1,5")[1]
+    assert not sparsify(f"{words} --spacing 1.0,5")[1]
+    assert (value_of("1E-3"), value_of("(1,2)"), value_of("1/0")) == (0.001, (1, 2), "1/0")

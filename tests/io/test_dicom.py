@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import struct
 import subprocess
 
 import dcm2niix
@@ -214,3 +215,44 @@ def test_colours(tmp_path, dtype):
     file.save_as(tmp_path / "0000.dcm")
     assert_array_equal(image := nsp.read_image(tmp_path), values)
     assert image.axes.colour
+
+
+@pytest.mark.parametrize("maker", ["Philips", "Other"])
+def test_a_stray_acquisition_number_moves_no_image(tmp_path, maker):
+    for name, (z, t) in enumerate(np.ndindex(3, 5)):
+        fields = {"AcquisitionNumber": 19 if (z, t) == (1, 3) else 23, "AcquisitionTime": "134334"}
+        private = (0x2005, "Philips MR Imaging DD 005", 0x13, "IS", t + 1)
+        write_mr(tmp_path, name, MOVIE[t, z], z, private, Manufacturer=maker, **fields)
+    assert_array_equal(nsp.read_image(tmp_path), MOVIE)
+
+
+def mosaic_of(count):
+    """The fields of a Siemens file with so many slices side by side, which its CSA header gives."""
+    tag = struct.pack("<64si4siii", b"NumberOfImagesInMosaic", 1, b"US", 3, 1, 77)
+    value = struct.pack("<iiii4s", 2, 2, 77, 2, str(count).encode())
+    header = b"SV10" + bytes([4, 3, 2, 1]) + struct.pack("<ii", 1, 77) + tag + value
+    return {
+        "private": (0x29, "SIEMENS CSA HEADER", 0x10, "OB", header),
+        "Manufacturer": "SIEMENS",
+        "ImageType": ["ORIGINAL", "PRIMARY", "M", "MOSAIC"],
+    }
+
+
+@pytest.mark.parametrize(("frames", "more"), [(2, mosaic_of(4)), (5, mosaic_of(4)), (5, {})])
+def test_the_reference_scans_of_a_multiband_run_take_no_frame_time(tmp_path, frames, more):
+    def fields(t):
+        stamp = f"1400{20 + 3 * t - 9 * (t == 0):02}"
+        return {"RepetitionTime": 3000, "AcquisitionTime": stamp, **more}
+
+    write_movie(tmp_path, fields, counts(frames, 1, 32, 32))
+    image = nsp.read_image(tmp_path)
+    assert (image.axes[0].step, image.axes[0].positions, image.notes) == (3000, (), ())
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value for VR")
+def test_struck_out_dates_midnight_and_a_folder_that_is_not_ascii(tmp_path):
+    stamps = ["235956", "235958", "000000", "000002", "000004"]
+    folder = tmp_path / "Gehirn ü 脳"
+    write_movie(folder, lambda t: {"AcquisitionDate": "***", "AcquisitionTime": stamps[t]})
+    assert_array_equal(image := nsp.read_image(folder), MOVIE)
+    assert image.axes[0].step == 2000

@@ -171,3 +171,48 @@ def test_the_command_takes_a_pattern_or_a_folder_as_one_image(tmp_path, capsys):
         assert main(["denoise", str(tmp_path / given), str(tmp_path / made), "--method=dct"]) == 0
         assert nsp.read_image(tmp_path / made).shape == STACK.shape
         assert capsys.readouterr().out.count("number 4 is missing") == 1
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOTSUP, errno.ENOSYS])
+def test_a_file_server_with_no_locks_and_no_modes(tmp_path, source, monkeypatch, code):
+    def refuse(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    monkeypatch.setattr("shutil.copymode", refuse)
+    result = lazy_result(source)
+    with claimed(tmp_path / "a.ome.tif"), pytest.raises(ValueError, match="Another run"):
+        result.save(tmp_path / "a.ome.tif")
+    for _ in range(2):
+        result.save(tmp_path / "a.ome.tif")
+    assert names(tmp_path) == ["a.ome.tif", "in.tif"]
+
+
+@pytest.mark.parametrize("listed", [2, 4096])
+def test_a_file_server_s_clock_may_be_ahead(tmp_path, source, monkeypatch, listed):
+    monkeypatch.setattr("napari_sparsify.io.watched_store._MOST_STAMPS", listed)
+    write_image(path := tmp_path / "a.ome.zarr", nsp.read_image(source))
+    now = time.time_ns()
+    for file in path.rglob("*"):
+        os.utime(file, ns=(now + 30 * 10**9,) * 2)
+    image = nsp.read_image(path)
+    monkeypatch.setattr("time.time_ns", lambda: now + 200 * 10**9)
+    assert_array_equal(image, STACK)
+    os.utime(path / "0/c/3/0/0", ns=(now + 150 * 10**9,) * 2)
+    with pytest.raises(ValueError, match="has changed"):
+        np.asarray(image)
+
+
+def test_too_little_temporary_space_is_named_before_the_work(monkeypatch):
+    monkeypatch.setattr("napari_sparsify.core.scratch.MOST_IN_MEMORY", 0)
+    monkeypatch.setattr("napari_sparsify.core.scratch.free_temporary_space", lambda: 9 * STACK.size)
+    monkeypatch.setattr(engine, "Planner", None)
+    with pytest.raises(ValueError, match=r"temporary files.*TMPDIR"):
+        nsp.denoise(STACK, series_axis=0)
+
+
+def test_a_log_that_lost_its_last_newline_gets_whole_rows(tmp_path, source):
+    for _ in range(2):
+        nsp.denoise_folder(tmp_path, tmp_path / "out", **APART)
+        (log := tmp_path / "out/denoise-log.csv").write_bytes(log.read_bytes().rstrip())
+    assert [line[:6] for line in log.read_text().splitlines()[1:]] == ["in.tif"] * 2

@@ -53,7 +53,7 @@ def test_a_bids_dataset_gives_a_derivative(tmp_path):
     stem = out / "sub-01" / "dwi" / "sub-01_desc-denoised_dwi"
     assert {ending: stem.with_suffix(ending).read_text() for ending in TABLES} == TABLES
     described = json.loads(stem.with_suffix(".json").read_text())
-    assert described == {"EchoTime": 0.08, "RepetitionTime": 5}
+    assert described == {"EchoTime": 0.08, "RepetitionTime": 5, "SkullStripped": False}
     assert json.loads((out / "dataset_description.json").read_text())["DatasetType"] == "derivative"
     (dwi / "sub-01_dwi.bval").write_text("0 2000 2000")
     nsp.denoise_folder(tmp_path, out, method="dct", overwrite=True)
@@ -71,3 +71,36 @@ def test_tables_that_cannot_go_along_are_named_and_strangers_stay(tmp_path):
     with pytest.raises(ValueError, match="another image"):
         result.save(tmp_path / "c.nii")
     assert (tmp_path / "c.bval").read_text() == "mine"
+
+
+def test_a_derivative_s_links_lead_to_its_own_files_and_masks_are_left(tmp_path):
+    raw, out = tmp_path / "raw", tmp_path / "out"
+    for name in ("func/sub-01_task-a_bold", "fmap/sub-01_epi", "anat/sub-01_defacemask"):
+        write_scan(raw / "sub-01" / f"{name}.nii")
+    links = ["func/sub-01_task-a_bold.nii", "bids::sub-01/func/sub-01_task-a_bold.nii"]
+    (raw / "sub-01/fmap/sub-01_epi.json").write_text(json.dumps({"IntendedFor": links}), "utf-16")
+    (raw / "dataset_description.json").write_text('{"Name": "x"}', "utf-8-sig")
+    nsp.denoise_folder(raw, out, method="dct")
+    first, second = json.loads(next(out.rglob("*_epi.json")).read_text())["IntendedFor"]
+    assert (out / "sub-01" / first).exists() and (out / second.removeprefix("bids::")).exists()
+    assert "denoise-log.csv" in (out / ".bidsignore").read_text().split()
+    assert not list(out.rglob("*mask*"))
+
+
+@pytest.mark.parametrize("text", [b'{"Name": "x",}', b"", b"[1]", '{"a": "µ"}'.encode("latin-1")])
+@pytest.mark.parametrize("name", ["sub-01_T1w.json", "dataset_description.json"])
+def test_a_description_that_is_no_json_is_named_before_the_work(tmp_path, name, text):
+    write_scan(tmp_path / "sub-01_T1w.nii")
+    (tmp_path / name).write_bytes(text)
+    with pytest.raises(ValueError, match=f"Cannot read {name} as JSON"):
+        nsp.read_image(tmp_path / "sub-01_T1w.nii")
+        nsp.denoise_folder(tmp_path, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("kind", "is_magnitude"), [("FIELDMAPHZ", False), ("NONE", True)])
+def test_ge_s_field_map_is_no_magnitude(tmp_path, kind, is_magnitude):
+    write_scan(tmp_path / "a.nii")
+    described = {"Modality": "MR", "ImageType": ["ORIGINAL", "PRIMARY", "OTHER", kind]}
+    (tmp_path / "a.json").write_text(json.dumps(described))
+    assert nsp.read_image(tmp_path / "a.nii").magnitude == is_magnitude

@@ -184,6 +184,6 @@ def test_a_magnitude_has_its_floor_until_it_is_denoised(tmp_path, ending):
 def test_a_lazy_result_is_not_saved_over_what_it_is_computed_from(tmp_path):
     path, values = tmp_path / "a.ome.zarr", counts(20, 20)
     nsp.denoise(values, strength=0).save(path)
-    with pytest.raises(ValueError, match="computed from"):
+    with pytest.raises(ValueError, match="would replace the input"):
         nsp.denoise(nsp.read_image(path), method="dct").save(path)
     assert_allclose(nsp.read_image(path), values)

@@ -87,11 +87,11 @@ def test_a_tiff_that_was_appended_frame_by_frame(tmp_path):
     assert_array_equal(nsp.read_image(tmp_path / "a.tif"), MOVIE)
 
 
-def write_scanimage(path, pages, **settings):
+def write_scanimage(path, pages, first=1, **settings):
     text = "".join(f"SI.{name.replace('_', '.')} = {own}\n" for name, own in settings.items())
     with tifffile.TiffWriter(path) as writer:
         for page in pages:
-            writer.write(page, software=text, description="frameNumbers = 1", metadata=None)
+            writer.write(page, software=text, description=f"frameNumbers = {first}", metadata=None)
 
 
 def test_scanimage_stopped_early_has_all_its_frames_and_their_rate(tmp_path):
@@ -109,6 +109,51 @@ def test_scanimage_s_volumes_lose_only_their_flyback(tmp_path):
         image = nsp.read_image(tmp_path / "a.tif")
     assert_array_equal(image, MOVIE.reshape(3, 4, 16, 20)[:, :3])
     assert [axis.role for axis in image.axes][:2] == ["series", "z"]
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_scanimage_split_in_the_middle_of_a_volume(tmp_path, channels):
+    settings = {"hStackManager_numSlices": 3, "hFastZ_enable": "true"}
+    settings["hChannels_channelSave"] = "[1;2]" if channels == 2 else 1
+    pages = counts(15 * channels, 16, 20)
+    for number, part in enumerate(np.split(pages, 3)):
+        write_scanimage(tmp_path / f"m_00001_{number + 1:05}.tif", part, 5 * number + 1, **settings)
+    volumes = pages.reshape(5, 3, channels, 16, 20).squeeze()
+    image = nsp.read_image(tmp_path)
+    assert_array_equal(image, volumes)
+    assert not image.notes and image.axes[1].role == "z"
+    with pytest.warns(UserWarning) as warned:
+        assert_array_equal(nsp.read_image(tmp_path / "m_00001_00002.tif"), volumes[2])
+    assert "begins in the file before" in str(warned[0].message)
+
+
+def test_scanimage_4_s_averaging_sets_the_frame_time(tmp_path):
+    write_scanimage(tmp_path / "a.tif", MOVIE, scanFrameRate=20, acqNumAveragedFrames=10)
+    assert nsp.read_image(tmp_path / "a.tif").axes[0].step == 0.5
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_an_hdf5_file_is_read_beside_the_user_s_own_handle(tmp_path, mode):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("movie", data=MOVIE * (mode == "r"), chunks=True)
+    with h5py.File(path, mode) as file:
+        if mode == "r+":
+            (held := file["movie"])[:] = MOVIE
+            assert held.shape == MOVIE.shape
+        assert_array_equal(nsp.read_image(path), MOVIE)
+    assert_array_equal(lazy := nsp.read_image(path, lazy=True), MOVIE)
+    with h5py.File(path, mode) as file:
+        assert file["movie"].shape == lazy.shape
+
+
+def test_a_missing_hdf5_codec_is_named(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        options = {"chunks": MOVIE.shape, "compression": 399, "allow_unknown_filter": True}
+        file.create_dataset("a", MOVIE.shape, "u2", **options).id.write_direct_chunk(
+            (0, 0, 0), b"a"
+        )
+    with pytest.raises(ValueError, match=r"HDF5 filter 399.*hdf5plugin"):
+        nsp.read_image(tmp_path / "a.h5")
 
 
 def test_a_truncated_imagej_stack_is_read_when_asked(tmp_path):

@@ -85,6 +85,13 @@ def test_a_store_of_atoms_in_format_1_plays():
     )
 
 
+def test_a_store_of_atoms_from_b59a516_gives_the_frames_that_it_gave_then():
+    store = RELEASED / "b59a516/movie.atoms.zarr"
+    frames = np.asarray(nsp.read_image(store))[:, ::2, ::2]
+    assert_allclose(frames, np.load(RELEASED / "b59a516/frames.npy"), atol=1e-3)
+    assert nsp.load_motion(store).found
+
+
 def test_a_result_and_its_noise_from_b59a516_are_measured_as_they_were():
     folder = RELEASED / "b59a516"
     noise = nsp.load_noise(folder / "noise.npz")

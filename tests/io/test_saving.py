@@ -233,3 +233,13 @@ def test_saving_loses_nothing_that_is_not_ours(tmp_path):
         64,
         64,
     )
+
+
+def test_models_take_file_names_and_are_saved_only_as_npz(tmp_path):
+    np.save(path := tmp_path / "a.npy", np.random.default_rng(0).random((32, 32)))
+    model, image = nsp.learn(path, n_iter=2), nsp.read_image(path)
+    assert_array_equal(model.approximate(str(path)).image, model.approximate(image).image)
+    with pytest.raises(ValueError, match=r"saved as \.npz"):
+        model.save(path)
+    with pytest.raises(ValueError, match="truth value"):
+        bool(image == image + 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.arrays import is_lazy
+from ..core.arrays import along_axis, is_lazy
 from ..core.block_array import BlockArray
 from ..core.errors import InputError
 from ..core.excerpt import Excerpt
@@ -119,13 +119,11 @@ class _AtomSink:
         profiles = engine.planner.plan_for(engine.stack, index).conditioner.profiles
         *plane, last = key
         colours = [slice(n, n + 1) for n in range(last.stop)] if layout.axes.colour else [last]
-        with portion(0.05, "Saving"):
-            block = Block(*engine.inputs.excerpts(key), key, key)
-            noise = offloaded(partial(map_block, noise_map, values))(block)
+        noise = partial(_noise_at, Block(*engine.inputs.excerpts(key), key, key), values)
         given = (self.folder, layout, values, noise, placements["field"])
         write = offloaded(partial(atom_writer.write_part, *given))
         # Alpha has no noise.
-        with portion(0.15, "Saving"):
+        with portion(0.2, "Saving"):
             for colour, profile in zip(
                 steps(colours), (*profiles, NoiseProfile.white(0.0)), strict=False
             ):
@@ -139,6 +137,13 @@ class _AtomSink:
 
     def flush(self) -> None:
         """Zarr holds nothing back."""
+
+
+def _noise_at(block: Block, result: Excerpt, key: Region) -> Array:
+    """The result's `noise_map` in some frames of a block."""
+    with portion(0):
+        frames = along_axis(block.key, series := block.stack.axes.spanned[0], key[series])
+        return map_block(noise_map, result, replace(block, key=frames))[key]
 
 
 def _step_at(profile: NoiseProfile, picture: Array) -> Array:

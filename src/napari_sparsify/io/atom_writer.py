@@ -72,7 +72,7 @@ def write_part(
     folder: Path,
     layout: Layout,
     image: Source,
-    noise: Source,
+    noise: Callable[[Region], Array],
     fields: Array,
     key: Region,
     step_at: Callable[[Array], Array],
@@ -81,17 +81,22 @@ def write_part(
     """Store the part `key` of the `image`, whose frames have these displacement `fields`.
 
     `step_at` gives the unit for each value of the mean picture. `allowed_at` gives the largest
-    error for each value of the `noise`, which is a map in the image's shape.
+    error for each value of the `noise`, which gives a part of a map in the image's shape.
     """
     series = layout.axes.spanned[0]
 
-    def frames_of(source: Source, take: Callable[[Array], Array], run: slice) -> Array:
+    def frames_of(
+        read: Callable[[Region], Array], take: Callable[[Array], Array], run: slice
+    ) -> Array:
         span = slice(key[series].start + run.start, key[series].start + run.stop)
-        return take(layout.frames_of(np.asarray(source[along_axis(key, series, span)])))
+        return take(layout.frames_of(np.asarray(read(along_axis(key, series, span)))))
 
     takes = (np.real, np.imag) if layout.dtype.kind == "c" else (np.real,)
     for take in takes:
-        read, allowed = partial(frames_of, image, take), partial(frames_of, noise, allowed_at)
+        read, allowed = (
+            partial(frames_of, image.__getitem__, take),
+            partial(frames_of, noise, allowed_at),
+        )
         with portion(1 / len(takes)):
             place = folder / layout.name(key, take is np.imag)
             _write_real(place, layout, key, fields, read, step_at, allowed)

@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, product
@@ -165,7 +165,11 @@ def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
         frames, slices = frames * slices, 1  # dcm2niix takes any frames for slices
     data = _joined(ordered, float(header.get("DoseGridScaling") or 1))
     pixel = header.get("PixelSpacing") or header.get("ImagerPixelSpacing") or (0, 0)
-    time = _time(frames, triggers if len(triggers) > 1 else series.triggers(), first, series)
+    description = dict(first.description)
+    if confirmed := series.confirmed_repetition():
+        # dcm2niix may take the mean interval, which one stray stamp spoils.
+        description["RepetitionTime"] = confirmed / 1000
+    time = _time(frames, triggers if len(triggers) > 1 else series.triggers(), description, series)
     items = [
         replace(Axis.at("echo", np.round(1000 * np.array(echoes), 6), "ms"), role="series")
         if len(echoes) > 1
@@ -179,7 +183,6 @@ def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
     axes = Axes.of(items)
     if first.header["sform_code"]:
         axes = placed(axes, affine, "mm", "scanner")
-    description = dict(first.description)
     if len(echoes) > 1:
         description = {k: v for k, v in description.items() if k != "EchoNumber"} | {
             keys[0]: echoes
@@ -222,11 +225,11 @@ def _is_irregular(times: Sequence[float]) -> bool:
     return len(times) > 2 and bool(np.diff(times).max() > _JITTER * np.diff(times).min())
 
 
-def _time(frames: int, triggers: list[float], volume: Volume, series: Series) -> Axis:
+def _time(frames: int, triggers: list[float], described: Mapping[str, Any], series: Series) -> Axis:
     if frames == 1:
         return Axis.named("t", 1)
     clock = series.clock_times()
-    repetition = round(1000 * volume.description.get("RepetitionTime", 0), 6)
+    repetition = round(1000 * described.get("RepetitionTime", 0), 6)
     step = series.first.get("FrameTime") or repetition
     # In a gradient-echo scan, TR is the time of one line and not of a frame.
     later = np.diff(clock)[1:]

@@ -27,7 +27,7 @@ _IN_TIME = (
 )
 _TAGS = (
     *_IN_TIME,
-    *("EchoTime", "Manufacturer", "ScanningSequence"),
+    *("EchoTime", "RepetitionTime", "Manufacturer", "ScanningSequence"),
     *("SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "ImageType"),
     *("Rows", "NumberOfFrames", "PhotometricInterpretation", "SamplesPerPixel", "BitsAllocated"),
     *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "ImagerPixelSpacing"),
@@ -38,6 +38,8 @@ _TAGS = (
 _SAME_PLACE, _SAME_WAY = 0.01, 1e-3
 # Slices may stray from an even grid by this share of their distance, as rounded positions do.
 _STRAY = 0.1
+# Times that differ by less than this share are the same.
+_SAME_TIME = 0.02
 _DAY = 86_400  # seconds
 UNEVEN = "slices of its series are missing, or are not evenly spaced."
 UNEQUAL = "its echoes have unequal numbers of frames: some may be missing."
@@ -199,6 +201,13 @@ class Series:
         """The distinct acquisition times of the frames, in ms after the first."""
         seconds = np.unique(_values(self._frames(), "AcquisitionTime"))
         return np.asarray(np.round(1000 * (seconds - seconds[0]), 3))
+
+    def confirmed_repetition(self) -> float | None:
+        """The header's TR in ms, if that is the usual time between frames after the first."""
+        later, stated = np.diff(self.clock_times())[1:], _number(self.first, "RepetitionTime")
+        return (
+            stated if len(later) and abs(np.median(later) - stated) < _SAME_TIME * stated else None
+        )
 
     @property
     def lacks_second_frame(self) -> bool:
