@@ -238,7 +238,9 @@ def mosaic_of(count):
     }
 
 
-@pytest.mark.parametrize(("frames", "more"), [(2, mosaic_of(4)), (5, mosaic_of(4)), (5, {})])
+@pytest.mark.parametrize(
+    ("frames", "more"), [(2, mosaic_of(4)), (5, mosaic_of(4)), (5, {"ScanningSequence": "EP"})]
+)
 def test_the_reference_scans_of_a_multiband_run_take_no_frame_time(tmp_path, frames, more):
     def fields(t):
         stamp = f"1400{20 + 3 * t - 9 * (t == 0):02}"
@@ -256,3 +258,16 @@ def test_struck_out_dates_midnight_and_a_folder_that_is_not_ascii(tmp_path):
     write_movie(folder, lambda t: {"AcquisitionDate": "***", "AcquisitionTime": stamps[t]})
     assert_array_equal(image := nsp.read_image(folder), MOVIE)
     assert image.axes[0].step == 2000
+
+
+def test_a_series_over_several_days_keeps_its_order_and_a_pause_its_length(tmp_path):
+    def days(t):
+        return {"AcquisitionDate": f"2024010{t + 1}", "AcquisitionTime": f"{20 - 4 * t:02}0000"}
+
+    write_movie(tmp_path / "days", days)
+    assert_array_equal(image := nsp.read_image(tmp_path / "days"), MOVIE)
+    assert image.axes[0].step == 20 * 3600_000
+    stamps = ["100000", "100500", "100502", "100504", "100506"]
+    write_movie(tmp_path / "a", lambda t: {"RepetitionTime": 2000, "AcquisitionTime": stamps[t]})
+    with pytest.warns(UserWarning, match="not evenly spaced"):
+        assert nsp.read_image(tmp_path / "a").axes[0].positions[1] == 300_000

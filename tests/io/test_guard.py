@@ -62,6 +62,8 @@ def test_the_command_replaces_nothing_that_it_reads(tmp_path, monkeypatch, capsy
         ("a.ome.zarr", lambda path: da.from_zarr(f"{path}/0") + 1),
         ("a.ome.zarr", lambda path: zarr.open_array(path / "0")),
         ("a.ome.tif", lambda path: nsp.read_image(path, lazy=True)),
+        ("a.ome.zarr", lambda path: da.from_zarr(f"{path}/0", inline_array=True)),
+        ("a.ome.tif", lambda path: da.from_zarr(tifffile.imread(path, aszarr=True))),
         ("a.npy", lambda path: np.load(path, mmap_mode="r")),
     ],
 )

@@ -211,8 +211,20 @@ def test_too_little_temporary_space_is_named_before_the_work(monkeypatch):
         nsp.denoise(STACK, series_axis=0)
 
 
-def test_a_log_that_lost_its_last_newline_gets_whole_rows(tmp_path, source):
-    for _ in range(2):
-        nsp.denoise_folder(tmp_path, tmp_path / "out", **APART)
-        (log := tmp_path / "out/denoise-log.csv").write_bytes(log.read_bytes().rstrip())
-    assert [line[:6] for line in log.read_text().splitlines()[1:]] == ["in.tif"] * 2
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_log_that_lost_its_last_newline_gets_whole_rows(tmp_path, source, encoding):
+    nsp.denoise_folder(tmp_path, tmp_path / "out", **APART)
+    log = tmp_path / "out/denoise-log.csv"
+    log.write_text(log.read_text("utf-8-sig").rstrip(), encoding)
+    nsp.denoise_folder(tmp_path, tmp_path / "out", **APART)
+    assert [line[:6] for line in log.read_text(encoding).splitlines()[1:]] == ["in.tif"] * 2
+
+
+def test_a_large_store_s_lost_chunk_is_noticed_at_once(tmp_path, source, monkeypatch):
+    monkeypatch.setattr("napari_sparsify.io.watched_store._MOST_STAMPS", 1)
+    write_image(path := tmp_path / "a.ome.zarr", nsp.read_image(source))
+    image = nsp.read_image(path)
+    time.sleep(0.02)  # file times are no finer
+    (path / "0/c/3/0/0").unlink()
+    with pytest.raises(ValueError, match="has changed"):
+        np.asarray(image)

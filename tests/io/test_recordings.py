@@ -122,6 +122,8 @@ def test_scanimage_split_in_the_middle_of_a_volume(tmp_path, channels):
     image = nsp.read_image(tmp_path)
     assert_array_equal(image, volumes)
     assert not image.notes and image.axes[1].role == "z"
+    row, *_ = nsp.denoise_folder(tmp_path, tmp_path / "out", method="dct", series_axis=None)
+    assert nsp.read_image(tmp_path / "out" / row["output"]).shape == volumes.shape
     with pytest.warns(UserWarning) as warned:
         assert_array_equal(nsp.read_image(tmp_path / "m_00001_00002.tif"), volumes[2])
     assert "begins in the file before" in str(warned[0].message)
@@ -144,6 +146,18 @@ def test_an_hdf5_file_is_read_beside_the_user_s_own_handle(tmp_path, mode):
     assert_array_equal(lazy := nsp.read_image(path, lazy=True), MOVIE)
     with h5py.File(path, mode) as file:
         assert file["movie"].shape == lazy.shape
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_an_hdf5_file_is_read_as_it_is_now(tmp_path, libver):
+    with h5py.File(path := tmp_path / "a.h5", "w", libver=libver) as file:
+        file.create_dataset("a", data=MOVIE, chunks=True)
+    assert_array_equal(earlier := nsp.read_image(path, lazy=True), MOVIE)
+    held = h5py.File(path, "r+", libver=libver)["a"]
+    held[:] = MOVIE + 1
+    assert_array_equal(nsp.read_image(path), MOVIE + 1)
+    with pytest.raises(ValueError, match="has changed"):
+        np.asarray(earlier)
 
 
 def test_a_missing_hdf5_codec_is_named(tmp_path):

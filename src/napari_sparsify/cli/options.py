@@ -44,7 +44,7 @@ def value_of(text: str) -> Any:
 
 def path_of(text: str) -> Path:
     """The shell leaves a ~ as it is after "=" and in quotes."""
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))  # noqa: PTH111  (an unknown user is no error here)
 
 
 def name_or_number(text: str) -> int | str:
@@ -67,7 +67,7 @@ class _Joining(argparse.Action):
     """An option that takes several values has those of all its uses."""
 
     def __call__(self, _: Any, given: argparse.Namespace, value: Any, *__: Any) -> None:
-        if hasattr(given, self.dest):
+        if getattr(given, self.dest, value) != value:
             parts = (getattr(given, self.dest), value)
             value = tuple(x for own in parts for x in (own if isinstance(own, tuple) else [own]))
         setattr(given, self.dest, value)

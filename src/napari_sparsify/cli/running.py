@@ -20,7 +20,7 @@ from ..core.guard import guarding, require_not_input
 from ..core.runtime import cancellable, running, steps
 from ..io.cfl import as_pair, pair_of
 from ..io.formats import NUMBERED, ending_of, format_of
-from .options import as_options, doubts_about
+from .options import as_options, doubts_about, path_of
 
 _INTERRUPTED = 130
 _BART = (".cfl", ".hdr")
@@ -44,7 +44,7 @@ Work = Callable[[Path, Path, bool, dict[str, Any]], Iterator[Line]]
 
 def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
     into_folder = given["output"].endswith(("/", os.sep))
-    source, output = (Path(given.pop(name)).expanduser() for name in ("source", "output"))
+    source, output = (path_of(given.pop(name)) for name in ("source", "output"))
     overwrite, quiet = given.pop("overwrite"), given.pop("quiet")
     said: list[Line] = []
 

@@ -1,5 +1,6 @@
 """Reading files with errors that name them, and our own small formats."""
 
+import codecs
 import csv
 import io
 import json
@@ -57,6 +58,12 @@ def parsing(path: Path, what: str) -> Iterator[None]:
             f"Cannot read {path.name} as {what}: it is damaged or holds something else "
             f"({type(error).__name__}: {error})."
         ) from error
+
+
+def encoding_of(path: Path) -> str:
+    """Of a text file: UTF-16 if an editor has saved it so, and else UTF-8."""
+    with path.open("rb") as file:
+        return "utf-16" if file.read(2) in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8-sig"
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -138,9 +145,10 @@ def as_cell(value: Any) -> Any:
 def append_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Add rows, and a header to a new file."""
     with path.open("ab+") as stored:
-        stored.seek(max(stored.seek(0, io.SEEK_END) - 1, 0))
-        is_open = stored.read(1) not in b"\r\n"  # an editor may have left no last newline
-    with path.open("a", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
+        stored.seek(max(stored.seek(0, io.SEEK_END) - 2, 0))
+        # An editor may have left no last newline.
+        is_open = stored.read().rstrip(b"\0")[-1:] not in b"\r\n"
+    with path.open("a", newline="", encoding=encoding_of(path), errors="backslashreplace") as file:
         writer = csv.writer(file)
         if file.tell() == 0:
             writer.writerow(rows[0])

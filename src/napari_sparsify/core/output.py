@@ -28,6 +28,7 @@ HIDDEN_PREFIX, PARTIAL = ".sparsify-", ".partial"
 # In seconds. An interrupted run that had worked for longer keeps its pieces for the next one.
 _WORTH_KEEPING = 60
 _POLL_SECONDS = 0.1
+_SOFT_PATIENCE = 20  # seconds
 # How NFS with no lock manager, SMB and Lustre refuse a lock.
 _NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 # In bytes. File systems allow 255.
@@ -147,13 +148,18 @@ def claimed(path: PathLike, *, wait: bool = False) -> Iterator[Output]:
 def _locked(output: Output, wait: bool) -> Iterator[None]:
     """The lock of a process that was killed is freed: by the system, or by the next run there."""
     lock: BaseFileLock = FileLock(output.lock, timeout=0)
+    started = time.monotonic()
     while not lock.is_locked:
         try:
             lock.acquire()
         except Timeout:
-            if not wait:
+            # Nothing frees the soft lock of a run that was killed on another machine.
+            is_soft = isinstance(lock, SoftFileLock)
+            if not wait or (is_soft and time.monotonic() - started > _SOFT_PATIENCE):
+                cure = f" If no run is, delete {lock.lock_file}." if is_soft else ""
                 raise InputError(
                     f"Another run is writing {output.target}. Wait for it, or choose a new name."
+                    + cure
                 ) from None
             checkpoint()
             time.sleep(_POLL_SECONDS)

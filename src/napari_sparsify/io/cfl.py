@@ -13,6 +13,7 @@ import numpy as np
 from ..core.algebra import looks_like_image
 from ..core.axes import Axes, Axis
 from ..core.errors import InputError
+from ..core.files import encoding_of
 from ..core.guard import note_input
 from ..core.image import Image
 from ..core.output import Output, replacing
@@ -56,7 +57,8 @@ def pair_of(path: Path) -> tuple[Path, Path]:
 
 def header_line(path: Path, heading: str) -> str | None:
     """The line under a heading in the header of a pair, if it has that heading."""
-    with pair_of(path)[0].open(encoding="utf-8-sig", errors="replace") as file:
+    header = pair_of(path)[0]
+    with header.open(encoding=encoding_of(header), errors="replace") as file:
         lines = [line.strip() for line in file.read(2**16).splitlines() if line.strip()]
     return lines[lines.index(heading) + 1] if heading in lines[:-1] else None
 

@@ -233,7 +233,7 @@ def _time(frames: int, triggers: list[float], described: Mapping[str, Any], seri
     step = series.first.get("FrameTime") or repetition
     # In a gradient-echo scan, TR is the time of one line and not of a frame.
     later = np.diff(clock)[1:]
-    is_frame_time = np.median(later) <= _JITTER * step if len(later) else series.is_echo_planar
+    is_frame_time = series.is_echo_planar and not (len(later) and np.median(later) > _JITTER * step)
     if is_frame_time and step and len(clock) > 1 and not series.lacks_second_frame:
         # A multiband scan's first volume has the time of the reference scans before it.
         clock = np.r_[0, clock[1:] - clock[1] + min(step, clock[1])]

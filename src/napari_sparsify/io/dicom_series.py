@@ -6,7 +6,9 @@ import filecmp
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -27,7 +29,7 @@ _IN_TIME = (
 )
 _TAGS = (
     *_IN_TIME,
-    *("EchoTime", "RepetitionTime", "Manufacturer", "ScanningSequence"),
+    *("AcquisitionDate", "EchoTime", "RepetitionTime", "Manufacturer", "ScanningSequence"),
     *("SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "ImageType"),
     *("Rows", "NumberOfFrames", "PhotometricInterpretation", "SamplesPerPixel", "BitsAllocated"),
     *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "ImagerPixelSpacing"),
@@ -40,7 +42,9 @@ _SAME_PLACE, _SAME_WAY = 0.01, 1e-3
 _STRAY = 0.1
 # Times that differ by less than this share are the same.
 _SAME_TIME = 0.02
-_DAY = 86_400  # seconds
+# In seconds. With no dates to tell, times of day this far apart have midnight between them.
+_DAY = 86_400
+_OVERNIGHT = 72_000
 UNEVEN = "slices of its series are missing, or are not evenly spaced."
 UNEQUAL = "its echoes have unequal numbers of frames: some may be missing."
 
@@ -79,7 +83,12 @@ def _values(headers: Sequence[Any], keyword: str) -> Array:
     if keyword != "AcquisitionTime":
         return values
     seconds = values // 10_000 * 3600 + values // 100 % 100 * 60 + values % 100
-    return np.asarray(seconds + _DAY * (seconds < seconds.max() - _DAY / 2))
+    dates = [str(own.get("AcquisitionDate")) for own in headers]
+    with suppress(ValueError):  # an anonymiser may have struck them out
+        days = np.array([date.fromisoformat(own).toordinal() for own in dates])
+        seconds += _DAY * (days - days.min())
+    is_past_midnight = (len(set(dates)) == 1) & (seconds < seconds.max() - _OVERNIGHT)
+    return np.asarray(seconds + _DAY * is_past_midnight)
 
 
 def _is_slice(header: Any) -> bool:

@@ -7,6 +7,7 @@ import json
 import operator
 import os
 import re
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -17,27 +18,38 @@ from typing import Any
 import numpy as np
 
 from ..core.axes import Axes, Axis
-from ..core.errors import InputError
+from ..core.errors import FileError, InputError
 from ..core.guard import note_input
 from ..core.image import Image
 from ..core.libraries import h5py
 from ..core.types import Array, Region
-from .scenes import Scene, lazy_array, mapped_unit, refused
+from .scenes import Identity, Scene, lazy_array, mapped_unit, refused
 
 # A dataset with fewer than two axes this long is a table or a list.
 _LEAST_SIDE = 8
 # By their registered numbers, for files that do not name them.
 _CODECS = {32001: "Blosc", 32004: "LZ4", 32008: "Bitshuffle", 32015: "Zstandard", 32026: "Blosc2"}
+_OPEN: weakref.WeakSet[_Dataset] = weakref.WeakSet()
 _NWB_MOVIES = {"ImageSeries", "OnePhotonSeries", "TwoPhotonSeries", "OpticalSeries"}
 
 
 def open_hdf5(path: Path) -> h5py.File:
     """For reading, with no lock, and apart from any handle that the user has on the file."""
-    for held in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
-        if held.get_intent() != h5py.h5f.ACC_RDONLY and _is_same(held.name, path):
-            h5py.h5f.flush(held)  # or what the user has just written would be missed
-    # HDF5 shares a file among the handles of one driver, which must then agree on their locking.
-    return h5py.File(path, "r", driver="stdio", locking=False)
+    # HDF5 shares a file and its caches among all handles of one driver. So ours have a driver of
+    # their own, and one that has seen the file before it changed must go.
+    kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
+    held = [o for o in h5py.h5f.get_obj_ids(types=kinds) if _is_same(h5py.h5f.get_name(o), path)]
+    for handle in held:
+        h5py.h5f.flush(handle)  # or what the user has just written would be missed
+    for dataset in list(_OPEN):
+        dataset.close_if_stale()
+    try:
+        return h5py.File(path, "r", driver="stdio", locking=False)
+    except OSError:
+        if not held:
+            raise
+        # The latest format marks a file that is being written. Only the writer's driver gets in.
+        return h5py.File(path, "r")
 
 
 def _is_same(name: bytes, path: Path) -> bool:
@@ -63,6 +75,14 @@ class _Dataset:
         self._file = open_hdf5(path)
         self._data = self._file[name]
         require_codecs(self._data)
+        self._path, self._identity = path, Identity([path])
+        _OPEN.add(self)
+
+    def close_if_stale(self) -> None:
+        try:
+            self._identity.check([self._path])
+        except FileError:
+            self.close()
 
     def __getitem__(self, key: Region) -> Array:
         return np.asarray(self._data[key])

@@ -19,10 +19,11 @@ def files_behind(*arrays: Any) -> list[Path]:
     files: list[Path] = []
     for array in (own.data if isinstance(own, Image) else own for own in arrays):
         if is_dask(array):
-            for name in array.dask.layers:
-                # That is where dask keeps an array that it wraps.
-                is_wrapped = name.startswith("original-")
-                files += files_behind(array.dask[name]) if is_wrapped else files_of_array(name)
+            for name, layer in array.dask.layers.items():
+                # Dask keeps an array that it wraps in a layer of its own, or among the arguments.
+                inlined = [value for value, index in getattr(layer, "indices", ()) if index is None]
+                wrapped = [array.dask[name]] if name.startswith("original-") else inlined
+                files += [*files_of_array(name), *files_behind(*wrapped)]
         elif isinstance(array, np.memmap) and array.filename:
             files.append(Path(array.filename))
         elif "h5py" in sys.modules and isinstance(array, sys.modules["h5py"].Dataset):
@@ -32,4 +33,6 @@ def files_behind(*arrays: Any) -> list[Path]:
             store = array.store_path.store
             if place := getattr(store, "root", None) or getattr(store, "path", None):
                 files += [Path(place), Path(place, array.path)]
+            # That of tifffile has the series of a TIFF file.
+            files += [Path(own.parent.filehandle.path) for own in getattr(store, "_data", ())[:1]]
     return files

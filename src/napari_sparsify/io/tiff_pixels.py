@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.files import encoding_of, reading
 from ..core.libraries import da, tifffile, zarr
 from ..core.types import Array, Region, Shape
 from .scenes import lazy_array
@@ -22,8 +23,9 @@ _TILES_AT_ONCE = 2048  # pixels a side
 def open_tiff(path: Path) -> tifffile.TiffFile:
     """Open a file with its set's metadata, which may be in another file."""
     if path.suffix.lower() == ".ome":
-        xml = path.read_text(encoding="utf-8")
-        member = ElementTree.fromstring(xml).find(".//{*}UUID[@FileName]")
+        with reading(path, "OME-XML"):
+            xml = path.read_text(encoding=encoding_of(path))
+            member = ElementTree.fromstring(xml).find(".//{*}UUID[@FileName]")
         if member is None:
             raise InputError("it names no TIFF file.")
         return tifffile.TiffFile(_beside(path, member.attrib["FileName"]), omexml=xml, is_ome=True)

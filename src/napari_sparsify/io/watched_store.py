@@ -35,8 +35,9 @@ class WatchedStore(LocalStore):
         self.inode, self.checksums = self.root.stat().st_ino, checksums or {}
         self.stamps = dict(itertools.islice(self._all_stamps(), _MOST_STAMPS))
         self.is_listed = len(self.stamps) < _MOST_STAMPS
-        # A file server stamps its files by its own clock.
-        self.latest = max([time.time_ns(), *(own for own in self.stamps.values() if own)]) + _SLACK
+        # A file server stamps its files by its own clock, which may be ahead.
+        now, newest = time.time_ns(), max(filter(None, self.stamps.values()), default=0)
+        self.latest = newest + _SLACK if newest > now else now
 
     def with_read_only(self, read_only: bool = True) -> Self:
         return self

@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import in_plain_words
 from ...core.files import DESKTOP_LITTER
 from ...core.output import HIDDEN_PREFIX, PARTIAL
-from ...io import bids, cfl, hdf5
-from ...io.formats import CFL, HDF5, RESULT_MARK, format_of, read_scenes, stem_of
+from ...io import bids, cfl, hdf5, numbered, scanimage_parts
+from ...io.formats import CFL, HDF5, RESULT_MARK, TIFF, ending_of, format_of, read_scenes, stem_of
 from ...io.ome_zarr import is_store
 from ...io.scenes import Scene
 
@@ -90,12 +91,25 @@ def _place(file: Path) -> Path:
     return file.parent.resolve() / file.name
 
 
+def _split_recordings(paths: Sequence[Path]) -> dict[Path, list[Scene]]:
+    """By their first files: ScanImage's, whose volumes reach from one file into the next."""
+    found = {}
+    with suppress(OSError, ValueError):  # reading each file names the cause
+        for sequence in numbered.sequences_in(
+            own for own in paths if ending_of(own) in TIFF.endings
+        ):
+            for scene in scanimage_parts.scenes_of(list(sequence.files.values())):
+                found[scene.files[0]] = [scene]
+    return found
+
+
 def entries(paths: Sequence[Path]) -> Iterator[list[Entry]]:
     """What each path adds. An image in several files belongs to the first of them."""
     stems = Counter(
         (path.parent, stem_of(path).lower()) for path in paths if not reason_to_skip(path)
     )
     owners: dict[Path, Path] = {}
+    joined = _split_recordings(paths)
     for path in paths:
         if reason := reason_to_skip(path):
             yield [Entry(path, note=reason)]
@@ -103,7 +117,8 @@ def entries(paths: Sequence[Path]) -> Iterator[list[Entry]]:
         found = []
         if _place(path) not in owners:
             try:
-                scenes = [s for s in read_scenes(path) if _place(s.files[0]) not in owners]
+                scenes = joined.get(path) or read_scenes(path)
+                scenes = [own for own in scenes if _place(own.files[0]) not in owners]
             except (OSError, ValueError, ImportError, MemoryError) as error:
                 yield [Entry(path, status="failed", note=in_plain_words(error))]
                 continue
