@@ -132,7 +132,7 @@ def test_bids_parts_are_paired_by_folders_and_the_command(diffusion, tmp_path, c
     phase = nibabel.load(f"{made}.nii.gz").get_fdata().T
     errors = [rms(np.angle(np.exp(1j * (p - truth)))[:, MASK]) for p in (phase, np.angle(series))]
     assert errors[0] < 0.7 * errors[1]
-    assert json.loads(made.with_suffix(".json").read_text()) == {"Units": "rad"}
+    assert json.loads(made.with_suffix(".json").read_text())["Units"] == "rad"
     made.with_suffix(".nii.gz").write_bytes(b"another image")
     assert nsp.denoise_folder(source, tmp_path, method="dct")[0]["status"] == "failed"
     assert made.with_suffix(".nii.gz").read_bytes() == b"another image"

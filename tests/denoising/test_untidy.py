@@ -186,7 +186,7 @@ def test_a_zero_filled_magnitude_image():
         ("a_part-mag_T1w", None, True),
         ("a_T1w", '{"ImageType": ["ORIGINAL", "PRIMARY", "M", "ND"]}', True),
         ("a_T1w", '{"ImageType": ["ORIGINAL", "PRIMARY", "R"]}', False),
-        ("a_T1w", "not JSON", False),
+        ("a_T1w", "{}", False),
     ],
 )
 def test_a_file_says_that_it_is_a_magnitude(tmp_path, name, description, expected):

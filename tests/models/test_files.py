@@ -21,7 +21,7 @@ def test_models_survive_saving(tmp_path_factory, method, patch, is_complex):
         1 + 1j if is_complex and METHODS[method].family.name != "analysis" else 1
     )
     model = nsp.learn(image, method=method, patch_size=patch, n_iter=1)
-    path = tmp_path_factory.mktemp("models") / "my model.v2"
+    path = tmp_path_factory.mktemp("models") / "my model.v2.npz"
     model.save(path)
     loaded = nsp.load_model(path)
     assert (loaded.kind, loaded.patch_shape, loaded.sparsity) == (method, patch, model.sparsity)
