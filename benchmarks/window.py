@@ -1,6 +1,7 @@
 """How long napari's window stalls while the widgets work. Needs a screen, and no data."""
 
 import time
+from functools import partial
 
 import napari
 import numpy as np
@@ -14,15 +15,15 @@ def spin(seconds: float) -> None:
     loop.exec()
 
 
-def gaps(panel, button) -> tuple[int, int]:
+def gaps(panel, act) -> tuple[int, int]:
     """The longest gap in ms between a timer's ticks: as a layer arrives, and otherwise."""
     ticks = [(time.perf_counter(), len(viewer.layers))]
     timer = QTimer()
     timer.timeout.connect(lambda: ticks.append((time.perf_counter(), len(viewer.layers))))
     timer.start(5)
-    QTimer.singleShot(0, button.click)
+    QTimer.singleShot(0, act)
     spin(0.1)
-    while panel.task is not None:
+    while panel.bench.tasks:
         spin(0.1)
     spin(0.5)
     times, counts = np.transpose(ticks)
@@ -46,11 +47,12 @@ for name, sample in (
     ("Learn transform", "camera"),
     ("Reconstruct MRI", "head"),
 ):
-    _, panel = viewer.window.add_plugin_dock_widget("napari-sparsify", name)
+    dock, panel = viewer.window.add_plugin_dock_widget("napari-sparsify", name)
+    dock.raise_()
     viewer.layers.clear()
     viewer.open_sample("napari-sparsify", sample)
     spin(1)
-    row(f"{name}, {sample}", *gaps(panel, panel.run_button.native))
-    role, button = next(iter(panel.detail_buttons.items()))
-    row(f"Its {role}", *gaps(panel, button))
+    row(f"{name}, {sample}", *gaps(panel, panel.front.forms[panel.tool].start))
+    role = next(iter(panel.bench.chosen.offered))
+    row(f"Its {role}", *gaps(panel, partial(panel.bench.show, role)))
 viewer.close()

@@ -16,7 +16,7 @@ from napari_sparsify.app.jobs import Job, Queue
 from napari_sparsify.app.preview import Preview, Previewer
 from napari_sparsify.app.registry import TOOLS, summary_of
 from napari_sparsify.app.runs import Run, Runs
-from napari_sparsify.app.tools.denoise import DENOISE, DENOISE_FOLDER
+from napari_sparsify.app.words import for_the_mouse
 from napari_sparsify.core import memory
 from napari_sparsify.core.errors import InputError, in_plain_words
 
@@ -30,19 +30,18 @@ def test_nothing_here_needs_qt():
 @pytest.mark.parametrize("operation", TOOLS)
 def test_settings_are_the_function_s_own(operation):
     assert {*operation.settings, *operation.converters} <= {*Call(operation.function).parameters}
-    defaults = {name: setting.default for name, setting in operation.settings.items()}
-    assert operation.keywords(defaults) == {k: v for k, v in defaults.items() if k == "method"}
-    assert operation.values({}) == defaults
 
 
-def test_only_settings_that_apply_are_passed():
-    values = {"method": "dct", "n_iter": 5, "patch_size": 6, "recursive": True, "model": "m"}
-    assert DENOISE.keywords(values | {"model": None}) == {"method": "dct", "patch_size": 6}
-    assert DENOISE_FOLDER.keywords(values | {"method": "ksvd"}) == {
-        "method": "ksvd",
-        "recursive": True,
-        "model": "m",
-    }
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("If it is depth, pass axis_names= with Z.", "If it is depth, use “Axis”."),
+        ("It was kept. Try remove=['grain'] too.", "It was kept. Try “Also remove” too."),
+        ("Cannot read /data/model=3.tif.", "Cannot read /data/model=3.tif."),
+    ],
+)
+def test_keywords_become_the_names_of_controls(text, expected):
+    assert for_the_mouse(text) == expected
 
 
 def test_files_become_arguments_and_jobs_take_turns(tmp_path):

@@ -10,8 +10,9 @@ from scenes import noisy, picture
 
 import napari_sparsify as nsp
 from napari_sparsify.app.calls import Call
+from napari_sparsify.app.measuring import Regions
 from napari_sparsify.app.subjects import Subject
-from napari_sparsify.app.workbench import Regions, Workbench
+from napari_sparsify.app.workbench import Workbench
 
 IMAGE = noisy(picture(24))
 MASK = Call(nsp.sampling_mask, [IMAGE.shape], {"acceleration": 2})
@@ -23,16 +24,17 @@ def settle(bench):
             time.sleep(0.002)
 
 
-def check(bench):
-    """What holds whenever a view is told of a change."""
-    assert bench.chosen in bench.runs or bench.chosen is None
-    assert bench.against is None or bench.against in bench.rivals
-    assert bench.shown == "" or bench.shown in bench.chosen.offered
-    assert bench.unsettled or not (bench.is_running or bench.previewing)
+class Checked(Workbench):
+    def check(self):
+        """What holds whenever a view is told of a change."""
+        assert self.chosen in self.runs or self.chosen is None
+        assert self.against is None or self.against in self.rivals
+        assert self.shown == "" or self.shown in self.chosen.offered
+        assert self.unsettled or not (self.is_running or self.previewing)
 
 
 def check_at_rest(bench):
-    assert (bench.chosen is None) == (not bench.runs) and "unexpectedly" not in bench.news
+    assert (bench.chosen is None) == (not list(bench.runs)) and "unexpectedly" not in bench.news
     for run in filter(None, (bench.chosen, bench.against)):
         if bench.shown in run.offered:
             values = run.offered[bench.shown].values(run.outcome.pictured)
@@ -44,7 +46,8 @@ def check_at_rest(bench):
 @pytest.mark.parametrize("seed", range(4))
 def test_what_is_shown_is_what_is_saved_measured_and_copied(seed, tmp_path):
     rng, saved = np.random.default_rng(seed), {}
-    bench = Workbench(lambda: check(bench))
+    bench = Checked()
+    bench.listen(bench.check)
     bench.take(Subject(IMAGE, "image", lambda: "image"))
 
     def any_of(items):
@@ -68,20 +71,22 @@ def test_what_is_shown_is_what_is_saved_measured_and_copied(seed, tmp_path):
     def save():
         path, run = tmp_path / f"{len(saved)}.npy", bench.chosen
         if run and run.tool.title != "Learn":
-            bench.save(bench.ways[0], path)
+            bench.save(run.tool.ways(run.result)[0], path)
             saved[path] = run.result.image
 
     def draw():
-        bench.set_regions(Regions([nsp.Outline([(2, 2), (2, 9), (int(rng.integers(6, 20)), 9)])]))
+        bench.measuring.set_regions(
+            Regions([nsp.Outline([(2, 2), (2, 9), (int(rng.integers(6, 20)), 9)])])
+        )
 
     actions = [
         *(denoise, denoise, learn, reconstruct, save, draw),
-        *(bench.cancel, bench.remove, bench.measure, bench.measure_if_quick),
-        lambda: bench.choose(any_of(bench.runs)),
+        *(bench.cancel, bench.remove, bench.measuring.measure),
+        lambda: bench.choose(any_of(list(bench.runs))),
         lambda: bench.compare(any_of([None, *bench.runs])),
         lambda: bench.show(any_of(["", "residual", "error", "noise", "mask", "approximation"])),
         lambda: bench.show(any_of(["residual", "error"])),
-        lambda: bench.preview(bool(rng.integers(2))),
+        lambda: bench.set_previewing(bool(rng.integers(2))),
         lambda: bench.rebuild(int(rng.integers(1, 9))),
     ]
     compared = 0
@@ -97,8 +102,8 @@ def test_what_is_shown_is_what_is_saved_measured_and_copied(seed, tmp_path):
             own = (getattr(r, "matrices", r) for r in (scope["result"], bench.chosen.result))
             assert_array_equal(*own)
             compared += 1
-            if bench.table is not None:
-                pd.testing.assert_frame_equal(scope["table"], bench.table.table())
+            if bench.measuring.table is not None:
+                pd.testing.assert_frame_equal(scope["table"], bench.measuring.table.table())
     settle(bench)
     assert compared
     for path in filter(lambda path: path.exists(), saved):
@@ -108,13 +113,16 @@ def test_what_is_shown_is_what_is_saved_measured_and_copied(seed, tmp_path):
 def test_nothing_is_saved_or_copied_while_another_picture_is_coming_or_shown(tmp_path):
     bench = Workbench()
     bench.take(Subject(nsp.denoise(IMAGE, method="dct"), "", lambda: "first"))
-    way, call = bench.ways[0], Call(nsp.learn, [bench.subject], {"n_iter": 100_000})
+    way, call = (
+        bench.chosen.tool.ways(bench.chosen.result)[0],
+        Call(nsp.learn, [bench.subject], {"n_iter": 100_000}),
+    )
     for unsettle, said in (
-        (lambda: bench.preview(True), "preview"),
+        (lambda: bench.set_previewing(True), "preview"),
         (lambda: bench.start(call), "Wait"),
     ):
         unsettle()
-        for act in (lambda: bench.save(way, tmp_path / "a.nii"), lambda: bench.code):
+        for act in (lambda: bench.save(way, tmp_path / "a.nii"), bench.settled):
             with pytest.raises(ValueError, match=said):
                 act()
     bench.cancel()

@@ -10,8 +10,10 @@ import subprocess
 import sys
 
 import nbformat
+import pandas as pd
 import PIL.Image
 import pytest
+import tifffile
 from playwright.sync_api import expect, sync_playwright
 
 import napari_sparsify as nsp
@@ -19,10 +21,13 @@ import napari_sparsify as nsp
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 PATIENCE = 90_000
 CELLS = [
-    "import napari_sparsify as nsp\nmovie = nsp.firing_neurons()[1][:40]\n"
+    # A small file is then treated as a long recording is.
+    "import napari_sparsify as nsp, napari_sparsify.denoising.result, napari_sparsify.io.formats\n"
+    "nsp.io.formats._LAZY_FROM_BYTES = nsp.denoising.result.QUICK_VALUES = 0\n"
     "earlier = globals().get('explorer')\n"
-    "explorer = nsp.explore(movie)\nexplorer",
-    "print('busy' if earlier is None else earlier.wait() or earlier.status.value)",
+    "explorer = nsp.explore('movie.tif')\nexplorer",
+    "print('busy' if earlier is None else earlier.wait() or earlier._bench.status)",
+    "nsp.explore('movie denoised.ome.tif')",
 ]
 
 
@@ -35,6 +40,7 @@ def page(tmp_path):
         "display_name": "Python",
         "language": "python",
     }
+    tifffile.imwrite(tmp_path / "movie.tif", nsp.firing_neurons()[1][:40], metadata={"axes": "TYX"})
     nbformat.write(notebook, tmp_path / "a.ipynb")
     environment = {k: v for k, v in os.environ.items() if "DISPLAY" not in k}
     environment |= {f"JUPYTER_{name}_DIR": str(tmp_path / ".own") for name in ("CONFIG", "RUNTIME")}
@@ -97,8 +103,8 @@ def drag(page, start, end):
         act()
 
 
-def test_a_movie_is_denoised_measured_and_saved(page, tmp_path):
-    canvas, status = page.locator(".sparsify-canvas"), page.locator(".sparsify-status")
+def test_a_long_recording_from_opening_to_table_and_from_its_saved_result(page, tmp_path):
+    canvas, status = page.locator(".sparsify-canvas"), page.locator(".sparsify-status").last
     second = page.locator(".jp-CodeCell").nth(1).locator(".jp-OutputArea")
 
     def pixels():
@@ -109,7 +115,7 @@ def test_a_movie_is_denoised_measured_and_saved(page, tmp_path):
             lambda reply: reply.request.method == "PUT" and "contents" in reply.url
         ):
             page.keyboard.press("Control+s")
-        png = nbformat.read(tmp_path / "a.ipynb", 4).cells[0].outputs[-1].data["image/png"]
+        png = nbformat.read(tmp_path / "a.ipynb", 4).cells[0].outputs[0].data["image/png"]
         return PIL.Image.open(io.BytesIO(base64.b64decode(png))).size
 
     expect(canvas).to_have_attribute("aria-label", "Input")
@@ -124,7 +130,7 @@ def test_a_movie_is_denoised_measured_and_saved(page, tmp_path):
     run_cell(page, 1)
     expect(second).to_contain_text("Cancelled.")
 
-    assert saved_picture() == (320, 320)
+    alone = saved_picture()
     page.reload()
     choose(page, "Method", "Orthonormal (fast)")
     page.locator(".sparsify-view button", has_text="+").click()
@@ -137,18 +143,33 @@ def test_a_movie_is_denoised_measured_and_saved(page, tmp_path):
     tab(page, "Measure")
     choose(page, "Draw", "Ellipse")
     drag(page, (0.45, 0.4), (0.55, 0.6))
-    expect(page.locator(".sparsify-numbers td")).to_have_count(4)
+    expect(canvas).to_have_attribute("aria-label", re.compile("^1: .* mean image$"))
+    page.get_by_label("Times").fill("20 Hz")
+    page.keyboard.press("Enter")
+    expect(page.locator(".sparsify-measured td")).to_have_count(4)
+    expect(page.locator(".sparsify-plot img")).to_have_attribute("alt", re.compile("^Region 1"))
+    choose(page, "Compare with", "Its input")
     choose(page, "Show", "Residual")
     expect(page.locator(".sparsify-caption")).to_contain_text("Residual (image units)")
 
     expect(page.locator(".sparsify-explorer")).to_contain_text(re.compile(r"-4\.\d+ to 4\.\d+"))
     tab(page, "Save")
-    page.get_by_label("File", exact=True).last.fill("clean.ome.tif")
+    page.get_by_label("File", exact=True).last.fill("movie denoised.ome.tif")
     press(page, "Save")
     expect(status).to_contain_text("Saved")
-    assert nsp.read_image(tmp_path / "clean.ome.tif").shape == (40, 112, 112)
+    assert nsp.read_image(tmp_path / "movie denoised.ome.tif").shape == (40, 112, 112)
     press(page, "Copy as code")
-    expect(page.locator(".widget-textarea textarea")).to_have_value(
-        re.compile(r"^result = nsp.denoise\(movie, method='orthonormal'\)\ntable = result.measure")
-    )
-    assert saved_picture() == (640, 320)
+    expect(page.locator(".sparsify-copied")).to_contain_text("table = result.measure(")
+    expect(page.locator(".jupyter-widgets-error-widget")).to_have_count(0)
+    assert saved_picture()[0] > 1.9 * alone[0]
+
+    run_cell(page, 2)
+    press(page, "Open it with its recording")
+    expect(canvas.last).to_have_attribute("aria-label", re.compile("from movie denoised"))
+    tab(page, "Measure")
+    choose(page, "Draw", "Rectangle")
+    expect(canvas.last).to_have_attribute("aria-label", re.compile("mean image"))
+    drag(page, (0.2, 0.2), (0.3, 0.3))
+    press(page, "Save the table")
+    expect(status).to_contain_text("Saved the table")
+    assert pd.read_csv(tmp_path / "movie measurements.csv").time.iloc[-1] == pytest.approx(39 / 20)

@@ -3,9 +3,11 @@ import sys
 
 import npe2
 import pytest
+from panels import Panels
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog
 
+from napari_sparsify.app.settings import Choice, Factor, Flag, Text
 from napari_sparsify.viewer.qt import QT
 
 
@@ -38,26 +40,70 @@ def viewer(new_viewer):
     return new_viewer()
 
 
-@pytest.fixture
-def dock(viewer):
-    return lambda name: viewer.window.add_plugin_dock_widget("napari-sparsify", name)[1]
+class Docked(Panels):
+    """A dock, whose tab comes to the front whenever it is used."""
 
+    groups = ("body", "foot")
 
-@pytest.fixture
-def press(qtbot):
-    """Click a widget's button, and by default wait for what it starts."""
+    def __init__(self, viewer, name, qtbot, choose_files):
+        self.dock, self.widget = viewer.window.add_plugin_dock_widget("napari-sparsify", name)
+        self.renderer, self.bench, self.front = (
+            self.widget.renderer,
+            self.widget.bench,
+            self.widget.front,
+        )
+        self._qtbot, self._choose_files = qtbot, choose_files
 
-    def click(widget, button=None, wait=True):
-        target = getattr(button or widget.run_button, "native", button)
-        if hasattr(widget, "advanced"):
-            widget.advanced.setChecked(True)
-        qtbot.wait(20)
-        qtbot.waitUntil(lambda: target.height() > 0)
-        qtbot.mouseClick(target, Qt.MouseButton.LeftButton)
+    @property
+    def items(self):
+        if not self.widget.isVisible():
+            self.dock.raise_()
+            self._qtbot.waitUntil(self.widget.isVisible)
+        self._qtbot.waitUntil(lambda: not self.front.workspace.is_busy)
+        return super().items
+
+    @property
+    def run(self):
+        return self.bench.chosen
+
+    def wait(self):
+        self._qtbot.wait(20)
+        self._qtbot.waitUntil(lambda: not self.bench.tasks, timeout=120_000)
+
+    def until(self, condition):
+        self._qtbot.waitUntil(lambda: bool(condition()), timeout=60_000)
+
+    def press(self, key, *paths, wait=True):
+        if paths:
+            self._choose_files(*paths)
+        self._qtbot.wait(20)
+        self._qtbot.mouseClick(self.view(key).widget, Qt.MouseButton.LeftButton)
         if wait:
-            qtbot.waitUntil(lambda: widget.task is None, timeout=120_000)
+            self.wait()
 
-    return click
+    def set(self, label, value, wait=True):
+        control, setting = self.view(label).control, self.view(label).item.setting
+        assert control.isEnabled()
+        if isinstance(setting, Choice):
+            control.setCurrentIndex(self.index(label, value))
+        elif isinstance(setting, Text):
+            control.setText(str(value))
+            control.editingFinished.emit()
+        elif isinstance(setting, Flag):
+            control.setChecked(value)
+        else:
+            control.setValue(round(value / setting.step) if isinstance(setting, Factor) else value)
+        if wait:
+            self.wait()
+
+    def value(self, label):
+        control = self.view(label).control
+        return control.currentText() if hasattr(control, "currentText") else control.text()
+
+
+@pytest.fixture
+def dock(viewer, qtbot, choose_files):
+    return lambda name: Docked(viewer, name, qtbot, choose_files)
 
 
 @pytest.fixture

@@ -11,8 +11,9 @@ from scenes import coil_kspace, noisy, phantom, picture
 from vendor_files import counts, write_czi, write_dicom
 
 import napari_sparsify as nsp
+from napari_sparsify.app.panels.items import Ask
 from napari_sparsify.viewer.layers import channel_layers
-from napari_sparsify.viewer.widgets.controls import ask_to_save
+from napari_sparsify.viewer.widgets.dialogs import ask_for
 
 OURS = {"plugin": "napari-sparsify"}
 KINDS = {"OME-TIFF": ".ome.tif", "NIfTI": ".nii.gz", "BART": ".cfl"}
@@ -45,7 +46,7 @@ def test_the_dialog_gives_a_name_that_can_be_saved(qtbot, tmp_path, kind, typed,
         dialog.accept()
 
     QTimer.singleShot(0, answer)
-    assert ask_to_save(None, "Save", "cells", KINDS, tmp_path) == tmp_path / expected
+    assert ask_for(None, Ask("Save", "save", KINDS, "cells", tmp_path)) == tmp_path / expected
 
 
 @pytest.mark.parametrize("action", [actions._duplicate_layer, actions._project])
@@ -74,11 +75,11 @@ def test_dicom_files_give_each_series_once(viewer, tmp_path, stack):
     assert [len(layer.data) for layer in viewer.layers] == [3, 4]
 
 
-def test_a_complex_result_is_saved_with_its_phase(viewer, dock, press, choose_files, tmp_path):
+def test_a_complex_result_is_saved_with_its_phase(viewer, dock, choose_files, tmp_path):
     widget, image = dock("Denoise"), noisy(picture(32)) * np.exp(1j * np.linspace(0, 3, 32))
     result = nsp.submit(viewer, nsp.denoise, image, method="dct").result()
     choose_files(tmp_path / "a.nii")
-    press(widget, widget.save_button)
+    widget.press("Save")
     assert_array_equal(nsp.read_image(tmp_path / "a.nii"), result.image)
     assert viewer.open(tmp_path / "a.nii", **OURS)[0].name == "a magnitude"
 

@@ -158,17 +158,16 @@ def test_the_reader_takes_stores_and_folders(tmp_path):
     assert tuple(ViewerModel().open(tmp_path / "scan", **OURS)[0].scale) == (3, 0.5, 0.75)
 
 
-def test_a_vendor_file_through_the_widget(viewer, dock, press, choose_files, tmp_path):
+def test_a_vendor_file_through_the_widget(viewer, dock, choose_files, tmp_path):
     write_czi(tmp_path / "a.czi", counts(2, 2, 2, 4, 20, 20))
     widget = dock("Denoise")
     choose_files(tmp_path / "a.czi", tmp_path / "b.ome.tif")
-    press(widget, widget.image_button)
-    widget.answer.native.setCurrentIndex(1)
-    press(widget, widget.answer_button)
+    widget.press("Open an image")
+    widget.set("Scene", widget.options("Scene")[2])
     sources = list(viewer.layers)
-    press(widget)
+    widget.press("Denoise")
     assert not any(source.visible for source in sources)
-    press(widget, widget.save_button)
+    widget.press("Save")
     image, saved = (nsp.read_image(tmp_path / n, scene=-1) for n in ("a.czi", "b.ome.tif"))
     assert saved.axes == image.axes
     assert_array_equal(saved, nsp.denoise(image).image)
@@ -176,15 +175,15 @@ def test_a_vendor_file_through_the_widget(viewer, dock, press, choose_files, tmp
         assert_overlay(source, opened)
 
 
-def test_cancel_during_save_keeps_the_old_file(viewer, dock, press, choose_files, tmp_path):
+def test_cancel_during_save_keeps_the_old_file(viewer, dock, choose_files, tmp_path):
     viewer.add_image(da.from_array(counts(200, 64, 64), (1, 64, 64)))
     widget, path = dock("Denoise"), tmp_path / "a.ome.tif"
-    press(widget)
+    widget.press("Denoise")
     path.write_text("old")
     choose_files(path)
-    press(widget, widget.save_button, wait=False)
-    press(widget, widget.cancel_button)
-    assert (widget.status.value, path.read_text()) == ("Cancelled.", "old")
+    widget.press("Save", wait=False)
+    widget.press("Cancel")
+    assert (widget.status, path.read_text()) == ("Cancelled.", "old")
 
 
 def test_a_refused_scene_is_named_and_the_others_open(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import tifffile
+from matplotlib.colors import to_rgb
 from numpy.testing import assert_allclose
 from qtpy.QtWidgets import QApplication, QFileDialog
 from scenes import cortex, firing, noisy, phantom, picture, shaken, shot, tremor
@@ -11,7 +12,7 @@ import napari_sparsify as nsp
 
 
 def test_regions_are_drawn_measured_saved_and_copied(
-    viewer, dock, press, choose_files, qtbot, tmp_path, monkeypatch
+    viewer, dock, choose_files, qtbot, tmp_path, monkeypatch
 ):
     (tmp_path / "data").mkdir()
     movie = shot(firing(20)[0]).astype("u2")
@@ -19,59 +20,68 @@ def test_regions_are_drawn_measured_saved_and_copied(
     tifffile.imwrite(tmp_path / "data" / "a.ome.tif", movie, metadata=described)
     (source,) = viewer.open(tmp_path / "data" / "a.ome.tif", plugin="napari-sparsify")
     denoiser = dock("Denoise")
-    denoiser.method.value = "orthonormal"
+    denoiser.set("Method", "orthonormal")
     viewer.add_labels(np.zeros((48, 48), "u1"))
-    assert denoiser.image.value is source
-    press(denoiser)
-    press(denoiser, denoiser.measure_button)
+    assert denoiser.value("Input") == source.name
+    denoiser.press("Denoise")
+    denoiser.press("Measure")
     widget = dock("Measure")
-    press(widget, widget.draw_button)
+    widget.press("Draw regions")
     viewer.layers["regions"].add_rectangles([[[4.5, 5.5], [10.5, 12.5]]])
-    widget.dff.value = True
-    qtbot.waitUntil(lambda: widget.plot.chart is not None, timeout=30_000)
-    assert (widget.plot.chart.x_label, widget.plot.chart.y_label) == ("Time (s)", "ΔF/F")
-    assert widget.numbers.rowCount() == 1
+    widget.set("ΔF/F", True)
+    widget.until(lambda: widget.has("one"))
+    assert (widget.chart("one").x_label, widget.chart("one").y_label) == ("Time (s)", "ΔF/F")
+    assert widget.view("regions").widget.rowCount() == 1 and widget.value("Show") == "Mean image"
+    assert [layer.name for layer in viewer.layers[-2:]] == ["regions", "regions' numbers"]
+    assert viewer.layers.selection.active.mode == "add_ellipse"
     opened_in = []
     choose_files(tmp_path / "table.csv")
     monkeypatch.setattr(
         QFileDialog, "exec", lambda own: opened_in.append(own.directory().path()) or 1
     )
-    press(widget, widget.save_button)
+    widget.press("Save the table")
     table = pd.read_csv(tmp_path / "table.csv")
     assert opened_in == [str(tmp_path / "data")] and table.time.iloc[-1] == 4.75
     assert_allclose(table.raw, movie[:, 5:11, 6:13].mean(axis=(1, 2)))
-    press(widget, widget.code_button)
+    widget.press("Copy as code")
     exec(QApplication.clipboard().text(), scope := {"viewer": viewer})
     pd.testing.assert_frame_equal(scope["table"], table)
 
     tifffile.imwrite(tmp_path / "cells.tif", firing(1)[1][0] * np.uint8(4))
     choose_files(tmp_path / "cells.tif", tmp_path / "pixel.csv")
-    press(widget, widget.load_button)
-    qtbot.waitUntil(lambda: widget.plot.chart is not None, timeout=30_000)
+    widget.press("Load regions")
+    widget.until(lambda: widget.has("one"))
     viewer.layers["cells"].paint((30, 30), 9)
-    assert widget.bench.table is None
-    qtbot.waitUntil(lambda: widget.numbers.rowCount() == 2 and widget.task is None, timeout=30_000)
+    assert widget.bench.measuring.table is None
+    widget.until(lambda: widget.has("regions") and len(widget.rows("regions")) == 2)
+    colours = [viewer.layers["cells"].get_color(label)[:3] for label in (4, 9)]
+    assert_allclose([to_rgb(colour) for _, colour in widget.chart("all").rows], colours, atol=0.01)
+    assert list(viewer.layers["regions' numbers"].text.values) == ["4", "9"]
+    widget.front.click((0, 60, 60))
+    assert widget.chart("one").title.startswith("Region 9")
     traces = dock("Traces")
-    traces.show_at((0, 18, 20))
-    qtbot.waitUntil(lambda: traces.task is None)
-    traces.save_button.native.click()
+    traces.widget.show_at((0, 18, 20))
+    traces.press("Save the traces")
     assert pd.read_csv(tmp_path / "pixel.csv").to_numpy()[-1, :2].tolist() == [
         4.75,
         movie[-1, 9, 10],
     ]
 
 
-def test_the_errors_of_two_experiments_are_compared_on_one_scale(viewer, dock, press):
+def test_the_errors_of_two_experiments_are_compared_on_one_scale(
+    viewer,
+    dock,
+):
     nsp.show(viewer, nsp.Scan.from_image(phantom(32, 32)))
     widget, errors = dock("Reconstruct MRI"), []
-    widget.method.value, widget.acceleration.value = "dct", 2
-    for widget.pattern.value in ("random", "regular"):
-        press(widget)
-        press(widget, widget.detail_buttons["error"])
-        errors += widget.chosen.details["error"]
+    for pattern in ("Random", "Regular"):
+        widget.set_all(Method="dct", Drop_samples=pattern, Acceleration=2)
+        widget.press("Reconstruct")
+        widget.set("Show", "error")
+        errors += widget.run.details["error"]
     assert errors[0].contrast_limits == errors[1].contrast_limits and errors[1].colorbar.visible
-    assert "% of the peak" in widget.caption.value
-    press(widget, widget.compare_button)
+    assert "% of the peak" in widget.text("caption")
+    widget.set("Compare with", "1:")
     assert [layer for layer in viewer.layers if layer.visible][2:] == errors
 
 
@@ -81,53 +91,90 @@ def test_a_movie_that_is_shorter_than_the_open_one_comes_into_view(viewer):
     assert 0 <= viewer.dims.point[0] <= 4 and layer.visible
 
 
-def test_docks_keep_up_with_new_runs_new_names_and_moved_labels(viewer, dock, press, qtbot):
+def test_docks_keep_up_with_new_runs_new_names_and_moved_labels(viewer, dock, qtbot):
     source = viewer.add_image(noisy(picture(32)), name="cells")
     labels = viewer.add_labels(np.eye(32, dtype="u1"))
     denoiser, widget = dock("Denoise"), dock("Measure")
-    assert denoiser.image.value is source
-    denoiser.method.value, widget.regions.value = "dct", labels
-    press(denoiser)
+    assert denoiser.value("Input") == source.name
+    denoiser.set("Method", "dct")
+    denoiser.press("Denoise")
     second = nsp.submit(viewer, nsp.denoise, source, method="dct", strength=2).result()
-    assert denoiser.chosen.result is widget.chosen.result is second
+    assert denoiser.result is widget.result is second
     source.name, labels.name = "renamed", "rois"
-    assert (denoiser.image.value, widget.regions.value) == (source, labels)
-    qtbot.waitUntil(lambda: widget.bench.table is not None and widget.task is None)
+    assert (denoiser.value("Input"), widget.value("Regions")) == ("renamed", "rois")
+    widget.until(lambda: widget.has("regions"))
     assert "layers['renamed']" in widget.bench.code and "layers['rois']" in widget.bench.code
     labels.translate = (9, 9)
-    qtbot.waitUntil(lambda: "do not lie on the image's pixels" in widget.status.value)
-    assert widget.bench.table is None
+    qtbot.waitUntil(lambda: "do not lie on the image's pixels" in widget.status)
+    assert widget.bench.measuring.table is None
 
 
 def test_a_movie_is_registered_and_its_motion_is_denoised_and_measured_with(
-    viewer, dock, press, choose_files, qtbot, tmp_path
+    viewer, dock, choose_files, qtbot, tmp_path
 ):
     clean = shaken(3 * cortex(16, 64), tremor(16))
     clean[5:8] = 0.1
     source, widget = viewer.add_image(movie := shot(clean), name="movie"), dock("Register")
-    press(widget)
-    motion, registered = widget.chosen.result, viewer.layers["movie registered"]
+    widget.press("Register")
+    motion, registered = widget.result, viewer.layers["movie registered"]
     assert_allclose(registered.data, motion.register(movie))
-    assert not motion.reliable[6] and "Could not place 3 of 16" in widget.summary.value
+    assert not motion.reliable[6] and "Could not place 3 of 16" in widget.text("summary")
     denoiser = dock("Denoise")
-    assert widget.image.value is denoiser.image.value is source
-    denoiser.method.value, denoiser.motion.value = "dct", registered
-    press(denoiser)
-    result = denoiser.chosen.result
+    assert widget.value("Input") == denoiser.value("Input") == source.name
+    denoiser.set("Method", "dct")
+    assert denoiser.value("Motion") == "As in movie registered"
+    denoiser.press("Denoise")
+    result = denoiser.result
     assert result.settings["motion"] == "given"
-    press(denoiser, denoiser.detail_buttons["activity"])
-    assert_allclose(denoiser.chosen.details["activity"][0].data[3], result.activity_image)
+    denoiser.set("Show", "activity")
+    assert_allclose(denoiser.run.details["activity"][0].data[3], result.activity_image)
     labels = viewer.add_labels(np.pad(np.ones((6, 6), "u1"), (14, 28)))
-    press(denoiser, denoiser.measure_button)
+    denoiser.press("Measure")
     measurer = dock("Measure")
-    measurer.regions.value = labels
-    measurer.dff.value = measurer.bleaching.value = True
-    measurer.background.value = "ring"
-    measurer.background.native.editingFinished.emit()
-    qtbot.waitUntil(lambda: measurer.plot.chart is not None, timeout=30_000)
-    assert measurer.plot.chart.shaded == [(4.5, 7.5)]
-    table = measurer.bench.table.table()
-    press(measurer, measurer.code_button)
+    assert measurer.value("Regions") == labels.name
+    measurer.set("ΔF/F", True)
+    measurer.set_all(Follow_bleaching=True, Background="ring")
+    measurer.until(lambda: measurer.has("one"))
+    assert measurer.chart("one").shaded == [(4.5, 7.5)]
+    table = measurer.bench.measuring.table.table()
+    measurer.press("Copy as code")
     assert "bleaching=True, background='ring'" in QApplication.clipboard().text()
     exec(QApplication.clipboard().text(), scope := {"viewer": viewer})
     pd.testing.assert_frame_equal(scope["table"], table)
+
+
+def test_a_long_recording_from_opening_to_table_and_after_a_restart(
+    viewer, dock, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("napari_sparsify.denoising.result.QUICK_VALUES", 0)
+    monkeypatch.setattr("napari_sparsify.io.formats._LAZY_FROM_BYTES", 0)
+    tifffile.imwrite(tmp_path / "a.tif", shot(firing(30)[0]).astype("u2"), metadata={"axes": "TYX"})
+    widget, measurer = dock("Denoise"), dock("Measure")
+    widget.press("Open an image", tmp_path / "a.tif")
+    assert not isinstance(viewer.layers[0].data, np.ndarray)
+    widget.set_all(Method="Orthonormal", Live_preview=True)
+    widget.until(lambda: widget.front.preview.layer)
+    widget.press("Denoise")
+    assert [layer.name for layer in viewer.layers] == ["a", "a denoised, orthonormal"]
+
+    def measured(corners):
+        measurer.press("Draw regions")
+        viewer.layers["regions"].add_rectangles(corners)
+        measurer.set("Times", "20 Hz")
+        measurer.until(
+            lambda: measurer.has("regions") and len(measurer.rows("regions")) == len(corners)
+        )
+        return measurer.bench.measuring.table.table()
+
+    monkeypatch.setattr("napari_sparsify.denoising.plan.Plan.apply", None)
+    widget.set("Show", "Residual")
+    first = measured([cell := [[4.5, 5.5], [10.5, 12.5]]])
+    widget.press("Save", tmp_path / "a denoised.ome.tif")
+    viewer.layers.clear()
+    widget.press("Open an image", tmp_path / "a denoised.ome.tif")
+    assert widget.view("Open it with its recording").item.asks[0].name == "a.tif"
+    widget.press("Open it with its recording", tmp_path / "a.tif")
+    assert not widget.status
+    second = measured([cell, [[20, 20], [28, 28]]])
+    pd.testing.assert_frame_equal(second[:30], first, rtol=1e-3)
+    assert first.time.iloc[-1] == 29 / 20 and widget.result.axes[0].step == 0.05

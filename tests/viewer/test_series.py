@@ -24,46 +24,31 @@ from scenes import (
 import napari_sparsify as nsp
 
 
-@pytest.fixture
-def plotted(qtbot):
-    def curves(widget):
-        qtbot.waitUntil(lambda: widget.task is None, timeout=60_000)
-        return [curve.y for curve in widget.plot.chart.curves]
-
-    return curves
+def plotted(traces):
+    return [curve.y for curve in traces.chart("first").curves]
 
 
-def test_traces_follow_the_pointer_and_labels(viewer, dock, press, plotted):
-    clean, cells = firing()
-    movie, geometry = (
-        np.random.default_rng(0).poisson(clean),
-        {"scale": (2, 2), "translate": (5, 0)},
-    )
-    labels = viewer.add_labels(cells[0] * 3 + cells[4] * 7, **geometry)
+def test_traces_follow_the_pointer_until_they_are_held(viewer, dock):
+    movie = np.random.default_rng(0).poisson(firing()[0])
     viewer.add_image(movie, scale=(0.1, 2, 2), translate=(0, 5, 0))
     widget = dock("Denoise")
-    press(widget)
-    assert "100 frames were filtered as a series" in widget.summary.value
-    press(widget, widget.traces_button)
-    traces, result = dock("Traces"), widget.job.result()
+    widget.press("Denoise")
+    assert "100 frames were filtered as a series" in widget.text("summary")
+    widget.press("Traces")
+    traces, result = dock("Traces"), widget.result
     viewer.cursor.position = (0, 5 + 2 * 9, 2 * 10)
     assert_array_equal(plotted(traces), [movie[:, 9, 10], result.image[:, 9, 10]])
-    assert 0 < len(traces.atoms.chart.curves) <= 6
+    assert 0 < len(traces.chart("second").curves) <= 6
     viewer.dims.set_current_step(0, 30)
-    assert traces.plot.marker == pytest.approx(30)
-    traces.labels_layer.value = labels
-    labels.selected_label = 7
-    assert_allclose(plotted(traces)[0], movie[:, cells[4]].mean(axis=1))
-    viewer.cursor.position = (0, 5 + 2 * 9, 2 * 9)
-    assert_allclose(plotted(traces)[0], movie[:, cells[0]].mean(axis=1))
-    traces.held.value = True
+    assert traces.view("first").item.marker == pytest.approx(30)
+    traces.set("Hold", True)
     viewer.cursor.position = (0, 5 + 2 * 24, 2 * 24)
-    assert plotted(traces) and traces.plot.chart.title.startswith("Label 3")
-    viewer.layers.remove(widget.job.layers[0])
-    assert "first" in traces.status.value and not traces.plot.isVisible()
+    assert traces.chart("first").title == "Pixel 9, 10"
+    viewer.layers.remove(widget.run.main[0])
+    assert "first" in traces.text("hint") and not traces.has("first")
 
 
-def test_traces_of_a_channel_with_a_label_painted_on_one_frame(viewer, dock, plotted):
+def test_the_trace_of_a_channel_with_a_label_painted_on_one_frame(viewer, dock):
     movie = noisy(np.stack([[picture(32), 2 * picture(32)]] * 6))
     layers = viewer.add_image(movie, channel_axis=1)
     job = nsp.submit(viewer, nsp.denoise, layers, method="dct")
@@ -71,10 +56,11 @@ def test_traces_of_a_channel_with_a_label_painted_on_one_frame(viewer, dock, plo
     labels = viewer.add_labels(np.zeros((6, 32, 32), "u1"))
     labels.data[2, 4:9, 5:8] = 1
     viewer.dims.set_current_step(0, 2)
-    traces = dock("Traces")
-    traces.series.value, traces.labels_layer.value = job.layers[1], labels
-    assert_allclose(plotted(traces)[0], movie[:, 1, 4:9, 5:8].mean(axis=(1, 2)))
-    assert traces.plot.marker == 2
+    viewer.layers.selection.active = job.layers[1]
+    widget = dock("Measure")
+    widget.until(lambda: widget.has("one"))
+    assert_allclose(widget.chart("one").curves[0].y, movie[:, 1, 4:9, 5:8].mean(axis=(1, 2)))
+    assert widget.view("one").item.marker == 2
 
 
 def test_the_preview_is_the_series_result_on_every_frame(viewer, dock, qtbot):
@@ -83,59 +69,56 @@ def test_the_preview_is_the_series_result_on_every_frame(viewer, dock, qtbot):
     widget, expected = dock("Denoise"), nsp.denoise(movie).image
     qtbot.wait(100)
     viewer.fit_to_view(margin=0.3)
-    widget.live.value = True
+    widget.set("Live preview", True)
     for frame in (4, 7):
         viewer.dims.set_current_step(0, frame)
         qtbot.wait(300)
-        qtbot.waitUntil(lambda: widget.preview.exact, timeout=60_000)
-        assert_array_equal(widget.preview.layer.data[0], expected[frame])
-    widget.live.value = False
+        qtbot.waitUntil(lambda: widget.bench.preview.exact, timeout=60_000)
+        assert_array_equal(widget.front.preview.layer.data[0], expected[frame])
+    widget.set("Live preview", False)
 
 
 @pytest.mark.parametrize(
     ("letter", "series", "axes"), [("?", 0, 2), ("Z", None, 3), ("Q", None, 2)]
 )
-def test_a_stack_that_imagej_calls_z(viewer, dock, press, tmp_path, letter, series, axes):
+def test_a_stack_that_imagej_calls_z(viewer, dock, tmp_path, letter, series, axes):
     movie = noisy(np.stack([picture(32)] * 6)).astype("f4")
     tifffile.imwrite(tmp_path / "a.tif", movie, imagej=True, metadata={"axes": "ZYX"})
     viewer.open(tmp_path / "a.tif", plugin="napari-sparsify")
     widget = dock("Denoise")
-    assert widget.axes.boxes[0].value == "?"
-    widget.axes.boxes[0].value, widget.method.value = letter, "dct"
-    press(widget)
-    settings = widget.job.result().settings
+    (axis,) = (own for own in widget.items if own.key.startswith("Axis"))
+    assert axis.value == "?"
+    widget.set(axis.key, widget.options(axis.key)[axis.setting.index(letter)])
+    widget.set("Method", "dct")
+    widget.press("Denoise")
+    settings = widget.result.settings
     assert (settings["series_axis"], len(settings["axes"])) == (series, axes)
 
 
-def test_an_experiment_on_echoes_saved_as_magnitude_and_phase(
-    viewer, dock, press, choose_files, tmp_path
-):
+def test_an_experiment_on_echoes_saved_as_magnitude_and_phase(viewer, dock, choose_files, tmp_path):
     echoes = phantom(32, 32) * np.exp(np.arange(3)[:, None, None] * (0.3j - 0.2))
     write_cfl(tmp_path / "maps.cfl", np.moveaxis(coil_maps((32, 32)), 0, -1)[:, :, None])
     nsp.show(viewer, nsp.Scan.from_array(coil_kspace(echoes), axes=("echo", "coil", "y", "x")))
     widget = dock("Reconstruct MRI")
-    widget.pattern.value, widget.acceleration.value = "lines", 2
-    widget.maps.value = tmp_path / "maps.cfl"
-    press(widget)
-    result = widget.job.result()
-    assert "as a series" in widget.summary.value and "frames=3" in widget.job.code
+    widget.set_all(Drop_samples="Lines", Acceleration=2, Coil_maps=tmp_path / "maps.cfl")
+    widget.press("Reconstruct")
+    result = widget.result
+    assert "as a series" in widget.text("summary") and "frames=3" in widget.bench.code
     assert result.scan.mask.shape == (3, 1, 32, 32) and rms(result.image - echoes) < 0.01
     choose_files(tmp_path / "a.nii.gz", tmp_path / "b.nii.gz")
-    press(widget, widget.save_button)
+    widget.press("Save")
     assert_array_equal(nsp.read_image(tmp_path / "a.nii.gz"), np.abs(result.image))
-    widget.way.value = "The magnitude, with the phase beside it"
-    press(widget, widget.save_button)
+    widget.set("What to save", "The magnitude, with the phase beside it")
+    widget.press("Save")
     assert_array_equal(nsp.read_image(tmp_path / "b_phase.nii.gz"), np.angle(result.image))
-    assert "32×32 matrix, 4 coils, 3 along echo" in widget.about.value
-    assert dock("Denoise").image.value is widget.job.layers[0]
-    widget.series.value = None
-    press(widget)
-    assert widget.job.result().settings["series_axis"] is None
+    assert "32×32 matrix, 4 coils, 3 along echo" in widget.text("about")
+    assert dock("Denoise").value("Input") == widget.run.name
+    widget.set("Series", "None")
+    widget.press("Reconstruct")
+    assert widget.result.settings["series_axis"] is None
 
 
-def test_a_scan_is_opened_with_its_trajectory_and_binned(
-    viewer, dock, press, tmp_path, monkeypatch
-):
+def test_a_scan_is_opened_with_its_trajectory_and_binned(viewer, dock, tmp_path, monkeypatch):
     spokes = np.exp(1.94j * np.arange(12)) * np.linspace(-8, 8, 32)[:, None]
     files = [
         write_cfl(tmp_path / "k.cfl", np.exp(-np.abs(spokes))[None]),
@@ -143,55 +126,65 @@ def test_a_scan_is_opened_with_its_trajectory_and_binned(
     ]
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(files.pop(0)), ""))
     widget = dock("Reconstruct MRI")
-    widget.spokes.value = 4
-    press(widget, widget.trajectory_button)
-    assert widget.scan.value.data.shape == (3, 16, 16) and widget.series.choices[-1] == "frame"
+    widget.set("Spokes a frame", 4)
+    widget.press("With a trajectory")
+    assert viewer.layers[0].data.shape == (3, 16, 16) and "frame" in widget.options("Series")[-1]
 
 
-def test_motion_is_shown_plotted_and_saved(viewer, dock, press, choose_files, plotted, tmp_path):
+def test_motion_is_shown_plotted_and_saved(viewer, dock, choose_files, tmp_path):
     viewer.add_image(shot(shaken(cortex(30), tremor(30))), axis_labels=("t", "y", "x"))
     widget = dock("Denoise")
-    widget.method.value = "orthonormal"
-    press(widget)
-    result = widget.job.result()
-    assert "Corrected the motion" in widget.summary.value
-    assert_allclose(widget.plots[0].chart.curves[1].y, result.motion.shifts[:, 1])
-    press(widget, widget.detail_buttons["registered"])
+    widget.set("Method", "orthonormal")
+    widget.press("Denoise")
+    result = widget.result
+    assert "Corrected the motion" in widget.text("summary")
+    assert_allclose(widget.chart("first").curves[1].y, result.motion.shifts[:, 1])
+    widget.set("Show", "registered")
     assert_array_equal(viewer.layers[-1].data, result.registered)
-    press(widget, widget.detail_buttons["motion"])
+    widget.set("Show", "motion")
     assert viewer.layers[-1].contrast_limits[1] == pytest.approx(result.motion.furthest)
     names = {"result": "a.atoms.zarr", "registered movie": "b.ome.tif", "motion": "c.npy"}
     for part, name in names.items():
-        widget.way.value = f"The {part}"
+        widget.set("What to save", f"The {part}")
         choose_files(tmp_path / name)
-        press(widget, widget.save_button)
+        widget.press("Save")
     assert_array_equal(np.load(tmp_path / "c.npy"), nsp.load_motion(tmp_path / "a.atoms.zarr"))
     assert_array_equal(nsp.read_image(tmp_path / "b.ome.tif"), result.registered)
     (stored,) = viewer.open(tmp_path / "a.atoms.zarr", plugin="napari-sparsify")
     assert_allclose(stored.data[5], result.image[5], atol=result.noise.sigma / 20)
     traces = dock("Traces")
-    traces.show_at((0, 30, 30))
+    traces.set("Run", "1")
+    traces.widget.show_at((0, 30, 30))
     at_rest = np.rint(30 - result.motion.shifts[0]).astype(int)
-    assert_allclose(plotted(traces)[1], result.registered[:, *at_rest])
-    widget.image.value, widget.controls["motion"].value = viewer.layers[0], None
-    assert widget.calls()[0].kwargs["motion"] is None
+    assert_allclose(plotted(traces)[1], result.registered[:, *at_rest], atol=result.noise.sigma / 2)
+    widget.set_all(Input=viewer.layers[0].name, Motion="Ignore it")
+    widget.press("Denoise")
+    assert not widget.result.moves
 
 
-def test_a_long_lazy_series_is_rough_until_its_store_is_written(
-    viewer, dock, press, choose_files, monkeypatch, tmp_path
+def test_a_lazy_series_that_is_only_shown_is_rough_until_it_is_denoised(
+    viewer, dock, monkeypatch, tmp_path
 ):
     monkeypatch.setattr("napari_sparsify.denoising.result.QUICK_VALUES", 0)
     movie = shot(firing(20)[0])
-    viewer.add_image(da.from_array(movie), name="movie", axis_labels=("t", "y", "x"))
     widget, exact = dock("Denoise"), nsp.denoise(movie, axis_names="TYX").image
-    press(widget)
-    assert "(rough)" in viewer.layers[-1].name and "are rough" in widget.summary.value
-    viewer.layers[-1].save(str(tmp_path / "a.ome.tif"), plugin="napari-sparsify")
-    assert_array_equal(nsp.read_image(tmp_path / "a.ome.tif"), exact)
-    choose_files(tmp_path / "a.atoms.zarr")
-    press(widget, next(button for button in widget.offers if button.text == "Denoise all and save"))
-    assert "rough" not in viewer.layers[-1].name + widget.summary.value
-    assert_allclose(viewer.layers[-1].data, exact, atol=0.1)
+    (layer,) = nsp.show(viewer, nsp.denoise(da.from_array(movie), axis_names="TYX"))
+    assert "(rough)" in layer.name and "are rough" in widget.text("summary")
+    assert widget.options("Show") == ["Result", "Atoms"]
+    widget.press("Denoise all frames")
+    assert "rough" not in layer.name + widget.text("summary") and "Residual" in widget.options(
+        "Show"
+    )
+    assert_array_equal(layer.data, exact)
+
+
+def test_a_rough_layer_is_saved_as_the_exact_result(viewer, monkeypatch, tmp_path):
+    monkeypatch.setattr("napari_sparsify.denoising.result.QUICK_VALUES", 0)
+    movie = shot(firing(20)[0])
+    (layer,) = nsp.show(viewer, nsp.denoise(da.from_array(movie), axis_names="TYX", method="dct"))
+    layer.save(str(tmp_path / "a.ome.tif"), plugin="napari-sparsify")
+    exact = nsp.denoise(movie, axis_names="TYX", method="dct").image
+    assert "(rough)" in layer.name and np.array_equal(nsp.read_image(tmp_path / "a.ome.tif"), exact)
 
 
 def test_a_union_plays_beside_its_movie_and_its_classes_lie_on_it(viewer, tmp_path):

@@ -27,79 +27,83 @@ def two_channels(viewer):
     return viewer.add_image(stack, channel_axis=1, name=["a", "b"], axis_labels=tuple("zyx"))
 
 
-def test_two_strengths_are_compared_and_one_is_kept(viewer, dock, press, choose_files, tmp_path):
+def test_two_strengths_are_compared_and_one_is_kept(viewer, dock, choose_files, tmp_path):
     two_channels(viewer)
     widget = dock("Denoise")
-    widget.method.value = "dct"
-    for widget.strength.value in (1, 2):
-        press(widget)
+    widget.set("Method", "dct")
+    for strength in (1, 2):
+        widget.set("Strength", strength, wait=False)
+        widget.press("Denoise")
     first, second = ([f"{n} denoised, dct{more}" for n in "ab"] for more in ("", ", strength 2"))
     assert [layer.name for layer in viewer.layers] == ["a", "b", *first, *second]
-    assert (
-        visible(viewer) == second and widget.controls["patch_size"].native.text() == "Automatic (6)"
-    )
-    press(widget, widget.compare_button)
+    assert visible(viewer) == second and widget.value("Patch size") == "Automatic (6)"
+    widget.set("Compare with", "1: dct")
     cells = [viewer.canvas.grid.position(n, viewer.layers) for n in range(6)]
     assert cells[::2] == cells[1::2] and len(set(cells)) == 3
-    press(widget, widget.compare_button)
+    widget.set("Compare with", "Nothing")
     viewer.layers.selection.active = viewer.layers[first[1]]
-    assert widget.chosen.name == first[0]
-    widget.way.value = "The result, rounded to uint16"
+    assert widget.run.name == first[0] and visible(viewer) == first
+    widget.set("What to save", "The result, rounded to uint16")
     choose_files(tmp_path / "kept.ome.tif")
-    press(widget, widget.save_button)
+    widget.press("Save")
     saved = nsp.read_image(tmp_path / "kept.ome.tif")
     assert (saved.dtype, saved.shape, saved.settings["strength"]) == ("u2", (2, 3, 32, 32), 1)
-    press(widget, widget.methods_button)
+    widget.press("Copy methods")
     assert "strength=1.0" in QApplication.clipboard().text()
     viewer.layers.selection.active = viewer.layers[second[0]]
-    press(widget, widget.detail_buttons["uncertainty"])
-    press(widget, widget.remove_button)
+    widget.set("Show", "uncertainty")
+    widget.press("Remove this run")
     assert [layer.name for layer in viewer.layers] == ["a", "b", *first] and visible(
         viewer
     ) == first
-    press(widget, widget.runs_button)
-    assert widget.runs_dialog.table.rowCount() == 2 and widget.runs_dialog.table.columnCount() == 7
+    table = widget.view("runs").widget
+    assert (table.rowCount(), table.columnCount()) == (2, 7)
 
 
 def test_a_channels_preview_leaves_the_others_in_view(viewer, dock, qtbot):
     two_channels(viewer)
     widget = dock("Denoise")
-    widget.method.value, widget.live.value = "dct", True
-    qtbot.waitUntil(lambda: widget.preview.exact, timeout=60_000)
-    assert visible(viewer) == ["a", "b preview"] and widget.preview.layer.blending == "additive"
-    widget.live.value = False
+    widget.set_all(Method="dct", Live_preview=True)
+    qtbot.waitUntil(lambda: widget.bench.preview.exact, timeout=60_000)
+    assert (
+        visible(viewer) == ["a", "b preview"] and widget.front.preview.layer.blending == "additive"
+    )
+    widget.set("Live preview", False)
     assert visible(viewer) == ["a", "b"]
 
 
-def test_changes_to_a_layer_are_followed_but_not_in_mid_run(viewer, dock, press, qtbot):
+def test_changes_to_a_layer_are_followed_but_not_in_mid_run(viewer, dock, qtbot):
     layer = viewer.add_image(noisy(np.zeros((5, 32, 32))))
     widget = dock("Denoise")
     layer.axis_labels = tuple("zyx")
-    assert widget.axes.boxes[0].value == "Z"
+    assert widget.view("Axis z").item.value == "Z"
     layer.data = noisy(np.zeros((7, 32, 32)))
-    assert widget.axes.boxes[0].current_choice.startswith("7 ")
-    press(widget, wait=False)
+    assert widget.value("Axis z").startswith("7 ")
+    widget.press("Denoise", wait=False)
     layer.data[:] += 1000
-    qtbot.waitUntil(lambda: widget.task is None, timeout=60_000)
-    assert np.abs(widget.job.layers[0].data).max() < 50
-    widget.method.value, widget.live.value = "dct", True
-    qtbot.waitUntil(lambda: widget.preview.exact, timeout=60_000)
+    widget.wait()
+    assert np.abs(widget.run.main[0].data).max() < 50
+    widget.set_all(Method="dct", Live_preview=True)
+    qtbot.waitUntil(lambda: widget.bench.preview.exact, timeout=60_000)
     layer.data[:] += 1000
-    qtbot.waitUntil(lambda: not widget.preview.exact)
-    qtbot.waitUntil(lambda: widget.preview.exact, timeout=60_000)
-    assert widget.preview.layer.data.mean() > 1900
-    widget.live.value = False
+    qtbot.waitUntil(lambda: not widget.bench.preview.exact)
+    qtbot.waitUntil(lambda: widget.bench.preview.exact, timeout=60_000)
+    assert widget.front.preview.layer.data.mean() > 1900
+    widget.set("Live preview", False)
 
 
-def test_one_bad_layer_is_named_and_the_rest_are_done_as_volumes(viewer, dock, press):
+def test_one_bad_layer_is_named_and_the_rest_are_done_as_volumes(
+    viewer,
+    dock,
+):
     shapes = {"first": (5, 24, 24), "tiny": (5, 4, 4), "last": (6, 32, 24)}
     layers = [viewer.add_image(noisy(np.zeros(s)), name=n) for n, s in shapes.items()]
     widget = dock("Denoise")
-    widget.axes.boxes[0].value, widget.method.value = "Z", "dct"
-    widget.several.value, viewer.layers.selection = True, layers
-    press(widget)
-    assert [run.outcome.settings["axes"] for run in widget.workspace.runs] == [[0, 1, 2]] * 2
-    assert "tiny: " in widget.status.value and "Denoised" in widget.summary.value
+    widget.set_all(Axis_0="volume", Method="dct", All_selected_layers=True)
+    viewer.layers.selection = layers
+    widget.press("Denoise")
+    assert [run.outcome.settings["axes"] for run in widget.bench.runs] == [[0, 1, 2]] * 2
+    assert "tiny: " in widget.status and "Denoised" in widget.text("summary")
 
 
 def test_a_lazy_result_is_not_computed_for_3d_or_once_deleted(viewer, qtbot, monkeypatch):
@@ -150,38 +154,37 @@ def test_a_large_stored_result_shows_its_own_coarse_levels(viewer, tmp_path):
     assert job.layers[0].multiscale and np.asarray(job.layers[0].data[-1]).std() < 2
 
 
-def test_learn_teaches(viewer, dock, press, qtbot):
+def test_learn_teaches(viewer, dock, qtbot):
     source = viewer.add_image(picture())
     widget = dock("Learn transform")
-    widget.controls["n_iter"].value = 3
-    press(widget)
+    widget.set("Iterations", 3)
+    widget.press("Learn")
     errors = []
-    for widget.sparsity.value in (2, 20):
-        qtbot.waitUntil(lambda: f"{widget.sparsity.value} atoms per patch" in widget.summary.value)
-        qtbot.waitUntil(lambda: widget.task is None)
-        errors.append(np.abs(widget.chosen.details["approximation"][0].data - source.data).mean())
+    for sparsity in (2, 20):
+        widget.set("Atoms per patch", sparsity)
+        assert f"{sparsity} atoms per patch" in widget.text("summary")
+        errors.append(np.abs(widget.run.details["approximation"][0].data - source.data).mean())
     assert errors[0] > 2 * errors[1]
-    event = type("Event", (), {"position": (20, 35), "pos": np.zeros(2), "type": "mouse_release"})
-    list(widget._click(viewer, event))
-    assert "at 16, 32 is its mean and 20 atoms" in widget.patch_text.value
-    assert len(widget.patch_tiles.tiles) == 12
-    press(widget, widget.compare_button)
+    widget.front.click((20, 35))
+    assert "at 16, 32 is its mean and 20 atoms" in widget.chart("code").title
+    assert len(widget.chart("code").tiles) == 12
+    widget.set("Compare with", "Its input")
     assert len(visible(viewer)) == 3
     viewer.add_image(noisy(np.zeros((6, 24, 24))), axis_labels=tuple("zyx"))
-    press(widget)
-    assert [name for name in visible(viewer) if "atoms" in name] == [widget.job.layers[0].name]
-    assert "planes is one atom" in widget.job.layers[0].name
+    widget.press("Learn")
+    assert [name for name in visible(viewer) if "atoms" in name] == [widget.run.main[0].name]
+    assert "planes is one atom" in widget.run.main[0].name
 
 
-def test_a_second_scan_takes_the_place_of_the_first(viewer, dock, press, qtbot):
+def test_a_second_scan_takes_the_place_of_the_first(viewer, dock, qtbot):
     scan = nsp.Scan.from_image(phantom(32, 32))
     nsp.show(viewer, scan.with_spacing((2, 2)), name="one")
     widget = dock("Reconstruct MRI")
-    widget.pattern.value = "lines"
-    press(widget)
-    press(widget, widget.compare_button)
+    widget.set("Drop samples", "Lines")
+    widget.press("Reconstruct")
+    widget.set("Compare with", "Its input")
     assert "one reference, lines 4×" in visible(viewer)
-    press(widget, widget.compare_button)
+    widget.set("Compare with", "Nothing")
     with notification_manager:
         before = len(notification_manager.records)
         nsp.show(viewer, scan, name="two")
@@ -190,12 +193,12 @@ def test_a_second_scan_takes_the_place_of_the_first(viewer, dock, press, qtbot):
     assert visible(viewer) == ["two fully sampled", "two k-space"]
 
 
-def test_a_radial_file_points_to_the_button_for_it(viewer, dock, press, choose_files, tmp_path):
+def test_a_radial_file_points_to_the_button_for_it(viewer, dock, choose_files, tmp_path):
     spokes = np.ones(24) * np.linspace(-8, 8, 32)[:, None]
     choose_files(write_cfl(tmp_path / "k.cfl", np.exp(-np.abs(spokes))[None]))
     widget = dock("Reconstruct MRI")
-    press(widget, widget.open_button)
-    assert "Use Open with a trajectory" in widget.status.value
+    widget.press("Open raw file")
+    assert "With a trajectory" in widget.status
 
 
 def test_details_from_code(viewer):
@@ -221,21 +224,19 @@ for _ in range(3):
     assert subprocess.run([sys.executable, "-c", code], timeout=200).returncode == 0
 
 
-def test_a_comparison_can_be_ended_whatever_came_between(viewer, dock, press, qtbot):
+def test_a_comparison_can_be_ended_whatever_came_between(viewer, dock, qtbot):
     two_channels(viewer)
     widget = dock("Denoise")
-    widget.method.value = "dct"
-    press(widget)
-    press(widget, widget.compare_button, wait=False)
-    press(widget, widget.compare_button)
+    widget.set("Method", "dct")
+    widget.press("Denoise")
+    widget.set("Compare with", "Its input")
     viewer.window.remove_dock_widget("all")
     widget = dock("Denoise")
-    assert widget.compare_button.text == "End comparison"
-    press(widget, widget.compare_button)
+    assert widget.value("Compare with") == "Its input" and viewer.canvas.grid.enabled
+    widget.set("Compare with", "Nothing")
     assert not viewer.canvas.grid.enabled
-    widget.workspace.show_detail(widget.chosen, "residual", False)
-    viewer.layers.remove(widget.chosen.main[0])
+    viewer.layers.remove(widget.run.main[0])
     qtbot.waitUntil(lambda: visible(viewer) == ["a", "b denoised, dct"])
-    viewer.layers.remove(widget.chosen.details["residual"][0])
-    press(widget, widget.remove_button)
+    viewer.layers.remove(widget.run.details["residual"][0])
+    widget.press("Remove this run")
     assert visible(viewer) == [layer.name for layer in viewer.layers] == ["a", "b"]

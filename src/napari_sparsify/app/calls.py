@@ -55,9 +55,14 @@ class Call:
         return Call(self.function, args, {k: change(k, v) for k, v in self.kwargs.items()})
 
     @property
+    def _worked_on(self) -> str:
+        return operation_of(self.function).worked_on or next(iter(self.parameters), "data")
+
+    @property
     def first(self) -> Any:
         """The argument that is worked on."""
-        return self.args[0] if self.args else self.kwargs.get(next(iter(self.parameters), ""))
+        given = (*self._positional(), *self.kwargs.items())
+        return next((value for name, value in given if name == self._worked_on), None)
 
     def _inputs(self, name: str, value: Any) -> list[Input]:
         items = value if isinstance(value, list | tuple) else [value]
@@ -67,7 +72,7 @@ class Call:
 
     @property
     def sources(self) -> list[Input]:
-        return self._inputs(next(iter(self.parameters), ""), self.first)
+        return self._inputs(self._worked_on, self.first)
 
     def resolved(self) -> Call:
         """With its layers taken as they are now. What takes time is left for `computed`."""
@@ -87,6 +92,8 @@ class Call:
     def distinction(self) -> str:
         """The few words that set it apart from a call with the default settings."""
         operation, words = operation_of(self.function), []
+        if operation.worked_on:  # it opens a file
+            words.append(f"from {Path(self.args[0]).name}")
         for name, value in self.kwargs.items():
             setting = operation.settings.get(name)
             if isinstance(value, Call) and name == "mask":

@@ -1,4 +1,4 @@
-"""Line plots as plain values, which the window and the notebook each draw in their own theme."""
+"""Plots as plain values, which `plotter` draws for the window and for the notebook."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..core.types import Array, PathLike
 from ..regions.table import require_csv, times_of
 
 # All stand out on white and on black.
-COLOURS = ("#3b9dff", "#f28e2b", "#3cb371", "#e15759", "#b07aff", "#c9b000")
+COLOURS = ("#3b9dff", "#f28e2b", "#3cb371", "#e15759", "#b07aff", "#c9b000", "#17becf", "#f06ec0")
 GREY = "#8a8f98"
 DOUBTED, DOUBTED_LABEL = "#e15759", "not placed"
 
@@ -34,14 +34,33 @@ class Curve:
 
 @dataclass(frozen=True)
 class Chart:
-    """With no `y_label`, heights have no scale. `doubted` is True at each x that is shaded."""
+    """Curves; or else a `heat` map, a `picture` or `tiles`.
+
+    Attributes
+    ----------
+    doubted
+        True at each x that is shaded.
+    rows
+        The name and the colour of each row, if row n lies at the height -n.
+    heat
+        (rows, x), whose one curve gives its x. `y_label` is then that of its colour bar.
+    picture, tiles
+        On -1..1. Each tile has a caption.
+    outlined
+        The ends of a box along x, and along y.
+    """
 
     title: str
-    x_label: str
-    y_label: str
-    curves: Sequence[Curve]
+    x_label: str = ""
+    y_label: str = ""
+    curves: Sequence[Curve] = ()
     from_zero: bool = False
     doubted: Array | None = None
+    rows: Sequence[tuple[str, str]] = ()
+    heat: Array | None = None
+    picture: Array | None = None
+    tiles: Sequence[tuple[str, Array]] = ()
+    outlined: tuple[float, float, float, float] | None = None
 
     @property
     def shaded(self) -> list[tuple[float, float]]:
@@ -61,9 +80,14 @@ class Chart:
             append_csv(scratch, [dict(zip(columns, row, strict=True)) for row in rows])
 
 
+def colour_of(number: int) -> str:
+    """Of the curve or the region of that number, counted from 0."""
+    return COLOURS[number % len(COLOURS)]
+
+
 def in_colours(curves: Mapping[str, tuple[Any, Any]]) -> list[Curve]:
     return [
-        Curve(np.asarray(x), np.asarray(y), label, COLOURS[number % len(COLOURS)])
+        Curve(np.asarray(x), np.asarray(y), label, colour_of(number))
         for number, (label, (x, y)) in enumerate(curves.items())
     ]
 
@@ -80,9 +104,9 @@ def history_charts(history: Mapping[str, Any]) -> list[Chart]:
     """Of its first series, which is the one that should fall."""
     return [
         Chart(
-            "",
+            "Its own error as it learns" if name == "nse" else "",
             "Iteration",
-            name.replace("_", " ").capitalize(),
+            "NSE" if name == "nse" else name.replace("_", " ").capitalize(),
             [Curve(1 + np.arange(len(own)), own)],
         )
         for name, values in list(history.items())[:1]

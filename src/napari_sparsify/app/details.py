@@ -39,6 +39,13 @@ class Detail:
     # Whether it shows the scene with its motion taken out.
     at_rest: bool = False
 
+    def ready(self, result: Any) -> Any:
+        """Its values, with any long work on a lazy result done now and not at the first look."""
+        values = self.values(result)
+        if isinstance(result, Denoised):
+            result.keep(values)
+        return values
+
     @property
     def caption(self) -> str:
         unit = f" ({self.unit})" * (self.look in COLORMAPS)
@@ -59,7 +66,7 @@ class Detail:
                 float(sigmas.max() if channel is None else sigmas.take(channel, mode="clip")) or 1.0
             )
         if self.look == "signed":
-            return -3 * reach, 3 * reach
+            return (-3 * reach, 3 * reach) if reach else contrast(values, signed=True)
         return 0.0, reach if is_lazy(values) else contrast(values)[1]
 
 

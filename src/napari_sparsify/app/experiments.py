@@ -12,7 +12,7 @@ from ..mri.naming import batch_names, is_series
 from ..mri.sampling import PATTERNS, sampling_mask
 from ..mri.scan import Scan
 from .calls import Call
-from .settings import Choice, Flag, Number, Setting
+from .settings import Choice, Flag, Number, Setting, Text
 from .tools.reconstruct import TO_EXPERIMENT
 
 PATTERN = Choice(
@@ -39,7 +39,11 @@ SETTINGS: Mapping[str, Setting] = {
         default=True,
     ),
 }
-MAPS_HELP = "A .cfl or .npy file of coil sensitivities. Leave it empty to estimate them."
+FILES: Mapping[str, Setting] = {
+    "maps": Text("Coil maps", "A .cfl or .npy file of coil sensitivities.", "Estimate them", True),
+    "calibration_scan": Text("Calibration scan", "A separate reference scan's file.", "None", True),
+    "noise_scan": Text("Noise scan", "A .cfl or .npy file of noise samples.", "None", True),
+}
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ class Experiment:
             return ""
         return "This scan is not fully sampled, so a pattern drops samples on top of its own."
 
-    def keywords(self, values: Mapping[str, Any], maps: str) -> dict[str, Any]:
+    def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `reconstruct`. The mask is a call with plain values, which its code can show."""
         applicable, found = self.applicable(values), dict[str, Any]()
         if "acceleration" in applicable:
@@ -124,7 +128,7 @@ class Experiment:
             )
         if "series" in applicable and values["series"] != "auto":
             found["series_axis"] = values["series"]
-        return found | ({"maps": maps.strip()} if maps.strip() else {})
+        return found
 
 
 def values_of(keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from ..core.arrays import is_lazy
+from ..core.image import Image
 from ..core.runtime import Progress, portion, running
 from .calls import Call
 from .outcomes import Outcome
@@ -38,7 +40,8 @@ class Job(Task):
             with running(relay, options.get("workers")):
                 ready = resolved.computed()
                 extra = {"progress": relay} if "progress" in ready.parameters else {}
-                share = operation_of(ready.function).review_share
+                lazy = isinstance(ready.first, Image) and is_lazy(ready.first.data)
+                share = operation_of(ready.function).review_shares[lazy]
                 with portion(1 - share):
                     result = ready.function(*ready.args, **ready.kwargs, **extra)
                 self.outcome = Outcome(result)
@@ -71,7 +74,7 @@ class Queue:
         `failed` gets the error, and the tag with which the task was added.
         """
         self.task: Task | None = None
-        self._tag: object = None
+        self.tag: Any = None
         self._waiting: list[tuple[Callable[[], Task], object]] = []
         self._looked, self._failed, self._changed = looked, failed, changed
 
@@ -87,11 +90,11 @@ class Queue:
 
     def _start_next(self) -> None:
         while self._waiting and self.task is None:
-            start, self._tag = self._waiting.pop(0)
+            start, self.tag = self._waiting.pop(0)
             try:
                 self.task = start().watch(self._look)
             except Exception as error:
-                self._failed(error, self._tag)
+                self._failed(error, self.tag)
         self._changed()
 
     def _look(self, task: Task) -> None:
@@ -102,7 +105,7 @@ class Queue:
             if (error := task.exception()) is None:
                 self._looked(task)
             else:
-                self._failed(error, self._tag)
+                self._failed(error, self.tag)
         finally:
             self._start_next()
 

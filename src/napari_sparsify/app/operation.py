@@ -17,7 +17,7 @@ from .details import Detail
 from .inputs import InputConverter
 from .outcomes import Outcome
 from .saving import SaveOption
-from .settings import Choice, Count, Setting
+from .settings import Setting
 
 
 class Method(Protocol):
@@ -48,8 +48,10 @@ class Operation:
     input_detail: str = ""
     result_detail: str = ""
     compared: tuple[str, ...] = ()
-    # Of a job's progress.
-    review_share: float = 0.0
+    # The parameter that is worked on, if that is not the first.
+    worked_on: str = ""
+    # Of a job's progress: for an input in memory, and for a lazy one.
+    review_shares: tuple[float, float] = (0.0, 0.0)
 
     def takes(self, name: str, method: str) -> bool:
         """Whether a parameter applies to the method."""
@@ -61,36 +63,6 @@ class Operation:
         own = self.methods[method].settings if self.methods else ()
         settled = own if with_model and "model" in own else ()
         return [name for name in self.settings if self.takes(name, method) and name not in settled]
-
-    def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The method, and those of a view's values that apply to it and are not the defaults."""
-        # A slider's steps add up to 1.2000000000000002.
-        values = {k: round(v, 10) if isinstance(v, float) else v for k, v in values.items()}
-        method, model = values.get("method", ""), values.get("model")
-        names = self.applicable(method, with_model=model is not None)
-        given = {
-            n: values[n] for n in names if n in values and values[n] != self.settings[n].default
-        }
-        if model is not None and self.takes("model", method):
-            given["model"] = model
-        return {"method": method, **given} if self.methods else given
-
-    def values(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
-        """The inverse of `keywords`. What no control can hold is left at its default."""
-        found = {name: setting.default for name, setting in self.settings.items()}
-        for name in set(found) & set(keywords):
-            setting, value = self.settings[name], keywords[name]
-            if isinstance(value, list | tuple) and len(set(value)) == 1:
-                value = value[0]
-            if isinstance(setting, Choice):
-                fits = any(
-                    value is own or (isinstance(value, str) and value == own)
-                    for own in setting.options.values()
-                )
-            else:
-                fits = isinstance(value, int if isinstance(setting, Count) else int | float)
-            found[name] = value if fits else found[name]
-        return found
 
     def review(self, result: Any, first: Any, keywords: Mapping[str, Any]) -> Outcome:
         """`first` and `keywords` are the computed arguments that gave the result, if known."""

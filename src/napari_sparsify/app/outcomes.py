@@ -25,7 +25,9 @@ class Outcome:
     dct_metrics: Mapping[str, float] | None = None
     # The image that a model was learned from, rebuilt by it.
     rebuilt: Approximation | None = None
+    # The sparsity of that, if it was chosen afterwards; and the atom whose response is shown.
     sparsity: int | None = None
+    atom: int = 0
     # Of a denoised image, in dB, with no reference.
     gain: float | None = None
     verdict: str = ""

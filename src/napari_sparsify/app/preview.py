@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ..core.block_array import BlockArray
@@ -11,6 +11,7 @@ from ..core.errors import InputError, in_plain_words
 from ..core.executor import only_threads
 from ..core.runtime import ProgressOption, running
 from ..core.types import Array, Region
+from ..denoising.api import denoise
 from ..denoising.cutting import schedule_of
 from ..denoising.engine import Engine
 from ..denoising.filtering import denoise_block
@@ -20,12 +21,24 @@ from ..denoising.planner import Planner
 from ..denoising.rough import rough
 from ..denoising.stack import Stack
 from ..denoising.survey import Survey, survey
+from .calls import Call
 from .tasks import Loop, Task
+from .tools.denoise import DENOISE
+from .words import for_the_mouse
 
 # Up to this many pixels, the exact preview comes soon enough without a rough one first.
 _QUICK_PIXELS = 320**2
 _LARGEST_SIDE = 1024
 _MOST_REFINED = 2**26
+
+
+def plain(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `denoise` that name no layer, result or file."""
+    return {
+        name: value
+        for name, value in keywords.items()
+        if value is None or name not in DENOISE.converters or isinstance(value, int | float)
+    }
 
 
 def previewed_part(visible: Region, plane: Sequence[int]) -> Region:
@@ -39,11 +52,23 @@ def previewed_part(visible: Region, plane: Sequence[int]) -> Region:
 
 @dataclass
 class Previewer:
-    """Gives what the full run would give in a region, fitting again only when settings change."""
+    """Gives what the full run would give in a region, fitting again only when settings change.
+
+    `given` are the settings that are no plain values, such as a phase or a model.
+    """
 
     image: Any
+    given: Callable[[], Mapping[str, Any]] = dict
     _surveys: dict[str, Survey] = field(default_factory=dict)
     _last: tuple[Mapping[str, Any], Engine, BlockArray] | None = None
+
+    @classmethod
+    def of(cls, image: Any, keywords: Mapping[str, Any]) -> "Previewer":
+        """For those of a call's `keywords` that are not `plain`, as they are now."""
+        others = {name: value for name, value in keywords.items() if name not in plain(keywords)}
+        others.pop("reference", None)
+        call = Call(denoise, (), others).resolved()
+        return cls(image, cache(lambda: call.computed().kwargs))
 
     def exact(
         self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
@@ -51,8 +76,8 @@ class Previewer:
         """None for a long series, of which any frame would take as long as the full run."""
         with running(progress):
             if (last := self._last) is None or last[0] != settings:
-                stack = Stack.of(self.image, settings)
-                options = Options.of(stack, settings)
+                stack = Stack.of(self.image, every := {**settings, **self.given()})
+                options = Options.of(stack, every)
                 measuring = repr((stack.settings(), options.choices))
                 if options.noise is None and measuring not in self._surveys:
                     self._surveys[measuring] = survey(stack.cached(), options)
@@ -69,7 +94,8 @@ class Previewer:
         self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
     ) -> Array:
         with running(progress), only_threads():
-            return rough(Stack.of(self.image, settings), key, settings)
+            every = {**settings, **self.given()}
+            return rough(Stack.of(self.image, every), key, every)
 
     def is_quick(self, key: Region, settings: Mapping[str, Any]) -> bool:
         """It reads no pixels, so whatever may be a series counts as slow."""
@@ -96,8 +122,9 @@ class Preview:
         show: Callable[[Region, Array], None],
         report: Callable[[str], None],
         loop: Loop | None = None,
+        moved_on: Callable[[], None] = lambda: None,
     ) -> None:
-        self._show, self._report, self._loop = show, report, loop
+        self._show, self._report, self._loop, self._moved_on = show, report, loop, moved_on
         self.task: Task | None = None
         self.exact, self.title = False, ""
 
@@ -119,16 +146,18 @@ class Preview:
             self.task.watch(partial(look, exact))
 
         def look(exact: bool, task: Task) -> None:
-            if task is not self.task or not task.done():
+            if task is not self.task:
                 return
+            if not task.done():
+                return self._moved_on()
             if (error := task.exception()) is None and task.result() is not None:
                 self.exact = exact
                 self._show(key, task.result())
             if not exact:
                 begin(True)
-                tell(self.title if error else "rough preview, refining…", "Refining the preview…")
+                tell(self.title if error else "rough preview, refining…", "")
             elif error is not None:
-                tell("preview, out of date", in_plain_words(error))
+                tell("preview, out of date", for_the_mouse(in_plain_words(error)))
             elif task.result() is None:
                 tell(
                     "rough preview",
@@ -140,5 +169,5 @@ class Preview:
         try:
             begin(previewer.is_quick(key, settings))
         except InputError as error:
-            return tell("preview, out of date", str(error))
-        tell("preview, out of date", "Updating the preview…")
+            return tell("preview, out of date", for_the_mouse(str(error)))
+        tell("preview, out of date", "")

@@ -9,7 +9,7 @@ from . import inputs
 from .details import Detail
 from .operation import Operation
 from .outcomes import Outcome
-from .tools.denoise import DENOISE, DENOISE_FOLDER, DENOISE_TO_DISK
+from .tools.denoise import DENOISE, DENOISE_FOLDER, DENOISE_TO_DISK, LOAD_RESULT
 from .tools.learn import LEARN
 from .tools.reconstruct import RECONSTRUCT
 from .tools.register import REGISTER
@@ -17,7 +17,8 @@ from .tools.register import REGISTER
 TOOLS: tuple[Operation, ...] = (DENOISE, REGISTER, LEARN, RECONSTRUCT)
 _ESTIMATE_NOISE = Operation(estimate_noise, {"image": inputs.as_channels})
 _BY_FUNCTION = {
-    own.function: own for own in (*TOOLS, DENOISE_TO_DISK, DENOISE_FOLDER, _ESTIMATE_NOISE)
+    own.function: own
+    for own in (*TOOLS, DENOISE_TO_DISK, DENOISE_FOLDER, LOAD_RESULT, _ESTIMATE_NOISE)
 }
 _OF_ANYTHING = Operation(object)
 

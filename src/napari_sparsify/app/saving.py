@@ -1,16 +1,18 @@
 """The ways in which a result can be saved, and saving it in the background."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..core.errors import collecting_warnings
 from ..core.runtime import Progress, running
+from ..io.atom_store import ENDING
 from .tasks import Loop, Task
 
 IMAGE_ENDINGS = {"OME-TIFF": ".ome.tif", "OME-Zarr": ".ome.zarr", "NIfTI": ".nii.gz"}
 TABLE_ENDINGS = {"CSV": ".csv"}
+STORE_ENDINGS = {"Store of atoms": ENDING}
 
 
 @dataclass(frozen=True)
@@ -30,17 +32,16 @@ class SaveOption:
     of_picture: bool = False
 
     def file_name(self, name: str) -> str:
-        return f"{name.replace('/', '_')} {self.noun}{next(iter(self.endings.values()))}".strip()
+        """To propose for an image of that `name`, with no ending."""
+        return f"{name} {self.noun}".strip()
 
 
 def saving(write: Callable[[], object], what: str, path: Path, loop: Loop | None) -> Task:
     """A task that gives a sentence, and any warning of what could not be saved."""
 
     def work(report: Callable[[Progress], None]) -> str:
-        with running(report), warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("always", UserWarning)
+        with running(report), collecting_warnings() as caveats:
             write()
-        caveats = (str(own.message) for own in warned if own.category is UserWarning)
         return "\n".join([f"Saved {what} as {path}", *caveats])
 
     return Task(work, loop, undoable=False)

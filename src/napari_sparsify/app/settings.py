@@ -33,7 +33,7 @@ class Number(_Labelled):
 
 @dataclass(frozen=True)
 class Factor(_Labelled):
-    """A number near 1 that users try out, so a slider suits it."""
+    """A number that users try out, so a slider suits it."""
 
     least: float = 0.2
     most: float = 3.0
@@ -49,7 +49,12 @@ class Choice(_Labelled):
 
     @property
     def default(self) -> Any:
-        return next(iter(self.options.values()))
+        return next(iter(self.options.values()), None)
+
+    def index(self, value: object) -> int:
+        """The place of a value among the options, or -1."""
+        values = enumerate(self.options.values())
+        return next((at for at, own in values if is_same(own, value)), -1)
 
 
 @dataclass(frozen=True)
@@ -57,4 +62,19 @@ class Flag(_Labelled):
     default: bool = False
 
 
-Setting: TypeAlias = Count | Number | Factor | Choice | Flag
+@dataclass(frozen=True)
+class Text(_Labelled):
+    """`unset` says what an empty one means. A window lets the user browse for a file."""
+
+    unset: str = ""
+    is_file: bool = False
+    default: str = ""
+
+
+Setting: TypeAlias = Count | Number | Factor | Choice | Flag | Text
+
+
+def is_same(one: object, other: object) -> bool:
+    """Plain values are compared, and anything else, such as a layer or an array, is only itself."""
+    plain = (str, int, float, tuple, type(None))
+    return one is other or (isinstance(one, plain) and isinstance(other, plain) and one == other)

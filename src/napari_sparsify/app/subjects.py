@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ..core.axis_options import choose
@@ -28,6 +29,8 @@ class Subject(Input):
     parent: Subject | None = None
     # The number of the run whose result it is, if any.
     run: int = 0
+    # The file that it was read from, if any.
+    path: Path | None = None
 
     @property
     def name(self) -> str:

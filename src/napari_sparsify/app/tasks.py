@@ -11,8 +11,7 @@ from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from typing import Any, Protocol, Self
 
-from ..core.errors import in_plain_words
-from ..core.runtime import Progress, cancellable
+from ..core.runtime import Progress, cancellable, running
 
 _POLL_SECONDS = 0.03
 _WAIT_SECONDS = 0.01
@@ -43,7 +42,7 @@ class Task:
     ) -> None:
         """Work that is not `undoable`, such as saving, counts as done once it has succeeded."""
         self._undoable = undoable
-        self.progress = Progress(0.0, "Starting")
+        self.progress = Progress(0.0, "Working")
         self._future: Future[Any] = Future()
         self._cancelled = threading.Event()
         # While a view holds this, the work waits at its next report and leaves it the cores.
@@ -197,9 +196,10 @@ class Latest:
     """Works on one request at a time. Of those that came meanwhile, only the last is taken up."""
 
     def __init__(
-        self, show: Callable[[Any], None], report: Callable[[str], None], loop: Loop | None
+        self, show: Callable[[Any], None], looked: Callable[[Task], None], loop: Loop | None
     ) -> None:
-        self._show, self._report, self._loop = show, report, loop
+        """`show` gets each result. `looked` follows each task to its end, good or bad."""
+        self._show, self._looked, self._loop = show, looked, loop
         self.task: Task | None = None
         self._waiting: Callable[[], Any] | None = None
 
@@ -207,17 +207,24 @@ class Latest:
         self._waiting = work
         self._start_next()
 
+    def cancel(self) -> None:
+        self._waiting = None
+        if self.task is not None:
+            self.task.cancel()
+
     def _start_next(self) -> None:
         if self.task is None and (work := self._waiting) is not None:
-            self._waiting, self.task = None, Task(lambda _: work(), self._loop)
-            self.task.watch(self._look)
+
+            def reporting(report: Callable[[Progress], None]) -> Any:
+                with running(report):
+                    return work()
+
+            self._waiting, self.task = None, Task(reporting, self._loop).watch(self._look)
 
     def _look(self, task: Task) -> None:
-        if task is not self.task or not task.done():
-            return
-        self.task = None
-        self._start_next()
-        if (error := task.exception()) is None:
-            self._show(task.result())
-        else:
-            self._report(in_plain_words(error))
+        if task is self.task and task.done():
+            self.task = None
+            self._start_next()
+            if task.exception() is None:
+                self._show(task.result())
+        self._looked(task)

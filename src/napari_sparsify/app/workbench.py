@@ -5,62 +5,49 @@ What is shown, scored, measured, saved and copied as code is always the one `cho
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import AmbiguousFileError, InputError, in_plain_words
-from ..core.runtime import Progress, running
-from ..io.atom_store import ENDING, names_atoms
-from ..regions.background import Background
-from ..regions.table import Measurement, require_csv
-from .calls import Call, as_code
+from ..core.errors import AmbiguousFileError, InputError, NeedsTrajectoryError, in_plain_words
+from ..regions.table import require_csv
+from .calls import Call
+from .details import COLORMAPS
 from .jobs import Job, Queue, describe_progress
-from .operation import Operation
+from .measuring import Measuring
 from .outcomes import Outcome
+from .preview import Preview
+from .questions import Question
 from .registry import TOOLS, review, summary_of
 from .runs import Run, Runs
 from .saving import SaveOption, saving
 from .sparse_codes import at_sparsity
 from .subjects import Subject
 from .tasks import Latest, Loop, Task
-from .tools.denoise import DENOISE_TO_DISK
+from .traces import series_of
+from .words import NEEDS_TRAJECTORY, for_the_mouse
 
-OFFER_HELP = "Run again with the same settings, and this one change."
-# A result of up to so many values is measured in a few seconds.
-_QUICK_VALUES = 2**25
-
-
-@dataclass(frozen=True)
-class Question:
-    """About a file. Each answer's call reads it that way."""
-
-    text: str
-    answers: Mapping[str, Call]
-
-
-@dataclass(frozen=True, eq=False)
-class Regions:
-    """What `measure` takes as labels, and the code for that if it has no literal form."""
-
-    labels: Any
-    code: Callable[[], str] | None = None
+# In seconds. Drawing that takes longer gets the progress bar and Cancel.
+_SLOW = 0.5
 
 
 class Workbench:
-    """A view calls its actions, and draws its state again whenever it hears of a change.
+    """A front end calls its actions, and draws its state again whenever it hears of a change.
 
     Attributes
     ----------
     subject
         What was opened, where no layer holds it.
-    chosen, against
-        A run of one of the `tools`, and the rival that it is compared with.
+    chosen, comparing, against
+        A run, whether something is shown beside it, and that rival; or None for its input.
     shown
         The role of the detail that is shown, or "" for the result. It may not be ready yet.
+    pixel
+        The place in the plane at rest that the user has pointed at, by its axes.
     previewing
         Whether a preview covers the chosen run.
     news
@@ -68,49 +55,82 @@ class Workbench:
     """
 
     def __init__(
-        self,
-        changed: Callable[[], None] = lambda: None,
-        loop: Loop | None = None,
-        runs: Runs | None = None,
-        tools: Sequence[Operation] = TOOLS,
-        launch: Callable[[Call], Job] | None = None,
+        self, loop: Loop | None = None, launch: Callable[[Call], Job] | None = None
     ) -> None:
-        """Several workbenches may share their `runs`. A job from `launch` adds its own to those."""
-        self._changed, self._loop, self._tools, self._launch = changed, loop, tools, launch
-        self.all_runs = Runs() if runs is None else runs
+        """A job from `launch` adds its own run. Such runs are layers, compared in columns."""
+        self.loop, self._launch = loop, launch
+        self.runs = Runs()
+        self.runs.announce = self._follow_runs
         self.subject: Subject | None = None
-        self.chosen: Run | None = next(reversed(self.runs), None)
+        self.chosen: Run | None = None
         self.against: Run | None = None
+        self.comparing, self.previewing = launch is None, False
         self.shown = self.news = ""
-        self.previewing = self.dff = self.bleaching = False
-        self.background: Background = None
-        self.question: Question | None = None
-        self._answered: Question | None = None
-        self._offered_by: tuple[Call | None, Run | None] = (None, None)
-        self.regions: Regions | None = None
-        self._newest = self.chosen.number if self.chosen else 0
-        self._jobs = Queue(self._look, self._fail, self._changed)
-        # These two drop their work when other work is asked for.
-        self._details = Queue(self._look, self._fail_to_show, self._changed)
-        self._measuring = Queue(self._look, self._fail_quietly, self._changed)
-        self._rebuilding = Latest(self._rebuilt, self.say, loop)
-        self._measured_unasked: object = None
-        # A view may name its own buttons in place of an error's keywords.
-        self.explain: Callable[[BaseException], str] = in_plain_words
-        self.all_runs.listen(self._follow_runs)
+        self.pixel: dict[int, int] = {}
+        self.questions: list[Question] = []
+        self.preview: Preview | None = None
+        self._listeners: list[weakref.WeakMethod[Callable[[], None]]] = []
+        self._is_telling = self._has_more_to_tell = False
+        self._newest = 0
+        self._drawings: weakref.WeakSet[Latest] = weakref.WeakSet()
+        self._jobs = Queue(self._look, self._fail, self.changed)
+        # These drop their work when other work is asked for.
+        self._details = Queue(self._look, self._fail_to_show, self.changed)
+        self.measuring = Measuring(self, Queue(self._look, self._fail_quietly, self.changed))
+        self._revising = self.latest(self._revise)
 
-    @property
-    def runs(self) -> list[Run]:
-        return [run for run in self.all_runs if run.tool in self._tools]
+    def listen(self, changed: Callable[[], None]) -> None:
+        """Call a method after every change, for as long as its object lives."""
+        self._listeners.append(weakref.WeakMethod(changed))
 
-    @property
-    def rivals(self) -> list[Run]:
-        return [] if self.chosen is None else self.all_runs.rivals(self.chosen)
+    def changed(self) -> None:
+        """Tell the listeners. If one of them changes something, they are all told once more."""
+        self._has_more_to_tell = True
+        while self._has_more_to_tell and not self._is_telling:
+            self._has_more_to_tell, self._is_telling = False, True
+            try:
+                self.measuring.measure_if_quick()
+                for listener in filter(None, [own() for own in self._listeners]):
+                    listener()
+            finally:
+                self._is_telling = False
+
+    def say(self, text: str) -> None:
+        self.news = text
+        self.changed()
+
+    def attempt(self, act: Callable[[], object]) -> None:
+        """A user's action, whose error becomes the news."""
+        self.news = ""
+        try:
+            act()
+        except Exception as error:
+            self.news = _explained(error)
+        self.changed()
+
+    def latest(self, show: Callable[[Any], None]) -> Latest:
+        """For drawing off the loop. If that takes long, it has progress and can be cancelled."""
+
+        def looked(task: Task) -> None:
+            if task.has_ended and (error := task.exception()) is not None:
+                self._fail_quietly(error, None)
+            if task.seconds > _SLOW:
+                self.changed()
+
+        self._drawings.add(latest := Latest(show, looked, self.loop))
+        return latest
 
     @property
     def tasks(self) -> list[Task]:
-        queues = (self._jobs, self._details, self._measuring, self._rebuilding)
-        return [own.task for own in queues if own.task is not None]
+        """All that are under way, with the weightiest first."""
+        queues = (self._jobs, self._details, self.measuring.queue, self.preview, *self._drawings)
+        return [own.task for own in queues if own and own.task and not own.task.has_ended]
+
+    @property
+    def busy_with(self) -> Task | None:
+        """The task whose progress is shown."""
+        quick = [own.task for own in self._drawings if own.task and own.task.seconds <= _SLOW]
+        return next((task for task in self.tasks if task not in quick), None)
 
     @property
     def is_running(self) -> bool:
@@ -119,7 +139,275 @@ class Workbench:
 
     @property
     def status(self) -> str:
-        return "\n".join(filter(None, [self.news, *map(describe_progress, self.tasks[:1])]))
+        task = self.busy_with
+        return "\n".join(filter(None, [describe_progress(task) if task else "", self.news]))
+
+    def cancel(self) -> None:
+        self.news = "Cancelled." if self.busy_with and self._jobs.task is None else self.news
+        self.previewing = False
+        for queue in (self._jobs, self._details, self.measuring.queue):
+            queue.cancel()
+        if any(own.task and own.task.seconds > _SLOW for own in self._drawings):
+            for drawing in self._drawings:
+                drawing.cancel()
+            getattr(self.chosen and self.chosen.result, "abandon", lambda: None)()
+        self._show_what_is_ready()
+
+    # Starting runs.
+
+    def take(self, subject: Subject) -> None:
+        """Work on it. A result becomes the first run, and its input the subject."""
+        value = subject.value
+        is_result = any(isinstance(value, tool.result_types) for tool in TOOLS)
+        self.subject = subject.input if subject.input is not subject or not is_result else None
+        if is_result:
+            outcome = review(value)
+            if hasattr(value, "model"):  # an approximation
+                outcome = Outcome(
+                    value.model, {"method": value.model.kind}, value.metrics, rebuilt=value
+                )
+                subject, self.shown = subject.made(value.model, "{}.model"), "approximation"
+            shown = self.shown
+            self.runs.add(Run(outcome, given=subject))
+            self.show(shown)
+        else:
+            self.choose(None)
+
+    def start(self, call: Call, then: Callable[[], object] = lambda: None) -> None:
+        """Now, or after the jobs that it already has. `then` is called once it has succeeded."""
+        self.previewing = False
+        self._end_columns()
+        begin = self._launch or partial(Job, loop=self.loop)
+        self._jobs.add(partial(begin, call), (call, then))
+
+    def open(self, call: Call, then: Callable[[], object] = lambda: None) -> None:
+        """Start a call that reads a file. The questions about an earlier file go."""
+        self.questions = []
+        self.start(call, then)
+
+    def answer(self, question: Question, call: Call | None) -> None:
+        """Read the file that way, for the first time or once more."""
+        if call is not None:
+            question.chosen, self.questions = (
+                call,
+                self.questions[: self.questions.index(question) + 1],
+            )
+            self.start(call)
+
+    def start_rival(self, call: Call) -> None:
+        """Run one of the `offers`, and then compare it with the run that offered it."""
+        self.start(call, partial(self.compare, self.chosen))
+
+    @property
+    def offers(self) -> dict[str, Call]:
+        """Runs that differ from the chosen one in one choice, by the label of their button."""
+        if (run := self.chosen) is None or run.call is None or not run.can_be_repeated:
+            return {}
+        found = run.tool.offers(run.result, run.call.kwargs)
+        return {label: replace(run.call, kwargs=own) for label, own in found.items()}
+
+    def _look(self, task: Task) -> None:
+        if task.done() and isinstance(task, Job):
+            self._keep(task)
+            self._jobs.tag[1]()
+        elif task.done() and isinstance(task.result(), str):
+            self.news = task.result()
+        self.changed()
+
+    def _keep(self, job: Job) -> None:
+        assert job.outcome is not None
+        result, run = job.outcome.result, job.run
+        is_result = any(isinstance(result, tool.result_types) for tool in TOOLS)
+        if self._launch is None and is_result and job.call.sources:
+            self.runs.add(run := Run(job.outcome, job.call, job.seconds), job.call)
+        elif self._launch is None:
+            path = Path(job.call.first)
+            return self.take(Subject(result, path.name, lambda: job.call.code, path=path))
+        lines = [self.news, "" if run in list(self.runs) else summary_of(job.outcome, job.seconds)]
+        if job.trouble is not None:
+            lines.append(f"It could not be shown. {_explained(job.trouble)}")
+        self.news = "\n".join(filter(None, lines))
+
+    def _fail(self, error: BaseException, tag: tuple[Call, object] | None) -> None:
+        call = tag[0] if tag else None
+        if isinstance(error, AmbiguousFileError) and call and error.keyword in call.parameters:
+            self.questions.append(Question.of(error, call))
+            return self.changed()
+        if isinstance(error.__cause__, NeedsTrajectoryError) and self._launch is not None:
+            return self.say(f"This {NEEDS_TRAJECTORY}")
+        first = call and (call.first[0] if isinstance(call.first, list) else call.first)
+        name = "" if isinstance(error, CancelledError) else getattr(first, "name", "")
+        self.say(f"{self.news}\n{f'{name}: ' * bool(name)}{_explained(error)}".strip())
+
+    def _fail_quietly(self, error: BaseException, _: object) -> None:
+        if not isinstance(error, CancelledError):
+            self.say(_explained(error))
+
+    def _fail_to_show(self, error: BaseException, _: object) -> None:
+        if not isinstance(error, CancelledError):
+            self._show_what_is_ready()
+        self._fail_quietly(error, _)
+
+    # Choosing what is shown.
+
+    @property
+    def rivals(self) -> list[Run]:
+        return [] if self.chosen is None else self.runs.rivals(self.chosen)
+
+    def choose(self, run: Run | None) -> None:
+        """It goes on showing the same detail and rival, as far as those are ready."""
+        if run is not self.chosen:
+            self._details.cancel()
+            self.measuring.leave_run()
+            before, self.chosen = self.chosen, run
+            self.against = before if self.against is run else self.against
+            self.pixel = self.pixel if before in self.rivals else {}
+        self.previewing = False
+        self._show_what_is_ready()
+
+    def _show_what_is_ready(self) -> None:
+        self.against = self.against if self.against in self.rivals else None
+        if (
+            self.chosen is None
+            or self.shown not in self.chosen.offered
+            or self._missing([self.shown])
+        ):
+            self.shown = ""
+        if self._launch is not None and (self.chosen is None or not self.is_ready):
+            self.comparing, self.against = False, None
+        self.changed()
+
+    def _follow_runs(self) -> None:
+        """A new run is chosen, whoever started it."""
+        last = next(reversed(list(self.runs)), None)
+        if last is not None and last.number > self._newest:
+            self._newest = last.number
+            self._welcome(last)
+        elif self.chosen is not None and self.chosen not in self.runs:
+            self.choose(next(reversed(self.rivals), last))
+        elif self.against not in (None, *self.rivals) or not (self.is_ready or self._details.task):
+            self._show_what_is_ready()
+        self.changed()
+
+    def _welcome(self, run: Run) -> None:
+        """It is given what the user has set for the run before it, so that they can be compared."""
+        before = self.chosen
+        self.choose(run)
+        if before is not None and before in self.rivals:
+            if before.calibration and series_of(before.result) == series_of(run.result):
+                run.calibrate(**before.calibration)
+            if before.outcome.rebuilt is not None:
+                self._rebuild(before, before.sparsity)
+
+    def remove(self) -> None:
+        self._end_columns()
+        if (run := self.chosen) is not None:
+            self.runs.remove(run)
+            run.discard()
+
+    def _end_columns(self) -> None:
+        """New layers have no place in them."""
+        if self._launch is not None:
+            self.compare(None, comparing=False)
+
+    def show(self, role: str) -> None:
+        if self.chosen is not None and role in ("", *self.chosen.offered):
+            self.shown, self.previewing = role, False
+            self._prepare()
+
+    def compare(self, rival: Run | None, *, comparing: bool = True) -> None:
+        """With a rival, or with None for its input; or not at all."""
+        self.against = rival if rival in self.rivals and comparing else None
+        self.comparing, self.previewing = comparing, self.previewing and not comparing
+        self._prepare()
+
+    @property
+    def compared(self) -> list[str]:
+        """The details that get a column each, after the pictures."""
+        if (run := self.chosen) is None:
+            return []
+        detail = run.offered.get(self.shown)
+        is_map = detail is not None and (detail.look in COLORMAPS or detail.at_rest)
+        roles = [self.shown] if is_map else () if self.against else run.tool.compared
+        return [role for role in roles if all(role in own.offered for own in self._shown_runs)]
+
+    @property
+    def _shown_runs(self) -> list[Run]:
+        return list(filter(None, (self.against, self.chosen)))
+
+    @property
+    def _needed(self) -> list[str]:
+        if self.chosen is None or self._launch is None or not self.comparing:
+            return [self.shown]
+        tool = self.chosen.tool
+        return list(
+            dict.fromkeys([self.shown, tool.input_detail, tool.result_detail, *self.compared])
+        )
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether all that is to be shown has been worked out."""
+        return not self._missing(self._needed)
+
+    def _missing(self, roles: Sequence[str]) -> dict[Run, list[str]]:
+        wanted = {
+            run: [role for role in roles if role in run.offered and role not in run.details]
+            for run in self._shown_runs
+        }
+        return {run: own for run, own in wanted.items() if own}
+
+    def _prepare(self) -> None:
+        self._details.cancel()
+        for run, roles in self._missing(self._needed).items():
+            self._details.add(partial(run.preparing, roles, self.loop))
+        self.changed()
+
+    def set_previewing(self, previewing: bool) -> None:
+        if previewing:
+            self._end_columns()
+        self.previewing = previewing and not self.is_running
+        self.changed()
+
+    # Changing what a run shows.
+
+    def rebuild(self, sparsity: int) -> None:
+        """The images of the chosen model and of its rivals, from so many coefficients a patch."""
+        if (run := self.chosen) is not None and run.outcome.rebuilt is not None:
+            self._rebuild(run, sparsity, "error" if self.shown == "error" else "approximation")
+
+    def _rebuild(self, run: Run, sparsity: int, role: str | None = None) -> None:
+        outcomes: dict[Run, Callable[[], Outcome]] = {}
+        for own in (own for own in (run, *self.runs.rivals(run)) if own.outcome.rebuilt):
+            # A patch of another size gets as many coefficients for each of its pixels.
+            scaled = round(sparsity * own.result.matrix.shape[1] / run.result.matrix.shape[1])
+            wanted = min(max(scaled, 1), *own.result.matrix.shape)
+            if wanted != own.sparsity or self._revising.task:
+                outcomes[own] = partial(at_sparsity, own.outcome, wanted)
+        self._change(outcomes, role)
+
+    def respond(self, atom: int) -> None:
+        """Show the response of one of the chosen model's atoms."""
+        if (run := self.chosen) is not None and run.outcome.rebuilt is not None:
+            self._change({run: partial(replace, run.outcome, atom=atom)}, "response")
+
+    def complete(self) -> None:
+        """Denoise all frames of a series that is still rough."""
+        if (run := self.chosen) is not None:
+            self._change({run: partial(review, run.result, run.result.source)})
+
+    def _change(self, outcomes: dict[Run, Callable[[], Outcome]], role: str | None = None) -> None:
+        """Off the loop. The detail of that `role` is shown afterwards."""
+        self._revising.request(
+            lambda: ({run: run.changing_to(make()) for run, make in outcomes.items()}, role)
+        )
+
+    def _revise(self, found: tuple[dict[Run, Callable[[], None]], str | None]) -> None:
+        for run, change in found[0].items():
+            change()
+            self.runs.revise(run)
+        self._prepare() if found[1] is None else self.show(found[1])
+
+    # Saving and copying.
 
     @property
     def unsettled(self) -> str:
@@ -130,334 +418,38 @@ class Workbench:
             return "A preview is shown. Run it to get a result, or turn Live preview off."
         return "" if self.chosen else "There is no result yet."
 
-    def _settled(self) -> Run:
+    def settled(self) -> Run:
+        """The chosen run, if that is what the user sees."""
         if self.unsettled:
             raise InputError(self.unsettled)
         assert self.chosen is not None
         return self.chosen
 
-    def say(self, text: str) -> None:
-        self.news = text
-        self._changed()
-
-    def attempt(self, act: Callable[[], object]) -> None:
-        """A user's action, whose error becomes the news."""
-        self.news = ""
-        try:
-            act()
-        except Exception as error:
-            self.news = in_plain_words(error)
-        self._changed()
-
-    def take(self, subject: Subject) -> None:
-        """Work on it. A result becomes the first run, and its input the subject."""
-        value = subject.value
-        is_result = any(isinstance(value, tool.result_types) for tool in self._tools)
-        self.subject = subject.input if subject.input is not subject or not is_result else None
-        if is_result:
-            outcome = review(value)
-            if hasattr(value, "model"):  # an approximation
-                outcome = Outcome(
-                    value.model, {"method": value.model.kind}, value.metrics, rebuilt=value
-                )
-                subject = subject.made(value.model, "{}.model")
-            self.all_runs.add(run := Run(outcome, given=subject))
-            self.choose(run)
-        self._changed()
-
-    def ask(self, error: AmbiguousFileError, call: Call) -> None:
-        labels = error.labels or [f"{error.keyword} = {option}" for option in error.choices]
-        answers = {
-            label: replace(call, kwargs={**call.kwargs, error.keyword: option})
-            for label, option in zip(labels, error.choices, strict=True)
-        }
-        self.question = Question(f"{error.path.name}: {error.question}", answers)
-        self._changed()
-
-    def start(self, call: Call) -> None:
-        """Now, or after the jobs that it already has."""
-        self._answered, self.question, self.previewing = self.question, None, False
-        self._jobs.add(partial(self._launch or partial(Job, loop=self._loop), call), call)
-
-    def start_rival(self, call: Call) -> None:
-        """Run one of the `offers`, and then compare it with the run that offered it."""
-        self._offered_by = (call, self.chosen)
-        self.start(call)
-
-    def cancel(self) -> None:
-        self.news = "Cancelled." if self.tasks and self._jobs.task is None else self.news
-        for queue in (self._jobs, self._details, self._measuring):
-            queue.cancel()
-        self._show_what_is_ready()
-
-    def _look(self, task: Task) -> None:
-        if task.done() and isinstance(task, Job):
-            self._keep(task)
-        elif task.done() and isinstance(task.result(), str):
-            self.news = task.result()
-        self._changed()
-
-    def _keep(self, job: Job) -> None:
-        assert job.outcome is not None
-        result, run, self._answered = job.outcome.result, job.run, None
-        if (
-            self._launch is None
-            and any(isinstance(result, t.result_types) for t in self._tools)
-            and job.call.sources
-        ):
-            self.all_runs.add(run := Run(job.outcome, job.call, job.seconds), job.call)
-        elif self._launch is None:
-            return self.take(Subject(result, Path(job.call.first).name, lambda: job.call.code))
-        lines = [self.news, "" if run in self.runs else summary_of(job.outcome, job.seconds)]
-        if job.trouble is not None:
-            lines.append(f"It could not be shown. {in_plain_words(job.trouble)}")
-        self.news = "\n".join(filter(None, lines))
-        if run in self.runs:
-            self.choose(run)
-            if job.call is self._offered_by[0]:
-                self.compare(self._offered_by[1])
-        self._offered_by = (None, None)
-
-    def _fail(self, error: BaseException, call: Call | None) -> None:
-        if isinstance(error, AmbiguousFileError) and call and error.keyword in call.parameters:
-            return self.ask(error, call)
-        if self._answered and any(call is own for own in self._answered.answers.values()):
-            self.question = self._answered
-        first = call and (call.first[0] if isinstance(call.first, list) else call.first)
-        name = "" if isinstance(error, CancelledError) else getattr(first, "name", "")
-        self.say(f"{self.news}\n{f'{name}: ' * bool(name)}{self.explain(error)}".strip())
-
-    def _fail_quietly(self, error: BaseException, _: object) -> None:
-        if not isinstance(error, CancelledError):
-            self.say(in_plain_words(error))
-
-    def _fail_to_show(self, error: BaseException, _: object) -> None:
-        if not isinstance(error, CancelledError):
-            self._show_what_is_ready()
-        self._fail_quietly(error, _)
-
-    def choose(self, run: Run | None) -> None:
-        """It goes on showing the same detail and rival, as far as those are ready."""
-        if run is not self.chosen:
-            self._details.cancel()
-            self._measuring.cancel()
-            before, self.chosen, self._measured_unasked = self.chosen, run, None
-            self.against = before if self.against is run else self.against
-        self.previewing = False
-        self._show_what_is_ready()
-
-    def _show_what_is_ready(self) -> None:
-        self.against = self.against if self.against in self.rivals else None
-        missing = (
-            self.chosen is None
-            or self.shown not in self.chosen.offered
-            or self._missing([self.shown])
-        )
-        self.shown = "" if missing else self.shown
-        self._changed()
-
-    def _follow_runs(self) -> None:
-        """A new run is chosen, whoever started it."""
-        last = next(reversed(self.runs), None)
-        is_new = last is not None and last.number > self._newest
-        if is_new or (self.chosen not in self.runs and (self.chosen or last)):
-            self._newest = max(self._newest, last.number if last else 0)
-            self.choose(last)
-        elif self.against not in (None, *self.rivals):
-            self.compare(None)
-        self._changed()
-
-    def remove(self) -> None:
-        if self.chosen is not None:
-            self.all_runs.remove(self.chosen)
-
-    def show(self, role: str, then: Callable[[], object] = lambda: None) -> None:
-        """`then` is called once it is ready."""
-        if self.chosen is not None and role in ("", *self.chosen.offered):
-            self.shown, self.previewing = role, False
-            self.prepare([role], then)
-
-    def compare(self, rival: Run | None) -> None:
-        self.against = rival if rival in self.rivals else None
-        self.previewing &= rival is None
-        self.prepare([self.shown])
-
-    def _missing(self, roles: Sequence[str]) -> dict[Run, list[str]]:
-        wanted = {
-            run: [role for role in roles if role in run.offered and role not in run.details]
-            for run in filter(None, (self.against, self.chosen))
-        }
-        return {run: own for run, own in wanted.items() if own}
-
-    def prepare(self, roles: Sequence[str], then: Callable[[], object] = lambda: None) -> None:
-        """Make these details of the chosen run and its rival ready, and then call `then`."""
-        self._details.cancel()
-        missing = self._missing(roles)
-
-        def finish(task: Task) -> None:
-            if task.done() and not task.was_stopped and not self._missing(roles):
-                then()
-
-        def begin(run: Run) -> Task:
-            return run.preparing(missing[run], self._loop).watch(finish)
-
-        for run in missing:
-            self._details.add(partial(begin, run))
-        if not missing:
-            then()
-        self._changed()
-
-    def preview(self, previewing: bool) -> None:
-        self.previewing = previewing and not self.is_running
-        self._changed()
-
-    def rebuild(self, sparsity: int) -> None:
-        """The chosen model's image, from so many coefficients a patch."""
-        if (run := self.chosen) is not None and (outcome := run.outcome).rebuilt is not None:
-            self._rebuilding.request(lambda: run.changing_to(at_sparsity(outcome, sparsity)))
-
-    def _rebuilt(self, change: Callable[[], None]) -> None:
-        change()
-        self._changed()
-
-    @property
-    def offers(self) -> dict[str, Call]:
-        """Runs that differ from the chosen one in one choice, by the label of their button."""
-        if (run := self.chosen) is None or run.call is None or not run.can_be_repeated:
-            return {}
-        found = run.tool.offers(run.result, run.call.kwargs)
-        return {label: replace(run.call, kwargs=own) for label, own in found.items()}
-
-    @property
-    def needs_a_store(self) -> bool:
-        run = self.chosen
-        return bool(run and run.can_be_repeated and getattr(run.result, "rough", None) is not None)
-
-    def store(self, path: Path) -> None:
-        """Repeat the chosen run straight into a store of atoms."""
-        call = self._settled().call
-        assert call is not None
-        if not names_atoms(path):
-            raise InputError(f"Give the file a name that ends in {ENDING}.")
-        kwargs = {name: value for name, value in call.kwargs.items() if name != "reference"}
-        self.start(Call(DENOISE_TO_DISK.function, [*call.args, str(path)], kwargs))
-
-    @property
-    def ways(self) -> list[SaveOption]:
-        return [] if self.chosen is None else self.chosen.tool.ways(self.chosen.result)
-
     def save(self, way: SaveOption, path: Path) -> None:
-        run = self._settled()
+        run = self.settled()
         result: Callable[[], Any] = (
             (lambda: run.outcome.pictured) if way.of_picture else run.to_save()
         )
-        save = run.tool.save
-        self._write(lambda: save(result(), path, **way.options), f"“{run.name}”", path)
+        self.write(lambda: run.tool.save(result(), path, **way.options), f"“{run.name}”", path)
 
-    def _write(self, write: Callable[[], object], what: str, path: Path) -> None:
-        self._jobs.add(partial(saving, write, what, path, self._loop))
+    def save_table(self, path: Path) -> None:
+        run = self.settled()
+        if (table := self.measuring.table) is None:
+            raise InputError("Measure the regions first.")
+        require_csv(path)
+        self.write(partial(table.save, path), f"the table of “{run.name}”", path)
+
+    def write(self, write: Callable[[], object], what: str, path: Path) -> None:
+        """In the background, after any job. The news then says `what` was saved."""
+        self._jobs.add(partial(saving, write, what, path, self.loop))
 
     @property
     def code(self) -> str:
-        self._settled()
-        return self.code_of_chosen
-
-    @property
-    def code_of_chosen(self) -> str:
-        """Python that gives it, and its table if that has been measured."""
+        """Python that gives the chosen run, and its table if that has been measured."""
         if self.chosen is None or not (code := self.chosen.code.rstrip()):
             raise InputError("This result was made by your own code.")
-        if self.measurement is None or self.regions is None:
-            return code
-        regions = self.regions
-        labels = regions.code() if regions.code else as_code(regions.labels, "labels")
-        keywords = {"dff": True, "bleaching": self.bleaching or None} if self._is_relative else {}
-        given = {**keywords, "background": self.background}
-        named = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
-        return f"{code}\ntable = result.measure({labels}{named})"
+        return code + self.measuring.code
 
-    @property
-    def methods(self) -> str:
-        return str(self._settled().result.methods_text())
 
-    def set_regions(self, regions: Regions | None) -> None:
-        self._measuring.cancel()
-        self.regions = regions
-        self._changed()
-
-    def set_dff(self, dff: bool) -> None:
-        self.dff = dff
-        self._changed()
-
-    def set_bleaching(self, bleaching: bool) -> None:
-        self.bleaching = bleaching
-        self._changed()
-
-    def set_background(self, text: str) -> None:
-        """As a user types it. A number is never a label, which is written as in "label 3"."""
-        try:
-            background: Background = float(text)
-        except ValueError:
-            background = text.strip() or None
-        if background != self.background:
-            self.background, self.news = background, ""
-            self.set_regions(self.regions and replace(self.regions))
-            self.measure_if_quick()
-
-    @property
-    def can_measure(self) -> bool:
-        return self.chosen is not None and hasattr(self.chosen.result, "measurement")
-
-    def measure(self) -> None:
-        if (run := self.chosen) is None or not self.can_measure:
-            raise InputError("Denoise or reconstruct first: regions are measured in a result.")
-        if (regions := self.regions) is None:
-            raise InputError("Draw or load some regions first.")
-        background = self.background
-
-        def work(report: Callable[[Progress], None]) -> None:
-            with running(report):
-                run.measured = regions, run.result.measurement(regions.labels, False, background)
-
-        self._measuring.cancel()
-        self._measuring.add(partial(Task, work, self._loop))
-
-    def measure_if_quick(self) -> None:
-        """Unasked, and once for each run and set of regions."""
-        state, run = (self.chosen, self.regions), self.chosen
-        is_due = self.can_measure and self.regions and not self.measurement
-        if run and is_due and state != self._measured_unasked:
-            self._measured_unasked, image = state, run.result.image
-            if image.size <= _QUICK_VALUES and not getattr(
-                run.result, "is_computed_on_demand", False
-            ):
-                self.measure()
-
-    @property
-    def measurement(self) -> Measurement | None:
-        """Of the present regions in the chosen run, without ΔF/F."""
-        measured = self.chosen and self.chosen.measured
-        return measured[1] if measured and measured[0] is self.regions else None
-
-    @property
-    def _is_relative(self) -> bool:
-        return (
-            self.dff and self.measurement is not None and self.measurement.rois.series is not None
-        )
-
-    @property
-    def table_state(self) -> tuple[object, ...]:
-        """It changes whenever the `table` does."""
-        return self.measurement, self.dff, self.bleaching
-
-    @property
-    def table(self) -> Measurement | None:
-        """The `measurement`, with ΔF/F if that is asked for and it has a series."""
-        return self.measurement and self.measurement.with_dff(self._is_relative, self.bleaching)
-
-    def save_table(self, path: Path) -> None:
-        run = self._settled()
-        if (table := self.table) is None:
-            raise InputError("Measure the regions first.")
-        require_csv(path)
-        self._write(partial(table.save, path), f"the table of “{run.name}”", path)
+def _explained(error: BaseException) -> str:
+    return for_the_mouse(in_plain_words(error))

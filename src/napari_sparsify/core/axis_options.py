@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .axes import FEW, SPACE, Axes, Axis, Role
-from .checks import positive_number, whole_number
+from .checks import choice, positive_number, whole_number
 from .errors import InputError, InputTypeError
 from .units import parse_unit, quantity_of
 
@@ -16,6 +16,7 @@ AxisOption: TypeAlias = int | str
 ChannelAxis: TypeAlias = AxisOption | None
 # A letter for each axis, or a name for each.
 AxisNames: TypeAlias = str | Sequence[str] | None
+Times: TypeAlias = float | Sequence[float] | None
 UnitOption: TypeAlias = str | Sequence[str | None] | None
 
 # What each letter of ``axis_names`` stands for.
@@ -234,6 +235,23 @@ def rescaled(known: Axes, spacing: Sequence[float] | None, unit: UnitOption) -> 
         axis = replace(axis, unit=symbol if axis.step or axis.origin else None)
         known = known.changed(place, **vars(axis))
     return known
+
+
+def timed_axis(axis: Axis, times: Times, unit: str) -> Axis:
+    """A series with one time for each index, or with one step between them, in "s" or "ms"."""
+    choice("unit", unit, dict.fromkeys(("s", "ms")))
+    try:
+        values = np.array(times, float).ravel()
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    if len(values) not in (1, axis.size):
+        raise InputError(
+            f"There are {len(values)} times for {axis.size} frames. Give one for each."
+        )
+    if not np.isfinite(values).all() or (values < 0).any() or not values.any():
+        raise InputError(f"Times must be numbers that are not negative, and not all 0: {times!r}.")
+    values = values * np.arange(axis.size) if len(values) == 1 else values
+    return replace(Axis.at(axis.name or "t", values, unit), role="series")
 
 
 def _places_of(known: Axes, name: str, count: int) -> Sequence[int]:

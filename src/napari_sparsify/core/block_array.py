@@ -137,6 +137,12 @@ class BlockArray:
             while len(self._kept) > 1 and self._kept_bytes > self._room():
                 self._kept_bytes -= self._kept.popitem(last=False)[1].nbytes
 
+    @property
+    def can_keep_all(self) -> bool:
+        """Whether there is room for all its blocks, and for what was learned of them."""
+        missing = math.prod(self.shape) * self.dtype.itemsize - self._kept_bytes
+        return self.keeps and missing * (3 if self._goes_to_disk else 1) <= self._room()
+
     def _room(self) -> float:
         """For kept blocks. On disk, it is as much as stays free beside a batch's working files."""
         if not self._goes_to_disk:

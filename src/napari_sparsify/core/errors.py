@@ -3,12 +3,16 @@
 import errno
 import importlib
 import logging
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_collected = ContextVar[list[str] | None]("collected", default=None)
 _log = logging.getLogger("napari_sparsify")
 
 
@@ -54,6 +58,24 @@ class AmbiguousFileError(FileError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, self.question, self.keyword, self.choices, self.labels)
+
+
+def warn(text: str, stacklevel: int) -> None:
+    """A `UserWarning`, unless this thread is `collecting_warnings`."""
+    if (collected := _collected.get()) is None:
+        warnings.warn(text, stacklevel=stacklevel + 1)
+    else:
+        collected.append(text)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Ours, from this thread alone. `warnings.catch_warnings` would take those of all threads."""
+    token = _collected.set(collected := list[str]())
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 def optional(module: str, extra: str) -> Any:

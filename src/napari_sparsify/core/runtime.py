@@ -70,7 +70,7 @@ class _Call:
         self.owner = threading.get_ident()
         self.lock = threading.Lock()
         self.whole = _Portion(1.0, None)
-        self.stage = "Starting"
+        self.stage = "Working"
         self.snapshot: Snapshot | None = None
         self.reported_at = 0.0
 

@@ -43,6 +43,8 @@ class Block:
         They hold only excerpts of the user's arrays, which contain `outer`.
     placements
         For a series: the `Motion.placements` of the frames of `outer`.
+    known_in_space
+        Its `in_space`, if that was measured in more frames than it has.
     """
 
     stack: Stack
@@ -50,6 +52,7 @@ class Block:
     key: Region
     outer: Region
     placements: Array | None = None
+    known_in_space: Array | None = None
 
     @property
     def index(self) -> Shape:
@@ -110,8 +113,8 @@ class Block:
     def in_space(self) -> Array | None:
         """For a series whose noise varies with position: `Signal.in_space`, from some frames."""
         conditioner = self.plan.conditioner
-        if not (conditioner.series and conditioner.is_patchy):
-            return None
+        if self.known_in_space is not None or not (conditioner.series and conditioner.is_patchy):
+            return self.known_in_space
         frames = (slice(at, at + 1) for (at,) in sample_indices((self.length,), _MAPPED_FRAMES))
         signal = Signal(conditioner, np.hstack([self.read(at) for at in frames]))
         return signal.through(stages.MAPPING).in_space

@@ -82,6 +82,11 @@ class Engine:
 
         return block_at
 
+    @property
+    def has_learned(self) -> bool:
+        """Whether it has kept what was learned of any block of a series."""
+        return bool(self._learned)
+
     def release_input(self) -> None:
         """Free the working copies of the last windows."""
         self._last_windows.clear()

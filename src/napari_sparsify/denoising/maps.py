@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import is_lazy, sides_of, within
+from ..core.arrays import along_axis, is_lazy, sides_of, within
 from ..core.block_array import BlockArray, excerpt_of
 from ..core.excerpt import Excerpt
 from ..core.executor import offloaded
-from ..core.grid import Grid
+from ..core.grid import Grid, corner
 from ..core.runtime import portion
 from ..core.slices import read_slice, whole
-from ..core.types import Array, Region, Source
+from ..core.types import Array, Region, Shape, Source
 from ..motion.motion import REGISTERING_BYTES, apart_axes, brought_to_rest, whole_frames
 from ..series.resting import runs_of
 from . import error_maps
@@ -39,9 +39,8 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
     """A `measure` of the denoised `image`, which is an array, a saved result or a `BlockArray`."""
     schedule, inputs, series = engine.schedule, engine.inputs, engine.stack.series
     # Other maps look at a few frames at a time, so that any frame of them comes quickly.
-    is_patchy = any(plan.conditioner.is_patchy for plan in engine.planner.plans)
-    needs_window = measure is error_maps.uncertainty or is_patchy
-    by_runs = series is not None and not needs_window
+    by_runs = series is not None and measure is not error_maps.uncertainty
+    in_space: dict[Shape, Array | None] = {}
     if by_runs:
         blocks, batches = (_in_runs(engine, grid) for grid in (schedule.blocks, schedule.batches))
         each = _BYTES * math.prod(blocks.block_shape)
@@ -53,6 +52,16 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
         excerpts = inputs.excerpts(inputs.padded(needed))
         return lambda key: Block(*excerpts, key, inputs.padded(key))
 
+    def with_its_window(block: Block) -> Block:
+        """A few frames would map the noise over the frame less well than their window does."""
+        if not by_runs:
+            return block
+        window = engine.schedule.blocks.around(block.key)
+        if corner(window) not in in_space:
+            outer = along_axis(block.outer, series or 0, inputs.needed_for(window)[series or 0])
+            in_space[corner(window)] = Block(engine.stack, engine.planner, window, outer).in_space
+        return replace(block, known_in_space=in_space[corner(window)])
+
     def prepare(region: Region) -> Callable[[Region], Excerpt]:
         block_at = runs_in(region) if by_runs else engine.blocks_in(region)
         outer, known = block_at(region).outer, None
@@ -61,7 +70,7 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
             with portion(0):
                 known = excerpt_of(image, outer, series or 0)
         compute = offloaded(partial(map_block, measure, known))
-        return lambda key: compute(block_at(key))
+        return lambda key: compute(with_its_window(block_at(key)))
 
     is_derived = isinstance(image, BlockArray) and series is not None
     base = (image, inputs.padded if by_runs else inputs.needed_for) if is_derived else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from ..core.algebra import root_mean_square
 from ..core.arrays import as_double, is_lazy, load
-from ..core.axis_options import AxisNames, UnitOption, renamed, rescaled
+from ..core.axis_options import AxisNames, Times, UnitOption, renamed, rescaled, timed_axis
 from ..core.block_array import BlockArray
 from ..core.checks import whole_number
 from ..core.errors import InputError, InputTypeError
@@ -27,6 +27,7 @@ from ..core.libraries import pd
 from ..core.metrics import compare
 from ..core.results import ImageResult, difference
 from ..core.runtime import ProgressOption, portion, running
+from ..core.slices import whole
 from ..core.types import Array, PathLike, Shape, Source
 from ..io.atom_store import names_atoms
 from ..io.formats import write_image
@@ -104,6 +105,8 @@ class Denoised(ImageResult):
     # What computes and keeps the parts of `image`, if that is still to be done.
     _blocks: BlockArray | None = None
     reconstruction: Any = None
+    # The same for its lazy maps, by their dask names.
+    _maps: dict[str, BlockArray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, engine: Engine, image: Source, reference: Source | None = None) -> Denoised:
@@ -186,12 +189,7 @@ class Denoised(ImageResult):
         """At each pixel of a series, the class of its union that was used there, counted from 1."""
         if not self.has_union:
             raise InputError("This result has no union. That needs a series, and a learned method.")
-        engine = self._engine
-        found = maps.classes(engine, self._values)
-        if is_lazy(self.image):
-            return found.to_dask("classes", engine.chunks, engine.planner)
-        with self._running():
-            return like_input(found.compute(), engine.stack)
+        return self._like_image(maps.classes(self._engine, self._values))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -220,6 +218,42 @@ class Denoised(ImageResult):
     def is_computed_on_demand(self) -> bool:
         """Whether each part of `image` is denoised when it is read."""
         return self._blocks is not None
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether all of `image` can be read with no more denoising."""
+        return self._blocks is None or self._blocks.has(whole(self.axes.shape))
+
+    def keep(self, values: Source) -> None:
+        """Compute all of a series's lazy `image` or map, if reading one frame would cost a window.
+
+        Nothing is done if the temporary folder has no room to keep it.
+        """
+        blocks = (
+            self._blocks if values is self.image else self._maps.get(getattr(values, "name", ""))
+        )
+        if blocks is not None and blocks.schedule.costly and blocks.can_keep_all:
+            with self._running():
+                blocks.excerpt(whole(self.axes.shape))
+
+    @property
+    def has_atoms(self) -> bool:
+        """Whether `series_atoms` has been learned, which a saved result would have to do again."""
+        return self._engine.has_learned
+
+    def calibrated(
+        self, times: Times = None, unit: str = "s", pixel_size: float | None = None
+    ) -> Denoised:
+        """The same result with times and a pixel size, for its table and its file.
+
+        `times` has one for each frame, or is the step between frames, in the `unit` "s" or "ms".
+        `pixel_size` is in µm.
+        """
+        axes = self.axes if pixel_size is None else rescaled(self.axes, [pixel_size], "µm")
+        if times is not None:
+            timed = timed_axis(axes[self._series()], times, unit)
+            axes = axes.changed(self._series(), **vars(timed))
+        return replace(self, axes=axes)
 
     @cached_property
     def rough(self) -> Source | None:
@@ -370,10 +404,14 @@ class Denoised(ImageResult):
         return min(part / removed, 1.0) if removed else 0.0
 
     def _map(self, measure: error_maps.Measure) -> Source:
+        return self._like_image(maps.map_of(self._engine, self._values, measure))
+
+    def _like_image(self, found: BlockArray) -> Source:
         engine = self._engine
-        found = maps.map_of(engine, self._values, measure)
         if is_lazy(self.image):
-            return found.to_dask("map", engine.chunks, engine.planner)
+            lazy = found.to_dask("map", engine.chunks, engine.planner)
+            self._maps[lazy.name] = found
+            return lazy
         with self._running():
             return like_input(found.compute(), engine.stack)
 

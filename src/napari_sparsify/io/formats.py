@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from ..core.arrays import is_lazy, load
 from ..core.axes import Axes
 from ..core.axis_options import choose
-from ..core.errors import AmbiguousFileError, FileError, InputError
+from ..core.errors import AmbiguousFileError, FileError, InputError, warn
 from ..core.files import parsing, reading
 from ..core.guard import guarding, note_input
 from ..core.image import ADAPTERS, Image
@@ -334,8 +334,8 @@ def write_image(
     has_tables = ".bvec" in getattr(image.axes.provenance, "sidecars", ())
     if has_tables and (known is not NIFTI or ".bvec" not in nifti.sidecars_of(slots)):
         lost = "The diffusion directions were not saved"
-        warnings.warn(f"{lost}: they go only with a NIfTI file of the whole scan.", stacklevel=3)
+        warn(f"{lost}: they go only with a NIfTI file of the whole scan.", stacklevel=3)
     if pixels.clipped:
         message = f"{pixels.clipped} pixels were NaN or outside the range of {pixels.dtype}"
-        warnings.warn(f"{message}, and were clipped.", stacklevel=3)
+        warn(f"{message}, and were clipped.", stacklevel=3)
     return pixels.clipped

@@ -6,7 +6,6 @@ import gzip
 import json
 import re
 import shutil
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..core.axes import Axes, Axis
-from ..core.errors import InputError, optional
+from ..core.errors import InputError, optional, warn
 from ..core.files import VERSION
 from ..core.image import Image
 from ..core.memory import require_memory
@@ -281,5 +280,5 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
             shutil.copyfileobj(file, packing)
     bids.write_sidecars(output.path, sidecars := bids.for_name(output.path, sidecars))
     if stale := bids.stale_sidecars(output.path, sidecars):
-        warnings.warn(f"Check {', '.join(stale)}: this image has no such file.", stacklevel=4)
+        warn(f"Check {', '.join(stale)}: this image has no such file.", stacklevel=4)
     output.finish(output.spare if packed else None)

@@ -169,6 +169,13 @@ class Motion(Drawable):
             raise InputError(f"This needs {self.shifts.ndim - 1} indices, the frame's last.")
         return _at_pixels(field, self.axes)
 
+    def of_place(self, index: Shape, place: Shape) -> Array:
+        """(frames, axes): the displacements of one pixel at rest, in the slice at `index`."""
+        found = self.fields[index]
+        for at, size in zip(place[::-1], self.axes.spanned_shape[:0:-1], strict=True):
+            found = found @ tents(size, found.shape[-1], at, 1)[0]
+        return np.asarray(found)
+
     def register(self, image: Any) -> Source:
         """Bring an image of the input's shape to rest, such as the raw movie. A lazy one stays so.
 

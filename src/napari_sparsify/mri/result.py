@@ -12,8 +12,9 @@ import numpy as np
 
 from ..core.algebra import unit_phase
 from ..core.axes import Axes, Axis
-from ..core.axis_options import choose
-from ..core.checks import choice
+from ..core.axis_options import Times, choose, timed_axis
+from ..core.checks import choice, positive_number
+from ..core.errors import InputError
 from ..core.figures import Drawable, contrast, describe_metrics, draw_history, draw_image, panels
 from ..core.image import Image
 from ..core.libraries import pd
@@ -40,6 +41,7 @@ from .methods_text import methods_text
 from .notes import failure_of, notes_on
 from .plan import Plan, Solved
 from .scan import Scan
+from .times import key_for
 from .uncertainty import expected_error
 
 if TYPE_CHECKING:
@@ -296,6 +298,23 @@ class Reconstruction(Drawable):
     def series_axis(self) -> int | None:
         """The image's axis of echoes, or else its first series."""
         return series_axis_of(self.axes)
+
+    def calibrated(
+        self, times: Times = None, unit: str = "s", pixel_size: float | None = None
+    ) -> Reconstruction:
+        """The same result with times and a pixel size, as `Denoised.calibrated` takes them."""
+        scan = self.scan
+        if pixel_size is not None:
+            side = positive_number("pixel_size", pixel_size) / 1000
+            depth = [(scan.spacing or [side])[0]] * (len(scan.grid) - 2)
+            scan = scan.with_spacing([*depth, side, side], scan.slice_spacing)
+        if times is not None:
+            if (place := series_axis_of(self._geometry)) is None:
+                raise InputError("This result has no series. Reconstruct it with series_axis=.")
+            axis = timed_axis(scan.batch[place], times, unit).in_unit("s")
+            seconds = np.array([axis.position(at) for at in range(axis.size)])
+            scan = scan.with_times(axis.name, key_for(axis), seconds)
+        return replace(self, scan=scan)
 
     def methods_text(self) -> str:
         """A paragraph for a paper: the method, the scan, the settings and what to cite."""

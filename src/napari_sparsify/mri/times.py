@@ -86,6 +86,11 @@ def _timed(scan: Scan, kind: str, given: Any, series: Sequence[str] = ()) -> Sca
     return scan.with_times(scan.batch_axes[best[0]], key, times)
 
 
+def key_for(axis: Axis) -> str:
+    """What BIDS calls the times along a series."""
+    return _KINDS[_kind_of(axis) or "frame"][0]
+
+
 def _kind_of(axis: Axis) -> str | None:
     """The times that an axis's name calls for."""
     if is_echo(axis.name):

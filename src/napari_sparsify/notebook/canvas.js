@@ -1,6 +1,6 @@
 // Two pictures behind a curtain, with zoom and pan. The kernel sends only what is in view.
 const GRIP = 10;
-const BAR = { width: 12, margin: 40 };
+const BAR = { width: 12, margin: 60 };
 const ELLIPSE_POINTS = 24;
 const SETTLE_MILLISECONDS = 120;
 
@@ -64,14 +64,22 @@ function render({ model, el }) {
     return [...corner, (right - left) * c.across, (bottom - top) * c.down];
   }
 
-  // `share` of it lies left of `left`.
+  // `share` of it lies left of `left`. A long text is broken at its commas and colons.
   function label(text, left, top, share, most = width() / state.sides.length - 12) {
     context.font = "13px sans-serif";
-    const size = Math.min(context.measureText(text).width + 10, most);
-    context.fillStyle = "rgba(0, 0, 0, 0.65)";
-    context.fillRect(left - share * size, top, size, 20);
-    context.fillStyle = "white";
-    context.fillText(text, left - share * size + 5, top + 15, size - 10);
+    const lines = [];
+    for (const part of text.split(/(?<=[,:]) /)) {
+      const joined = `${lines.at(-1)} ${part}`;
+      const fits = lines.length && context.measureText(joined).width + 10 <= most;
+      lines.splice(lines.length - Number(fits), 1, fits ? joined : part);
+    }
+    lines.forEach((line, number) => {
+      const size = Math.min(context.measureText(line).width + 10, most);
+      context.fillStyle = "rgba(0, 0, 0, 0.65)";
+      context.fillRect(left - share * size, top + 20 * number, size, 20);
+      context.fillStyle = "white";
+      context.fillText(line, left - share * size + 5, top + 20 * number + 15, size - 10);
+    });
   }
 
   function drawBar({ stops, low, high, unit }) {
@@ -88,12 +96,12 @@ function render({ model, el }) {
 
   function drawRegions({ image, box, names }) {
     context.drawImage(image, ...toScreen(box));
-    context.font = "bold 11px sans-serif";
-    context.textAlign = "center";
-    context.fillStyle = "white";
+    context.font = "bold 12px sans-serif";
     context.strokeStyle = "black";
-    for (const [name, row, column] of names) {
+    context.lineWidth = 3;
+    for (const [name, colour, row, column] of names) {
       const [left, top] = toScreen([row, row, column, column]);
+      context.fillStyle = colour;
       context.strokeText(name, left, top + 4);
       context.fillText(name, left, top + 4);
     }
@@ -140,7 +148,10 @@ function render({ model, el }) {
     }
     context.strokeStyle = "#f28e2b";
     context.lineWidth = 2;
-    if (model.get("mark").length) context.strokeRect(...toScreen(model.get("mark")));
+    if (model.get("mark").length) {
+      const [left, top, across, down] = toScreen(model.get("mark"));
+      context.strokeRect(left - 3, top - 3, across + 6, down + 6);
+    }
     if (drag?.pen) {
       context.beginPath();
       for (const [row, column] of outline(drag)) context.lineTo(...toScreen([row, row, column, column]));
@@ -157,6 +168,15 @@ function render({ model, el }) {
       model.set("viewport", [top, bottom, left, right, width() * window.devicePixelRatio]);
       model.save_changes();
     }, SETTLE_MILLISECONDS);
+  }
+
+  // What is marked comes into view.
+  function mark() {
+    if (!model.get("mark").length) return draw();
+    const [left, top, across, down] = toScreen(model.get("mark"));
+    if (left + across > 0 && top + down > 0 && left < width() && top < height()) return draw();
+    [state.y, state.x] = toImage(top + down / 2, left + across / 2);
+    moved();
   }
 
   async function receive() {
@@ -231,7 +251,8 @@ function render({ model, el }) {
   const copy = (message) => navigator.clipboard?.writeText(message.copy).catch(() => {});
   const events = {
     "change:frame": receive,
-    "change:mark": draw,
+    "change:mark": mark,
+    "change:is_stale": () => canvas.classList.toggle("sparsify-stale", model.get("is_stale")),
     "change:still": () => updateStill(model),
     "msg:custom": copy,
   };

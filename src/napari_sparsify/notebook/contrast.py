@@ -9,8 +9,8 @@ import ipywidgets as widgets
 import numpy as np
 
 from ..core.types import Array
-from .controls import Actions, labelled, set_visible
 from .pictures import rounded
+from .renderer import NotebookRenderer, labelled, set_visible
 
 Limits = tuple[float, float]
 _STEPS = 500
@@ -55,27 +55,26 @@ def _union(*ranges: Limits | None) -> Limits:
 
 
 class ContrastRow:
-    def __init__(self, label: str, actions: Actions, changed: Callable[[], None]) -> None:
+    def __init__(self, label: str, renderer: NotebookRenderer, changed: Callable[[], None]) -> None:
         tooltip = "The values at the two ends of the colours. Each channel has its own."
         # The browser answers a change of a slider's ends with a wrong value, so these stay.
         self.slider = widgets.IntRangeSlider(max=_STEPS, readout=False, **labelled(label, tooltip))
         self.slider.layout = {"flex": "1 1 auto", "width": "auto"}
-        self._readout = widgets.Label(layout={"flex": "0 0 108px"})
-        self.auto = actions.button("Auto", "Fit the limits to what is in view.", self._fit)
-        self.auto.layout.flex = "0 0 auto"
-        self.box = widgets.HBox(
-            [self.slider, self._readout, self.auto], layout={"flex": "1 1 340px"}
-        )
+        self._readout = widgets.Label(layout={"flex": "0 0 auto", "min_width": "90px"})
+        self.auto = widgets.Button(description="Auto", tooltip="Fit the limits to what is in view.")
+        self.auto.layout = {"flex": "0 0 auto", "width": "auto"}
+        self.auto.on_click(lambda _: renderer.act(self._fit))
+        self.box = widgets.HBox([self.slider, self._readout, self.auto])
         self.scale: Scale | None = None
-        self._actions, self._changed = actions, changed
-        actions.on(self.slider, self._set)
+        self._renderer, self._changed = renderer, changed
+        renderer.on(self.slider, self._set)
 
     def draw(self, scale: Scale | None) -> None:
         self.scale = scale
         set_visible(self.box, scale)
         if scale and scale.reach and scale.limits:
-            self._readout.value = " to ".join(map(rounded, scale.limits))
-            with self._actions.drawing():
+            self._readout.value = " to ".join(rounded(scale.limits))
+            with self._renderer.drawing():
                 self.slider.value = np.rint(np.interp(scale.limits, *scale.knots)).tolist()
 
     def _set(self, steps: tuple[int, int]) -> None:

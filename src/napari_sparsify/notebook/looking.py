@@ -1,164 +1,148 @@
-"""The left half of an explorer: the canvas, its preview, and the plot that a click asks for."""
+"""The picture of an explorer: what the canvas shows, its preview, and what a click on it means."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..app.preview import Preview, Previewer, previewed_part
-from ..app.sparse_codes import code_at
-from ..app.subjects import Subject
-from ..app.traces import displacements, measurement_chart, place_at_rest, series_of, trace_chart
-from ..app.workbench import Workbench
+import numpy as np
+
+from ..app.charts import colour_of
+from ..app.preview import Preview, Previewer, plain, previewed_part
+from ..app.tools.denoise import DENOISE
+from ..app.traces import displacements, rois_in_plane, series_of
 from ..core.errors import InputError
 from ..core.types import Array, Region, Shape
-from ..models.model import Model
-from .controls import Actions
-from .figures import Figure
-from .loop import KernelLoop
-from .measuring import MeasurePane, numbers_in
+from ..regions.rois import Rois, rois_of
 from .pictures import Picture
-from .stage import Stage
-from .tools import DenoiseForm
+from .renderer import NotebookRenderer
+from .stage import Overlay, Stage
 from .views import View, view_of, view_of_subject
+
+if TYPE_CHECKING:
+    from .front import NotebookFront
 
 
 class Looking:
-    def __init__(
-        self,
-        bench: Workbench,
-        loop: KernelLoop,
-        actions: Actions,
-        form: DenoiseForm,
-        measuring: MeasurePane,
-    ) -> None:
-        self._bench, self._form, self._measuring = bench, form, measuring
-        self.stage = Stage(loop, actions, self.draw, self._point, bench.say)
-        self.figure = Figure(loop, bench.say)
-        self.preview = Preview(self._keep_preview, bench.say, loop)
-        self._previewer: tuple[Subject, Previewer] | None = None
+    def __init__(self, front: NotebookFront, renderer: NotebookRenderer) -> None:
+        self._front, self._bench = front, (bench := front.bench)
+        self.stage = Stage(renderer, bench.changed, self._point)
+        self._preview = bench.preview = Preview(
+            self._keep_preview, bench.say, bench.loop, bench.changed
+        )
+        self._previewer: tuple[object, Previewer] | None = None
         self._previewed: Picture | None = None
         self._requested: object = None
         self._state: object = None
-        # What was last clicked: a pixel of the plane at rest, and the number of the ROI there.
-        self._clicked: tuple[float, ...] | None = None
-        self._picked: int | None = None
+        self._rois: Rois | None = None
 
     def draw(self) -> None:
-        bench, form = self._bench, self._form
-        if not bench.previewing:
-            self.preview.drop()
-            self._requested = self._previewed = None
-        runs = [
-            (run, run.outcome.sparsity, bench.shown in run.details)
-            for run in (bench.against, bench.chosen)
-            if run
-        ]
-        state = (
-            bench.subject,
-            runs,
-            bench.shown,
-            bench.regions,
-            bench.chosen and getattr(bench.chosen.result, "moves", False),
-        )
+        bench, regions = self._bench, self._bench.measuring.regions
         if bench.previewing:
             shown = self._previewed or self._is_working
-            state = (form.input.value, shown, self.preview.title, bench.regions)  # type: ignore[assignment]
+            state: object = (self._front.forms[DENOISE].given, shown, self._preview.title, regions)
+        else:
+            self._preview.drop()
+            self._requested = self._previewed = None
+            runs = [
+                (run, id(run.outcome), run.calibration, bench.shown in run.details)
+                for run in filter(None, (bench.against, bench.chosen))
+            ]
+            state = (bench.subject, runs, bench.shown, bench.comparing, regions)
         if state != self._state and (view := self._view()) is not None:
-            self._state, rois = state, self._measuring.rois_in(view)
-            self.stage.show(view, partial(numbers_in, rois, view) if rois else None)
+            self._state, self._rois = state, self._rois_in(view)
+            self.stage.show(view, None if self._rois is None else self._overlay(self._rois, view))
         if bench.previewing:
             self._request_preview()
-        if self.stage.view is not None:
-            self.figure.show(*self._figure(self.stage.view))
-            self._measuring.show_numbers(self.stage.point if self.stage.view.run else None)
+        self._mark()
 
     @property
     def _is_working(self) -> bool:
-        task = self.preview.task
+        task = self._preview.task
         return self._requested is None or (task is not None and not task.has_ended)
 
     def _view(self) -> View | None:
         if not self._bench.previewing:
             return view_of(self._bench)
-        view, title = view_of_subject(self._form.input.value), self.preview.title.capitalize()
+        view, title = (
+            view_of_subject(self._front.forms[DENOISE].given),
+            self._preview.title.capitalize(),
+        )
         if (picture := self._previewed) is None:
             picture = Picture("", None)
             title = "Preview (working…)" if self._is_working else "No preview"
         return replace(view, pictures=(*view.pictures, replace(picture, title=title)))
 
     def _request_preview(self) -> None:
-        subject, call = self._form.input.value, self._form.call()
-        key = previewed_part(self.stage.key, self.stage.plane)
-        if self._requested != (request := (subject, key, call.kwargs)):
-            if self._previewer is None or self._previewer[0] is not subject:
-                self._previewer, self._previewed = (
-                    (subject, Previewer(subject.as_picture.value)),
-                    None,
-                )
-            self._requested, settings = request, replace(call, args=()).resolved().computed().kwargs
-            self.preview.request(self._previewer[1], key, settings)
+        form = self._front.forms[DENOISE]
+        keywords, key = form.keywords(form.image), previewed_part(self.stage.key, self.stage.plane)
+        if self._requested != (request := (form.given, key, keywords)):
+            self._requested, settings = request, plain(keywords)
+            inputs = (
+                form.given,
+                {name: own for name, own in keywords.items() if name not in settings},
+            )
+            if self._previewer is None or self._previewer[0] != inputs:
+                previewer = Previewer.of(form.given.as_picture.value, keywords)
+                self._previewer, self._previewed = (inputs, previewer), None
+            self._preview.request(self._previewer[1], key, settings)
 
     def _keep_preview(self, key: Region, values: Array) -> None:
         self._previewed = Picture("", values, corner=tuple(span.start for span in key))
 
+    def _rois_in(self, view: View) -> Rois | None:
+        """The regions, if they fit the view. Measuring names the cause if they do not."""
+        if (regions := self._bench.measuring.regions) is None or not view.pictures[0].scale:
+            return None
+        try:
+            return rois_of(regions.labels, view.axes, series_of(view.run and view.run.result))
+        except InputError:
+            return None
+
+    def _overlay(self, rois: Rois, view: View) -> Overlay:
+        result = view.run and view.run.result
+        names = [(str(label), colour_of(n)) for n, label in enumerate(rois.labels)]
+        return lambda point, at_rest: (rois_in_plane(rois, result, point, at_rest=at_rest), names)
+
     def _point(self, message: dict[str, Any]) -> None:
+        bench, front, run = self._bench, self._front, self._bench.chosen
         if (view := self.stage.view) is None:
             return
-        at_rest = view.pictures[min(message.get("side", 0), len(view.pictures) - 1)].at_rest
+        side = min(message.get("side", 0), len(view.pictures) - 1)
+        at_rest = view.pictures[side].at_rest
         if "outline" in message:
             if not view.pictures[0].scale:
                 raise InputError("Regions are drawn on the image. Choose Result under Show.")
-            return self._measuring.add(message["outline"], view, self.stage.point, at_rest)
-        self._clicked, self._picked = tuple(message["click"]), None
-        point, rois = self.stage.point_at(*message["click"]), self._measuring.rois_in(view)
-        if point is not None and rois is not None:
-            number = numbers_in(rois, view, point, at_rest)[0][
-                *(point[a] for a in self.stage.plane)
-            ]
-            self._picked = int(number) - 1 if number else None
-        if point is not None and view.run is not None and series_of(view.run.result) is not None:
-            point = point if at_rest else place_at_rest(view.run.result, point)
-            self._clicked = tuple(point[axis] for axis in self.stage.plane)
+            front.regions.add(message["outline"], view, self.stage.point, at_rest=at_rest)
+        elif run is not None and run.outcome.rebuilt is not None and not bench.shown:
+            if (atom := run.result.grid.atom_at(*message["click"])) is not None:
+                bench.choose(run if side == len(view.pictures) - 1 else bench.against)
+                bench.respond(atom)
+        elif view.run is not None and (point := self.stage.point_at(*message["click"])):
+            front.pick_at(point, at_rest=at_rest)
+            front.point_at(point, at_rest=at_rest)
 
-    def _figure(self, view: View) -> tuple[object, Callable[[], Any]]:
-        """What belongs under the view, and a key that changes whenever that does."""
-        run, stage, table = view.run, self.stage, self._measuring.table
-        point = self._clicked and stage.point_at(*self._clicked)
-        if not point or table or run is None:
-            stage.mark((), ())
-        if run is None:
-            return None, lambda: None
-        result, outcome, series = run.result, run.outcome, series_of(run.result)
-        if table is not None:
-            where = _without_frame(stage.point, table.rois.series)
-            return (table, where, self._picked), partial(
-                measurement_chart, table, where, self._picked
+    def _mark(self) -> None:
+        """Outline the region that is picked, or else the patch or the pixel that was clicked."""
+        bench, stage, view, rois = self._bench, self.stage, self.stage.view, self._rois
+        if view is None or view.run is None:
+            return stage.mark((), ())
+        run, picked, at_rest = view.run, bench.measuring.picked, view.pictures[-1].at_rest
+        if rois is not None and picked is not None:
+            found = np.argwhere(
+                rois_in_plane(rois, run.result, stage.point, at_rest=at_rest) == picked + 1
             )
-        if point and outcome.rebuilt is not None:
-            patch = result.patch_shape[-2:]
-            stage.mark(
-                tuple(point[a] // n * n for a, n in zip(stage.plane, patch, strict=True)), patch
+            box = (
+                (found.min(axis=0).tolist(), (np.ptp(found, axis=0) + 1).tolist())
+                if len(found)
+                else ((), ())
             )
-            return (run, outcome.sparsity, point), partial(code_at, outcome.rebuilt, point)
-        if point and series is not None:
-            pixel = tuple(point[axis] for axis in stage.plane)
-            moved = {} if view.pictures[-1].at_rest else displacements(result, point, {})
-            stage.mark(tuple(int(point[a] + moved.get(a, 0)) for a in stage.plane), (1, 1))
-            near = point[series] // 64 if hasattr(result.image, "chunks") else 0
-            title = f"Pixel {', '.join(map(str, pixel))}"
-            return (run, _without_frame(point, series), near), partial(
-                trace_chart, result, point, title
-            )
-
-        def usual() -> Any:
-            chart = next(iter(run.tool.charts(outcome)), None)
-            return (result, chart) if isinstance(result, Model) else chart
-
-        return run, usual
-
-
-def _without_frame(point: Shape, series: int | None) -> Shape:
-    return tuple(0 if axis == series else at for axis, at in enumerate(point))
+            return stage.mark(*box)
+        if not bench.pixel:
+            return stage.mark((), ())
+        pixel: Shape = tuple(bench.pixel[axis] for axis in stage.plane)
+        if run.outcome.rebuilt is not None:
+            patch = run.result.patch_shape[-2:]
+            return stage.mark(tuple(at // n * n for at, n in zip(pixel, patch, strict=True)), patch)
+        moved = {} if at_rest else displacements(run.result, stage.point, bench.pixel)
+        stage.mark(tuple(int(bench.pixel[a] + moved.get(a, 0)) for a in stage.plane), (1, 1))

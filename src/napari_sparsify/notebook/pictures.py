@@ -5,17 +5,17 @@ from __future__ import annotations
 import base64
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib
 import numpy as np
 import PIL.Image
+import PIL.ImageDraw
 from matplotlib.colors import to_hex, to_rgba_array
 from scipy import ndimage
 
-from ..app.charts import COLOURS
 from ..app.details import magnitude
 from ..core.arrays import contains, load, read, within
 from ..core.figures import contrast
@@ -48,10 +48,6 @@ class Picture:
     on_demand: bool = False
     coarser: tuple[Source, ...] = ()
     _held: tuple[Region, Array] | None = field(default=None, repr=False)
-
-    @property
-    def is_final(self) -> bool:
-        return self.data is not None and self.corner is None
 
     def part(self, key: Region, step: int, plane: tuple[int, ...]) -> tuple[Region, Array] | None:
         """What it covers of `key`, and every `step`th value there; or None if that is too much."""
@@ -118,32 +114,45 @@ def coloured(values: Array, limits: tuple[float, float], colormap: str) -> Array
     return np.asarray(matplotlib.colormaps[colormap](scaled, bytes=True)[..., :3])
 
 
-def rounded(value: float) -> str:
-    return f"{value:.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.3g}"
+def rounded(limits: tuple[float, float]) -> list[str]:
+    """With the digits that it takes to tell them apart."""
+    size, apart = max(map(abs, limits)), abs(limits[1] - limits[0])
+    digits = 3 + max(int(math.log10(size / apart)), 0) if size and apart else 3
+    return [
+        f"{own:.0f}" if 10 ** (digits - 1) <= abs(own) < 1e7 else f"{own:.{digits}g}"
+        for own in limits
+    ]
 
 
 def colour_bar(colormap: str, limits: tuple[float, float], unit: str) -> dict[str, Any]:
     colours = matplotlib.colormaps[colormap](np.linspace(0, 1, _STOPS))
-    low, high = map(rounded, limits)
+    low, high = rounded(limits)
     return {"stops": list(map(to_hex, colours)), "low": low, "high": high, "unit": unit}
 
 
-def outlined(numbers: Array, labels: Array, box: list[int], step: int) -> dict[str, Any]:
-    """The ROIs in a `box` of a plane, as a see-through picture and the place of each label."""
+def outlined(
+    numbers: Array, names: Sequence[tuple[str, str]], box: list[int], step: int
+) -> dict[str, Any]:
+    """The ROIs in a `box` of a plane, as a see-through picture, and where each one's name goes.
+
+    `names` has each one's text and colour.
+    """
     numbers = numbers[box[0] : box[1] : step, box[2] : box[3] : step].astype(int)
-    rim = ndimage.minimum_filter(numbers, 3) != ndimage.maximum_filter(numbers, 3)
-    pixels = np.rint(255 * to_rgba_array(COLOURS)).astype(np.uint8)[(numbers - 1) % len(COLOURS)]
-    pixels[..., 3] = (numbers > 0) * np.where(rim, 130, 0)
+    # Twice as fine, so that an outline hides little of a small cell.
+    fine = numbers.repeat(2, axis=0).repeat(2, axis=1)
+    is_rim = ndimage.minimum_filter(fine, 3) != ndimage.maximum_filter(fine, 3)
+    pixels = np.rint(255 * to_rgba_array([own for _, own in names])).astype(np.uint8)[fine - 1]
+    pixels[..., 3] = 230 * ((fine > 0) & is_rim)
     found = ndimage.value_indices(numbers, ignore_value=0)
-    names = [
-        [
-            str(labels[n - 1]),
-            box[0] + step * (rows.mean() + 0.5),
-            box[2] + step * (columns.mean() + 0.5),
-        ]
+    places = [
+        [*names[int(n) - 1], box[0] + step * rows.min(), box[2] + step * (columns.max() + 1)]
         for n, (rows, columns) in (found.items() if len(found) <= _MOST_NAMED else ())
     ]
-    return {"url": as_url(as_png(pixels)), "box": box, "names": names}
+    return {
+        "url": as_url(as_png(pixels)),
+        "box": box,
+        "names": [[*own[:2], *map(int, own[2:])] for own in places],
+    }
 
 
 def as_png(pixels: Any) -> bytes:
@@ -156,8 +165,13 @@ def as_url(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def side_by_side(pictures: list[Array], height: int = 320) -> bytes:
-    images = [PIL.Image.fromarray(pixels).convert("RGB") for pixels in pictures]
+def side_by_side(pictures: Sequence[tuple[str, Array]], height: int = 320) -> bytes:
+    """Each under its title."""
+    images = [PIL.Image.fromarray(pixels).convert("RGB") for _, pixels in pictures]
     zoom = min(height / images[0].height, 1.5 * height / images[0].width)
     size = (max(round(images[0].width * zoom), 1), max(round(images[0].height * zoom), 1))
-    return as_png(np.hstack([np.asarray(i.resize(size, PIL.Image.Resampling.BOX)) for i in images]))
+    images = [own.resize(size, PIL.Image.Resampling.BOX) for own in images]
+    for image, (title, _) in zip(images, pictures, strict=True):
+        style = {"font_size": 14, "stroke_width": 2, "stroke_fill": "black"}
+        PIL.ImageDraw.Draw(image).text((5, 3), title, "white", **style)  # type: ignore[arg-type]
+    return as_png(np.hstack(list(map(np.asarray, images))))

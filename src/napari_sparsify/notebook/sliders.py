@@ -10,16 +10,19 @@ import ipywidgets as widgets
 from ..app.charts import along
 from ..core.axes import Axes, Axis
 from ..regions.table import channel_names, times_of
-from .controls import Actions, dropdown, labelled
+from .renderer import NotebookRenderer, labelled
+
+_FRAME_MILLISECONDS = 100
 
 
 class Sliders:
     """An axis of the same place and length keeps its index when the picture changes."""
 
-    def __init__(self, actions: Actions, moved: Callable[[], None]) -> None:
+    def __init__(self, renderer: NotebookRenderer, moved: Callable[[], None]) -> None:
         self.box, self.controls = widgets.VBox(), dict[int, Any]()
-        self._actions, self._moved = actions, moved
+        self._renderer, self._moved = renderer, moved
         self._axes: Axes | None = None
+        self._playing: list[Any] = []
         self._indices: dict[tuple[int, int], int] = {}
 
     def lay_out(self, axes: Axes) -> None:
@@ -27,31 +30,38 @@ class Sliders:
             if (before, before.plane) == (axes, axes.plane):
                 return
             self._indices |= {(p, before[p].size): own.value for p, own in self.controls.items()}
-        self._axes, self.controls, rows = axes, {}, []
+        for play in self._playing:
+            play.playing = False
+        self._axes, self.controls, self._playing, rows = axes, {}, [], []
         for place, axis in enumerate(axes):
             if place not in axes.plane and axis.role != "colour" and axis.size > 1:
                 self.controls[place], row = self._control(axes, place)
                 start = 0 if axis.role == "channel" else axis.size // 2
                 self.controls[place].value = self._indices.get((place, axis.size), start)
-                self._actions.on(self.controls[place], lambda _: self._moved())
+                self._renderer.on(self.controls[place], lambda _: self._moved())
                 rows.append(row)
         self.box.children = rows
 
     def _control(self, axes: Axes, place: int) -> tuple[Any, Any]:
         if (axis := axes[place]).role == "channel":
             names = {name: number for number, name in enumerate(channel_names(axes, place))}
-            return (own := dropdown("Channel", "The channel that is shown.", names)), own
+            own = widgets.Dropdown(options=names, **labelled("Channel", "The one that is shown."))
+            return own, own
         usual = {"series": "Frame", "z": "Plane"}.get(axis.role, f"Axis {place}")
         name = axis.name.capitalize() if len(axis.name) > 1 else usual
         slider = widgets.IntSlider(max=axis.size - 1, **labelled(name, "The index that is shown."))
         slider.layout = {"flex": "1 1 auto", "width": "auto"}
-        where = widgets.Label(_position(axis, 0), layout={"flex": "0 0 84px"})
+        where = widgets.Label(_position(axis, 0), layout={"flex": "0 0 72px"})
         slider.observe(lambda change: setattr(where, "value", _position(axis, change.new)), "value")
         row = [slider, where] if axis.step else [slider]
         if axis.role == "series":
-            play = widgets.Play(max=slider.max, repeat=True, show_repeat=False)
+            play = widgets.Play(
+                max=slider.max, interval=_FRAME_MILLISECONDS, repeat=True, show_repeat=False
+            )
+            play.layout.flex = "0 0 auto"
             widgets.link((slider, "value"), (play, "value"))
             row.append(play)
+            self._playing.append(play)
         return slider, widgets.HBox(row)
 
 

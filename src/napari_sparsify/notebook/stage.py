@@ -16,12 +16,10 @@ import ipywidgets as widgets
 import numpy as np
 import traitlets
 
-from ..app.tasks import Latest
+from ..app.panels.items import Note
 from ..core.slices import whole
 from ..core.types import Array, Region, Shape
 from .contrast import ContrastRow, Scale
-from .controls import Actions, Note
-from .loop import KernelLoop
 from .pictures import (
     PICTURE_SCALE,
     as_plane,
@@ -32,13 +30,22 @@ from .pictures import (
     outlined,
     side_by_side,
 )
+from .renderer import NotebookRenderer
 from .sliders import Sliders
 from .views import View
 
 # Until the browser has told the canvas's width.
 _USUAL_PIXELS = 700
-# Gives the plane of ROIs' numbers through a point, and their labels: as seen there, or at rest.
-Overlay = Callable[[Shape, bool], tuple[Array, Array]]
+# With no kernel, JupyterLab would put an error in the place of the widgets.
+_HIDING = (
+    "<style>.jp-OutputArea-child:has(.sparsify-still) + "
+    ".jp-OutputArea-child:not(:has(.sparsify-explorer)) { display: none; }</style>"
+)
+# A picture that has stayed for so many seconds is the one that a saved notebook shows.
+_STILL_SECONDS = 0.5
+# Gives the plane of ROIs' numbers through a point, as seen there or at rest; and each one's name
+# and colour.
+Overlay = Callable[[Shape, bool], tuple[Array, list[tuple[str, str]]]]
 
 
 class CanvasWidget(anywidget.AnyWidget):  # type: ignore[misc]
@@ -48,6 +55,8 @@ class CanvasWidget(anywidget.AnyWidget):  # type: ignore[misc]
     # Top, bottom, left and right. The viewport also has the canvas's width in pixels.
     viewport = traitlets.List().tag(sync=True)
     mark = traitlets.List().tag(sync=True)
+    # Whether another picture is on its way.
+    is_stale = traitlets.Bool().tag(sync=True)
     # The shape that a drag draws. With none, it pans.
     pen = traitlets.Unicode().tag(sync=True)
     # The output that a saved notebook shows, and the class by which that is found.
@@ -61,7 +70,8 @@ class _Rendered:
     sides: list[dict[str, Any]]
     # Of the pictures, and of a map.
     scales: tuple[Scale | None, Scale | None]
-    still: bytes | None
+    # Each side's title and pixels.
+    pixels: list[tuple[str, Array]]
 
 
 class Stage:
@@ -69,34 +79,41 @@ class Stage:
 
     def __init__(
         self,
-        loop: KernelLoop,
-        actions: Actions,
+        renderer: NotebookRenderer,
         moved: Callable[[], None],
         pointed: Callable[[dict[str, Any]], None],
-        report: Callable[[str], None],
     ) -> None:
-        self._moved = moved
+        self._renderer, self._moved = renderer, moved
         self.canvas = CanvasWidget(still_class=f"sparsify-still-{uuid.uuid4().hex}")
-        self.caption, self.sliders = Note("caption"), Sliders(actions, self._move)
-        self.contrast = ContrastRow("Contrast", actions, self.refresh)
-        self.map_range = ContrastRow("Map's range", actions, self.refresh)
-        ranges = widgets.HBox(
-            [self.contrast.box, self.map_range.box], layout={"flex_flow": "row wrap"}
-        )
-        self.box = widgets.VBox([self.canvas, self.caption, self.sliders.box, ranges])
+        self.sliders = Sliders(renderer, self._move)
+        self.contrast = ContrastRow("Contrast", renderer, self.refresh)
+        self.map_range = ContrastRow("Range", renderer, self.refresh)
+        caption = renderer.draw(Note("caption", ""))
+        parts = [self.canvas, self.sliders.box, self.contrast.box, self.map_range.box, caption]
+        self.box = widgets.VBox(parts).add_class("sparsify-left")
         self.view: View | None = None
         self._overlay: Overlay | None = None
-        self._still_of: View | None = None
         self._scales: dict[tuple[str, int], Scale] = defaultdict(Scale)
-        self.drawing = Latest(self._draw, report, loop)
-        self.canvas.observe(loop.handler(lambda _: self._move()), "viewport")
-        self.canvas.on_msg(actions.handler(lambda _, message, __: pointed(message)))
+        self._drawing = renderer.bench.latest(self._draw)
+        self._unsaved: list[tuple[str, Array]] = []
+        self._stop_waiting: Callable[[], None] = lambda: None
+        self.canvas.observe(lambda _: renderer.soon(self._move), "viewport")
+        self.canvas.on_msg(lambda _, message, __: renderer.act(lambda: pointed(message)))
 
     def show(self, view: View, overlay: Overlay | None = None) -> None:
         if self.view is not None and self._plane_shape(view) != self._plane_shape(self.view):
             self.canvas.viewport = []
+        if not self.box.layout.width:  # once, so that the controls beside it never move
+            (rows, columns), (down, across) = (
+                self._plane_shape(view),
+                view.axes.relative_steps(sorted(view.axes.plane)),
+            )
+            self.box.layout.width = (
+                f"calc(var(--high) * {np.clip(columns * across / rows / down, 0.8, 2):.3f})"
+            )
         self.view, self._overlay = view, overlay
-        self.sliders.lay_out(view.axes)
+        with self._renderer.drawing():
+            self.sliders.lay_out(view.axes)
         self.refresh()
 
     @staticmethod
@@ -140,15 +157,10 @@ class Stage:
                 _USUAL_PIXELS,
             )
             step = max(int((right - left) / max(pixels, 1)), 1)
-            is_new = view is not self._still_of and all(own.is_final for own in view.pictures)
-            still = self.whole_plane if is_new else None
-            self.drawing.request(
-                partial(self._rendered, view, self._overlay, self.key, step, still)
-            )
+            self.canvas.is_stale = True
+            self._drawing.request(partial(self._rendered, view, self._overlay, self.key, step))
 
-    def _rendered(
-        self, view: View, overlay: Overlay | None, key: Region, step: int, still: Region | None
-    ) -> _Rendered:
+    def _rendered(self, view: View, overlay: Overlay | None, key: Region, step: int) -> _Rendered:
         plane, axes = tuple(sorted(view.axes.plane)), view.axes
         channel = 0 if axes.channel_axis is None else int(key[axes.channel_axis].start)
         parts = [picture.part(key, step, plane) for picture in view.pictures]
@@ -162,47 +174,45 @@ class Stage:
         scales = {own: self._scales[own.scale, channel] for own in suited if own.scale}
         limits = {own: (own in scales and scales[own].limits) or suited[own] for own in suited}
         sides: list[dict[str, Any]] = []
+        pixels = []
         for picture, part, values in zip(view.pictures, parts, planes, strict=True):
             too_large = part is None and picture.on_demand and picture.data is not None
             sides.append({"title": picture.title + ": zoom in to see it" * too_large})
             if part is not None and values is not None:
                 sides[-1]["box"] = _box(part[0], plane)
-                sides[-1]["url"] = as_url(
-                    as_png(coloured(values, limits[picture], picture.colormap))
-                )
+                pixels.append((picture.title, coloured(values, limits[picture], picture.colormap)))
+                sides[-1]["url"] = as_url(as_png(pixels[-1][1]))
                 if picture.unit:
                     sides[-1]["bar"] = colour_bar(picture.colormap, limits[picture], picture.unit)
                 if overlay is not None:
-                    numbers, labels = overlay(tuple(span.start for span in key), picture.at_rest)
-                    sides[-1]["regions"] = outlined(numbers, labels, _box(key, plane), step)
-        png = None
-        if still is not None:
-            step = max(max(self._plane_shape(view)) // _USUAL_PIXELS, 1)
-            wholes = (
-                parts if key == still else [own.part(still, step, plane) for own in view.pictures]
-            )
-            pixels = [
-                coloured(as_plane(part[1], plane, axes.colour), limits[own], own.colormap)
-                for own, part in zip(view.pictures, wholes, strict=True)
-                if part is not None and own in limits
-            ]
-            png = side_by_side(pixels) if pixels else None
+                    numbers, names = overlay(tuple(span.start for span in key), picture.at_rest)
+                    sides[-1]["regions"] = outlined(numbers, names, _box(key, plane), step)
         by_kind = {own.scale == PICTURE_SCALE: scale for own, scale in scales.items()}
-        return _Rendered(view, sides, (by_kind.get(True), by_kind.get(False)), png)
+        return _Rendered(view, sides, (by_kind.get(True), by_kind.get(False)), pixels)
 
     def _draw(self, rendered: _Rendered) -> None:
         view = rendered.view
         down, across = view.axes.relative_steps(sorted(view.axes.plane))
         shape = self._plane_shape(view)
         self.canvas.frame = {"shape": shape, "aspect": down / across, "sides": rendered.sides}
-        self.caption.say(view.caption)
+        self.canvas.is_stale = self._drawing.task is not None and view is not self.view
+        self._renderer.draw(Note("caption", view.caption))
         for row, scale in zip((self.contrast, self.map_range), rendered.scales, strict=True):
             row.draw(scale)
-        if rendered.still is not None:
-            self._still_of, url = view, as_url(rendered.still)
+        self._stop_waiting()
+        self._unsaved, loop = rendered.pixels, self._renderer.bench.loop
+        if loop is not None:
+            self._stop_waiting = loop.every(_STILL_SECONDS, self.save_still)
+
+    def save_still(self) -> None:
+        """Make what is in view the picture that a saved notebook shows."""
+        self._stop_waiting()
+        pixels, self._unsaved = self._unsaved, []
+        if pixels:
+            url = as_url(side_by_side(pixels))
             classes = f"sparsify-still {self.canvas.still_class}"
             self.canvas.still = {
-                "text/html": f'<img class="{classes}" alt="The picture" src="{url}">',
+                "text/html": f'<img class="{classes}" alt="The picture" src="{url}">{_HIDING}',
                 "image/png": url.partition(",")[2],
             }
 

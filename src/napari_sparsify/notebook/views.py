@@ -11,10 +11,10 @@ import numpy as np
 from ..app.details import ATOMS_HELP, COLORMAPS, UNION_HELP
 from ..app.runs import Run
 from ..app.subjects import Subject
+from ..app.tools.denoise import is_rough
 from ..app.workbench import Workbench
 from ..core.axes import Axes
 from ..core.axis_options import choose
-from ..core.libraries import is_dask
 from ..core.types import Array
 from ..models.model import Model
 from ..models.union import Union
@@ -43,9 +43,10 @@ def view_of(bench: Workbench) -> View | None:
         return view_of_subject(bench.subject) if bench.subject else None
     pictured, role = run.outcome.pictured, bench.shown
     runs, detail = [*filter(None, [bench.against]), run], run.offered.get(role)
-    if isinstance(pictured, Model):
+    if isinstance(run.result, Model) and not role:
         caption = UNION_HELP if isinstance(pictured, Union) else ATOMS_HELP
-        return _beside({run.name: pictured}, _mosaic, (-1, 1), caption)
+        found: dict[str, object] = {own.name: own.result for own in runs}
+        return _beside(found, _mosaic, (-1, 1), caption)
     if detail is not None and detail.look in ("atoms", "mask") and role in run.details:
         found = {
             f"{own.name}: {detail.title}": own.details[role] for own in runs if role in own.details
@@ -54,37 +55,33 @@ def view_of(bench: Workbench) -> View | None:
             return _beside(found, _mosaic, (-1, 1), detail.caption)
         return _beside(found, _samples, (0, 1), detail.caption)
     pictures = [_picture(own, role if role in own.offered else "") for own in runs]
-    if bench.against is None:
+    if bench.comparing and bench.against is None:
         title, values = run.tool.input_of(pictured)
         given = run.call.first if run.call else None
         coarser = given.shown.coarser if isinstance(given, Subject) else ()
         pictures.insert(0, Picture(title, values, coarser=coarser))
-    return View(choose(pictured.axes), tuple(pictures), detail.caption if detail else "", run)
+    return View(choose(run.axes), tuple(pictures), detail.caption if detail else "", run)
 
 
 def _picture(run: Run, role: str) -> Picture:
     result = run.outcome.pictured
+    is_pending = not getattr(result, "is_at_hand", True)
     if not role:
-        if (rough := getattr(result, "rough", None)) is not None:
-            return Picture(f"{run.name} (rough)", rough, on_demand=True)
-        lazy, coarser = (
-            getattr(result, "is_computed_on_demand", False),
-            getattr(result, "coarser", ()),
-        )
-        return Picture(run.name, result.image, on_demand=lazy, coarser=coarser)
+        if is_rough(result):
+            return Picture(f"{run.name} (rough)", result.rough, on_demand=True)
+        coarser = getattr(result, "coarser", ())
+        return Picture(run.name, result.image, on_demand=is_pending, coarser=coarser)
     detail = run.offered[role]
     values = None if detail.look in ("atoms", "mask") else run.details.get(role)
     title = f"{run.name}: {detail.title}" + " (working…)" * (values is None)
-    picture = Picture(
-        title, values, on_demand=is_dask(values) and role != "motion", at_rest=detail.at_rest
-    )
+    picture = Picture(title, values, on_demand=is_pending, at_rest=detail.at_rest)
     if detail.look not in COLORMAPS:
         return picture
     return replace(
         picture,
         colormap=COLORMAPS[detail.look],
         unit=detail.unit,
-        scale=f"{run.tool.title} {role}",
+        scale=f"{run.tool.title} {detail.title}",
         limits=partial(detail.limits, result),
     )
 

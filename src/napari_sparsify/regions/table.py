@@ -108,6 +108,10 @@ class Measurement:
         warning = f"{self.warning} {note}".strip() if warns else self.warning
         return replace(self, notes=(*self.notes, note), warning=warning)
 
+    def on_axes(self, axes: Axes) -> Measurement:
+        """The same, for an image whose `axes` have other steps and units."""
+        return replace(self, rows=replace(self.rows, rois=replace(self.rois, axes=axes)))
+
     def part(self, rows: Rows, chosen: Array) -> Measurement:
         """Its `chosen` rows, which are those `rows`. It is for a background to be added to."""
         values = {name: column[chosen] for name, column in self.values.items()}

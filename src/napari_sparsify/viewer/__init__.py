@@ -48,6 +48,7 @@ def show(
     MRI "detail_kept", "g_factor", "input", "reference", "phase", "rss" or "mask".
     """
     from ..app.registry import review
+    from .atoms import introduce
     from .layers import Origin, add_layer, unwrap
     from .presentation import present_detail, present_outcome
     from .runs import LayerRun
@@ -64,4 +65,5 @@ def show(
         workspace.add(
             LayerRun(outcome, viewer=weakref.ref(unwrap(viewer)), origin=origin).having(layers)
         )
+        introduce(unwrap(viewer), layers)
     return layers

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..models.union import Union
 from .layers import Origin, Spec, add_layer, finest, is_picture, record_of, source_of
 from .qt import QT, is_closed
 from .scans import make_room_for_scan
+from .workspace import workspace_of
 
 _HINT = "Atom "
 _HINT_MILLISECONDS = 5000
@@ -62,9 +64,7 @@ def introduce_soon(specs: list[Spec]) -> list[Spec]:
                     if x in before and hasattr(x, "gamma") and "model" not in record_of(x)
                 ]
                 if images and len(added) == 1 and "model" in record_of(added[0]):
-                    for name, value in (
-                        Origin.of(images[-1]).beside(added[0].data.shape, 1, 0.45).items()
-                    ):
+                    for name, value in Origin.of(images[-1]).beside(added[0].data.shape, 1).items():
                         setattr(added[0], name, value)
                 introduce(viewer, added)
 
@@ -119,9 +119,13 @@ def _click(viewer: ViewerModel, event: Any) -> Iterator[None]:
         show_response(viewer, *found)
 
 
-def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> Task | None:
+def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> None:
     """Filter the model's own image, or else the topmost one, in place of the last response."""
-    record = record_of(mosaic)
+    record, workspace = record_of(mosaic), workspace_of(viewer)
+    for run in workspace.runs:
+        if mosaic in run.main and run.outcome.rebuilt is not None:  # a detail of its run
+            workspace.bench.choose(run)
+            return workspace.bench.attempt(partial(workspace.bench.respond, atom))
     images = list(filter(is_picture, viewer.layers))
     source = source_of(mosaic)
     if source not in images and not images:
@@ -157,4 +161,4 @@ def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> Task | None:
         for layer in earlier:
             viewer.layers.remove(layer)
 
-    return Task(work, QT).watch(show)
+    Task(work, QT).watch(show)

@@ -11,6 +11,7 @@ from napari.utils.notifications import show_warning
 from napari_builtins.io import napari_get_reader as builtin_reader
 
 from ..app.inputs import FileInput
+from ..app.words import NEEDS_TRAJECTORY
 from ..core.axes import Axes
 from ..core.errors import AmbiguousFileError, FileError, InputError, NeedsTrajectoryError
 from ..core.files import archive_header, reading
@@ -27,7 +28,6 @@ from .qt import without_tags
 
 # Each scene is at least one layer, and napari grows slow with many.
 _MOST_SCENES = 12
-NEEDS_TRAJECTORY = "is a radial or spiral scan. Use Open with a trajectory"
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]]:
@@ -74,7 +74,7 @@ def _read_own(path: Path) -> list[Spec] | None:
             raise InputError(f"{error} In napari, use Open raw file in Reconstruct MRI.") from error
     except FileError as error:
         if isinstance(error.__cause__, NeedsTrajectoryError):
-            raise InputError(f"{path.name} {NEEDS_TRAJECTORY} in Reconstruct MRI.") from error
+            raise InputError(f"{path.name} {NEEDS_TRAJECTORY}") from error
         raise
     # Complex images, such as a saved reconstruction, are shown as what they are.
     return present(read_kspace(path, domain="image", coil_axis=None), origin)[:1]
@@ -86,7 +86,7 @@ def _read_scenes(path: Path) -> list[Spec]:
     specs: list[Spec] = []
     if len(scenes) > _MOST_SCENES:
         raise FileError(
-            f"{path.name} holds {len(scenes)} scenes. Choose one with Open image in Sparsify's "
+            f"{path.name} holds {len(scenes)} scenes. Choose one with Open an image in Sparsify's "
             "Denoise widget."
         )
     for number, scene in enumerate(scenes):

@@ -19,6 +19,7 @@ from ..app.outcomes import Outcome
 from ..app.registry import operation_of
 from ..app.tools.learn import LEARN
 from ..core.errors import InputTypeError, in_plain_words
+from .atoms import introduce
 from .inputs import LayerInput, with_inputs
 from .layers import Origin, Spec, record_of, unwrap
 from .live import LiveLayers
@@ -124,6 +125,7 @@ class Job(jobs.Job):
             )
             self.run = run.having(self.layers)
             self._workspace.add(run, self._written)
+            introduce(self._viewer, self.layers)
         return True
 
     def cancel(self) -> bool:

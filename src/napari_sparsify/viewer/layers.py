@@ -75,11 +75,17 @@ def source_of(layer: Layer) -> Layer | None:
     return None if reference is None else reference()
 
 
+def path_of(layer: Layer) -> Path | None:
+    """The file that it was read from."""
+    name = layer.source.path or record_of(layer).get("path")
+    return Path(name).absolute() if name else None
+
+
 def folder_of(layer: Layer | None) -> Path | None:
     """Of the file that it, or its source, was read from."""
     while layer is not None:
-        if path := layer.source.path or record_of(layer).get("path"):
-            return Path(path).absolute().parent
+        if path := path_of(layer):
+            return path.parent
         layer = source_of(layer)
     return None
 
@@ -197,13 +203,13 @@ class Origin:
         labels = (str(label).lower() for label in self.geometry["axis_labels"])
         return next((at for at, label in enumerate(labels) if label in ("t", "time")), 0)
 
-    def beside(self, shape: Shape, side: int, share: float = 1.0) -> dict[str, Any]:
-        """Geometry for a picture right (1) or left (-1) of the source, at `share` of its size."""
+    def beside(self, shape: Shape, side: int) -> dict[str, Any]:
+        """Geometry for a picture right (1) or left (-1) of the source, as large as that."""
         if self.bounds is None:
             return {}
         n = len(shape)
         low, high = self.bounds[:, -n:]
-        step = share * float(np.max((high - low)[-2:]) or 1) / max(shape[-2:])
+        step = float(np.max((high - low)[-2:]) or 1) / max(shape[-2:])
         scale = np.array([*self.geometry["scale"][-n:-2], step, step])
         gap = 0.04 * (high[-1] - low[-1]) + step
         left = high[-1] + gap if side > 0 else low[-1] - gap - step * (shape[-1] - 1)

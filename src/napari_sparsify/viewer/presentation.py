@@ -15,6 +15,7 @@ import numpy as np
 from ..app.details import COLORMAPS, magnitude
 from ..app.outcomes import Outcome
 from ..app.registry import details_of, review
+from ..app.tools.denoise import is_rough
 from ..app.tools.register import Registered
 from ..core.arrays import as_dask, is_lazy, read
 from ..core.axes import Axes
@@ -50,7 +51,7 @@ def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
     """One layer, or one for each channel."""
     detail = choice("A detail", role, details_of(outcome))
     subject, origin = outcome.pictured, _scored(origin, outcome)
-    values, scan = detail.values(subject), getattr(subject, "scan", None)
+    values, scan = detail.ready(subject), getattr(subject, "scan", None)
     views: list[tuple[Origin, Any, Record]]
     if scan is None:
         origin = replace(origin, name=origin.name or getattr(subject, "name", None) or None)
@@ -117,7 +118,7 @@ def _model(model: Model, origin: Origin) -> list[Spec]:
     keywords |= {
         "rgb": False,
         "contrast_limits": (-1, 1),
-        **origin.beside(mosaic.shape, 1, 1.0 if model.grid.caption else 0.45),
+        **origin.beside(mosaic.shape, 1),
     }
     return [(mosaic, keywords, "image")]
 
@@ -233,7 +234,7 @@ def _denoised(result: Denoised, origin: Origin) -> list[Spec]:
     origin = replace(origin, name=origin.name or result.name or None)
     specs = []
     for own, key, record in _views(result.axes, origin):
-        shown = result.image if result.rough is None else result.rough
+        shown: Any = result.rough if is_rough(result) else result.image
         source, exact, image, *coarser = (
             magnitude(a if key is ... else a[key])
             for a in (result.source, result.image, shown, *result.coarser)
@@ -241,7 +242,7 @@ def _denoised(result: Denoised, origin: Origin) -> list[Spec]:
         levels = _browsable(image, own, coarser)
         display = _display(own, source, record["axes"]) | {"multiscale": len(levels) > 1}
         title = "denoised" + " (only when zoomed in)" * (len(levels) > 1 and not coarser)
-        if result.rough is not None:
+        if is_rough(result):
             title, record = title.replace("denoised", "denoised (rough)"), record | {"exact": exact}
         record = record | {"result": result, "flat": result.is_computed_on_demand}
         specs.append(own.image(levels if levels[1:] else image, "image", title, record, **display))

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from ..app.calls import Call
-from ..app.preview import Preview, Previewer, previewed_part
+from ..app.panels.forms import Form
+from ..app.preview import Preview, Previewer, plain, previewed_part
+from ..app.workbench import Workbench
 from ..core.arrays import is_lazy
 from ..core.errors import InputError, InputTypeError
 from ..core.types import Array, Region, Source
-from ..denoising.api import denoise
 from .inputs import axes_of, image_of, with_inputs
 from .layers import Origin, add_layer, channel_layers, finest
 from .qt import QT, is_closed
@@ -51,34 +51,30 @@ def _stamp(data: Source) -> object:
 
 
 class PreviewLayer:
-    """Asks `request` what to preview, a few times a second."""
+    """While the `bench` is previewing, it looks at the view and the `form` a few times a second."""
 
-    def __init__(
-        self,
-        viewer: ViewerModel,
-        request: Callable[[], tuple[Layer, Mapping[str, Any]] | None],
-        report: Callable[[str], None],
-    ) -> None:
-        self._viewer, self._request, self._report = viewer, request, report
+    def __init__(self, viewer: ViewerModel, bench: Workbench, form: Form) -> None:
+        self._viewer, self._bench, self._form = viewer, bench, form
         self.layer: Layer | None = None
         self._wanted: Any = None
         self._replaced: Layer | None = None
         self._previewer: Previewer | None = None
-        self._preview = Preview(self._place, self._tell, QT)
-        self._stop_looking: Callable[[], None] = lambda: None
+        self._preview = bench.preview = Preview(self._place, self._tell, QT, bench.changed)
+        self._stop_looking: Callable[[], None] | None = None
 
-    @property
-    def exact(self) -> bool:
-        return self._preview.exact
+    def follow(self) -> None:
+        if self._bench.previewing and self._stop_looking is None:
+            self._stop_looking = QT.every(_LOOK_SECONDS, self._look)
+        elif not self._bench.previewing:
+            self._stop()
 
-    def start(self) -> None:
-        self._stop_looking = QT.every(_LOOK_SECONDS, self._look)
-
-    def stop(self) -> None:
-        self._stop_looking()
-        self._preview.drop()
-        self._wanted = self._previewer = None
-        self._remove_layer()
+    def _stop(self) -> None:
+        stop_looking, self._stop_looking = self._stop_looking, None
+        if stop_looking is not None:
+            stop_looking()
+            self._preview.drop()
+            self._wanted = self._previewer = None
+            self._remove_layer()
 
     def _remove_layer(self) -> None:
         layer, self.layer = self.layer, None
@@ -88,31 +84,42 @@ class PreviewLayer:
             self._replaced.visible, self._replaced = True, None
 
     def _look(self) -> None:
-        if is_closed(self._viewer) or (request := self._request()) is None:
-            return self.stop()
-        source, options = request
-        key = visible_region(self._viewer, source)
-        wanted = (source, _stamp(finest(source)), axes_of(source), key, dict(options))
+        form, source = self._form, self._form.given
+        if is_closed(self._viewer) or source is None or not self._bench.previewing:
+            self._bench.previewing = False
+            self._stop()
+            return self._bench.changed()
+        key, settings = visible_region(self._viewer, source), plain(form.keywords(form.image))
+        # One channel is previewed, so its phase is one layer too.
+        given = {
+            name: own
+            for name in ("phase", "model")
+            if (own := form.current().get(name, (0, None))[1]) is not None
+        }
+        stamps = [_stamp(finest(own)) for own in (source, *given.values())]
+        wanted = (source, given, stamps, axes_of(source), key, settings)
         if wanted == self._wanted:
             return
-        if self._previewer is None or wanted[:3] != self._wanted[:3]:
-            self._previewer = Previewer(image_of(source))
-            self._remove_layer()
-        self._wanted = wanted
-        if key is None:
+        is_new, self._wanted = self._wanted is None or wanted[:4] != self._wanted[:4], wanted
+        if is_new or key is None:
             self._preview.drop()
             self._remove_layer()
-            return self._report("Preview shows a 2D view of the image.")
         try:
-            call = Call(denoise, (), {name: with_inputs(value) for name, value in options.items()})
-            self._preview.request(self._previewer, key, call.resolved().computed().kwargs)
+            if is_new or self._previewer is None:
+                self._previewer = None
+                self._previewer = Previewer.of(
+                    image_of(source), {k: with_inputs(v) for k, v in given.items()}
+                )
+            if key is None:
+                raise InputError("Preview shows a 2D view of the image.")
+            self._preview.request(self._previewer, key, settings)
         except (InputError, InputTypeError) as error:
-            self._report(str(error))
+            self._bench.say(str(error))
 
     def _tell(self, text: str) -> None:
         if self.layer is not None and self._wanted is not None:
             self.layer.name = f"{Origin.of(self._wanted[0]).name} {self._preview.title}"
-        self._report(text)
+        self._bench.say(text)
 
     def _place(self, key: Region, values: Array) -> None:
         if is_closed(self._viewer):

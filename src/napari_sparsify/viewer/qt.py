@@ -42,8 +42,8 @@ QT = QtLoop()
 
 
 def is_gone(widget: Any) -> bool:
-    """Whether Qt has deleted a magicgui widget, as it does with a closed dock."""
-    return not isalive(widget.native)  # type: ignore[no-untyped-call]
+    """Whether Qt has deleted a widget, as it does with a closed dock."""
+    return not isalive(widget)  # type: ignore[no-untyped-call]
 
 
 def is_closed(viewer: ViewerModel) -> bool:

@@ -16,12 +16,13 @@ from ..app.details import Detail
 from ..app.outcomes import Outcome
 from ..app.runs import Run
 from ..app.tasks import Loop, Task
+from ..core.axes import Axes
 from ..core.runtime import Progress, running
 from ..core.types import Shape
 from ..denoising.result import Denoised
 from .inputs import image_of_layers
-from .layers import Origin, Spec, add_layer, finest, folder_of, record_of, source_of
-from .presentation import present_detail
+from .layers import KEY, Origin, Spec, add_layer, finest, folder_of, record_of, source_of
+from .presentation import present_detail, present_outcome
 from .qt import is_closed
 
 
@@ -49,10 +50,22 @@ class LayerRun(Run):
         return str(self.main[0].name) if self.main else ""
 
     @property
+    def distinction(self) -> str:
+        return self.origin.distinction
+
+    @property
+    def image_name(self) -> str:
+        return getattr(self.result, "name", "") or self.origin.name or ""
+
+    @property
+    def as_input(self) -> Layer:
+        return self.main[0]
+
+    @property
     def code(self) -> str:
         if self.written is None:
             return str(record_of(self.main[0]).get("code", ""))
-        return submitting(self.written).rstrip() + self._code_of_rebuilt(self.written)
+        return submitting(self.written).rstrip() + self._later_code(self.written)
 
     def _image_code(self, call: Call) -> str:
         return f"{super()._image_code(call)}.data"
@@ -60,6 +73,16 @@ class LayerRun(Run):
     @property
     def layers(self) -> list[Layer]:
         return [*self.main, *(layer for own in self.details.values() for layer in own)]
+
+    @property
+    def details_in_view(self) -> list[str]:
+        """Their roles, from the lowest layer up."""
+        layers = (x for x in self.viewer().layers if x.visible and x in self.layers)
+        return [
+            role
+            for x in layers
+            if x not in self.main and (role := record_of(x)["role"]) in self.offered
+        ]
 
     @property
     def sources(self) -> list[Layer]:
@@ -86,32 +109,54 @@ class LayerRun(Run):
             and self.sources == other.sources != []
         )
 
+    @property
+    def is_channel_missing(self) -> bool:
+        """As when its layer was deleted."""
+        return sum(math.prod(finest(own).shape) for own in self.main) != math.prod(self.axes.shape)
+
     def to_save(self) -> Callable[[], Any]:
         """With the axes of its layers, whose scale the user may have set since."""
-        result, shown = self.result, sum(math.prod(finest(layer).shape) for layer in self.main)
-        # Layers lack a channel that was deleted.
-        if not isinstance(result, Denoised) or shown != math.prod(result.axes.shape):
+        if not isinstance(result := self.result, Denoised) or self.is_channel_missing:
             return super().to_save()
-        image = image_of_layers(self.main)
+        image, calibration = image_of_layers(self.main), self.calibration
 
         def with_axes() -> Denoised:
-            if (axes := image().axes).shape != result.axes.shape:
-                return result
-            return replace(result, axes=replace(axes, spanned=result.axes.spanned))
+            axes = axes if (axes := image().axes).shape == result.axes.shape else result.axes
+            own = replace(result, axes=replace(axes, spanned=result.axes.spanned))
+            return own.calibrated(**calibration) if calibration else own
 
         return with_axes
 
     def preparing(self, roles: Sequence[str], loop: Loop | None) -> Task:
         return _DetailTask(self, [role for role in roles if role not in self.details], loop)
 
+    def discard(self) -> None:
+        for layer in reversed(self.layers):
+            if layer in (layers := self.viewer().layers):
+                layers.remove(layer)
+
     def changing_to(self, outcome: Outcome) -> Callable[[], None]:
+        """Its layers stay. A rough picture gives way to the exact one."""
         specs = {role: present_detail(outcome, self.origin, role) for role in list(self.details)}
+        is_rough = "exact" in record_of(self.main[0]) and not self.is_channel_missing
+        main = present_outcome(outcome, self.origin) if is_rough else []
 
         def change() -> None:
             self.outcome = outcome
-            for role, own in specs.items():
-                for layer, (data, _, _) in zip(self.details.get(role, ()), own, strict=False):
-                    layer.data = data
+            for role in self.details.keys() - specs.keys():  # it has come since
+                specs[role] = present_detail(outcome, self.origin, role)
+            pairs = [
+                (self.main, main),
+                *((self.details.get(role, ()), own) for role, own in specs.items()),
+            ]
+            for layers, own in pairs:
+                for layer, (data, keywords, _) in zip(layers, own, strict=False):
+                    layer.metadata[KEY], layer.data = keywords["metadata"][KEY], data
+                    if own is main or record_of(layer)["role"] == "response":
+                        layer.name, layer.contrast_limits = (
+                            keywords["name"],
+                            keywords["contrast_limits"],
+                        )
 
         return change
 
@@ -124,15 +169,15 @@ def submitting(call: Call) -> str:
     )
 
 
-def point_in(layer: Layer, position: Sequence[float]) -> Shape:
-    """A place in the world, as an index for each axis of the result that a layer shows."""
-    result, world = record_of(layer)["result"], [*[0.0] * layer.ndim, *position][-layer.ndim :]
+def point_in(layer: Layer, position: Sequence[float], axes: Axes) -> Shape:
+    """A place in the world, as an index for each of the `axes` of the image that a layer shows."""
+    world = [*[0.0] * layer.ndim, *position][-layer.ndim :]
     point = np.rint(layer.world_to_data(world)).astype(int).tolist() + [0] * layer.rgb
-    if "channel" in record_of(layer):
-        point.insert(result.axes.channel_axis, record_of(layer)["channel"])
-    elif len(point) != len(result.axes):  # a scan that was simulated lacks axes of length 1
+    if "channel" in record_of(layer) and axes.channel_axis is not None and len(point) < len(axes):
+        point.insert(axes.channel_axis, record_of(layer)["channel"])
+    elif len(point) != len(axes):  # a scan that was simulated lacks axes of length 1
         long = iter(at for at, size in zip(point, finest(layer).shape, strict=True) if size > 1)
-        point = [next(long) if axis.size > 1 else 0 for axis in result.axes]
+        point = [next(long) if axis.size > 1 else 0 for axis in axes]
     return tuple(point)
 
 
@@ -140,8 +185,9 @@ class _DetailTask(Task):
     """Works out some details and adds their layers: all of them, once it has begun to."""
 
     def __init__(self, run: LayerRun, roles: Sequence[str], loop: Loop | None) -> None:
-        self._shown_run = run
+        self._shown_run, self._outcome = run, run.outcome
         self._specs: list[Spec] = []
+        self._layers: list[Layer] = []
 
         def work(report: Callable[[Progress], None]) -> None:
             with running(report):
@@ -156,12 +202,15 @@ class _DetailTask(Task):
             self._cancelled.set()
         if not super()._advance():
             return False
-        if self._error is None and self._specs and not is_gone:
+        is_due = self._layers or run.outcome is self._outcome
+        if self._error is None and self._specs and is_due and not is_gone:
             # One a turn, so that the window gets to draw.
             data, keywords, kind = self._specs.pop(0)
             layer = add_layer(
                 run.viewer(), (data, {**keywords, "visible": False}, kind), select=False
             )
-            run.details.setdefault(record_of(layer)["role"], []).append(layer)
+            self._layers.append(layer)
             return False
+        for layer in (own for own in self._layers if not is_gone and own in run.viewer().layers):
+            run.details.setdefault(record_of(layer)["role"], []).append(layer)
         return True

@@ -1,4 +1,4 @@
-"""The runs in one viewer, and what keeps its window tidy and alive."""
+"""A viewer's workbench, whose state its layers follow; and what keeps its window alive."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from contextlib import ExitStack
 from typing import Any
 
 from napari.components import ViewerModel
-from napari.layers import Layer
+from napari.layers import Image, Layer
 
 from ..app.calls import Call
-from ..app.runs import Runs
-from .atoms import introduce
+from ..app.jobs import Job
+from ..app.workbench import Workbench
+from . import submit
 from .compare import compare, on_one_scale
 from .layers import channel_layers, record_of, source_of
 from .qt import QT, is_closed
@@ -25,63 +26,116 @@ _ONLY_IN_2D = (
 
 
 class Workspace:
-    """A run is kept for as long as it has a main layer."""
+    """A run is kept for as long as it has a main layer.
+
+    The layers show what the `bench` says. What the user does to them goes back to the bench.
+    """
 
     def __init__(self, viewer: ViewerModel) -> None:
         self._viewer = weakref.ref(viewer)
-        self.runs = Runs()
+        self.bench = Workbench(QT, self._launch)
+        # Whether layers are being added, removed or arranged, which no listener may disturb.
+        self.is_busy = False
+        self._shown: tuple[LayerRun | None, str, list[list[Layer]]] = (None, "", [])
         self._scaled: weakref.WeakSet[Layer] = weakref.WeakSet()
         self._hidden_in_3d: list[Layer] = []
         # Closing it puts the view back.
-        self.comparison: ExitStack | None = None
+        self._comparison = ExitStack()
+        self.bench.listen(self._follow_bench)
+        for event in ("inserting", "moving", "removing"):
+            getattr(viewer.layers.events, event).connect(self._hold_still, position="first")
         viewer.layers.events.removing.connect(self._before_removing)
         viewer.layers.events.removed.connect(self._forget)
         viewer.layers.events.inserted.connect(self._watch)
+        viewer.layers.selection.events.active.connect(self._follow_selection)
         viewer.dims.events.ndisplay.connect(self._keep_flat)
         guard_slicer(
             viewer,
             lambda layer: record_of(layer).get("flat", False),
-            lambda: _abandon(layer for run in self._kept for layer in run.main),
+            lambda: _abandon(layer for run in self.runs for layer in run.main),
         )
 
     @property
     def viewer(self) -> ViewerModel:
         return self._viewer()
 
-    def add(self, run: LayerRun, written: Call | None = None) -> None:
-        """`written` is its call, for the table."""
-        if run.tool.ways(run.result):
-            self.runs.add(run, written)
-            self.bring_forward(run)
-        elif written is not None:
-            self.runs.rows.append(run.row(written))
-        introduce(self.viewer, run.layers)
+    @property
+    def runs(self) -> list[LayerRun]:
+        return [run for run in self.bench.runs if isinstance(run, LayerRun)]
 
     @property
-    def _kept(self) -> list[LayerRun]:
-        return [run for run in self.runs if isinstance(run, LayerRun)]
+    def chosen(self) -> LayerRun | None:
+        return next((run for run in self.runs if run is self.bench.chosen), None)
 
-    def compare(self, columns: Sequence[Sequence[Layer]]) -> None:
-        self.end_comparison()
-        self.comparison = compare(self.viewer, columns)
-        self.runs.announce()
+    def _launch(self, call: Call) -> Job:
+        return submit(self.viewer, call.function, *call.args, **call.kwargs)
 
-    def end_comparison(self) -> None:
-        comparison, self.comparison = self.comparison, None
-        if comparison is not None and not is_closed(self.viewer):
-            comparison.close()
-            self.runs.announce()
+    def add(self, run: LayerRun, written: Call | None = None) -> None:
+        """`written` is its call, for the table. Details that came with it stay in view."""
+        if run.tool.ways(run.result):
+            self.bench.compare(None, comparing=False)
+            self.bench.shown = next(reversed(run.details_in_view), "")
+            self._shown = (run, self.bench.shown, [])
+            self.bench.runs.add(run, written)
+            self._arranging(self._bring_forward, run)
 
-    def rivals(self, run: LayerRun) -> list[LayerRun]:
-        return [own for own in self._kept if own in self.runs.rivals(run)]
+    def _arranging(self, arrange: Any, *given: Any) -> None:
+        before, self.is_busy = self.is_busy, True
+        try:
+            arrange(*given)
+        finally:
+            self.is_busy = before
 
-    def bring_forward(self, run: LayerRun) -> None:
+    def _follow_bench(self) -> None:
+        """Until what is asked for is ready, the picture stays as it is."""
+        bench, run = self.bench, self.chosen
+        if self.is_busy or self._viewer() is None or is_closed(self.viewer) or not bench.is_ready:
+            return
+        state = (run, bench.shown, self._columns(run) if run and bench.comparing else [])
+        if state != self._shown:
+            before, self._shown = self._shown[0], state
+            self._arranging(self._show, before)
+
+    def _show(self, before: LayerRun | None) -> None:
+        self._comparison.close()
+        run, role, columns = self._shown
+        if run is not None:
+            if run is not before:
+                self._bring_forward(run)
+            self._show_detail(run, role)
+        if columns:
+            self._comparison = compare(self.viewer, columns)
+
+    def _columns(self, run: LayerRun) -> list[list[Layer]]:
+        """The input, each run's picture, and then their maps."""
+        runs, tool = [own for own in self.runs if own in (self.bench.against, run)], run.tool
+        maps = [own.details[role] for role in self.bench.compared for own in runs]
+        # Two runs with their maps make a square, with no room for the input.
+        columns = [] if runs[1:] and maps else [run.details.get(tool.input_detail, run.sources)]
+        columns += [own.details.get(tool.result_detail) or own.main for own in runs]
+        there = [[x for x in column if x in self.viewer.layers] for column in (*columns, *maps)]
+        return [column for column in there if len(column) == len(run.main)]
+
+    def _rivals(self, run: LayerRun) -> list[LayerRun]:
+        return [own for own in self.runs if own is not run and run.is_rival(own)]
+
+    def _bring_forward(self, run: LayerRun) -> None:
         """Show a run in place of its rivals. Its channels add up in place of their sources."""
-        _hide(layer for other in self.rivals(run) for layer in other.layers)
+        _hide(layer for other in self._rivals(run) for layer in other.layers)
+        # Another tool's picture of the same place would cover it.
+        layers = self.viewer.layers
+        lowest = min(map(layers.index, run.main))
+        others = [
+            x
+            for own in self.runs
+            if own is not run and own.sources == run.sources != []
+            for x in own.layers
+        ]
+        _hide(x for x in others if "geometry" in record_of(x) and layers.index(x) > lowest)
         self._hide_other_mosaics(run.main)
         for layer in run.main:
             source = source_of(layer)
-            several = source is not None and len(channel_layers(self.viewer.layers, source)) > 1
+            several = source is not None and len(channel_layers(layers, source)) > 1
             if source is not None and (several or layer.blending == "additive"):
                 source.visible = False
                 if len(run.main) == 1 and "result" in record_of(layer):
@@ -89,27 +143,29 @@ class Workspace:
             if not layer.visible:
                 layer.visible = True
 
-    def show_detail(self, run: LayerRun, role: str, shown: bool = True) -> None:
-        """One that has its layers. It takes the place of any other that would cover it."""
-        layers = run.details[role]
-        beside = bool(record_of(layers[0]).get("model")) or role == "mask"
-        _hide(
-            layers
-            if beside
-            else (x for own in run.details.values() for x in own if _lies_on_image(x))
-        )
-        if shown:
+    def _show_detail(self, run: LayerRun, role: str) -> None:
+        """In place of the run's others. Of a map, only one channel can be seen."""
+        layers, selection = run.details.get(role, []), self.viewer.layers.selection
+        others = [x for x in run.layers if x.visible and x not in (*run.main, *layers)]
+        _hide(others)
+        # The pen stays in the hand of whoever is drawing regions.
+        is_drawing = selection.active is not None and not isinstance(selection.active, Image)
+        if not is_drawing and selection.active not in (layers or run.main):
+            selection.active = (layers or run.main)[0]
+        if layers:
             self._hide_other_mosaics(layers)
-            for layer in layers[: 1 if record_of(layers[0]).get("is_map") else None]:
-                layer.visible = True
-            self.viewer.layers.selection.active = layers[0]
+            _show(
+                x
+                for x in layers[: 1 if record_of(layers[0]).get("is_map") else None]
+                if not x.visible
+            )
             self._share_scale(run, role)
-            if beside:
-                self.viewer.fit_to_view(layers=[x for x in self.viewer.layers if x.visible] or None)
+        if any("geometry" not in record_of(x) for x in (*others, *layers)):  # beside the image
+            self.viewer.fit_to_view(layers=[x for x in self.viewer.layers if x.visible] or None)
 
     def _share_scale(self, run: LayerRun, role: str) -> None:
         """A new map and its rivals' get one scale in each channel, so the worse looks worse."""
-        others = [own.details[role] for own in self.rivals(run) if role in own.details]
+        others = [own.details[role] for own in self._rivals(run) if role in own.details]
         for channel in zip(run.details[role], *others, strict=False):
             if record_of(channel[0]).get("is_map") and channel[0] not in self._scaled:
                 self._scaled.add(channel[0])
@@ -119,17 +175,39 @@ class Workspace:
         if "model" in record_of(layers[0]):
             _hide(x for x in self.viewer.layers if "model" in record_of(x) and x not in layers)
 
-    def remove(self, run: LayerRun) -> None:
-        """With all its layers. The latest rival comes back into view, or else the sources."""
-        rivals, sources = self.rivals(run), run.sources
-        for layer in reversed(run.layers):
-            if layer in self.viewer.layers:
-                self.viewer.layers.remove(layer)
-        if rivals:
-            self.bring_forward(rivals[-1])
-            self.viewer.layers.selection.active = rivals[-1].main[0]
-        else:
-            _show(sources)
+    def _follow_selection(self, _: object) -> None:
+        """Selecting a run's layer chooses that run."""
+        active = self.viewer.layers.selection.active
+        if not (self.is_busy or self.bench.comparing):
+            for run in self.runs:
+                if active in run.layers and run is not self.chosen:
+                    self.bench.shown = next(
+                        (role for role, own in run.details.items() if active in own), ""
+                    )
+                    self.bench.choose(run)
+
+    def _follow_visibility(self, _: object = None) -> None:
+        """The detail that counts as shown is the uppermost that the user has left in view."""
+        bench, run = self.bench, self.chosen
+        if (
+            run is not None
+            and not (self.is_busy or bench.comparing)
+            and bench.is_ready
+            and self._shown[0] is run
+        ):
+            bench.shown = next(reversed(run.details_in_view), "")
+            self._shown = (run, bench.shown, [])
+            bench.changed()
+
+    def _hold_still(self, _: object = None) -> None:
+        """Until napari has added, moved or removed this layer, and any that follow it at once."""
+
+        def go_on() -> None:
+            self.is_busy = False
+            self.bench.changed()
+
+        self.is_busy = True
+        QT.soon(go_on)
 
     def _before_removing(self, _: object) -> None:
         """Software OpenGL crashes if a layer's textures are freed in another widget's context."""
@@ -137,30 +215,31 @@ class Workspace:
             self.viewer.window._qt_viewer.canvas.native.makeCurrent()
 
     def _forget(self, event: Any) -> None:
-        _abandon([event.value])
-        gone = event.value
-        if any(gone in run.layers or gone in run.sources for run in self._kept):
-            # napari is still removing layers, and may remove the others next.
-            QT.soon(self.end_comparison)
-        if (
-            gone.visible
-            and any(gone in run.main for run in self._kept)
-            and (source := source_of(gone)) is not None
-        ):
-            QT.soon(lambda: self._uncover(source))
-        for run in self._kept:
+        _abandon([gone := event.value])
+        was_compared = any(gone in column for column in self._shown[2])
+        for run in self.runs:
             run.main = [layer for layer in run.main if layer is not gone]
             left = {role: [x for x in own if x is not gone] for role, own in run.details.items()}
             run.details = {role: own for role, own in left.items() if own}
             if not run.main:
-                self.runs.remove(run)
-        self.runs.announce()
+                self.bench.runs.remove(run)
+        if was_compared:
+            self.bench.compare(None, comparing=False)
+        self.bench.runs.announce()
+        source = source_of(gone) if record_of(gone).get("role") == "image" else None
 
-    def _uncover(self, source: Layer) -> None:
-        """A channel whose result was deleted comes back into view."""
-        results = (layer for run in self._kept for layer in run.main if source_of(layer) is source)
-        if self._viewer() and source in self.viewer.layers and not any(x.visible for x in results):
-            source.visible = True
+        def uncover() -> None:
+            if self._viewer() is not None and not is_closed(self.viewer):
+                # A channel whose result was deleted comes back into view.
+                results = [x for run in self.runs for x in run.main if source_of(x) is source]
+                if (
+                    source is not None
+                    and source in self.viewer.layers
+                    and not any(x.visible for x in results)
+                ):
+                    source.visible = True
+
+        QT.soon(uncover)  # napari is still removing layers, and may remove the others next
 
     def _watch(self, event: Any) -> None:
         if (model := record_of(event.value).get("model")) is not None and model.grid.caption:
@@ -169,7 +248,7 @@ class Workspace:
             event.value.colorbar.visible = True
             event.value.events.contrast_limits.connect(self._announce)
         if record_of(event.value):
-            event.value.events.visible.connect(self._announce)
+            event.value.events.visible.connect(self._follow_visibility)
         if record_of(event.value).get("flat"):
             event.value.events.visible.connect(self._keep_flat)
             if self.viewer.dims.ndisplay == 3:
@@ -177,7 +256,7 @@ class Workspace:
                 self.viewer.status = _ONLY_IN_2D
 
     def _announce(self, _: object) -> None:
-        self.runs.announce()
+        self.bench.changed()
 
     def _keep_flat(self, _: object) -> None:
         viewer = self.viewer
@@ -188,10 +267,6 @@ class Workspace:
             self._hidden_in_3d += flat
             _hide(flat)
             viewer.status = _ONLY_IN_2D
-
-
-def _lies_on_image(layer: Layer) -> bool:
-    return "geometry" in record_of(layer)
 
 
 def _hide(layers: Iterable[Layer]) -> None:

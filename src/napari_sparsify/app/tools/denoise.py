@@ -12,13 +12,14 @@ import numpy as np
 from ...core.arrays import is_lazy
 from ...core.figures import contrast, describe_metrics
 from ...core.results import difference
+from ...core.runtime import portion
 from ...core.types import Array
 from ...denoising.api import denoise
 from ...denoising.batch.folder import denoise_folder
 from ...denoising.methods import DEFAULT_METHOD, DENOISERS
+from ...denoising.reopening import load_result
 from ...denoising.result import Denoised
 from ...denoising.to_disk import denoise_to_disk
-from ...io.atom_store import ENDING
 from ...models.model import Model
 from ...models.union import Union
 from ...motion.motion import motion_ending
@@ -36,18 +37,17 @@ from ..details import (
 )
 from ..operation import Operation
 from ..outcomes import Outcome
-from ..saving import IMAGE_ENDINGS, SaveOption
+from ..saving import IMAGE_ENDINGS, STORE_ENDINGS, SaveOption
 from ..settings import Choice, Count, Factor, Flag, Number
 from .common import ATOMS, METHOD_LABELS, PATCH_SIZE, UPDATE_HELP, method_choice
 from .register import DISTANCES, MOTION_FILES, motion_chart
 
-STORE = SaveOption("A store of atoms", "denoised", {"Store of atoms": ENDING})
-STORE_LABEL = "Denoise all and save"
-STORE_HELP = "Denoise every frame into a small store of atoms, and show that. Repeat it to resume."
 _ROUGH = (
     "These frames are rough: each comes from a few neighbours, and is much noisier than the "
-    f"result. Press “{STORE_LABEL}” to learn from all frames."
+    "result. Press “Denoise all frames”, or for a very long recording “Denoise to disk”."
 )
+# The mean, max and activity images of a series of up to so many values come with its run.
+_MOST_SUMMED = 2**29
 _KINDS_OF_NOISE = {"Nothing": None, **{k.replace("_", " ").capitalize(): k for k in KINDS}}
 _MOST_CURVES = 4
 
@@ -118,8 +118,33 @@ _DETAILS = {
 }
 
 
+def _make_ready(result: Denoised) -> None:
+    """Work out all that a look at a series would have to wait for."""
+    is_pending = not result.is_at_hand
+    with portion(0.9 * is_pending, "Denoising"):
+        result.keep(result.image)
+    if result.is_at_hand:
+        with portion(0.1 if is_pending else 0.9, "Finding the mean image"):
+            result.motion  # noqa: B018  (a saved file may lack it)
+            if math.prod(result.axes.shape) <= _MOST_SUMMED:
+                result.mean_image  # noqa: B018
+
+
+def is_rough(result: Any) -> bool:
+    """Whether it is a long series that has not been denoised yet, and shows a stand-in."""
+    return isinstance(result, Denoised) and not result.is_at_hand and result.rough is not None
+
+
+def _in_its_words(text: str, result: Denoised) -> str:
+    is_mri = result.settings["magnitude"] or result.axes.frame or result.image.dtype.kind == "c"
+    return text.replace("grain", "correlated noise") if is_mri else text
+
+
 class Denoise(Operation):
     def review(self, result: Denoised, first: Any, keywords: Mapping[str, Any]) -> Outcome:
+        # A result that is only being shown must not start any long work unasked.
+        if first is not None and result.settings["series_axis"] is not None:
+            _make_ready(result)
         if is_lazy(result.image):
             return Outcome(result, result.saved_settings)
         scores = (result.saved_settings, result.metrics, result.residual_structure())
@@ -127,10 +152,12 @@ class Denoise(Operation):
         return Outcome(result, *scores, gain=gain, verdict=result.verdict)
 
     def summary(self, outcome: Outcome, took: str, *, with_offers: bool) -> str:
-        lazy = is_lazy((result := outcome.result).image)
-        lines = ["Slices are loaded as you look at them." if lazy else f"Denoised{took}."]
-        if result.rough is not None:
+        result = outcome.result
+        lines = [f"Denoised{took}." if result.is_at_hand else "Slices are denoised as you look."]
+        if is_rough(result):
             lines = [_ROUGH]
+        elif is_lazy(result.image) and not result.is_computed_on_demand:
+            lines = ["The result is read from its file."]
         if (model := result.given_model) is not None:
             lines.append(f"With your {model.kind} model.")
         lines.append(f"Noise: {result.noise.describe()}.")
@@ -141,19 +168,20 @@ class Denoise(Operation):
         text = "\n".join([*lines, *filter(None, [outcome.verdict]), *result.notes])
         for finding in result.noise.findings if with_offers else ():
             text = text.replace(finding.note, finding.seen)
-        return text
+        return _in_its_words(text, result)
 
     def offers(self, result: Denoised, keywords: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         """Each decides the other way about a kind of noise that was seen."""
-        return {
-            f"{'Keep' if own.reason else 'Remove'} {own.kind.replace('_', ' ')}": own.overruled_in(
-                keywords
-            )
+        labels = {
+            own: f"{'Keep' if own.reason else 'Remove'} {own.kind.replace('_', ' ')}"
             for own in result.noise.findings
+        }
+        return {
+            _in_its_words(text, result): own.overruled_in(keywords) for own, text in labels.items()
         }
 
     def details_of(self, outcome: Outcome) -> dict[str, Detail]:
-        if outcome.result.rough is not None:  # any map would cost as much as the full run
+        if is_rough(outcome.result):  # any map would cost as much as the full run
             return {"atoms": self.details["atoms"]}
         return super().details_of(outcome)
 
@@ -175,11 +203,8 @@ class Denoise(Operation):
     def ways(self, result: Denoised) -> list[SaveOption]:
         endings = IMAGE_ENDINGS
         if result.settings["series_axis"] is not None:
-            endings = (
-                {**endings, **STORE.endings}
-                if result.rough is None
-                else {**STORE.endings, **endings}
-            )
+            is_long = is_lazy(result.image)
+            endings = STORE_ENDINGS | endings if is_long else endings | STORE_ENDINGS
         ways, own = [SaveOption("The result", self.noun, endings)], np.dtype(result.source.dtype)
         if own.kind in "iu" and own.itemsize < 8:
             ways.append(
@@ -190,7 +215,7 @@ class Denoise(Operation):
                     {"dtype": own.name},
                 )
             )
-        if result.moves or (result.is_computed_on_demand and result.settings.get("motion")):
+        if result.moves or (not result.is_at_hand and result.settings.get("motion")):
             ways.append(
                 SaveOption(
                     "The registered movie", "registered", IMAGE_ENDINGS, {"registered": True}
@@ -278,8 +303,10 @@ DENOISE = Denoise(
     result_types=(Denoised,),
     details=_DETAILS,
     compared=("residual",),
+    review_shares=(0.0, 0.97),
 )
-DENOISE_TO_DISK = replace(DENOISE, function=denoise_to_disk)
+DENOISE_TO_DISK = replace(DENOISE, function=denoise_to_disk, review_shares=(0.1, 0.1))
+LOAD_RESULT = replace(DENOISE, function=load_result, worked_on="image", review_shares=(0.8, 0.8))
 DENOISE_FOLDER = replace(
     DENOISE,
     function=denoise_folder,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..operation import Operation
 from ..outcomes import Outcome
 from ..saving import SaveOption
 from ..settings import Choice, Count, Number
+from ..sparse_codes import response_of, scored
 from .common import ATOMS, PATCH_SIZE, UPDATE_HELP, method_choice
 
 _DETAILS = {
@@ -56,7 +58,7 @@ class Learn(Operation):
         plain = {k: v for k, v in keywords.items() if isinstance(v, str | int | float | tuple)}
         whole = math.prod(ours.image.shape) == math.prod(image.shape)
         settings = {"method": result.kind, **plain}
-        return Outcome(result, settings, ours.metrics, None, dct.metrics, ours if whole else None)
+        return scored(Outcome(result, settings), ours, dct, is_whole=whole)
 
     def summary(self, outcome: Outcome, took: str, *, with_offers: bool) -> str:
         if not isinstance(model := outcome.result, Model):
@@ -64,21 +66,29 @@ class Learn(Operation):
         if isinstance(model, Union):
             return f"Learned a union{took}: {model.describe()}. {UNION_HELP}"
         text = f"Learned {len(model.matrix)} atoms{took}."
-        if (ours := outcome.metrics) and (dct := outcome.dct_metrics) and model.history:
+        if "condition" in model.history:
+            text += f" Their condition number is {model.history['condition'][-1]:.3g}."
+        if (ours := outcome.metrics) and (dct := outcome.dct_metrics):
             text += (
-                f" Energy left out (NSE) {model.history['nse'][-1]:.2%}, "
-                f"condition number {model.history['condition'][-1]:.3g}.\n"
-                f"Rebuilt from {outcome.sparsity or model.sparsity} "
-                f"{sparsity_label(model).lower()}: {ours['psnr']:.2f} dB, with "
-                f"{ours['kept']:.0%} of the atoms' coefficients not zero. "
-                f"The DCT, from as many atoms: {dct['psnr']:.2f} dB."
+                f"\nRebuilt from {outcome.sparsity or model.sparsity} "
+                f"{sparsity_label(model).lower()}, the image has {ours['psnr']:.2f} dB, and "
+                f"{ours['left out']:.1%} of its patches' energy is left out. The DCT, from as "
+                f"many atoms, has {dct['psnr']:.2f} dB and {dct['left out']:.1%}."
             )
         if outcome.sparsity not in (None, model.sparsity):
-            text += f" The model is saved and listed with its own {model.sparsity}."
+            text += f" The model is saved with its own {model.sparsity}."
         return text
 
     def details_of(self, outcome: Outcome) -> dict[str, Detail]:
-        return super().details_of(outcome) if isinstance(outcome.pictured, Approximation) else {}
+        if not isinstance(outcome.pictured, Approximation):
+            return {}
+        response = Detail(
+            f"response of atom {outcome.atom}",
+            "The atom's coefficient in the patch around each pixel.",
+            "signed",
+            partial(response_of, outcome.atom),
+        )
+        return {**self.details, "response": response}
 
     def ways(self, result: Any) -> list[SaveOption]:
         return [SaveOption("The model", "model", {"Sparsify model": ".npz"})] * isinstance(

@@ -208,5 +208,5 @@ RECONSTRUCT = Reconstruct(
     details=_DETAILS,
     input_detail="input",
     compared=("reference", "error"),
-    review_share=0.45,
+    review_shares=(0.45, 0.45),
 )

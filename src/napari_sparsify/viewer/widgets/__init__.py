@@ -1,11 +1,13 @@
-"""The dock widgets. They gather arguments from layers, and draw a workbench."""
+"""The dock widgets, which draw the panels in Qt."""
 
-from .denoise import DenoiseWidget
-from .learn import LearnWidget
-from .measure import MeasureWidget
-from .reconstruct import ReconstructWidget
-from .register import RegisterWidget
-from .traces import TracesWidget
+from .docks import (
+    DenoiseWidget,
+    LearnWidget,
+    MeasureWidget,
+    ReconstructWidget,
+    RegisterWidget,
+    TracesWidget,
+)
 
 __all__ = [
     "DenoiseWidget",

@@ -1,0 +1,180 @@
+"""The panel that takes regions and times, measures them, and saves their table."""
+
+from __future__ import annotations
+
+import re
+from fractions import Fraction
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.axis_options import choose
+from ...core.errors import InputError
+from ...core.types import Shape
+from ...core.units import convert
+from ...mri.naming import is_echo
+from ...regions.rois import read_labels, rois_of
+from ...regions.table import Measurement, times_of
+from ..region_charts import MOST_LISTED, numbers_at, place_in
+from ..runs import Run
+from ..saving import TABLE_ENDINGS
+from ..settings import Flag, Text
+from ..traces import series_of
+from ..words import for_the_mouse
+from .front import Front
+from .items import Ask, Button, Field, Group, Item, Note, Table, when
+
+_DFF = Flag(
+    "ΔF/F", "Each trace's change over its baseline, which is the dimmest 30% of its frames."
+)
+_BLEACHING = Flag("Follow bleaching", "Let the baseline fall smoothly over the recording.")
+_BACKGROUND = Text(
+    "Background",
+    "What ΔF/F subtracts first: a number, such as a camera's offset; a region, as in “label 3”; or "
+    "“ring”, for the pixels around each region.",
+    "None",
+)
+_TIMES_HELP = (
+    "The step between frames, as in “0.5 s” or “30 Hz”; or each one's time, as in “2, 5, 9 ms”."
+)
+_SIZE_HELP = "The side of a pixel in µm or mm, as in “0.65 µm”. It is saved with the result."
+_REGION_FILES = {"Regions": ".tif .tiff .png .nii .nii.gz .npy .roi .zip"}
+
+
+def measure_panel(front: Front) -> Group:
+    bench, measuring = front.bench, front.bench.measuring
+    if (run := bench.chosen) is None or not measuring.is_possible:
+        note = Note("measured", "Denoise or reconstruct first: regions are measured in a result.")
+        return Group("measuring", [note])
+    table, is_series = measuring.table, series_of(run.result) is not None
+    ask = Ask("Regions file", "open", _REGION_FILES, folder=run.folder)
+    text = "Open a label image, or ImageJ's .roi or .zip."
+    relative = [
+        Field(_DFF, measuring.dff, partial(setattr, measuring, "dff")),
+        Field(
+            _BLEACHING, measuring.bleaching, partial(setattr, measuring, "bleaching"), measuring.dff
+        ),
+    ]
+    background = "" if measuring.background is None else str(measuring.background)
+    is_due = measuring.regions is not None and table is None and not bench.busy_with
+    file = Ask("Table", "save", TABLE_ENDINGS, f"{run.image_name} measurements".strip(), run.folder)
+    can_save = table is not None and not bench.unsettled
+    items = [
+        *front.region_items(),
+        Button("Load regions", text, partial(_load, front, run), asks=[ask]),
+        *when(is_series, Group("relative", relative, "row")),
+        *when(is_series, Field(_BACKGROUND, background, measuring.set_background)),
+        Group("calibration", _calibration(run), "row"),
+        Button("Measure", "Measure the regions in this run.", measuring.measure, is_due, True),
+        Button(
+            "Save the table",
+            "Write every region's values in every frame and channel.",
+            bench.save_table,
+            can_save,
+            asks=[file],
+        ),
+    ]
+    return Group("measuring", items)
+
+
+def numbers(front: Front) -> Group:
+    """The table's values in the frame that is in view, and its notes."""
+    measuring = front.bench.measuring
+    if (table := measuring.table) is None:
+        hint = "Draw or load some regions." * (measuring.is_possible and measuring.regions is None)
+        return Group("measured", [Note("numbers", hint)])
+    owners, rows = _listed(table, point := front.point)
+
+    def pick(row: int) -> None:
+        measuring.picked = owners[row]
+        front.reveal(owners[row])
+
+    series, axes = table.rois.series, table.rois.axes
+    where = [] if series is None else [f"frame {point[series]}"]
+    where += place_in(table, point)[: -1 if axes.colour else None]
+    what = "ΔF/F" if "raw_dff" in table.values else "The means"
+    picked = owners.index(measuring.picked) if measuring.picked in owners else None
+    text = f"Up to {MOST_LISTED} regions. Click one to find it in the picture."
+    items: list[Item] = [
+        Note("numbers", f"{what} in {', '.join(where)}:" if where else f"{what}:"),
+        Table("regions", text, rows, picked, pick),
+        Note("table", for_the_mouse("\n".join(table.notes))),
+    ]
+    return Group("measured", items)
+
+
+@lru_cache(maxsize=1)  # it is drawn far more often than it changes
+def _listed(table: Measurement, point: Shape) -> tuple[list[int], list[dict[str, str]]]:
+    found = numbers_at(table, point)
+    return [owner for owner, _ in found], [row for _, row in found]
+
+
+def _load(front: Front, run: Run, path: Path) -> None:
+    """A file that does not fit is refused before it takes the place of any region."""
+    rois_of(labels := read_labels(path), choose(run.axes), series_of(run.result))
+    front.add_regions(labels, path)
+
+
+def _calibration(run: Run) -> list[Item]:
+    """Each box shows what the result knows until something is typed."""
+    series, axes, typed = series_of(run.result), run.result.axes, run.calibration
+    pixel = axes[axes.having("x")[0]] if axes.having("x") else axes[-1]
+    size = f"{pixel.step:.4g} {pixel.unit}" if pixel.step and pixel.unit else "Unknown"
+    known = f"{typed['pixel_size']:g} µm" if "pixel_size" in typed else ""
+    usual = "mm" if hasattr(run.result, "scan") or pixel.unit == "mm" else "µm"
+    items: list[Item] = [
+        Field(Text("Pixel size", _SIZE_HELP, size), known, partial(_set_size, run, usual))
+    ]
+    if series is not None:
+        times, unit = times_of(axis := axes[series])
+        own = (
+            f"{times[1] - times[0]:.4g} {unit}{', …' * bool(axis.positions)}" if unit else "Unknown"
+        )
+        known = (
+            f"{', '.join(f'{t:.5g}' for t in np.ravel(typed['times']))} {typed['unit']}"
+            if "times" in typed
+            else ""
+        )
+        usual = "ms" if is_echo(axis.name) else "s"
+        items.insert(
+            0, Field(Text("Times", _TIMES_HELP, own), known, partial(_set_times, run, usual))
+        )
+    return items
+
+
+def _typed(text: str, units: tuple[str, ...], usual: str) -> tuple[list[float], str]:
+    """Numbers or fractions, and the one of the `units` that follows them."""
+    numbers, unit = re.fullmatch(r"(.*?)([^\W\d]*)", text.strip()).groups()  # type: ignore[union-attr]
+    unit = {"um": "µm", "μm": "µm", "hz": "Hz", "fps": "Hz"}.get(unit.lower(), unit) or usual
+    try:
+        values = [float(Fraction(word)) for word in re.split(r"[,;\s]+", numbers.strip())]
+    except (ValueError, ZeroDivisionError):
+        values = []
+    if not values or unit not in units or re.fullmatch(r"\d+,\d+", numbers.strip()):
+        raise InputError(
+            f"{text!r} is not understood. Type numbers with a decimal point, and then "
+            f"{' or '.join(units)}."
+        )
+    return values, unit
+
+
+def _set_times(run: Run, usual: str, text: str) -> None:
+    given: dict[str, Any] = {"times": None, "unit": None}
+    if text.strip():
+        values, unit = _typed(text, ("s", "ms", "Hz"), usual)
+        if unit == "Hz":
+            values, unit = [1 / own if own else 0 for own in values], "s"
+        given = {"times": values if values[1:] else values[0], "unit": unit}
+    run.calibrate(**given)
+
+
+def _set_size(run: Run, usual: str, text: str) -> None:
+    size = None
+    if text.strip():
+        (size, *others), unit = _typed(text, ("µm", "nm", "mm"), usual)
+        if others:
+            raise InputError("Type one number for the side of a pixel.")
+        size = convert(size, unit, "µm")
+    run.calibrate(pixel_size=size)

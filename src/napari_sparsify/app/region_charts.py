@@ -1,0 +1,121 @@
+"""A measurement as charts and as a list of numbers, in the channel and plane that are in view."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ..core.types import Array, Shape
+from ..regions.table import VALUES, Measurement, channel_names, column_of
+from .charts import GREY, Chart, Curve, along
+
+# More regions are shown as a heat map, and more rows than this are only saved.
+_MOST_STACKED = 12
+MOST_LISTED = 200
+
+# From a region's number, counted from 0.
+Colours = Callable[[int], str]
+
+
+def place_in(measured: Measurement, point: Shape) -> list[str]:
+    """The words for the channel and the plane of a `point`, where the table has several."""
+    rois, axes = measured.rois, measured.rois.axes
+    return [
+        channel_names(axes, p)[point[p]]
+        if axes[p].role in ("channel", "colour")
+        else f"{column_of(axes, p).replace('_', ' ')} = {point[p]}"
+        for p in rois.kept_axes
+        if p != rois.series and axes[p].size > 1
+    ]
+
+
+def _columns(measured: Measurement) -> Array:
+    """The `VALUES` (3, rows), or their ΔF/F if it has that."""
+    return np.array([measured.values.get(f"{name}_dff", measured.values[name]) for name in VALUES])
+
+
+def regions_at(measured: Measurement, point: Shape) -> list[int]:
+    """The numbers of the regions in the channel and the plane of a `point`: a chart's rows."""
+    return list(np.unique(measured.rows.owners[measured.rows.at(point, all_frames=True)]).tolist())
+
+
+def _traces(measured: Measurement, point: Shape, title: str) -> tuple[Chart, Array, Array]:
+    """An empty chart, its x, and the `VALUES` (3, regions, x) of all regions."""
+    rois, rows = measured.rois, measured.rows.at(point, all_frames=True)
+    x, label = (np.zeros(1), "") if rois.series is None else along(rois.axes[rois.series])
+    values = np.full((len(VALUES), len(rois.labels), len(x)), np.nan)
+    values[:, measured.rows.owners[rows], measured.rows.frames[rows]] = _columns(measured)[:, rows]
+    doubted = np.zeros(len(x), bool)
+    if "reliable" in measured.values:
+        doubted[measured.rows.frames[rows]] = ~measured.values["reliable"][rows]
+    unit = "ΔF/F" if "raw_dff" in measured.values else "Mean"
+    title = ", ".join([title, *place_in(measured, point)])
+    return Chart(title, label, unit, doubted=doubted), x, values
+
+
+def _raw_and_denoised(x: Array, values: Array, colour: str) -> list[Curve]:
+    raw, error, denoised = values
+    curves = [
+        Curve(x, raw, "raw ± error", GREY, True, error),
+        Curve(x, denoised, "denoised", colour),
+    ]
+    return [own for own in curves if np.isfinite(own.y).any()]
+
+
+def chart_of_one(measured: Measurement, point: Shape, number: int, colours: Colours) -> Chart:
+    """One region's raw and denoised trace."""
+    chart, x, values = _traces(measured, point, f"Region {measured.rois.labels[number]}")
+    return replace(chart, curves=_raw_and_denoised(x, values[:, number], colours(number)))
+
+
+def chart_of_all(
+    measured: Measurement, point: Shape, picked: int | None, colours: Colours
+) -> Chart:
+    """The denoised traces, stacked or as a heat map, with the `picked` one outlined.
+
+    With no series, it has each region's mean.
+    """
+    rois, shown = measured.rois, regions_at(measured, point)
+    chart, x, values = _traces(measured, point, f"{len(shown)} regions")
+    if rois.series is None:
+        curves = _raw_and_denoised(rois.labels[shown], values[:, shown, 0], colours(0))
+        return replace(chart, x_label="Region", curves=curves, doubted=None)
+    traces, unit = values[2, shown], chart.y_label
+    if not np.isfinite(traces).any():
+        return chart
+    if unit == "Mean":
+        traces, unit = traces - np.fmin.reduce(traces, axis=1, keepdims=True), "Change"
+    chart = replace(chart, rows=[(str(rois.labels[n]), colours(n)) for n in shown])
+    if picked in shown:
+        row = shown.index(picked)
+        chart = replace(chart, outlined=(x[0], x[-1], 0.5 - row, -0.5 - row))
+    if len(shown) > _MOST_STACKED:
+        return replace(chart, y_label=unit, heat=traces, curves=[Curve(x, traces[0])])
+    traces = traces - np.fmin.reduce(traces, axis=1, keepdims=True)
+    height = float(np.nanmax(traces)) or 1.0
+    curves = [
+        Curve(x, traces[row] / height - row - 0.45, "", colours(n)) for row, n in enumerate(shown)
+    ]
+    scale = f"A row is {height:.3g}{' ΔF/F' * (unit == 'ΔF/F')} high"
+    return replace(chart, title=f"{chart.title}. {scale}", curves=curves)
+
+
+def numbers_at(measured: Measurement, point: Shape) -> list[tuple[int, dict[str, str]]]:
+    """Each region's number and its values in the frame of a `point`, to the digits that count.
+
+    A colour image has a row for each colour.
+    """
+    (raw, error, denoised), axes, found = _columns(measured), measured.rois.axes, []
+    names = channel_names(axes, len(axes) - 1)[:3] if axes.colour else [""]
+    for colour, name in enumerate(names):
+        for n in measured.rows.at((*point[:-1], colour) if name else point)[:MOST_LISTED]:
+            sizes = np.abs([raw[n], denoised[n]]) / error[n] if error[n] > 0 else [np.nan]
+            digits = int(np.clip(np.nan_to_num(np.log10(np.max(sizes) + 1), nan=2) + 2.5, 3, 9))
+            texts = f"{raw[n]:.{digits}g}", f"{error[n]:.2g}", f"{denoised[n]:.{digits}g}"
+            values = zip(("raw", "± error", "denoised"), texts, strict=True)
+            owner = int(measured.rows.owners[n])
+            row = {"region": f"{measured.rois.labels[owner]} {name}".strip()}
+            found.append((owner, row | {key: text.replace("nan", "–") for key, text in values}))
+    return sorted(found, key=lambda own: own[0])

@@ -1,0 +1,96 @@
+"""The regions that are drawn on the canvas or loaded, and taking each step back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..app.measuring import Regions
+from ..app.panels.items import Button, Field, Group, Item
+from ..app.settings import Choice
+from ..app.traces import displacements, series_of
+from ..app.workbench import Workbench
+from ..core.errors import InputError
+from ..core.types import Array, Shape
+from ..regions.outlines import Outline
+from ..regions.rois import rois_of
+from .views import View
+
+_PEN = Choice(
+    "Draw",
+    "Choose a shape, and drag it on the picture. A movie then shows its mean image.",
+    {
+        "Off: a drag pans": "",
+        "Ellipse": "ellipse",
+        "Rectangle": "rectangle",
+        "Freehand": "freehand",
+    },
+)
+
+
+class DrawnRegions:
+    """`code` gives the Python for regions that are neither a file nor a list of outlines."""
+
+    def __init__(self, bench: Workbench, code: Callable[[], str]) -> None:
+        self._bench, self._code, self.pen = bench, code, ""
+        self._earlier: list[Regions | None] = []
+
+    def items(self) -> list[Item]:
+        has_some = self._bench.measuring.regions is not None
+        undo = Button(
+            "Undo", "Take back the last change of the regions.", self._undo, bool(self._earlier)
+        )
+        clear = Button("Clear", "Remove all regions.", lambda: self._set(None), has_some)
+        return [Group("drawing", [Field(_PEN, self.pen, self._take_pen), undo, clear], "row")]
+
+    def _take_pen(self, pen: str) -> None:
+        self.pen, bench = pen, self._bench
+        if pen and not bench.shown and bench.chosen is not None and "mean" in bench.chosen.offered:
+            bench.compare(None, comparing=False)
+            bench.show("mean")
+
+    def _set(self, regions: Regions | None) -> None:
+        self._earlier.append(self._bench.measuring.regions)
+        self._bench.measuring.set_regions(regions)
+
+    def _undo(self) -> None:
+        self._bench.measuring.set_regions(self._earlier.pop())
+
+    def load(self, labels: Any, path: Path) -> None:
+        self._set(Regions(labels, lambda: repr(str(path))))
+
+    def add(self, corners: Array, view: View, point: Shape, *, at_rest: bool) -> None:
+        """An outline on the plane through `point`. On the canvas, a pixel starts at its index."""
+        regions, axes = self._bench.measuring.regions, view.axes
+        plane, corners = sorted(axes.plane), np.asarray(corners, float) - 0.5
+        if not at_rest and view.run is not None:
+            centre = dict(zip(plane, np.rint(corners.mean(axis=0)).astype(int), strict=True))
+            moved = displacements(view.run.result, point, centre)
+            corners -= [moved.get(axis, 0) for axis in plane]
+        # It is for every frame and channel, and for this one of any planes.
+        apart = ("channel", "colour", "series")
+        beside = [
+            p for p, a in enumerate(axes) if a.size > 1 and a.role not in apart and p not in plane
+        ]
+        beside = [p for p in beside if view.run is None or p != series_of(view.run.result)]
+        outline = Outline(corners.round(2).tolist(), {place: point[place] for place in beside})
+        earlier = [] if regions is None else regions.labels
+        if isinstance(earlier, list):
+            rois_of(labels := [*earlier, outline], axes, None)
+            return self._set(Regions(labels))
+        known, drawn = (rois_of(own, axes, None) for own in (earlier, [outline]))
+        if sorted(known.places) != sorted(drawn.places):
+            raise InputError(
+                "These labels have other axes than a drawn region. Press Clear to draw your own."
+            )
+        # A label image gets one more label, on its free pixels.
+        places, values = (
+            sorted(known.places),
+            np.zeros([axes[p].size for p in sorted(known.places)], int),
+        )
+        values[*(drawn.places[p] for p in places)] = known.labels.max() + 1
+        values[*(known.places[p] for p in places)] = known.labels[known.owners]
+        self._set(Regions(values, self._code))

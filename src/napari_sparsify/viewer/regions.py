@@ -1,0 +1,68 @@
+"""A Labels or Shapes layer, as the regions of a run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from napari.layers import Labels, Layer
+
+from ..app.measuring import Regions
+from ..core.errors import InputError
+from ..io.scenes import hex_colour
+from ..regions.outlines import Outline
+from .layers import finest, record_of
+from .runs import LayerRun, point_in
+from .shapes import AREAS, areas_on
+
+
+def geometry_on(run: LayerRun, count: int) -> dict[str, Any]:
+    """For a layer on the last `count` axes of the run's."""
+    layer, last = run.main[0], np.s_[-count:]
+    turned = np.asarray(layer.affine.affine_matrix)[-count - 1 :, -count - 1 :]
+    parts = {
+        key: getattr(layer, key)[last] for key in ("scale", "translate", "units", "axis_labels")
+    }
+    return parts | {"rotate": layer.rotate[last, last], "affine": turned}
+
+
+def places_of(run: LayerRun) -> list[int]:
+    """The axis of the result for each axis of its layers."""
+    axes, is_split = run.axes, "channel" in record_of(run.main[0])
+    return [p for p in range(len(axes) - axes.colour) if not (is_split and p == axes.channel_axis)]
+
+
+def regions_of(layer: Layer, run: LayerRun) -> Regions | None:
+    """As the layer is now. None if it is empty."""
+    target, axes = run.main[0], run.axes
+    if isinstance(layer, Labels):
+        _require_on_pixels(layer, target)
+        values, level = np.array(finest(layer)), "[0]" * layer.multiscale
+        regions = Regions(
+            values,
+            lambda: f"viewer.layers[{layer.name!r}].data{level}",
+            lambda label: hex_colour(*255 * layer.colormap.map(label)[:3]),
+        )
+        return regions if values.any() else None
+    if lines := [n for n, kind in enumerate(layer.shape_type) if kind not in AREAS]:
+        raise InputError(f"Shape {lines[0] + 1} is a line, which has no area. Remove it.")
+    beside = [
+        p for p in places_of(run)[-layer.ndim : -2] if p != axes.channel_axis and axes[p].size > 1
+    ]
+    outlines = [
+        Outline(corners.round(2).tolist(), {p: point_in(target, world, axes)[p] for p in beside})
+        for corners, world in areas_on(layer, target)
+    ]
+    return Regions(outlines) if outlines else None
+
+
+def _require_on_pixels(labels: Layer, target: Layer) -> None:
+    """Labels that were given no place at all go by their pixels, as an array does."""
+    for corner in np.indices((2, 2)).reshape(2, -1).T * finest(labels).shape[-2:]:
+        world = labels.data_to_world([*[0] * (labels.ndim - 2), *corner])
+        pixel = target.world_to_data([*[0.0] * target.ndim, *world][-target.ndim :])[-2:]
+        if not np.allclose(world[-2:], corner) and not np.allclose(pixel, corner, atol=0.5):
+            raise InputError(
+                f"The labels {labels.name!r} do not lie on the image's pixels. Give their layer "
+                "the image's scale and position."
+            )

@@ -1,0 +1,62 @@
+"""Asking for the paths that a button needs."""
+
+import re
+from pathlib import Path
+
+from qtpy.QtWidgets import QFileDialog, QWidget
+
+from ...app.panels.items import Ask
+from ...core.errors import InputError
+from ...io.formats import ENDINGS
+
+
+def ask_for(parent: QWidget, ask: Ask) -> Path | None:
+    """None if the user cancels. A dialog enters a store, so a file in one stands for the store."""
+    if ask.kind == "folder":
+        name = QFileDialog.getExistingDirectory(parent, ask.label, str(ask.folder or ""))
+    elif ask.kind == "open":
+        kinds = [
+            f"{kind} ({own.replace(' .', ' *.').replace('.', '*.', 1)})"
+            for kind, own in ask.endings.items()
+        ]
+        start, filters = ask.proposal or str(ask.folder or ""), ";;".join([*kinds, "All files (*)"])
+        name = QFileDialog.getOpenFileName(parent, ask.label, start, filters)[0]
+    else:
+        name = _name_to_write(parent, ask)
+    if not name:
+        return None
+    path = Path(name)
+    # The dialog has asked about only one of them.
+    if not path.exists() and (there := [own for own in ask.beside(path) if own.exists()]):
+        raise InputError(f"{there[0].name} already exists. Choose another name.")
+    return path.parent if path.parent.suffix == ".zarr" and ask.kind != "save" else path
+
+
+def _name_to_write(parent: QWidget, ask: Ask) -> str:
+    """The chosen format's ending is added to a name that has none."""
+    filters = {f"{kind} (*{ending})": ending for kind, ending in ask.endings.items()}
+    endings, start = tuple(ask.endings.values()), (ask.folder or Path()) / ask.proposal
+    dialog = QFileDialog(parent, ask.label, str(start), ";;".join(filters))
+    dialog.setOption(QFileDialog.Option.DontConfirmOverwrite, ask.kind == "resume")
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    # With a default suffix, the dialog asks about overwriting the name that is really written.
+    dialog.setDefaultSuffix(endings[0])
+
+    def completed(path: str) -> str:
+        """Qt swaps only an ending's last part, and takes the 5x of 1.5x for one."""
+        parts = "|".join("".join(endings).split(".")[1:])
+        return re.sub(rf"(\.({parts}))+$", "", path) + filters[dialog.selectedNameFilter()]
+
+    def follow(chosen: str) -> None:
+        dialog.setDefaultSuffix(filters[chosen])
+        for path in dialog.selectedFiles():
+            dialog.selectFile(path if Path(path).is_dir() else completed(path))
+
+    dialog.filterSelected.connect(follow)
+    while dialog.exec():
+        typed = dialog.selectedFiles()[0]
+        path = typed if typed.lower().endswith((*endings, *ENDINGS)) else completed(typed)
+        if path == typed or not Path(path).exists():
+            return path
+        dialog.selectFile(path)
+    return ""

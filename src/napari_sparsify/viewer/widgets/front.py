@@ -1,0 +1,225 @@
+"""napari as a front end: its inputs, models and regions are layers."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Labels, Layer, Shapes
+from qtpy.QtWidgets import QApplication
+
+from ...app.operation import Operation
+from ...app.panels.forms import Form
+from ...app.panels.front import Front, Kind
+from ...app.panels.items import Item
+from ...app.tools.denoise import DENOISE
+from ...app.tools.learn import LEARN
+from ...app.tools.reconstruct import RECONSTRUCT
+from ...core.errors import InputError
+from ...core.image import Image
+from ...core.types import Shape
+from ...denoising.result import Denoised
+from ...models.model import Model
+from ..atoms import is_click
+from ..inputs import image_of
+from ..layers import channel_layers, is_picture, path_of, record_of
+from ..preview import PreviewLayer
+from ..qt import is_closed
+from ..runs import LayerRun, point_in
+from ..workspace import Workspace, workspace_of
+from .opening import Opening
+from .regions import LayerRegions
+
+_KINDS: dict[Kind, Callable[[Layer], bool]] = {
+    "image": is_picture,
+    "regions": lambda layer: isinstance(layer, Labels | Shapes),
+    "labels": lambda layer: isinstance(layer, Labels),
+    "model": lambda layer: "model" in record_of(layer),
+    "motion": lambda layer: "motion" in record_of(layer),
+}
+# The events of the layers after which an input may be another.
+_CHANGES = ("inserted", "removed", "name", "data", "axis_labels", "units", "scale")
+
+
+class ViewerFront(Front):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace.bench)
+        self.workspace, viewer = workspace, workspace.viewer
+        self._images: dict[Layer, Image] = {}
+        self._active: Layer | None = viewer.layers.selection.active
+        self._channel: Layer | None = None
+        self.opening, self.regions = Opening(self), LayerRegions(self)
+        self.preview = PreviewLayer(viewer, self.bench, self.forms[DENOISE])
+        self.bench.listen(self.follow)
+        # napari holds these weakly, so they end with the last dock.
+        viewer.layers.events.connect(self._follow_layers)
+        viewer.layers.selection.events.active.connect(self._follow_selection)
+        viewer.dims.events.point.connect(self._redraw)
+        this = weakref.ref(self)
+
+        def click(_: ViewerModel, event: Any) -> Iterator[None]:
+            position = event.position
+            if (yield from is_click(event)) and (front := this()) is not None:
+                front.click(position)
+
+        viewer.mouse_drag_callbacks.append(click)
+
+    @property
+    def viewer(self) -> ViewerModel:
+        return self.workspace.viewer
+
+    @property
+    def run(self) -> LayerRun | None:
+        return self.workspace.chosen
+
+    def follow(self) -> None:
+        if not is_closed(self.viewer):
+            super().follow()
+            self.preview.follow()
+
+    def _redraw(self, _: object = None) -> None:
+        self.bench.changed()
+
+    def _follow_layers(self, event: Any) -> None:
+        if event.type in _CHANGES:
+            self._images.clear()
+            self._redraw()
+
+    def _follow_selection(self, _: object) -> None:
+        """napari selects each layer that is added, also a map or a preview that is only passing."""
+        active = self.viewer.layers.selection.active
+        if active is not None and record_of(active).get("role", "image") in ("image", "scan"):
+            self._active = active
+        self._redraw()
+
+    def inputs(self, tool: Operation) -> dict[str, Any]:
+        layers = sorted(self.others("image").values(), key=lambda own: not _suits(own, tool))
+        return {layer.name: layer for layer in layers}
+
+    def suggested(self, tool: Operation) -> Any:
+        layer = self._active
+        return layer if layer in self.others("image").values() and _suits(layer, tool) else None
+
+    def image(self, given: Layer) -> Image:
+        if given not in self._images:
+            self._images[given] = image_of(given)
+        return self._images[given]
+
+    def path(self, given: Layer) -> Path | None:
+        return path_of(given)
+
+    def with_channels(self, layer: Layer) -> Layer | list[Layer]:
+        layers = channel_layers(self.viewer.layers, layer) if self.opening.with_channels else []
+        return layers if layers[1:] else layer
+
+    def arguments(self, form: Form) -> list[tuple[Any, Image]]:
+        layers, selection = [form.given], self.viewer.layers.selection
+        if form.tool in self.opening.for_all_selected:
+            layers = [own for own in self.viewer.layers if own in selection and is_picture(own)]
+        if not layers:
+            raise InputError("Select an image layer first.")
+        if form.tool in (LEARN, RECONSTRUCT):
+            return [(layers if layers[1:] else layers[0], self.image(layers[0]))]
+        found: list[tuple[Any, Image]] = []
+        for layer in layers:
+            if (first := self.with_channels(layer)) not in [own for own, _ in found]:
+                found.append((first, self.image(layer)))
+        return found
+
+    def argument(self, name: str, value: Any) -> Any:
+        is_image = name in ("phase", "reference", "template") and isinstance(value, Layer)
+        return self.with_channels(value) if is_image else value
+
+    def others(self, kind: Kind) -> dict[str, Any]:
+        return {own.name: own for own in reversed(self.viewer.layers) if _KINDS[kind](own)}
+
+    def model(self, given: Layer) -> Model:
+        return record_of(given)["model"]
+
+    def drop(self, given: Layer) -> None:
+        if given in self.viewer.layers:
+            self.viewer.layers.remove(given)
+
+    def own_items(self, form: Form) -> tuple[list[Item], list[Item]]:
+        return self.opening.items(form)
+
+    def region_items(self) -> list[Item]:
+        return self.regions.items()
+
+    def add_regions(self, labels: Any, path: Path) -> None:
+        self.regions.load(labels, path)
+
+    def reveal(self, region: int) -> None:
+        self.regions.reveal(region)
+
+    def copy(self, text: str) -> None:
+        if clipboard := QApplication.clipboard():
+            clipboard.setText(text)
+        self.bench.say(f"Copied: {text.removeprefix('import napari_sparsify as nsp').strip()}")
+
+    def _place(self, run: LayerRun, position: Sequence[float]) -> Shape:
+        """In the channel whose layer was selected last. A model's image is its source."""
+        layers = run.main if run.outcome.rebuilt is None else run.sources
+        known = (own for own in (self._active, self._channel, *layers) if own in layers)
+        self._channel = next(known, None)
+        return (
+            (0,) * len(run.axes)
+            if self._channel is None
+            else point_in(self._channel, position, run.axes)
+        )
+
+    @property
+    def point(self) -> Shape:
+        run = self.run
+        assert run is not None
+        point = np.clip(self._place(run, self.viewer.dims.point), 0, np.subtract(run.axes.shape, 1))
+        return tuple(0 if axis in run.axes.plane else int(at) for axis, at in enumerate(point))
+
+    def point_in_run(self, position: Sequence[float]) -> Shape | None:
+        """For a place in the world that is on the chosen run's image."""
+        if (run := self.run) is None or not hasattr(run.outcome.pictured, "axes"):
+            return None
+        point = self._place(run, position)
+        return (
+            point if all(0 <= at < n for at, n in zip(point, run.axes.shape, strict=True)) else None
+        )
+
+    @property
+    def shows_at_rest(self) -> bool:
+        detail = self.run.offered.get(self.bench.shown) if self.run else None
+        return detail is not None and detail.at_rest
+
+    def click(self, position: Sequence[float]) -> None:
+        """Pick the region or the patch there. A layer's regions do not move with the frames."""
+        if (run := self.run) is not None and (point := self.point_in_run(position)):
+            self.pick_at(point, at_rest=True)
+            if run.outcome.rebuilt is not None:
+                self.point_at(point, at_rest=True)
+            self.bench.changed()
+
+
+def _suits(layer: Layer | None, tool: Operation) -> bool:
+    """Labels are there to be painted, and a tool has no use for its own result.
+
+    A registered movie is denoised from its source, with its motion.
+    """
+    record = record_of(layer)
+    is_done = isinstance(record.get("result"), Denoised) or (
+        "result" in record and tool is RECONSTRUCT
+    )
+    return not (is_done or "motion" in record or isinstance(layer, Labels))
+
+
+_fronts: weakref.WeakValueDictionary[int, ViewerFront] = weakref.WeakValueDictionary()
+
+
+def front_of(viewer: ViewerModel) -> ViewerFront:
+    """The one that its docks share."""
+    workspace = workspace_of(viewer)
+    if (front := _fronts.get(id(workspace))) is None:
+        _fronts[id(workspace)] = front = ViewerFront(workspace)
+    return front

@@ -1,0 +1,144 @@
+"""The controls that only the window has: opening files, and working on several layers."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...app.calls import Call
+from ...app.operation import Operation
+from ...app.panels.forms import PAINTED, Form, ReconstructForm
+from ...app.panels.items import Ask, Button, Field, Group, Item, when
+from ...app.preview import plain
+from ...app.settings import Count, Flag
+from ...app.tools.denoise import DENOISE, DENOISE_FOLDER
+from ...app.tools.learn import LEARN
+from ...io.formats import ENDINGS, read_image
+from ...io.model_file import load_model
+from ...mri.formats.reader import READERS, read_kspace
+from ...mri.fourier import resize
+from .. import show
+from ..layers import Origin, add_layer, channel_layers
+
+if TYPE_CHECKING:
+    from .front import ViewerFront
+
+_CHANNELS = Flag("With its other channels", "Also the layers that are channels of the same image.")
+_SEVERAL = Flag("All selected layers", "Denoise each in turn, or learn one model from them all.")
+_SPOKES = Count(
+    "Spokes a frame", "When opening a golden-angle scan, bin its spokes into frames.", 10_000
+)
+_IMAGE = Ask("Open an image", "open", {"Images": " ".join((*ENDINGS, ".json"))})
+_MODEL = Ask("Open a model", "open", {"Sparsify model": ".npz"})
+_RAW = Ask("Open raw MRI data", "open", {"Raw MRI data": " ".join(READERS)})
+_TRAJECTORY = Ask("Open its trajectory", "open", {"Trajectories": ".cfl .npy"})
+_FOLDERS = (
+    Ask("The folder of images to denoise", "folder"),
+    Ask("The folder for the results", "folder"),
+)
+
+
+class Opening:
+    def __init__(self, front: ViewerFront) -> None:
+        self._front, self._bench = front, front.bench
+        self.with_channels, self._spokes = True, 0
+        self.for_all_selected: set[Operation] = set()
+        self._of_folder: dict[str, Any] = {
+            name: DENOISE_FOLDER.settings[name].default for name in ("share", "recursive")
+        }
+
+    def items(self, form: Form) -> tuple[list[Item], list[Item]]:
+        """Above the form's settings, and among its advanced ones."""
+        if isinstance(form, ReconstructForm):
+            return self._of_scans(form)
+        layers = self._front.viewer.layers
+        has_channels = (
+            form.tool is not LEARN
+            and form.given is not None
+            and channel_layers(layers, form.given)[1:]
+        )
+        is_for_all = form.tool in self.for_all_selected
+        advanced = [
+            *when(
+                has_channels,
+                Field(_CHANNELS, self.with_channels, partial(setattr, self, "with_channels")),
+            ),
+            *when(
+                form.tool in (DENOISE, LEARN),
+                Field(_SEVERAL, is_for_all, partial(self._set_for_all, form.tool)),
+            ),
+        ]
+        if form.tool is not DENOISE:
+            return [], advanced
+        model = Button(
+            "Open a model",
+            "Use a model that was saved.",
+            partial(self._open_model, form),
+            asks=[_MODEL],
+        )
+        text = "Denoise every image in a folder into another."
+        advanced += [
+            *when(DENOISE.takes("model", form.method), model),
+            Button("Denoise a folder", text, partial(self._denoise_folder, form), asks=_FOLDERS),
+            *(
+                Field(
+                    DENOISE_FOLDER.settings[name], own, partial(self._of_folder.__setitem__, name)
+                )
+                for name, own in self._of_folder.items()
+            ),
+        ]
+        text = "Open a file with its axes, units and channels."
+        return [Button("Open an image", text, self._open_image, asks=[_IMAGE])], advanced
+
+    def _of_scans(self, form: ReconstructForm) -> tuple[list[Item], list[Item]]:
+        raw = Button(
+            "Open raw file",
+            "ISMRMRD, fastMRI, BART, twix, MATLAB or NumPy k-space.",
+            self._open_scan,
+            asks=[_RAW],
+        )
+        text = "Open a radial or spiral scan, and then its trajectory: a BART or NumPy file."
+        radial = Button("With a trajectory", text, self._open_scan, asks=[_RAW, _TRAJECTORY])
+        mask = Button(
+            "New mask to paint",
+            "Add a Labels layer of the k-space's size.",
+            partial(self._add_mask, form),
+        )
+        is_painted = form.given is not None and form.values.get("pattern") == PAINTED
+        spokes = Field(_SPOKES, self._spokes, partial(setattr, self, "_spokes"))
+        return [Group("opening", [raw, radial], "row"), *when(is_painted, mask)], [spokes]
+
+    def _set_for_all(self, tool: Operation, is_on: bool) -> None:
+        (self.for_all_selected.add if is_on else self.for_all_selected.discard)(tool)
+
+    def _open_image(self, path: Path) -> None:
+        self._bench.open(Call(read_image, [str(path)]))
+
+    def _open_scan(self, path: Path, trajectory: Path | None = None) -> None:
+        options = {"spokes_per_frame": self._spokes, "trajectory": trajectory and str(trajectory)}
+        self._bench.open(Call(read_kspace, [str(path)], {k: v for k, v in options.items() if v}))
+
+    def _open_model(self, form: Form, path: Path) -> None:
+        form.set(
+            "model", show(self._front.viewer, load_model(path), name=path.stem, like=form.given)[0]
+        )
+
+    def _denoise_folder(self, form: Form, source: Path, destination: Path) -> None:
+        """Of the form's inputs, only a model suits every file."""
+        keywords = form.keywords()
+        keywords = {k: v for k, v in keywords.items() if k == "model" or k in plain(keywords)}
+        own = {k: v for k, v in self._of_folder.items() if v != DENOISE_FOLDER.settings[k].default}
+        self._bench.start(
+            Call(DENOISE_FOLDER.function, [str(source), str(destination)], keywords | own)
+        )
+
+    def _add_mask(self, form: ReconstructForm) -> None:
+        origin, shape = Origin.of(form.given), form.experiment.mask_shape
+        centre = resize(np.ones((24, 24), np.uint8), shape)
+        keywords = {**origin.keywords("mask", "painted mask"), **origin.beside(shape, -1)}
+        form.set("mask", layer := add_layer(self._front.viewer, (centre, keywords, "labels")))
+        layer.mode = "paint"
+        self._front.viewer.fit_to_view()
