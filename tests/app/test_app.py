@@ -37,6 +37,7 @@ def test_settings_are_the_function_s_own(operation):
     [
         ("If it is depth, pass axis_names= with Z.", "If it is depth, use “Axis”."),
         ("It was kept. Try remove=['grain'] too.", "It was kept. Try “Also remove” too."),
+        ("background='label 9' names no region.", "“Background” names no region."),
         ("Cannot read /data/model=3.tif.", "Cannot read /data/model=3.tif."),
     ],
 )

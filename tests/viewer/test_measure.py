@@ -178,3 +178,36 @@ def test_a_long_recording_from_opening_to_table_and_after_a_restart(
     second = measured([cell, [[20, 20], [28, 28]]])
     pd.testing.assert_frame_equal(second[:30], first, rtol=1e-3)
     assert first.time.iloc[-1] == 29 / 20 and widget.result.axes[0].step == 0.05
+
+
+def test_the_table_follows_an_undo_a_paste_and_a_new_scale(viewer, dock, qtbot):
+    source = viewer.add_image(image := noisy(picture(32)))
+    (result,) = nsp.show(viewer, nsp.denoise(image, method="dct"), like=source)
+    labels, widget = viewer.add_labels(np.zeros((32, 32), "u1")), dock("Measure")
+
+    def means(count):
+        widget.until(lambda: widget.has("regions") and len(widget.rows("regions")) == count)
+        return widget.bench.measuring.table.table().raw.tolist()
+
+    labels.paint((5, 5), 1)
+    labels.paint((22, 22), 2)
+    both = means(2)
+    labels.undo()
+    assert means(1) == both[:1]
+    widget.press("Draw regions")
+    (shapes := viewer.layers["regions"]).add_rectangles([[[4.5, 5.5], [10.5, 12.5]]])
+    shapes.selected_data = {0}
+    shapes._copy_data()
+    widget.until(lambda: widget.bench.measuring.regions)
+    shapes._paste_data()
+    assert_allclose(means(2), image[5:11, 6:13].mean())
+    source.scale = result.scale = (0.65, 0.65)
+    assert widget.bench.measuring.table is None
+    assert_allclose(means(2), image[5:11, 6:13].mean())
+    table = widget.bench.measuring.table
+    shapes.refresh()
+    qtbot.wait(600)
+    assert widget.bench.measuring.table is table
+    widget.set("Pixel size", "2 µm")
+    widget.set("Pixel size", "0,5")
+    assert widget.value("Pixel size") == "2 µm" and "not understood" in widget.status

@@ -300,6 +300,9 @@ def test_a_full_scan_is_kept_whole_unless_a_mask_is_painted(
     viewer.layers["head painted mask"].paint((4, 4), 1)
     widget.press("Reconstruct")
     assert_array_equal(widget.result.scan.mask, viewer.layers["head painted mask"].data)
+    assert "edited" not in widget.bench.code
+    viewer.layers["head painted mask"].paint((40, 40), 1)
+    assert "edited" in widget.bench.code
     assert all(word in widget.text("summary") for word in ("PSNR", "SSIM", "NMSE", "HFEN", "peak"))
 
 

@@ -240,3 +240,34 @@ def test_a_comparison_can_be_ended_whatever_came_between(viewer, dock, qtbot):
     viewer.layers.remove(widget.run.details["residual"][0])
     widget.press("Remove this run")
     assert visible(viewer) == [layer.name for layer in viewer.layers] == ["a", "b"]
+
+
+def test_the_run_that_is_chosen_is_the_one_in_view(viewer, dock):
+    widget = dock("Denoise")
+    widget.set("Method", "dct")
+    for name in "ab":
+        viewer.add_image(noisy(picture(32)), name=name)
+        widget.press("Denoise")
+    widget.set("Run", "1:")
+    assert visible(viewer)[-1] == widget.run.name == "a denoised, dct"
+    widget.set("Run", "2:")
+    second = widget.run
+    widget.set("Strength", 2)
+    widget.until(lambda: widget.front.preview.layer)
+    viewer.layers.remove(widget.front.preview.layer)
+    widget.until(lambda: not widget.bench.previewing)
+    widget.press("Denoise")
+    widget.run.main[0].visible, second.main[0].visible = False, True
+    assert widget.run is second and "deleted" not in widget.bench.code
+    viewer.layers.remove("b")
+    assert "deleted" in widget.bench.code
+
+
+def test_a_map_is_of_the_channel_that_is_selected(viewer, dock):
+    two_channels(viewer)
+    widget = dock("Denoise")
+    widget.set("Method", "dct")
+    widget.press("Denoise")
+    viewer.layers.selection.active = widget.run.main[1]
+    widget.set("Show", "Residual")
+    assert visible(viewer)[2:] == ["b residual, dct"]

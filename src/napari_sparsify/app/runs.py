@@ -136,7 +136,9 @@ class Run:
             given = ", ".join(f"{name}={value!r}" for name, value in self.calibration.items())
             code += f"\nresult = result.calibrated({given})"
         if call is not None and self._was_edited(call):
-            code += "\n# The image has been edited since this run, so this gives another result."
+            code += (
+                "\n# An input has been edited or deleted since, so this does not repeat the run."
+            )
         return code
 
     def _was_edited(self, call: Call) -> bool:

@@ -28,7 +28,7 @@ _CONTROLS = {
 }
 NEEDS_TRAJECTORY = "is a radial or spiral scan. In Reconstruct MRI, open it “With a trajectory”."
 _KEYWORD = re.compile(
-    rf"(?<![\w/.-])({'|'.join(_CONTROLS)})=(?:\[.*?\]|\(.*?\)|[\w'-]+(?:\.\d+)?)?"
+    rf"(?<![\w/.-])({'|'.join(_CONTROLS)})=(?:\[.*?\]|\(.*?\)|'.*?'|[\w-]+(?:\.\d+)?)?"
 )
 _SENTENCE = re.compile(r"\S.*?(?:\.(?=\s|$)|$)", re.MULTILINE)
 

@@ -101,7 +101,9 @@ def _stack_of(image: Image, saved: Image, settings: dict[str, Any], path: Path) 
     stack = Stack.of(replace(image, axes=axes), settings)
     stack.require_raw()
     if saved.settings.get("input", stack.fingerprint) != stack.fingerprint:
-        raise InputError(f"{path.name} was made from other data. Pass that image, and any phase=.")
+        raise InputError(
+            f"{path.name} was made from other data. Choose that image, with any phase that it had."
+        )
     if stack.is_complex and saved.dtype.kind != "c":
         raise InputError(f"{path.name} holds only the magnitude or the phase of a complex result.")
     return stack

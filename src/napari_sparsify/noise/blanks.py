@@ -169,6 +169,15 @@ def fill(image: Array, missing: Array | None = None) -> Array:
         return image
     if missing.all():
         return np.zeros_like(image)
+    # Most gaps are a line or two, and nothing beyond the blur's reach from them counts.
+    (gaps,) = ndimage.find_objects(missing.astype(np.uint8))
+    box = tuple(slice(max(span.start - 7, 0), span.stop + 7) for span in gaps)
+    filled = image.copy()
+    filled[box] = _continued(image[box], missing[box])
+    return filled
+
+
+def _continued(image: Array, missing: Array) -> Array:
     weight = ndimage.gaussian_filter((~missing).astype(image.dtype), 1.5)
     total = ndimage.gaussian_filter(np.where(missing, 0, image), 1.5)
     reached = weight > 0.05

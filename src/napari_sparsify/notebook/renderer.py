@@ -93,8 +93,8 @@ class _Field(View[items.Field]):
             )
         elif isinstance(setting, Text):
             self.widget.placeholder = setting.unset
-        # What the user is typing or dragging stays.
-        if before is None or before.value != item.value or isinstance(setting, Flag):
+        # What the user is dragging stays. A text comes when it is entered, and may be refused.
+        if before is None or before.value != item.value or isinstance(setting, Flag | Text):
             self.widget.value = item.value
         zero = f" 0: {word}." if (word := word_for_zero(item)) else ""
         self.widget.disabled, self.widget.tooltip = not item.enabled, setting.help + zero

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -15,6 +16,7 @@ from napari.layers import Labels, Layer, Shapes
 from skimage.draw import polygon2mask
 
 from ..app.inputs import Input, Later, snapshot
+from ..core.arrays import is_lazy
 from ..core.axes import Axes, Channel
 from ..core.axis_options import choose, recast
 from ..core.errors import InputError, InputTypeError
@@ -140,6 +142,12 @@ class LayerInput(Input):
         target = source.layer
         outlines = [corners for corners, _ in areas_on(region, target)]
         return partial(_filled, finest(target).shape[: target.ndim][-2:], outlines)
+
+
+def edition_of(layer: Layer) -> object:
+    """What changes when a mask is painted, or a shape is drawn."""
+    parts = layer.data if isinstance(layer, Shapes) else [finest(layer)] * isinstance(layer, Labels)
+    return [is_lazy(own) or zlib.crc32(np.ascontiguousarray(own).data) for own in parts]
 
 
 def with_inputs(value: Any, axis_names: str | None = None) -> Any:

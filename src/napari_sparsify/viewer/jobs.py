@@ -20,7 +20,7 @@ from ..app.registry import operation_of
 from ..app.tools.learn import LEARN
 from ..core.errors import InputTypeError, in_plain_words
 from .atoms import introduce
-from .inputs import LayerInput, with_inputs
+from .inputs import LayerInput, edition_of, with_inputs
 from .layers import Origin, Spec, record_of, unwrap
 from .live import LiveLayers
 from .presentation import present_detail, present_outcome
@@ -59,6 +59,8 @@ class Job(jobs.Job):
         self._written = written = given.changed(lambda _, value: with_inputs(value))
         self.code = submitting(written)
         layers = [one.layer for one in written.sources if isinstance(one, LayerInput)]
+        others = (own.layer for own in written.kwargs.values() if isinstance(own, LayerInput))
+        self._editions = {layer: edition_of(layer) for layer in (*layers, *others)}
         options = dict(given.kwargs)
         self._details = [*options.pop("details", ())]
         if isinstance(options.get("phase"), bool):  # any other is that of a magnitude image
@@ -122,6 +124,7 @@ class Job(jobs.Job):
                 viewer=viewer,
                 origin=self._origin,
                 written=self._written,
+                editions=self._editions,
             )
             self.run = run.having(self.layers)
             self._workspace.add(run, self._written)

@@ -84,6 +84,7 @@ def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
         if is_lazy(shown) and max(shown.shape[-2:]) > _LARGEST_LAZY_PLANE:
             raise InputError(f"This plane is too large to show its {detail.title}. Crop it first.")
         record = {"flat": is_lazy(shown), **({"axes": record["axes"]} if "axes" in record else {})}
+        record |= {} if channel is None else {"channel": channel}
         record["is_map"] = detail.look in COLORMAPS
         specs.append(own.image(shown, role, detail.title, record, **keywords))
     return specs

@@ -85,10 +85,11 @@ class PreviewLayer:
 
     def _look(self) -> None:
         form, source = self._form, self._form.given
-        if is_closed(self._viewer) or source is None or not self._bench.previewing:
+        is_over = is_closed(self._viewer) or self.layer not in (None, *self._viewer.layers)
+        if is_over or source is None or not self._bench.previewing:
             self._bench.previewing = False
             self._stop()
-            return self._bench.changed()
+            return self._bench.say("") if is_over else self._bench.changed()
         key, settings = visible_region(self._viewer, source), plain(form.keywords(form.image))
         # One channel is previewed, so its phase is one layer too.
         given = {

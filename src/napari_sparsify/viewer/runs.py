@@ -20,7 +20,7 @@ from ..core.axes import Axes
 from ..core.runtime import Progress, running
 from ..core.types import Shape
 from ..denoising.result import Denoised
-from .inputs import image_of_layers
+from .inputs import edition_of, image_of_layers
 from .layers import KEY, Origin, Spec, add_layer, finest, folder_of, record_of, source_of
 from .presentation import present_detail, present_outcome
 from .qt import is_closed
@@ -38,6 +38,8 @@ class LayerRun(Run):
     # With inputs in place of its layers, whose names may change.
     written: Call | None = None
     main: list[Layer] = field(default_factory=list)
+    # The `edition_of` each layer of its call, when that began.
+    editions: dict[Layer, object] = field(default_factory=dict)
 
     def having(self, layers: Sequence[Layer]) -> LayerRun:
         for layer in layers:
@@ -67,12 +69,22 @@ class LayerRun(Run):
             return str(record_of(self.main[0]).get("code", ""))
         return submitting(self.written).rstrip() + self._later_code(self.written)
 
+    def _was_edited(self, call: Call) -> bool:
+        layers = self.viewer().layers
+        is_other = (x not in layers or edition_of(x) != own for x, own in self.editions.items())
+        return any(is_other) or super()._was_edited(call)
+
     def _image_code(self, call: Call) -> str:
         return f"{super()._image_code(call)}.data"
 
     @property
     def layers(self) -> list[Layer]:
         return [*self.main, *(layer for own in self.details.values() for layer in own)]
+
+    def layers_of(self, role: str) -> list[Layer]:
+        """Those of a detail, without the channels whose main layer was deleted."""
+        channels = {None, *(record_of(layer).get("channel") for layer in self.main)}
+        return [x for x in self.details.get(role, ()) if record_of(x).get("channel") in channels]
 
     @property
     def details_in_view(self) -> list[str]:

@@ -109,7 +109,7 @@ class Workspace:
     def _columns(self, run: LayerRun) -> list[list[Layer]]:
         """The input, each run's picture, and then their maps."""
         runs, tool = [own for own in self.runs if own in (self.bench.against, run)], run.tool
-        maps = [own.details[role] for role in self.bench.compared for own in runs]
+        maps = [own.layers_of(role) for role in self.bench.compared for own in runs]
         # Two runs with their maps make a square, with no room for the input.
         columns = [] if runs[1:] and maps else [run.details.get(tool.input_detail, run.sources)]
         columns += [own.details.get(tool.result_detail) or own.main for own in runs]
@@ -122,16 +122,7 @@ class Workspace:
     def _bring_forward(self, run: LayerRun) -> None:
         """Show a run in place of its rivals. Its channels add up in place of their sources."""
         _hide(layer for other in self._rivals(run) for layer in other.layers)
-        # Another tool's picture of the same place would cover it.
         layers = self.viewer.layers
-        lowest = min(map(layers.index, run.main))
-        others = [
-            x
-            for own in self.runs
-            if own is not run and own.sources == run.sources != []
-            for x in own.layers
-        ]
-        _hide(x for x in others if "geometry" in record_of(x) and layers.index(x) > lowest)
         self._hide_other_mosaics(run.main)
         for layer in run.main:
             source = source_of(layer)
@@ -142,25 +133,37 @@ class Workspace:
                     layer.blending = "additive"
             if not layer.visible:
                 layer.visible = True
+        self._uncover(run.main, run.layers)
+
+    def _uncover(self, shown: Sequence[Layer], beside: Sequence[Layer]) -> None:
+        """Lift layers over the pictures that would hide them, but for those in `beside`."""
+        layers = self.viewer.layers
+        others = (x for x in layers if x.visible and isinstance(x, Image) and x not in beside)
+        top = max((layers.index(x) for x in others if not _is_aside(x)), default=-1)
+        for layer in [x for x in shown if not _is_aside(x) and layers.index(x) < top]:
+            layers.move(layers.index(layer), top + 1)
 
     def _show_detail(self, run: LayerRun, role: str) -> None:
-        """In place of the run's others. Of a map, only one channel can be seen."""
-        layers, selection = run.details.get(role, []), self.viewer.layers.selection
+        """In place of the run's others. A map shows only the channel that is selected."""
+        layers, selection = run.layers_of(role), self.viewer.layers.selection
+        if layers and record_of(layers[0]).get("is_map"):
+            channel = record_of(selection.active).get("channel")
+            layers = [x for x in layers if record_of(x).get("channel") == channel][:1] or layers[:1]
         others = [x for x in run.layers if x.visible and x not in (*run.main, *layers)]
         _hide(others)
         # The pen stays in the hand of whoever is drawing regions.
         is_drawing = selection.active is not None and not isinstance(selection.active, Image)
-        if not is_drawing and selection.active not in (layers or run.main):
-            selection.active = (layers or run.main)[0]
         if layers:
             self._hide_other_mosaics(layers)
-            _show(
-                x
-                for x in layers[: 1 if record_of(layers[0]).get("is_map") else None]
-                if not x.visible
-            )
+            _show(x for x in layers if not x.visible)
+            self._uncover(layers, layers)
             self._share_scale(run, role)
-        if any("geometry" not in record_of(x) for x in (*others, *layers)):  # beside the image
+        if not is_drawing and selection.active not in (layers or run.main):
+            channel = record_of(selection.active).get("channel")
+            selection.active = max(
+                layers or run.main, key=lambda x: record_of(x).get("channel") == channel
+            )
+        if any(map(_is_aside, (*others, *layers))):
             self.viewer.fit_to_view(layers=[x for x in self.viewer.layers if x.visible] or None)
 
     def _share_scale(self, run: LayerRun, role: str) -> None:
@@ -187,7 +190,7 @@ class Workspace:
                     self.bench.choose(run)
 
     def _follow_visibility(self, _: object = None) -> None:
-        """The detail that counts as shown is the uppermost that the user has left in view."""
+        """The run and the detail that count as shown are those that the user has left in view."""
         bench, run = self.bench, self.chosen
         if (
             run is not None
@@ -195,6 +198,10 @@ class Workspace:
             and bench.is_ready
             and self._shown[0] is run
         ):
+            if not any(layer.visible for layer in run.layers):
+                for rival in (own for own in self._rivals(run) if own.main[0].visible):
+                    bench.shown = ""
+                    return bench.choose(rival)
             bench.shown = next(reversed(run.details_in_view), "")
             self._shown = (run, bench.shown, [])
             bench.changed()
@@ -267,6 +274,11 @@ class Workspace:
             self._hidden_in_3d += flat
             _hide(flat)
             viewer.status = _ONLY_IN_2D
+
+
+def _is_aside(layer: Layer) -> bool:
+    """Whether it lies beside an image, as atoms and k-space do."""
+    return record_of(layer).get("role") in ("atoms", "union", "mask", "kspace")
 
 
 def _hide(layers: Iterable[Layer]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from ...app.settings import Choice
 from ...core.alignment import reoriented
 from ...core.arrays import load
 from ...core.axis_options import choose
+from ...core.errors import InputError
 from ...core.image import as_image
 from ...regions.table import Measurement
 from ..layers import KEY, add_layer, record_of
@@ -26,7 +28,8 @@ if TYPE_CHECKING:
 
 # A brush or a drag changes the regions many times a second.
 _SETTLE_MILLISECONDS = 250
-_EDITS = ("data", "paint", "labels_update", "translate", "scale", "rotate", "affine", "colormap")
+_EDITS = ("data", "paint", "labels_update", "colormap")
+_MOVES = ("translate", "scale", "rotate", "affine")
 _OUTLINED = {"face_color": "transparent", "edge_color": colour_of(0), "edge_width": 0.6}
 
 
@@ -43,7 +46,7 @@ class LayerRegions:
         self._settling = QTimer()
         self._settling.setSingleShot(True)
         self._settling.setInterval(_SETTLE_MILLISECONDS)
-        self._settling.timeout.connect(front.bench.changed)
+        self._settling.timeout.connect(self._settle)
         front.viewer.layers.events.connect(self._follow_edits)
 
     def items(self) -> list[Item]:
@@ -63,14 +66,32 @@ class LayerRegions:
 
     def _follow_edits(self, event: Any) -> None:
         """A table is never shown or saved for regions that have changed since."""
-        is_edited = event.type in _EDITS and event.source is self.layer
-        is_edited |= event.type in _EDITS and self.layer in getattr(event, "sources", ())
-        if self.layer is not None and (
-            is_edited or (event.type == "removed" and event.value is self.layer)
-        ):
+        run, layer, sources = self._front.run, self.layer, event.sources
+        if layer is None:
+            return
+        is_moved = event.type in _MOVES and run is not None and run.main[:1] == sources[:1]
+        if is_moved and run is not None and record_of(layer).get("role") == "regions":
+            for name, value in geometry_on(run, layer.ndim).items():
+                setattr(layer, name, value)
+        is_edited = event.type in (*_EDITS, *_MOVES) and layer in sources
+        if is_moved or is_edited or (event.type == "removed" and event.value is layer):
             self._taken = None
             self._settling.start()
             self._measuring.set_regions(None)
+        elif event.type == "set_data" and layer in sources:  # all that an undo or a paste tells
+            self._settling.start()
+
+    def _settle(self) -> None:
+        run, before = self._front.run, self._measuring.regions
+        if run is not None and self.layer is not None and self._taken == (run, self.layer):
+            with suppress(InputError):
+                both = (regions_of(self.layer, run), before)
+                now, then = ([] if own is None else own.labels for own in both)
+                if np.array_equal(now, then):
+                    return self._front.bench.changed()
+            self._taken = None
+            self._measuring.set_regions(None)
+        self._front.bench.changed()
 
     def follow(self) -> None:
         run, layers = self._front.run, self._front.others("regions").values()

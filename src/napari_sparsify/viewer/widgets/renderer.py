@@ -140,6 +140,7 @@ class _Text(_Field):
     def _take(self) -> None:
         if self.control.text() != self.item.value:
             self.set(self.control.text())
+            self.control.setText(str(self.item.value))  # which it may have refused
 
     def _browse(self) -> None:
         if path := ask_for(self.widget, items.Ask(self.item.key, "open")):
