@@ -74,7 +74,7 @@ def drawn(chart: Chart, sheet: Sheet) -> Drawing:
         (axes := figure.subplots()).imshow(chart.picture, cmap="gray", vmin=-1, vmax=1)
         axes.set_axis_off()
     else:
-        _draw_curves(axes := figure.subplots(), chart)
+        _draw_curves(axes := figure.subplots(), chart, sheet)
     if chart.outlined is not None:
         x, y = np.array(chart.outlined)[[[0, 1, 1, 0, 0], [2, 2, 3, 3, 2]]]
         axes.plot(x, y, color=_OUTLINE, lw=1.5, scalex=False, scaley=False, clip_on=False)
@@ -107,7 +107,7 @@ def _draw_tiles(figure: Any, chart: Chart, sheet: Sheet) -> Any:
     return every[0]
 
 
-def _draw_curves(axes: Any, chart: Chart) -> None:
+def _draw_curves(axes: Any, chart: Chart, sheet: Sheet) -> None:
     named = []
     if chart.heat is not None:
         _draw_heat(axes, chart)
@@ -138,7 +138,9 @@ def _draw_curves(axes: Any, chart: Chart) -> None:
         low = 0 if chart.from_zero else low
         axes.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
         tight = {"borderaxespad": 0, "borderpad": 0, "columnspacing": 1, "handlelength": 1}
-        axes.legend(*zip(*named, strict=True), ncols=3, loc="upper right", frameon=False, **tight)
+        widest = _LETTER_WIDTH * (max(len(label) for _, label in named) + 4)
+        tight["ncols"] = max(int(0.75 * sheet.width / widest), 1)
+        axes.legend(*zip(*named, strict=True), loc="upper right", frameon=False, **tight)
 
 
 def _draw_heat(axes: Any, chart: Chart) -> None:

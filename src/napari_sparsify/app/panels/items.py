@@ -17,7 +17,7 @@ class Field:
 
     setting: Setting
     value: Any
-    set: Callable[[Any], object]
+    set: Callable[[Any], object] = field(compare=False)
     enabled: bool = True
     used: object = None
 
@@ -54,10 +54,10 @@ class Button:
 
     key: str
     help: str
-    act: Callable[..., object]
+    act: Callable[..., object] = field(compare=False)
     enabled: bool = True
     is_main: bool = False
-    asks: Sequence[Ask] = ()
+    asks: Sequence[Ask] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from .front import Front
 from .items import Plot
 
 # In seconds, between two plots of a job's progress.
-_LIVE_INTERVAL = 0.5
+_LIVE_INTERVAL = 1.5
 
 
 def of_run(front: Front) -> list[Plot]:

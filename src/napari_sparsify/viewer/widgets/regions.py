@@ -86,7 +86,7 @@ class LayerRegions:
         if run is not None and self.layer is not None and self._taken == (run, self.layer):
             with suppress(InputError):
                 both = (regions_of(self.layer, run), before)
-                now, then = ([] if own is None else own.labels for own in both)
+                now, then = (0 if own is None else own.labels for own in both)
                 if np.array_equal(now, then):
                     return self._front.bench.changed()
             self._taken = None

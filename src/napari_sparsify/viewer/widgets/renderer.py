@@ -1,4 +1,8 @@
-"""Panels in Qt."""
+"""Panels in Qt.
+
+Each call into Qt lets a busy thread take the interpreter for a while, so what has not changed
+is left alone.
+"""
 
 from __future__ import annotations
 
@@ -43,6 +47,8 @@ class _Field(View[items.Field]):
     """Its `control` has a label, and takes what room is left."""
 
     control: Any
+    # Whether the user has changed it, to a value that may have been refused.
+    _is_touched = False
 
     def label(self, control: Any, *others: widgets.QWidget) -> None:
         self.control, label = control, widgets.QLabel(self.item.key)
@@ -52,13 +58,20 @@ class _Field(View[items.Field]):
         self.widget = _box(widgets.QHBoxLayout(), label, control, *others)
         self.widget.layout().setStretch(1, 1)
 
+    def act(self, act: Callable[[], object]) -> None:
+        self._is_touched = not self.renderer.is_drawing
+        super().act(act)
+
     def set(self, value: object) -> None:
         self.act(lambda: self.item.set(value))
 
     def update(self, before: items.Field | None) -> None:
-        self.widget.setEnabled(self.item.enabled)
-        _explain(self.widget, self.item.setting.help)
-        self.show(self.item.setting, before)
+        options = [list(getattr(own and own.setting, "options", ())) for own in (before, self.item)]
+        if self._is_touched or before != self.item or options[0] != options[1]:
+            self._is_touched = False
+            self.widget.setEnabled(self.item.enabled)
+            _explain(self.widget, self.item.setting.help)
+            self.show(self.item.setting, before)
 
     def show(self, setting: Any, before: items.Field | None) -> None:
         raise NotImplementedError
@@ -167,8 +180,9 @@ class _Button(View[items.Button]):
         item.act(*paths)
 
     def update(self, before: items.Button | None) -> None:
-        self.widget.setEnabled(self.item.enabled)
-        _explain(self.widget, self.item.help)
+        if before != self.item:
+            self.widget.setEnabled(self.item.enabled)
+            _explain(self.widget, self.item.help)
 
 
 class _Note(View[items.Note]):
@@ -180,7 +194,8 @@ class _Note(View[items.Note]):
         self.widget.setMinimumWidth(1)  # or a long path would widen the dock
 
     def update(self, before: items.Note | None) -> None:
-        self.widget.setText(self.item.text)
+        if before != self.item:
+            self.widget.setText(self.item.text)
 
 
 class _Bar(View[items.Bar]):
@@ -189,8 +204,9 @@ class _Bar(View[items.Bar]):
         _explain(self.widget, "How much is done.")
 
     def update(self, before: items.Bar | None) -> None:
-        self.widget.setValue(round(100 * self.item.fraction))
-        self.widget.setTextVisible(self.item.fraction > 0)
+        if before != self.item:
+            self.widget.setValue(round(100 * self.item.fraction))
+            self.widget.setTextVisible(self.item.fraction > 0)
 
 
 class _Table(View[items.Table]):
@@ -276,6 +292,7 @@ class _Group(View[items.Group]):
             widgets.QHBoxLayout() if item.layout == "row" and not is_wide else widgets.QVBoxLayout()
         )
         self.widget = box = _box(self._layout)
+        self._widgets: list[Any] = []
         if item.layout == "folded":
             self.opener = opener = widgets.QPushButton(f"► {item.key}")
             opener.setCheckable(True)
@@ -288,6 +305,9 @@ class _Group(View[items.Group]):
     def update(self, before: items.Group | None) -> None:
         layout: Any = self._layout
         wanted = [self.renderer.draw(own) for own in self.item.items if not _is_empty(own)]
+        if wanted == self._widgets:
+            return
+        self._widgets = wanted
         for widget in [layout.itemAt(at).widget() for at in range(layout.count())]:
             if widget not in wanted:
                 layout.removeWidget(widget)
