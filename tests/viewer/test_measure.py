@@ -177,6 +177,7 @@ def test_a_long_recording_from_opening_to_table_and_after_a_restart(
     assert not widget.status
     second = measured([cell, [[20, 20], [28, 28]]])
     pd.testing.assert_frame_equal(second[:30], first, rtol=1e-3)
+    measurer.until(lambda: list(viewer.layers["regions' numbers"]._view_text) == ["1", "2"])
     assert first.time.iloc[-1] == 29 / 20 and widget.result.axes[0].step == 0.05
 
 

@@ -130,7 +130,7 @@ class LayerRegions:
         if self.numbers is None or self.numbers not in viewer.layers:
             keywords = {"name": "regions' numbers", "ndim": 2, "metadata": {KEY: {"role": "live"}}}
             self.numbers = add_layer(
-                viewer, (None, keywords | geometry_on(run, 2), "points"), select=False
+                viewer, (centres, keywords | geometry_on(run, 2), "points"), select=False
             )
         points, colours = self.numbers, list(map(measuring.colour_of, range(count)))
         for name, value in geometry_on(run, 2).items():
@@ -147,7 +147,7 @@ class LayerRegions:
             "translation": [-float(np.median(sides)) / 2, float(np.median(sides)) / 2],
         }
 
-        points.refresh()
+        points.events.reload(layer=points)  # a slice that is under way has the old ones
 
     def _keep_on_top(self) -> None:
         """Of a run or a map that has just come into view."""
