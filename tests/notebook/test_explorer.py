@@ -157,6 +157,7 @@ def test_cancel_leaves_no_result():
 def test_models_are_seen_compared_at_one_sparsity_and_feed_denoise():
     page, errors = Page(image := noisy(picture(48))), []
     model = page.run("Learn", Iterations=3)
+    page.set("Atoms per patch", model.sparsity + 1e-12)  # as a browser answers
     assert [own.shape for own in page.sides.values()] == [model.mosaic().shape]
     page.point(click=[4, 13])
     assert page.value("Show") == "Response of atom 1"

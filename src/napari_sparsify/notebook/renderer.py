@@ -77,7 +77,13 @@ class _Field(View[items.Field]):
             )
         elif isinstance(setting, Count):
             self.widget = widgets.BoundedIntText(max=setting.most, **common)
-        self.renderer.on(self.widget, lambda value: self.item.set(value))
+        self.renderer.on(self.widget, self._set)
+
+    def _set(self, value: Any) -> None:
+        """A browser's slider sends back the value that it was given, rounded to its steps."""
+        setting = self.item.setting
+        if not isinstance(setting, Factor) or abs(value - self.item.value) > 0.51 * setting.step:
+            self.item.set(value)
 
     def update(self, before: items.Field | None) -> None:
         # A browser would answer a slider's new range with its old value.
