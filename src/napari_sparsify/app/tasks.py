@@ -122,11 +122,6 @@ class Task:
         """As `done`, without moving it on."""
         return self._finished
 
-    @property
-    def was_stopped(self) -> bool:
-        """Whether it was told to stop, even if that came too late."""
-        return self._cancelled.is_set()
-
     def cancelled(self) -> bool:
         return self.done() and isinstance(self._error, CancelledError)
 

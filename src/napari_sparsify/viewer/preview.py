@@ -92,11 +92,8 @@ class PreviewLayer:
             return self._bench.say("") if is_over else self._bench.changed()
         key, settings = visible_region(self._viewer, source), plain(form.keywords(form.image))
         # One channel is previewed, so its phase is one layer too.
-        given = {
-            name: own
-            for name in ("phase", "model")
-            if (own := form.current().get(name, (0, None))[1]) is not None
-        }
+        values = {name: value for name, (_, value) in form.current().items()}
+        given = {name: values[name] for name in ("phase", "model") if values.get(name) is not None}
         stamps = [_stamp(finest(own)) for own in (source, *given.values())]
         wanted = (source, given, stamps, axes_of(source), key, settings)
         if wanted == self._wanted:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,10 +60,7 @@ class LayerRegions:
         draw = Button(
             "Draw regions", "Add a Shapes layer. A movie then shows its mean image.", self._draw
         )
-        return [Field(setting, self.layer, self._choose, bool(layers)), draw]
-
-    def _choose(self, layer: Layer | None) -> None:
-        self.layer = layer
+        return [Field(setting, self.layer, partial(setattr, self, "layer"), bool(layers)), draw]
 
     def _follow_edits(self, event: Any) -> None:
         """A table is never shown or saved for regions that have changed since."""
@@ -146,7 +144,6 @@ class LayerRegions:
             "anchor": "lower_left",
             "translation": [-float(np.median(sides)) / 2, float(np.median(sides)) / 2],
         }
-
         points.events.reload(layer=points)  # a slice that is under way has the old ones
 
     def _keep_on_top(self) -> None:
