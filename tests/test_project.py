@@ -19,6 +19,7 @@ PACKAGE = ROOT / "src" / "napari_sparsify"
 # Each floor may import from those below it.
 FLOORS = [
     ["core"],
+    ["papers"],
     ["models", "noise"],
     ["priors"],
     ["motion"],

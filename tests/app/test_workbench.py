@@ -33,7 +33,7 @@ class Checked(Workbench):
         assert self.unsettled or not (self.is_running or self.previewing)
 
 
-def check_at_rest(bench):
+def check_when_idle(bench):
     assert (bench.chosen is None) == (not list(bench.runs)) and "unexpectedly" not in bench.news
     for run in filter(None, (bench.chosen, bench.against)):
         if bench.shown in run.offered:
@@ -96,7 +96,7 @@ def test_what_is_shown_is_what_is_saved_measured_and_copied(seed, tmp_path):
         if rng.random() < 0.4:
             continue
         settle(bench)
-        check_at_rest(bench)
+        check_when_idle(bench)
         if not bench.unsettled and rng.random() < 0.2:
             exec(bench.code, scope := {"nsp": nsp, "image": IMAGE})
             own = (getattr(r, "matrices", r) for r in (scope["result"], bench.chosen.result))

@@ -10,8 +10,6 @@ from skimage import data
 import napari_sparsify as nsp
 from napari_sparsify.core.slices import sample_indices
 from napari_sparsify.denoising.methods import DENOISERS
-from napari_sparsify.models.transforms import keep_largest
-from napari_sparsify.priors.pursuit import adaptive_sparsity
 
 both = pytest.mark.parametrize("method", ["nonlocal", "orthonormal"])
 
@@ -33,18 +31,6 @@ def test_the_default_is_the_best_and_learning_beats_the_control():
         rms(nsp.denoise(noisy(clean), method=m).image - clean) for m in (None, "orthonormal", "dct")
     ]
     assert all(np.diff(errors) > 0.01)
-
-
-def test_p3_finds_the_least_sparsity_within_the_noise():
-    rng = np.random.default_rng(0)
-    w = np.eye(64) + 0.02 * rng.standard_normal((64, 64))
-    patches = (rng.laplace(size=(20, 64)) * rng.uniform(0.5, 1.5, (20, 1))).astype(np.float32)
-    for y, s, x in zip(patches, *adaptive_sparsity(w, patches, 0.01), strict=True):
-        codes = keep_largest(np.tile(w @ y, (s + 1, 1)), np.arange(s + 1))
-        tries = np.linalg.solve(w.T @ w + 0.01 * np.eye(64), (codes @ w + 0.01 * y).T).T
-        within = np.linalg.norm(tries - y, axis=1) <= 1.08 * 8
-        assert within.tolist() == [False] * s + [True]
-        assert_allclose(x, tries[-1], atol=1e-4)
 
 
 def test_strength_leans_either_way():

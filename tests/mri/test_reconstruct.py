@@ -7,14 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scenes import along_spokes, coil_kspace, coil_maps, complex_normal, phantom, rms
 
 import napari_sparsify as nsp
-from napari_sparsify.core.patches import add_patches, gather_patches
 from napari_sparsify.io.cfl import read_cfl
 from napari_sparsify.mri.adaptive import IMAGE, solve_adaptive
 from napari_sparsify.mri.api import METHODS
 from napari_sparsify.mri.coils import virtual_coils
 from napari_sparsify.mri.encoding import Encoding, GridSampler, TrajectorySampler
 from napari_sparsify.mri.fourier import to_image, to_kspace
-from napari_sparsify.mri.published import patch_gram, patch_response
 from napari_sparsify.mri.sampling import PATTERNS
 from napari_sparsify.mri.solver import solve
 
@@ -63,17 +61,6 @@ def test_the_solver_takes_any_prior_in_any_dimension():
     own, aliased = solutions[1].images, encoding.adjoint(samples)
     assert rms(own - truth) < 0.7 * rms(aliased - truth)
     assert rms(np.minimum(own.real, 0)) < 0.1 * rms(np.minimum(aliased.real, 0))
-
-
-def test_p4_s_shortcuts_equal_sums_over_wrapped_patches():
-    image, w = complex_normal((9, 12)).astype(complex), complex_normal((36, 36), 1).astype(complex)
-    patches = gather_patches(np.pad(image, (0, 5), "wrap"), (6, 6))
-    assert_allclose(patch_gram(image), patches @ patches.conj().T, atol=1e-9)
-    padded, direct = add_patches(w.conj().T @ w @ patches, (14, 17), (6, 6)), np.zeros_like(image)
-    np.add.at(direct, np.ix_(np.arange(14) % 9, np.arange(17) % 12), padded)
-    assert_allclose(
-        np.fft.ifft2(np.fft.fft2(image) * patch_response(w, (9, 12))), direct, rtol=1e-4
-    )
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "sense"])

@@ -174,14 +174,14 @@ def test_resampling_keeps_noise_white_and_can_be_undone():
         np.float32([noisy(0 * TISSUE, 1), TISSUE]),
     )
     resting = np.zeros((2, *canvas.shape), "f4")
-    resting[:, *canvas.view(1, rim=True)] = canvas.at_rest(frames, 1)
+    resting[:, *canvas.view(1, rim=True)] = canvas.register(frames, 1)
     noise = resting[0][canvas.view(1)]
     assert noise.std() == pytest.approx(1, abs=0.03) and abs(np.mean(noise[1:] * noise[:-1])) < 0.04
-    assert rms(canvas.as_seen(resting, 1)[1] - TISSUE) < 0.025 * TISSUE.std()
+    assert rms(canvas.unregister(resting, 1)[1] - TISSUE) < 0.025 * TISSUE.std()
     # What is lost is the finest detail, of which a microscope's optics pass little.
     blurred = ndimage.gaussian_filter(frames[1:], 1, axes=(1, 2))
-    resting[1:, *canvas.view(1, rim=True)] = canvas.at_rest(blurred, 1)
-    assert rms(canvas.as_seen(resting, 1)[1] - blurred[0]) < 0.01 * blurred.std()
+    resting[1:, *canvas.view(1, rim=True)] = canvas.register(blurred, 1)
+    assert rms(canvas.unregister(resting, 1)[1] - blurred[0]) < 0.01 * blurred.std()
 
 
 def test_sharp_detail_far_above_the_noise_survives_resampling():

@@ -12,7 +12,7 @@ from scipy import ndimage
 import napari_sparsify as nsp
 from napari_sparsify.cli import main
 from napari_sparsify.denoising import cutting
-from napari_sparsify.models.classes import learn_classes, parities
+from napari_sparsify.papers.union_of_transforms import learn_classes, parities
 from napari_sparsify.series import comparison
 from napari_sparsify.series.clips import PatchGrid
 from napari_sparsify.series.trajectories import paths_through

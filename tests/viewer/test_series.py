@@ -155,8 +155,10 @@ def test_motion_is_shown_plotted_and_saved(viewer, dock, choose_files, tmp_path)
     traces = dock("Traces")
     traces.set("Run", "1")
     traces.widget.show_at((0, 30, 30))
-    at_rest = np.rint(30 - result.motion.shifts[0]).astype(int)
-    assert_allclose(plotted(traces)[1], result.registered[:, *at_rest], atol=result.noise.sigma / 2)
+    is_registered = np.rint(30 - result.motion.shifts[0]).astype(int)
+    assert_allclose(
+        plotted(traces)[1], result.registered[:, *is_registered], atol=result.noise.sigma / 2
+    )
     widget.set_all(Input=viewer.layers[0].name, Motion="Ignore it")
     widget.press("Denoise")
     assert not widget.result.moves

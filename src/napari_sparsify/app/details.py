@@ -37,7 +37,7 @@ class Detail:
     # The top of its scale, where neither the noise nor its values give that.
     most: Callable[[Any], float] | None = None
     # Whether it shows the scene with its motion taken out.
-    at_rest: bool = False
+    is_registered: bool = False
 
     def ready(self, result: Any) -> Any:
         """Its values, with any long work on a lazy result done now and not at the first look."""

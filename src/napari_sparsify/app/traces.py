@@ -42,7 +42,7 @@ def displacements(result: Any, point: Shape, places: Mapping[int, Any]) -> dict[
     return dict(zip(axes.spanned[1:], np.rint(moved[:, *at]).astype(int), strict=True))
 
 
-def place_at_rest(result: Any, point: Shape) -> Shape:
+def registered_position(result: Any, point: Shape) -> Shape:
     """Where in the scene at rest a point of the array is."""
     moved, shape = displacements(result, point, {}), result.image.shape
     return tuple(int(np.clip(at - moved.get(a, 0), 0, shape[a] - 1)) for a, at in enumerate(point))
@@ -111,12 +111,12 @@ def atoms_chart(result: Denoised, axes: Axes, point: Shape) -> Chart:
     return Chart(f"Atoms learned here: {count}", label, "", curves)
 
 
-def rois_in_plane(rois: Rois, result: Any, point: Shape, *, at_rest: bool) -> Array:
+def rois_in_plane(rois: Rois, result: Any, point: Shape, *, is_registered: bool) -> Array:
     """The plane through a `point`, with each ROI's number plus 1 where it is seen."""
     plane, count = sorted(rois.axes.plane), len(rois.labels)
     centres = {axis: np.rint(rois.centres(axis)).astype(int) for axis in rois.places}
     shifts = {axis: np.zeros(count, int) for axis in rois.places}
-    is_fixed = at_rest or rois.series in rois.places
+    is_fixed = is_registered or rois.series in rois.places
     frames = [] if is_fixed or rois.series is None else [(point[rois.series], np.ones(count, int))]
     if rois.drawn_on is not None:
         frames += [(at, -1 * (rois.drawn_on == at)) for at in np.unique(rois.drawn_on)]

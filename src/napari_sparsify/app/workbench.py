@@ -327,7 +327,7 @@ class Workbench:
         if (run := self.chosen) is None:
             return []
         detail = run.offered.get(self.shown)
-        is_map = detail is not None and (detail.look in COLORMAPS or detail.at_rest)
+        is_map = detail is not None and (detail.look in COLORMAPS or detail.is_registered)
         roles = [self.shown] if is_map else () if self.against else run.tool.compared
         return [role for role in roles if all(role in own.offered for own in self._shown_runs)]
 

@@ -8,8 +8,8 @@ from scipy import fft
 from .types import PLANE, Array, Shape
 
 
-def coarse_shape(shape: Shape, eighths: Shape) -> Shape:
-    return tuple(-(-size * own // 8) for size, own in zip(shape[-2:], eighths, strict=True))
+def coarse_shape(shape: Shape, grid_scale: Shape) -> Shape:
+    return tuple(-(-size * own // 8) for size, own in zip(shape[-2:], grid_scale, strict=True))
 
 
 def resampled(image: Array, shape: Shape) -> Array:

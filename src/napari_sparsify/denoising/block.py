@@ -16,7 +16,7 @@ from ..core.executor import offloaded, spread
 from ..core.grid import corner
 from ..core.slices import sample_indices, slice_key
 from ..core.types import Array, Region, Shape
-from ..series.resting import runs_of
+from ..series.registered import runs_of
 from . import stages
 from .conditioner import Conditioner
 from .plan import Plan

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..core.types import Array, Shape
 from ..noise.profile import NoiseProfile
-from ..noise.whitening import OWN_GRID, Whitener
+from ..noise.whitening import FULL_GRID, Whitener
 
 # Between neighbours. Noise below this counts as white.
 _CORRELATED = 0.3
@@ -26,8 +26,8 @@ class Conditioner:
         For each rotated component, a factor on its variance, from noise that they have in common.
     strength
         Multiplies the noise's deviation.
-    eighths
-        How many eighths of the frequencies along rows and columns the filters' grid keeps.
+    grid_scale
+        How many grid_scale of the frequencies along rows and columns the filters' grid keeps.
     frames
         The length of the series, or 1 if there is none.
     estimated
@@ -40,7 +40,7 @@ class Conditioner:
     mixing: Array
     excess: Array
     strength: float = 1.0
-    eighths: Shape = OWN_GRID
+    grid_scale: Shape = FULL_GRID
     frames: int = 1
     estimated: bool = True
     units: tuple[tuple[float, float], ...] = ()
@@ -76,7 +76,7 @@ class Conditioner:
     @property
     def grid(self) -> Whitener:
         """For moving shapes and maps to the filters' grid, and back."""
-        return Whitener(self.profiles[0], self.eighths)
+        return Whitener(self.profiles[0], self.grid_scale)
 
     @property
     def series(self) -> bool:
@@ -92,13 +92,16 @@ class Conditioner:
         return (*shape[:-2], *self.grid.shape(shape))
 
     def place_on_grid(self, origin: Shape) -> Shape:
-        plane = (at * n // 8 for at, n in zip(origin[-2:], self.eighths, strict=True))
+        plane = (at * n // 8 for at, n in zip(origin[-2:], self.grid_scale, strict=True))
         return (*origin[:-2], *plane)
 
     def spacing_on_grid(self, spacing: tuple[float, ...]) -> tuple[float, ...]:
-        plane = (8 * step / n for step, n in zip(spacing[-2:], self.eighths, strict=True))
+        plane = (8 * step / n for step, n in zip(spacing[-2:], self.grid_scale, strict=True))
         return (*spacing[:-2], *plane)
 
     def reach(self, halo: Shape) -> Shape:
         """A distance on the grid, in the image's pixels."""
-        return (*halo[:-2], *(-(-8 * h // n) for h, n in zip(halo[-2:], self.eighths, strict=True)))
+        return (
+            *halo[:-2],
+            *(-(-8 * h // n) for h, n in zip(halo[-2:], self.grid_scale, strict=True)),
+        )

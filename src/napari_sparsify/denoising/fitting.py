@@ -17,7 +17,7 @@ from ..noise.hot_pixels import hot_pixels
 from ..noise.patterns import patterns_in
 from ..noise.profile import NoiseProfile
 from ..noise.white import measure_level
-from ..noise.whitening import OWN_GRID, choose_grid
+from ..noise.whitening import FULL_GRID, choose_grid
 from ..priors.prior import Prior, Sample
 from .conditioner import Conditioner
 from .methods import DENOISERS
@@ -114,7 +114,7 @@ def _excess(signals: Iterator[Signal]) -> Array:
 
 def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:
     if profile.sigma == 0 or (profile.spectrum is None and not profile.photon):
-        return OWN_GRID
+        return FULL_GRID
     offset, sample = profile.intensity[0], []
     for plane in planes:
         gaps = unmeasured(plane) | hot_pixels(plane, profile)
@@ -143,4 +143,4 @@ def _prior(stack: Stack, options: Options, conditioner: Conditioner, images: lis
         conditioner.is_gaussian,
         np.random.default_rng(options.seed),
     )
-    return DENOISERS[options.method].fit(sample, **options.own)
+    return DENOISERS[options.method].fit(sample, **options.method_settings)

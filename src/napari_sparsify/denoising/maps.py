@@ -19,8 +19,8 @@ from ..core.grid import Grid, corner
 from ..core.runtime import portion
 from ..core.slices import read_slice, whole
 from ..core.types import Array, Region, Shape, Source
-from ..motion.motion import REGISTERING_BYTES, apart_axes, brought_to_rest, whole_frames
-from ..series.resting import runs_of
+from ..motion.motion import REGISTERING_BYTES, apart_axes, registered_block, whole_frames
+from ..series.registered import runs_of
 from . import error_maps
 from .block import Block
 from .engine import Engine
@@ -183,7 +183,7 @@ def registered(engine: Engine, image: Source) -> BlockArray:
     )
 
     def prepare(region: Region) -> Callable[[Region], Excerpt]:
-        window, at_rest = schedule.batches.around(region), offloaded(brought_to_rest)
+        window, at_rest = schedule.batches.around(region), offloaded(registered_block)
         with portion(0.9):
             known = excerpt_of(image, region, series)
         placements = engine.motion.placements(window)

@@ -29,7 +29,7 @@ from . import error_maps
 from .block import Block
 from .engine import Engine
 from .phases import signal_phase
-from .roi_pixels import SUMS, SUMS_OVER_TIME, RoiPixels, SharedNoise, at_rest
+from .roi_pixels import SUMS, SUMS_OVER_TIME, RoiPixels, SharedNoise, registered_pixels
 from .stack import Stack, components
 
 # The light is found from so many values, in at least and at most so many frames.
@@ -263,7 +263,9 @@ class _Summer:
         resting: Any = np.full((2, len(profiles), count, *canvas.shape), np.nan)
         for frame in range(count):
             seen = np.isfinite(maps[0, :, frame]) & (maps[-1, :, frame] > 0)
-            moved = [at_rest(values, seen, canvas, frame) for values in maps[[0, -1], :, frame]]
+            moved = [
+                registered_pixels(values, seen, canvas, frame) for values in maps[[0, -1], :, frame]
+            ]
             shown = canvas.with_rim(seen) & canvas.shown(frame)
             resting[:, :, frame, *canvas.view(frame, rim=True)] = np.where(shown, moved, np.nan)
         return SharedNoise(profiles, list(map(covariance_in_series, profiles, *resting)), lines)

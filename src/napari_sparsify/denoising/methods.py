@@ -12,7 +12,7 @@ from ..core.types import Shape
 from ..models.methods import ANALYSIS, SYNTHESIS, TRANSFORM, Family
 from ..models.model import Model
 from ..models.union import UNION
-from ..priors import nonlocal_filter, pursuit, transform
+from ..priors import nonlocal_filter, published, transform
 from ..priors.prior import Prior
 from ..series import prior as series
 
@@ -41,11 +41,11 @@ DENOISERS = {
     "nonlocal": Denoiser(nonlocal_filter.fit_nonlocal, TRANSFORM, 0.1, False, series.best_series),
     "orthonormal": Denoiser(transform.fit_orthonormal, TRANSFORM, 0.4, False, series.fast_series),
     "dct": Denoiser(transform.fit_dct, TRANSFORM, 0.3, False, series.fixed_series, learns=False),
-    "square": Denoiser(pursuit.fit_square, TRANSFORM, 0.7),
-    "kplane": Denoiser(partial(pursuit.fit_analysis, "kplane"), ANALYSIS, 0.5),
-    "subset_pursuit": Denoiser(partial(pursuit.fit_analysis, "subset_pursuit"), ANALYSIS, 0.4),
-    "analysis_ksvd": Denoiser(partial(pursuit.fit_analysis, "analysis_ksvd"), ANALYSIS, 0.8),
-    "ksvd": Denoiser(pursuit.fit_ksvd, SYNTHESIS, 0.7),
+    "square": Denoiser(published.fit_square, TRANSFORM, 0.7),
+    "kplane": Denoiser(partial(published.fit_analysis, "kplane"), ANALYSIS, 0.5),
+    "subset_pursuit": Denoiser(partial(published.fit_analysis, "subset_pursuit"), ANALYSIS, 0.4),
+    "analysis_ksvd": Denoiser(partial(published.fit_analysis, "analysis_ksvd"), ANALYSIS, 0.8),
+    "ksvd": Denoiser(published.fit_ksvd, SYNTHESIS, 0.7),
 }
 
 

@@ -18,7 +18,7 @@ def methods_text(
     what, papers = citations.MODELS[model.kind]
     learned = (
         "learned from the image"
-        if "model" not in engine.planner.options.own
+        if "model" not in engine.planner.options.method_settings
         else "learned beforehand"
     )
     grouped = settings["method"] == "nonlocal"

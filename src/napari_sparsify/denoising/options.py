@@ -16,13 +16,13 @@ from ..core.errors import InputError, InputTypeError
 from ..core.types import Source
 from ..models.learning import patch_shape
 from ..models.model import MAX_ATOMS, Model
-from ..models.transforms import UPDATES
 from ..models.union import Union
 from ..motion.guide import Guide
 from ..motion.motion import Motion, apart_axes
 from ..noise.estimate import Noise, NoiseKind
 from ..noise.findings import Choices
 from ..noise.profile import NoiseProfile
+from ..papers.transform_learning import UPDATES
 from .methods import DENOISERS, method_of
 from .stack import IMAGE_KEYWORDS, Stack
 
@@ -32,14 +32,14 @@ _COMMON = ("method", "sigma", "noise", "remove", "keep", "strength", "model", "m
 
 @dataclass(frozen=True)
 class Options:
-    """`own` has the settings that the method's `fit` takes.
+    """The checked keywords of `denoise`. `method_settings` are those that the method's `fit` takes.
 
     Where `sigma` is "map", `sigma_map` has the image's shape, and `noise` its overall level. A
-    `union` that was given as the model is for the series, and leaves `own` to its mean picture.
+    `union` that was given as the model filters the series, whose mean image learns its own model.
     """
 
     method: str
-    own: Mapping[str, Any]
+    method_settings: Mapping[str, Any]
     sigma: float | list[float] | str | None
     sigma_map: Source | None
     noise: Noise | None
@@ -109,7 +109,7 @@ class Options:
     @property
     def model(self) -> Model | None:
         """The one that was given, of either kind."""
-        return self.union or self.own.get("model")
+        return self.union or self.method_settings.get("model")
 
     @property
     def motion_setting(self) -> str | None:
@@ -120,7 +120,7 @@ class Options:
 
     def settings(self) -> dict[str, Any]:
         """Plain values, for files and layers."""
-        own = {k: np.asarray(v).tolist() for k, v in self.own.items() if k != "model"}
+        own = {k: np.asarray(v).tolist() for k, v in self.method_settings.items() if k != "model"}
         return {
             "method": self.method,
             "sigma": self.sigma,

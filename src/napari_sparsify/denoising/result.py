@@ -34,7 +34,7 @@ from ..io.formats import write_image
 from ..io.sources import files_behind
 from ..models.model import Model
 from ..models.union import Union
-from ..motion.motion import Motion, lazily_at_rest
+from ..motion.motion import Motion, lazily_registered
 from ..noise.estimate import Noise
 from ..noise.findings import KINDS
 from ..regions.background import Background, measured
@@ -320,7 +320,7 @@ class Denoised(ImageResult):
         engine = self._engine
         if self.settings.get("motion") and not engine.motion.is_known:
             placements = engine.motion.as_array().to_dask("motion", owner=engine.planner)
-            return lazily_at_rest(movie, engine.stack.axes, placements)
+            return lazily_registered(movie, engine.stack.axes, placements)
         with self._running():
             return movie if self.motion is None else self.motion.register(movie)
 
@@ -416,7 +416,7 @@ class Denoised(ImageResult):
             return like_input(found.compute(), engine.stack)
 
     @cached_property
-    def _both_at_rest(self) -> tuple[Source, Source]:
+    def _both_registered(self) -> tuple[Source, Source]:
         return self._at_rest(self.source), self.registered
 
     def traces(
@@ -450,7 +450,7 @@ class Denoised(ImageResult):
         else:
             raise InputError(f"The mask must have shape {shape}, and mark at least one pixel.")
         key.insert(series, frames)
-        both = self._both_at_rest if registered else (self.source, self.image)
+        both = self._both_registered if registered else (self.source, self.image)
         parts = (np.moveaxis(load(a[tuple(key)]), series, 0) for a in both)
         return np.stack([as_double(part[:, mask]).mean(axis=1) for part in parts])
 

@@ -97,13 +97,13 @@ class RoiPixels:
         if canvas is not None and canvas.moves:
             corner = [span.start for span in canvas.view(frame, rim=True)]
             places = places + (canvas.home - corner)[:, None]
-            maps = np.stack([at_rest(own, seen, canvas, frame) for own in maps])
+            maps = np.stack([registered_pixels(own, seen, canvas, frame) for own in maps])
             seen = canvas.with_rim(seen) & canvas.shown(frame)
         nearest = np.clip(places, 0, np.array(seen.shape[1:])[:, None] - 1)
         seen = seen[:, *nearest] & (nearest == places).all(axis=0)
         values = np.where(seen, maps[:, :, *nearest], 0).swapaxes(0, 1)
         if canvas is not None and light is not None:
-            change = light[:, *self._places] - canvas.at_rest(light, frame)[:, *nearest]
+            change = light[:, *self._places] - canvas.register(light, frame)[:, *nearest]
             factors = np.clip(np.exp(change), 1 / _MOST_RELIT, _MOST_RELIT)
             values = values * np.stack([factors, factors, factors, factors**2], axis=1)
         total, found = partial(np.bincount, self._groups, minlength=len(self.owners)), []
@@ -126,10 +126,10 @@ class RoiPixels:
         return np.array([list(map(total, own)) for own in parts])
 
 
-def at_rest(values: Array, seen: Array, canvas: Canvas, frame: int) -> Array:
+def registered_pixels(values: Array, seen: Array, canvas: Canvas, frame: int) -> Array:
     if not values.any():
         return canvas.with_rim(values)
-    return canvas.at_rest(np.stack(list(map(fill, values, ~seen))), frame)
+    return canvas.register(np.stack(list(map(fill, values, ~seen))), frame)
 
 
 def _darkest(values: Array) -> float:

@@ -21,7 +21,7 @@ from . import stages
 from .block import Block
 from .learned import Learned
 from .plan import Plan, subtracted
-from .resting_block import RestingBlock
+from .registered_block import RegisteredBlock
 
 # Resampling loses a little of the sharpest detail, and of a frame's outermost lines. In each part,
 # that goes back where the residual's energy in the window is so many times the noise's.
@@ -50,7 +50,7 @@ class SeriesFilter:
         prior = plan.prior
         assert isinstance(prior, SeriesPrior)
         with portion(0.15):
-            self._at_rest = at_rest = RestingBlock(block, plan, read)
+            self._at_rest = at_rest = RegisteredBlock(block, plan, read)
         with portion(0):
             scenes = at_rest.scenes()
         self._estimates: list[Estimate] = []
@@ -74,7 +74,7 @@ class SeriesFilter:
         # The variance was stored with the frames. Only a magnitude's floor needs more than that.
         has_floor = plan.conditioner.has_floor
         signal.through(fit for fit in plan.stages if fit is not stages.level or has_floor)
-        residual, deviation = signal.values.copy(), at_rest.resting.deviation[run]
+        residual, deviation = signal.values.copy(), at_rest.frames_on_canvas.deviation[run]
         views = [deviation[frame - run.start, :, *canvas.view(frame)] for frame in found.frames]
         variance = np.square(np.stack(views, axis=1), dtype=np.float32)
         variance *= np.float32(
@@ -87,7 +87,7 @@ class SeriesFilter:
                 resting = estimate.frames(shown).swapaxes(0, 1)
                 for frame, values in zip(frames[shown], resting, strict=True):
                     number = int(np.searchsorted(found.frames, frame))
-                    residual[:, number] -= canvas.as_seen(values, frame)
+                    residual[:, number] -= canvas.unregister(values, frame)
         # What stands in for a gap differs from one reading to the next, and must not spread.
         measured = ~signal.gaps.any(axis=0)
         with portion(0):

@@ -24,7 +24,7 @@ from ..noise.patterns import patterns_in
 from ..noise.profile import NoiseProfile
 from ..noise.rician import without_floor
 from ..noise.temporal_correlation import persistence, shaped_along
-from ..noise.whitening import OWN_GRID, Whitener
+from ..noise.whitening import FULL_GRID, Whitener
 from .conditioner import Conditioner
 from .flux import without_flux, without_waves
 from .signal import Signal, Stage, noise_deviations
@@ -202,11 +202,11 @@ def places(signal: Signal) -> None:
 def coarse_grid(signal: Signal) -> Stage | None:
     """Move to the coarsest grid that holds the specimen. The noise beyond that grid is excluded."""
     conditioner, fine = signal.conditioner, signal.values
-    if conditioner.eighths == OWN_GRID:
+    if conditioner.grid_scale == FULL_GRID:
         return None
     grid, shape = conditioner.grid, fine.shape
     whiteners = [
-        Whitener(noise.scaled(conditioner.strength), grid.eighths) for noise in _noises(signal)
+        Whitener(noise.scaled(conditioner.strength), grid.grid_scale) for noise in _noises(signal)
     ]
     coarse = _by_frames(
         signal,
@@ -224,9 +224,11 @@ def spectrum(signal: Signal) -> Stage | None:
     """Make the noise of each plane white."""
     conditioner, values = signal.conditioner, signal.values
     signal.unwhitened = values
-    if conditioner.eighths == OWN_GRID and all(p.spectrum is None for p in conditioner.profiles):
+    if conditioner.grid_scale == FULL_GRID and all(
+        p.spectrum is None for p in conditioner.profiles
+    ):
         return None
-    whiteners = [Whitener(profile, conditioner.eighths) for profile in conditioner.profiles]
+    whiteners = [Whitener(profile, conditioner.grid_scale) for profile in conditioner.profiles]
 
     def shaped(exponent: float, block: Array) -> Array:
         return np.stack(
@@ -242,7 +244,7 @@ def spectrum(signal: Signal) -> Stage | None:
 def level(signal: Signal) -> None:
     """Find the noise's variance at each pixel, from its intensity, place and frame."""
     conditioner, noises, holes = signal.conditioner, _noises(signal), signal.gaps
-    whiteners = [Whitener(n.scaled(conditioner.strength), conditioner.eighths) for n in noises]
+    whiteners = [Whitener(n.scaled(conditioner.strength), conditioner.grid_scale) for n in noises]
     intensity = _by_frames(
         signal, lambda part, run: whiteners[part].intensity(signal.unwhitened[part, run])
     )

@@ -190,7 +190,7 @@ class _Part:
         """Counted from the part's first."""
         resting, rest = self._predicted(self._row("traces", number)), self._row("rest", number)
         if self._version == 1:  # it was moved by the registration's own resampling
-            moved = self._canvas.as_seen(resting[None], number)[0]
+            moved = self._canvas.unregister(resting[None], number)[0]
             return np.asarray(moved + rest * self._atoms.step[self._canvas.view(number)])
         home, corner = np.array(self._group.attrs["home"]), self._row("corners", number)
         moved, view = self._layout.placed(self._key, resting, self._fields[number], home, corner)

@@ -22,7 +22,7 @@ from ..core.runtime import portion
 from ..core.types import Array, Region, Shape, Source
 from ..motion.motion import apart_axes, unmoved
 from ..series.compression import packed, rest_of
-from ..series.resting import runs_of
+from ..series.registered import runs_of
 from .atom_store import ATOM_ARRAYS, CHECKSUMS, FORMAT, FORMAT_VERSION, MOTION_ARRAYS, Layout
 from .record import KEY
 

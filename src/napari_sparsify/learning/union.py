@@ -14,7 +14,7 @@ from ..core.slices import sample_indices, spread_over
 from ..core.types import Array
 from ..denoising.engine import engine_for
 from ..denoising.options import Options
-from ..denoising.resting_block import RestingBlock
+from ..denoising.registered_block import RegisteredBlock
 from ..denoising.stack import Stack
 from ..models.union import MAX_CLASSES, Union
 from ..series.union_learning import MOST_BOXES, UnionSettings, learn_union, sample_of
@@ -87,7 +87,7 @@ def _samples(stack: Stack, seed: int) -> list[Sequence[tuple[Array, Array]]]:
         for index in steps(sample_indices(stack.axes.batch_shape, _MOST_SLICES)):
             block = engine.blocks_in(key := engine.central_block(index))(key)
             with portion(0.9):
-                at_rest = RestingBlock(block, block.plan, block.read)
+                at_rest = RegisteredBlock(block, block.plan, block.read)
             with portion(0.1):
                 found.append(sample_of(max(at_rest.scenes(), key=lambda s: len(s.frames))))
     return found

@@ -13,10 +13,10 @@ from ..core.checks import choice, fixed_seed, only_settings, positive_number, wh
 from ..core.errors import InputError, InputTypeError
 from ..core.runtime import ProgressOption, Snapshot, portion, publish, running, steps
 from ..core.types import Array, Seed, Shape
+from ..papers.problem import STARTS, LearningProblem
+from ..papers.transform_learning import UPDATES
 from .methods import ANALYSIS, METHODS, TRANSFORM
 from .model import MAX_ATOMS, MAX_PATCH_PIXELS, Model, as_rows
-from .problem import STARTS, LearningProblem
-from .transforms import UPDATES
 
 
 def learn_signals(

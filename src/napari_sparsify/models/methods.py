@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.types import Array
-from . import analysis, synthesis, transforms
-from .problem import Iterate, LearningProblem
+from ..papers import analysis_learning, ksvd, transform_learning
+from ..papers.problem import Iterate, LearningProblem
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,11 @@ class Family:
     decoder: Callable[[Array], Array]
 
 
-TRANSFORM = Family("transform", transforms.encode, lambda w: np.linalg.pinv(w).T)
-ANALYSIS = Family("analysis", analysis.encode, lambda omega: np.linalg.pinv(omega, rtol=1e-4).T)
-SYNTHESIS = Family("synthesis", synthesis.matching_pursuit, lambda atoms: atoms)
+TRANSFORM = Family("transform", transform_learning.encode, lambda w: np.linalg.pinv(w).T)
+ANALYSIS = Family(
+    "analysis", analysis_learning.encode, lambda omega: np.linalg.pinv(omega, rtol=1e-4).T
+)
+SYNTHESIS = Family("synthesis", ksvd.matching_pursuit, lambda atoms: atoms)
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,18 @@ def _analysis(
 
 METHODS = {
     "square": Method(
-        transforms.learn_square, TRANSFORM, ("n_iter", "init", "regularization", "update"), 600
+        transform_learning.learn_square,
+        TRANSFORM,
+        ("n_iter", "init", "regularization", "update"),
+        600,
     ),
-    "orthonormal": Method(transforms.learn_orthonormal, TRANSFORM, ("n_iter", "init"), 600),
-    "dct": Method(transforms.keep_start, TRANSFORM, (), 1),
-    "kplane": _analysis(analysis.learn_kplane, 50, keeps_means=True),
-    "subset_pursuit": _analysis(analysis.learn_subset_pursuit, 30),
-    "analysis_ksvd": _analysis(analysis.learn_analysis_ksvd, 50),
+    "orthonormal": Method(transform_learning.learn_orthonormal, TRANSFORM, ("n_iter", "init"), 600),
+    "dct": Method(transform_learning.keep_start, TRANSFORM, (), 1),
+    "kplane": _analysis(analysis_learning.learn_kplane, 50, keeps_means=True),
+    "subset_pursuit": _analysis(analysis_learning.learn_subset_pursuit, 30),
+    "analysis_ksvd": _analysis(analysis_learning.learn_analysis_ksvd, 50),
     "ksvd": Method(
-        synthesis.learn_ksvd,
+        ksvd.learn_ksvd,
         SYNTHESIS,
         ("n_iter", "init", "n_atoms"),
         20,

@@ -16,8 +16,8 @@ from ..core.errors import InputError, InputTypeError
 from ..core.figures import draw_image, panels
 from ..core.files import write_archive
 from ..core.types import Array, PathLike, Shape
+from ..papers.union_of_transforms import MIRRORS, Classes, parities
 from . import citations
-from .classes import MIRRORS, Classes, parities
 from .methods import Family
 from .model import Model
 from .mosaic import Mosaic, scaled_to_peaks

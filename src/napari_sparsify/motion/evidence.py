@@ -110,7 +110,7 @@ def across_halves(sample: Array, numbers: Array) -> Array:
     return np.asarray(np.mean(found, axis=0))
 
 
-def is_simpler_at_rest(sample: Array, fields: Array) -> bool:
+def is_simpler_registered(sample: Array, fields: Array) -> bool:
     """Whether copies (frames, channels, *axes) predict each other no worse once registered.
 
     A contrast that changes, as with the direction of diffusion, can be warped towards the mean. But

@@ -189,13 +189,13 @@ class Motion(Drawable):
         if not self.found:
             return image
         if is_lazy(image):
-            return lazily_at_rest(image, self.axes, da.from_array(self.placements, name=False))
+            return lazily_registered(image, self.axes, da.from_array(self.placements, name=False))
         out, places = (
             np.empty(image.shape, output_dtype(image.dtype)),
             (*apart_axes(self.axes), self.axes.spanned[0]),
         )
 
-        at_rest, size = offloaded(brought_to_rest), whole_frames(self.axes)
+        at_rest, size = offloaded(registered_block), whole_frames(self.axes)
 
         def register(key: Region) -> None:
             out[key] = at_rest(image[key], self.axes, self.placements[*(key[p] for p in places)])
@@ -350,9 +350,9 @@ def _by_frames(
     )
 
 
-def lazily_at_rest(image: Source, axes: Axes, placements: da.Array) -> da.Array:
-    """`brought_to_rest` for a whole image, each part of which is registered when it is read."""
-    return _by_frames(brought_to_rest, image, axes, placements)
+def lazily_registered(image: Source, axes: Axes, placements: da.Array) -> da.Array:
+    """`registered_block` for a whole image, each part of which is registered when it is read."""
+    return _by_frames(registered_block, image, axes, placements)
 
 
 def _frames_in(block: Array, axes: Axes) -> Iterator[tuple[Shape, Array]]:
@@ -363,7 +363,7 @@ def _frames_in(block: Array, axes: Axes) -> Iterator[tuple[Shape, Array]]:
     return ((index, frames[index]) for index in np.ndindex(frames.shape[: len(apart) + 1]))
 
 
-def brought_to_rest(block: Array, axes: Axes, placements: Array) -> Array:
+def registered_block(block: Array, axes: Axes, placements: Array) -> Array:
     """Some whole frames of an image with these `axes`, registered by their `placements`."""
     block = np.array(np.ma.filled(block.astype(output_dtype(block.dtype), copy=False), np.nan))
     for index, frame in _frames_in(block, axes):
@@ -391,7 +391,7 @@ def _at_rest(planes: Array, placed: Array) -> Array:
     # A hot pixel would ring, so like a missing one it moves by whole pixels.
     canvas, missing = Canvas.of(placed, planes.shape[1:]), ~np.isfinite(planes)
     missing |= hot_pixels(np.where(missing, np.nan, planes))
-    moved = canvas.at_rest(np.stack(list(map(fill, planes, missing))), 0)
+    moved = canvas.register(np.stack(list(map(fill, planes, missing))), 0)
     np.copyto(moved, canvas.with_rim(planes), where=canvas.with_rim(missing))
     for axis, (shift, n) in enumerate(zip(canvas.home, canvas.sides, strict=True), 1):
         moved = moved.take(np.arange(n) + shift, axis, mode="clip")

@@ -33,7 +33,7 @@ def at_rest(frames: Array, fields: Array) -> tuple[Array, Array]:
     home = tuple(map(slice, canvas.home, canvas.home + sides))
     for number, frame in enumerate(frames):
         if part := overlap(_inner(canvas.view(number), 1), home):
-            own = canvas.at_rest(frame, number)[:, *within(part, canvas.view(number, rim=True))]
+            own = canvas.register(frame, number)[:, *within(part, canvas.view(number, rim=True))]
             place = (slice(None), *within(part, home))
             resting[number][place], seen[number][place] = own, 1
     return resting, seen
@@ -49,7 +49,7 @@ def as_seen(resting: Array, fields: Array) -> Array:
         view = canvas.view(number)
         if part := overlap(_inner(view, 1), _inner(home, 2)):
             placed[:, *on_canvas], inside = frame[:, *within(on_canvas, home)], within(part, view)
-            frames[number][:, *inside] = canvas.as_seen(placed, number)[:, *inside]
+            frames[number][:, *inside] = canvas.unregister(placed, number)[:, *inside]
     return frames
 
 

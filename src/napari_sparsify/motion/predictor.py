@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.types import Array
-from .evidence import accepted, across_halves, evidence, is_one_sided, is_simpler_at_rest
+from .evidence import accepted, across_halves, evidence, is_one_sided, is_simpler_registered
 from .optical_flow import Flow, as_seen, at_rest, strain_of
 from .warping import shifts_of
 
@@ -96,7 +96,7 @@ def predictor_for(
     sizes = np.moveaxis(fit.fields[used], 1, -1) / least
     if not used.any() or np.sum(sizes**2, axis=-1).mean() < 1:
         return None
-    if not is_simpler_at_rest(sample, (fit.fields.T * used).T):
+    if not is_simpler_registered(sample, (fit.fields.T * used).T):
         return None
     # A flow around no shifts has had no search to be misled by, and a mask leaves no halves.
     if whole_frame or (fit.bends and np.abs(shifts).max() < 1) or not _changes(fit.resting):

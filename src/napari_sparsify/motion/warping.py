@@ -201,7 +201,7 @@ class Canvas:
         margins = [(0, 0), *((n, n) for n in self._rim)]
         return np.pad(values, margins, "symmetric") if self._rim.any() else values
 
-    def at_rest(self, values: Array, frame: int) -> Array:
+    def register(self, values: Array, frame: int) -> Array:
         """A frame's (components, *axes), as its `view` of the canvas with the rim."""
         return self._warped(self._lined_up(self.with_rim(values), self._lines[frame]), frame)
 
@@ -219,8 +219,8 @@ class Canvas:
             found = found & (places > -0.75) & (places < self.sides[axis] - 0.25)
         return found
 
-    def as_seen(self, resting: Array, frame: int) -> Array:
-        """The inverse of `at_rest`, from the whole canvas."""
+    def unregister(self, resting: Array, frame: int) -> Array:
+        """The inverse of `register`, from the whole canvas."""
         outer = self.view(frame, rim=True)
         own = self._warped(resting[:, *outer], frame, inverse=True)
         return self._lined_up(own, -self._lines[frame])[:, *within(self.view(frame), outer)]

@@ -18,7 +18,7 @@ from ..core.patches import dct_matrix
 from ..core.runtime import parallel_map
 from ..core.types import Array, Shape
 from ..models.model import Model
-from ..models.transforms import threshold_step
+from ..papers.transform_learning import threshold_step
 from ..priors.gains import garrote
 from ..priors.groups import Grouping, filter_groups
 from ..priors.shrinkage import Shrinker, of_all

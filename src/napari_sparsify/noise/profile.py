@@ -203,14 +203,14 @@ class NoiseProfile:
         unit = self.rescaled(1 / self.sigma)
         return self.sigma * np.sqrt(unit.variance(intensity / self.sigma), dtype=float)
 
-    def power(self, rows: int, columns: int, eighths: Sequence[float] = (8, 8)) -> Array:
-        """The spectrum at so many DCT frequencies, which span the lowest `eighths` of each axis."""
+    def power(self, rows: int, columns: int, grid_scale: Sequence[float] = (8, 8)) -> Array:
+        """The spectrum at so many DCT frequencies, in each axis's lowest `grid_scale` eighths."""
         if self.spectrum is None:
             return np.ones((rows, columns), np.float32)
         known = np.arange(len(self.spectrum))
         down, across = (
             np.minimum(np.arange(count) * len(known) * own / 8 / count, known[-1])
-            for count, own in zip((rows, columns), eighths, strict=True)
+            for count, own in zip((rows, columns), grid_scale, strict=True)
         )
         down, across = (np.maximum(1 - np.abs(at[:, None] - known), 0) for at in (down, across))
         return np.asarray(np.exp(down @ np.log(self.spectrum) @ across.T, dtype=np.float32))

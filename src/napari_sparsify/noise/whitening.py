@@ -17,7 +17,7 @@ from ..core.resampling import coarse_shape, nearest, resampled
 from ..core.types import PLANE, Array, Shape
 from .profile import NoiseProfile
 
-OWN_GRID = (8, 8)
+FULL_GRID = (8, 8)
 _LEAST_SIDE = 32
 # Frequencies may be left out from where the noise's power has fallen to this share. A series
 # brings out detail far below one frame's noise, so only what is empty goes.
@@ -43,17 +43,17 @@ _SIGNIFICANT, _WINDOW = 5, 5
 
 @dataclass(frozen=True)
 class Whitener:
-    """For planes whose noise is `profile`. The grid keeps `eighths` of each axis's frequencies."""
+    """For planes whose noise is `profile`, on a grid of `grid_scale` eighths of their sides."""
 
     profile: NoiseProfile
-    eighths: Shape = OWN_GRID
+    grid_scale: Shape = FULL_GRID
 
     def on_grid(self, image: Array) -> Array:
         """A mask or a smooth map, by the nearest pixel."""
         return nearest(self._padded(image), self.shape(image.shape))
 
     def shape(self, shape: Shape) -> Shape:
-        return coarse_shape(self._padded_shape(shape), self.eighths)
+        return coarse_shape(self._padded_shape(shape), self.grid_scale)
 
     def coarse(self, image: Array) -> Array:
         """The planes on the grid, with the frequencies that it holds."""
@@ -73,7 +73,7 @@ class Whitener:
 
     def allowance(self, volume: bool) -> float:
         """A variance to add for the long tails that few photons have."""
-        profile, area = self.profile, math.prod(self.eighths) / 64
+        profile, area = self.profile, math.prod(self.grid_scale) / 64
         pooled = profile.photon and area < 1 and not volume
         share = _POOLED_ALLOWANCE if pooled else _PHOTON_ALLOWANCE
         return area * share * max(profile.gain, profile.photon) ** 2
@@ -87,7 +87,7 @@ class Whitener:
 
     def _padded_shape(self, shape: Shape) -> Shape:
         """In whole cells of 8 pixels, so that every block of an image has the same coarse grid."""
-        sizes = zip(shape[-2:], self.eighths, strict=True)
+        sizes = zip(shape[-2:], self.grid_scale, strict=True)
         return tuple(size if own == 8 else size + -size % 8 for size, own in sizes)
 
     def _padded(self, image: Array) -> Array:
@@ -98,15 +98,15 @@ class Whitener:
 
     def shaped(self, image: Array, exponent: float) -> Array:
         """Planes on the grid, times the noise's spectrum to the `exponent`: -0.5 whitens them."""
-        area, (rows, columns) = math.prod(self.eighths) / 64, image.shape[-2:]
+        area, (rows, columns) = math.prod(self.grid_scale) / 64, image.shape[-2:]
         if self.profile.spectrum is None:
             return image if area == 1 else image * np.float32(area**exponent)
-        power = self.profile.power(rows, columns, [own / _WIDER for own in self.eighths])
+        power = self.profile.power(rows, columns, [own / _WIDER for own in self.grid_scale])
         power = np.maximum(power, _LEAST_POWER * power.mean()) * np.float32(area)
         return np.asarray(fft.idctn(fft.dctn(image, axes=PLANE) * power**exponent, axes=PLANE))
 
     def _noise_in(self, detail: Array, variance: Array) -> Array:
-        kept = self.profile.power(16, 16, self.eighths).mean() * math.prod(self.eighths) / 64
+        kept = self.profile.power(16, 16, self.grid_scale).mean() * math.prod(self.grid_scale) / 64
         expected = self.off_grid(variance, detail.shape) * np.float32(max(1 - kept, 0.1))
         expected += 2 * (self.profile.photon / _WINDOW) ** 2
         energy = ndimage.uniform_filter(detail**2, _WINDOW, axes=PLANE)
@@ -116,7 +116,7 @@ class Whitener:
 
 
 def choose_grid(profile: NoiseProfile, planes: Sequence[Array], frames: int = 1) -> Shape:
-    """The `eighths` for a series of `frames`, of which `planes` are a sample with no gaps."""
+    """The `grid_scale` for a series of `frames`, of which `planes` are a sample with no gaps."""
     least = np.ceil(8 * _LEAST_SIDE / np.array(planes[0].shape))
     if profile.photon and profile.gain:
         photons = profile.sigma**2 / profile.gain / profile.photon
@@ -133,14 +133,14 @@ def choose_grid(profile: NoiseProfile, planes: Sequence[Array], frames: int = 1)
         ]
     least = np.maximum(least, needed)
     if least.min() >= 8:
-        return OWN_GRID
+        return FULL_GRID
     specimen = np.mean([_specimen_by_frequency(profile, plane) for plane in planes], axis=0)
     while least.min() < 8:
-        rows, columns = eighths = np.minimum(least, 8).astype(int)
+        rows, columns = grid_scale = np.minimum(least, 8).astype(int)
         if specimen.sum() - specimen[:rows, :columns].sum() < _NEGLIGIBLE:
-            return tuple(eighths.tolist())
+            return tuple(grid_scale.tolist())
         least += 1
-    return OWN_GRID
+    return FULL_GRID
 
 
 def _specimen_by_frequency(profile: NoiseProfile, plane: Array) -> Array:

@@ -102,35 +102,45 @@ class Looking:
     def _overlay(self, rois: Rois, view: View) -> Overlay:
         result = view.run and view.run.result
         names = [(str(label), colour_of(n)) for n, label in enumerate(rois.labels)]
-        return lambda point, at_rest: (rois_in_plane(rois, result, point, at_rest=at_rest), names)
+        return lambda point, is_registered: (
+            rois_in_plane(rois, result, point, is_registered=is_registered),
+            names,
+        )
 
     def _point(self, message: dict[str, Any]) -> None:
         bench, front, run = self._bench, self._front, self._bench.chosen
         if (view := self.stage.view) is None:
             return
         side = min(message.get("side", 0), len(view.pictures) - 1)
-        at_rest = view.pictures[side].at_rest
+        is_registered = view.pictures[side].is_registered
         if "outline" in message:
             if not view.pictures[0].scale:
                 raise InputError("Regions are drawn on the image. Choose Result under Show.")
-            front.regions.add(message["outline"], view, self.stage.point, at_rest=at_rest)
+            front.regions.add(
+                message["outline"], view, self.stage.point, is_registered=is_registered
+            )
         elif run is not None and run.outcome.rebuilt is not None and not bench.shown:
             if (atom := run.result.grid.atom_at(*message["click"])) is not None:
                 bench.choose(run if side == len(view.pictures) - 1 else bench.against)
                 bench.respond(atom)
         elif view.run is not None and (point := self.stage.point_at(*message["click"])):
-            front.pick_at(point, at_rest=at_rest)
-            front.point_at(point, at_rest=at_rest)
+            front.pick_at(point, is_registered=is_registered)
+            front.point_at(point, is_registered=is_registered)
 
     def _mark(self) -> None:
         """Outline the region that is picked, or else the patch or the pixel that was clicked."""
         bench, stage, view, rois = self._bench, self.stage, self.stage.view, self._rois
         if view is None or view.run is None:
             return stage.mark((), ())
-        run, picked, at_rest = view.run, bench.measuring.picked, view.pictures[-1].at_rest
+        run, picked, is_registered = (
+            view.run,
+            bench.measuring.picked,
+            view.pictures[-1].is_registered,
+        )
         if rois is not None and picked is not None:
             found = np.argwhere(
-                rois_in_plane(rois, run.result, stage.point, at_rest=at_rest) == picked + 1
+                rois_in_plane(rois, run.result, stage.point, is_registered=is_registered)
+                == picked + 1
             )
             box = (
                 (found.min(axis=0).tolist(), (np.ptp(found, axis=0) + 1).tolist())
@@ -144,5 +154,5 @@ class Looking:
         if run.outcome.rebuilt is not None:
             patch = run.result.patch_shape[-2:]
             return stage.mark(tuple(at // n * n for at, n in zip(pixel, patch, strict=True)), patch)
-        moved = {} if at_rest else displacements(run.result, stage.point, bench.pixel)
+        moved = {} if is_registered else displacements(run.result, stage.point, bench.pixel)
         stage.mark(tuple(int(bench.pixel[a] + moved.get(a, 0)) for a in stage.plane), (1, 1))

@@ -43,7 +43,7 @@ class Picture:
     limits: Callable[[Array, int], tuple[float, float]] = lambda values, _: contrast(values)
     scale: str = PICTURE_SCALE
     unit: str = ""
-    at_rest: bool = False
+    is_registered: bool = False
     corner: tuple[int, ...] | None = None
     on_demand: bool = False
     coarser: tuple[Source, ...] = ()

@@ -62,11 +62,11 @@ class DrawnRegions:
     def load(self, labels: Any, path: Path) -> None:
         self._set(Regions(labels, lambda: repr(str(path))))
 
-    def add(self, corners: Array, view: View, point: Shape, *, at_rest: bool) -> None:
+    def add(self, corners: Array, view: View, point: Shape, *, is_registered: bool) -> None:
         """An outline on the plane through `point`. On the canvas, a pixel starts at its index."""
         regions, axes = self._bench.measuring.regions, view.axes
         plane, corners = sorted(axes.plane), np.asarray(corners, float) - 0.5
-        if not at_rest and view.run is not None:
+        if not is_registered and view.run is not None:
             centre = dict(zip(plane, np.rint(corners.mean(axis=0)).astype(int), strict=True))
             moved = displacements(view.run.result, point, centre)
             corners -= [moved.get(axis, 0) for axis in plane]

@@ -185,7 +185,9 @@ class Stage:
                 if picture.unit:
                     sides[-1]["bar"] = colour_bar(picture.colormap, limits[picture], picture.unit)
                 if overlay is not None:
-                    numbers, names = overlay(tuple(span.start for span in key), picture.at_rest)
+                    numbers, names = overlay(
+                        tuple(span.start for span in key), picture.is_registered
+                    )
                     sides[-1]["regions"] = outlined(numbers, names, _box(key, plane), step)
         by_kind = {own.scale == PICTURE_SCALE: scale for own, scale in scales.items()}
         return _Rendered(view, sides, (by_kind.get(True), by_kind.get(False)), pixels)

@@ -74,7 +74,7 @@ def _picture(run: Run, role: str) -> Picture:
     detail = run.offered[role]
     values = None if detail.look in ("atoms", "mask") else run.details.get(role)
     title = f"{run.name}: {detail.title}" + " (working…)" * (values is None)
-    picture = Picture(title, values, on_demand=is_pending, at_rest=detail.at_rest)
+    picture = Picture(title, values, on_demand=is_pending, is_registered=detail.is_registered)
     if detail.look not in COLORMAPS:
         return picture
     return replace(

@@ -22,12 +22,12 @@ from .transform import TransformPrior, fit_orthonormal
 class Round:
     """It leaves this share of the noise's deviation.
 
-    Its filters take the noise's variance for `caution` times what it is: a later pilot has more
+    Its filters multiply the noise's variance by `variance_factor`, since a later pilot has more
     noise in it. The pilot then goes on past their estimate, by `momentum` times its change.
     """
 
     left: float
-    caution: float
+    variance_factor: float
     momentum: float
 
 
@@ -66,12 +66,12 @@ def _filter_in_rounds(
         phase = tuple(map(int, np.add(origin, number * moves)))
         removed = None
         if number > 1:
-            removed = own.caution * patch_sums((noisy - current) ** 2, (1, *grouping.patch))
+            removed = own.variance_factor * patch_sums((noisy - current) ** 2, (1, *grouping.patch))
         filtered, kept = filter_groups(
             current[:, None],
             pilot[:, None],
             guide,
-            own.caution * noise,
+            own.variance_factor * noise,
             grouping,
             phase,
             removed,

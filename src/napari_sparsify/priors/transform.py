@@ -14,7 +14,7 @@ from ..core.patches import dct_matrix
 from ..core.runtime import Snapshot, portion, publish, steps
 from ..core.types import Array, Shape
 from ..models.model import Model
-from ..models.transforms import threshold_step
+from ..papers.transform_learning import threshold_step
 from .gains import hard_threshold, wiener
 from .prior import Prior, Sample
 from .pyramid import coarser, merge

@@ -20,7 +20,7 @@ from ..core.types import Array, Region
 from ..models.union import Union
 from .atoms import Atoms
 from .comparison import Comparison, compared
-from .resting import ADDED_NOISE, Scene
+from .registered import ADDED_NOISE, Scene
 from .union_filter import Spacing
 
 # The most values in the part that is measured, unless two tiles over all frames hold more.

@@ -18,7 +18,7 @@ from ..models.union import Union
 from ..priors.lapped import along
 from .atoms import Atoms
 from .cells import CELL, LABEL_CELL, cell_counts, cell_sums, in_cells
-from .resting import LARGEST_HALF, Scene
+from .registered import LARGEST_HALF, Scene
 from .union_filter import Spacing, filtered
 
 # By the axes of a frame: the boxes that are filtered at once, frames first, and their margins in a

@@ -21,7 +21,7 @@ from ..core.scratch import Scratch
 from ..core.types import Array, Region, Shape
 from ..motion.warping import Canvas
 from ..noise.blanks import fill
-from .resting import runs_of
+from .registered import runs_of
 
 TILES = {2: (16, 16), 3: (4, 8, 8)}
 # In steps of the rest: what an atom's trace is rounded to. Coarser leaves more to the rest.
@@ -94,7 +94,7 @@ def packed(
         block = np.full((run.stop - run.start, *shape), np.nan, first.dtype)
         for own, frame, number in zip(block, read(run), itertools.count(run.start)):
             whole = fill(frame, ~((frame >= low - wide) & (frame <= high + wide)))
-            moved = canvas.at_rest(whole[None], number)[0]
+            moved = canvas.register(whole[None], number)[0]
             np.copyto(own[canvas.view(number, rim=True)], moved, where=canvas.shown(number))
         resting[run], seen = block, ~np.isnan(block)
         return np.stack([block.sum(axis=0, dtype=float, where=seen), seen.sum(axis=0)])

@@ -12,8 +12,8 @@ from ..core.types import Array
 from ..models.union import Union
 from .atoms import Atoms
 from .cells import at_pixels
+from .registered import Scene
 from .responses import refitted
-from .resting import Scene
 
 # Above this share of the union, things move: the mean picture holds their trails, and the atoms'
 # onsets are their passing by. So those count for less.

@@ -23,8 +23,8 @@ from ..priors.lapped import back_along
 from .atom_images import denoise_images
 from .atoms import Atoms, TileAtoms, Tiling
 from .events import missed_atoms
+from .registered import Scene
 from .responses import onsets_in
-from .resting import Scene
 from .temporal_wavelets import denoise_traces
 
 # Atoms are looked for in this share of each axis's frequencies, where a specimen's energy is.

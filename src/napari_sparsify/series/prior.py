@@ -20,7 +20,7 @@ from .balance import Probe, shares_of_union
 from .comparison import compared
 from .estimate import Blend, Estimate
 from .low_rank import LocalLowRank
-from .resting import Scene
+from .registered import Scene
 from .union_filter import DENSE, SPARSE, Spacing
 from .union_learning import UnionSettings, fixed_union, learn_union, sample_of
 
@@ -62,20 +62,26 @@ class SeriesPrior:
         """Along each axis of a frame."""
         return _HALO[len(self.low_rank.tile)]
 
-    def __call__(self, scene: Scene, fixed: Array | float, caution: float) -> Estimate:
+    def __call__(self, scene: Scene, fixed: Array | float, variance_factor: float) -> Estimate:
         """`fixed` is the variance of a pattern that all frames have, as a share of the noise's.
 
-        Spots in the mean picture are tested against `caution` times its noise's variance.
+        Spots in the mean picture are tested against `variance_factor` times its noise's variance.
         """
         pattern = np.maximum(fixed * len(scene.frames) - _UNNOTICED, 0, dtype=np.float32)
         with portion(0.45):
-            picture, atoms = self._with_atoms(scene, caution, pattern)
+            picture, atoms = self._with_atoms(scene, variance_factor, pattern)
         if not can_blend((len(scene.frames), *picture.shape[1:]), len(picture)):
             return Estimate(scene, picture, atoms, None)
         scene = replace(scene, pattern=(scene.mean - picture) * pattern / (1 + pattern))
         rng = np.random.default_rng(self.seed)
         with portion(0.05):
-            probe = Probe.of(scene, picture, atoms, partial(self._with_atoms, caution=caution), rng)
+            probe = Probe.of(
+                scene,
+                picture,
+                atoms,
+                partial(self._with_atoms, variance_factor=variance_factor),
+                rng,
+            )
         with portion(0.15):
             union, spacing = self._union_for(scene, probe, rng)
         with portion(0.05):
@@ -89,14 +95,16 @@ class SeriesPrior:
         return Estimate(scene, picture, atoms, blend)
 
     def _with_atoms(
-        self, scene: Scene, caution: float, pattern: Array | float = 0.0
+        self, scene: Scene, variance_factor: float, pattern: Array | float = 0.0
     ) -> tuple[Array, Atoms]:
         """The denoised mean picture, whose noise a fixed `pattern` raises, and the atoms."""
         with portion(0.1):
             in_mean = scene.in_mean * (1 + pattern)
             picture = self.still(scene.mean, in_mean, scene.origin)
             with portion(0):
-                picture = picture + lost_signal(scene.mean - picture, caution * in_mean, picture)
+                picture = picture + lost_signal(
+                    scene.mean - picture, variance_factor * in_mean, picture
+                )
         with portion(0.9):
             return picture, self.low_rank(scene, picture)
 

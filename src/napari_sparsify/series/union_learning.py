@@ -14,10 +14,16 @@ from ..core.patches import boxes, even_size
 from ..core.resampling import blurred
 from ..core.runtime import parallel_map, portion, steps
 from ..core.types import Array, Shape
-from ..models.classes import MIRRORS, Classes, growing_iterations, learn_classes, parities
 from ..models.union import Union
+from ..papers.union_of_transforms import (
+    MIRRORS,
+    Classes,
+    growing_iterations,
+    learn_classes,
+    parities,
+)
 from .clips import Clip, PatchGrid
-from .resting import ADDED_NOISE, Scene
+from .registered import ADDED_NOISE, Scene
 from .union_filter import DENSE, filtered
 
 # By the axes of a frame: a patch's sides in it, and the boxes of a recording that are sampled.

@@ -12,7 +12,7 @@ from ...models.model import Model
 from ..operation import Operation
 from ..registry import TOOLS
 from ..runs import Run
-from ..traces import place_at_rest, rois_in_plane, series_of
+from ..traces import registered_position, rois_in_plane, series_of
 from ..workbench import Workbench
 from .forms import Form, form_for
 from .items import Item
@@ -105,20 +105,20 @@ class Front(ABC):
         for form in self.forms.values():
             form.follow()
 
-    def point_at(self, point: Shape, *, at_rest: bool) -> None:
-        """The user has clicked a `point` of the chosen run, as it is recorded or `at_rest`."""
+    def point_at(self, point: Shape, *, is_registered: bool) -> None:
+        """The user has clicked a `point` of the chosen run's registered or recorded frames."""
         bench = self.bench
         if (run := bench.chosen) is not None:
-            moves = series_of(run.result) is not None and not at_rest
-            point = place_at_rest(run.result, point) if moves else point
+            moves = series_of(run.result) is not None and not is_registered
+            point = registered_position(run.result, point) if moves else point
             bench.pixel = {axis: point[axis] for axis in run.axes.plane}
             if run.outcome.rebuilt is not None and bench.shown != "error":
                 bench.show("approximation")  # which the patch's code explains
 
-    def pick_at(self, point: Shape, *, at_rest: bool) -> None:
+    def pick_at(self, point: Shape, *, is_registered: bool) -> None:
         """The same for the measured region there, if there is one."""
         run, measuring = self.bench.chosen, self.bench.measuring
         if run is not None and (table := measuring.table) is not None:
-            numbers = rois_in_plane(table.rois, run.result, point, at_rest=at_rest)
+            numbers = rois_in_plane(table.rois, run.result, point, is_registered=is_registered)
             number = int(numbers[*(point[axis] for axis in sorted(table.rois.axes.plane))])
             measuring.picked = number - 1 if number else None

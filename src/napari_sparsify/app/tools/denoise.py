@@ -62,7 +62,7 @@ def _summary(name: str, text: str, look: Look) -> Detail:
     def is_series(result: Denoised) -> bool:
         return result.settings["series_axis"] is not None
 
-    return Detail(f"{name} image", text, look, values, is_series, at_rest=True)
+    return Detail(f"{name} image", text, look, values, is_series, is_registered=True)
 
 
 _DETAILS = {
@@ -107,7 +107,7 @@ _DETAILS = {
         "picture",
         attrgetter("registered"),
         attrgetter("moves"),
-        at_rest=True,
+        is_registered=True,
     ),
     "motion": replace(DISTANCES, offered=attrgetter("moves")),
     "mean": _summary("mean", "The mean of the registered frames, to draw regions on.", "picture"),

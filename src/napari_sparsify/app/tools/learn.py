@@ -12,8 +12,8 @@ from ...core.image import as_image
 from ...learning.api import LEARNERS, learn
 from ...models.approximation import Approximation, against_dct
 from ...models.model import Model
-from ...models.problem import STARTS, LearningProblem
 from ...models.union import MAX_CLASSES, Union
+from ...papers.problem import STARTS, LearningProblem
 from .. import inputs
 from ..details import UNION_HELP, Detail
 from ..operation import Operation

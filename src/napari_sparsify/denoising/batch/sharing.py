@@ -103,7 +103,11 @@ class Shared:
     def _fit_models(self, pools: list[_Pool], options: Options, folder: Path) -> None:
         saved = sorted(folder.glob("shared-model*.npz"))
         self.models = {len(model.patch_shape): model for model in map(load_model, saved)}
-        asked = {name: value for name, value in options.settings().items() if name in options.own}
+        asked = {
+            name: value
+            for name, value in options.settings().items()
+            if name in options.method_settings
+        }
         asked["family"] = DENOISERS[options.method].family.name
         record = folder / _SETTINGS_NAME
         before = read_json(record) if saved and record.exists() else {"family": asked["family"]}
@@ -117,7 +121,10 @@ class Shared:
                 scratch.write_text(json.dumps(asked))
         for pool in pools:
             axes = len(pool.stack.frames.axes.spanned)
-            if axes not in self.models and len(options.own.get("patch_size", [0] * axes)) >= axes:
+            if (
+                axes not in self.models
+                and len(options.method_settings.get("patch_size", [0] * axes)) >= axes
+            ):
                 kind = options.noise.kinds[0] if options.noise else pool.measured(options.choices)
                 plan = fit_plan(
                     pool.stack, replace(options, strength=1.0), kind.profiles, pool.blocks

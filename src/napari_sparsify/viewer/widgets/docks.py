@@ -174,7 +174,7 @@ class TracesWidget(Dock):
             and series_of(run.result) is not None
             and (point := self.front.point_in_run(position))
         ):
-            self.front.point_at(point, at_rest=self.front.shows_at_rest)
+            self.front.point_at(point, is_registered=self.front.shows_registered)
             self.bench.changed()
 
     def _follow_pointer(self, event: Any) -> None:

@@ -189,16 +189,16 @@ class ViewerFront(Front):
         )
 
     @property
-    def shows_at_rest(self) -> bool:
+    def shows_registered(self) -> bool:
         detail = self.run.offered.get(self.bench.shown) if self.run else None
-        return detail is not None and detail.at_rest
+        return detail is not None and detail.is_registered
 
     def click(self, position: Sequence[float]) -> None:
         """Pick the region or the patch there. A layer's regions do not move with the frames."""
         if (run := self.run) is not None and (point := self.point_in_run(position)):
-            self.pick_at(point, at_rest=True)
+            self.pick_at(point, is_registered=True)
             if run.outcome.rebuilt is not None:
-                self.point_at(point, at_rest=True)
+                self.point_at(point, is_registered=True)
             self.bench.changed()
 
 

@@ -188,7 +188,7 @@ class LayerRegions:
         self._add_shapes(
             run, "regions", None, 2 + (roles[-3:] == ["z", "y", "x"])
         ).mode = "add_ellipse"
-        if not self._front.shows_at_rest:
+        if not self._front.shows_registered:
             bench.show("mean")
 
     def load(self, labels: Any, path: Path) -> None:

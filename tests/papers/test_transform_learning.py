@@ -5,7 +5,7 @@ from scenes import complex_normal, noisy, picture
 from scipy.stats import ortho_group
 
 import napari_sparsify as nsp
-from napari_sparsify.models import transforms
+from napari_sparsify.papers import transform_learning as transforms
 
 
 def problem(is_complex):

@@ -1,7 +1,14 @@
-"""Overcomplete analysis dictionaries and co-sparse pursuit.
+"""Zhang, Wang, Wang and Sanei: learning an analysis dictionary Omega by K-plane clustering.
 
-Equation numbers are those of Zhang, Wang, Wang and Sanei, "K-plane clustering algorithm for
-analysis dictionary learning". A sparsity of s means a co-sparsity of n - s.
+Omega is (atoms, n), and a signal x of n values is co-sparse if many entries of Omega x are zero:
+
+    (1)  l = atoms - ||Omega x||_0               the co-sparsity; those rows are the co-support L
+    (4)  x = (I - pinv(Omega_L) Omega_L) y       the estimate from a noisy signal y
+    (6)  min ||Omega_L y||^2                     what learning minimises
+    (7)  Omega_L <- Omega_L - eta (Omega_L y) y^T
+    (8)  eta <- max(eta - eta_dec, eta_min)
+
+The paper's two baselines are here too. A sparsity of s means a co-sparsity of n - s.
 """
 
 import itertools
@@ -16,20 +23,26 @@ from ..core.runtime import checkpoint, map_rows, parallel_map
 from ..core.types import Array
 from .problem import Iterate, LearningProblem
 
-_FIRST_RATE, _RATE_DECREMENT, _LEAST_RATE = 0.5, 0.00025, 0.001
+# Equation 8's first eta, eta_dec and eta_min.
+_FIRST_RATE = 0.5
+_RATE_DECREMENT = 0.00025
+_LEAST_RATE = 0.001
+# The signals whose steps of equation 7 are taken at once.
 _BATCH = 16
+# Analysis K-SVD's penalty on rows that lie near each other, on a scale of 0..255.
 _COHERENCE_PENALTY = 1000.0
+# A row that correlates more than this with another is drawn again.
 _TWIN_CORRELATION = 0.95
 
 
 def cosparse_pursuit(
     omega: Array, signals: Array, rank: int, tolerance: float | Array = np.inf
 ) -> tuple[Array, Array]:
-    """Optimised backward greedy pursuit of all signals (rows) at once.
+    """Equation 4 for `signals` (signals, n), with co-supports from backward greedy pursuit.
 
-    Each step projects out the row that removes the least energy (equation 4), until `rank` rows
-    are out or the next would take the squared error past `tolerance`. Returns the estimates and
-    their co-supports.
+    Each step projects out the row of `omega` that removes the least energy, until `rank` rows are
+    out or the next would take the squared error past `tolerance`. Returns the estimates
+    (signals, n) and their co-supports, as booleans (signals, atoms).
     """
     atoms, n = omega.shape
     omega = unit_rows(omega).astype(signals.dtype)
@@ -58,7 +71,7 @@ def cosparse_pursuit(
         outside -= direction[:, :atoms] ** 2
         outside[rows[going], best[going]] = 0
         basis[:, step] = direction
-        if going.mean() < 0.7:
+        if going.mean() < 0.7:  # then it pays to drop the signals that have finished
             estimates[active], cosupport[active] = state[:, atoms:], outside <= spanned
             parts = (active, state, outside, allowance, basis)
             active, state, outside, allowance, basis = (part[going] for part in parts)
@@ -69,7 +82,7 @@ def cosparse_pursuit(
 
 
 def encode(omega: Array, signals: Array, sparsity: int) -> Array:
-    """The analysis representation of each signal's estimate, zero on its co-support."""
+    """Omega x (signals, atoms) for the estimate x of each of the `signals` (signals, n)."""
     if np.iscomplexobj(signals):
         raise InputTypeError(
             "Analysis dictionaries take real signals. Use 'square' for complex ones."
@@ -87,7 +100,7 @@ def pursuit_rows(omega: Array) -> int:
 
 
 def smallest_responses(responses: Array, count: int) -> Array:
-    """Equation 6's co-support: where each signal's `count` smallest responses are."""
+    """Equation 6's co-support: True at the `count` smallest of `responses` (signals, atoms)."""
     magnitudes = np.abs(responses)
     return magnitudes <= np.sort(magnitudes, axis=1)[:, count - 1, None]
 
@@ -115,7 +128,7 @@ def learn_kplane(problem: LearningProblem) -> Iterator[Iterate]:
 
 
 def learn_subset_pursuit(problem: LearningProblem) -> Iterator[Iterate]:
-    """Co-supports straight from the noisy signals, then each row from its subset."""
+    """Zhang, Wang, Yu and Wang (2013): co-supports from the noisy signals, then a row update."""
     omega = _start(problem)
     cosparsity = omega.shape[1] - problem.sparsity
     while True:
@@ -127,7 +140,7 @@ def learn_subset_pursuit(problem: LearningProblem) -> Iterator[Iterate]:
 
 
 def learn_analysis_ksvd(problem: LearningProblem) -> Iterator[Iterate]:
-    """Rubinstein, Peleg and Elad (2013): co-supports by pursuit, then each row from its subset."""
+    """Rubinstein, Peleg and Elad (2013): co-supports by pursuit, then a row update."""
     signals, omega = problem.signals, _start(problem)
     rank = omega.shape[1] - problem.sparsity
 
@@ -141,6 +154,7 @@ def learn_analysis_ksvd(problem: LearningProblem) -> Iterator[Iterate]:
 
 
 def _iterate(omega: Array, responses: Array, cosupport: Array) -> Iterate:
+    """Its objective is that of equation 6, summed over the signals."""
     error = float(np.sum(responses**2, where=cosupport, dtype=np.float64))
     return Iterate(omega, error, error / max(np.sum(responses**2, dtype=np.float64), 1e-300))
 

@@ -23,7 +23,7 @@ ADDED_NOISE = 0.5
 LARGEST_HALF = 6e4
 
 
-class Resting:
+class RegisteredFrames:
     """`values` and their noise's `deviation`, both (frames, components, *axes).
 
     The deviation is 0 or negative where a frame does not show a pixel. The first pixel is at
@@ -50,7 +50,7 @@ class Scene:
     `deviation` is the noise's in one frame, as an RMS over the frames and components.
     """
 
-    resting: Resting
+    resting: RegisteredFrames
     frames: Array
     mean: Array
     in_mean: Array
@@ -59,7 +59,7 @@ class Scene:
     pattern: Array | None = None
 
     @classmethod
-    def of(cls, resting: Resting, frames: Array, levels: Array) -> Scene:
+    def of(cls, resting: RegisteredFrames, frames: Array, levels: Array) -> Scene:
         """A frame whose noise has a higher variance, among the `levels`, counts for less."""
         box, weights = whole(resting.values.shape[2:]), (levels.min() / levels).astype(np.float32)
 
@@ -112,7 +112,7 @@ class Scene:
         deviation = np.sqrt(np.maximum(variance, 0))
         draw = rng.standard_normal(values.shape, np.float32)
         origin = tuple(np.add(self.origin, corner(box)).tolist())
-        part = Resting(values.swapaxes(0, 1).shape, origin, self.photon)
+        part = RegisteredFrames(values.swapaxes(0, 1).shape, origin, self.photon)
         part.values[:] = (values + ADDED_NOISE * deviation * draw).swapaxes(0, 1)
         raised = np.minimum(math.hypot(1, ADDED_NOISE) * deviation, LARGEST_HALF)
         part.deviation[:] = raised.swapaxes(0, 1)

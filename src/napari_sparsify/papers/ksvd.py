@@ -1,4 +1,9 @@
-"""Synthesis dictionaries: orthogonal matching pursuit and K-SVD (Aharon, Elad, Bruckstein 2006)."""
+"""The poster's baseline, a synthesis dictionary D: K-SVD (Aharon, Elad and Bruckstein, 2006).
+
+    min ||Y - D X||_F^2,   ||X_i||_0 <= s
+
+The array `atoms` is the transpose of D: (atoms, n), with rows of length 1.
+"""
 
 from collections.abc import Iterator
 
@@ -13,7 +18,10 @@ from .problem import Iterate, LearningProblem
 def matching_pursuit(
     atoms: Array, signals: Array, sparsity: int, tolerance: float | Array = 0.0
 ) -> Array:
-    """OMP of all signals (rows) at once, to `sparsity` atoms or a squared error of `tolerance`."""
+    """Sparse codes (signals, atoms) of `signals` (signals, n), by orthogonal matching pursuit.
+
+    A code is complete with `sparsity` atoms, or once its squared error is within `tolerance`.
+    """
     dtype = np.result_type(atoms, signals)
     codes = np.zeros((len(signals), len(atoms)), dtype)
     limit = np.maximum(tolerance, 100 * np.finfo(dtype).eps ** 2 * row_energy(signals))
@@ -70,6 +78,7 @@ def learn_ksvd(problem: LearningProblem) -> Iterator[Iterate]:
             checkpoint()
             users = np.flatnonzero(usage[index])
             if len(users) == 0 or _has_twin(atoms, index):
+                # A useless atom is replaced by the residual of the signal that is fitted worst.
                 residual[users] += np.outer(usage[index, users], atoms[index])
                 missed = residual[next(worst_first, 0)]
                 atoms[index] = unit_rows(missed) if row_energy(missed) > 1e-12 else atoms[index]

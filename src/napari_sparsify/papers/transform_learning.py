@@ -1,7 +1,11 @@
-"""Square and orthonormal sparsifying transforms, with closed-form updates.
+"""(P1) and (P2) of Ravishankar and Bresler: learning a sparsifying transform W in closed form.
 
-Signals are the columns of Y, as in Ravishankar and Bresler, "Closed-form optimal updates in
-transform learning". Products over the signals keep Y's precision; n x n algebra is double.
+    (P1)  min ||W Y - X||_F^2 + lambda Q(W),   ||X_i||_0 <= s,   Q(W) = ||W||_F^2 - log |det W|
+    (P2)  min ||W Y - X||_F^2,                 ||X_i||_0 <= s,   W^H W = I
+
+Y has a signal of n values in each column, and X their sparse codes. Both problems alternate between
+sparse coding and a transform update. Arrays of signals and codes are the transposes of Y and X.
+Products over the signals keep their precision, and n × n algebra is in double precision.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,7 +23,10 @@ Update = Callable[[Array, Array], Array]
 
 
 def keep_largest(coefficients: Array, sparsity: int | Array) -> Array:
-    """Sparse coding: zero all but the `sparsity` largest magnitudes of each row."""
+    """Sparse coding: zero all but the `sparsity` largest magnitudes in each row of coefficients.
+
+    `coefficients` are (signals, n), and `sparsity` is one number, or one for each signal.
+    """
     magnitudes = np.abs(coefficients)
     n = magnitudes.shape[1]
     ranked = np.sort(magnitudes, axis=1)
@@ -27,6 +34,7 @@ def keep_largest(coefficients: Array, sparsity: int | Array) -> Array:
     counts = np.broadcast_to(sparsity, rows.shape)
     cut = np.where(counts > 0, ranked[rows, np.minimum(n - counts, n - 1)], np.inf)
     kept = magnitudes >= cut[:, None]
+    # Equal magnitudes at the cut would keep too many, so those rows are ranked in full.
     tied = np.flatnonzero((ranked[rows, n - counts - 1] == cut) & (counts < n) & (cut > 0))
     if tied.size:
         rank = np.argsort(np.argsort(-magnitudes[tied], axis=1, kind="stable"), axis=1)
@@ -40,21 +48,22 @@ def regularizer(transform: Array) -> float:
 
 
 def orthonormal_update(correlation: Array) -> Array:
-    """(P2): W = V U^H, where Y X^H = U S V^H."""
+    """The update of (P2): W = V U^H, where the `correlation` Y X^H = U S V^H."""
     u, _, v_h = np.linalg.svd(double(correlation))
     return np.asarray((u @ v_h).conj().T)
 
 
 def anchored_orthonormal_update(transform: Array, correlation: Array) -> Array:
-    """(P2), pulled slightly toward the current transform so that unused atoms stay put."""
+    """The update of (P2), pulled slightly towards `transform` so that unused atoms stay put."""
     pull = 1e-4 * np.linalg.norm(double(correlation)) / len(transform) + 1e-30
     return orthonormal_update(correlation + pull * transform.conj().T)
 
 
 def closed_form_update(gram: Array, weight: float) -> Update:
-    """(P1): W = U (S + (S^2 + 2 lambda I)^(1/2)) Q^H L^-1 / 2.
+    """The update of (P1): W = U (S + (S^2 + 2 lambda I)^(1/2)) Q^H L^-1 / 2.
 
-    Here Y Y^H + lambda I = L L^H, factored once, and L^-1 Y X^H = Q S U^H.
+    Here Y Y^H + lambda I = L L^H, factored once, and L^-1 Y X^H = Q S U^H. `gram` is Y Y^H, and
+    `weight` is lambda.
     """
     identity = np.eye(len(gram))
     factor = scipy.linalg.cholesky(double(gram) + weight * identity, lower=True)
@@ -69,7 +78,7 @@ def closed_form_update(gram: Array, weight: float) -> Update:
 
 
 def conjugate_gradient_update(gram: Array, weight: float, iterations: int = 128) -> Update:
-    """(P1) by Fletcher-Reeves conjugate gradients, which the closed form replaced."""
+    """The same update by Fletcher-Reeves conjugate gradients, the paper's baseline."""
     shifted = double(gram) + weight * np.eye(len(gram))
     first_step = 1 / np.linalg.norm(shifted, 2)
 
@@ -90,7 +99,7 @@ def conjugate_gradient_update(gram: Array, weight: float, iterations: int = 128)
             if np.vdot(gradient, direction).real >= 0:
                 direction = -gradient
             slope = np.vdot(gradient, direction).real
-            step *= 2
+            step *= 2  # Armijo's backtracking, from twice the last step
             while (trial := cost(transform + step * direction)) > value + 0.3 * step * slope:
                 step /= 2
                 if step < 1e-9 * first_step:
@@ -112,7 +121,10 @@ UPDATES: dict[str, Callable[[Array, float], Update]] = {
 def sparse_coding_step(
     transform: Array, signals: Array, sparsity: int | Array
 ) -> tuple[Array, float, float]:
-    """Code the signals (rows). Returns Y X^H, ||WY - X||^2 and ||WY||^2."""
+    """Code `signals` (signals, n) in a `transform` (n, n).
+
+    Returns Y X^H, the sparsification error ||W Y - X||^2, and ||W Y||^2.
+    """
     matrix = transform.T.astype(signals.dtype)
     counts = np.broadcast_to(sparsity, len(signals))
 
@@ -130,7 +142,7 @@ def sparse_coding_step(
 def alternate(
     problem: LearningProblem, update: Update, penalty: Callable[[Array], float] = lambda _: 0.0
 ) -> Iterator[Iterate]:
-    """Alternate the transform update with sparse coding."""
+    """Alternate an `update` with sparse coding, without end. The objective adds the `penalty`."""
     transform = problem.start
     correlation, _, _ = sparse_coding_step(transform, problem.signals, problem.sparsity)
     while True:
@@ -140,7 +152,7 @@ def alternate(
 
 
 def learn_square(problem: LearningProblem) -> Iterator[Iterate]:
-    """(P1), with lambda proportional to the signals' energy so that their scale is immaterial."""
+    """Solve (P1). lambda is a share of the signals' energy, so that their scale does not matter."""
     gram = gram_matrix(double(problem.signals))
     weight = problem.regularization * np.trace(gram).real
     update = UPDATES[problem.update](gram, weight)
@@ -148,21 +160,25 @@ def learn_square(problem: LearningProblem) -> Iterator[Iterate]:
 
 
 def learn_orthonormal(problem: LearningProblem) -> Iterator[Iterate]:
-    """(P2)."""
+    """Solve (P2)."""
     return alternate(problem, lambda _, correlation: orthonormal_update(correlation))
 
 
 def keep_start(problem: LearningProblem) -> Iterator[Iterate]:
-    """The control: one iterate that measures the starting transform."""
+    """The baseline with no learning: one iterate, which scores the starting transform."""
     yield next(alternate(problem, lambda transform, _: transform))
 
 
 def threshold_step(transform: Array, signals: Array, threshold: float) -> Array:
-    """Hard thresholding of the signals (rows), then an orthonormal update."""
+    """One iteration of (P2) in which codes keep what is above a `threshold`, as they do in (P4).
+
+    `signals` are (signals, n). Returns the next transform (n, n). The default methods learn so.
+    """
     codes = signals @ transform.T.astype(signals.dtype)
     codes *= energy(codes) > threshold**2
     return anchored_orthonormal_update(transform, signals.T @ codes.conj())
 
 
 def encode(transform: Array, signals: Array, sparsity: int) -> Array:
+    """The sparse codes (signals, n) of `signals` (signals, n)."""
     return keep_largest(signals @ transform.T, sparsity)

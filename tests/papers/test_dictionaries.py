@@ -6,10 +6,10 @@ from scipy.linalg import null_space
 
 import napari_sparsify as nsp
 from napari_sparsify.core.algebra import unit_rows
-from napari_sparsify.models.analysis import cosparse_pursuit
 from napari_sparsify.models.methods import METHODS
-from napari_sparsify.models.synthesis import matching_pursuit
-from napari_sparsify.models.transforms import keep_largest
+from napari_sparsify.papers.analysis_learning import cosparse_pursuit
+from napari_sparsify.papers.ksvd import matching_pursuit
+from napari_sparsify.papers.transform_learning import keep_largest
 
 
 def recovered(learned, planted):

@@ -20,7 +20,7 @@ from ..motion.warping import Canvas
 from ..noise.copies import Copies
 from ..noise.hot_pixels import hot_pixels
 from ..noise.temporal_correlation import persistence
-from ..series.resting import LARGEST_HALF, Resting, Scene
+from ..series.registered import LARGEST_HALF, RegisteredFrames, Scene
 from ..series.scenes import detail_of, scenes_of
 from . import stages
 from .block import Block
@@ -38,7 +38,7 @@ class Findings:
     untouched: Array
 
 
-class RestingBlock:
+class RegisteredBlock:
     """`read` gives a run's values, as `Block.read` does.
 
     Attributes
@@ -64,8 +64,8 @@ class RestingBlock:
         self.block, self.plan = block, replace(plan, conditioner=conditioner)
         self.canvas = canvas = _canvas(block, conditioner.shape_on_grid(some.shape[2:]))
         origin = conditioner.place_on_grid(corner(block.region[1:]))
-        area = math.prod(conditioner.eighths) / 64
-        self.resting = Resting(
+        area = math.prod(conditioner.grid_scale) / 64
+        self.frames_on_canvas = RegisteredFrames(
             (count, len(some), *canvas.shape),
             tuple(np.subtract(origin, canvas.home).tolist()),
             conditioner.profiles[0].gain / units[0][1] * math.sqrt(area),
@@ -81,7 +81,7 @@ class RestingBlock:
 
     def scenes(self) -> list[Scene]:
         """Each has the frames that show one view."""
-        return [Scene.of(self.resting, frames, levels) for frames, levels in self._groups]
+        return [Scene.of(self.frames_on_canvas, frames, levels) for frames, levels in self._groups]
 
     @property
     def moving_pattern(self) -> Array | float:
@@ -117,10 +117,10 @@ class RestingBlock:
         values, deviation = np.zeros(shape, np.float32), np.zeros(shape, np.float16)
         for number, frame in enumerate(frames):
             place = (frame - run.start, slice(None), *canvas.view(frame, rim=True))
-            values[place] = canvas.at_rest(white[:, number], frame)
+            values[place] = canvas.register(white[:, number], frame)
             sigma = canvas.with_rim(np.minimum(np.sqrt(variance[:, number]), LARGEST_HALF))
             deviation[place] = np.negative(sigma, out=sigma, where=~canvas.shown(frame))
-        self.resting.values[run], self.resting.deviation[run] = values, deviation
+        self.frames_on_canvas.values[run], self.frames_on_canvas.deviation[run] = values, deviation
         return (
             Findings(copies, frames, untouched if untouched.any() else untouched[:0].copy()),
             detail_of(values[:, 0][:, *self._compared])[frames - run.start],

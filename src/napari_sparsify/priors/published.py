@@ -1,32 +1,41 @@
-"""The denoisers of the papers: code each patch until it is within the noise, then average."""
+"""The papers' methods as priors: learn from a sample, code every patch, and average the patches.
+
+The algorithms are in `papers`. This module chooses their patches and gives them their constants.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ..core.algebra import centre_rows, double, gram_matrix, row_energy, single
+from ..core.algebra import centre_rows, row_energy, single
 from ..core.checks import choice, whole_number
 from ..core.patches import dct_matrix
-from ..core.runtime import Snapshot, map_rows, portion, publish, steps
+from ..core.runtime import Snapshot, publish, steps
 from ..core.types import Array, Shape
-from ..models.analysis import cosparse_pursuit, pursuit_rows
 from ..models.learning import run_learner
 from ..models.methods import METHODS
 from ..models.model import MAX_ATOMS, Model
-from ..models.problem import STARTS, LearningProblem
-from ..models.synthesis import matching_pursuit
-from ..models.transforms import UPDATES, sparse_coding_step
+from ..papers.analysis_learning import cosparse_pursuit, pursuit_rows
+from ..papers.ksvd import matching_pursuit
+from ..papers.problem import STARTS, LearningProblem
+from ..papers.transform_denoising import denoise_patches, learn_while_denoising, tau_for
+from ..papers.transform_learning import UPDATES
 from .patch_filter import filter_patches
 from .prior import Prior, Sample
 
-_P3_REGULARIZATION = 0.031
+# The patches that each method learns from: in each round of (P3), and in all for the others.
 _P3_PATCHES = 32_000
-_P3_STEPS_PER_ROUND = 12
+_ANALYSIS_PATCHES = 20_000
+_KSVD_PATCHES = 60_000
+# In deviations of the noise: the RMS error at which a patch's pursuit stops.
 _PURSUIT_GAIN = 1.15
+# In the same units: the contrast of a patch that has enough detail to teach an analysis dictionary.
+_DETAILED = 1.5
 
 
 @dataclass(frozen=True)
@@ -71,34 +80,6 @@ class PatchAverager(Prior):
         )
 
 
-def adaptive_sparsity(transform: Array, patches: Array, fidelity: float) -> tuple[Array, Array]:
-    """(P3): each patch's least s_j that brings x_j within C sigma sqrt(n) of it, and that x_j.
-
-    With x = (W^H W + tau I)^-1 (W^H H_s(W y) + tau y), the error y - x is linear in the
-    coefficients left out, so keeping one more is one subtraction.
-    """
-    n = len(transform)
-    error_of = single(
-        np.linalg.solve(transform.conj().T @ transform + fidelity * np.eye(n), transform.conj().T).T
-    )
-    bound = np.interp(math.sqrt(n), [8, 11], [1.08, 1.04]) ** 2 * n
-    coefficients = patches @ single(transform).T
-    errors = coefficients @ error_of
-    sparsity = np.zeros(len(patches), int)
-    active = np.flatnonzero(row_energy(errors) > bound)
-    coefficients, error = coefficients[active], errors[active]
-    for count in range(1, 6 * round(0.1 * n) + 1):
-        rows, largest = np.arange(len(active)), np.abs(coefficients).argmax(axis=1)
-        error -= coefficients[rows, largest, None] * error_of[largest]
-        coefficients[rows, largest] = 0
-        sparsity[active], errors[active] = count, error
-        going = row_energy(error) > bound
-        active, coefficients, error = active[going], coefficients[going], error[going]
-        if len(active) == 0:
-            break
-    return sparsity, patches - errors
-
-
 def fit_square(
     sample: Sample,
     model: Model | None = None,
@@ -106,38 +87,20 @@ def fit_square(
     n_iter: int = 11,
     update: str = "closed_form",
 ) -> PatchAverager:
-    """(P3): rounds of transform learning, each on new patches with their own sparsities."""
-    fidelity = 0.01 * sample.grey_level  # tau = 0.01 / sigma, on a scale of 0..255
-    make_update = choice("update", update, UPDATES)
+    """The prior of (P3), with a transform that is the `model` or is learned in `n_iter` rounds."""
+    tau = tau_for(sample.grey_level)
+    choice("update", update, UPDATES)
     if model is None:
         patch = sample.patch(8, 4, patch_size)
-        transform = dct_matrix(patch)
         kind = "orthonormal" if update == "orthonormal" else "square"
-        for number in steps(range(n_iter)):
-            patches = sample.patches(patch, _P3_PATCHES)
-            gram = double(gram_matrix(patches))
-            if np.trace(gram) == 0:
-                break
-            step = make_update(gram, _P3_REGULARIZATION * np.trace(gram))
-            sparsity = np.full(len(patches), max(round(0.1 * len(transform)), 1))
-            if number:
-                sparsity = _sparsities(transform, patches, fidelity)
-            # A patch with an empty code adds nothing to Y X^H.
-            patches, sparsity = patches[sparsity > 0], sparsity[sparsity > 0]
-            for _ in steps(range(_P3_STEPS_PER_ROUND if len(patches) else 0)):
-                transform = step(transform, sparse_coding_step(transform, patches, sparsity)[0])
-            publish(Snapshot(Model.of(kind, transform, patch)))
-        model = Model.of(kind, transform, patch)
+        model = Model.of(kind, dct_matrix(patch), patch)
+        draw = partial(sample.patches, patch, _P3_PATCHES)
+        rounds = learn_while_denoising(model.matrix, draw, tau, update)
+        for _, transform in zip(steps(range(n_iter)), rounds, strict=False):
+            model = Model.of(kind, transform, patch)
+            publish(Snapshot(model))
     matrix = model.matrix
-    return PatchAverager(model, lambda rows: adaptive_sparsity(matrix, rows, fidelity)[1])
-
-
-def _sparsities(transform: Array, patches: Array, fidelity: float) -> Array:
-    with portion(0):
-        parts = map_rows(
-            lambda s: adaptive_sparsity(transform, patches[s], fidelity)[0], len(patches), 4096
-        )
-        return np.concatenate(list(parts))
+    return PatchAverager(model, lambda rows: denoise_patches(matrix, rows, tau)[0])
 
 
 def _learn_dictionary(
@@ -169,18 +132,18 @@ def fit_analysis(
     n_atoms: int | None = None,
     n_iter: int | None = None,
 ) -> PatchAverager:
-    """Learn from 20,000 noisy patches, then denoise by co-sparse pursuit."""
+    """The prior that denoises by co-sparse pursuit, in the `model` or one that `method` learns."""
     if model is None:
         spec = METHODS[method]
         patch = sample.patch(spec.patch_size, 4, patch_size)
-        patches = sample.patches(patch, 120_000, keep_means=spec.keeps_means)
+        patches = sample.patches(patch, 6 * _ANALYSIS_PATCHES, keep_means=spec.keeps_means)
         patches = sample.rng.permutation(patches)
-        detailed = patches[row_energy(centre_rows(patches)) > 1.5**2 * patches.shape[1]]
+        detailed = patches[row_energy(centre_rows(patches)) > _DETAILED**2 * patches.shape[1]]
         if not spec.keeps_means and len(detailed) >= 20 * patches.shape[1]:
             patches = detailed
         sparsity = spec.default_sparsity(patches.shape[1])
         model = _learn_dictionary(
-            method, sample, patch, patches[:20_000], n_atoms, n_iter, sparsity
+            method, sample, patch, patches[:_ANALYSIS_PATCHES], n_atoms, n_iter, sparsity
         )
     omega = model.matrix
     n = omega.shape[1]
@@ -204,12 +167,12 @@ def fit_ksvd(
     n_atoms: int | None = None,
     n_iter: int = 12,
 ) -> PatchAverager:
-    """K-SVD denoising, as Elad and Aharon (2006) describe it."""
+    """The prior of Elad and Aharon (2006): matching pursuit, in the `model` or one from K-SVD."""
     patch = model.patch_shape if model else sample.patch(8, 4, patch_size)
     n = math.prod(patch)
     tolerance = _PURSUIT_GAIN**2 * n
     if model is None:
-        patches = sample.rng.permutation(sample.patches(patch, 60_000))
+        patches = sample.rng.permutation(sample.patches(patch, _KSVD_PATCHES))
         patches = patches[row_energy(patches) > tolerance]
         model = _learn_dictionary(
             "ksvd", sample, patch, patches, n_atoms, n_iter, n // 2, tolerance

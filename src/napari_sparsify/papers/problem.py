@@ -14,7 +14,23 @@ from ..core.types import Array, Shape
 
 @dataclass(frozen=True)
 class LearningProblem:
-    """Signals (rows, single precision, of order 1) and how to learn from them."""
+    """The input of a learner.
+
+    Attributes
+    ----------
+    signals
+        (signals, n), in single precision and of order 1.
+    start
+        (atoms, n): the matrix that learning starts from.
+    sparsity
+        s, the number of nonzeros in a code.
+    regularization, update
+        For (P1): lambda as a share of the signals' energy, and one of `UPDATES`.
+    grey_level
+        One step of an 8-bit scale in the signals' units. Some published constants need it.
+    tolerance
+        For K-SVD: the squared error at which a signal's code is complete.
+    """
 
     signals: Array
     start: Array
@@ -22,14 +38,17 @@ class LearningProblem:
     rng: np.random.Generator
     regularization: float = 3.1e-3
     update: str = "closed_form"
-    # One step of an 8-bit scale, in the signals' units: some published constants assume that scale.
     grey_level: float = 0.0
-    # Synthesis coding stops early once a signal's squared error is this small.
     tolerance: float = 0.0
 
 
 @dataclass(frozen=True)
 class Iterate:
+    """The `matrix` (atoms, n) after an iteration, its objective, and its NSE.
+
+    The normalised sparsification error is the share of the energy that the codes leave out.
+    """
+
     matrix: Array
     objective: float
     nse: float
@@ -50,6 +69,7 @@ def _dct(signals: Array, patch: Shape, atoms: int, rng: np.random.Generator) -> 
 
 
 def _klt(signals: Array, patch: Shape, atoms: int, rng: np.random.Generator) -> Array:
+    """The Karhunen-Loève transform: the signals' principal axes, strongest first."""
     _, vectors = np.linalg.eigh(gram_matrix(double(signals)))
     return _filled(vectors[:, ::-1].conj().T, atoms, rng)
 
@@ -63,10 +83,12 @@ def _random(signals: Array, patch: Shape, atoms: int, rng: np.random.Generator) 
 
 
 def _filled(rows: Array, atoms: int, rng: np.random.Generator) -> Array:
+    """The `rows`, cut to so many `atoms` or completed with random ones."""
     extra = rng.standard_normal((max(atoms - len(rows), 0), rows.shape[1]))
     return np.vstack([rows[:atoms], unit_rows(extra)])
 
 
+# Each takes the signals, the patch's shape and the number of atoms, and gives (atoms, n).
 STARTS: dict[str, Callable[[Array, Shape, int, np.random.Generator], Array]] = {
     "dct": _dct,
     "klt": _klt,
