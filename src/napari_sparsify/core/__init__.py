@@ -1,1 +1,1 @@
-"""Patches, threads, progress, axes and metrics: what every method stands on."""
+"""What every method builds on: arrays, axes, patches, blocks, the executor, progress, metrics."""

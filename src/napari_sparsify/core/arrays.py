@@ -1,4 +1,4 @@
-"""Users' arrays: what counts as one, and bounded reading."""
+"""Users' arrays: checking them, reading parts of them, and arithmetic on regions."""
 
 from __future__ import annotations
 
@@ -11,13 +11,18 @@ from .errors import InputError, InputTypeError
 from .libraries import da, dask, is_dask
 from .types import Array, Region, Shape, Source
 
+# A dask array with more chunks than this is too slow to slice or rechunk through dask itself.
 MANY_CHUNKS = 2000
-# Enough for the windows of one sample.
+# How many reads `Cached` keeps: enough for all the windows of one sample.
 _CACHED_READS = 160
 
 
 def as_source(image: Any, name: str = "image") -> Source:
-    """Unwrap and check an image without reading it."""
+    """Return the array in a result, `Image`, `DataArray` or array-like. A lazy one is not read.
+
+    Paths, napari layers, empty arrays and arrays of anything but numbers are refused, with a
+    message that calls the argument `name`.
+    """
     if hasattr(image, "__dataclass_fields__") and hasattr(image, "image"):  # one of our results
         image = image.image
     elif hasattr(image, "data") and (hasattr(image, "dims") or hasattr(image, "coarser")):
@@ -39,13 +44,13 @@ def as_source(image: Any, name: str = "image") -> Source:
 
 
 def is_lazy(image: Any) -> bool:
-    """Whether the array lives outside memory: dask, zarr, HDF5 or a memory map."""
+    """True if the array lives outside memory: dask, zarr, HDF5 or a memory map."""
     on_disk = isinstance(image, np.memmap) and image.filename is not None
     return on_disk or (hasattr(image, "chunks") and hasattr(image, "dtype"))
 
 
 def output_dtype(dtype: Any) -> np.dtype[Any]:
-    """Single precision, or double for double input."""
+    """Return the real or complex type of a result: double precision only for double input."""
     dtype = np.dtype(dtype)
     if dtype.kind == "c":
         return np.dtype(np.complex64 if dtype.itemsize == 8 else np.complex128)
@@ -53,10 +58,10 @@ def output_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def load(part: Source) -> Array:
-    """Bring a slice of a source into memory."""
+    """Return a source, or a part of one, as a NumPy array. A masked array keeps its mask."""
     if hasattr(part, "__dask_graph__") and dask.is_dask_collection(part):
         scheduler: Any = "synchronous"
-        if _held_by_cluster(part):  # such data has to come through it, on its workers too
+        if _held_by_cluster(part):  # only the cluster can supply these, even on its own workers
             from distributed import get_client
 
             scheduler = get_client().get
@@ -65,7 +70,10 @@ def load(part: Source) -> Array:
 
 
 def read(source: Source, key: Region) -> Array:
-    """``source[key]`` in memory, at a cost that does not grow with a dask array's chunk count."""
+    """Return ``source[key]`` in memory, at a cost that does not grow with a dask array's chunks.
+
+    `key` has a slice with a start and a stop for every axis.
+    """
     many = is_dask(source) and source.npartitions > MANY_CHUNKS
     if not many or _held_by_cluster(source) or isinstance(source._meta, np.ma.MaskedArray):
         return load(source[key])
@@ -76,7 +84,8 @@ def read(source: Source, key: Region) -> Array:
         first, last = np.searchsorted(ends, [span.start, span.stop - 1], "right").tolist()
         starts = {n: int(ends[n] - sizes[n]) for n in range(first, last + 1)}
         spans.append([(n, slice(max(span.start - s, 0), span.stop - s)) for n, s in starts.items()])
-    # Each chunk is cut as soon as it is read: a small window of many frames holds none whole.
+    # Each chunk is cropped as soon as it is read, so that a small window through many frames does
+    # not keep all their chunks in memory.
     keys, cuts = np.empty([len(span) for span in spans], object), {}
     for place in np.ndindex(keys.shape):
         numbers, inside = zip(*(span[i] for span, i in zip(spans, place, strict=True)), strict=True)
@@ -87,15 +96,18 @@ def read(source: Source, key: Region) -> Array:
 
 
 def as_dask(source: Source, chunks: Any = None) -> da.Array:
+    """Return the source as a dask array, without reading it, and with these `chunks` if given."""
     if is_dask(source):
         return source if chunks is None else source.rechunk(chunks)
     # Through a wrapper, dask neither hashes nor copies the array.
     return da.from_array(
-        _Unread(source), chunks or "auto", name=False, meta=np.empty(0, source.dtype)
+        _OpaqueSource(source), chunks or "auto", name=False, meta=np.empty(0, source.dtype)
     )
 
 
-class _Unread:
+class _OpaqueSource:
+    """Shows dask only a source's shape, type and slicing."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.shape, self.dtype, self.ndim = source.shape, source.dtype, len(source.shape)
@@ -105,34 +117,38 @@ class _Unread:
 
 
 def sides_of(key: Region) -> Shape:
-    """The shape of what a region selects."""
+    """Return the shape of what a region selects."""
     return tuple(span.stop - span.start for span in key)
 
 
 def along_axis(key: Region, axis: int, span: slice) -> Region:
-    """`key` with another span along one axis."""
+    """Return `key` with its slice along `axis` replaced by `span`."""
     return (*key[:axis], span, *key[axis + 1 :])
 
 
 def contains(outer: Region, inner: Region) -> bool:
+    """True if the region `inner` lies wholly inside `outer`."""
     return all(o.start <= i.start and i.stop <= o.stop for o, i in zip(outer, inner, strict=True))
 
 
-def overlap(one: Region, other: Region) -> Region:
-    """What both select; empty if that is nothing."""
-    pairs = zip(one, other, strict=True)
+def overlap(first: Region, second: Region) -> Region:
+    """Return the intersection of two regions, or ``()`` if they do not meet."""
+    pairs = zip(first, second, strict=True)
     both = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
     return both if all(span.start < span.stop for span in both) else ()
 
 
 def within(inner: Region, outer: Region) -> Region:
-    """What selects ``array[inner]`` from ``array[outer]``."""
+    """Return the region that selects ``array[inner]`` from ``array[outer]``."""
     pairs = zip(inner, outer, strict=True)
     return tuple(slice(i.start - o.start, i.stop - o.start) for i, o in pairs)
 
 
 class Cached:
-    """A source that keeps its latest reads, and answers from any that contains the request."""
+    """A source that keeps its latest reads, and serves a request from any that contains it.
+
+    Its keys are regions. Treat the values as read-only, since they are what it keeps.
+    """
 
     def __init__(self, source: Source) -> None:
         self.shape, self.dtype = source.shape, source.dtype
@@ -149,12 +165,13 @@ class Cached:
 
 
 def _held_by_cluster(array: Any) -> bool:
+    """True if a dask array's graph holds futures, as it does once it is persisted on a cluster."""
     layers = [layer for layer in array.dask.layers.values() if layer.is_materialized()]
     return any(hasattr(next(iter(layer.values()), None), "client") for layer in layers)
 
 
 def as_double(values: Array) -> Array:
-    """A double-precision copy in which masked and infinite values are NaN."""
+    """Return a C-ordered copy in double precision, in which masked and infinite values are NaN."""
     double = np.array(values, np.complex128 if values.dtype.kind == "c" else np.float64, order="C")
     if values.dtype.kind in "fc" or np.ma.is_masked(values):
         double[~np.isfinite(double) | np.ma.getmaskarray(values)] = np.nan

@@ -1,4 +1,7 @@
-"""What an image's axes are: each one's role, step, unit and origin, and the channels' names."""
+"""What an image's axes are: each one's role, step, unit and origin, and the channels' names.
+
+The *place* of an axis is its number in the array, counted from 0.
+"""
 
 from __future__ import annotations
 
@@ -20,13 +23,15 @@ SPACE: tuple[Role, ...] = ("z", "y", "x")
 
 _TIME_WORDS = "t time times timepoint timepoints frame frames"
 _WAVELENGTH_WORDS = "wavelength wavelengths lambda λ"
-# Of MRI series whose frames differ in contrast or phase, and of the others.
+# The names of an MRI series whose frames differ in contrast or phase.
 CONTRAST_WORDS = "echo echoes contrast contrasts te inversion inversions ti"
+# The names of the other kinds of MRI series.
 _REPEAT_WORDS = (
     "phase phases repetition repetitions dynamic dynamics cycle direction directions volume "
     "set sets encoding encodings"
 )
-_WORDS: dict[Role, str] = {
+# An axis has a role if the first word of its name is one of that role's words.
+_WORDS_BY_ROLE: dict[Role, str] = {
     "z": "z depth plane planes pln",
     "y": "y row rows",
     "x": "x col cols column columns",
@@ -37,18 +42,35 @@ _WORDS: dict[Role, str] = {
 }
 # Up to this length, an axis is likelier to hold channels than a series.
 FEW = 4
-# Positions that are within this share of a step of an even grid are that grid.
-_EVEN = 1e-3
-# A patch axis that is thinner than this is not part of the plane.
+# Positions count as evenly spaced if they are within this fraction of a step of an even grid.
+_EVEN_TOLERANCE = 1e-3
+# In pixels. A spanned axis that is shorter than this gives way to a longer one in `Axes.plane`.
 THIN = 16
 
 
 @dataclass(frozen=True)
 class Axis:
-    """One axis. Its pixels lie at ``origin + step * index``, or at `positions` if those are uneven.
+    """One axis of an image: what it means, and where its pixels lie.
 
-    `step` is None where it is unknown, and `unit` is None for pixels. A role is only `assumed`
-    where the file's program gives it to any stack, as ImageJ does with Z.
+    Attributes
+    ----------
+    name
+        Its name, such as "t" or "echo". It is empty for an unnamed axis.
+    size
+        The number of pixels along it.
+    role
+        "z", "y" or "x" for space; "series" if one scene repeats along it; "channel"; "colour" for
+        RGB or RGBA; "slices" for separate images; or "unknown".
+    step
+        The distance or time from one pixel to the next, in `unit`. It is None if unknown.
+    unit
+        The unit's symbol, such as "µm" or "s". It is None for pixels.
+    origin
+        The position of the first pixel, in `unit`. The others lie at ``origin + step * index``.
+    positions
+        The position of each pixel if they are unevenly spaced, and otherwise empty.
+    assumed
+        True if the file's program gives this role to any stack, as ImageJ does with Z.
     """
 
     name: str
@@ -69,9 +91,9 @@ class Axis:
         unit: str | None = None,
         origin: float = 0.0,
     ) -> Axis:
-        """An axis whose role follows from its name and unit. Time is never a length."""
+        """Make an axis whose role follows from its name and unit. Time is never taken for space."""
         word = next(iter(re.findall(r"[^\W\d_]+", name.lower())), "")
-        roles = [role for role, words in _WORDS.items() if word in words.split()]
+        roles = [role for role, words in _WORDS_BY_ROLE.items() if word in words.split()]
         role: Role = roles[0] if roles else "unknown"
         factor, unit = parse_unit(unit)
         if word in _WAVELENGTH_WORDS.split() and size <= FEW:
@@ -88,30 +110,37 @@ class Axis:
 
     @classmethod
     def at(cls, name: str, positions: ArrayLike, unit: str | None = None) -> Axis:
-        """An axis from the position of each of its pixels."""
+        """Make an axis from the position of each of its pixels, in `unit`.
+
+        Its step is their mean spacing, and it keeps the positions only if they are uneven.
+        """
         places = np.asarray(positions, float)
         if not np.isfinite(places).all():
             return cls.named(name, len(places))
         step = float(f"{(places[-1] - places[0]) / max(len(places) - 1, 1):.12g}")
         axis = cls.named(name, len(places), step, unit, places[0])
-        if np.abs(places - places[0] - step * np.arange(len(places))).max() <= _EVEN * abs(step):
+        if np.abs(
+            places - places[0] - step * np.arange(len(places))
+        ).max() <= _EVEN_TOLERANCE * abs(step):
             return axis
         return replace(axis, positions=tuple((places * parse_unit(unit)[0]).tolist()))
 
     @property
     def is_guess(self) -> bool:
-        """Whether its role is only assumed, and nothing has given it a step but ImageJ's 1."""
+        """True if the role is only assumed, and the step is unknown or ImageJ's default of 1."""
         return self.assumed and self.step in (None, 1)
 
     @property
     def is_length(self) -> bool:
-        """Whether its step, if it has one, may be taken as a distance."""
+        """True if the step, where there is one, may be taken as a distance."""
         return self.role != "series" and (self.unit is None or quantity_of(self.unit) == "length")
 
     def position(self, index: int) -> float:
+        """Return the position of the pixel at `index`, in `unit`. An unknown step counts as 0."""
         return self.positions[index] if self.positions else self.origin + (self.step or 0) * index
 
     def in_unit(self, unit: str | None) -> Axis:
+        """Return this axis converted to `unit`, or unchanged if that measures another quantity."""
         if quantity_of(self.unit) != quantity_of(unit):
             return self
         return replace(
@@ -125,7 +154,17 @@ class Axis:
 
 @dataclass(frozen=True)
 class Channel:
-    """`colour` is "#RRGGBB", and wavelengths are in nm."""
+    """What is known of one channel of an image.
+
+    Attributes
+    ----------
+    name
+        Its name, which is empty if unknown.
+    colour
+        The colour in which it is shown, as "#RRGGBB", or None.
+    excitation, emission
+        Its wavelengths in nm, or None.
+    """
 
     name: str = ""
     colour: str | None = None
@@ -139,23 +178,26 @@ class Axes:
 
     Attributes
     ----------
+    items
+        The `Axis` of each of the array's dimensions, in order.
     channels
-        One for each index of the channel axis, or one for the whole image; or none.
+        A `Channel` for each index of the channel axis, or one for the whole image. It may be empty.
     omitted
         Axes of length 1 that the array leaves out, such as the depth of a lone plane.
     directions
-        For a rotated or sheared image: a matrix over `every` axis, whose columns are the unit
-        vectors along which they run.
+        For a rotated or sheared image, a square matrix over the axes in `every`, whose columns are
+        the unit vectors along which they run. Otherwise it is None.
     frame
-        For an image that is placed in a body, NIfTI's name for the frame, such as "scanner". The
-        world's x, y and z then point right, forward and up.
-    channel_place
-        For one channel of several: where their axis was.
+        For an image that has a position in a body, NIfTI's name for its coordinate frame, such as
+        "scanner". The world's x, y and z then point right, forward and up.
     spanned
-        The axes that a patch spans, once they are chosen. A *slice* is those axes and colour, at
-        one index of all others.
+        The numbers of the axes that a patch spans, once they are chosen. A *slice* is the part of
+        the array along those axes and colour, at one index of all others.
+    channel_place
+        For one channel that was taken from several, the number that their axis had.
     provenance
-        The header and sidecars of the scan that they were read from, for a NIfTI of the result.
+        The header and sidecars of the scan that the axes were read from, which are kept for saving
+        a result as NIfTI.
     """
 
     items: tuple[Axis, ...]
@@ -169,11 +211,17 @@ class Axes:
 
     @classmethod
     def unnamed(cls, shape: Sequence[int]) -> Axes:
+        """Make the axes of a plain array of this shape, with no names, roles or steps."""
         return cls(tuple(Axis("", int(size)) for size in shape))
 
     @classmethod
     def of(cls, items: Sequence[Axis], channels: Sequence[Channel] = (), **others: Any) -> Axes:
-        """Axes from outside: a role that only one axis may have is left to the last with it."""
+        """Make consistent axes from those that a file or another library describes.
+
+        Of several axes that are z, y, x or channels, the last keeps that role and the others become
+        "slices". A colour axis that is not last counts as channels. `channels` are dropped unless
+        there is one for each channel. `others` are further fields, such as `omitted`.
+        """
         tidy: list[Axis] = []
         for axis in reversed(items):
             if axis.role == "colour" and tidy:
@@ -190,7 +238,7 @@ class Axes:
         return iter(self.items)
 
     def __getitem__(self, which: int | str) -> Axis:
-        """An axis by its position, name or role."""
+        """Return an axis by its number, name or role. Names and roles find omitted axes too."""
         if isinstance(which, str):
             return {key: a for a in self.every[::-1] for key in (a.role, a.name)}[which]
         return self.items[which]
@@ -205,45 +253,59 @@ class Axes:
 
     @property
     def every(self) -> tuple[Axis, ...]:
+        """The array's axes, followed by the omitted ones."""
         return (*self.items, *self.omitted)
 
     @property
     def shape(self) -> Shape:
+        """The shape of the array."""
         return tuple(axis.size for axis in self)
 
     def having(self, *roles: Role) -> list[int]:
+        """Return the numbers of the axes that have any of these roles, in increasing order."""
         return [place for place, axis in enumerate(self) if axis.role in roles]
 
     @property
     def channel_axis(self) -> int | None:
-        """The axis of channels that are filtered apart, which colour is not."""
+        """The number of the axis whose channels are filtered separately, unlike RGB; or None."""
         return next(iter(self.having("channel")), None)
 
     @property
     def colour(self) -> bool:
+        """True if the last axis holds RGB or RGBA."""
         return self.items[-1].role == "colour"
 
     @property
     def spanned_shape(self) -> Shape:
+        """The sizes of the `spanned` axes: the shape of a slice without its colour axis."""
         return tuple(self.items[place].size for place in self.spanned)
 
     @property
     def plane(self) -> tuple[int, ...]:
-        """The two spanned axes that make a frame: the last two, unless one of them is thin."""
+        """The numbers of the two spanned axes that make a frame, in increasing order.
+
+        They are the last two or, if one of those is shorter than `THIN`, the longest two.
+        """
         if min(self.spanned_shape[-2:]) >= THIN:
             return self.spanned[-2:]
         return tuple(sorted(sorted(self.spanned, key=lambda place: self.items[place].size)[-2:]))
 
     @property
     def batch_axes(self) -> tuple[int, ...]:
+        """The numbers of the axes that index the slices: all but the spanned axes and colour."""
         return tuple(a for a in range(len(self) - self.colour) if a not in self.spanned)
 
     @property
     def batch_shape(self) -> Shape:
+        """The sizes of the `batch_axes`."""
         return tuple(self.items[place].size for place in self.batch_axes)
 
     def relative_steps(self, places: Sequence[int]) -> tuple[float, ...]:
-        """Steps in the last axis's unit. One that is unknown or no length counts as the finest."""
+        """Return the absolute steps of the axes numbered `places`, in the unit of the last of them.
+
+        Where there are no units, an unknown step is 1. Any other step that is unknown, or is not a
+        length, counts as the finest of the rest.
+        """
         unit = self.items[places[-1]].unit
         steps = [
             abs(convert(axis.step or 1.0, axis.unit, unit))
@@ -255,25 +317,35 @@ class Axes:
         return tuple(step or finest for step in steps)
 
     def changed(self, place: int, **changes: Any) -> Axes:
+        """Return a copy in which the axis numbered `place` has these fields replaced."""
         items = list(self.items)
         items[place] = replace(items[place], **changes)
         return replace(self, items=tuple(items))
 
     def resized(self, shape: Sequence[int]) -> Axes:
-        """For a part of the array, where only the roles and sizes matter."""
+        """Return the axes of a part of the array with this shape. Origins are not moved.
+
+        Uneven positions are dropped, so use it where only the roles and sizes matter.
+        """
         items = (replace(a, size=int(n), positions=()) for a, n in zip(self, shape, strict=True))
         return replace(self, items=tuple(items))
 
     @property
     def direction_matrix(self) -> Array:
+        """The `directions` as an array. It is the identity for an upright image."""
         return np.eye(len(self.every)) if self.directions is None else np.array(self.directions)
 
     def directed(self, matrix: Array) -> Axes:
+        """Return a copy that has this `direction_matrix`."""
         upright = np.allclose(matrix, np.eye(len(matrix)), rtol=0, atol=1e-12)
         return replace(self, directions=None if upright else tuple(map(tuple, matrix.tolist())))
 
     def picked(self, places: Sequence[int], omitted: Sequence[int] | None = None) -> Axes:
-        """Some of `every` axis, in a new order. By default the omitted ones stay so."""
+        """Return the axes numbered `places`, in that order, with `spanned` cleared.
+
+        `omitted` numbers the result's omitted axes, which by default stay the same. Both index
+        `every`, and an axis in neither is dropped.
+        """
         omitted = range(len(self), len(self.every)) if omitted is None else omitted
         items, left_out = (tuple(self.every[p] for p in part) for part in (places, omitted))
         order = [*places, *omitted]
@@ -281,6 +353,7 @@ class Axes:
         return picked.directed(self.direction_matrix[np.ix_(order, order)])
 
     def inserted(self, place: int, axis: Axis) -> Axes:
+        """Return a copy with a new `axis` at the number `place`, and with `spanned` cleared."""
         matrix = np.eye(len(self.every) + 1)
         matrix[:-1, :-1] = self.direction_matrix
         grown = replace(self, omitted=(*self.omitted, axis)).directed(matrix)
@@ -288,14 +361,14 @@ class Axes:
         return grown.picked(places, range(len(self), len(self.every)))
 
     def of_channel(self, number: int) -> Axes:
-        """The axes of one channel by itself."""
-        own = self.picked([place for place in range(len(self)) if place != self.channel_axis])
+        """Return the axes of the channel at index `number` by itself, with no channel axis."""
+        rest = self.picked([place for place in range(len(self)) if place != self.channel_axis])
         return replace(
-            own, channels=self.channels[number : number + 1], channel_place=self.channel_axis or 0
+            rest, channels=self.channels[number : number + 1], channel_place=self.channel_axis or 0
         )
 
     def as_plain(self) -> dict[str, Any]:
-        """For JSON."""
+        """Return a dictionary for JSON, without `spanned`, `channel_place` and `provenance`."""
         kept = {part.name for part in fields(self) if part.compare}
         return {
             name: value
@@ -305,6 +378,7 @@ class Axes:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Axes:
+        """Rebuild the axes from the dictionary that `as_plain` gave."""
         items, omitted = (
             tuple(Axis(**{**axis, "positions": tuple(axis["positions"])}) for axis in plain[part])
             for part in ("items", "omitted")

@@ -1,4 +1,7 @@
-"""Applying a user's keywords to an image's axes, and filling in what nothing has named."""
+"""Applying a user's keywords to an image's axes, and giving roles to axes that have none.
+
+In these functions, `known` is the image's `Axes` as they are known so far.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +19,9 @@ AxisOption: TypeAlias = int | str
 ChannelAxis: TypeAlias = AxisOption | None
 # A letter for each axis, or a name for each.
 AxisNames: TypeAlias = str | Sequence[str] | None
+# The time of each frame, or one step between frames.
 Times: TypeAlias = float | Sequence[float] | None
+# One unit for all spatial axes, or a unit for each axis.
 UnitOption: TypeAlias = str | Sequence[str | None] | None
 
 # What each letter of ``axis_names`` stands for.
@@ -35,6 +40,7 @@ _LEAST_COLOUR_SIDE = 30
 
 
 def letters_of(axes: Axes) -> str:
+    """Return the axes' roles as in ``axis_names``, such as "TYX". A guessed role is "?"."""
     letter = {role: letter for letter, role in LETTERS.items()}
     return "".join("?" if a.is_guess else letter[a.role] for a in axes)
 
@@ -48,7 +54,12 @@ def choose(
     spacing: Sequence[float] | None = None,
     unit: UnitOption = None,
 ) -> Axes:
-    """The axes as these keywords of `denoise` describe them, with those that a patch spans."""
+    """Return the `known` axes as these keywords of `denoise` describe them, with `spanned` set.
+
+    Without `axes`, a patch spans up to three axes of space, or with no `axis_names` either, those
+    that were chosen earlier. Axes of length 1 are never spanned. A spanned axis with no role gets a
+    free one of x, y and z.
+    """
     if len(known) < 2:
         raise InputError(f"An image needs at least two axes; this has shape {known.shape}.")
     if axes is not None and not isinstance(axes, Sequence | np.ndarray):
@@ -62,7 +73,7 @@ def choose(
         named = [place for place, x in enumerate(_letters(known, axis_names)) if x in "ZYX"]
         earlier = [a for a in known.spanned if a not in known.having("channel", "colour")]
         kept = axis_names is None and len(earlier) > 1
-        spanned = sorted(earlier if kept else {*_usual_span(known), *named})[-3:]
+        spanned = sorted(earlier if kept else {*_default_span(known), *named})[-3:]
     spanned = [place for place in spanned if known[place].size > 1]
     if len(spanned) < 2:
         raise InputError(
@@ -78,20 +89,28 @@ def choose(
 
 
 def position(known: Axes, name: str, axis: object) -> int:
+    """Return the number, from 0, of the `axis` that a user gave by number, name, role or letter.
+
+    `name` is the keyword that it was passed as, for error messages.
+    """
     if not isinstance(axis, str):
         return whole_number(name, axis, -len(known), len(known) - 1) % len(known)
-    for place, own in enumerate(known):
-        if axis.lower() in (own.name.lower(), own.role):
+    for place, candidate in enumerate(known):
+        if axis.lower() in (candidate.name.lower(), candidate.role):
             return place
     role = Axis.named(axis, FEW + 1).role
     if len(axis) == 1 and role != "unknown" and known.having(role):
         return known.having(role)[0]
-    names = ", ".join(own.name or "unnamed" for own in known)
+    names = ", ".join(candidate.name or "unnamed" for candidate in known)
     raise InputError(f"{name} has no axis {axis!r} among {names}. Pass its number, or axis_names=.")
 
 
 def recast(known: Axes, place: int, role: Role) -> Axes:
-    """Give an axis another role. Time never becomes a length, nor a length time."""
+    """Return the axes with a new `role` for the one numbered `place`, and a name to match.
+
+    An axis in a unit of time is never made spatial, and one that becomes a series loses its unit of
+    length. The channels' descriptions are dropped if the channel axis changes.
+    """
     axis = known[place]
     if role == axis.role or (role in SPACE and quantity_of(axis.unit) == "time"):
         return known
@@ -108,6 +127,7 @@ def recast(known: Axes, place: int, role: Role) -> Axes:
 
 
 def _letters(known: Axes, axis_names: AxisNames) -> str:
+    """Return `axis_names` as one string of `LETTERS`, also if it is a list of names."""
     if not isinstance(axis_names, list | tuple):
         return "" if axis_names is None else str(axis_names).upper()
     sizes = [*known.shape, *[1] * len(axis_names)]
@@ -116,6 +136,7 @@ def _letters(known: Axes, axis_names: AxisNames) -> str:
 
 
 def renamed(known: Axes, axis_names: AxisNames) -> Axes:
+    """Return the axes with the roles and names that ``axis_names`` gives. None changes nothing."""
     if axis_names is None:
         return known
     letters = _letters(known, axis_names)
@@ -141,6 +162,7 @@ def renamed(known: Axes, axis_names: AxisNames) -> Axes:
 def _with_channels(
     known: Axes, spanned: Sequence[int], channel_axis: ChannelAxis, rgb: bool | None
 ) -> Axes:
+    """Apply `channel_axis` and `rgb`. An axis that they displace as channels becomes "slices"."""
     shape, last = known.shape, len(known) - 1
     if rgb and (len(shape) < 3 or shape[-1] not in (3, 4)):
         raise InputError(f"rgb=True needs a last axis of 3 or 4, but the shape is {shape}.")
@@ -171,8 +193,12 @@ def _with_channels(
     return known if channel is None else recast(known, channel, "colour" if colour else "channel")
 
 
-def _usual_span(known: Axes) -> list[int]:
-    """The axes of space; where they make no plane, with the last other axes that do."""
+def _default_span(known: Axes) -> list[int]:
+    """Return the numbers of the spatial axes that are longer than 1.
+
+    If those make no plane, the last axes of unknown role are added, and failing those the last that
+    are a series or slices.
+    """
 
     def long(*roles: Role) -> list[int]:
         return [place for place in known.having(*roles) if known[place].size > 1]
@@ -184,9 +210,11 @@ def _usual_span(known: Axes) -> list[int]:
 
 
 def guessed(known: Axes) -> Axes:
-    """For layers and files, which may have channels anywhere and not say so.
+    """Guess the plane and the channels of a layer or file whose axes do not name them.
 
-    The plane is the last two axes that are not short, and a lone short axis is channels.
+    If no axis is y or x, those roles go to the last two unknown axes that are not short. A lone
+    unknown axis of 2 to `FEW` pixels becomes the channels, wherever it is. Otherwise such an axis
+    becomes "slices" if it is the last.
     """
     if not known.having("y", "x"):
         free = known.having("unknown")
@@ -201,7 +229,12 @@ def guessed(known: Axes) -> Axes:
 
 
 def rescaled(known: Axes, spacing: Sequence[float] | None, unit: UnitOption) -> Axes:
-    """Convert to `unit`, and then set the steps. One unit is that of space: by default, µm."""
+    """Return the axes converted to `unit`, and then with the steps in `spacing`.
+
+    One `unit` applies to all spatial axes. Without it, `spacing` is in each axis's unit, or in µm
+    for a spatial axis that has none. One `spacing` is the side of a square pixel. A sequence of
+    either has a value for every axis, for all but channels and colour, or for the spanned axes.
+    """
     units: dict[int, str | None] = {}
     if isinstance(unit, str):
         units = dict.fromkeys(known.having(*SPACE), unit)
@@ -219,7 +252,8 @@ def rescaled(known: Axes, spacing: Sequence[float] | None, unit: UnitOption) -> 
             steps = dict(zip(_places_of(known, "spacing", len(values)), values, strict=True))
     for place in {*units, *steps} - {*known.having("channel", "colour")}:
         axis = known[place]
-        factor, symbol = parse_unit(units.get(place, axis.unit or "µm" * (axis.role in SPACE)))
+        default_unit = "µm" if axis.role in SPACE else ""
+        factor, symbol = parse_unit(units.get(place, axis.unit or default_unit))
         if axis.role in SPACE and symbol is not None and quantity_of(symbol) != "length":
             raise InputError(
                 f"{symbol!r} is not a unit of length, and axis {place} is space. Use one such "
@@ -238,7 +272,10 @@ def rescaled(known: Axes, spacing: Sequence[float] | None, unit: UnitOption) -> 
 
 
 def timed_axis(axis: Axis, times: Times, unit: str) -> Axis:
-    """A series with one time for each index, or with one step between them, in "s" or "ms"."""
+    """Return `axis` as a series at these `times`, whose `unit` is "s" or "ms".
+
+    `times` has one value for each index, or is one step between frames that start at 0.
+    """
     choice("unit", unit, dict.fromkeys(("s", "ms")))
     try:
         values = np.array(times, float).ravel()
@@ -255,6 +292,7 @@ def timed_axis(axis: Axis, times: Times, unit: str) -> Axis:
 
 
 def _places_of(known: Axes, name: str, count: int) -> Sequence[int]:
+    """Return the numbers of the axes that `count` values of the keyword `name` refer to."""
     every = range(len(known))
     without_channels = [place for place in every if place not in known.having("channel", "colour")]
     for places in (every, without_channels, sorted(known.spanned)):

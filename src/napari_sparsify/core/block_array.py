@@ -23,10 +23,11 @@ from .libraries import da
 from .runtime import Value
 from .types import Array, Region, Shape, Source
 
-# Reads what a region's blocks need, and returns the function that computes one of them.
+# A function that reads the input for all blocks in a region, and returns the function that
+# computes any one of them.
 Prepare: TypeAlias = Callable[[Region], Callable[[Region], Value]]
 
-# How much of an array is kept whose blocks are quick to compute again.
+# How many bytes of computed blocks an array keeps, unless it keeps them in temporary files.
 _KEPT_BYTES = 2**28
 
 
@@ -37,15 +38,15 @@ class Schedule:
     Attributes
     ----------
     blocks
-        Each is computed by itself, and depends on nothing but its own input.
+        The grid of blocks. Each is computed by itself, and depends only on its input.
     batches
         A coarser grid. The blocks of a batch share one reading of the input.
     bytes_each
         About how much memory a block takes while it is computed.
     costly
-        Whether a block takes long, and can use all workers by itself, as a series's can.
+        Whether a block takes long and can use all workers by itself, as a block of a series can.
     workers
-        How many compute it when dask asks for a part.
+        How many workers are used when dask asks for a part of the array.
     """
 
     blocks: Grid
@@ -56,38 +57,56 @@ class Schedule:
 
     @property
     def total_bytes(self) -> float:
+        """The working memory of all blocks together, as a measure of the amount of work."""
         return self.bytes_each * math.prod(len(edges) - 1 for edges in self.blocks.edges)
 
     @property
     def batch_bytes(self) -> float:
+        """The working memory of all blocks of the first batch together."""
         first = self.batches.block([0] * len(self.batches.edges))
         return self.bytes_each * len(self.blocks.blocks(first))
 
     @property
     def has_several_in_batch(self) -> bool:
+        """True if a batch holds more than one block."""
         return self.batches.block_shape != self.blocks.block_shape
 
     def each_batch(
         self, work: Callable[[Region], Value], batches: list[Region], *, portable: bool = False
     ) -> Generator[Value]:
-        """Yield ``work(batch)`` in order. A few large ones take turns, and share their blocks."""
+        """Yield ``work(batch)`` in order. `portable` is as in `spread`.
+
+        Batches run side by side. If they are few and large they take turns, and the workers share
+        the blocks of each.
+        """
         divisible = self.costly or self.has_several_in_batch
         return spread(work, batches, self.batch_bytes, divisible=divisible, portable=portable)
 
     def each_block(self, work: Callable[[Region], Value], blocks: list[Region]) -> list[Value]:
-        """``work(block)`` for some blocks of one batch."""
+        """Return ``work(block)`` for each of these `blocks` of one batch, using the workers."""
         return list(spread(work, blocks, self.bytes_each, divisible=self.costly))
 
 
 @dataclass(eq=False)
 class BlockArray:
-    """The array whose blocks `prepare` gives. Its keys have a slice with bounds for every axis.
+    """An array that is computed block by block. Its keys have a slice with bounds for every axis.
 
-    If it `keeps` its blocks, each is computed once: costly ones stay in temporary files while
-    those take under half of the spare room there, and of others the latest stay in memory.
-
-    If it is made from a costly one, `base` has that and gives the part of it that a block needs.
-    Dask can then compute that part once for all of a cluster's workers.
+    Attributes
+    ----------
+    schedule
+        Its blocks and batches, which also give its shape.
+    dtype
+        The type of its values.
+    prepare
+        Reads the input for a region, and returns the function that computes a block in it.
+    keeps
+        Whether computed blocks are cached. Those of a large, costly array stay in temporary files,
+        as long as they take under half of the spare room there. Of others, the latest stay in
+        memory.
+    base
+        For an array that is derived from a costly one: that array, and a function from a block
+        to the region of it that the block needs. Dask can then compute that region once for all
+        of a cluster's workers.
     """
 
     schedule: Schedule
@@ -107,19 +126,22 @@ class BlockArray:
         return self.schedule.blocks.shape
 
     def has(self, key: Region) -> bool:
-        """Whether the values at `key` are at hand."""
+        """True if all blocks that `key` touches are cached, so that reading it computes nothing."""
         return all(corner(block) in self._kept for block in self.schedule.blocks.blocks(key))
 
     def visit(self, key: Region, use: Callable[[Region, Excerpt], Value]) -> list[Value]:
-        """``use(block, values)`` for the blocks at `key`, which lies within one batch."""
+        """Return ``use(block, values)`` for each block that `key` touches, in C order.
+
+        `key` must lie within one batch. Blocks that are not cached are computed first.
+        """
         blocks = self.schedule.blocks.blocks(key)
-        at_hand = {corner(block): self._kept.get(corner(block)) for block in blocks}
-        missing = [block for block in blocks if at_hand[corner(block)] is None]
+        cached = {corner(block): self._kept.get(corner(block)) for block in blocks}
+        missing = [block for block in blocks if cached[corner(block)] is None]
         compute = self.prepare(bounds(missing)) if missing else None
 
         def used(block: Region) -> Value:
             with in_turn(self, corner(block)):
-                if (values := at_hand[corner(block)] or self._kept.get(corner(block))) is None:
+                if (values := cached[corner(block)] or self._kept.get(corner(block))) is None:
                     assert compute is not None
                     self._keep(block, values := compute(block))
             return use(block, values)
@@ -127,6 +149,7 @@ class BlockArray:
         return self.schedule.each_block(used, blocks)
 
     def _keep(self, block: Region, values: Excerpt) -> None:
+        """Cache a block, and drop the oldest ones while there is too little room."""
         if not self.keeps or corner(block) in self._kept:
             return
         if self._goes_to_disk:
@@ -139,12 +162,15 @@ class BlockArray:
 
     @property
     def can_keep_all(self) -> bool:
-        """Whether there is room for all its blocks, and for what was learned of them."""
+        """True if the cache has room for all blocks, and on disk for what was learned of them."""
         missing = math.prod(self.shape) * self.dtype.itemsize - self._kept_bytes
         return self.keeps and missing * (3 if self._goes_to_disk else 1) <= self._room()
 
     def _room(self) -> float:
-        """For kept blocks. On disk, it is as much as stays free beside a batch's working files."""
+        """Return how many bytes the cache may hold.
+
+        On disk, that is as much as would stay free beside a batch's working files.
+        """
         if not self._goes_to_disk:
             return _KEPT_BYTES
         return scratch.free_temporary_space() - self.schedule.batch_bytes
@@ -155,7 +181,7 @@ class BlockArray:
         return self.schedule.costly and size > scratch.MOST_IN_MEMORY
 
     def excerpt(self, key: Region) -> Excerpt:
-        """The blocks that `key` touches."""
+        """Return an `Excerpt` of the whole blocks that `key` touches, computing them as needed."""
 
         def held(_: Region, values: Excerpt) -> Excerpt:
             if self._goes_to_disk:
@@ -163,19 +189,19 @@ class BlockArray:
             return values
 
         parts = [overlap(batch, key) for batch in self.schedule.batches.blocks(key)]
-        found = self.schedule.each_batch(lambda part: self.visit(part, held), parts)
-        return Excerpt.joined(values for batch in found for values in batch)
+        by_batch = self.schedule.each_batch(lambda part: self.visit(part, held), parts)
+        return Excerpt.joined(values for batch in by_batch for values in batch)
 
     def __getitem__(self, key: Region) -> Array:
         return np.array(self.excerpt(key)[key])
 
     def compute(self) -> Array:
-        """All of it, in memory."""
-        schedule, once = self.schedule, replace(self, keeps=False)
+        """Compute the whole array into memory. The cache is neither read nor filled."""
+        schedule, uncached = self.schedule, replace(self, keeps=False)
         output = np.empty(self.shape, self.dtype)
 
         def store(batch: Region) -> None:
-            once.visit(batch, lambda _, values: values.copy_to(output))
+            uncached.visit(batch, lambda _, values: values.copy_to(output))
 
         # A cluster would be sent a batch's whole input again for each of its blocks.
         portable = schedule.total_bytes >= LARGE_BYTES and not schedule.has_several_in_batch
@@ -183,7 +209,11 @@ class BlockArray:
         return output
 
     def to_dask(self, title: str, chunks: Grid | None = None, owner: object = None) -> da.Array:
-        """Each block is one task. Finer `chunks` are cut from it. `abandon` knows the `owner`."""
+        """Return it as a dask array whose name starts with `title`, with one task for each block.
+
+        `chunks` is a finer grid, whose chunks are cut from the blocks. ``abandon(owner)`` cancels
+        the tasks that are under way, and the default `owner` is this array.
+        """
         grid, name = self.schedule.blocks, f"{title}-{uuid.uuid4().hex}"
         chunks, meta = chunks or grid, np.empty((0,) * len(grid.shape), self.dtype)
         if chunks == grid and self.base is None:
@@ -197,7 +227,7 @@ class BlockArray:
         return da.Array(tasks, name, chunks.chunks, meta=meta)
 
     def _tasks(self, name: str, owner: object) -> dict[Any, Any]:
-        """A dask graph in which each block gives its `Excerpt`."""
+        """Return a dask graph in which the task of each block gives its `Excerpt`."""
         grid, task = self.schedule.blocks, _Task(self, owner, as_array=False)
         tasks = {} if self.base is None else self.base[0]._tasks(f"base-{name}", owner)
         for key in grid.blocks():
@@ -212,17 +242,23 @@ class BlockArray:
 
 
 def _cut(key: Region, values: Excerpt) -> Array:
-    """A copy, since whoever asked may write to it."""
+    """Return the values at `key` as a copy, since the caller may write to them."""
     return np.array(values[key])
 
 
 def excerpt_of(array: Source, key: Region, major: int = 0) -> Excerpt:
-    """One that holds `key` of any array. A `BlockArray` gives its own blocks, with no copying."""
+    """Return an `Excerpt` that holds the region `key` of any array, as `Excerpt.of` does.
+
+    A `BlockArray` gives its blocks as they are, with no copying and whatever `major` is.
+    """
     return array.excerpt(key) if isinstance(array, BlockArray) else Excerpt.of(array, key, major)
 
 
 class _Task:
-    """Not a dataclass: dask would look inside one, find the source and compute all of it."""
+    """The dask task that computes one block, given the blocks of the array's `base` that it needs.
+
+    It is not a dataclass: dask would look inside one, find the source and compute all of it.
+    """
 
     def __init__(self, array: BlockArray, owner: object, *, as_array: bool) -> None:
         self.array, self.owner, self.as_array = array, owner, as_array

@@ -14,6 +14,7 @@ Entry = TypeVar("Entry")
 
 
 def whole_number(name: str, value: object, low: int, high: int) -> int:
+    """Return the argument `name` as an int, if it is an integer from `low` to `high` inclusive."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InputTypeError(f"{name} must be a whole number, not {value!r}.")
     if not low <= int(value) <= high:
@@ -22,6 +23,7 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
 
 
 def positive_number(name: str, value: object, *, or_zero: bool = False) -> float:
+    """Return the argument `name` as a float, if it is finite and positive. `or_zero` allows 0."""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise InputTypeError(f"{name} must be one number, not {value!r}.")
     number = float(value)
@@ -32,20 +34,24 @@ def positive_number(name: str, value: object, *, or_zero: bool = False) -> float
 
 
 def choice(name: str, value: object, table: Mapping[str, Entry]) -> Entry:
+    """Return ``table[value]`` for the argument `name`, or raise an error that lists the choices."""
     if not isinstance(value, str) or value not in table:
         raise InputError(f"{name}={value!r} is unknown. Choose from {', '.join(map(repr, table))}.")
     return table[value]
 
 
 def only_settings(method: str, given: Mapping[str, object], known: Collection[str]) -> None:
-    """Refuse a setting that the method would silently ignore."""
+    """Refuse a `given` setting that is not None and not `known`, since `method` would ignore it."""
     for name, value in given.items():
         if value is not None and name not in known:
             raise InputError(f"{name}= does not apply to method={method!r}. Leave it out.")
 
 
 def fixed_seed(rng: Seed) -> int:
-    """One integer from which every random draw of a call follows, on whichever thread."""
+    """Return one integer seed, from which all of a call's random draws follow on any thread.
+
+    A seed that is given is kept. Otherwise one is drawn from the generator, or afresh for None.
+    """
     if isinstance(rng, Integral) and int(rng) >= 0:
         return int(rng)
     return int(np.random.default_rng(rng).integers(2**63))

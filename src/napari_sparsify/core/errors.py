@@ -1,4 +1,4 @@
-"""Errors that the user can mend, and telling them from faults of this package."""
+"""Errors that the user can mend, and how they are told apart from bugs in this package."""
 
 import errno
 import importlib
@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+# The values of `errno` for a full disk, an exceeded quota, and a file that is too large.
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _collected = ContextVar[list[str] | None]("collected", default=None)
 _log = logging.getLogger("napari_sparsify")
@@ -33,13 +34,24 @@ class WorkerError(OSError):
 
 
 class NeedsTrajectoryError(InputError):
-    """The file holds samples off the grid, and not where they lie."""
+    """A file holds non-Cartesian k-space samples, but not their trajectory."""
 
 
 class AmbiguousFileError(FileError):
     """The file can be read in several ways. Pass `keyword` with one of `choices`.
 
-    `labels` describe the choices, for a person who is asked.
+    Attributes
+    ----------
+    path
+        The file.
+    question
+        A sentence on what the file leaves open.
+    keyword
+        The name of the reader's keyword that settles it.
+    choices
+        The values that this keyword can take.
+    labels
+        A description of each choice, for a person who is asked. It may be empty.
     """
 
     def __init__(
@@ -61,7 +73,10 @@ class AmbiguousFileError(FileError):
 
 
 def warn(text: str, stacklevel: int) -> None:
-    """A `UserWarning`, unless this thread is `collecting_warnings`."""
+    """Issue a `UserWarning`, or add `text` to the list of an enclosing `collecting_warnings`.
+
+    `stacklevel` counts from the caller, as in `warnings.warn`.
+    """
     if (collected := _collected.get()) is None:
         warnings.warn(text, stacklevel=stacklevel + 1)
     else:
@@ -70,7 +85,10 @@ def warn(text: str, stacklevel: int) -> None:
 
 @contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
-    """Ours, from this thread alone. `warnings.catch_warnings` would take those of all threads."""
+    """Yield a list that collects the texts that this thread passes to `warn`, which are not shown.
+
+    `warnings.catch_warnings` would take the warnings of all threads.
+    """
     token = _collected.set(collected := list[str]())
     try:
         yield collected
@@ -79,7 +97,7 @@ def collecting_warnings() -> Iterator[list[str]]:
 
 
 def optional(module: str, extra: str) -> Any:
-    """Import a library that only one of the package's extras installs."""
+    """Import and return `module`. If it is missing, the error names the `extra` that has it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -90,7 +108,7 @@ def optional(module: str, extra: str) -> Any:
 
 
 def in_plain_words(error: BaseException) -> str:
-    """What to tell the user. An error that is not theirs is logged with its traceback."""
+    """Return the message to show a user. An unexpected error is also logged with its traceback."""
     if isinstance(error, CancelledError):
         return "Cancelled."
     if isinstance(error, MemoryError):

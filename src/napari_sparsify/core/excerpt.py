@@ -21,7 +21,7 @@ _VALUES_AT_ONCE = 2**23
 
 
 def chunk_boxes(source: Source, key: Region) -> list[Region]:
-    """`key` in parts of a bounded size that do not cut the source's chunks."""
+    """Split the region `key` into boxes of a bounded size that do not cut the source's chunks."""
     size, sides = list(chunk_shape(source) or [1] * len(key)), sides_of(key)
     for axis in reversed(range(len(size))):
         count = max(_VALUES_AT_ONCE // math.prod(map(min, size, sides)), 1)
@@ -37,15 +37,23 @@ def chunk_boxes(source: Source, key: Region) -> list[Region]:
 
 
 def chunk_shape(source: Source) -> Shape | None:
-    """Of a dask, zarr or HDF5 array; None for one that has no chunks."""
+    """Return the shape of a dask, zarr or HDF5 array's chunks, or None if it has no chunks."""
     return getattr(source, "chunksize", None) or getattr(source, "chunks", None)
 
 
 class Excerpt:
-    """Some `parts` of an array of `shape`, which are read and written with that array's indices.
+    """Some regions of a larger array, which are read and written with that array's indices.
 
-    Each part is stored with the axis `major` first, so that a run of frames lies in one piece.
-    It pickles whatever it was copied from, and worker processes share it.
+    It can be pickled even if its source cannot, and worker processes share its values.
+
+    Attributes
+    ----------
+    shape, dtype
+        Those of the whole array.
+    parts
+        Pairs of a region and the `Scratch` that holds its values. The regions do not overlap.
+    major
+        The axis that comes first in each `Scratch`, so that consecutive frames are contiguous.
     """
 
     def __init__(
@@ -56,12 +64,12 @@ class Excerpt:
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DTypeLike, key: Region, major: int = 0) -> Excerpt:
-        """Zeros at `key`."""
-        return cls(shape, dtype, [(key, Scratch(sides_of(_first(key, major)), dtype))], major)
+        """Make an excerpt of an array of `shape` that holds zeros at `key`."""
+        return cls(shape, dtype, [(key, Scratch(sides_of(_axis_first(key, major)), dtype))], major)
 
     @classmethod
     def holding(cls, shape: Shape, key: Region, values: Array, major: int = 0) -> Excerpt:
-        """These `values` at `key`. They are not copied, and may have a mask."""
+        """Make an excerpt that holds `values` at `key`. They are not copied, and may be masked."""
         stored = Scratch.of(np.moveaxis(np.asarray(values), major, 0))
         excerpt = cls(shape, values.dtype, [(key, stored)], major)
         if np.ma.is_masked(values):
@@ -70,11 +78,12 @@ class Excerpt:
 
     @classmethod
     def of(cls, source: Source, key: Region, major: int = 0) -> Excerpt:
-        """``source[key]``. A lazy source is read now, each of its chunks once."""
+        """Make an excerpt of ``source[key]``. A lazy source is read now, each chunk once."""
         shape = tuple(source.shape)
         if not is_lazy(source) or math.prod(sides_of(key)) <= _VALUES_AT_ONCE:
             return cls.holding(shape, key, read(source, key), major)
-        excerpt, parts = cls.empty(shape, source.dtype, key, major), chunk_boxes(source, key)
+        excerpt = cls.empty(shape, source.dtype, key, major)
+        parts = chunk_boxes(source, key)
         for part, values in zip(parts, parallel_map(lambda p: read(source, p), parts), strict=True):
             excerpt[part] = np.asarray(values)
             if np.ma.is_masked(values):
@@ -84,7 +93,7 @@ class Excerpt:
 
     @classmethod
     def joined(cls, excerpts: Iterable[Excerpt]) -> Excerpt:
-        """One that has the parts of all. They are of one array, and have no masks."""
+        """Make one excerpt with the parts of all. They must be of one array, and have no masks."""
         first, *others = excerpts
         parts = [part for excerpt in (first, *others) for part in excerpt.parts]
         return cls(first.shape, first.dtype, parts, first.major)
@@ -94,43 +103,46 @@ class Excerpt:
         return sum(values.nbytes for _, values in self.parts)
 
     def holds(self, key: Region) -> bool:
+        """True if the region `key` lies wholly inside one of the parts."""
         return any(contains(place, key) for place, _ in self.parts)
 
     def __getitem__(self, key: Region) -> Array:
-        """Treat it as read-only: it may be a view."""
-        found = []
+        """Return the values at `key`, which the parts must cover. Do not write to them."""
+        pieces = []
         for place, stored in self.parts:
             if part := overlap(place, key):
-                turned = stored[_first(within(part, place), self.major)]
-                found.append((part, np.moveaxis(turned, 0, self.major)))
-        if sum(values.size for _, values in found) != math.prod(sides_of(key)):
+                major_first = stored[_axis_first(within(part, place), self.major)]
+                pieces.append((part, np.moveaxis(major_first, 0, self.major)))
+        if sum(values.size for _, values in pieces) != math.prod(sides_of(key)):
             raise IndexError(f"{key} is not all in this excerpt.")
-        values = found[0][1]
-        if len(found) > 1:
+        values = pieces[0][1]
+        if len(pieces) > 1:
             values = np.empty(sides_of(key), self.dtype)
-            for part, some in found:
-                values[within(part, key)] = some
+            for part, piece in pieces:
+                values[within(part, key)] = piece
         return values if self._mask is None else np.ma.MaskedArray(values, self._mask[key])
 
     def __setitem__(self, key: Region, values: Array) -> None:
+        """Write values at `key`. The excerpt must have just one part."""
         ((place, stored),) = self.parts
-        stored[_first(within(key, place), self.major)] = np.moveaxis(values, self.major, 0)
+        stored[_axis_first(within(key, place), self.major)] = np.moveaxis(values, self.major, 0)
 
     def copy_to(self, array: Array) -> None:
-        """Put the parts in their places in an array of the whole `shape`."""
+        """Copy the parts to their places in `array`, which has the whole `shape`."""
         for place, stored in self.parts:
             target: Any = np.moveaxis(array[place], self.major, 0)
             for span in stored.spans():
                 target[span] = stored[span]
 
     def to_disk(self) -> None:
-        """Free its memory."""
+        """Move the values to temporary files, to free their memory."""
         for _, stored in self.parts:
             stored.to_disk()
 
     def digest(self, key: Region) -> str:
-        """Stands for the values at `key`, and for their place."""
-        hashed, span = hashlib.sha256(np.array(corner(key), "<i8").data), key[self.major]
+        """Return a hexadecimal SHA-256 of the values at `key`, their mask, and where they start."""
+        hashed = hashlib.sha256(np.array(corner(key), "<i8").data)
+        span = key[self.major]
         count = max(_VALUES_AT_ONCE * (span.stop - span.start) // math.prod(sides_of(key)), 1)
         for at in range(span.start, span.stop, count):
             values = self[along_axis(key, self.major, slice(at, min(at + count, span.stop)))]
@@ -141,5 +153,5 @@ class Excerpt:
         return hashed.hexdigest()
 
 
-def _first(key: Region, axis: int) -> Region:
+def _axis_first(key: Region, axis: int) -> Region:
     return (key[axis], *key[:axis], *key[axis + 1 :])

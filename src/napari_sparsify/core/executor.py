@@ -35,26 +35,30 @@ from .runtime import (
 )
 from .scratch import free_temporary_space
 
-# Work that touches less memory than this in all is over in a second or two, before processes pay.
+# Work that touches less memory than this in all takes a second or two, which is too short to gain
+# from processes.
 LARGE_BYTES = 4e8
 # A divisible piece of this size can keep all workers busy by itself.
 SELF_SUFFICIENT_BYTES = 1e9
-# What a divisible piece gains from the workers: from threads, whatever their number; and from
-# processes, one core's worth for each so many bytes.
+# The speed-up of a divisible piece on threads, whatever their number.
 _GAIN_FROM_THREADS = 1.6
-_BYTES_A_CORE = 1e8
+# On processes, a divisible piece keeps one core busy for each so many bytes.
+_BYTES_PER_CORE = 1e8
 _MOST_CLUSTER_TASKS = 512
-# Processes share their data through temporary files, which threads can do without.
+# Processes share their data through temporary files. With less room than this, threads are used.
 _LEAST_TEMPORARY_BYTES = 1e9
 
+# A function that calls a job with these arguments elsewhere: in a process, or on a cluster.
 Place: TypeAlias = Callable[[Job, tuple[Any, ...]], Any]
 
-# Where this thread's `offloaded` functions run. None is here.
+# Where this thread's `offloaded` functions run. None means on this thread.
 _place = contextvars.ContextVar[Place | None]("place", default=None)
+# Whether work may go to worker processes.
 _may_start = contextvars.ContextVar[bool]("may_start", default=True)
+# The locks of `in_turn`, and the lock that guards their table.
 _locks: weakref.WeakValueDictionary[Hashable, threading.Lock] = weakref.WeakValueDictionary()
-_finding_lock = threading.Lock()
-# What stops each of dask's tasks that is under way, and whose it is.
+_table_lock = threading.Lock()
+# For each dask task that is running, the event that cancels it and the task's owner.
 _under_way: dict[threading.Event, object] = {}
 
 
@@ -79,21 +83,23 @@ def spread(
         Whether what `work` offloads needs none of this machine's temporary files, so that it can
         go to an active dask cluster.
     """
-    queue, workers = list(items), worker_count()
+    queue = list(items)
+    workers = worker_count()
     threads = min(workers, len(queue))
     place: Place | None = None
     if portable and len(queue) > 1 and _place.get() is None and (client := active_client()):
-        # Two for each of its threads, so that none waits for its next task.
+        # Two tasks for each of the cluster's threads, so that none waits for its next one.
         wanted = min(2 * sum(client.nthreads().values()), _MOST_CLUSTER_TASKS)
-        threads, place = max(min(wanted, _fitting(bytes_each + 1)), 2), _on_cluster
+        threads = max(min(wanted, _count_in_memory(bytes_each + 1)), 2)
+        place = _run_on_cluster
     elif threads > 1:
-        if _pays_to_start(bytes_each * len(queue)):
-            threads = min(threads, _fitting(bytes_each + processes.PROCESS_BYTES))
-            # Cores that a few items leave over still help those as threads.
+        if _should_use_processes(bytes_each * len(queue)):
+            threads = min(threads, _count_in_memory(bytes_each + processes.PROCESS_BYTES))
+            # If there are fewer items than workers, each item gets the spare cores as threads.
             place = partial(processes.run, threads=min(workers // max(threads, 1), MOST_THREADS))
         else:
-            threads = min(threads, MOST_THREADS, _fitting(bytes_each + 1))
-        if divisible and threads > 1 and _is_sooner_in_turn(len(queue), threads, bytes_each):
+            threads = min(threads, MOST_THREADS, _count_in_memory(bytes_each + 1))
+        if divisible and threads > 1 and _is_faster_in_turn(len(queue), threads, bytes_each):
             threads = 1
     if threads <= 1:
         yield from in_order(work, queue)
@@ -107,33 +113,36 @@ def spread(
         yield from in_order(placed, queue, pool, threads)
 
 
-def _is_sooner_in_turn(count: int, side_by_side: int, bytes_each: float) -> bool:
-    """Whether divisible items gain more from all the workers each than from one each."""
-    from_processes = 0.9 * min(worker_count(), bytes_each / _BYTES_A_CORE)
+def _is_faster_in_turn(count: int, side_by_side: int, bytes_each: float) -> bool:
+    """True if `count` divisible items finish sooner in turn, each with all the workers.
+
+    The alternative is to run `side_by_side` of them at a time.
+    """
+    from_processes = 0.9 * min(worker_count(), bytes_each / _BYTES_PER_CORE)
     gain = from_processes if bytes_each >= LARGE_BYTES else _GAIN_FROM_THREADS
     return bytes_each >= SELF_SUFFICIENT_BYTES or gain > count / math.ceil(count / side_by_side)
 
 
-def _fitting(bytes_each: float) -> int:
-    """How many fit in half of the free memory."""
+def _count_in_memory(bytes_each: float) -> int:
+    """Return how many items of this size fit in half of the free memory."""
     return int(available_memory() / 2 // bytes_each)
 
 
-def _pays_to_start(total_bytes: float) -> bool:
+def _should_use_processes(total_bytes: float) -> bool:
     may_start = total_bytes >= LARGE_BYTES and _may_start.get() and processes.can_start()
     return may_start and free_temporary_space() > _LEAST_TEMPORARY_BYTES
 
 
 def only_threads() -> AbstractContextManager[None]:
-    """The code inside hands no work to this machine's other processes."""
+    """Return a context in which no work is handed to this machine's worker processes."""
     return setting(_may_start, False)
 
 
 def offloaded(function: Callable[..., Value]) -> Callable[..., Value]:
-    """`function`, run wherever the enclosing `spread` has its workers.
+    """Wrap `function` so that it runs wherever the enclosing `spread` has its workers.
 
-    It and its arguments must pickle, and what it changes is lost unless that is a `Scratch` or a
-    file. It is pickled once for all its calls.
+    The wrapper takes positional arguments only. They and `function` must pickle, and what it
+    changes is lost unless that is a `Scratch` or a file. It is pickled once for all its calls.
     """
     job = Job(function)
 
@@ -147,15 +156,21 @@ def offloaded(function: Callable[..., Value]) -> Callable[..., Value]:
 
 
 def warm_up(module: str, total_bytes: float) -> None:
-    """If work of this size is coming, start the processes now and let them import `module`."""
-    if worker_count() > 1 and _pays_to_start(total_bytes) and active_client() is None:
+    """Start the worker processes ahead of time, if work of `total_bytes` would use them.
+
+    They import the `module` of this name while the caller goes on.
+    """
+    if worker_count() > 1 and _should_use_processes(total_bytes) and active_client() is None:
         processes.start(worker_count() - 1, module)
 
 
 @contextmanager
 def in_turn(owner: object, name: Hashable) -> Iterator[None]:
-    """One thread at a time runs the code inside for this owner and name. Others wait."""
-    with _finding_lock:
+    """Let one thread at a time run the code inside, for each `owner` and `name`.
+
+    The other threads wait, and can be cancelled meanwhile.
+    """
+    with _table_lock:
         lock = _locks.setdefault((id(owner), name), threading.Lock())
     while not lock.acquire(timeout=POLL_SECONDS):
         checkpoint()
@@ -169,15 +184,15 @@ def in_turn(owner: object, name: Hashable) -> Iterator[None]:
 def dask_task(
     owner: object, workers: int, total_bytes: float, *, takes_turns: bool = False
 ) -> Iterator[None]:
-    """Run one of dask's tasks as a call of its own, which `abandon` can cancel.
+    """Run one of dask's tasks as a separate call, which ``abandon(owner)`` can cancel.
 
-    A task has all the `workers` if it is its `owner`'s only one, or `takes_turns` with the others.
-    Otherwise it is side by side with those already, and computes on its own thread, or in a process
-    if the `total_bytes` of the owner's work make that pay.
+    The task has all the `workers` if it is its owner's only running task, or if it `takes_turns`
+    with the others. Otherwise dask is running tasks side by side already, so it gets one worker:
+    its thread, or a process if the `total_bytes` of the owner's work are enough to gain from one.
     """
     is_alone = takes_turns or all(other is not owner for other in list(_under_way.values()))
     workers = 1 if processes.is_worker() or _on_cluster_worker() else workers
-    offloads = workers > 1 and _pays_to_start(total_bytes)
+    offloads = workers > 1 and _should_use_processes(total_bytes)
     _under_way[stop := threading.Event()] = owner
     try:
         with (
@@ -190,16 +205,16 @@ def dask_task(
 
 
 def abandon(owner: object = None) -> None:
-    """Cancel those of dask's tasks that are under way for an owner, or all."""
-    for stop, its in list(_under_way.items()):
-        if owner is None or its is owner:
+    """Cancel the running dask tasks of this `owner`, or by default those of all owners."""
+    for stop, task_owner in list(_under_way.items()):
+        if owner is None or task_owner is owner:
             stop.set()
 
 
 def active_client() -> Any:
-    """The dask.distributed client that dask would compute with, or None.
+    """Return the dask.distributed client that dask would compute with, or None.
 
-    Inside a cluster's task there is none: waiting there for other tasks can take every thread.
+    It is None inside a cluster's task, where waiting for other tasks could take up every thread.
     """
     if "distributed" not in sys.modules or processes.is_worker() or _on_cluster_worker():
         return None
@@ -215,7 +230,7 @@ def _on_cluster_worker() -> bool:
     return False
 
 
-def _on_cluster(job: Job, arguments: tuple[Any, ...]) -> Any:
+def _run_on_cluster(job: Job, arguments: tuple[Any, ...]) -> Any:
     from distributed import wait
 
     client = active_client()

@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 
 class Drawable:
-    """Shows the figure from `plot` when it is the value of a notebook cell."""
+    """A base class for objects that show their `plot` when they are a notebook cell's value."""
 
     def plot(self) -> Figure:
+        """Return a Matplotlib figure that shows this object."""
         raise NotImplementedError
 
     def _repr_png_(self) -> bytes:
@@ -26,12 +27,14 @@ class Drawable:
 
 
 def as_png(figure: Figure, dpi: int = 72) -> bytes:
+    """Return a figure as the bytes of a PNG file."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=dpi)
     return buffer.getvalue()
 
 
 def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
+    """Return a figure with this `title` and its `count` subplots, which lie in one row."""
     from matplotlib.figure import Figure  # slow to import, and only pictures need it
 
     class NotebookFigure(Figure):
@@ -44,7 +47,11 @@ def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
 
 
 def contrast(values: Array, *, signed: bool = False) -> tuple[float, float]:
-    """Display limits that a few extreme pixels do not decide; symmetric if `signed`."""
+    """Return display limits (low, high) that a few extreme pixels do not decide.
+
+    They are the 0.1 and 99.9 percentiles of the finite values, of which up to a million are
+    sampled, and `high` is always above `low`. If `signed`, they are symmetric about zero.
+    """
     values = np.ma.compressed(np.ma.masked_invalid(values.ravel()[:: values.size // 10**6 + 1]))
     if values.size == 0:
         return 0.0, 1.0
@@ -64,6 +71,11 @@ def draw_image(
     limits: tuple[float, float] | None = None,
     colormap: str = "gray",
 ) -> None:
+    """Draw an image of (rows, columns), or RGB(A) with the colours last, on a subplot.
+
+    Complex values are shown as magnitudes. `limits` default to the image's `contrast`. Any
+    `colormap` but gray gets a colour bar.
+    """
     image = np.abs(image) if np.iscomplexobj(image) else image.astype(float)
     low, high = limits or contrast(image)
     if image.ndim == 3:
@@ -77,13 +89,14 @@ def draw_image(
 
 
 def draw_history(axes: Axes, history: Mapping[str, Sequence[float] | Array]) -> None:
-    """The first series of a history, which is the one that should fall."""
+    """Plot a history's first entry against the iteration. It is the quantity that should fall."""
     name, values = next(iter(history.items()))
     axes.plot(np.arange(1, len(values) + 1), values, marker="." if len(values) < 3 else None)
     axes.set(xlabel="Iteration", ylabel=name.replace("_", " ").capitalize())
 
 
 def describe_metrics(metrics: Mapping[str, Any] | None) -> str:
+    """Return the PSNR and SSIM from `metrics.compare` as text, or "" if there are no scores."""
     if not metrics:
         return ""
     return f"PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}"

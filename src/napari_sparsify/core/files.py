@@ -1,4 +1,4 @@
-"""Reading files with errors that name them, and our own small formats."""
+"""Reading files with errors that name them, and this package's .npz archives and CSV tables."""
 
 import codecs
 import csv
@@ -22,13 +22,16 @@ from .types import Array, PathLike, Shape
 
 VERSION = version("napari-sparsify")
 MAX_ARCHIVE_BYTES = 2**29
-# How the names begin of what a desktop leaves in any folder that it shows.
+# The prefixes of the files that a file manager leaves in any folder that it shows.
 DESKTOP_LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini")
 
 
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
-    """Around every reading of a file: it must exist, it is guarded, and errors name it."""
+    """Wrap the reading of a file: require that it exists, and protect it from the run's writes.
+
+    Errors inside become a `FileError`, as in `parsing`.
+    """
     if not path.exists():
         raise FileNotFoundError(f"There is no file {path}.")
     note_input(path)
@@ -38,7 +41,10 @@ def reading(path: Path, what: str) -> Iterator[None]:
 
 @contextmanager
 def parsing(path: Path, what: str) -> Iterator[None]:
-    """Turn whatever a parser raises on a bad file into a `FileError`."""
+    """Turn whatever a parser raises on a bad file into a `FileError` that names the file.
+
+    `what` is the format, and completes the message "Cannot read <name> as <what>".
+    """
     try:
         yield
     except (
@@ -61,13 +67,13 @@ def parsing(path: Path, what: str) -> Iterator[None]:
 
 
 def encoding_of(path: Path) -> str:
-    """Of a text file: UTF-16 if an editor has saved it so, and else UTF-8."""
+    """Return a text file's encoding: UTF-16 if it has that byte order mark, and else UTF-8."""
     with path.open("rb") as file:
         return "utf-16" if file.read(2) in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8-sig"
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The fields of a JSON file in UTF-8 or UTF-16, with or without a byte order mark."""
+    """Return the object in a JSON file, in UTF-8 or UTF-16, with or without a byte order mark."""
     with reading(path, "JSON"):
         # Scanners put tabs and other control characters into their texts.
         if not isinstance(fields := json.loads(path.read_bytes(), strict=False), dict):
@@ -76,10 +82,13 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def npy_header(stream: IO[bytes], stored_bytes: int) -> tuple[Shape, np.dtype[Any]]:
-    """The shape and type that a .npy stream declares, if it is long enough to hold them."""
+    """Read the shape and type from the header of a .npy stream, and leave it at the first value.
+
+    `stored_bytes` is the stream's whole length. One that is too short for its array is refused.
+    """
     formats = np.lib.format
-    first = formats.read_magic(stream) == (1, 0)
-    read = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
+    is_version_1 = formats.read_magic(stream) == (1, 0)
+    read = formats.read_array_header_1_0 if is_version_1 else formats.read_array_header_2_0
     shape, _, dtype = read(stream)
     if not dtype.hasobject and math.prod(shape) * dtype.itemsize > stored_bytes - stream.tell():
         raise InputError(f"it is truncated: the header declares {shape} of {dtype}.")
@@ -87,6 +96,7 @@ def npy_header(stream: IO[bytes], stored_bytes: int) -> tuple[Shape, np.dtype[An
 
 
 def npz_headers(path: Path) -> dict[str, tuple[Shape, np.dtype[Any]]]:
+    """Return the shape and type of each array in a .npz file, by name, without reading values."""
     headers = {}
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
@@ -102,7 +112,11 @@ def write_archive(
     fields: Mapping[str, Any],
     arrays: Mapping[str, Array],
 ) -> None:
-    """One .npz with a JSON header that names its kind and the version of its format."""
+    """Write `arrays` to a .npz file with a JSON header, which `read_archive` reads.
+
+    The header holds the `fields`, the `kind` of content and the version of that kind's format. An
+    existing file is replaced only once the new one is complete.
+    """
     if Path(path).suffix.lower() != ".npz":
         raise InputError(f"A {kind} is saved as .npz, and {Path(path).name} does not end so.")
     header = {"format": f"napari-sparsify {kind}", "version": file_version, "written_by": VERSION}
@@ -112,7 +126,7 @@ def write_archive(
 
 
 def archive_header(path: Path) -> dict[str, Any]:
-    """The header of one of our archives; empty for any other .npz."""
+    """Return the JSON header of a file from `write_archive`, or {} for any other .npz file."""
     headers = npz_headers(path)
     if "header" not in headers or headers["header"][1].kind != "U":
         return {}
@@ -125,6 +139,10 @@ def archive_header(path: Path) -> dict[str, Any]:
 def read_archive(
     path: Path, kind: str, file_version: int
 ) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Return the header and the arrays of a file from `write_archive`.
+
+    A file of another `kind`, or of a version above `file_version`, is refused.
+    """
     header = archive_header(path)
     if header.get("format") != f"napari-sparsify {kind}":
         raise InputError(f"it is not a {kind} saved by napari-sparsify.")
@@ -137,21 +155,21 @@ def read_archive(
 
 
 def as_cell(value: Any) -> Any:
-    """Text that a spreadsheet would run is quoted."""
-    runs = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if runs else value
+    """Return a value for a CSV cell. Text that a spreadsheet would run gets a leading quote."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
 
 
 def append_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Add rows, and a header to a new file."""
+    """Append rows that have the same keys to a CSV file. A new file gets the keys as a header."""
     with path.open("ab+") as stored:
         stored.seek(max(stored.seek(0, io.SEEK_END) - 2, 0))
         # An editor may have left no last newline.
-        is_open = stored.read().rstrip(b"\0")[-1:] not in b"\r\n"
+        lacks_newline = stored.read().rstrip(b"\0")[-1:] not in b"\r\n"
     with path.open("a", newline="", encoding=encoding_of(path), errors="backslashreplace") as file:
         writer = csv.writer(file)
         if file.tell() == 0:
             writer.writerow(rows[0])
-        elif is_open:
+        elif lacks_newline:
             writer.writerow([])
         writer.writerows(map(as_cell, row.values()) for row in rows)

@@ -1,6 +1,6 @@
 """The files that a run reads, which none of its writes may replace.
 
-A run opens `guarding`. Every reader then tells of its files with `note_input`, and every write asks
+A run opens `guarding`. Every reader then reports its files with `note_input`, and every write asks
 `require_not_input`, through `output.claimed`.
 """
 
@@ -25,7 +25,7 @@ def guarding(files: Iterable[Path] = ()) -> Iterator[None]:
 
 
 def guarded() -> frozenset[Path]:
-    """What is protected now, for a run that goes on in another process."""
+    """Return the paths that are protected now, so that `guarding` can go on in another process."""
     return frozenset(_inputs.get() or ())
 
 

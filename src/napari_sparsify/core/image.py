@@ -25,10 +25,14 @@ class Image(NDArrayOperatorsMixin):
     ----------
     data
         A NumPy array, or a dask array that is read as it is needed.
+    axes
+        The `Axes` of `data`.
+    name
+        Its name, such as that of its file or layer. It may be empty.
     coarser
-        The other levels of a multiscale image.
+        The lower-resolution levels of a multiscale image.
     settings
-        What was saved with it, if it is a result of ours.
+        The settings that were saved with it, if it is a result of this package.
     scan
         The MRI scan that it shows, if any.
     magnitude
@@ -51,6 +55,7 @@ class Image(NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> Shape:
+        """The shape of `data`."""
         return tuple(self.data.shape)
 
     def __getattr__(self, name: str) -> Any:
@@ -62,7 +67,7 @@ class Image(NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        """As for an array, several values have no one truth."""
+        """Follow NumPy, for which an array of several values is neither true nor false."""
         return bool(self.data)
 
     def __getitem__(self, key: Any) -> Any:
@@ -79,12 +84,13 @@ class Image(NDArrayOperatorsMixin):
         values = getattr(ufunc, method)(*plain, **options)
         if "out" in options or getattr(values, "shape", None) != self.shape:
             return values
-        # A magnitude in other units still has its floor.
+        # An MRI magnitude that is only scaled by a number keeps its Rician noise floor.
         scaled = ufunc is np.multiply or (ufunc is np.divide and inputs[0] is self)
-        magnitude = self.magnitude and scaled and any(np.ndim(own) == 0 for own in plain)
+        magnitude = self.magnitude and scaled and any(np.ndim(operand) == 0 for operand in plain)
         return Image(values, self.axes, self.name, magnitude=magnitude and values.dtype.kind != "c")
 
     def astype(self, dtype: DTypeLike, **options: Any) -> Image:
+        """Return the image converted to `dtype`, with the same axes and name."""
         return Image(
             self.data.astype(dtype, **options), self.axes, self.name, magnitude=self.magnitude
         )
@@ -93,17 +99,19 @@ class Image(NDArrayOperatorsMixin):
         return f"Image({self.name!r}, {self.data.dtype}, {self.axes})"
 
 
-# Each returns an image for the objects that it knows, and otherwise None. Formats add their own.
+# The converters that `as_image` tries, to which the file formats add. Each returns an image for
+# the objects that it knows, and otherwise None.
 ADAPTERS: list[Callable[[Any], Image | None]] = []
 
 
 def as_image(value: Any, name: str = "image") -> Image:
-    """An array, `Image`, result, `DataArray`, OME-Zarr group or file, with its axes."""
+    """Return an array, `Image`, result, `DataArray`, OME-Zarr group or file as an `Image`.
+
+    A plain array gets unnamed axes. `name` is what error messages call the argument.
+    """
     if isinstance(getattr(value, "axes", None), Axes) and not isinstance(value, Image):
-        settings, origin = (
-            getattr(value, "saved_settings", {}),
-            getattr(value, "reconstruction", None),
-        )
+        settings = getattr(value, "saved_settings", {})
+        origin = getattr(value, "reconstruction", None)
         value = Image(value.image, value.axes, settings=settings, reconstruction=origin)
     elif hasattr(value, "dims") and hasattr(value, "coords"):
         value = Image(value.data, _axes_of_data_array(value), str(value.name or ""))
@@ -115,6 +123,7 @@ def as_image(value: Any, name: str = "image") -> Image:
 
 
 def in_grey(image: Image) -> Image:
+    """Return the float32 mean of a colour image's red, green and blue. Others are unchanged."""
     if not image.axes.colour:
         return image
     values = image[..., :3].mean(axis=-1, dtype=np.float32)
@@ -122,7 +131,11 @@ def in_grey(image: Image) -> Image:
 
 
 def joined(images: Sequence[Image]) -> Image:
-    """One image, whose channels are these."""
+    """Stack images as the channels of one image. A single image is returned as it is.
+
+    They must have the same shape, steps and origin, and no channel or colour axis. The new axis
+    goes at the first one's `channel_place`, and the name is the words that all their names share.
+    """
     first, *others = images
     if not others:
         return first
@@ -143,7 +156,7 @@ def joined(images: Sequence[Image]) -> Image:
     lazy = any(map(is_lazy, parts))
     data = da.stack(list(map(as_dask, parts)), place) if lazy else np.stack(parts, place)
     words = [image.name.split() for image in images]
-    name = " ".join(word for word in words[0] if all(word in own for own in words))
+    name = " ".join(word for word in words[0] if all(word in name_words for name_words in words))
     axes = replace(axes, channels=channels, spanned=spanned)
     return Image(
         data, axes, name, settings=first.settings, magnitude=all(i.magnitude for i in images)
@@ -151,6 +164,7 @@ def joined(images: Sequence[Image]) -> Image:
 
 
 def _axes_of_data_array(array: Any) -> Axes:
+    """Return the axes that the dimensions and coordinates of an xarray `DataArray` describe."""
     channels: list[Channel] = []
 
     def axis_of(name: Any, size: int) -> Axis:
@@ -160,13 +174,13 @@ def _axes_of_data_array(array: Any) -> Axes:
         coordinate = array.coords[name]
         values = np.atleast_1d(coordinate.values)
         unit = coordinate.attrs.get("units", coordinate.attrs.get("unit"))
-        counts = unit is None and np.array_equal(values, np.arange(size))
-        if axis.role == "channel" and not counts:
+        is_index = unit is None and np.array_equal(values, np.arange(size))
+        if axis.role == "channel" and not is_index:
             channels[:] = [Channel(str(value)) for value in values]
         elif values.dtype.kind in "mM":
             since = values - values[0] if values.dtype.kind == "M" else values
             return Axis.at(str(name), since / np.timedelta64(1, "s"), "s")
-        elif values.dtype.kind in "iuf" and not counts:
+        elif values.dtype.kind in "iuf" and not is_index:
             return Axis.at(str(name), values, unit and str(unit))
         return axis
 

@@ -8,6 +8,8 @@ __all__ = ["da", "dask", "h5py", "is_dask", "pd", "tifffile", "zarr"]
 
 
 class _Deferred:
+    """A stand-in for a module, which imports it when one of its attributes is first used."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -31,4 +33,5 @@ else:
 
 
 def is_dask(value: object) -> bool:
+    """True if the value is a dask array. This never imports dask."""
     return "dask.array" in sys.modules and isinstance(value, da.Array)

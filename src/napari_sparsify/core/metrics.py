@@ -12,13 +12,14 @@ from .types import Array, Source
 
 
 def psnr(mean_squared_error: float, peak: float) -> float:
+    """Return the peak signal-to-noise ratio in dB, which is infinite if there is no error."""
     if mean_squared_error == 0:
         return math.inf
     return 20 * math.log10(peak) - 10 * math.log10(mean_squared_error)
 
 
 def nominal_peak(low: float, high: float) -> float:
-    """The peak for PSNR: 255 or 1 for data that fill most of that scale, else the data's range."""
+    """Return PSNR's peak: 1 or 255 for data that reach over half of that, or else their range."""
     for full_scale in (1.0, 255.0):
         if low >= 0 and full_scale / 2 < high <= full_scale:
             return full_scale
@@ -28,7 +29,14 @@ def nominal_peak(low: float, high: float) -> float:
 def compare(
     image: Source, reference: Source, axes: Axes, peak: float | None = None
 ) -> dict[str, float]:
-    """PSNR, SSIM, NMSE and HFEN of magnitudes, over the pixels that are finite in both."""
+    """Score `image` against a `reference` of the same shape and `axes`, plane by plane.
+
+    Complex values are compared by their magnitudes. A pixel that is not finite in both is set to 0
+    in both, and is not counted for the mean squared error. The result has "psnr" in dB, "ssim",
+    "nmse" (the normalised mean squared error), "hfen" (the relative norm of the error after a
+    Laplacian of Gaussian), and the "peak" that was used, which defaults to the reference's
+    `nominal_peak`. `axes.spanned` must be set.
+    """
 
     def planes(source: Source, index: tuple[int, ...]) -> Array:
         values = read_slice(source, axes, index, whole(axes.spanned_shape))
@@ -42,8 +50,8 @@ def compare(
         peak = nominal_peak(float(np.nanmin(ranges)), float(np.nanmax(ranges)))
     sums = np.zeros(6)
     for index in indices:
-        for ours, truth in zip(planes(image, index), planes(reference, index), strict=True):
-            sums += _plane_sums(ours / peak, truth / peak)
+        for plane, truth in zip(planes(image, index), planes(reference, index), strict=True):
+            sums += _plane_sums(plane / peak, truth / peak)
     pixels, error, energy, similarity, edge_error, edge_energy = sums
     with np.errstate(divide="ignore", invalid="ignore"):
         return {
@@ -56,6 +64,7 @@ def compare(
 
 
 def _plane_sums(image: Array, truth: Array) -> Array:
+    """Return the six sums that `compare` adds up, for one pair of planes whose peak is 1."""
     valid = np.isfinite(image) & np.isfinite(truth)
     image, truth = np.where(valid, image, 0), np.where(valid, truth, 0)
     window = min(7, (min(image.shape) - 1) | 1)

@@ -1,7 +1,7 @@
-"""An output's one lock, and the one way in which it is written, resumed and cleaned up.
+"""Locking, writing, resuming and cleaning up an output, in the same way for every format.
 
-Work goes to ``<name>.partial``, which takes the name only when it is complete. A hidden log beside
-it says whose work that is, and which pieces are done.
+Work goes to ``<name>.partial``, which is renamed only when it is complete. A hidden log beside it
+says which job that work belongs to, and which pieces are done.
 """
 
 from __future__ import annotations
@@ -24,28 +24,42 @@ from .guard import require_not_input
 from .runtime import checkpoint
 from .types import PathLike
 
-HIDDEN_PREFIX, PARTIAL = ".sparsify-", ".partial"
+# The names of an output's lock, log and other hidden files start with this.
+HIDDEN_PREFIX = ".sparsify-"
+# The name of an unfinished output ends in this.
+PARTIAL = ".partial"
 # In seconds. An interrupted run that had worked for longer keeps its pieces for the next one.
 _WORTH_KEEPING = 60
 _POLL_SECONDS = 0.1
-_SOFT_PATIENCE = 20  # seconds
-# How NFS with no lock manager, SMB and Lustre refuse a lock.
-_NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
-# In bytes. File systems allow 255.
+_SOFT_LOCK_WAIT_SECONDS = 20
+# The errors with which NFS with no lock manager, SMB and Lustre refuse a lock.
+_LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
+# In bytes. File systems allow 255, so the partial file of a longer name gets a hashed name.
 _LONGEST_NAME = 240
 
 
 class Output(os.PathLike[str]):
-    """A `path` whose lock is held, and the `target` that it leads to.
+    """An output that `claimed` has locked. Call `begin`, write to `partial`, and call `finish`.
 
-    `spare` is a place for a second file on the way there.
+    Attributes
+    ----------
+    path
+        The output's path as it was asked for.
+    target
+        That path with links resolved, which is what gets replaced.
+    partial
+        The file or folder that is written in its place until it is complete.
+    spare
+        A path for a second working file, such as a compressed copy of `partial`.
+    lock
+        The lock file.
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, target = path, path.resolve()
+        self.path = path
+        self.target = target = path.resolve()
         name = os.fsencode(target.name)
         hidden = f"{HIDDEN_PREFIX}{hashlib.sha256(name.lower()).hexdigest()[:12]}"
-        self.target = target
         self.partial = target.with_name(
             (target.name if len(name) < _LONGEST_NAME else hidden) + PARTIAL
         )
@@ -54,15 +68,19 @@ class Output(os.PathLike[str]):
             for ending in ("spare", "lock", "log", "replaced")
         )
         self._begun_at: float | None = None
-        self._job, self._keep_partial = "", False
+        self._job = ""
+        self._keep_partial = False
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def begin(self, job: str = "", *, keep_partial: bool = False) -> dict[str, Any]:
-        """Returns the pieces that an earlier run of this `job` finished; with none, a clean start.
+        """Start writing, and return the pieces that an earlier run of the same `job` finished.
 
-        With `keep_partial`, even short work is kept, and another job's is not thrown away.
+        `job` is one line that identifies the data and settings, or empty for work that cannot be
+        resumed. The result maps each piece to the facts that `record` was given. If it is empty,
+        any old `partial` has been removed. With `keep_partial`, even a short run is kept when it is
+        interrupted, and another job's work causes an error and is not thrown away.
         """
         lines = self._log.read_text().split("\n") if self._log.exists() else []
         if self.partial.exists() and not lines:
@@ -83,11 +101,12 @@ class Output(os.PathLike[str]):
         return done
 
     def record(self, piece: str, facts: Any) -> None:
+        """Log that the `piece` of this name is written, with `facts` that JSON can hold."""
         with self._log.open("a") as log:
             log.write(json.dumps([piece, facts]) + "\n")
 
     def finish(self, ready: Path | None = None) -> None:
-        """Give the name to `partial`, or to what was made `ready` from it."""
+        """Replace the target with `partial`, or with a file that was made `ready` from it."""
         ready = ready or self.partial
         if ready.is_file():
             with ready.open("rb+") as written:
@@ -102,15 +121,20 @@ class Output(os.PathLike[str]):
         self._job = ""
 
     def tidy(self) -> None:
-        """Leave nothing but the result, or work that is worth resuming."""
+        """Remove all working files, except for interrupted work that is worth resuming.
+
+        A folder that `finish` had moved aside is put back if nothing took its place.
+        """
         if self._replaced.exists() and not self.target.exists():
             self._replaced.rename(self.target)
         if self._begun_at is not None:
-            long = time.monotonic() - self._begun_at > _WORTH_KEEPING
-            if not (self._job and (long or self._keep_partial)):
+            ran_long = time.monotonic() - self._begun_at > _WORTH_KEEPING
+            if not (self._job and (ran_long or self._keep_partial)):
                 _remove(self.partial)
-        for path in (self.spare, self._replaced, *[self._log] * (not self.partial.exists())):
-            _remove(path)
+        _remove(self.spare)
+        _remove(self._replaced)
+        if not self.partial.exists():
+            _remove(self._log)
 
 
 def _remove(path: Path) -> None:
@@ -119,9 +143,11 @@ def _remove(path: Path) -> None:
 
 @contextmanager
 def claimed(path: PathLike, *, wait: bool = False) -> Iterator[Output]:
-    """Hold a path against other runs, and tidy up after. A link is followed.
+    """Lock a path against other runs, yield its `Output`, and tidy up afterwards.
 
-    Every write passes here, and one that would replace an input of the run is refused.
+    Every write passes through here, and one that would replace an input of the run is refused.
+    Links are followed. A path that another run holds is an error, unless `wait` is set. An `Output`
+    is locked already, and is yielded as it is.
     """
     require_not_input(Path(path).expanduser())
     if isinstance(path, Output):
@@ -146,7 +172,10 @@ def claimed(path: PathLike, *, wait: bool = False) -> Iterator[Output]:
 
 @contextmanager
 def _locked(output: Output, wait: bool) -> Iterator[None]:
-    """The lock of a process that was killed is freed: by the system, or by the next run there."""
+    """Hold the output's lock, or a soft lock where the file system has no locks.
+
+    The lock of a killed process is freed by the system, or by the next run on the same machine.
+    """
     lock: BaseFileLock = FileLock(output.lock, timeout=0)
     started = time.monotonic()
     while not lock.is_locked:
@@ -155,7 +184,7 @@ def _locked(output: Output, wait: bool) -> Iterator[None]:
         except Timeout:
             # Nothing frees the soft lock of a run that was killed on another machine.
             is_soft = isinstance(lock, SoftFileLock)
-            if not wait or (is_soft and time.monotonic() - started > _SOFT_PATIENCE):
+            if not wait or (is_soft and time.monotonic() - started > _SOFT_LOCK_WAIT_SECONDS):
                 cure = f" If no run is, delete {lock.lock_file}." if is_soft else ""
                 raise InputError(
                     f"Another run is writing {output.target}. Wait for it, or choose a new name."
@@ -164,7 +193,7 @@ def _locked(output: Output, wait: bool) -> Iterator[None]:
             checkpoint()
             time.sleep(_POLL_SECONDS)
         except OSError as error:
-            if error.errno not in _NO_LOCKS or isinstance(lock, SoftFileLock):
+            if error.errno not in _LOCKS_UNSUPPORTED or isinstance(lock, SoftFileLock):
                 raise
             # The attempt has left the file that it could not lock. A soft lock is a file itself.
             output.lock.unlink(missing_ok=True)

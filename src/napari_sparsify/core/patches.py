@@ -1,4 +1,8 @@
-"""Patches of any dimension: gathering them, adding them back, and the DCT on them."""
+"""Patches of any dimension: gathering them, adding them back, and the DCT on them.
+
+Throughout, `patch` is the shape of a patch, and `stride` is the distance in pixels from one patch
+to the next along every axis. Patches lie wholly inside the array.
+"""
 
 import functools
 import itertools
@@ -13,25 +17,31 @@ from .types import Array, Region, Shape
 
 
 def patch_grid(shape: Shape, patch: Shape, stride: int = 1) -> Shape:
-    """How many patches fit along each axis."""
+    """Return how many patches fit along each axis of an array of `shape`."""
     return tuple((size - side) // stride + 1 for size, side in zip(shape, patch, strict=True))
 
 
 def gather_patches(block: Array, patch: Shape, stride: int = 1) -> Array:
-    """Every patch of `block`, one a column, as a new array."""
+    """Return every patch of `block` as a column of a new (pixels in a patch, patches) array.
+
+    The pixels of a patch, and the patches of the `patch_grid`, are both in C order.
+    """
     grid = patch_grid(block.shape, patch, stride)
     columns = np.empty((*patch, *grid), block.dtype)
     # With every stride-th pixel of a row side by side, whole rows are copied at once.
     for phase in range(min(stride, patch[-1])):
-        own = block[..., phase::stride].copy()
+        strided = block[..., phase::stride].copy()
         target = columns[(slice(None),) * (len(patch) - 1) + (slice(phase, None, stride),)]
-        strides = (*own.strides, *(stride * s for s in own.strides[:-1]), own.itemsize)
-        target[...] = np.ndarray(target.shape, own.dtype, own, 0, strides)
+        strides = (*strided.strides, *(stride * s for s in strided.strides[:-1]), strided.itemsize)
+        target[...] = np.ndarray(target.shape, strided.dtype, strided, 0, strides)
     return columns.reshape(math.prod(patch), -1)
 
 
 def add_patches(columns: Array, shape: Shape, patch: Shape, stride: int = 1) -> Array:
-    """The adjoint of `gather_patches`: the sum of all patches, each in its place."""
+    """Add each column's patch at its place in an array of `shape`, and return that sum.
+
+    This is the adjoint of `gather_patches`, and `columns` are laid out as that gives them.
+    """
     grid = patch_grid(shape, patch, stride)
     total = columns.reshape(*patch, *grid)
     # One axis at a time takes sum(patch) large additions in place of prod(patch) small ones.
@@ -48,7 +58,11 @@ def add_patches(columns: Array, shape: Shape, patch: Shape, stride: int = 1) -> 
 
 
 def patch_sums(image: Array, patch: Shape) -> Array:
-    """The sum of each patch, indexed by the patch's first corner."""
+    """Return the sum of each patch at a stride of 1, indexed by the patch's first corner.
+
+    The result is shorter than `image` by ``side - 1`` along each axis. For booleans it is a logical
+    or, which tells whether the patch holds any True.
+    """
     total = image
     for axis, side in enumerate(patch):
         single = total = total.swapaxes(0, axis)
@@ -63,14 +77,20 @@ def patch_sums(image: Array, patch: Shape) -> Array:
 
 
 def local_means(planes: Array, window: Sequence[int]) -> Array:
-    """SciPy's `uniform_filter` in each plane, in half the time."""
+    """Return the mean in a `window` of (rows, columns) around each pixel of (..., rows, columns).
+
+    Edges are mirrored. This is SciPy's `uniform_filter` in each plane, in half the time.
+    """
     sides = (*[1] * (planes.ndim - 2), *window)
     padded = np.pad(planes, [(side // 2, (side - 1) // 2) for side in sides], "symmetric")
     return patch_sums(padded, sides) / math.prod(window)
 
 
 def spread_over_patches(values: Array, patch: Shape) -> Array:
-    """The adjoint of `patch_sums`: each pixel gets the sum over the patches that cover it."""
+    """Give each pixel the sum of the `values` of all patches that cover it.
+
+    This is the adjoint of `patch_sums`, so the result is longer by ``side - 1`` along each axis.
+    """
     return patch_sums(np.pad(values, [(side - 1, side - 1) for side in patch]), patch)
 
 
@@ -81,7 +101,10 @@ def sample_patches(
     rng: np.random.Generator,
     stride: int = 1,
 ) -> Array:
-    """Up to `count` patches without NaN, one a row, drawn evenly from all blocks."""
+    """Draw up to `count` patches from the blocks, as the rows of (patches, pixels in a patch).
+
+    Only patches whose values are all finite are drawn, each with equal chance and at most once.
+    """
     grid_step = (slice(None, None, stride),) * len(patch)
     corners = [np.nonzero(patch_sums(~np.isfinite(b), patch)[grid_step] == 0) for b in blocks]
     ends = np.cumsum([len(corner[0]) for corner in corners])
@@ -89,14 +112,14 @@ def sample_patches(
     rows = []
     for block, corner, end in zip(blocks, corners, ends, strict=True):
         start = end - len(corner[0])
-        own = chosen[slice(*np.searchsorted(chosen, [start, end]))] - start
-        picked = sliding_window_view(block, patch)[tuple(c[own] * stride for c in corner)]
-        rows.append(picked.reshape(len(own), math.prod(patch)))
+        in_block = chosen[slice(*np.searchsorted(chosen, [start, end]))] - start
+        picked = sliding_window_view(block, patch)[tuple(c[in_block] * stride for c in corner)]
+        rows.append(picked.reshape(len(in_block), math.prod(patch)))
     return rows[0] if len(rows) == 1 else np.concatenate(rows)
 
 
 def boxes(shape: Shape, size: Sequence[int]) -> Iterator[Region]:
-    """Regions of at most `size` that tile an array of `shape`."""
+    """Iterate in C order over regions of at most `size` that tile an array of `shape`."""
     return itertools.product(
         *(
             [slice(start, min(start + step, length)) for start in range(0, length, step)]
@@ -106,14 +129,17 @@ def boxes(shape: Shape, size: Sequence[int]) -> Iterator[Region]:
 
 
 def even_size(shape: Shape, limit: Sequence[int]) -> Shape:
-    """The box size, within `limit`, that cuts `shape` into nearly equal parts."""
+    """Return the box size, at most `limit` on each axis, that cuts `shape` into similar parts."""
     return tuple(math.ceil(n / math.ceil(n / top)) for n, top in zip(shape, limit, strict=True))
 
 
 def bands(
     grid: Shape, patch: Shape, stride: int, patches_per_band: int
 ) -> list[tuple[Region, Region]]:
-    """Cut a grid of patches into cache-sized boxes: (the patches, the pixels that they cover)."""
+    """Cut a `patch_grid` into boxes of at most `patches_per_band` patches, to fit the CPU's cache.
+
+    Each box is a pair of regions: its patches in the grid, and the pixels that those cover.
+    """
     size: list[int] = []
     for length in reversed(grid):
         (side,) = even_size((length,), [max(patches_per_band // math.prod(size), 1)])
@@ -131,6 +157,9 @@ def bands(
 
 
 def dct_matrix(patch: Shape) -> Array:
-    """The orthonormal DCT of a patch, one atom a row; the first row is constant."""
+    """Return the square, orthonormal DCT of a flattened patch, with one atom in each row.
+
+    The first atom is constant.
+    """
     factors: list[Array] = [fft.dct(np.eye(n), axis=0, norm="ortho") for n in patch]
     return functools.reduce(np.kron, factors)

@@ -17,14 +17,17 @@ def _blas() -> Any:
 
 
 def limit_this_thread() -> Any:
-    """For the BLAS libraries whose limit is set thread by thread, such as MKL."""
+    """Limit BLAS to one thread, and return a context manager whose exit restores the old limit.
+
+    Each thread must call it, since some libraries, such as MKL, keep a limit for each thread.
+    """
     return _blas().limit(limits=1)
 
 
 class _SharedLimit:
-    """OpenBLAS's limit is process-wide: the first call in sets it, the last one out restores it.
+    """Holds OpenBLAS's process-wide limit from the first call's start to the last call's end.
 
-    threadpoolctl lets only the thread that set it restore it, so one thread is kept for both.
+    threadpoolctl lets only the thread that set a limit restore it, so one thread is kept for both.
     """
 
     def __init__(self) -> None:
@@ -34,7 +37,8 @@ class _SharedLimit:
     def __enter__(self) -> None:
         with self._lock:
             if self._users == 0:
-                self._keeper, self._limit = ThreadPoolExecutor(1, "blas-limit"), ExitStack()
+                self._keeper = ThreadPoolExecutor(1, "blas-limit")
+                self._limit = ExitStack()
                 self._keeper.submit(lambda: self._limit.enter_context(limit_this_thread())).result()
             self._users += 1
 
@@ -51,15 +55,17 @@ _shared_limit = _SharedLimit()
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
+    """Limit BLAS to one thread for the code inside. Calls on several threads may overlap."""
     with _shared_limit, limit_this_thread():
         yield
 
 
 @contextmanager
 def short_buffers() -> Iterator[None]:
-    """NumPy copies rows that are shorter than its buffer, which costs more than it saves on ours.
+    """Shorten NumPy's ufunc buffer for the code inside.
 
-    Leaving `errstate` restores the size, and threads inherit it with their context.
+    NumPy copies rows that are shorter than its buffer, which costs more than it saves on our
+    arrays. Leaving `errstate` restores the size, and threads inherit it with their context.
     """
     with np.errstate():
         np.setbufsize(1024)

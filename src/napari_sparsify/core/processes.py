@@ -32,8 +32,9 @@ from .runtime import POLL_SECONDS, checkpoint, running_apart, setting, with_work
 from .scratch import TemporaryFile
 from .transfer import dump, load
 
-# What a process takes before it has any work.
+# The memory that a worker process takes before it has any work.
 PROCESS_BYTES = 1.5e8
+# A worker ends after so long without work.
 _IDLE_SECONDS = 60
 # How long a worker that is told to stop has for tidying its files.
 _GRACE_SECONDS = 2
@@ -56,7 +57,7 @@ class Job:
         self._sent: Any = None
 
     def sent(self, send: Callable[[], Any]) -> Any:
-        """What `send` returned at the first call."""
+        """Call `send` the first time only, and return what it gave: a handle on the sent copy."""
         with self._lock:
             if self._sent is None:
                 self._sent = send()
@@ -64,13 +65,17 @@ class Job:
 
 
 class _Process:
-    """One worker. It lives only while we hold our end of its lifeline, so it cannot outlive us."""
+    """One worker process. It ends when we close the pipe `lifeline`, so it cannot outlive us."""
 
     def __init__(self) -> None:
-        theirs, self.lifeline = multiprocessing.Pipe(duplex=False)
+        workers_end, self.lifeline = multiprocessing.Pipe(duplex=False)
         self.pid = 0
         self.executor = ProcessPoolExecutor(
-            1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(theirs,), env=_ENVIRONMENT
+            1,
+            timeout=_IDLE_SECONDS,
+            initializer=_initialise_worker,
+            initargs=(workers_end,),
+            env=_ENVIRONMENT,
         )
         # A child of `multiprocessing` would otherwise wait at its end until the worker times out.
         Finalize(self, self.executor.shutdown, exitpriority=100)
@@ -80,7 +85,12 @@ class _Process:
         self.executor.shutdown(wait=False)
 
     def call(self, job: Job, arguments: tuple[Any, ...], threads: int) -> Any:
-        function, given = job.sent(lambda: _in_file(job.function)), _in_file(arguments)
+        """Run a job in this worker, repeat its warnings here, and return its value.
+
+        If the call is cancelled or interrupted, the worker is ended.
+        """
+        function = job.sent(lambda: _in_file(job.function))
+        given = _in_file(arguments)
         returned = TemporaryFile()
         future = self.executor.submit(_work, function.path, given.path, returned.path, threads)
         try:
@@ -99,17 +109,19 @@ class _Process:
 
 
 class _Pool:
-    """All calls share it, so together they keep no more processes than there are cores."""
+    """The workers that all calls share, so that together they run no more processes than cores."""
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
         self.idle: list[_Process] = []
+        # How many processes there are, how many of those are still starting, and how many threads
+        # are waiting for one.
         self.count = self.starting = self.waiting = 0
         # Whether this process is computing a piece itself.
         self.busy_here = False
 
     def take(self, module: str) -> _Process | None:
-        """Wait for a free worker. None stands for this process."""
+        """Wait for a free worker and return it. None stands for this process."""
         with self.changed:
             self.waiting += 1
             try:
@@ -136,14 +148,17 @@ class _Pool:
             self.changed.notify_all()
 
     def forget_ended(self) -> None:
-        """Those that were idle for long, or were killed."""
+        """Drop the idle workers that have timed out or were killed."""
         for process in [process for process in self.idle if not psutil.pid_exists(process.pid)]:
             self.idle.remove(process)
             process.end()
             self.count -= 1
 
     def start(self, more: int, module: str) -> None:
-        """They join `idle` once they have imported `module`."""
+        """Start up to `more` workers, as far as cores and memory allow.
+
+        They join `idle` once they have imported `module`.
+        """
         if (more := min(more, cpu_count() - 1 - self.count)) <= 0:
             return
         for _ in range(min(more, int(available_memory() / 2 // PROCESS_BYTES) - self.starting)):
@@ -171,7 +186,7 @@ _pool = _Pool()
 
 
 def _forget_all() -> None:
-    """A forked child must neither use its parent's workers nor keep them alive."""
+    """Give a forked child an empty pool: it must not use its parent's workers or keep them up."""
     global _pool
     for process in _pool.idle:
         process.lifeline.close()
@@ -183,24 +198,30 @@ if hasattr(os, "register_at_fork"):
 
 
 def is_worker() -> bool:
-    """Whether this code runs as a worker's piece of work, which must hand nothing on."""
+    """True inside a piece of work that `run` handed out, which must not hand work on in turn."""
     return _is_worker.get()
 
 
 def can_start() -> bool:
-    """Ours hand nothing on, and a daemon, as in `multiprocessing.Pool`, may have no children."""
+    """True if this code may start processes.
+
+    Our workers may not, and nor may a daemon, such as a worker of `multiprocessing.Pool`.
+    """
     return not (is_worker() or multiprocessing.current_process().daemon)
 
 
 def start(count: int, module: str) -> None:
-    """Have `count` processes ready soon. New ones import `module` meanwhile."""
+    """Start workers in the background until there are `count`. New ones import `module`."""
     with _pool.changed:
         _pool.forget_ended()
         _pool.start(count - _pool.count, module)
 
 
 def run(job: Job, arguments: tuple[Any, ...], threads: int = 1) -> Any:
-    """``job.function(*arguments)``, computed by the first free worker with so many `threads`."""
+    """Return ``job.function(*arguments)``, computed by the first free worker with `threads`.
+
+    That worker may be this process. A `WorkerError` is raised if its process dies.
+    """
     pool = _pool
     process = pool.take(getattr(job.function, "func", job.function).__module__)
     try:
@@ -222,21 +243,24 @@ def run(job: Job, arguments: tuple[Any, ...], threads: int = 1) -> Any:
 
 
 def _in_file(value: Any) -> TemporaryFile:
+    """Pickle a value into a temporary file, which lasts as long as the returned object."""
     dump(value, (file := TemporaryFile()).path, share_scratch=True)
     return file
 
 
 # The rest runs in a worker process.
-_stop, _working = threading.Event(), threading.Lock()
+_stop = threading.Event()
+_working = threading.Lock()
 
 
-def _begin(lifeline: Connection) -> None:
+def _initialise_worker(lifeline: Connection) -> None:
     # Ctrl-C reaches every process of a terminal or a kernel. Only the parent decides what it means.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with, args=(lifeline,), daemon=True).start()
+    threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()
 
 
-def _end_with(lifeline: Connection) -> None:
+def _exit_when_closed(lifeline: Connection) -> None:
+    """Wait until the parent closes the pipe or dies, then cancel the work and end this process."""
     try:
         lifeline.recv_bytes()
     except (EOFError, OSError):
@@ -252,9 +276,10 @@ def _import(module: str) -> int:
 
 
 def _work(function: Path, arguments: Path, returned: Path, threads: int) -> None:
+    """Load a function and its arguments from files, and dump its value and warnings to a third."""
     with _working, setting(_is_worker, True), warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("default")
         with running_apart(_stop, threads):
             value = load(function, mapped=True)(*load(arguments, mapped=True))
-        said = [(str(warning.message), warning.category) for warning in warned]
-        dump((value, said), returned, share_scratch=False)
+        messages = [(str(warning.message), warning.category) for warning in warned]
+        dump((value, messages), returned, share_scratch=False)

@@ -47,13 +47,13 @@ class RawFile:
         return values
 
     def __setitem__(self, key: slice | Region, values: Array) -> None:
-        # Not through a map: there a full disk would be a crash, and here it is an error.
+        # A full disk would crash a write through a memory map. A plain write raises an error.
         region = self._region(key)
         sides = sides_of(region)
         if not math.prod(sides):
             return
         values = np.ascontiguousarray(np.broadcast_to(values, sides), self.dtype)
-        # From the last axis that is cut short, the values lie side by side in the file.
+        # The values are contiguous in the file from the last axis that the region does not fill.
         cut = max((axis for axis, n in enumerate(self.shape) if sides[axis] < n), default=0)
         corners = np.indices([*sides[:cut], *[1] * (len(sides) - cut)]).reshape(len(sides), -1)
         corners += np.array(corner(region))[:, None]
@@ -65,12 +65,13 @@ class RawFile:
                 file.write(line.data)
 
     def _region(self, key: slice | Region) -> Region:
+        """Return `key` with an explicit start and stop for every axis."""
         given = key if isinstance(key, tuple) else (key,)
         spans = (*given, *[slice(None)] * (len(self.shape) - len(given)))
         return tuple(slice(*s.indices(n)[:2]) for s, n in zip(spans, self.shape, strict=True))
 
     def has(self, key: Region) -> bool:
-        """What was flushed is there."""
+        """Return True: a resumed run can rely on any region that was written and flushed."""
         return True
 
     def flush(self) -> None:

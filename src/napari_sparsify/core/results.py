@@ -1,4 +1,4 @@
-"""What results that are an estimate of their input have in common."""
+"""The base class of results that are an estimate of their input, and their residuals."""
 
 from __future__ import annotations
 
@@ -19,12 +19,23 @@ from .types import Array, Shape, Source
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# In pixels. A plot shows only the centre of a plane with longer sides.
 _LARGEST_PICTURE = 1024
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageResult(Drawable):
-    """An image of its source's shape. ``np.asarray(result)`` is that image."""
+    """A result whose image has its input's shape. ``np.asarray(result)`` is that image.
+
+    Attributes
+    ----------
+    image
+        The estimate, as a NumPy array or a lazy one.
+    source
+        The input that it was made from.
+    axes
+        The `Axes` of both.
+    """
 
     image: Source
     source: Source
@@ -35,11 +46,11 @@ class ImageResult(Drawable):
 
     @property
     def residual(self) -> Source:
-        """The input less the image: what was removed."""
+        """The input minus the image: what was removed. It is lazy if either of them is."""
         return difference(self.source, self.image)
 
     def plot(self, index: int | Shape | None = None) -> Figure:
-        """Input, image and residual of one plane: by default the middle one.
+        """Return a figure of one plane's input, image and residual: by default the middle plane.
 
         `index` has a position for every axis but the two that are shown and the colour axis.
         """
@@ -56,7 +67,7 @@ class ImageResult(Drawable):
         return figure
 
     def plane_key(self, index: int | Shape | None = None) -> tuple[int | slice, ...]:
-        """What selects one plane, cut to its centre if it is very large."""
+        """Return the key that selects the plane at `index`, or only its centre if it is large."""
         shape, shown = self.axes.shape, self.axes.plane
         others = [axis for axis in range(len(shape) - self.axes.colour) if axis not in shown]
         key: list[int | slice] = [
@@ -68,12 +79,16 @@ class ImageResult(Drawable):
         return tuple(key)
 
     def planes(self, index: int | Shape | None = None) -> tuple[Array, Array]:
-        """That plane of the input and of the image."""
+        """Return the input and the image at ``plane_key(index)``, as NumPy arrays."""
         key = self.plane_key(index)
         return np.asarray(load(self.source[key])), np.asarray(self.image[key])
 
 
 def plane_index(sizes: list[int], index: int | Shape | None) -> Shape:
+    """Check a user's `index` along axes of these `sizes`, and return it as a tuple.
+
+    None gives the middle of each axis. Negative positions are allowed, and stay negative.
+    """
     if index is None:
         return tuple(size // 2 for size in sizes)
     places = np.atleast_1d(index).tolist()
@@ -83,7 +98,7 @@ def plane_index(sizes: list[int], index: int | Shape | None) -> Shape:
 
 
 def difference(source: Source, image: Source) -> Source:
-    """``source - image``. If either is lazy, so is this, in the image's chunks."""
+    """Return ``source - image``. If either is lazy, it is a dask array in the image's chunks."""
     if not is_lazy(source) and not is_lazy(image):
         with np.errstate(invalid="ignore"):
             return source - image
@@ -92,11 +107,14 @@ def difference(source: Source, image: Source) -> Source:
         return as_dask(source, image.chunks) - image
     # Rechunking the source would list all its chunks again for every slice that is computed.
     meta, name = source._meta - image._meta, f"difference-{uuid.uuid4().hex}"
-    return da.map_blocks(_TakenFrom(source, image.chunks), image, meta=meta, name=name)
+    return da.map_blocks(_SubtractFromSource(source, image.chunks), image, meta=meta, name=name)
 
 
-class _TakenFrom:
-    """Not a dataclass: dask would look inside one, find the source and compute all of it."""
+class _SubtractFromSource:
+    """The dask task that subtracts one chunk of an image from the same region of `source`.
+
+    It is not a dataclass: dask would look inside one, find the source and compute all of it.
+    """
 
     def __init__(self, source: Source, chunks: tuple[Shape, ...]) -> None:
         self.source, self.edges = source, [np.cumsum([0, *sizes]) for sizes in chunks]

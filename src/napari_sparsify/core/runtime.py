@@ -32,16 +32,27 @@ from .types import Array
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+# How often a waiting thread checks for a cancel, and the least time between reports of progress.
 POLL_SECONDS = 0.05
 # More threads than this wait for the interpreter's lock longer than they work.
 MOST_THREADS = 4
-# So many items a thread wait in line: enough to keep it busy, while finished values stay few.
-_QUEUED = 3
+# This many queued items keep a thread busy, while few finished values wait in memory.
+_QUEUED_PER_THREAD = 3
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The state of an iterative method, for whoever watches it work."""
+    """The current state of an iterative method, for a listener that shows it working.
+
+    Attributes
+    ----------
+    model
+        The model that has been learned so far, or None.
+    image
+        The current estimate of the image, or None.
+    history
+        The values so far of each quantity that the method tracks, by name.
+    """
 
     model: Any = None
     image: Array | None = None
@@ -50,7 +61,17 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Progress:
-    """What a ``progress=`` callable receives. Raising from that callable stops the call."""
+    """What a ``progress=`` callable receives. Raising from that callable stops the call.
+
+    Attributes
+    ----------
+    fraction
+        How much of the call is done, from 0 to 1. ``float(progress)`` gives it too.
+    stage
+        The name of the current stage, for display. It is "Done" in the last report.
+    snapshot
+        The latest `model`, `image` and `history` of an iterative method, or None.
+    """
 
     fraction: float
     stage: str
@@ -64,6 +85,8 @@ ProgressOption: TypeAlias = bool | Callable[[Progress], object] | None
 
 
 class _Call:
+    """The state of one outermost `running`: its listener, its threads and its progress."""
+
     def __init__(self, listener: Callable[[Progress], object] | None, workers: int) -> None:
         self.listener = listener
         self.pool = thread_pool(min(workers, MOST_THREADS))
@@ -75,6 +98,7 @@ class _Call:
         self.reported_at = 0.0
 
     def report(self) -> None:
+        """Tell the listener, but only on the thread that made the call, and not too often."""
         if self.listener is None or threading.get_ident() != self.owner:
             return
         if time.monotonic() - self.reported_at >= POLL_SECONDS:
@@ -84,12 +108,17 @@ class _Call:
 
 @dataclass
 class _Portion:
+    """A part of a call's work. Its `size` and what is `done` are fractions of the whole call."""
+
     size: float
     parent: _Portion | None
     done: float = 0.0
 
     def finish(self) -> None:
-        """No portion counts for more than its size, however much work is done inside it."""
+        """Count this portion as done, in itself and in all that enclose it.
+
+        No portion counts for more than its size, however much work is done inside it.
+        """
         gained = self.size
         node: _Portion | None = self
         while node is not None:
@@ -116,14 +145,19 @@ def setting(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[N
 
 @contextmanager
 def cancellable(event: threading.Event) -> Iterator[None]:
-    """Calls made inside raise `CancelledError` soon after `event` is set."""
+    """Make the calls inside raise `CancelledError` soon after `event` is set."""
     with setting(_stops, (*_stops.get(), event)):
         yield
 
 
 @contextmanager
 def running(progress: ProgressOption = None, workers: int | None = None) -> Iterator[None]:
-    """Give the code inside its workers and a listener. A nested call joins the outer one."""
+    """Give the code inside its workers, its progress reports and cancelling.
+
+    `progress` is a callable that takes a `Progress`, or True for a bar. `workers` is limited to the
+    number of cores, which is also its default. A nested call joins the outer one, and its arguments
+    are ignored.
+    """
     if _call.get() is not None:
         yield
         return
@@ -133,7 +167,7 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
         raise InputTypeError("progress must be a callable, or True for a progress bar.")
     with ExitStack() as stack:
-        listener = progress if callable(progress) else _bar(stack) if progress else None
+        listener = progress if callable(progress) else _progress_bar(stack) if progress else None
         call = _Call(listener, workers)
         keep_freed_memory()
         stack.enter_context(single_threaded_blas())
@@ -152,12 +186,12 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
 
 @contextmanager
 def running_apart(stop: threading.Event, workers: int | None) -> Iterator[None]:
-    """A call of its own, which only `stop` cancels, whatever call the thread has inherited."""
+    """Start a separate `running` that only `stop` cancels, whatever call the thread inherited."""
     with setting(_call, None), setting(_stops, (stop,)), running(workers=workers):
         yield
 
 
-def _bar(stack: ExitStack) -> Callable[[Progress], None]:
+def _progress_bar(stack: ExitStack) -> Callable[[Progress], None]:
     from tqdm import tqdm  # slow to import
 
     bar = stack.enter_context(tqdm(total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}"))
@@ -178,12 +212,12 @@ def checkpoint() -> None:
 
 
 def worker_count() -> int:
-    """The workers that this code may hand work to: 1 inside work that is side by side already."""
+    """Return how many workers this code may use: 1 in work that runs side by side already."""
     return _workers.get()
 
 
 def with_workers(count: int) -> AbstractContextManager[None]:
-    """Set the `worker_count` of the code inside."""
+    """Return a context in which `worker_count` is `count`."""
     return setting(_workers, count)
 
 
@@ -195,7 +229,10 @@ def publish(snapshot: Snapshot) -> None:
 
 @contextmanager
 def portion(share: float, stage: str | None = None) -> Iterator[None]:
-    """The code inside counts for `share` of the enclosing portion's progress."""
+    """Count the code inside as the fraction `share` of the enclosing portion's progress.
+
+    `stage` is the name that is reported from here on. Outside `running`, this does nothing.
+    """
     call, parent = _call.get(), _portion.get()
     if call is None or parent is None:
         yield
@@ -227,7 +264,7 @@ def steps(items: Sequence[Item]) -> Iterator[Item]:
 
 
 def thread_pool(threads: int) -> ThreadPoolExecutor:
-    """Threads that each keep BLAS to themselves. They start when they are first needed."""
+    """Return a pool whose threads each limit BLAS to one thread, and start when first needed."""
     return ThreadPoolExecutor(threads, "sparsify", limit_this_thread)
 
 
@@ -255,7 +292,7 @@ def in_order(
     pending: deque[Future[Value]] = deque()
     try:
         for position in range(len(items)):
-            for item in items[position + len(pending) : position + _QUEUED * threads]:
+            for item in items[position + len(pending) : position + _QUEUED_PER_THREAD * threads]:
                 pending.append(pool.submit(context.copy().run, run, item))
             while not wait([pending[0]], POLL_SECONDS).done:
                 checkpoint()
@@ -267,23 +304,34 @@ def in_order(
 
 
 def parallel_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
-    """Yield ``function(item)`` in order, on the call's threads. Only the outermost map has them."""
+    """Yield ``function(item)`` in order, computed on up to `MOST_THREADS` of the call's threads.
+
+    Only the outermost map has them: one inside it runs on its caller's thread. Each item gets an
+    equal share of the progress.
+    """
     queue, call = list(items), _call.get()
     threads = min(worker_count(), MOST_THREADS, len(queue))
     return in_order(function, queue, call.pool if call and threads > 1 else None, threads)
 
 
 def concurrently(*functions: Callable[[], Any]) -> list[Any]:
-    """Their values, computed on the call's threads. They count for none of the progress."""
+    """Call the functions on the call's threads and list their values. No progress is counted."""
     with portion(0):
         return list(parallel_map(lambda function: function(), functions))
 
 
 def map_rows(function: Callable[[slice], Value], count: int, rows: int = 2048) -> Iterator[Value]:
-    """Yield `function` of each cache-sized span of `count` rows."""
+    """Yield ``function(span)`` in order, for slices of `rows` rows that cover `count` rows.
+
+    They run as in `parallel_map`. The default size suits the CPU's cache, and the last slice's stop
+    may exceed `count`.
+    """
     return parallel_map(function, [slice(at, at + rows) for at in range(0, count, rows)])
 
 
 def paired_rows(count: int, most: int) -> int:
-    """`rows` for `map_rows`, so that the few spans of a short step come in equal pairs."""
+    """Return a `rows` for `map_rows`, at most `most`, that cuts `count` rows into pairs of spans.
+
+    The spans are nearly equal, so that two threads share even a short step evenly.
+    """
     return -(-count // (2 * -(-count // (2 * max(most, 1)))))

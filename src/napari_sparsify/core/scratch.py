@@ -22,13 +22,14 @@ from .memory import in_bytes
 from .raw_file import RawFile
 from .types import Array, Region, Shape
 
+# In bytes. A larger `Scratch` is kept in a file.
 MOST_IN_MEMORY = 2**27
 _BYTES_AT_ONCE = 2**25
 _CURE = "Set the TMPDIR environment variable to a larger disk."
 
 
 def free_temporary_space() -> int:
-    """In bytes."""
+    """Return how many bytes are free in the folder for temporary files."""
     return shutil.disk_usage(tempfile.gettempdir()).free
 
 
@@ -43,7 +44,7 @@ def require_temporary_space(size: float) -> None:
 
 @contextmanager
 def blaming_temporary_folder() -> Iterator[None]:
-    """Say which disk is full, since it may not be the output's."""
+    """Report a full disk inside as the temporary folder's, since it may not be the output's."""
     try:
         yield
     except OSError as error:
@@ -55,7 +56,10 @@ def blaming_temporary_folder() -> Iterator[None]:
 
 
 class TemporaryFile:
-    """A file of `size` zeros that goes with this object. After a kill, loky removes it."""
+    """A file of `size` zero bytes at `path`, which is deleted along with this object.
+
+    If the process is killed, loky's resource tracker deletes it.
+    """
 
     def __init__(self, size: int = 0) -> None:
         require_temporary_space(size)
@@ -69,10 +73,10 @@ class TemporaryFile:
         self.path = Path(name)
 
 
-def _remove(name: str, owner: int) -> None:
+def _remove(name: str, owner_pid: int) -> None:
     # A forked child has the object too. Windows refuses while a worker still maps the file, which
     # is then left to the tracker.
-    if os.getpid() == owner:
+    if os.getpid() == owner_pid:
         with suppress(PermissionError):
             Path(name).unlink(missing_ok=True)
             if name.isascii():
@@ -80,9 +84,10 @@ def _remove(name: str, owner: int) -> None:
 
 
 class Scratch:
-    """Zeros, until something is written. Its keys are slices with no step.
+    """A working array that starts as zeros. Its keys are slices with no step.
 
-    It moves to a file when it is sent to a worker process, so that both see the same values.
+    It is kept in a temporary file if it is larger than `MOST_IN_MEMORY`. It also moves to one when
+    it is sent to a worker process, so that both processes see the same values.
     """
 
     def __init__(self, shape: Shape, dtype: DTypeLike) -> None:
@@ -91,20 +96,21 @@ class Scratch:
         self._values: Array | RawFile = np.zeros(
             shape if self.nbytes <= MOST_IN_MEMORY else 0, dtype
         )
-        self._is_empty, self._lock = True, threading.Lock()
+        self._is_empty = True
+        self._lock = threading.Lock()
         if self.nbytes > MOST_IN_MEMORY:
             self.to_disk()
 
     @classmethod
     def of(cls, values: Array | RawFile) -> Scratch:
-        """One that holds these values, which are not copied."""
+        """Wrap an existing array or `RawFile`, without copying it."""
         scratch = cls((0,), values.dtype)
         scratch.shape, scratch.nbytes = values.shape, values.nbytes
         scratch._values, scratch._is_empty = values, False
         return scratch
 
     def to_disk(self) -> RawFile:
-        """Move the values to a temporary file, unless they are in one."""
+        """Move the values to a temporary file, unless they are in a file, and return that file."""
         with self._lock:
             if not isinstance(values := self._values, RawFile):
                 self._file = TemporaryFile(self.nbytes)
@@ -116,7 +122,7 @@ class Scratch:
         return values
 
     def spans(self) -> list[slice]:
-        """Along the first axis, in pieces that are small enough to copy."""
+        """Return slices that cover the first axis, in pieces that are small enough to copy."""
         count = max(len(self) * _BYTES_AT_ONCE // max(self.nbytes, 1), 1)
         return [slice(at, at + count) for at in range(0, len(self), count)]
 
@@ -124,7 +130,7 @@ class Scratch:
         return self.shape[0]
 
     def __getitem__(self, key: slice | Region) -> Array:
-        """Treat it as read-only: it may be a view."""
+        """Return the values at `key`. Treat them as read-only, since they may be a view."""
         return self._values[key]
 
     def __setitem__(self, key: slice | Region, values: Array) -> None:
@@ -136,11 +142,14 @@ class Scratch:
             self._values[key] = values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy for another machine. It is read-only, since what is written there is lost."""
+        """Pickle a copy, as for another machine. It is read-only, since writes would be lost."""
         return _read_only, (self[:],)
 
     def shared(self) -> tuple[Any, ...]:
-        """In place of `__reduce__`, for a process that sees our files and ends before we do."""
+        """Return what `__reduce__` would, but with a reference to the file in place of a copy.
+
+        This is for a process that sees our files and ends before we do.
+        """
         return Scratch.of, (self.to_disk(),)
 
 

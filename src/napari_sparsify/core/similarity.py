@@ -7,37 +7,52 @@ from scipy import fft
 
 from .types import Array
 
-# In pixels. Finer detail is mostly noise, and coarser detail is the illumination.
-_FINE, _COARSE = 1.5, 5.0
-_DEVIATIONS = 4.0
-# A shift counts from so many deviations, if the planes then share this much of their detail.
-_CLEAR_MATCH, _SAME_DETAIL = 5.0, 0.7
-# In radians a pixel: just finer than the detail, since an enlarged image has no noise further up.
-_NOISE = (1.0, 1.7)
+# "Detail" is the difference of two Gaussian blurs with these standard deviations, in pixels. What
+# is finer is mostly noise, and what is coarser is the illumination.
+_FINE_SIGMA = 1.5
+_COARSE_SIGMA = 5.0
+# Shared detail counts only if it is so many standard deviations above chance.
+_MIN_Z_SCORE = 4.0
+# A shift is accepted if its cross-correlation is so many standard deviations above chance,
+_MIN_SHIFT_Z_SCORE = 5.0
+# and if the shifted planes share this fraction of their detail.
+_MIN_SHARED_DETAIL = 0.7
+# The frequencies at which noise is measured, in radians per pixel. They are only just above those
+# of the detail, since an enlarged image has no noise at higher ones.
+_NOISE_BAND = (1.0, 1.7)
 
 
 def likeness(pairs: Iterable[Iterable[Array]], *, crossed: bool = False) -> tuple[float, float]:
-    """The share that the planes of each pair have in common: at least, and at most.
+    """Return a lower and an upper bound on the fraction of their detail that paired planes share.
 
-    A clear shift between them is undone first. With `crossed` it is not, and stripes are left out.
+    Each pair is two real (rows, columns) planes, which may hold NaN, and all pairs are pooled.
+    Noise does not count as detail. The lower bound is 0 unless the planes are more alike than by
+    chance. The upper bound is 1 if they have too little detail to tell, and may exceed 1.
+
+    A clear shift between the planes is undone first. With `crossed` it is not, and the means of
+    rows and columns are subtracted, so that stripes do not count as detail.
     """
     sums = []
     for pair in pairs:
-        planes = list(map(_tidied, pair))
-        for axis in (0, 1) * crossed:
-            planes = [plane - plane.mean(axis, keepdims=True) for plane in planes]
-        sums.append(_compared(*(planes if crossed else aligned(*planes))))
+        planes = list(map(_normalised, pair))
+        if crossed:
+            for axis in (0, 1):
+                planes = [plane - plane.mean(axis, keepdims=True) for plane in planes]
+        sums.append(_detail_statistics(*(planes if crossed else aligned(*planes))))
     common, detail, chance = np.sum(sums, axis=0).tolist()
-    common, margin = abs(common), _DEVIATIONS * chance**0.5
-    clearly = common / max(detail, common) if common > margin else 0.0
-    return clearly, (common + margin / 2) / (detail - margin) if detail > margin else 1.0
+    common = abs(common)
+    margin = _MIN_Z_SCORE * chance**0.5
+    lower = common / max(detail, common) if common > margin else 0.0
+    upper = (common + margin / 2) / (detail - margin) if detail > margin else 1.0
+    return lower, upper
 
 
-def _tidied(plane: Array) -> Array:
+def _normalised(plane: Array) -> Array:
+    """Return the plane with outliers clipped, its median and any NaN at 0, and a range of 1."""
     valid = plane[np.isfinite(plane)]
     if valid.size == 0:
         return np.zeros(plane.shape)
-    # Hot pixels are the same in all frames, whatever those show.
+    # Hot pixels would make all frames alike, so 0.2% of the values are clipped at each end.
     low, middle, high = np.sort(valid)[[valid.size // 500, valid.size // 2, -1 - valid.size // 500]]
     return np.asarray(
         (np.nan_to_num(plane, nan=middle).clip(low, high) - middle) / (high - low or 1)
@@ -45,17 +60,26 @@ def _tidied(plane: Array) -> Array:
 
 
 def aligned(first: Array, second: Array) -> tuple[Array, Array]:
-    """The parts that show the same, if a shift makes the planes clearly alike."""
+    """Crop two planes of one shape to their overlap, if a shift makes them clearly alike.
+
+    Shifts are whole pixels, up to a quarter of each side. If none is found, the planes are returned
+    as they are. They must hold no NaN.
+    """
     lags = [fft.fftfreq(n, 1 / n).astype(int) for n in first.shape]
-    squares = np.add.outer(*((2 * np.pi * own / len(own)) ** 2 for own in lags))
-    fade = np.outer(*(np.hanning(n + 2)[1:-1] ** 0.5 for n in first.shape))
-    one, other = (fft.fft2((own - own.mean()) * fade) * _band(squares) for own in (first, second))
-    cross = one * other.conj()
-    matches = fft.ifft2(cross).real * np.outer(*(np.abs(own) <= len(own) // 4 for own in lags))
-    best = np.unravel_index(matches.argmax(), matches.shape)
-    if matches[best] <= _CLEAR_MATCH * np.linalg.norm(cross) / cross.size:
+    squares = np.add.outer(*((2 * np.pi * axis_lags / len(axis_lags)) ** 2 for axis_lags in lags))
+    taper = np.outer(*(np.hanning(n + 2)[1:-1] ** 0.5 for n in first.shape))
+    spectra = [
+        fft.fft2((plane - plane.mean()) * taper) * _detail_filter(squares)
+        for plane in (first, second)
+    ]
+    cross = spectra[0] * spectra[1].conj()
+    correlation = fft.ifft2(cross).real * np.outer(
+        *(np.abs(axis_lags) <= len(axis_lags) // 4 for axis_lags in lags)
+    )
+    best = np.unravel_index(correlation.argmax(), correlation.shape)
+    if correlation[best] <= _MIN_SHIFT_Z_SCORE * np.linalg.norm(cross) / cross.size:
         return first, second
-    shift = [int(own[at]) for own, at in zip(lags, best, strict=True)]
+    shift = [int(axis_lags[at]) for axis_lags, at in zip(lags, best, strict=True)]
     moved = tuple(
         plane[
             tuple(
@@ -65,28 +89,37 @@ def aligned(first: Array, second: Array) -> tuple[Array, Array]:
         ]
         for plane, sign in ((first, 1), (second, -1))
     )
-    common, detail, _ = _compared(*moved)
-    return (moved[0], moved[1]) if common > _SAME_DETAIL * detail else (first, second)
+    common, detail, _ = _detail_statistics(*moved)
+    return (moved[0], moved[1]) if common > _MIN_SHARED_DETAIL * detail else (first, second)
 
 
-def _band(squares: Array) -> Array:
-    return np.asarray(np.exp(-squares * _FINE**2 / 2) - np.exp(-squares * _COARSE**2 / 2))
+def _detail_filter(squares: Array) -> Array:
+    """Return the band-pass filter's gain at these squared frequencies, in radians per pixel."""
+    return np.asarray(
+        np.exp(-squares * _FINE_SIGMA**2 / 2) - np.exp(-squares * _COARSE_SIGMA**2 / 2)
+    )
 
 
-def _compared(first: Array, second: Array) -> tuple[float, float, float]:
-    """The detail in common, the detail beyond the noise, and the first's variance by chance."""
+def _detail_statistics(first: Array, second: Array) -> tuple[float, float, float]:
+    """Return the covariance of two planes' detail, its variance less noise, and a chance variance.
+
+    The first two are relative to the geometric mean of the planes' variances after the band-pass
+    filter. The third is the variance that the first would have if the planes were unrelated.
+    """
     squares = np.add.outer(*((np.pi * np.arange(n) / n) ** 2 for n in first.shape))
-    band = _band(squares)
-    details, beyond, energies = [], [], []
+    band = _detail_filter(squares)
+    details, above_noise, energies = [], [], []
     for plane in (first, second):
         spectrum = fft.dctn(plane, norm="ortho")
         details.append(spectrum * band)
-        noise = np.mean(spectrum[(squares > _NOISE[0] ** 2) & (squares < _NOISE[1] ** 2)] ** 2)
+        noise = np.mean(
+            spectrum[(squares > _NOISE_BAND[0] ** 2) & (squares < _NOISE_BAND[1] ** 2)] ** 2
+        )
         energies.append(np.mean(details[-1] ** 2))
-        beyond.append(max(energies[-1] - noise * np.mean(band**2), 0))
+        above_noise.append(max(energies[-1] - noise * np.mean(band**2), 0))
     scale = np.sqrt(energies[0] * energies[1])
     if scale == 0:
         return 0.0, 0.0, 0.0
-    independent = np.sum(band**2) ** 2 / np.sum(band**4)
+    degrees_of_freedom = np.sum(band**2) ** 2 / np.sum(band**4)
     common = np.mean(details[0] * details[1]) / scale
-    return common, np.sqrt(beyond[0] * beyond[1]) / scale, 1 / independent
+    return common, np.sqrt(above_noise[0] * above_noise[1]) / scale, 1 / degrees_of_freedom

@@ -1,4 +1,8 @@
-"""Reading an array slice by slice, and choosing a bounded sample of its slices."""
+"""Reading an array slice by slice, and choosing a bounded sample of its slices.
+
+A *slice* is the part of an array along the spanned axes and colour. Its `index` has a position on
+each of `Axes.batch_axes`, and a `region` of it has a span on each of `Axes.spanned`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,11 +17,12 @@ from .types import Array, Region, Shape, Source
 
 
 def whole(shape: Shape) -> Region:
+    """Return the region that covers all of an array of `shape`."""
     return tuple(slice(0, size) for size in shape)
 
 
 def slice_key(axes: Axes, index: Shape, region: Region) -> Region:
-    """What selects `region` of the slice at `index`, keeping every axis."""
+    """Return the key that selects `region` of the slice at `index`, and keeps every axis."""
     key = list(whole(axes.shape))
     for axis, place in zip(axes.batch_axes, index, strict=True):
         key[axis] = slice(place, place + 1)
@@ -27,7 +32,10 @@ def slice_key(axes: Axes, index: Shape, region: Region) -> Region:
 
 
 def components_first(axes: Axes, part: Array) -> Array:
-    """A view of ``array[slice_key(...)]`` as (colours, *spanned axes), without alpha."""
+    """Return a view of ``array[slice_key(...)]`` as (components, *spanned axes).
+
+    A colour image has three components, since alpha is left out. Any other has one.
+    """
     colour = (len(axes) - 1,) if axes.colour else ()
     part = part.transpose(*axes.batch_axes, *colour, *axes.spanned)[(0,) * len(axes.batch_axes)]
     view: Array = part[:3] if axes.colour else part[None]
@@ -35,42 +43,52 @@ def components_first(axes: Axes, part: Array) -> Array:
 
 
 def unpack(axes: Axes, part: Source) -> Array:
-    """Double-precision (colours, *spanned axes); NaN wherever there is no valid value."""
+    """Load ``array[slice_key(...)]`` as (components, *spanned axes), in double precision.
+
+    Masked and infinite values become NaN.
+    """
     return as_double(components_first(axes, load(part)))
 
 
 def read_slice(source: Source, axes: Axes, index: Shape, region: Region) -> Array:
+    """Read `region` of the slice at `index` as (components, *spanned axes), as `unpack` does."""
     return unpack(axes, read(source, slice_key(axes, index, region)))
 
 
 def sample_indices(shape: Shape, count: int) -> list[Shape]:
-    """Up to `count` indices, spread over all axes of `shape`."""
+    """Return up to `count` indices, spread over all axes of `shape`. They are always the same."""
     total = math.prod(shape)
     if total <= count:
         return list(np.ndindex(shape))
-    # Random within even strata: a plain stride could meet one channel only.
+    # One is drawn from each of `count` equal strata, since a plain stride could meet one channel
+    # only.
     jitter = np.random.default_rng(0).random(count)
     picks = np.unique(((np.arange(count) + jitter) * total / count).astype(np.int64))
     return [tuple(int(i) for i in np.unravel_index(pick, shape)) for pick in picks]
 
 
 def spread_over(items: Sequence[Item], count: int) -> list[Item]:
-    """Up to `count` of the items, from all parts of their list."""
+    """Return up to `count` of the items, in order, from all parts of their list."""
     return [items[at] for (at,) in sample_indices((len(items),), count)]
 
 
 def planes_of(blocks: Sequence[Array]) -> list[Array]:
+    """Return all (rows, columns) planes of these (..., rows, columns) arrays, in one list."""
     return [plane for block in blocks for plane in block.reshape(-1, *block.shape[-2:])]
 
 
 def sample_pairs(shape: Shape, axis: int, lag: int, count: int) -> list[tuple[Shape, Shape]]:
-    """Up to `count` indices, each with the one that is `lag` later along `axis`."""
+    """Return up to `count` pairs of indices into `shape`, which are `lag` apart along `axis`."""
     firsts = sample_indices((*shape[:axis], shape[axis] - lag, *shape[axis + 1 :]), count)
     return [(at, (*at[:axis], at[axis] + lag, *at[axis + 1 :])) for at in firsts]
 
 
 def sample_regions(shape: Shape, pixels: int, window: Shape | None = None) -> list[Region]:
-    """The whole of a slice, or windows spread over it that hold about `pixels` together."""
+    """Return windows that are spread over a slice of `shape`, with about `pixels` pixels in all.
+
+    A slice with no more pixels than that is returned as one region. Otherwise the windows have one
+    shape, which is at most `window`. The central one is first, and may overlap the others.
+    """
     if math.prod(shape) <= pixels:
         return [whole(shape)]
     size = even_size(shape, window or ((256, 256) if len(shape) == 2 else (16, 128, 128)))
@@ -86,6 +104,6 @@ def sample_regions(shape: Shape, pixels: int, window: Shape | None = None) -> li
 
 
 def sample_key(axes: Axes) -> Region:
-    """A small part of one slice that stands for the array."""
+    """Return the key of a small sample of the array: one slice, or the centre of a large one."""
     region = sample_regions(axes.spanned_shape, 2**18)[0]
     return slice_key(axes, sample_indices(axes.batch_shape, 1)[0], region)

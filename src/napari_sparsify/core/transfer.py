@@ -12,14 +12,17 @@ import numpy as np
 
 from .scratch import Scratch, blaming_temporary_folder
 
-# In bytes. Arrays start on this grid, as freshly allocated ones do.
+# Each array starts at a multiple of so many bytes, as freshly allocated ones do.
 _ALIGNMENT = 64
-# The first that leaves arrays where they lie.
+# The first pickle protocol that passes arrays out of band, without copying them.
 _PROTOCOL = 5
+# A file ends with the offset of its pickle.
 _FOOTER = struct.Struct("<Q")
 
 
 class _SharingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles each `Scratch` as a reference to its file."""
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Scratch):
             return value.shared()
@@ -31,11 +34,12 @@ class _SharingPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def dump(value: Any, path: Path, *, share_scratch: bool) -> None:
-    """Write the value's arrays as they lie in memory, and then the pickle that refers to them.
+    """Write a value to the existing file `path`: its arrays' bytes, and then a pickle of the rest.
 
-    With `share_scratch`, the reader gets the very file of each `Scratch`, and else a copy.
+    With `share_scratch`, the reader shares the file of each `Scratch`. Otherwise it gets a copy.
     """
-    pickler, pickled = _SharingPickler if share_scratch else cloudpickle.Pickler, io.BytesIO()
+    pickler = _SharingPickler if share_scratch else cloudpickle.Pickler
+    pickled = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
     pickler(pickled, protocol=_PROTOCOL, buffer_callback=buffers.append).dump(value)
     with blaming_temporary_folder(), path.open("rb+") as file:
@@ -49,7 +53,7 @@ def dump(value: Any, path: Path, *, share_scratch: bool) -> None:
 
 
 def load(path: Path, *, mapped: bool) -> Any:
-    """The value that was dumped. If `mapped`, its arrays share the file until they change."""
+    """Return the value that `dump` wrote. If `mapped`, its arrays are copy-on-write file maps."""
     content = np.asarray(np.memmap(path, mode="c")) if mapped else np.fromfile(path, np.uint8)
     (index,) = _FOOTER.unpack(content[-_FOOTER.size :].tobytes())
     pickled, spans = pickle.loads(content[index:].data)

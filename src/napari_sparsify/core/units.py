@@ -10,14 +10,14 @@ Quantity: TypeAlias = Literal["length", "time"]
 
 @dataclass(frozen=True)
 class Unit:
-    """`name` is what pint and OME-Zarr call it, and `size` is in metres or seconds."""
+    """A unit, with its `name` in pint and OME-Zarr, and its `size` in metres or seconds."""
 
     name: str
     quantity: Quantity
     size: float
 
 
-# By their symbols in OME-XML.
+# The keys are the units' symbols in OME-XML.
 UNITS = {
     "pm": Unit("picometer", "length", 1e-12),
     "Å": Unit("angstrom", "length", 1e-10),
@@ -38,15 +38,20 @@ UNITS = {
     "h": Unit("hour", "time", 3600.0),
     "d": Unit("day", "time", 86400.0),
 }
-_COUNTS = {"", "px", "pixel", "pixels", "voxel", "frame", "frames", "dimensionless", "unknown"}
-_COUNTS |= {"reference frame"}
+# Spellings which mean that an axis has no physical unit.
+_UNITLESS = {"", "px", "pixel", "pixels", "voxel", "frame", "frames", "dimensionless", "unknown"}
+_UNITLESS |= {"reference frame"}
 
 
 @cache
 def parse_unit(spelling: str | None) -> tuple[float, str | None]:
-    """A factor and a symbol of `UNITS`. Pixels have no unit, and other units stay as spelled."""
+    """Return (factor, symbol), such that one unit of this spelling is `factor` times `symbol`.
+
+    For a length or a time, the symbol is a key of `UNITS`. It is None for pixels, frames and no
+    unit. Any other unit stays as it is spelled, with a factor of 1.
+    """
     text = (spelling or "").strip()
-    if text in UNITS or text.lower() in _COUNTS:
+    if text in UNITS or text.lower() in _UNITLESS:
         return 1.0, text if text in UNITS else None
     import pint  # slow to import, and the usual symbols do without it
 
@@ -63,11 +68,12 @@ def parse_unit(spelling: str | None) -> tuple[float, str | None]:
 
 
 def quantity_of(unit: str | None) -> Quantity | None:
+    """Return "length" or "time" for a symbol in `UNITS`, and None for anything else."""
     return UNITS[unit].quantity if unit in UNITS else None
 
 
 def convert(value: float, unit: str | None, into: str | None) -> float:
-    """A value in another unit. It is unchanged unless both are of one quantity."""
+    """Convert a value from `unit` to `into`. It is unchanged unless both are lengths or times."""
     if unit == into or unit not in UNITS or into not in UNITS:
         return value
     if UNITS[unit].quantity != UNITS[into].quantity:
