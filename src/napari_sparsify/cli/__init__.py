@@ -1,4 +1,9 @@
-"""The ``sparsify`` command. It imports only the tool that is asked for, and never Qt."""
+"""The ``sparsify`` command. It imports only the tool that is asked for, and never Qt.
+
+Each subcommand is a module with two functions. `add_arguments` declares its options. `work` takes
+the input, the output, whether to overwrite, and the other options as the dictionary `given`, which
+it may change. It yields a `Line` for each input.
+"""
 
 import argparse
 import importlib
@@ -19,7 +24,10 @@ _COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0 if every input was done."""
+    """Run the command with these `arguments`, by default the process's, and return its status.
+
+    That is 0 if every input was done, 130 if the work was interrupted, and otherwise 1.
+    """
     words = list(sys.argv[1:] if arguments is None else arguments)
     parser = argparse.ArgumentParser(
         prog="sparsify", description="Sparse models, learned from the data itself."

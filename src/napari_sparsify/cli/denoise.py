@@ -19,6 +19,7 @@ from ..motion.motion import motion_ending
 from .options import add_common, add_keywords, name_or_number, path_of
 from .running import Line, require_free
 
+# The keywords of `denoise` that the command takes as files, with their help.
 FILES = {
     "phase": "The phase of a magnitude image; that of a BIDS part-mag file is found, unless this "
     "is none. Its result is written beside OUT, in radians. "
@@ -27,14 +28,13 @@ FILES = {
     "model": "A model from sparsify learn, to use in place of one learned now.",
     "reference": "The clean image, to score the result against.",
 }
-_OF_READING = ("scene", "incomplete")
-_OF_FOLDERS, _OF_FILES = (
-    ("share", "recursive"),
-    (*_OF_READING, "dtype", "reference", "phase", "registered", "save_motion"),
-)
+_READER_OPTIONS = ("scene", "incomplete")
+_FOLDER_OPTIONS = ("share", "recursive")
+_FILE_OPTIONS = (*_READER_OPTIONS, "dtype", "reference", "phase", "registered", "save_motion")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of ``sparsify denoise``."""
     add_common(
         parser,
         "An image file of any known format, a quoted pattern such as 't*.tif', or a "
@@ -43,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "For a series also .atoms.zarr.",
     )
     add_keywords(parser, "settings", denoise, FILES)
-    files, unset = parser.add_argument_group("for a file"), argparse.SUPPRESS
+    unset = argparse.SUPPRESS
+    files = parser.add_argument_group("for a file")
     files.add_argument(
         "--scene", type=name_or_number, default=unset, metavar="X", help="One of its scenes."
     )
@@ -80,22 +81,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
+    """Denoise a file, or each image in a folder, and yield a line on each."""
     source = as_pair(source)
     to_file = bool(ending_of(output))
     is_folder = source.is_dir() and not (
         format_of(source) in (ZARR, ATOMS) or (to_file and format_of(source))
     )
-    if wrong := [name for name in (_OF_FILES if is_folder else _OF_FOLDERS) if name in given]:
+    if wrong := [
+        name for name in (_FILE_OPTIONS if is_folder else _FOLDER_OPTIONS) if name in given
+    ]:
         raise InputError(f"{wrong[0]}= is only for {'a file' if is_folder else 'a folder'}.")
     if not is_folder:
-        yield Line(source, _file(source, output, overwrite, given))
+        yield Line(source, _denoise_file(source, output, overwrite, given))
         return
     if to_file:
         raise InputError(f"It holds no images of its own, so {output} must be a folder.")
     if given.get("motion", "auto") not in ("auto", None):
         raise InputError("A saved motion belongs to one movie, and this is a folder.")
     for row in rows_of(source, output, overwrite=overwrite, **given):
-        made = f" {output / row['output']}." * bool(row["output"])
+        made = f" {output / row['output']}." if row["output"] else ""
         failed = row["status"] == "failed"
         text = (
             row["note"] if failed else f"{row['status']}{':' if made else '.'}{made} {row['note']}"
@@ -103,7 +107,8 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
         yield Line(source / row["file"], text, failed)
 
 
-def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> str:
+def _denoise_file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> str:
+    """Denoise one image into `output`, which may be a folder, and return the text to print."""
     if output.is_dir() and not ending_of(output):
         output /= output_name(source, stem_of(source))
     elif format_of(source) is CFL and not ending_of(output):
@@ -113,12 +118,14 @@ def _file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) ->
             f"{output} must be a folder, or end in .ome.tif, .ome.zarr, .atoms.zarr, .nii(.gz), "
             ".npy or .cfl."
         )
-    registered, motion_file = given.pop("registered", False), given.pop("save_motion", None)
+    registered = given.pop("registered", False)
+    motion_file = given.pop("save_motion", None)
     if motion_file is not None:
-        motion_ending(motion_file)
+        motion_ending(motion_file)  # refuses an unknown ending before the work
     motion_files = [] if motion_file is None else [motion_file]
     require_free(output, *motion_files, overwrite=overwrite)
-    dtype, reading = given.pop("dtype", None), {k: given.pop(k) for k in _OF_READING if k in given}
+    dtype = given.pop("dtype", None)
+    reading = {name: given.pop(name) for name in _READER_OPTIONS if name in given}
     phase_file = given.pop("phase", "auto")
     given = with_files_read(given)
     with portion(0.05):

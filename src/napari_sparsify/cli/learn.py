@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from .running import Line, require_free
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of ``sparsify learn``."""
     add_common(
         parser,
         "An image file, or a folder whose images make one model.",
@@ -26,6 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
+    """Learn one model from a file or from a folder's images, and save it.
+
+    It yields a line for each image that is left out, and a last one for the model.
+    """
     scene, recursive = given.pop("scene"), given.pop("recursive")
     if output.is_dir():
         output /= f"{stem_of(source.absolute())}.model.npz"
@@ -36,13 +42,11 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     if source.is_dir() and format_of(source) not in (ZARR, ATOMS):
         if scene is not None:
             raise InputError("scene= is only for a file.")
-        for entry in (
-            own for found in entries(list_paths(source, output, recursive)) for own in found
-        ):
+        for entry in chain.from_iterable(entries(list_paths(source, output, recursive))):
             if entry.scene is None or entry.scene.refusal:
                 failed = entry.status == "failed" or entry.scene is not None
                 reason = entry.scene.refusal if entry.scene else entry.note
-                yield Line(entry.file, f"{'skipped. ' * (not failed)}{reason}", failed)
+                yield Line(entry.file, f"{'' if failed else 'skipped. '}{reason}", failed)
             else:
                 images.append(opened(entry.file, [entry.scene], 0, lazy=True))
         if not images:

@@ -31,6 +31,7 @@ from .running import Line, require_free
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of ``sparsify measure``."""
     add_common(
         parser,
         "An image or a movie as it was recorded, which is denoised; or a raw scan, which is "
@@ -73,22 +74,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
+    """Measure the regions in one input, save their table as CSV, and yield a line on it.
+
+    An image is denoised first, unless its saved result is given. A raw scan is reconstructed.
+    """
     if output.is_dir():
         output /= f"{stem_of(source.absolute())}.measurements.csv"
     require_csv(output)
     require_free(output, overwrite=overwrite)
-    labels, dff, baseline = (
-        read_labels(given.pop("labels")),
-        given.pop("dff"),
-        given.pop("baseline"),
-    )
+    labels = read_labels(given.pop("labels"))
+    dff, baseline = given.pop("dff"), given.pop("baseline")
     if not isinstance(baseline, slice | None):
         raise InputError("baseline= must be a range of frames, such as 0:20.")
-    dff, source = baseline or dff, as_pair(source)
+    dff = baseline or dff
+    source = as_pair(source)
     saved, background, bleaching = map(given.pop, ("result", "background", "bleaching"))
 
     def check(rois: Rois) -> None:
-        """Labels that do not fit are refused before the long work."""
+        """Refuse, before the long work, ΔF/F options that do not fit these regions."""
         check_dff(dff, rois, bleaching)
         label_named(background, rois)
 
@@ -97,27 +100,31 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
         subject = reader_for(source, reading)(source, **reading)
     if isinstance(subject, Model):
         raise InputError("It holds a model, and no image.")
-    make: Callable[[], Any]
+    make_result: Callable[[], Any]
     if isinstance(subject, Scan):
         if given or saved:
             raise InputError(
                 f"{next(iter(given), 'result')}= is for denoising, and this is a raw scan."
             )
         check(rois_of(labels, subject.image_geometry, None))
-        make, working = partial(RECONSTRUCT.function, subject), 0.9
+        make_result = partial(RECONSTRUCT.function, subject)
+        progress_share = 0.9
     elif saved is not None:
         if settled := [name for name in given if name not in keywords_of(load_result)]:
             raise InputError(f"{settled[0]}= is settled by the saved result. Leave it out.")
-        make, working = partial(load_result, saved, subject, **given), 0.05
+        make_result = partial(load_result, saved, subject, **given)
+        progress_share = 0.05
     else:
-        stack = Stack.of(subject, given := with_files_read(given))
+        given = with_files_read(given)
+        stack = Stack.of(subject, given)
         stack.require_raw()
         check(rois_of(labels, stack.result_axes, stack.series))
-        make = partial(denoised, stack, Options.of(stack, given))
-        working = 0.05 if is_lazy(subject.data) else 0.7
-    with portion(working):
-        result = make()
-    with portion(0.95 - working):
+        make_result = partial(denoised, stack, Options.of(stack, given))
+        # A lazy image is only denoised while it is measured.
+        progress_share = 0.05 if is_lazy(subject.data) else 0.7
+    with portion(progress_share):
+        result = make_result()
+    with portion(0.95 - progress_share):
         measured = result.measurement(labels, dff, background, bleaching)
     measured.save(output)
     times = f" Times are in {unit}." if (unit := measured.times[1]) else ""

@@ -1,4 +1,4 @@
-"""Options that are made from a function's keywords and their docstring."""
+"""Command-line options that are made from a function's keywords and their docstring."""
 
 import argparse
 import ast
@@ -9,14 +9,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-_WORDS = {"none": None, "true": True, "false": False}
+_CONSTANTS = {"none": None, "true": True, "false": False}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_MEASURES = ("spacing", "sigma", "strength")
+# The options in which "1,5" may be a mistake for 1.5.
+_DECIMAL_OPTIONS = ("spacing", "sigma", "strength")
 # The options that list things, and so may be repeated. Of any other, the last counts.
-_LISTS = ("remove", "keep", "axes", "series_axis", "slices")
+_LIST_OPTIONS = ("remove", "keep", "axes", "series_axis", "slices")
+# The options that take no value.
 _SWITCHES = ("recursive", "incomplete", "overwrite", "registered", "rgb", "magnitude")
-# What the docstrings leave to `denoise`'s.
-_COMMON = {
+# The help for keywords that a docstring leaves out, or describes only as "As in `denoise`".
+_DEFAULT_HELP = {
     "workers": "How many cores work on it; by default all that the process may use.",
     "rng": "A seed for what is sampled.",
     "axes": "The two or three axes that a patch spans.",
@@ -25,8 +27,12 @@ _COMMON = {
 
 
 def value_of(text: str) -> Any:
-    """A number or a fraction, none, true or false; a range such as 2:5; several with commas; or
-    else the text."""
+    """Parse an option's text into a Python value.
+
+    A number or a fraction such as 1/3 gives a number, 2:5 a slice, and none, true and false those
+    constants. Values with commas between them give a tuple, unless the text names a file. Anything
+    else stays text, in which a leading ~ is expanded.
+    """
     if text.startswith("~"):
         return str(path_of(text))
     if "," in text and not os.path.exists(text):  # noqa: PTH110  (it takes text of any length)
@@ -39,21 +45,24 @@ def value_of(text: str) -> Any:
         return int(text) if text.lstrip("-+").isdigit() else float(text)
     if (parts := re.fullmatch(f"({_NUMBER})/({_NUMBER})", text)) and float(parts[2]):
         return float(parts[1]) / float(parts[2])
-    return _WORDS.get(text.lower(), text)
+    return _CONSTANTS.get(text.lower(), text)
 
 
 def path_of(text: str) -> Path:
-    """The shell leaves a ~ as it is after "=" and in quotes."""
+    """Return a path with a leading ~ expanded, which the shell omits after "=" and in quotes."""
     return Path(os.path.expanduser(text))  # noqa: PTH111  (an unknown user is no error here)
 
 
 def name_or_number(text: str) -> int | str:
-    """Of a scene, whose name may hold commas and slashes."""
+    """Parse a scene's number or name. Unlike `value_of`, this leaves commas and slashes alone."""
     return int(text) if re.fullmatch(r"-?\d+", text) else text
 
 
 def with_negatives_joined(words: Sequence[str]) -> list[str]:
-    """As in --axes=-2,-1. Apart, argparse would take that value for an option."""
+    """Join each option to a negative value that follows it, as in --axes=-2,-1.
+
+    Otherwise argparse would take that value for another option.
+    """
     joined: list[str] = []
     for word in words:
         if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-\.?\d", word):
@@ -63,22 +72,24 @@ def with_negatives_joined(words: Sequence[str]) -> list[str]:
     return joined
 
 
-class _Joining(argparse.Action):
-    """An option that takes several values has those of all its uses."""
+class _Accumulate(argparse.Action):
+    """Collects the values of all uses of a repeated option in one tuple."""
 
     def __call__(self, _: Any, given: argparse.Namespace, value: Any, *__: Any) -> None:
         if getattr(given, self.dest, value) != value:
             parts = (getattr(given, self.dest), value)
-            value = tuple(x for own in parts for x in (own if isinstance(own, tuple) else [own]))
+            value = tuple(
+                x for part in parts for x in (part if isinstance(part, tuple) else [part])
+            )
         setattr(given, self.dest, value)
 
 
 def doubts_about(given: Mapping[str, Any]) -> list[str]:
-    """A sentence for each measure that may have been typed with a decimal comma."""
+    """Return a warning for each option whose number may have been typed with a decimal comma."""
     return [
         f"{name}= was read as the two values {value[0]} and {value[1]}. If you meant one number, "
         f"write it with a point, as in {value[0]}.{value[1]}."
-        for name in _MEASURES
+        for name in _DECIMAL_OPTIONS
         if isinstance(value := given.get(name), tuple)
         and list(map(type, value)) == [int, int]
         and value[0] != value[1]
@@ -86,15 +97,18 @@ def doubts_about(given: Mapping[str, Any]) -> list[str]:
 
 
 def flag(keyword: str) -> str:
+    """Return a keyword's option: "channel_axis" gives "--channel-axis"."""
     return f"--{keyword.replace('_', '-')}"
 
 
 def keywords_of(function: Callable[..., Any]) -> list[str]:
+    """Return the names of a function's parameters that have defaults, except for `progress`."""
     parameters = inspect.signature(function).parameters.values()
     return [p.name for p in parameters if p.default is not p.empty and p.name != "progress"]
 
 
 def add_common(parser: argparse.ArgumentParser, source: str, output: str) -> None:
+    """Add IN, OUT, --overwrite and --quiet. `source` and `output` are the help of IN and OUT."""
     parser.add_argument("source", metavar="IN", type=Path, help=source)
     parser.add_argument("output", metavar="OUT", help=output)
     parser.add_argument("--overwrite", action="store_true", help="Replace outputs that exist.")
@@ -113,15 +127,21 @@ def add_keywords(
     files: Mapping[str, str] | None = None,
     without: Collection[str] = (),
 ) -> None:
-    """An option for each keyword. Those in `files` take a path, and have that help."""
-    group, described = parser.add_argument_group(title), _described(function)
+    """Add a group of options, one for each keyword of `function` that is not in `without`.
+
+    Their help comes from its docstring. The keywords in `files` take a path, and have the help that
+    is given there. An option that is not used is left out of the parsed arguments, so the
+    function's default applies.
+    """
+    group = parser.add_argument_group(title)
+    described = _parameter_descriptions(function)
     for name in (name for name in keywords_of(function) if name not in without):
-        text = (files or {}).get(name) or described.get(name) or _COMMON.get(name, "")
+        text = (files or {}).get(name) or described.get(name) or _DEFAULT_HELP.get(name, "")
         kind: dict[str, Any] = {"type": value_of, "metavar": "X"}
         if name in (files or {}):
             kind = {"type": path_of, "metavar": "FILE"}
-        elif name in _LISTS:
-            kind["action"] = _Joining
+        elif name in _LIST_OPTIONS:
+            kind["action"] = _Accumulate
         elif str(function.__annotations__[name]) == "bool | None":
             kind = {"action": argparse.BooleanOptionalAction}
         group.add_argument(
@@ -129,7 +149,8 @@ def add_keywords(
         )
 
 
-def _described(function: Callable[..., Any]) -> dict[str, str]:
+def _parameter_descriptions(function: Callable[..., Any]) -> dict[str, str]:
+    """Return each parameter's description from a numpydoc docstring, as one line of plain text."""
     section = (inspect.getdoc(function) or "").partition("Parameters\n----------\n")[2]
     entries = re.findall(r"^(\w.*)\n((?:    .*\n?)+)", section.partition("\n\n")[0], re.MULTILINE)
     return {
@@ -141,18 +162,18 @@ def _described(function: Callable[..., Any]) -> dict[str, str]:
 
 
 def as_options(message: str, keywords: Collection[str]) -> str:
-    """A message about Python's keywords, in the words of the shell."""
+    """Rewrite the `keywords` in a message as options: "axes=(1, 2)" becomes "--axes 1,2"."""
 
     def option(match: re.Match[str]) -> str:
         name, value = match[1], match[2] or ""
         if name not in keywords:
             return match[0]
         if value[:1] in ("(", "[", "'", '"'):
-            found = ast.literal_eval(value)
-            value = found if isinstance(found, str) else ",".join(map(str, found))
+            literal = ast.literal_eval(value)
+            value = literal if isinstance(literal, str) else ",".join(map(str, literal))
         if name in _SWITCHES and value in ("True", "False"):
             return flag(name if value == "True" else f"no_{name}")
-        return f"{flag(name)} {value.lower() if value.lower() in _WORDS else value}".strip()
+        return f"{flag(name)} {value.lower() if value.lower() in _CONSTANTS else value}".strip()
 
     value = r"""[(\[](?:['"]\w*['"]|[-\d, ])*[)\]]|'[\w/ ]*'|"[\w/ ]*"|-?\w+(?:\.\d+)?"""
     return re.sub(rf"(?<![\w/.-])(\w+)=({value})?", option, message)

@@ -20,6 +20,7 @@ from ..mri.formats.reader import READERS, holds_kspace, read_kspace
 from .options import add_common, add_keywords, keywords_of
 from .running import Line, each, require_free
 
+# The keywords of `reconstruct` that the command takes as files, with their help.
 _FILES = {
     "mask": "An image that is nonzero where samples are to be kept.",
     "maps": "Coil sensitivities, as .cfl or .npy. By default ESPIRiT finds them.",
@@ -27,10 +28,11 @@ _FILES = {
     "noise_scan": "Samples of the coils' noise alone, as .cfl or .npy.",
     "reference": "The fully sampled scan or its image, to score the result against.",
 }
-_WRITTEN = tuple(ending for ending, known in ENDINGS.items() if known.write)
+_WRITABLE_ENDINGS = tuple(ending for ending, known in ENDINGS.items() if known.write)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of ``sparsify reconstruct``."""
     add_common(
         parser,
         "A raw file of any known format, or a folder of them. BART's names need no ending.",
@@ -43,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--format",
-        choices=_WRITTEN,
+        choices=_WRITABLE_ENDINGS,
         default=".nii.gz",
         metavar="ENDING",
         help="In a folder; .nii.gz by default.",
@@ -58,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_keywords(parser, "reading", read_kspace)
 
 
-def _array(path: Path) -> Any:
+def _read_mask(path: Path) -> Any:
     path = as_pair(path)
     return np.squeeze(read_cfl(path)) if path.suffix.lower() == ".cfl" else read_any(path)
 
@@ -66,18 +68,21 @@ def _array(path: Path) -> Any:
 def _is_raw(path: Path) -> bool:
     try:
         return path.suffix.lower() != ".hdr" and holds_kspace(path)
-    except Exception:  # reading it names the cause
+    except Exception:  # a damaged raw file is tried all the same, so that its error is reported
         return path.suffix.lower() in READERS
 
 
 def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
-    values, ending, source = given.pop("values"), given.pop("format"), as_pair(source)
+    """Reconstruct a raw file, or each one in a folder, and yield a line on each."""
+    values, ending = given.pop("values"), given.pop("format")
+    source = as_pair(source)
     reading = {name: given.pop(name) for name in keywords_of(read_kspace) if name in given}
     if "mask" in given:
-        given["mask"] = np.asarray(_array(given["mask"])) != 0
+        given["mask"] = np.asarray(_read_mask(given["mask"])) != 0
     if "reference" in given:
         given["reference"] = read_any(as_pair(given["reference"]))
-    sources, to_file = [source], output.name.lower().endswith(_WRITTEN)
+    sources = [source]
+    to_file = output.name.lower().endswith(_WRITABLE_ENDINGS)
     if source.is_dir():
         if to_file:
             raise InputError(f"It is a folder, so {output} must be a folder too.")
@@ -89,12 +94,15 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
         yield from (Line(path, "skipped. It is not raw MRI data.") for path in others)
     elif not to_file and not output.is_dir():
         if source.suffix.lower() not in (".cfl", ".hdr") or ending_of(output):
-            raise InputError(f"{output} must be a folder, or end in {', '.join(_WRITTEN)}.")
-        output, to_file = Path(f"{output}.cfl"), True
+            raise InputError(
+                f"{output} must be a folder, or end in {', '.join(_WRITABLE_ENDINGS)}."
+            )
+        output = Path(f"{output}.cfl")  # BART's names have no ending
+        to_file = True
     note_input(*sources)
     stems = Counter(path.stem.lower() for path in sources)
 
-    def one(path: Path) -> str:
+    def reconstruct_file(path: Path) -> str:
         name = path.stem if stems[path.stem.lower()] == 1 else path.name
         target = output if to_file else output / f"{name}{ending}"
         require_free(target, overwrite=overwrite)
@@ -107,4 +115,4 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
             detail = describe_detail(result)
         return " ".join(filter(None, [f"done: {target}. {result!r}", detail, *result.notes]))
 
-    yield from each(sources, one)
+    yield from each(sources, reconstruct_file)

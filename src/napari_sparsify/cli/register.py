@@ -14,6 +14,7 @@ from ..motion.motion import MOTION_ENDINGS, motion_ending
 from .options import add_common, add_keywords, name_or_number, path_of
 from .running import Line, require_free
 
+# The keywords of `register` that the command takes as files, with their help.
 _FILES = {
     "mask": "Follow only the part of a frame where this image is nonzero.",
     "template": "Another recording's mean image or registered movie, which this one is to lie on.",
@@ -21,6 +22,7 @@ _FILES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of ``sparsify register``."""
     add_common(
         parser,
         "A movie in any known format.",
@@ -41,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
+    """Register one movie, save the registered movie or its motion or both, and yield a line."""
     scene, motion_file = given.pop("scene"), given.pop("save_motion")
     if output.is_dir() and not ending_of(output):
         output /= f"{stem_of(source.absolute())}.registered.ome.tif"
@@ -52,7 +55,7 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
         )
     motion_files = [path for path in (motion_file, None if is_movie else output) if path]
     for path in motion_files:
-        motion_ending(path)
+        motion_ending(path)  # refuses an unknown ending before the work
     with portion(0.6):
         image = read_image(source, scene=scene)
         require_free(*filter(None, (output, motion_file)), overwrite=overwrite)

@@ -1,4 +1,4 @@
-"""Running a command: its bar, its lines of output, its status, and the files that it may write."""
+"""Running a command: its progress bar, its output, its exit status, and checks of its paths."""
 
 import os
 import signal
@@ -22,27 +22,43 @@ from ..io.cfl import as_pair, pair_of
 from ..io.formats import NUMBERED, ending_of, format_of
 from .options import as_options, doubts_about, path_of
 
-_INTERRUPTED = 130
-_BART = (".cfl", ".hdr")
+_INTERRUPTED_STATUS = 130
+_BART_ENDINGS = (".cfl", ".hdr")
 _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 @dataclass(frozen=True)
 class Line:
-    """What became of one input."""
+    """A line of output, which says what became of one input.
+
+    Attributes
+    ----------
+    source
+        The input's path, which is printed first.
+    text
+        What happened. Keywords in it, such as "axes=", are printed as options.
+    failed
+        Whether it is an error. It then goes to stderr, and the exit status is not 0.
+    warns
+        Whether it is printed even with --quiet.
+    """
 
     source: Path
     text: str
     failed: bool = False
-    # It is then printed even with --quiet.
     warns: bool = False
 
 
-# Takes the input, the output, whether to overwrite, and the other options that were given.
+# A command's `work` takes the input, the output, whether to overwrite, and the other options.
 Work = Callable[[Path, Path, bool, dict[str, Any]], Iterator[Line]]
 
 
 def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
+    """Run a command's `work`, print its lines, errors and warnings, and return the exit status.
+
+    `given` has the parsed arguments by name, and is changed. `keywords` are the names of the
+    command's options, which messages then spell as flags.
+    """
     into_folder = given["output"].endswith(("/", os.sep))
     source, output = (path_of(given.pop(name)) for name in ("source", "output"))
     overwrite, quiet = given.pop("overwrite"), given.pop("quiet")
@@ -67,7 +83,8 @@ def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
                 output.mkdir(parents=True, exist_ok=True)
             for doubt in doubts_about(given):
                 say(Line(source, doubt, warns=True))
-            workers, inputs = given.pop("workers", None), _named_inputs(source, given)
+            workers = given.pop("workers", None)
+            inputs = _named_inputs(source, given)
             with running(sys.stderr.isatty() and not quiet, workers), guarding(inputs):
                 for line in work(source, output, overwrite, given):
                     say(line)
@@ -75,24 +92,32 @@ def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
             say(Line(source, "interrupted", failed=True))
         except Exception as error:
             say(Line(source, in_plain_words(error), failed=True))
-    for text in (str(own.message) for own in warned if own.category is UserWarning):
+    for text in (str(warning.message) for warning in warned if warning.category is UserWarning):
         if not any(text in line.text for line in said):
             say(Line(source, text))
     failed = any(line.failed for line in said)
-    return _INTERRUPTED if failed and interrupted.is_set() else int(failed)
+    return _INTERRUPTED_STATUS if failed and interrupted.is_set() else int(failed)
 
 
 def _named_inputs(source: Path, given: dict[str, Any]) -> list[Path]:
-    """Known before they are read. Readers add the other files that belong to them."""
-    named = [own for name, own in given.items() if name != "save_motion"]
-    paths = [as_pair(Path(own)) for own in (source, *named) if isinstance(own, str | Path)]
-    pairs = [file for path in paths if path.suffix.lower() in _BART for file in pair_of(path)]
+    """Return the paths that the arguments may name as inputs, to protect before they are read.
+
+    Readers later add the other files that belong to them.
+    """
+    named = [value for name, value in given.items() if name != "save_motion"]
+    paths = [as_pair(Path(value)) for value in (source, *named) if isinstance(value, str | Path)]
+    pairs = [
+        file for path in paths if path.suffix.lower() in _BART_ENDINGS for file in pair_of(path)
+    ]
     return [*paths, *pairs]
 
 
 @contextmanager
 def _interruptible() -> Iterator[threading.Event]:
-    """Ctrl-C, a closed terminal or a scheduler cancels the work. A second Ctrl-C is abrupt."""
+    """Cancel the work inside on Ctrl-C, a closed terminal or a scheduler's SIGTERM.
+
+    It yields the event that is then set. A second Ctrl-C raises `KeyboardInterrupt` at once.
+    """
     interrupted = threading.Event()
 
     def stop(number: int, _: object) -> None:
@@ -102,7 +127,7 @@ def _interruptible() -> Iterator[threading.Event]:
         abandon()
 
     with ExitStack() as undo, cancellable(interrupted):
-        for number in (own for own in signal.Signals if own.name in _SIGNALS):
+        for number in (member for member in signal.Signals if member.name in _SIGNALS):
             if number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN:  # nohup
                 continue
             undo.callback(signal.signal, number, signal.signal(number, stop))
@@ -110,7 +135,10 @@ def _interruptible() -> Iterator[threading.Event]:
 
 
 def each(sources: Sequence[Path], work: Callable[[Path], str]) -> Iterator[Line]:
-    """One file's failure does not stop the others."""
+    """Yield a line with the text of ``work(source)`` for each source, or with its error.
+
+    One file's failure does not stop the others, but cancelling does.
+    """
     for source in steps(sources):
         try:
             yield Line(source, work(source))
@@ -121,7 +149,10 @@ def each(sources: Sequence[Path], work: Callable[[Path], str]) -> Iterator[Line]
 
 
 def require_free(*outputs: Path, overwrite: bool) -> None:
-    """Refuse outputs that could not be written. Call it after reading, and before the work."""
+    """Refuse outputs that cannot be written, repeat, are inputs, or exist without `overwrite`.
+
+    Call it after reading, so that all inputs are known, and before the long work.
+    """
     places = [os.path.normcase(output.resolve()) for output in outputs]
     for output, place in zip(outputs, places, strict=True):
         if not output.parent.is_dir():
