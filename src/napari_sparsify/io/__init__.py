@@ -1,1 +1,1 @@
-"""Images in and out, with their axes: one module for each format."""
+"""Reading and writing images with their axes, with one module for each format."""

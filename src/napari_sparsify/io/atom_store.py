@@ -32,20 +32,21 @@ from .zarr_writer import require_own_place
 ENDING = ".atoms.zarr"
 FORMAT = "atoms"
 FORMAT_VERSION = 2
-# It has those of the files that describe the arrays. Each chunk ends in its own.
+# This file has the checksum of every zarr.json. A chunk's checksum is at the end of the chunk.
 CHECKSUMS = "checksums.json"
 ATOM_ARRAYS = ("picture", "step", "counts", "images", "scales")
-_OPEN_PARTS = 8
-# The array for each part of `Motion.placements`. A store of 0.3.0 has only the first.
+_MOST_OPEN_PARTS = 8
+# The array for each field of `Motion.placements`. A store from version 0.3.0 has only the first.
 MOTION_ARRAYS = {"field": "motion", "line_offset": "line_offset", "reliable": "reliable"}
 
 
 def names_atoms(path: PathLike) -> bool:
+    """Return True if the path has the ending of a store of atoms, whether or not it exists."""
     return Path(path).name.lower().endswith(ENDING)
 
 
 def record_of(folder: Path) -> dict[str, Any] | None:
-    """What a store of atoms says of itself; None for any other folder."""
+    """Return the record of a finished store of atoms, or None for any other folder."""
     if not (folder / "zarr.json").is_file():
         return None
     try:
@@ -57,9 +58,10 @@ def record_of(folder: Path) -> dict[str, Any] | None:
 
 @dataclass(frozen=True)
 class Layout:
-    """An array with these `axes` is stored in parts of the shape `part`.
+    """How a series with these `axes` and this `dtype` is cut into parts of the shape `part`.
 
-    A part is some frames of one box of one channel. `axes` span the series, and then a frame.
+    A part is a run of frames of one box of one channel or colour. `axes.spanned` is the series
+    axis, followed by the axes of a frame. A `key` has a slice for every axis of the series.
     """
 
     axes: Axes
@@ -67,43 +69,55 @@ class Layout:
     dtype: np.dtype[Any]
 
     def name(self, key: Region, imaginary: bool) -> str:
+        """Return the path in the store of the group for a part's real or `imaginary` values."""
         places = (str(span.start // side) for span, side in zip(key, self.part, strict=True))
-        return f"parts/{'.'.join(places)}{'.imaginary' * imaginary}"
+        return f"parts/{'.'.join(places)}{'.imaginary' if imaginary else ''}"
 
     def part_at(self, key: Region) -> Region:
+        """Return the region of the whole part in which `key` begins."""
         starts = (span.start // side * side for span, side in zip(key, self.part, strict=True))
         ends = zip(starts, self.part, self.axes.shape, strict=True)
         return tuple(slice(at, min(at + side, n)) for at, side, n in ends)
 
     def frames_of(self, block: Array) -> Array:
-        """A view (frames, *axes) of some of a part."""
+        """Return a block of one part as a view of shape (frames, *axes of a frame)."""
         others = [axis for axis in range(block.ndim) if axis not in self.axes.spanned]
         view: Array = block.transpose(*others, *self.axes.spanned)[(0,) * len(others)]
         return view
 
     def motion_key(self, key: Region) -> tuple[int | slice, ...]:
+        """Return the index of the frames at `key` in the store's motion arrays."""
         return (*(key[axis].start for axis in apart_axes(self.axes)), key[self.axes.spanned[0]])
 
     def canvas(self, key: Region, fields: Array) -> Canvas:
+        """Return the canvas on which the part `key` is registered.
+
+        `fields` are its frames' displacements in pixels, of shape (frames, axes, *nodes).
+        """
         box = tuple(key[axis] for axis in self.axes.spanned[1:])
         return Canvas(fields, self.axes.spanned_shape[1:], box)
 
     def placed(
-        self, key: Region, resting: Array, field: Array, home: Array, corner: Array
+        self, key: Region, registered: Array, field: Array, home: Array, corner: Array
     ) -> tuple[Array, Region]:
-        """A frame of the part `key` from its `resting` canvas, and where on the canvas it lies.
+        """Move one frame of the part `key` from the `registered` canvas to where it was recorded.
 
-        The part begins at `corner` of the canvas in this frame, and at `home` in one at rest.
+        `field` is the frame's displacement in pixels, of shape (axes, *nodes). On the canvas, the
+        part's box begins at `corner` in this frame, and at `home` in a frame that has not moved.
+        Returns the frame's values in the box, and the region of the canvas that the box covers.
         """
         box = [key[axis] for axis in self.axes.spanned[1:]]
         view = tuple(slice(at, at + s.stop - s.start) for at, s in zip(corner, box, strict=True))
         offsets = field - (home - corner).reshape(-1, *[1] * len(box)).astype(field.dtype)
         start = [span.start - at for span, at in zip(box, home, strict=True)]
-        return placed(resting, offsets, view, start, self.axes.spanned_shape[1:]), view
+        return placed(registered, offsets, view, start, self.axes.spanned_shape[1:]), view
 
 
 def check(path: Path) -> None:
-    """Only an earlier store of atoms is replaced."""
+    """Raise `InputError` unless a store of atoms may be written at `path`.
+
+    The path must be outside any zarr store, and be new or hold only an earlier store of atoms.
+    """
     target = path.resolve()
     require_own_place(target)
     if target.exists():
@@ -116,7 +130,7 @@ def check(path: Path) -> None:
 
 
 def _opened(path: Path) -> tuple[Any, Mapping[str, Any], Layout]:
-    """The store's group, which checks all that is read from it, and what its record says."""
+    """Return the store's zarr group, which checks all that is read, its record and its layout."""
     if (record := record_of(path)) is None:
         raise InputError("it is no store of atoms, is damaged, or its writing was not finished.")
     if record["format_version"] > FORMAT_VERSION:
@@ -130,6 +144,7 @@ def _opened(path: Path) -> tuple[Any, Mapping[str, Any], Layout]:
 
 
 def read(path: Path) -> list[Scene]:
+    """Return the store's series as one scene, whose frames are decoded as they are needed."""
     _, record, layout = _opened(path)
     unit = [1 if axis == layout.axes.spanned[0] else n for axis, n in enumerate(layout.part)]
     opener = functools.partial(_Frames, path.absolute())
@@ -139,7 +154,7 @@ def read(path: Path) -> list[Scene]:
 
 
 def load_motion(path: PathLike) -> Motion:
-    """The motion in a store of atoms, or in the .npz file that it was saved as."""
+    """Read the `Motion` in a store of atoms, or in a .npz file written by `Motion.save`."""
     path = Path(path).expanduser()
     if path.suffix.lower() == ".npz":
         with reading(path, "a motion"):
@@ -153,7 +168,10 @@ def load_motion(path: PathLike) -> Motion:
 
 
 def _complete(array: Any) -> Any:
-    """Zarr takes a missing chunk for zeros, and we write every one."""
+    """Return the zarr array, or raise `FileError` if it lacks a chunk.
+
+    Zarr would take a missing chunk for zeros, but we write every one.
+    """
     chunks = sum(file.name.startswith("c") for file in (array.store.root / array.path).iterdir())
     if chunks < array.nchunks:
         raise FileError(f"{array.store.root.name} is incomplete: some of {array.path} is missing.")
@@ -175,7 +193,7 @@ class _Part:
         self._chunks: dict[str, tuple[int, Array]] = {}
 
     def _row(self, name: str, frame: int) -> Array:
-        """From the chunk that was read last, if it is in that."""
+        """Return one frame's row of the array `name`, keeping its chunk for the next call."""
         array = self._array(name)
         number, row = divmod(frame, length := array.chunks[0])
         if name not in self._chunks or self._chunks[name][0] != number:
@@ -187,36 +205,39 @@ class _Part:
         return self._layout.canvas(self._key, self._fields)
 
     def frame(self, number: int) -> Array:
-        """Counted from the part's first."""
-        resting, rest = self._predicted(self._row("traces", number)), self._row("rest", number)
-        if self._version == 1:  # it was moved by the registration's own resampling
-            moved = self._canvas.unregister(resting[None], number)[0]
-            return np.asarray(moved + rest * self._atoms.step[self._canvas.view(number)])
+        """Decode one frame of the part. Its `number` counts from the part's first frame."""
+        registered = self._predicted(self._row("traces", number))
+        remainder = self._row("rest", number)
+        if self._version == 1:  # that version moved frames with the registration's resampling
+            moved = self._canvas.unregister(registered[None], number)[0]
+            return np.asarray(moved + remainder * self._atoms.step[self._canvas.view(number)])
         home, corner = np.array(self._group.attrs["home"]), self._row("corners", number)
-        moved, view = self._layout.placed(self._key, resting, self._fields[number], home, corner)
-        is_exact = np.unpackbits(self._row("exact", number), count=rest.size).reshape(rest.shape)
+        moved, view = self._layout.placed(self._key, registered, self._fields[number], home, corner)
+        is_exact = np.unpackbits(self._row("exact", number), count=remainder.size).reshape(
+            remainder.shape
+        )
         return np.where(
-            is_exact, rest, moved + np.where(is_exact, 0, rest) * self._atoms.step[view]
+            is_exact, remainder, moved + np.where(is_exact, 0, remainder) * self._atoms.step[view]
         )
 
 
 class _Frames:
-    """A store, with the atoms of the parts that were read last."""
+    """An open store, which keeps the atoms of the parts that were read last."""
 
     def __init__(self, path: Path) -> None:
         self._store, self._record, self._layout = _opened(path)
-        self._part = functools.lru_cache(_OPEN_PARTS)(self._open_part)
+        self._part = functools.lru_cache(_MOST_OPEN_PARTS)(self._open_part)
 
     def _open_part(self, starts: Shape, imaginary: bool) -> _Part:
         key = self._layout.part_at(tuple(slice(at, at + 1) for at in starts))
         return _Part(self._store, self._layout, key, imaginary, self._record["format_version"])
 
     def read(self, key: Region) -> Array:
-        """One frame of one part."""
+        """Return the values at `key`, which is one frame of one part."""
         layout, part = self._layout, self._layout.part_at(key)
         frame = within(key, part)[layout.axes.spanned[0]].start
         out = np.empty(sides_of(key), layout.dtype)
-        for imaginary in (False, True)[: 1 + (layout.dtype.kind == "c")]:
+        for imaginary in (False, True) if layout.dtype.kind == "c" else (False,):
             values = self._part(tuple(span.start for span in part), imaginary).frame(frame)
             layout.frames_of(out.imag if imaginary else out.real)[0] = values
         return out

@@ -26,26 +26,30 @@ from ..series.registered import runs_of
 from .atom_store import ATOM_ARRAYS, CHECKSUMS, FORMAT, FORMAT_VERSION, MOTION_ARRAYS, Layout
 from .record import KEY
 
-# Frames in a chunk of the rest, and of the smaller arrays. More make fewer files, and a slower
-# first look at a frame.
-_CHUNK = 4
-_LONG_CHUNK = 64
+# The frames in a chunk of the array "rest", and of the smaller arrays with a row for each frame.
+# Longer chunks make fewer files, but the first read of a frame is slower.
+_REST_CHUNK_FRAMES = 4
+_SMALL_ARRAY_CHUNK_FRAMES = 64
 
 
 def create(folder: Path, layout: Layout) -> None:
-    """An empty store."""
+    """Create an empty store in `folder`, with the motion arrays still to be filled."""
     axes, series = layout.axes, layout.axes.spanned[0]
     sizes = [axes[axis].size for axis in apart_axes(axes)]
     zarr.create_group(folder, zarr_format=3).create_group("parts")
     for column, name in MOTION_ARRAYS.items():
-        one = unmoved(axes.spanned_shape[1:], 1)[column]
-        shape = (*sizes, axes[series].size, *one.shape[1:])
-        _array(
-            folder, name, shape, (*[1] * len(sizes), layout.part[series], *one.shape[1:]), one.dtype
+        one_frame = unmoved(axes.spanned_shape[1:], 1)[column]
+        shape = (*sizes, axes[series].size, *one_frame.shape[1:])
+        _create_array(
+            folder,
+            name,
+            shape,
+            (*[1] * len(sizes), layout.part[series], *one_frame.shape[1:]),
+            one_frame.dtype,
         )
 
 
-def _array(folder: Path, name: str, shape: Shape, chunks: Shape, dtype: Any) -> Any:
+def _create_array(folder: Path, name: str, shape: Shape, chunks: Shape, dtype: Any) -> Any:
     from zarr.codecs import BloscCodec, Crc32cCodec  # slow to import
 
     shuffle: Any = "shuffle" if name == "traces" else "bitshuffle"
@@ -62,7 +66,7 @@ def _array(folder: Path, name: str, shape: Shape, chunks: Shape, dtype: Any) -> 
 
 
 def write_motion(folder: Path, layout: Layout, key: Region, placements: Array) -> None:
-    """Store the `Motion.placements` of the window `key`."""
+    """Store the `Motion.placements` of the frames at `key`."""
     for column, name in MOTION_ARRAYS.items():
         array = zarr.open_array(folder / name, mode="r+").with_config({"write_empty_chunks": True})
         array[layout.motion_key(key)] = placements[column]
@@ -78,27 +82,27 @@ def write_part(
     step_at: Callable[[Array], Array],
     allowed_at: Callable[[Array], Array],
 ) -> None:
-    """Store the part `key` of the `image`, whose frames have these displacement `fields`.
+    """Store the part `key` of the `image` as atoms, traces and what those leave unexplained.
 
-    `step_at` gives the unit for each value of the mean picture. `allowed_at` gives the largest
-    error for each value of the `noise`, which gives a part of a map in the image's shape.
+    `fields` are its frames' displacements in pixels, of shape (frames, axes, *nodes). `step_at`
+    maps the mean picture to the quantisation step at each pixel. `noise` returns the noise map in a
+    region of the image, and `allowed_at` maps that to the largest error that each stored value may
+    have. Steps and errors are in the image's units.
     """
     series = layout.axes.spanned[0]
 
     def frames_of(
-        read: Callable[[Region], Array], take: Callable[[Array], Array], run: slice
+        read: Callable[[Region], Array], convert: Callable[[Array], Array], run: slice
     ) -> Array:
         span = slice(key[series].start + run.start, key[series].start + run.stop)
-        return take(layout.frames_of(np.asarray(read(along_axis(key, series, span)))))
+        return convert(layout.frames_of(np.asarray(read(along_axis(key, series, span)))))
 
-    takes = (np.real, np.imag) if layout.dtype.kind == "c" else (np.real,)
-    for take in takes:
-        read, allowed = (
-            partial(frames_of, image.__getitem__, take),
-            partial(frames_of, noise, allowed_at),
-        )
-        with portion(1 / len(takes)):
-            place = folder / layout.name(key, take is np.imag)
+    components = (np.real, np.imag) if layout.dtype.kind == "c" else (np.real,)
+    for component in components:
+        read = partial(frames_of, image.__getitem__, component)
+        allowed = partial(frames_of, noise, allowed_at)
+        with portion(1 / len(components)):
+            place = folder / layout.name(key, component is np.imag)
             _write_real(place, layout, key, fields, read, step_at, allowed)
 
 
@@ -111,37 +115,56 @@ def _write_real(
     step_at: Callable[[Array], Array],
     allowed: Callable[[slice], Array],
 ) -> None:
+    """Write a part's real or imaginary values as a group in `folder`.
+
+    For a run of the part's frames, `read` returns the values and `allowed` their largest errors,
+    both of shape (frames, *axes of a frame).
+    """
     canvas, count = layout.canvas(key, fields), len(fields)
     with portion(0.6):
         atoms, traces = packed(read, canvas, count, step_at)
-    home, corners = canvas.home, np.array([corner(canvas.view(n)) for n in range(count)], np.int32)
+    home = canvas.home
+    corners = np.array([corner(canvas.view(n)) for n in range(count)], np.int32)
     zarr.create_group(folder, attributes={"home": home.tolist()}, zarr_format=3, overwrite=True)
-    rest = _array(folder, "rest", (count, *canvas.sides), (_CHUNK, *canvas.sides), atoms.step.dtype)
+    rest = _create_array(
+        folder,
+        "rest",
+        (count, *canvas.sides),
+        (_REST_CHUNK_FRAMES, *canvas.sides),
+        atoms.step.dtype,
+    )
     predicted = atoms.predictor()
 
     def write_rest(run: slice) -> Array:
-        """Returns which of each frame's values are exact, as bits."""
-        left = np.array(read(run))
-        is_exact = np.zeros(left.shape, bool)
-        for place, most in enumerate(allowed(run)):
+        """Write what the atoms leave unexplained, and return the rows of the array "exact"."""
+        remainder = np.array(read(run))
+        is_exact = np.zeros(remainder.shape, bool)
+        for place, tolerance in enumerate(allowed(run)):
             n = run.start + place
             moved, view = layout.placed(key, predicted(traces[n]), fields[n], home, corners[n])
-            left[place], is_exact[place] = rest_of(left[place], moved, atoms.step[view], most)
-        rest[run] = left
-        return np.packbits(is_exact.reshape(len(left), -1), axis=1)
+            remainder[place], is_exact[place] = rest_of(
+                remainder[place], moved, atoms.step[view], tolerance
+            )
+        rest[run] = remainder
+        return np.packbits(is_exact.reshape(len(remainder), -1), axis=1)
 
     runs = runs_of(count, canvas.sides)
     with portion(0.4):
-        each = 40 * runs[0].stop * math.prod(canvas.sides)
-        exact = np.concatenate(list(spread(offloaded(write_rest), runs, each)))
+        bytes_each = 40 * runs[0].stop * math.prod(canvas.sides)
+        exact = np.concatenate(list(spread(offloaded(write_rest), runs, bytes_each)))
     by_frame = {"traces": traces, "corners": corners, "exact": exact}
     for name, values in ({name: getattr(atoms, name) for name in ATOM_ARRAYS} | by_frame).items():
-        chunks = (_LONG_CHUNK, *values.shape[1:]) if name in by_frame else values.shape
-        _array(folder, name, values.shape, chunks, values.dtype)[...] = values
+        chunks = (
+            (_SMALL_ARRAY_CHUNK_FRAMES, *values.shape[1:]) if name in by_frame else values.shape
+        )
+        _create_array(folder, name, values.shape, chunks, values.dtype)[...] = values
 
 
 def finish(folder: Path, layout: Layout, image: Image, job: str) -> None:
-    """The record and the checksums make it a store that opens."""
+    """Write the record and the checksums, without which the store does not open.
+
+    `image` gives the axes and settings to record, and `job` is the digest from `Work.write`.
+    """
     record: dict[str, Any] = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,

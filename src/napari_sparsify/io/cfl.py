@@ -23,40 +23,48 @@ from .record import KEY, Slots
 from .scenes import Scene, lazy_array
 
 DTYPE = np.dtype("<c8")
+# What BART's dimensions hold, by their numbers. The first three are space.
 DIMENSIONS = {3: "coil", 5: "echo", 10: "frame", 11: "cycle", 13: "slice"}
 _MOST_DIMENSIONS = 16
-_SIZES_HEADING, _RECORD_HEADING = "# Dimensions", f"# {KEY}"
-# BART reads only the start of a header, so that has no room for all of a result's settings.
-_RECORDED = ("job",)
+_SIZES_HEADING = "# Dimensions"
+_RECORD_HEADING = f"# {KEY}"
+# BART reads only the start of a header, so there is no room for all of a result's settings.
+_RECORDED_SETTINGS = ("job",)
 
 
 @dataclass(frozen=True)
 class BartLayout:
-    """As `Axes.provenance`: BART's dimension for each axis, and more lines for the header."""
+    """How an image is laid out in a .cfl. It is carried as `Axes.provenance`.
+
+    `dimensions` has BART's dimension for each axis, and `lines` are added to the header.
+    """
 
     dimensions: Shape
     lines: tuple[str, ...] = ()
 
 
 def as_pair(path: Path) -> Path:
-    """BART names its pairs of files without an ending."""
+    """Return the .cfl file that a name with no ending stands for, as in BART's commands.
+
+    The path is returned unchanged if it exists, or if there is no such file.
+    """
     pair = Path(f"{path}.cfl")
     return pair if pair.exists() and not path.exists() else path
 
 
 def pair_of(path: Path) -> tuple[Path, Path]:
-    """The header and the values that either one's name stands for, in any case of the endings."""
+    """Return the paths of the .hdr and the .cfl, given either one. Endings may be upper case."""
 
     def with_ending(ending: str) -> Path:
         spellings = [path.with_suffix(ending), path.with_suffix(ending.upper())]
-        own = [path] if path.suffix.lower() == ending else filter(Path.exists, spellings)
-        return next(iter(own), spellings[0])
+        candidates = [path] if path.suffix.lower() == ending else filter(Path.exists, spellings)
+        return next(iter(candidates), spellings[0])
 
     return with_ending(".hdr"), with_ending(".cfl")
 
 
 def header_line(path: Path, heading: str) -> str | None:
-    """The line under a heading in the header of a pair, if it has that heading."""
+    """Return the line under `heading` in the header of a pair, or None if it has no such line."""
     header = pair_of(path)[0]
     with header.open(encoding=encoding_of(header), errors="replace") as file:
         lines = [line.strip() for line in file.read(2**16).splitlines() if line.strip()]
@@ -64,7 +72,10 @@ def header_line(path: Path, heading: str) -> str | None:
 
 
 def read_cfl(path: Path) -> Array:
-    """A read-only view of the file, with all 16 dimensions."""
+    """Return a read-only memory map of a pair's complex64 values, with BART's 16 dimensions.
+
+    `path` names either file, or has no ending. A missing or mismatched file raises `InputError`.
+    """
     header, values = pair_of(
         path if path.suffix.lower() in (".cfl", ".hdr") else Path(f"{path}.cfl")
     )
@@ -84,14 +95,14 @@ def read_cfl(path: Path) -> Array:
 
 
 def holds_images(path: Path) -> bool:
-    """Whether its middle plane or volume looks like a picture, and not like k-space."""
+    """Return True if the file's middle plane or volume looks like an image, not like k-space."""
     values = read_cfl(path)
     middle = values[:, :, :, *(size // 2 for size in values.shape[3:])]
     return looks_like_image(np.asarray(middle), range(3))
 
 
 def read(path: Path) -> list[Scene]:
-    """As an image, without its dimensions of length 1."""
+    """Return the file as one scene, in BART's order and without its dimensions of length 1."""
     sizes = read_cfl(path).shape
     places = [place for place, size in enumerate(sizes) if size > 1]
     if len(places) < 2:
@@ -100,7 +111,7 @@ def read(path: Path) -> list[Scene]:
     names = dict(zip(space[::-1], "xyz", strict=False)) | DIMENSIONS | {3: "c"}
     items = [Axis.named(names.get(place, ""), sizes[place]) for place in places]
     axes = Axes.of(items, provenance=BartLayout(tuple(places)))
-    # The first axes lie side by side in the file.
+    # The file is in Fortran order, so its first two axes are contiguous.
     unit = (*axes.shape[:2], *[1] * (len(places) - 2))
     opener = partial(_squeezed, path.absolute())
     data = lazy_array([path], opener, operator.getitem, axes.shape, unit, DTYPE)
@@ -113,7 +124,7 @@ def _squeezed(path: Path) -> Array:
 
 
 def _layout_of(axes: Axes) -> BartLayout:
-    """The file's own, or else with the last axis as BART's first dimension."""
+    """Return the layout that the axes carry, or else one with the last axis as BART's first."""
     layout = axes.provenance
     if isinstance(layout, BartLayout) and len(layout.dimensions) == len(axes):
         return layout
@@ -121,6 +132,10 @@ def _layout_of(axes: Axes) -> BartLayout:
 
 
 def check(path: Path, axes: Axes) -> Slots:
+    """Return the order in which the axes are stored, or raise `InputError` if they cannot be.
+
+    A .hdr that belongs to another program is never replaced.
+    """
     header = pair_of(path)[0]
     if header.exists() and _SIZES_HEADING.encode() not in header.read_bytes()[: 2**16]:
         raise InputError(f"{header.name} is another program's file. Choose another name.")
@@ -132,11 +147,15 @@ def check(path: Path, axes: Axes) -> Slots:
 
 
 def write(output: Output, image: Image, pixels: Pixels) -> None:
-    layout, sizes = _layout_of(image.axes), [1] * _MOST_DIMENSIONS
+    """Write the pixels to the .cfl `output`, and the .hdr beside it."""
+    layout = _layout_of(image.axes)
+    sizes = [1] * _MOST_DIMENSIONS
     for place, size in zip(layout.dimensions, image.shape, strict=True):
         sizes[place] = size
     lines = [_SIZES_HEADING, " ".join(map(str, sizes)), *layout.lines]
-    if record := {name: image.settings[name] for name in _RECORDED if name in image.settings}:
+    if record := {
+        name: image.settings[name] for name in _RECORDED_SETTINGS if name in image.settings
+    }:
         lines += [_RECORD_HEADING, json.dumps(record)]
     if pixels.begin(output, image):
         output.partial.touch()

@@ -28,6 +28,11 @@ def _open(path: Path) -> Any:
 def _read(
     scene: int | None, corner: Sequence[int], starts: Mapping[str, int], czi: Any, key: Region
 ) -> Array:
+    """Read one tile of a plane as (y, x, samples), with grey repeated if the file has colour.
+
+    `corner` is the scene's first pixel as (x, y), and `starts` its first index along each
+    dimension.
+    """
     plane = {x: starts[x] + span.start for x, span in zip(_NAMES, key, strict=False)}
     rows, columns = key[len(_NAMES) : len(_NAMES) + 2]
     box = (
@@ -41,36 +46,39 @@ def _read(
 
 
 def _indices(czi: Any) -> dict[int | None, dict[str, set[int]]]:
-    """For each scene, the indices that it has along each dimension: they need not start at 0."""
-    found: dict[int | None, dict[str, set[int]]] = {}
+    """Return the indices that each scene has along each dimension. They need not start at 0."""
+    by_scene: dict[int | None, dict[str, set[int]]] = {}
 
     def note(_: int, block: Any) -> bool:
         place = block.coordinate.to_dict()
-        own = found.setdefault(place.get("S"), {letter: set() for letter in _NAMES})
-        for letter, indices in own.items():
+        by_letter = by_scene.setdefault(place.get("S"), {letter: set() for letter in _NAMES})
+        for letter, indices in by_letter.items():
             indices.add(place.get(letter, 0))
         return True
 
     czi.enumerate_subblocks(note)
-    return found
+    return by_scene
 
 
 def read(path: Path) -> list[Scene]:
+    """Return the scenes of a CZI file, with the tiles of each mosaic joined."""
     czi = _open(path)
     try:
         root, indices = fromstring(czi.raw_metadata), _indices(czi)
         boxes = czi.scenes_bounding_rectangle_no_pyramid or {
             None: czi.total_bounding_rectangle_no_pyramid
         }
-        types = {czi.get_channel_pixel_type(c) for own in indices.values() for c in own["C"]}
+        types = {
+            czi.get_channel_pixel_type(c) for by_letter in indices.values() for c in by_letter["C"]
+        }
     finally:
         czi.close()
     dtype = np.result_type(*(_TYPES.get(name, "f4") for name in types))
     samples = 3 if any(name.startswith("Bgr") for name in types) else 1
     scenes = []
     for number, box in sorted(boxes.items()):
-        starts = {letter: min(own) for letter, own in indices[number].items()}
-        sizes = {x: max(own) - starts[x] + 1 for x, own in indices[number].items()}
+        starts = {letter: min(used) for letter, used in indices[number].items()}
+        sizes = {x: max(used) - starts[x] + 1 for x, used in indices[number].items()}
         described = root.find(f".//Information/Image/Dimensions/S/Scenes/Scene[@Index='{number}']")
         items = [
             _axis(root, described, x, size) for x, size in {**sizes, "Y": box.h, "X": box.w}.items()
@@ -92,6 +100,7 @@ def read(path: Path) -> list[Scene]:
 
 
 def _axis(root: Element, scene: Element | None, letter: str, size: int) -> Axis:
+    """Return the axis for one of the format's letters, in µm or seconds where it has a step."""
     name = _NAMES.get(letter, letter.lower())
     if letter == "T":
         times = ".//Information/Image/Dimensions/T/Positions"
@@ -116,9 +125,13 @@ def _axis(root: Element, scene: Element | None, letter: str, size: int) -> Axis:
 def _channels(root: Element) -> list[Channel]:
     displayed = root.findall(".//DisplaySetting/Channels/Channel")
     channels = []
-    for number, own in enumerate(root.findall(".//Information/Image/Dimensions/Channels/Channel")):
-        colours = [e.findtext("Color") for e in (*displayed[number : number + 1], own)]
+    for number, element in enumerate(
+        root.findall(".//Information/Image/Dimensions/Channels/Channel")
+    ):
+        colours = [e.findtext("Color") for e in (*displayed[number : number + 1], element)]
         colour = next((f"#{text[-6:].upper()}" for text in colours if text), None)
-        lines = (wavelength(own.findtext(f"{x}Wavelength")) for x in ("Excitation", "Emission"))
-        channels.append(Channel(own.get("Name", ""), colour, *lines))
+        wavelengths = (
+            wavelength(element.findtext(f"{x}Wavelength")) for x in ("Excitation", "Emission")
+        )
+        channels.append(Channel(element.get("Name", ""), colour, *wavelengths))
     return channels

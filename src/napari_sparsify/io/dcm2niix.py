@@ -1,4 +1,4 @@
-"""The dcm2niix program, which sorts and decodes a DICOM series, and what it writes."""
+"""Running the dcm2niix program, which sorts and decodes a DICOM series, and reading its output."""
 
 from __future__ import annotations
 
@@ -17,15 +17,20 @@ from ..core.errors import InputError, optional
 from ..core.types import Array
 from .dicom_series import UNEVEN
 
-# Overlays, and copies that it has resampled or that have a scanner's derived volumes too.
-_EXTRA = re.compile(r"_(Tilt|Eq|ADC|ROI)")
-_COMPLAINTS = ("Interslice distance varies", "not divisible by", "Slice positions repeated")
-_FLIPPED = {"j": "j-", "j-": "j"}
+# These names mark overlays, resampled copies, and copies that include a scanner's derived volumes.
+_UNWANTED_OUTPUT = re.compile(r"_(Tilt|Eq|ADC|ROI)")
+_UNEVEN_WARNINGS = ("Interslice distance varies", "not divisible by", "Slice positions repeated")
+_FLIPPED_PHASE_ENCODING = {"j": "j-", "j-": "j"}
 
 
 @dataclass(frozen=True)
 class Volume:
-    """One of its outputs. All but the file has rows in DICOM's order, which it turns over."""
+    """One NIfTI `file` that dcm2niix wrote, with its `header` and sidecars.
+
+    dcm2niix reverses the order of the rows. That is undone in everything but the file and its
+    header: in `values`, in the `affine` from voxels to mm, in the `description` from the .json, and
+    in the `tables`, which are the contents of the .bval and .bvec by their endings.
+    """
 
     file: Path
     header: Any
@@ -35,21 +40,22 @@ class Volume:
 
     @classmethod
     def of(cls, file: Path) -> Volume:
+        """Read the header and the sidecars of one of dcm2niix's .nii files."""
         header = optional("nibabel", "formats").load(file).header
         flip = np.diag([1.0, -1, 1, 1])
         flip[1, 3] = header.get_data_shape()[1] - 1
         description = json.loads(
             file.with_suffix(".json").read_text(errors="replace"), strict=False
         )
-        if (way := description.get("PhaseEncodingDirection")) in _FLIPPED:
-            description["PhaseEncodingDirection"] = _FLIPPED[way]
+        if (direction := description.get("PhaseEncodingDirection")) in _FLIPPED_PHASE_ENCODING:
+            description["PhaseEncodingDirection"] = _FLIPPED_PHASE_ENCODING[direction]
         tables = {
             ending: file.with_suffix(ending).read_bytes()
             for ending in (".bval", ".bvec")
             if file.with_suffix(ending).exists()
         }
         if ".bvec" in tables:
-            # FSL's x changes its sign with the handedness of the voxels, so it turns along with y.
+            # FSL's x changes its sign with the handedness of the voxels, so it flips along with y.
             directions = np.loadtxt(file.with_suffix(".bvec"), ndmin=2) * [[-1], [-1], [1]]
             np.savetxt(text := io.BytesIO(), directions + 0.0, "%.6g")
             tables[".bvec"] = text.getvalue()
@@ -57,16 +63,19 @@ class Volume:
 
     @property
     def kind(self) -> str:
-        """What its name says besides the echo and the trigger, such as "ph" or "real"."""
+        """What the file's name says besides the echo and trigger, such as "ph", "real" or ""."""
         return re.sub(r"_[et]\d+", "", self.file.stem)[1:].strip("_")
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """(t, z, y, x)."""
+        """The sizes along (t, z, y, x)."""
         return (*self.header.get_data_shape(), 1, 1)[3::-1]
 
     def values(self) -> tuple[Array, float, float]:
-        """Mapped as (t, z, y, x) with any colours, and their slope and intercept."""
+        """Return the stored values, and the slope and intercept that scale them.
+
+        The values are a memory map of shape (t, z, y, x), with a last axis for any colours.
+        """
         proxy = optional("nibabel", "formats").load(self.file).dataobj
         colours = (len(proxy.dtype.names),) if proxy.dtype.names else ()
         dtype = "u1" if colours else proxy.dtype
@@ -75,11 +84,16 @@ class Volume:
 
 
 def convert(files: Sequence[Path], planes: int, folder: Path) -> tuple[list[Volume], bool]:
-    """The volumes of a series of so many `planes`, and whether derived ones were left out."""
-    # The folder's own name need not be ASCII, so it is never spelled out.
+    """Convert the `files` of one series, and write the output in the temporary `folder`.
+
+    The files' paths must be ASCII, except for the name of `folder`. Returns the volumes, and
+    whether some that the scanner derived were left out. It raises `InputError` if dcm2niix fails,
+    finds uneven slices, or gives fewer than the expected number of `planes` with none left out.
+    """
+    # The folder's name need not be ASCII, so the files in it are listed by their names alone.
     names = (file.name if file.parent == folder else str(file) for file in files)
     (folder / "files.txt").write_bytes("".join(f"{name}\n" for name in names).encode("ascii"))
-    # No user's defaults, and no cropping or turning.
+    # Ignore the user's defaults, and neither crop nor rotate.
     options = ["-g", "i", "-x", "i", "-z", "n", "-b", "y", "-f", "s", "-o", ".", "-s", "y"]
     run = subprocess.run(
         [optional("dcm2niix", "formats").bin, *options, "files.txt"],
@@ -88,17 +102,19 @@ def convert(files: Sequence[Path], planes: int, folder: Path) -> tuple[list[Volu
         stderr=subprocess.STDOUT,
         check=False,
     )
-    said = run.stdout.decode(errors="replace")
-    if any(words in said for words in _COMPLAINTS):
+    log = run.stdout.decode(errors="replace")
+    if any(words in log for words in _UNEVEN_WARNINGS):
         raise InputError(UNEVEN)
-    volumes = [Volume.of(f) for f in sorted(folder.glob("*.nii")) if not _EXTRA.search(f.name)]
+    volumes = [
+        Volume.of(f) for f in sorted(folder.glob("*.nii")) if not _UNWANTED_OUTPUT.search(f.name)
+    ]
     derived = any(folder.glob("*_ADC.nii"))
     if run.returncode or (
-        sum(own.shape[0] * own.shape[1] for own in volumes) < planes and not derived
+        sum(volume.shape[0] * volume.shape[1] for volume in volumes) < planes and not derived
     ):
-        causes = [line for line in said.splitlines() if re.search("Error|FileSize|uplicate", line)]
+        causes = [line for line in log.splitlines() if re.search("Error|FileSize|uplicate", line)]
         raise InputError(
             "some of its images are missing, damaged or unequal in number. dcm2niix says: "
-            f"{(causes or said.splitlines() or ['nothing'])[-1].strip()}"
+            f"{(causes or log.splitlines() or ['nothing'])[-1].strip()}"
         )
     return volumes, derived

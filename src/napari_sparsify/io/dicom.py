@@ -1,4 +1,4 @@
-"""DICOM images, from what dcm2niix makes of each series."""
+"""Reading DICOM images, from what dcm2niix makes of each series."""
 
 import json
 import shutil
@@ -25,28 +25,42 @@ from .dicom_series import UNEQUAL, Series, is_dicom, series_in, series_of
 from .nifti import Provenance, header_for, names_a_magnitude, placed
 from .scenes import Identity, Scene, lazy_array, plane_chunks, refused
 
-_ACQUISITION = ("dim_info", "slice_code", "slice_start", "slice_end", "slice_duration", "descrip")
-_DERIVED = "The volumes that the scanner derived from the others, such as the trace, were left out."
-_IRREGULAR = (
+# These fields of dcm2niix's NIfTI header are kept for a NIfTI file of the result.
+_ACQUISITION_FIELDS = (
+    "dim_info",
+    "slice_code",
+    "slice_start",
+    "slice_end",
+    "slice_duration",
+    "descrip",
+)
+_DERIVED_NOTE = (
+    "The volumes that the scanner derived from the others, such as the trace, were left out."
+)
+_IRREGULAR_NOTE = (
     "Its frames are not evenly spaced in time, or some are missing. Its step is their mean."
 )
-# The longest interval between frames over the shortest, as far as a clock's jitter explains it.
-_JITTER = 1.5
+# The largest ratio of two intervals between frames that a clock's jitter can explain.
+_MOST_JITTER = 1.5
 
 
 def read(path: Path) -> list[Scene]:
-    """All series in a folder, or the one that a file is part of."""
+    """Return the scenes of all series in a folder, or of the one series that a file is part of."""
     folder = path if path.is_dir() else path.parent
     files = [f for f in folder.iterdir() if not f.name.startswith(".") and is_dicom(f)]
     if not path.is_dir():
-        own = series_of(path)
-        files = [file for file in files if series_of(file) == own]
+        wanted = series_of(path)
+        files = [file for file in files if series_of(file) == wanted]
     return read_files(files)
 
 
 def read_files(files: Sequence[Path]) -> list[Scene]:
-    found = series_in(sorted(map(Path.absolute, files)))
-    return [scene for series in steps(found) for scene in _scenes(series)]
+    """Return the scenes of these DICOM files: one for each series and kind of image.
+
+    A series that cannot be converted gives a refused scene.
+    """
+    all_series = series_in(sorted(map(Path.absolute, files)))
+    return [scene for series in steps(all_series) for scene in _scenes(series)]
 
 
 def _scenes(series: Series) -> list[Scene]:
@@ -60,11 +74,11 @@ def _scenes(series: Series) -> list[Scene]:
     identity.check(files)
     scenes = []
     for number, image in enumerate(images):
-        again = partial(_convert_again, identity, files, number)
+        reopen = partial(_convert_again, identity, files, number)
         unit = plane_chunks(image.shape, 2 + image.axes.colour)
-        # The pixels are a copy of our own, so a read need not look at every file.
+        # The pixels are in our temporary copy, so a read need not check every file for changes.
         data = lazy_array(
-            files[:1], again, getitem, image.shape, unit, image.dtype, handle=image.data
+            files[:1], reopen, getitem, image.shape, unit, image.dtype, handle=image.data
         )
         scenes.append(
             Scene(replace(image, data=data, name=f"{name} {image.name}".strip()), files, number)
@@ -73,36 +87,38 @@ def _scenes(series: Series) -> list[Scene]:
 
 
 def _convert_again(identity: Identity, files: Sequence[Path], number: int) -> Any:
+    """Return the pixels of image `number` anew, for a reader that has no handle on the copy."""
     identity.check(files)
     return _images(series_in(files)[0])[number].data
 
 
 def _images(series: Series) -> list[Image]:
-    """One for each kind, such as magnitude and phase."""
+    """Return one image for each kind that the series holds, such as magnitude and phase."""
     header, syntax = series.first, series.first.file_meta.TransferSyntaxUID
     if header.get("PhotometricInterpretation") == "PALETTE COLOR":
         raise InputError("its pixels are numbers in a palette. Save it as grey or RGB.")
-    if header.get("SamplesPerPixel") != 3 or not _decodes(syntax):
+    if header.get("SamplesPerPixel") != 3 or not _can_decode(syntax):
         return _converted(series, None)
     if header.BitsAllocated > 16:
         raise InputError("its colours have over 16 bits. Save it with fewer.")
     # dcm2niix knows few of the ways in which colours are stored, so it gets them one by one.
     return [
         replace(
-            own[0],
-            data=np.stack([colour.data for colour in own], axis=-1),
-            axes=replace(own[0].axes.inserted(own[0].ndim, Axis.named("rgb", 3)), provenance=None),
+            rgb[0],
+            data=np.stack([colour.data for colour in rgb], axis=-1),
+            axes=replace(rgb[0].axes.inserted(rgb[0].ndim, Axis.named("rgb", 3)), provenance=None),
         )
-        for own in zip(*(_converted(series, colour) for colour in range(3)), strict=True)
+        for rgb in zip(*(_converted(series, colour) for colour in range(3)), strict=True)
     ]
 
 
-def _decodes(syntax: Any) -> bool:
+def _can_decode(syntax: Any) -> bool:
     pixels = optional("pydicom.pixels", "formats")
     return bool(not syntax.is_compressed or pixels.get_decoder(syntax).is_available)
 
 
 def _converted(series: Series, colour: int | None) -> list[Image]:
+    """Run dcm2niix on a series, or on one `colour` of it, and return an image for each kind."""
     step, numbers = series.step(), series.new_numbers()
     with blaming_temporary_folder(), tempfile.TemporaryDirectory() as name:
         files = [
@@ -110,51 +126,60 @@ def _converted(series: Series, colour: int | None) -> list[Image]:
             for place, (file, header) in enumerate(series.headers.items())
         ]
         volumes, derived = convert(files, series.planes, Path(name))
-        kinds = sorted({own.kind for own in volumes})
+        kinds = sorted({volume.kind for volume in volumes})
         images = [_image([v for v in volumes if v.kind == kind], series, step) for kind in kinds]
-    return [replace(own, notes=own.notes + (_DERIVED,) * derived) for own in images]
+    notes = (_DERIVED_NOTE,) if derived else ()
+    return [replace(image, notes=image.notes + notes) for image in images]
 
 
 def _prepared(file: Path, header: Any, number: int | None, colour: int | None, copy: Path) -> Path:
-    """The file, or a `copy` that dcm2niix reads rightly."""
+    """Return the file if dcm2niix reads it correctly, or else write a `copy` that it does.
+
+    The copy has the instance `number` and holds only the one `colour`, where those are given.
+    """
     uid, syntax = optional("pydicom.uid", "formats"), header.file_meta.TransferSyntaxUID
-    # Its JPEG 2000 decoder takes the sign from the stream, where some scanners leave it out.
-    unpack = syntax in uid.JPEG2000TransferSyntaxes and _decodes(syntax)
+    # dcm2niix takes the sign of JPEG 2000 values from the stream, where some scanners leave it out.
+    unpack = syntax in uid.JPEG2000TransferSyntaxes and _can_decode(syntax)
     if number is None and colour is None and not (unpack or syntax.is_deflated):
-        # On Windows it opens only names in the system's code page.
+        # On Windows, dcm2niix opens only names in the system's code page.
         return file if str(file).isascii() else Path(shutil.copyfile(file, copy))
     with reading(file, "DICOM"):
-        whole = optional("pydicom", "formats").dcmread(file)
-        whole.pop("IconImageSequence", None)
+        dataset = optional("pydicom", "formats").dcmread(file)
+        dataset.pop("IconImageSequence", None)
         if colour is not None or unpack:
-            values = whole.pixel_array if colour is None else whole.pixel_array[..., colour]
-            whole.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-            del whole.PixelData
-            whole.set_pixel_data(
-                values.astype(values.dtype.newbyteorder("<")), "MONOCHROME2", whole.BitsStored
+            values = dataset.pixel_array if colour is None else dataset.pixel_array[..., colour]
+            dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+            del dataset.PixelData
+            dataset.set_pixel_data(
+                values.astype(values.dtype.newbyteorder("<")), "MONOCHROME2", dataset.BitsStored
             )
         elif syntax.is_deflated:
-            whole.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        whole.InstanceNumber = number or whole.get("InstanceNumber")
-    optional("pydicom", "formats").dcmwrite(copy, whole)
+            dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+        dataset.InstanceNumber = number or dataset.get("InstanceNumber")
+    optional("pydicom", "formats").dcmwrite(copy, dataset)
     return copy
 
 
 def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
-    """dcm2niix keeps echoes apart, and on some scanners the phases of a heartbeat."""
+    """Join the volumes of one kind into an image with the axes (echo, t, z, y, x) and any colour.
+
+    dcm2niix writes a volume for each echo, and on some scanners for each phase of a heartbeat.
+    `step` is the result of `Series.step`.
+    """
     keys = ("EchoTime", "TriggerDelayTime")
-    grid = {tuple(float(own.description.get(key, 0)) for key in keys): own for own in volumes}
-    echoes, triggers = (sorted(set(own)) for own in zip(*grid, strict=True))
-    if len(volumes) != len(echoes) * len(triggers) or len({own.shape for own in volumes}) > 1:
+    grid = {tuple(float(v.description.get(key, 0)) for key in keys): v for v in volumes}
+    echoes, triggers = (sorted(set(times)) for times in zip(*grid, strict=True))
+    if len(volumes) != len(echoes) * len(triggers) or len({v.shape for v in volumes}) > 1:
         raise InputError(UNEQUAL)
     ordered = [grid[key] for key in product(echoes, triggers)]
     first, header = ordered[0], series.first
     frames, slices, rows, columns = first.shape
-    frames, affine = frames * len(triggers), first.affine.copy()
+    frames *= len(triggers)
+    affine = first.affine.copy()
     if step is not None:
         if slices != len(series.slices):
             raise InputError(f"dcm2niix finds {slices} slices at its {len(series.slices)} places.")
-        # Its own step is too short under a gantry tilt. DICOM's x and y point the other way.
+        # dcm2niix's step is too short under a gantry tilt. DICOM's x and y are opposite to NIfTI's.
         step = step * [-1, -1, 1]
         affine[:3, 2] = step * np.sign(step @ affine[:3, 2])
     elif offsets := np.atleast_1d(header.get("GridFrameOffsetVector") or [])[:slices].tolist():
@@ -169,7 +194,9 @@ def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
     if confirmed := series.confirmed_repetition():
         # dcm2niix may take the mean interval, which one stray stamp spoils.
         description["RepetitionTime"] = confirmed / 1000
-    time = _time(frames, triggers if len(triggers) > 1 else series.triggers(), description, series)
+    time = _time_axis(
+        frames, triggers if len(triggers) > 1 else series.triggers(), description, series
+    )
     items = [
         replace(Axis.at("echo", np.round(1000 * np.array(echoes), 6), "ms"), role="series")
         if len(echoes) > 1
@@ -184,62 +211,75 @@ def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
     if first.header["sform_code"]:
         axes = placed(axes, affine, "mm", "scanner")
     if len(echoes) > 1:
-        description = {k: v for k, v in description.items() if k != "EchoNumber"} | {
-            keys[0]: echoes
-        }
+        description.pop("EchoNumber", None)
+        description["EchoTime"] = echoes
     if not axes.colour:
         saved = header_for(axes)
-        for name in _ACQUISITION:
+        for name in _ACQUISITION_FIELDS:
             saved[name] = first.header[name]
         sidecars = {".json": json.dumps(description, indent=2).encode(), **first.tables}
         axes = Provenance(axes, saved, sidecars).attached()
-    magnitude = description.get("Modality") == "MR" and first.values()[2] == 0
-    magnitude = magnitude and not {"ph", "real", "imaginary", "fieldmaphz"} & set(
-        first.kind.split("_")
+    magnitude = (
+        description.get("Modality") == "MR"
+        and first.values()[2] == 0  # the intercept
+        and not {"ph", "real", "imaginary", "fieldmaphz"} & set(first.kind.split("_"))
+        and names_a_magnitude(description.get("ImageType", ()), is_mri=True)
     )
-    magnitude = magnitude and names_a_magnitude(description.get("ImageType", ()), is_mri=True)
     return Image(
         data.reshape(axes.shape),
         axes,
         first.kind,
         magnitude=magnitude,
-        notes=(_IRREGULAR,) * _is_irregular(time.positions),
+        notes=(_IRREGULAR_NOTE,) if _is_irregular(time.positions) else (),
     )
 
 
 def _joined(volumes: list[Volume], factor: float) -> Array:
-    """Their scaled values in one file without a name, which not even a kill leaves behind."""
-    parts = [own.values() for own in volumes]
-    scaled = any((slope * factor, shift) != (1, 0) for _, slope, shift in parts)
-    dtype = np.result_type(*(own for own, *_ in parts), *[np.float32] * scaled)
+    """Return the volumes' scaled values, times `factor`, joined along their first axis.
+
+    They are mapped from a temporary file with no name, which not even a killed process leaves
+    behind.
+    """
+    parts = [volume.values() for volume in volumes]
+    scaled = any((slope * factor, intercept) != (1, 0) for _, slope, intercept in parts)
+    dtype = np.result_type(*(values for values, *_ in parts), *([np.float32] if scaled else []))
     with tempfile.TemporaryFile() as file:
-        for values, slope, shift in parts:
+        for values, slope, intercept in parts:
             for volume in values:
-                own = (volume * slope + shift) * factor if scaled else volume
-                file.write(np.ascontiguousarray(own, dtype).data)
+                converted = (volume * slope + intercept) * factor if scaled else volume
+                file.write(np.ascontiguousarray(converted, dtype).data)
         file.flush()
         return np.memmap(file, dtype, "r").reshape(-1, *parts[0][0].shape[1:])
 
 
 def _is_irregular(times: Sequence[float]) -> bool:
-    return len(times) > 2 and bool(np.diff(times).max() > _JITTER * np.diff(times).min())
+    return len(times) > 2 and bool(np.diff(times).max() > _MOST_JITTER * np.diff(times).min())
 
 
-def _time(frames: int, triggers: list[float], described: Mapping[str, Any], series: Series) -> Axis:
+def _time_axis(
+    frames: int, triggers: list[float], described: Mapping[str, Any], series: Series
+) -> Axis:
+    """Return the axis of the frames in ms, from the best evidence that fits their number.
+
+    In order, that is irregular acquisition times, the `triggers`, acquisition times that are
+    further apart than the header says, and the header's frame time or TR.
+    """
     if frames == 1:
         return Axis.named("t", 1)
     clock = series.clock_times()
     repetition = round(1000 * described.get("RepetitionTime", 0), 6)
     step = series.first.get("FrameTime") or repetition
     # In a gradient-echo scan, TR is the time of one line and not of a frame.
-    later = np.diff(clock)[1:]
-    is_frame_time = series.is_echo_planar and not (len(later) and np.median(later) > _JITTER * step)
+    later_intervals = np.diff(clock)[1:]
+    is_frame_time = series.is_echo_planar and not (
+        len(later_intervals) and np.median(later_intervals) > _MOST_JITTER * step
+    )
     if is_frame_time and step and len(clock) > 1 and not series.lacks_second_frame:
         # A multiband scan's first volume has the time of the reference scans before it.
         clock = np.r_[0, clock[1:] - clock[1] + min(step, clock[1])]
     stamps = clock.tolist()
-    is_slower = len(clock) > 1 and np.diff(clock).mean() > _JITTER * step
-    for times in (stamps * _is_irregular(stamps), triggers, stamps * bool(is_slower)):
+    is_slower = len(clock) > 1 and np.diff(clock).mean() > _MOST_JITTER * step
+    for times in (stamps if _is_irregular(stamps) else [], triggers, stamps if is_slower else []):
         if len(times) == frames and all(a < b for a, b in pairwise(times)):
             return Axis.at("t", times, "ms")
     return Axis.named("t", frames, step, "ms")

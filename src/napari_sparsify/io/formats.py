@@ -1,4 +1,4 @@
-"""`read_image` and `write_image`: the format for each path, and the choice of a scene."""
+"""`read_image` and `write_image`, which choose the format for a path and a file's scene."""
 
 import os
 import warnings
@@ -45,14 +45,20 @@ from .scenes import Scene
 from .sources import files_behind
 from .work import Work
 
-# A smaller file is read at once: its result is then at hand too, and any damage shows now.
+# A smaller image is loaded at once, so that its result is in memory too and damage shows early.
 _LAZY_FROM_BYTES = 2**27
+# This is in the name of a result that is saved beside its input.
 RESULT_MARK = ".denoised"
 
 
 @dataclass(frozen=True)
 class Format:
-    """`check` refuses what `write` cannot store at a path, before any work is done."""
+    """A file format, with the `endings` of its files' names and the functions that handle it.
+
+    `read` returns a file's scenes. `check` returns where each axis is stored, and refuses what
+    `write` cannot store at a path, before any work is done. A format that is only read has neither
+    of those two.
+    """
 
     name: str
     endings: tuple[str, ...]
@@ -62,25 +68,33 @@ class Format:
 
 
 def _read_numbered(path: Path) -> list[Scene]:
+    """Return the scenes that the image files of a folder or a pattern make when joined."""
     files = [file.absolute() for file in _image_files(path)]
     if all(map(is_dicom, files)):
-        return [replace(own, image=restored(own.image, None)) for own in dicom.read_files(files)]
+        return [
+            replace(scene, image=restored(scene.image, None)) for scene in dicom.read_files(files)
+        ]
     sequences, scenes = numbered.sequences_in(files), []
     for sequence in sequences:
         # The files of an OME-TIFF set say themselves how they belong together.
         first = read_scenes(next(iter(sequence.files.values())))
-        is_set = set(sequence.files.values()) <= {file for own in first for file in own.files}
+        is_set = set(sequence.files.values()) <= {file for scene in first for file in scene.files}
         whole = first if is_set else scanimage_parts.scenes_of(list(sequence.files.values()))
         scenes += whole or numbered.scenes_of(sequence, _only_image)
     if not sequences:
         if len(files) == 1:
             return read_scenes(files[0])
         raise InputError("its files' names differ in more than their numbers. Pass one of them.")
-    left = sorted(set(files) - {file for own in scenes for file in own.files})
+    left_out = sorted(set(files) - {file for scene in scenes for file in scene.files})
     notes = tuple(
-        f"{file.name} is not numbered like the others, and was left out." for file in left[:3]
-    ) + (f"So were {len(left) - 3} more files.",) * (len(left) > 3)
-    return [replace(own, image=replace(own.image, notes=own.image.notes + notes)) for own in scenes]
+        f"{file.name} is not numbered like the others, and was left out." for file in left_out[:3]
+    )
+    if len(left_out) > 3:
+        notes += (f"So were {len(left_out) - 3} more files.",)
+    return [
+        replace(scene, image=replace(scene.image, notes=scene.image.notes + notes))
+        for scene in scenes
+    ]
 
 
 def _only_image(file: Path) -> Image:
@@ -104,8 +118,9 @@ NUMBERED = Format("numbered files", (), _read_numbered)
 ATOMS = Format("a store of atoms", (atom_store.ENDING,), atom_store.read)
 NPY = Format("NumPy", (".npy",), npy.read, npy.check, npy.write)
 CFL = Format("BART", (".cfl",), cfl.read, cfl.check, cfl.write)
-# They hold an array with no voxel size, for programs that expect complex values.
+# These formats hold an array with no voxel size, for programs that expect complex values.
 BARE = (NPY, CFL)
+# A name is matched in this order, so ".atoms.zarr" must come before ".zarr".
 FORMATS = (
     ATOMS,
     TIFF,
@@ -126,25 +141,31 @@ ENDINGS = {ending: known for known in FORMATS for ending in known.endings}
 
 
 def ending_of(path: Path) -> str:
+    """Return the known ending of a name in lower case, such as ".ome.tif", or else ""."""
     return next((ending for ending in ENDINGS if path.name.lower().endswith(ending)), "")
 
 
 def stem_of(path: Path) -> str:
+    """Return a file's name without its known ending, or the name of a pattern's folder."""
     if is_pattern(path):
         return path.absolute().parent.name
     return path.name[: len(path.name) - len(ending_of(path))]
 
 
 def is_pattern(path: Path) -> bool:
+    """Return True if the path has the wildcards * or ?, and is not an existing file or folder."""
     return any(sign in str(path) for sign in "*?") and not path.exists()
 
 
 def _image_files(path: Path) -> list[Path]:
-    """In a folder, or of those that a pattern matches. Results beside their inputs are left out."""
+    """Return the files with a known ending that are in a folder, or that match a pattern.
+
+    Hidden files are left out, and so are a folder's results unless it holds nothing else.
+    """
     if path.is_dir():
         files = [file for file in path.iterdir() if ending_of(file)]
         files = [file for file in files if RESULT_MARK not in file.name] or files
-    elif path.parent.is_dir():  # its name may have brackets that are no pattern
+    elif path.parent.is_dir():  # brackets in the folder's name must not be taken for a pattern
         files = list(path.parent.glob(path.name))
     else:
         files = list(Path(path.anchor).glob(str(path.relative_to(path.anchor))))
@@ -152,6 +173,11 @@ def _image_files(path: Path) -> list[Path]:
 
 
 def format_of(path: Path) -> Format | None:
+    """Return the format that a file, folder or pattern is read in, or None if it has none.
+
+    A file is known by its ending, or else as DICOM by its content. A folder is known by its
+    content.
+    """
     if path.is_dir():
         if ome_zarr.is_store(path):
             return ATOMS if atom_store.record_of(path) or atom_store.names_atoms(path) else ZARR
@@ -163,7 +189,10 @@ def format_of(path: Path) -> Format | None:
 
 
 def read_scenes(path: Path) -> list[Scene]:
-    """Every image of a file, with its pixels not yet read."""
+    """Return every scene of a file, folder or pattern, with lazy pixels where possible.
+
+    It raises `FileError` if the format is unknown, the file is damaged, or all scenes are refused.
+    """
     if path.name.endswith(PARTIAL):
         raise FileError(f"{path.name} is an unfinished result. Repeat that run to finish it.")
     if (known := format_of(path)) is None and path.exists():
@@ -183,12 +212,13 @@ def read_scenes(path: Path) -> list[Scene]:
             raise InputError("it holds no image.")
         if all(scene.refusal for scene in scenes):
             raise InputError(scenes[0].refusal)
-        if known is NUMBERED:  # each of its files has been through this
+        if known is NUMBERED:  # each of its files has been restored already
             return scenes
         return [replace(scene, image=restored(scene.image, scene.record)) for scene in scenes]
 
 
 def scene_label(scene: Scene, number: int) -> str:
+    """Return the scene's name, or "scene <number>" if it has none."""
     return scene.image.name or f"scene {number}"
 
 
@@ -199,13 +229,18 @@ def opened(
     lazy: bool | None = None,
     incomplete: bool = False,
 ) -> Image:
-    """One scene's image under its full name, in memory unless it is large or in a store."""
-    name = f"{stem_of(path)} {scene_label(scenes[number], number) * (len(scenes) > 1)}".strip()
-    image = replace(scenes[number].image, name=name)
-    if scenes[number].refusal:
-        label = scene_label(scenes[number], number)
-        raise FileError(f"Cannot read {label!r} in {path.name}: {scenes[number].refusal}")
-    if scenes[number].incomplete and not incomplete:
+    """Return the image of scene `number` among the `scenes` that were read from `path`.
+
+    It is named after the file, and after the scene too if there are several. `lazy` and
+    `incomplete` are as in `read_image`. A refused scene raises `FileError`.
+    """
+    scene = scenes[number]
+    label = scene_label(scene, number)
+    name = f"{stem_of(path)} {label}" if len(scenes) > 1 else stem_of(path)
+    image = replace(scene.image, name=name.strip())
+    if scene.refusal:
+        raise FileError(f"Cannot read {label!r} in {path.name}: {scene.refusal}")
+    if scene.incomplete and not incomplete:
         question = "it is truncated: some of the planes that it declares are missing."
         raise AmbiguousFileError(path, question, "incomplete", [True], ["the planes that it has"])
     if lazy is None:
@@ -218,11 +253,12 @@ def opened(
 
 
 def read_if_path(value: Any) -> Any:
-    """For an argument that may be an image or the name of one's file."""
+    """Return the image in the file if `value` is a path, and otherwise `value` itself."""
     return read_image(value) if isinstance(value, str | os.PathLike) else value
 
 
 def _adapt(value: Any) -> Image | None:
+    """Let `as_image` take a path. Return None for any other value."""
     return read_image(value) if isinstance(value, str | os.PathLike) else None
 
 
@@ -268,16 +304,16 @@ def read_image(
     with running(progress), portion(1, "Reading"):
         scenes = read_scenes(path)
         numbers = list(range(len(scenes)))
-        names = [scene_label(own, number) for number, own in enumerate(scenes)]
+        names = [scene_label(scenes[number], number) for number in numbers]
         chosen = [
             n for n in numbers if scene in (None, n, n - len(scenes), names[n], f"/{names[n]}")
         ]
         if len(chosen) != 1:
             lacking = "" if scene is None else f", and scene={scene!r} does not pick one"
-            labels = [
-                f"{name}, {'unreadable' if own.refusal else '×'.join(map(str, own.image.shape))}"
-                for name, own in zip(names, scenes, strict=True)
+            sizes = [
+                "unreadable" if s.refusal else "×".join(map(str, s.image.shape)) for s in scenes
             ]
+            labels = [f"{name}, {size}" for name, size in zip(names, sizes, strict=True)]
             question = f"it holds {len(scenes)} scenes{lacking}. Which one?"
             raise AmbiguousFileError(path, question, "scene", numbers, labels)
         image = opened(path, scenes, chosen[0], lazy, incomplete)
@@ -287,7 +323,7 @@ def read_image(
 
 
 def writer_for(path: PathLike) -> Format:
-    """The format that a file of this name is written in."""
+    """Return the format that a file of this name is written in, or raise `InputError`."""
     path = Path(path)
     known = ENDINGS.get(ending_of(path))
     if known is ATOMS:
@@ -302,17 +338,25 @@ def writer_for(path: PathLike) -> Format:
 
 
 def slots_for(path: PathLike, axes: Axes) -> Slots:
-    """Where each axis goes in a file of that name. It refuses one that cannot be written."""
+    """Return where each axis is stored in a file of this name.
+
+    It raises `InputError` if an image with these `axes` cannot be written there, so it can be
+    called to check an output before any long work.
+    """
     check = writer_for(path).check
     assert check is not None
     has_plane = axes.spanned or len(axes.having("y", "x")) == 2
     return check(Path(path).expanduser(), axes if has_plane else choose(axes))
 
 
-def type_for(path: PathLike, own: DTypeLike, asked: DTypeLike | None) -> DTypeLike | None:
-    """The type to store values of their `own` type in, where the user or the format has a say."""
+def type_for(path: PathLike, current: DTypeLike, asked: DTypeLike | None) -> DTypeLike | None:
+    """Return the dtype in which values of the dtype `current` are stored at `path`.
+
+    That is the one that the user `asked` for, or the format's if it has only one. It is None if
+    neither decides. A request that cannot be met raises an error.
+    """
     if writer_for(path) is not CFL:
-        return None if asked is None else stored_type(own, asked)
+        return None if asked is None else stored_type(current, asked)
     if asked is not None:
         raise InputError("dtype= does not apply to .cfl, which is always complex.")
     return cfl.DTYPE
@@ -321,9 +365,11 @@ def type_for(path: PathLike, own: DTypeLike, asked: DTypeLike | None) -> DTypeLi
 def write_image(
     path: PathLike, image: Image, dtype: DTypeLike | None = None, work: Work | None = None
 ) -> int:
-    """Write atomically, as the ending says. Returns how many pixels an integer type clipped.
+    """Write an image atomically, in the format that the ending of `path` names.
 
-    `work` computes a lazy image's pixels in a way that can be resumed.
+    With no `dtype`, the image's is kept or the nearest lossless one is used. `work` computes a lazy
+    image's pixels in a way that can be resumed. Returns the number of pixels that were clipped to
+    fit an integer dtype, of which it also warns.
     """
     slots, known = slots_for(path, image.axes), writer_for(path)
     assert known.write is not None
@@ -331,8 +377,8 @@ def write_image(
         pixels = Pixels.of(image.data, type_for(path, image.dtype, dtype), slots, work)
         settings = {**image.settings, **({HAS_FLOOR: True} if image.magnitude else {})}
         known.write(output, replace(image, axes=slots.axes, settings=settings), pixels)
-    has_tables = ".bvec" in getattr(image.axes.provenance, "sidecars", ())
-    if has_tables and (known is not NIFTI or ".bvec" not in nifti.sidecars_of(slots)):
+    has_directions = ".bvec" in getattr(image.axes.provenance, "sidecars", ())
+    if has_directions and (known is not NIFTI or ".bvec" not in nifti.sidecars_of(slots)):
         lost = "The diffusion directions were not saved"
         warn(f"{lost}: they go only with a NIfTI file of the whole scan.", stacklevel=3)
     if pixels.clipped:

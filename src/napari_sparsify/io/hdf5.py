@@ -1,4 +1,4 @@
-"""HDF5 files, in which each dataset of pictures is a scene; and NWB's image series."""
+"""HDF5 files, in which each dataset of pictures is a scene, and NWB files' image series."""
 
 from __future__ import annotations
 
@@ -27,21 +27,26 @@ from .scenes import Identity, Scene, lazy_array, mapped_unit, refused
 
 # A dataset with fewer than two axes this long is a table or a list.
 _LEAST_SIDE = 8
-# By their registered numbers, for files that do not name them.
+# The names of codecs by their registered filter numbers, for files that do not name them.
 _CODECS = {32001: "Blosc", 32004: "LZ4", 32008: "Bitshuffle", 32015: "Zstandard", 32026: "Blosc2"}
-_OPEN: weakref.WeakSet[_Dataset] = weakref.WeakSet()
+_OPEN_DATASETS: weakref.WeakSet[_Dataset] = weakref.WeakSet()
 _NWB_MOVIES = {"ImageSeries", "OnePhotonSeries", "TwoPhotonSeries", "OpticalSeries"}
 
 
 def open_hdf5(path: Path) -> h5py.File:
-    """For reading, with no lock, and apart from any handle that the user has on the file."""
-    # HDF5 shares a file and its caches among all handles of one driver. So ours have a driver of
-    # their own, and one that has seen the file before it changed must go.
+    """Open an HDF5 file read-only, with no lock, and apart from any handle that the user holds.
+
+    It sees the file as it is now, including what this process has just written to it.
+    """
+    # HDF5 shares a file and its caches among all handles of one driver. So our handles use another
+    # driver than the default, and any of them that was opened before its file changed is closed.
     kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
-    held = [o for o in h5py.h5f.get_obj_ids(types=kinds) if _is_same(h5py.h5f.get_name(o), path)]
+    held = [
+        o for o in h5py.h5f.get_obj_ids(types=kinds) if _is_same_file(h5py.h5f.get_name(o), path)
+    ]
     for handle in held:
         h5py.h5f.flush(handle)  # or what the user has just written would be missed
-    for dataset in list(_OPEN):
+    for dataset in list(_OPEN_DATASETS):
         dataset.close_if_stale()
     try:
         return h5py.File(path, "r", driver="stdio", locking=False)
@@ -52,12 +57,12 @@ def open_hdf5(path: Path) -> h5py.File:
         return h5py.File(path, "r")
 
 
-def _is_same(name: bytes, path: Path) -> bool:
+def _is_same_file(name: bytes, path: Path) -> bool:
     return (held := Path(os.fsdecode(name))).exists() and held.samefile(path)
 
 
 def require_codecs(data: h5py.Dataset) -> None:
-    """Refuse a dataset that HDF5 cannot decompress, even with hdf5plugin's codecs."""
+    """Raise `InputError` if HDF5 cannot decompress a dataset, even with hdf5plugin's codecs."""
     settings = data.id.get_create_plist()
     for number, _, _, name in map(settings.get_filter, range(settings.get_nfilters())):
         if not h5py.h5z.filter_avail(number):
@@ -71,12 +76,15 @@ def require_codecs(data: h5py.Dataset) -> None:
 
 
 class _Dataset:
+    """An open dataset, which serves as the handle of a `lazy_array`."""
+
     def __init__(self, path: Path, name: str) -> None:
         self._file = open_hdf5(path)
         self._data = self._file[name]
         require_codecs(self._data)
-        self._path, self._identity = path, Identity([path])
-        _OPEN.add(self)
+        self._path = path
+        self._identity = Identity([path])
+        _OPEN_DATASETS.add(self)
 
     def close_if_stale(self) -> None:
         try:
@@ -96,29 +104,33 @@ def _text(value: Any) -> str:
 
 
 def _members(file: Any) -> Iterator[Any]:
-    """In natural order, with what is linked from other files."""
+    """Iterate over all groups and datasets in natural order, with those linked from other files."""
     links: dict[str, Any] = {}
     file.visititems_links(links.__setitem__)
     names = [name for name, link in links.items() if not isinstance(link, h5py.SoftLink)]
     names.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
-    return (own for own in map(file.get, names) if own is not None)
+    return (member for member in map(file.get, names) if member is not None)
 
 
 def read(path: Path) -> list[Scene]:
+    """Return a scene for each NWB image series, or else for each dataset of pictures."""
     with open_hdf5(path) as file:
         members = list(_members(file))
-        movies = [own for own in members if _text(own.attrs.get("neurodata_type")) in _NWB_MOVIES]
+        movies = [m for m in members if _text(m.attrs.get("neurodata_type")) in _NWB_MOVIES]
         if movies:
-            return [_nwb_movie(path, number, own) for number, own in enumerate(movies)]
-        pictures = [own for own in members if isinstance(own, h5py.Dataset) and _is_picture(own)]
-        return [_scene(path, n, own, own.name, _axes(own)) for n, own in enumerate(pictures)]
+            return [_nwb_movie(path, number, movie) for number, movie in enumerate(movies)]
+        pictures = [m for m in members if isinstance(m, h5py.Dataset) and _is_picture(m)]
+        return [_scene(path, n, data, data.name, _axes(data)) for n, data in enumerate(pictures)]
 
 
 def holds_images(path: Path) -> bool:
-    """Complex values are taken for k-space here, as `read_kspace` takes them."""
+    """Return True if the file has a dataset of pictures, and no complex dataset.
+
+    Complex values are taken for k-space here, as `read_kspace` takes them.
+    """
     with open_hdf5(path) as file:
-        datasets = [own for own in _members(file) if isinstance(own, h5py.Dataset)]
-        return any(map(_is_picture, datasets)) and all(own.dtype.kind != "c" for own in datasets)
+        datasets = [member for member in _members(file) if isinstance(member, h5py.Dataset)]
+        return any(map(_is_picture, datasets)) and all(data.dtype.kind != "c" for data in datasets)
 
 
 def _is_picture(data: Any) -> bool:
@@ -126,19 +138,22 @@ def _is_picture(data: Any) -> bool:
 
 
 def _scene(given: Path, number: int, data: Any, name: str, axes: list[Axis]) -> Scene:
+    """Return a dataset as a scene of the file `given`, which may only link to it."""
     folder = (path := Path(data.file.filename)).parent
-    sources = {own.file_name for own in data.virtual_sources()} if data.is_virtual else ()
-    if lacking := [own for own in sources if not (folder / own).exists()]:  # they would read as 0
+    sources = {source.file_name for source in data.virtual_sources()} if data.is_virtual else ()
+    # The missing parts of a virtual dataset would be read as zeros.
+    if lacking := [source for source in sources if not (folder / source).exists()]:
         return refused(name.lstrip("/"), (given,), number, f"its part {min(lacking)} is missing.")
     try:
         require_codecs(data)
     except InputError as error:
         return refused(name.lstrip("/"), (given,), number, str(error))
-    note_input(path, *(folder / own for own in sources if own != "."))
-    # Whole chunks of the file's, so that each is decompressed once.
+    note_input(path, *(folder / source for source in sources if source != "."))
+    # The unit is rounded up to whole chunks of the file, so that each is decompressed once.
     stored = data.chunks or [1] * data.ndim
     unit = [
-        -(-side // own) * own for side, own in zip(mapped_unit(data.shape), stored, strict=True)
+        -(-side // chunk_side) * chunk_side
+        for side, chunk_side in zip(mapped_unit(data.shape), stored, strict=True)
     ]
     opener = partial(_Dataset, path.absolute(), data.name)
     values = lazy_array([path], opener, operator.getitem, data.shape, unit, data.dtype)
@@ -146,10 +161,10 @@ def _scene(given: Path, number: int, data: Any, name: str, axes: list[Axis]) -> 
 
 
 def _axes(data: Any) -> list[Axis]:
-    """From HDF5's own labels and scales, ilastik's tags, and the voxel size of Fiji's plugin."""
+    """Return a dataset's axes, from HDF5's labels and scales, or ilastik's or Fiji's attributes."""
     names = [_text(dimension.label) for dimension in data.dims]
     if tags := data.attrs.get("axistags"):
-        names = [own["key"] for own in json.loads(tags)["axes"]]
+        names = [tag["key"] for tag in json.loads(tags)["axes"]]
     steps = np.ravel(data.attrs.get("element_size_um", ())).tolist()
     if not any(names) and len(steps) == 3 and data.ndim <= 3:
         names = list("zyx")[-data.ndim :]
@@ -167,7 +182,7 @@ def _axes(data: Any) -> list[Axis]:
 
 
 def _nwb_movie(path: Path, number: int, series: Any) -> Scene:
-    """The format's order is time, x, y, and then z or colour."""
+    """Return an NWB image series as a scene. Its axes are time, x, y, and then any z or colour."""
     data = series.get("data")
     if data is None or not _is_picture(data) or data.size == 0:
         files = ", ".join(map(_text, series.get("external_file", ())))
@@ -186,7 +201,8 @@ def _nwb_movie(path: Path, number: int, series: Any) -> Scene:
         for place, (axis, step) in enumerate(zip(space, grid[:].tolist(), strict=False)):
             space[place] = Axis.named(axis.name, axis.size, step, unit).in_unit("µm")
     scene = _scene(path, number, data, series.name, [time, *space])
-    factor, offset = (float(data.attrs.get(*own)) for own in (("conversion", 1), ("offset", 0)))
+    factor = float(data.attrs.get("conversion", 1))
+    offset = float(data.attrs.get("offset", 0))
     if (factor, offset) == (1, 0):
         return scene
     converted = scene.image.data.astype(np.result_type(data.dtype, "f4")) * factor + offset

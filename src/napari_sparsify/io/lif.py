@@ -11,7 +11,7 @@ from ..core.image import Image
 from ..core.types import Array, Region
 from .scenes import Scene, lazy_array, plane_chunks, refused
 
-# liffile's letters, with each one's number in the file and the unit to show it in.
+# For liffile's letters: the axis's name, its DimID in the file, and the unit to show it in.
 _AXES = {x: (x.lower(), str(n), "µm") for n, x in enumerate("XYZ", 1)} | {"T": ("t", "4", "s")}
 _AXES |= {"λ": ("wavelength", "5", "nm"), "Λ": ("wavelength (excitation)", "9", "nm")}
 _NAMES = {"C": "c", "S": "rgb", "M": "tile", "A": "view"}
@@ -24,7 +24,10 @@ def _open(path: Path) -> Any:
 
 
 def _images(file: Any) -> list[Any]:
-    """In the file's order. Of those that share a name, liffile keeps one, and which one varies."""
+    """Return all the file's images, in the file's order.
+
+    Of images that share a name, liffile lists only one, and which one varies.
+    """
     listed = {image.xml_element: image for image in file.images}
     return [
         listed[element]
@@ -41,11 +44,13 @@ def _open_image(number: int, path: Path) -> Any:
 
 @dataclass
 class _OpenImage:
+    """One image of an open file, which serves as the handle of a `lazy_array`."""
+
     file: Any
     image: Any
 
     def read(self, key: Region) -> Array:
-        # A copy-on-write map, because liffile turns BGR to RGB in place.
+        # The map is copy-on-write, because liffile turns BGR to RGB in place.
         values: Array = self.image.asarray(mode="c", out="memmap")
         return values[key]
 
@@ -54,6 +59,7 @@ class _OpenImage:
 
 
 def read(path: Path) -> list[Scene]:
+    """Return a scene for each image of a LIF file. One that cannot be read is a refused scene."""
     scenes = []
     with _open(path) as file:
         for number, image in enumerate(_images(file)):
@@ -70,7 +76,9 @@ def _scene(path: Path, number: int, image: Any) -> Scene:
     if len(image.sizes) < 2:
         raise InputError("it holds a line or a point, which is no image.")
     layout = image.xml_element.find("./Data/Image/ImageDescription")
-    units = {own.get("DimID"): own.get("Unit") for own in layout.iterfind("Dimensions/*")}
+    units = {
+        element.get("DimID"): element.get("Unit") for element in layout.iterfind("Dimensions/*")
+    }
     items = []
     for letter, size in image.sizes.items():
         name, dimension, shown = _AXES.get(letter, (_NAMES.get(letter, ""), "", ""))
@@ -81,14 +89,16 @@ def _scene(path: Path, number: int, image: Any) -> Scene:
             if known
             else Axis.named(name, size)
         )
-    # The pixels have the channels in the order of their bytes.
-    described = sorted(layout.iterfind("Channels/*"), key=lambda own: int(own.get("BytesInc", 0)))
+    # The channels are stored in the order of their byte offsets, not of their descriptions.
+    described = sorted(
+        layout.iterfind("Channels/*"), key=lambda element: int(element.get("BytesInc", 0))
+    )
     channels = [
         Channel(
-            own.findtext("ChannelProperty[Key='DyeName']/Value", "").removeprefix("Leica/"),
-            _COLOURS.get(own.get("LUTName", "").lower()),
+            channel.findtext("ChannelProperty[Key='DyeName']/Value", "").removeprefix("Leica/"),
+            _COLOURS.get(channel.get("LUTName", "").lower()),
         )
-        for own in described
+        for channel in described
     ]
     axes = Axes.of(items, channels)
     chunk = plane_chunks(axes.shape, len(axes) if axes.colour else 2)

@@ -12,11 +12,11 @@ from ..core.image import Image
 from ..core.types import Array, Region
 from .scenes import Scene, lazy_array, plane_chunks
 
-_IMOD = 1146047817
+_IMOD_STAMP = 1146047817
 
 
 def _open(path: Path) -> Any:
-    # Many programs leave out the format's stamp, which is no harm to the pixels.
+    # Many programs leave out the format's stamp, which does not affect the pixels.
     return optional("mrcfile", "formats").mmap(path, mode="r", permissive=True)
 
 
@@ -25,6 +25,7 @@ def _read(file: Any, key: Region) -> Array:
 
 
 def read(path: Path) -> list[Scene]:
+    """Return an MRC file as one scene, with its steps in Å."""
     with _open(path) as file:
         if file.data is None:
             raise InputError("it is truncated, or its header is damaged.")
@@ -46,12 +47,13 @@ def read(path: Path) -> list[Scene]:
             or (file.is_image_stack() and path.suffix.lower() != ".rec")
         ):
             axes[0] = Axis("", shape[0])
-    axes = [Axis("volume", shape[0], "slices")] * (len(shape) == 4) + axes
+    if len(shape) == 4:
+        axes.insert(0, Axis("volume", shape[0], "slices"))
     data = lazy_array(
         [path], partial(_open, path.absolute()), _read, shape, plane_chunks(shape, 2), dtype
     )
-    # IMOD stamps its files, and has a flag for bytes that are signed, as the standard has them.
+    # The standard's bytes are signed. With IMOD's stamp, they are so only if a flag is set.
     stamp, flags = np.frombuffer(header.tobytes(), header.nx.dtype, 2, 152)
-    if dtype == np.int8 and stamp == _IMOD and not flags & 1:
+    if dtype == np.int8 and stamp == _IMOD_STAMP and not flags & 1:
         data = data.view(np.uint8)
     return [Scene(Image(data, Axes.of(axes)), (path,))]

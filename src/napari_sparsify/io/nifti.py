@@ -29,26 +29,41 @@ from .scenes import Scene, lazy_array, plane_chunks
 
 _NAMES = ("x", "y", "z", "t", "c", "", "")
 _UNITS = {"m": "meter", "mm": "mm", "µm": "micron", "s": "sec", "ms": "msec", "µs": "usec"}
-_STANDARD = ("dim", "pixdim", "xyzt_units", "toffset", "sform_code", "srow_x", "srow_y", "srow_z")
-_PLACING = (
-    *_STANDARD[1:],
+# Our record's axes are used only while these fields of the header are unchanged.
+_STANDARD_FIELDS = (
+    "dim",
+    "pixdim",
+    "xyzt_units",
+    "toffset",
+    "sform_code",
+    "srow_x",
+    "srow_y",
+    "srow_z",
+)
+_GEOMETRY_FIELDS = (
+    *_STANDARD_FIELDS[1:],
     "qform_code",
     *(f"quatern_{x}" for x in "bcd"),
     *(f"qoffset_{x}" for x in "xyz"),
 )
-_NO_MAGNITUDE = {"DERIVED", "P", "PHASE", "R", "REAL", "I", "IMAGINARY", "MIXED", "VELOCITY"}
-_COMMENT = 6  # the code of that kind of extension
+_NOT_MAGNITUDE_WORDS = {"DERIVED", "P", "PHASE", "R", "REAL", "I", "IMAGINARY", "MIXED", "VELOCITY"}
+_COMMENT_CODE = 6  # of the header extension that holds our record
 _LONGEST_AXIS = 2**15 - 1  # of NIfTI-1
 
 
 def placed(axes: Axes, affine: Array, unit: str | None, frame: str | None) -> Axes:
-    """Put the axes "x", "y" and "z" where an affine from voxels to the world has them."""
+    """Return the axes with the steps, origins and directions of x, y and z that `affine` gives.
+
+    `affine` is 4×4, and maps voxel indices (x, y, z) to the world in `unit`. `frame` is NIfTI's
+    name for that world, such as "scanner". `axes.every` must have all three roles.
+    """
     roles = [axis.role for axis in axes.every]
     places = [roles.index(role) for role in "xyz"]  # type: ignore[arg-type]
     steps = np.linalg.norm(affine[:3, :3], axis=0)
     if not np.isfinite(affine).all() or not steps.all():
         raise InputError("its affine is damaged.")
-    every, matrix = list(axes.every), np.eye(len(roles))
+    every = list(axes.every)
+    matrix = np.eye(len(roles))
     for place, step, origin in zip(places, steps.tolist(), affine[:3, 3].tolist(), strict=True):
         every[place] = replace(every[place], step=step, unit=unit, origin=origin)
     matrix[np.ix_(places, places)] = affine[:3, :3] / steps
@@ -57,45 +72,53 @@ def placed(axes: Axes, affine: Array, unit: str | None, frame: str | None) -> Ax
 
 
 def names_a_magnitude(image_type: Sequence[object], *, is_mri: bool) -> bool:
-    """For DICOM's Image Type, which BIDS copies. A derived map has another kind of noise.
+    """Return True if DICOM's Image Type, which BIDS copies, describes an MR magnitude image.
 
-    GE and Siemens XA do not name the part unless it is another one.
+    A derived map does not count, since it has another kind of noise. GE and Siemens XA name the
+    part only if it is not the magnitude, so an original image with no part counts if it `is_mri`,
+    or if its type says diffusion or fMRI.
     """
-    words = {str(own).upper() for own in image_type}
+    words = {str(entry).upper() for entry in image_type}
     if any("MAP" in word for word in words):  # such as GE's FIELDMAPHZ
         return False
     unnamed = (is_mri or bool(words & {"DIFFUSION", "FMRI"})) and "ORIGINAL" in words
-    return not words & _NO_MAGNITUDE and (unnamed or bool(words & {"M", "MAGNITUDE"}))
+    return not words & _NOT_MAGNITUDE_WORDS and (unnamed or bool(words & {"M", "MAGNITUDE"}))
 
 
 def _is_magnitude(path: Path, sidecars: dict[str, bytes]) -> bool:
-    """By BIDS: the file's name, or the description beside it."""
+    """Return True if the file's BIDS name or its .json sidecar marks it as an MR magnitude."""
     described = bids.description_in(sidecars)
     if not isinstance(kinds := described.get("ImageType"), list):
         return "part-mag" in bids.stem_of_nifti(path).split("_")
-    is_mri = described.get("Modality", "MR" * ("EchoTime" in described)) == "MR"
+    is_mri = described.get("Modality", "MR" if "EchoTime" in described else "") == "MR"
     other_part = re.search(r"_part-(?!mag)|_(ph|phase\w*|fieldmap\w*|real|imaginary)\.", path.name)
     return names_a_magnitude(kinds, is_mri=is_mri) and not other_part
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """A scan's NIfTI `header`, if it has one, its `sidecars`, and the `axes` it was read with."""
+    """What a scan passes on to a NIfTI file of its result. It is carried as `Axes.provenance`.
+
+    `axes` are those that the scan was read with, `header` is its nibabel header or None, and
+    `sidecars` are its sidecars' contents by their endings.
+    """
 
     axes: Axes
     header: Any
     sidecars: dict[str, bytes]
 
     def attached(self) -> Axes:
+        """Return `axes` with this as their provenance."""
         return replace(self.axes, provenance=self)
 
 
 def _standard_fields(header: Any) -> list[Any]:
-    return [header[name].tolist() for name in _STANDARD]
+    return [header[name].tolist() for name in _STANDARD_FIELDS]
 
 
 def _record_in(extension: Any) -> dict[str, Any] | None:
-    if extension.get_code() != _COMMENT:
+    """Return our record if this header extension holds it, and otherwise None."""
+    if extension.get_code() != _COMMENT_CODE:
         return None
     return parse_record(extension.get_content().rstrip(b"\0").decode("latin-1"))
 
@@ -112,6 +135,7 @@ def _read(proxy: Any, key: Region) -> Array:
 
 
 def read(path: Path) -> list[Scene]:
+    """Return a NIfTI file as one scene, whose axes carry its header and its BIDS sidecars."""
     volume = optional("nibabel", "formats").load(path, mmap=False)
     header, proxy = volume.header, volume.dataobj
     length, duration = header.get_xyzt_units()
@@ -154,14 +178,15 @@ def read(path: Path) -> list[Scene]:
 
 
 def _nearest_unit(unit: str | None) -> str | None:
-    """The unit of NIfTI's that is closest to this one."""
+    """Return the unit of NIfTI's that is closest in size to this one, or None if it is unknown."""
     if unit not in UNITS:
         return None
-    own = [other for other in _UNITS if quantity_of(other) == quantity_of(unit)]
-    return min(own, key=lambda other: abs(np.log(UNITS[other].size / UNITS[unit].size) + 0.1))
+    symbols = [symbol for symbol in _UNITS if quantity_of(symbol) == quantity_of(unit)]
+    return min(symbols, key=lambda symbol: abs(np.log(UNITS[symbol].size / UNITS[unit].size) + 0.1))
 
 
 def _header(slots: Slots, dtype: np.dtype[Any]) -> Any:
+    """Return a new header for these axes: NIfTI-1, or NIfTI-2 if an axis is too long for that."""
     nibabel = optional("nibabel", "formats")
     count = max("XYZTC".index(letter) for letter in (*slots.places, "Z")) + 1
     shape = [slots[letter].size for letter in "XYZTC"[:count]]
@@ -183,8 +208,8 @@ def _header(slots: Slots, dtype: np.dtype[Any]) -> Any:
     located = slots.axes.frame or not np.array_equal(affine, np.diag(np.abs([*steps, 1.0])))
     if located:
         header.set_sform(affine, slots.axes.frame or "aligned")
-        square = affine[:3, :3] / np.abs(steps)
-        if np.allclose(square.T @ square, np.eye(3), atol=1e-4):  # a qform holds no shear
+        directions = affine[:3, :3] / np.abs(steps)
+        if np.allclose(directions.T @ directions, np.eye(3), atol=1e-4):  # a qform holds no shear
             header.set_qform(affine, slots.axes.frame or "aligned")
     interval = convert(time.step, time.unit, duration) if time.step else 1.0
     header.set_zooms(np.abs([*steps, interval, 1.0])[:count])
@@ -194,7 +219,10 @@ def _header(slots: Slots, dtype: np.dtype[Any]) -> Any:
 
 
 def _geometry(header: Any) -> Array:
-    """In metres and seconds, where the header has units."""
+    """Return a header's affine, time step and time offset as one vector, for comparing.
+
+    They are in metres and seconds, where the header has units.
+    """
     symbols = {name: symbol for symbol, name in _UNITS.items()}
     length, duration = (
         UNITS[symbols[u]].size if u in symbols else 1 for u in header.get_xyzt_units()
@@ -203,82 +231,98 @@ def _geometry(header: Any) -> Array:
     return np.append(header.get_best_affine()[:3] * length, time * duration)
 
 
+def _squeezed_axes(axes: Axes) -> Axes:
+    """Return the axes without those of length 1, as `read_image` gives them."""
+    return restored(Image(np.broadcast_to(0, axes.shape), axes), None).axes
+
+
+def _squeezed_shape(header: Any) -> list[int]:
+    return [size for size in header.get_data_shape() if size > 1]
+
+
 def _inherited(slots: Slots, dtype: np.dtype[Any]) -> tuple[Any, dict[str, bytes]]:
-    """The scan's own header, and its sidecars, as far as they still describe the image."""
-    fresh, source = _header(slots, dtype), slots.axes.provenance
+    """Return the header and the sidecars to write, keeping the scan's as far as they still apply.
+
+    An image with no `Provenance`, or with another shape than its scan, gets a new header and no
+    sidecars. One whose geometry has changed gets the scan's header with the new geometry.
+    """
+    fresh = _header(slots, dtype)
+    source = slots.axes.provenance
     source = source if hasattr(source, "header") else None
     if source is None or slots.axes.colour:
         return fresh, {}
-    # What was read, without its axes of length 1, as any image is.
-    read = restored(Image(np.broadcast_to(0, source.axes.shape), source.axes), None).axes
-    before = _header(slots_of(read), dtype)
-    shapes = [[n for n in own.get_data_shape() if n > 1] for own in (fresh, before)]
-    if shapes[0] != shapes[1]:
+    # The header that the scan would get as it was read shows what has changed since.
+    before = _header(slots_of(_squeezed_axes(source.axes)), dtype)
+    if _squeezed_shape(fresh) != _squeezed_shape(before):
         return fresh, {}
     header = fresh
-    if (
-        source.header is not None
-        and [n for n in source.header.get_data_shape() if n > 1] == shapes[0]
-    ):
+    if source.header is not None and _squeezed_shape(source.header) == _squeezed_shape(fresh):
         header = source.header.copy()
         header.set_data_dtype(dtype)
         header.set_slope_inter(1, 0)
         header["vox_offset"], header["magic"] = 0, header.single_magic
-        header.extensions[:] = [own for own in header.extensions if not _record_in(own)]
-        header = header if header.endianness == fresh.endianness else _native(header)
+        header.extensions[:] = [entry for entry in header.extensions if not _record_in(entry)]
+        header = header if header.endianness == fresh.endianness else _byteswapped(header)
     old, new = _geometry(before), _geometry(fresh)
     if header is not fresh and not (old.shape == new.shape and np.allclose(old, new, 1e-5, 1e-9)):
         header["dim"] = fresh["dim"]
-        for name in _PLACING:
+        for name in _GEOMETRY_FIELDS:
             header[name] = fresh[name]
     # FSL's directions change their sign with the handedness of the voxels.
     mirrored = np.linalg.det(before.get_best_affine()) * np.linalg.det(fresh.get_best_affine()) < 0
     return header, {k: v for k, v in source.sidecars.items() if not (mirrored and k == ".bvec")}
 
 
-def _native(header: Any) -> Any:
+def _byteswapped(header: Any) -> Any:
     swapped = header.as_byteswapped()
     swapped.extensions[:] = header.extensions
     return swapped
 
 
 def slots_of(axes: Axes) -> Slots:
+    """Return where each axis is stored in NIfTI, or raise `InputError` if they do not fit."""
     return Slots.of(axes, "CTZYX", "NIfTI", volume=True)
 
 
 def header_for(axes: Axes) -> Any:
-    """With time in seconds, which MRI programs take for granted."""
-    axes = restored(Image(np.broadcast_to(0, axes.shape), axes), None).axes
+    """Return a new float32 header for these axes, with time in seconds as MRI programs assume."""
+    axes = _squeezed_axes(axes)
     return _header(
         slots_of(replace(axes, items=tuple(a.in_unit("s") for a in axes))), np.dtype("f4")
     )
 
 
 def sidecars_of(slots: Slots) -> dict[str, bytes]:
+    """Return the scan's sidecars that still apply to an image with these slots, by ending."""
     return _inherited(slots, np.dtype("f4"))[1]
 
 
 def check(path: Path, axes: Axes) -> Slots:
+    """Return where each axis is stored, or raise `InputError` if it cannot be written at `path`.
+
+    That is so if the axes do not fit, or if a sidecar would replace another image's.
+    """
     bids.check_sidecars(path, bids.for_name(path, sidecars_of(slots := slots_of(axes))))
     return slots
 
 
 def write(output: Output, image: Image, pixels: Pixels) -> None:
+    """Write a .nii or .nii.gz file with our record in its header, and the sidecars beside it."""
     header, sidecars = _inherited(slots := pixels.slots, pixels.dtype)
     record = json.dumps(slots.record(image.settings, _standard_fields(header)))
     nibabel = optional("nibabel", "formats")
-    header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, record.encode()))
+    header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT_CODE, record.encode()))
     with output.partial.open("wb" if pixels.begin(output, image) else "rb+") as file:
         header.write_to(file)
     pixels.fill_raw(output, header.get_data_offset())
-    if packed := output.path.name.lower().endswith(".gz"):
+    if is_gzipped := output.path.name.lower().endswith(".gz"):
         with (
             output.partial.open("rb") as file,
             output.spare.open("wb") as out,
-            gzip.GzipFile("", "wb", 1, out, 0) as packing,
+            gzip.GzipFile("", "wb", 1, out, 0) as compressor,
         ):
-            shutil.copyfileobj(file, packing)
+            shutil.copyfileobj(file, compressor)
     bids.write_sidecars(output.path, sidecars := bids.for_name(output.path, sidecars))
     if stale := bids.stale_sidecars(output.path, sidecars):
         warn(f"Check {', '.join(stale)}: this image has no such file.", stacklevel=4)
-    output.finish(output.spare if packed else None)
+    output.finish(output.spare if is_gzipped else None)

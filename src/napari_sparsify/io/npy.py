@@ -20,6 +20,7 @@ from .scenes import Scene, lazy_array, mapped_unit
 
 
 def read(path: Path) -> list[Scene]:
+    """Return a .npy file as one scene with unnamed axes, read through a memory map."""
     with path.open("rb") as file:
         shape, dtype = npy_header(file, path.stat().st_size)
     if dtype.kind not in "biufc" or len(shape) < 2:
@@ -30,11 +31,12 @@ def read(path: Path) -> list[Scene]:
 
 
 def check(path: Path, axes: Axes) -> Slots:
-    """Every axis stays where it is."""
+    """Return slots that keep every axis where it is. Any array can be written."""
     return Slots(axes, {str(place): place for place in range(len(axes))})
 
 
 def write(output: Output, image: Image, pixels: Pixels) -> None:
+    """Write the pixels as a .npy file in C order."""
     fields = {"descr": pixels.dtype.str, "fortran_order": False, "shape": image.shape}
     np.lib.format.write_array_header_1_0(header := io.BytesIO(), fields)
     if pixels.begin(output, image):

@@ -1,4 +1,4 @@
-"""OME-XML, as schema 2016-06 has it: one image's axes and channels, in and out."""
+"""Reading and writing one image's axes and channels in OME-XML, with the schema 2016-06."""
 
 import math
 import re
@@ -22,10 +22,10 @@ _TYPES = {
     "complex64": "complex",
     "complex128": "double-complex",
 }
-# For each letter: the attribute with its step, the one with a plane's position, the usual unit.
+# For each letter: the attribute for its step, the one for a plane's position, and the default unit.
 _FIELDS = {x: (f"PhysicalSize{x}", f"Position{x}", "µm") for x in "XYZ"}
 _FIELDS["T"] = ("TimeIncrement", "DeltaT", "s")
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_ILLEGAL_CHARACTERS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def _children(element: Element, name: str) -> list[Element]:
@@ -33,16 +33,16 @@ def _children(element: Element, name: str) -> list[Element]:
 
 
 def _measure(element: Element, name: str, unit: str | None) -> float:
-    """An attribute in `unit`, which it is taken to have if it names none."""
-    factor, own = parse_unit(element.get(f"{name}Unit"))
-    return convert(float(element.attrib[name]) * factor, own, unit)
+    """Return an attribute's value in `unit`, which it is taken to have if it names none."""
+    factor, stated_unit = parse_unit(element.get(f"{name}Unit"))
+    return convert(float(element.attrib[name]) * factor, stated_unit, unit)
 
 
 def read_axis(pixels: Element, letter: str, axis: Axis) -> Axis:
-    """The axis with the step and positions that the image gives for its letter."""
+    """Return the axis with the step and positions that a Pixels element gives for its letter."""
     if letter not in _FIELDS:
         return axis
-    step_name, position_name, usual = _FIELDS[letter]
+    step_name, position_name, default_unit = _FIELDS[letter]
     others = [f"The{x}" for x in "ZCT" if x != letter]
     planes = {
         int(plane.get(f"The{letter}", 0)): plane
@@ -50,7 +50,7 @@ def read_axis(pixels: Element, letter: str, axis: Axis) -> Axis:
         if position_name in plane.attrib and not any(int(plane.get(x, 0)) for x in others)
     }
     step = float(pixels.get(step_name) or 0)
-    factor, unit = parse_unit(pixels.get(f"{step_name}Unit", usual))
+    factor, unit = parse_unit(pixels.get(f"{step_name}Unit", default_unit))
     places = [_measure(planes[index], position_name, unit) for index in sorted(planes)]
     stepped = Axis.named(axis.name, axis.size, step * factor, unit, places[0] if places else 0.0)
     if len(places) < max(axis.size, 2):
@@ -69,6 +69,8 @@ def read_axis(pixels: Element, letter: str, axis: Axis) -> Axis:
 
 
 def read_channels(pixels: Element) -> list[Channel]:
+    """Return the channels of a Pixels element, with their wavelengths in nm."""
+
     def channel(element: Element) -> Channel:
         packed = int(element.get("Color", 0)) % 2**32
         nanometres = (
@@ -82,13 +84,20 @@ def read_channels(pixels: Element) -> list[Channel]:
 
 
 def standard_fields(pixels: Element) -> list[dict[str, str]]:
+    """Return the attributes of a Pixels element, its channels and its first plane.
+
+    Our record's axes are used only while these are unchanged.
+    """
     parts = [pixels, *_children(pixels, "Channel"), *_children(pixels, "Plane")[:1]]
     return [part.attrib for part in parts]
 
 
 def _add(parent: Element, name: str, attributes: Mapping[str, Any]) -> Element:
+    """Add a child element, without attributes that are None or characters that XML forbids."""
     given = {key: value for key, value in attributes.items() if value is not None}
-    return SubElement(parent, name, {k: _NOT_XML.sub("\ufffd", str(v)) for k, v in given.items()})
+    return SubElement(
+        parent, name, {k: _ILLEGAL_CHARACTERS.sub("\ufffd", str(v)) for k, v in given.items()}
+    )
 
 
 def _with_unit(name: str, value: float | None, unit: str | None) -> dict[str, Any]:
@@ -96,7 +105,10 @@ def _with_unit(name: str, value: float | None, unit: str | None) -> dict[str, An
 
 
 def describe(slots: Slots, dtype: np.dtype[Any], name: str) -> tuple[Element, Element, Element]:
-    """The document for one image, its Description to fill in, and its Pixels."""
+    """Build the OME-XML of an image with these slots, stored in consecutive pages of one TIFF.
+
+    Returns three elements: the root, the empty Description for our record, and the Pixels.
+    """
     root = Element("OME", xmlns=_NAMESPACE, Creator=f"napari-sparsify {VERSION}")
     image = _add(root, "Image", {"ID": "Image:0", "Name": name or None})
     description = SubElement(image, "Description")
@@ -143,4 +155,5 @@ def describe(slots: Slots, dtype: np.dtype[Any], name: str) -> tuple[Element, El
 
 
 def as_bytes(root: Element) -> bytes:
+    """Return the document in UTF-8, with its XML declaration."""
     return b'<?xml version="1.0" encoding="UTF-8"?>' + tostring(root, "unicode").encode()

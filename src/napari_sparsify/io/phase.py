@@ -1,4 +1,4 @@
-"""Joining a magnitude image with its phase, in whatever unit the scanner gave that."""
+"""Joining a magnitude image with its phase, in whatever unit the scanner stored the phase."""
 
 from __future__ import annotations
 
@@ -22,12 +22,16 @@ from .formats import read_image, stem_of, write_image
 # The length of a whole turn: in radians, degrees, milliradians, turns, half turns and integers.
 _TURNS = (2 * math.pi, 360, 2000 * math.pi, 1, 2, *(2**bits for bits in (8, 12, 13, 16)))
 # A phase that wraps fills its turn to within this share.
-_FILLED = 0.02
+_TURN_TOLERANCE = 0.02
 _SAMPLED_PLANES = 32
 
 
 def _scaling(phase: Source) -> tuple[float, float]:
-    """The length of a turn, and the value that means 0."""
+    """Estimate the length of a whole turn in the phase's units, and the value that means 0 rad.
+
+    They follow from the range of a sample of its planes. A range that fills no usual turn is taken
+    for radians if it lies within ±2π, and otherwise raises `InputError`.
+    """
     planes = [load(phase[at]) for at in sample_indices(tuple(phase.shape[:-2]), _SAMPLED_PLANES)]
     values = np.stack([as_double(plane) for plane in planes])
     if not np.isfinite(values).any():
@@ -35,12 +39,12 @@ def _scaling(phase: Source) -> tuple[float, float]:
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     wraps = any((np.abs(np.diff(values, axis=n)) > 0.8 * (high - low)).any() for n in (-2, -1))
     # Radians may happen to end at ±1, but would not jump from one end to the other.
-    for turn in (own for own in _TURNS if wraps or own > 2):
-        starts = [own for own in (0, -turn / 2) if abs(low - own) < _FILLED * turn]
-        if starts and abs(high - starts[0] - turn) < _FILLED * turn:
+    for turn in (length for length in _TURNS if wraps or length > 2):
+        starts = [start for start in (0, -turn / 2) if abs(low - start) < _TURN_TOLERANCE * turn]
+        if starts and abs(high - starts[0] - turn) < _TURN_TOLERANCE * turn:
             # Unsigned integers start at -π.
             return turn, starts[0] + turn / 2 if turn in _TURNS[5:] else 0
-    if max(-low, high) > 2 * math.pi * (1 + _FILLED):
+    if max(-low, high) > 2 * math.pi * (1 + _TURN_TOLERANCE):
         raise InputError(
             f"The phase runs from {low:.5g} to {high:.5g}, which is not one turn in any usual "
             "unit. Convert it to radians between -π and π."
@@ -49,49 +53,60 @@ def _scaling(phase: Source) -> tuple[float, float]:
 
 
 def is_phase(image: Image) -> bool:
-    """By its BIDS name, or by the Image Type that its DICOM file or its sidecar gives."""
+    """Return True if an image is a phase, by its BIDS name or its DICOM or sidecar Image Type."""
     described = bids.description_in(getattr(image.axes.provenance, "sidecars", {}))
-    if isinstance(kinds := described.get("ImageType"), list) and {"P", "PHASE"} & {
-        *map(str, kinds)
-    }:
+    kinds = described.get("ImageType")
+    if isinstance(kinds, list) and {"P", "PHASE"} & set(map(str, kinds)):
         return not np.issubdtype(image.dtype, np.complexfloating)
     return "part-phase" in image.name.split("_")
 
 
 def with_phase(magnitude: Any, phase: Any) -> Image:
-    """The complex image, with the magnitude's axes. It is lazy if either part is."""
-    image, other = as_image(magnitude), as_image(phase, "phase")
-    if "c" in (np.dtype(image.dtype).kind, np.dtype(other.dtype).kind):
+    """Join a real `magnitude` and `phase` into a complex image with the magnitude's axes.
+
+    Each is anything that `as_image` takes. The phase is reoriented to match, and must then have the
+    same shape. Its unit is estimated from its range, and stated in a note. The result is lazy if
+    either part is.
+    """
+    image, phase_image = as_image(magnitude), as_image(phase, "phase")
+    if "c" in (np.dtype(image.dtype).kind, np.dtype(phase_image.dtype).kind):
         raise InputTypeError("With phase=, both it and the image must be real.")
-    other = reoriented(other, image.axes, "phase")
-    if image.shape != other.shape:
-        raise InputError(f"The phase has shape {other.shape}, and the image {image.shape}.")
-    turn, zero = _scaling(other.data)
+    phase_image = reoriented(phase_image, image.axes, "phase")
+    if image.shape != phase_image.shape:
+        raise InputError(f"The phase has shape {phase_image.shape}, and the image {image.shape}.")
+    turn, zero = _scaling(phase_image.data)
     dtype = output_dtype(image.dtype)
 
-    def joined(size: Array, angle: Array) -> Array:
+    def joined(modulus: Array, angle: Array) -> Array:
         radians = (angle.astype(dtype) - zero) * (2 * math.pi / turn)
-        return size.astype(dtype) * np.exp(1j * radians)  # type: ignore[no-any-return]
+        return modulus.astype(dtype) * np.exp(1j * radians)  # type: ignore[no-any-return]
 
-    if is_lazy(image.data) or is_lazy(other.data):
-        sizes = as_dask(image.data)
-        angles = as_dask(other.data, sizes.chunks)
-        data = sizes.map_blocks(joined, angles, dtype=np.result_type(dtype, np.complex64))
+    if is_lazy(image.data) or is_lazy(phase_image.data):
+        moduli = as_dask(image.data)
+        angles = as_dask(phase_image.data, moduli.chunks)
+        data = moduli.map_blocks(joined, angles, dtype=np.result_type(dtype, np.complex64))
     else:
-        data = joined(image.data, other.data)
+        data = joined(image.data, phase_image.data)
     note = f"The phase was read with {turn:.5g} as a whole turn."
     return replace(image, data=data, coarser=(), magnitude=False, notes=(*image.notes, note))
 
 
 def phase_beside(path: Path) -> Path:
-    """Where the phase of the magnitude image at `path` goes."""
+    """Return the path for the phase of the magnitude image at `path`.
+
+    A BIDS name gets "part-phase" for "part-mag", and any other gets "_phase" before its ending.
+    """
     if "_part-mag_" in path.name:
         return path.with_name(path.name.replace("_part-mag_", "_part-phase_"))
     return path.with_name(f"{stem_of(path)}_phase{path.name[len(stem_of(path)) :]}")
 
 
 def with_bids_phase(image: Image, path: Path) -> tuple[Image, Image | None]:
-    """The image from `path`, joined with its BIDS phase file, and that phase; or else as it is."""
+    """Join the image that was read from `path` with the BIDS phase file beside it.
+
+    Returns the complex image and the phase as it was read. With no such file it returns the image
+    and None, and likewise, with a note, if the phase does not fit.
+    """
     if (file := bids.other_part(path, "mag", "phase")) is None:
         return image, None
     phase = read_image(file)
@@ -102,9 +117,10 @@ def with_bids_phase(image: Image, path: Path) -> tuple[Image, Image | None]:
 
 
 def write_parts(image: Image, phase: Image, magnitude_file: PathLike, phase_file: Path) -> None:
-    """Write a complex image as its magnitude, and as radians with the description of `phase`.
+    """Write a complex image as two files: its magnitude, and its phase in radians.
 
-    The magnitude comes last, so that it stands for both being done.
+    The phase file inherits the header and sidecars of `phase`, the input's phase image. The
+    magnitude is written last, so that its presence shows that both are done.
     """
     if hasattr(source := phase.axes.provenance, "header"):
         sidecars = source.sidecars

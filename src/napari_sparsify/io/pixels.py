@@ -1,4 +1,4 @@
-"""Getting an array's pixels into a file, piece by piece, in a type that the file can hold."""
+"""Writing an array's pixels to a file, chunk by chunk, in a dtype that the file can hold."""
 
 from __future__ import annotations
 
@@ -31,22 +31,24 @@ _PIXELS_AT_ONCE = 2**22
 
 
 class Store(Protocol):
-    """An array in a file, with the axes and the type that it is stored with."""
+    """An array in a file. Its keys and values have the stored order of axes, and stored dtype."""
 
     def __setitem__(self, key: Region, values: Array) -> None: ...
 
     def has(self, key: Region) -> bool:
-        """Whether what an earlier run wrote at `key` is still there."""
+        """Return True if what an earlier run wrote at `key` is still there."""
 
-    def flush(self) -> None: ...
+    def flush(self) -> None:
+        """Make what has been written so far safe on disk."""
 
 
 @dataclass
 class Pixels:
-    """An array on its way into a file.
+    """An array to be written to a file as `dtype`, with its axes arranged by `slots`.
 
-    Once it is there, `clipped` counts what an integer type could not hold, and `job` stands for
-    all the settings and input of its `work`.
+    A format's writer calls `begin`, and then `fill` or `fill_raw`. If there is a `work`, that
+    computes the values in a way that can be resumed. Afterwards, `clipped` counts the values that
+    an integer dtype could not hold, and `job` is a digest of the settings and input of the `work`.
     """
 
     data: Source
@@ -59,13 +61,14 @@ class Pixels:
 
     @classmethod
     def of(cls, data: Source, dtype: DTypeLike | None, slots: Slots, work: Work | None) -> Pixels:
+        """Prepare `data` for writing. With no `dtype`, the nearest lossless one is chosen."""
         data = as_dask(data) if is_lazy(data) and not isinstance(data, np.ndarray) else data
         stored = _lossless_type(data) if dtype is None else stored_type(data.dtype, dtype)
         return cls(data, stored, slots, work)
 
     @property
     def chunk(self) -> Shape:
-        """A lazy array's own, so that each is computed once."""
+        """The shape that is written at once. A lazy array keeps its chunks, each computed once."""
         if self.work is not None:
             return self.work.chunks.block_shape
         if is_dask(self.data):
@@ -76,7 +79,11 @@ class Pixels:
         )
 
     def begin(self, output: Output, image: Image, compressed: bool = False) -> bool:
-        """Whether `output.partial` has to be made, since no earlier run has left one to resume."""
+        """Start or resume the writing, and return True if the caller must create `output.partial`.
+
+        It returns False if an earlier run has left that file to resume. It raises `InputError` if
+        the disk has too little room, allowing for a format that is `compressed`.
+        """
         needed = math.prod(self.data.shape) * self.dtype.itemsize
         if self.work is None:
             output.begin()
@@ -93,10 +100,11 @@ class Pixels:
         return not self._done
 
     def fill_raw(self, output: Output, offset: int) -> None:
-        """Put them in the partial file as they are, from byte `offset` on."""
+        """Write the pixels to `output.partial`, uncompressed and in C order, from byte `offset`."""
         self.fill(output, RawFile(output.partial, self.slots.shape, self.dtype, offset))
 
     def fill(self, output: Output, store: Store) -> None:
+        """Write all the pixels to `store`, and set `clipped`, and `job` if there is a `work`."""
         chunks = Grid.of(self.data.shape, self.chunk)
         sink = _StoreSink(store, self.slots, self.dtype, chunks)
         if self.work is not None:
@@ -107,7 +115,8 @@ class Pixels:
         def copy(key: Region) -> int:
             return sink.put(key, excerpt(key))
 
-        # Only a dask array's chunks are the store's, of which two threads must not share one.
+        # Two threads must not write to one chunk of the store. Only a dask array's chunks are
+        # sure to match the store's, so any other array is written in turn.
         if is_dask(self.data):
             self.clipped = sum(spread(copy, keys, 0, portable=True))
         else:
@@ -116,6 +125,8 @@ class Pixels:
 
 @dataclass(frozen=True)
 class _StoreSink:
+    """A `Sink` that arranges and converts each block, and writes it to a `Store` in `chunks`."""
+
     store: Store
     slots: Slots
     dtype: np.dtype[Any]
@@ -123,7 +134,7 @@ class _StoreSink:
 
     @property
     def shared(self) -> bool:
-        """Machines that write to parts of one file may undo each other's writes."""
+        """False for a raw file: machines that write to one file may undo each other's writes."""
         return not isinstance(self.store, RawFile)
 
     def put(self, key: Region, values: Excerpt) -> int:
@@ -144,7 +155,7 @@ class _StoreSink:
 
 
 def _converted(block: Array, dtype: np.dtype[Any]) -> tuple[Array, int]:
-    """The block in that type, and how many of its values were clipped for it."""
+    """Return the block as `dtype`, and the number of its values that were clipped or NaN."""
     if dtype.kind not in "iu" or np.can_cast(block.dtype, dtype):
         return np.ascontiguousarray(block, dtype), 0
     limits, rounded = np.iinfo(dtype.name), np.rint(block, dtype=np.float64)
@@ -158,7 +169,12 @@ STORABLE = (
 )
 
 
-def stored_type(own: DTypeLike, asked: DTypeLike) -> np.dtype[Any]:
+def stored_type(current: DTypeLike, asked: DTypeLike) -> np.dtype[Any]:
+    """Return the dtype that was `asked` for, in native byte order.
+
+    It raises an error unless that is `STORABLE`, or if it is real and the `current` dtype is
+    complex.
+    """
     try:
         stored = np.dtype(asked).newbyteorder("=")
     except TypeError as error:
@@ -167,17 +183,19 @@ def stored_type(own: DTypeLike, asked: DTypeLike) -> np.dtype[Any]:
         ) from error
     if stored.name not in STORABLE:
         raise InputError(f"dtype must be one of {', '.join(STORABLE)}, not {stored}.")
-    if np.dtype(own).kind == "c" and stored.kind != "c":
+    if np.dtype(current).kind == "c" and stored.kind != "c":
         raise InputError("The image is complex. Leave dtype out, or save its magnitude.")
     return stored
 
 
 def _lossless_type(data: Source) -> np.dtype[Any]:
-    """The array's own type, or the nearest that every format has and that loses nothing."""
-    own = np.dtype(data.dtype).newbyteorder("=")
-    if own.kind not in "iu" or own.itemsize < 8:
-        return stored_type(own, {"bool": "u1", "float16": "f4"}.get(own.name, own))
-    reach = max(abs(int(extreme)) for extreme in da.compute(data.min(), data.max()))
-    if reach > 2**53:
-        raise InputError(f"Image files cannot hold whole numbers as large as {reach}. Rescale it.")
-    return np.dtype("i4" if reach < 2**31 else "f8")
+    """Return the array's dtype, or the nearest one that is `STORABLE` and loses nothing."""
+    dtype = np.dtype(data.dtype).newbyteorder("=")
+    if dtype.kind not in "iu" or dtype.itemsize < 8:
+        return stored_type(dtype, {"bool": "u1", "float16": "f4"}.get(dtype.name, dtype))
+    largest = max(abs(int(extreme)) for extreme in da.compute(data.min(), data.max()))
+    if largest > 2**53:
+        raise InputError(
+            f"Image files cannot hold whole numbers as large as {largest}. Rescale it."
+        )
+    return np.dtype("i4" if largest < 2**31 else "f8")

@@ -1,6 +1,7 @@
 """ScanImage's TIFFs, whose pages are a stream of channels, planes and frames.
 
-Its settings say how the stream was meant to go on, and only the pages say how far it went.
+The settings describe the acquisition that was planned. Only the number of pages shows how far it
+went.
 """
 
 from __future__ import annotations
@@ -17,8 +18,8 @@ from ..core.axes import Axis
 from ..core.libraries import tifffile
 from ..core.types import Array
 
-# For each thing that is needed, the settings that have held it, from the newest version back.
-_NAMES = {
+# For each setting that is needed, its names in ScanImage, from the newest version back.
+_SETTING_NAMES = {
     "channels": ("channelSave", "channelsSave"),
     "rate": ("scanFrameRate", "frameRate"),
     "volume rate": ("scanVolumeRate",),
@@ -37,13 +38,17 @@ _NAMES = {
     "discards": ("discardFlybackFrames", "fastZDiscardFlybackFrames"),
     "flyback": ("numDiscardFlybackFrames", "fastZNumDiscardFrames"),
 }
-# A page's count of the frames so far, likewise.
+# The names of a page's frame number, which counts from 1, also from the newest version back.
 _FRAME_NUMBERS = ("frameNumberAcquisition", "frameNumbers", "Frame Number")
 
 
 @dataclass(frozen=True)
 class PageOrder:
-    """The pages' `numbers` along these `axes`."""
+    """How a recording's pages are arranged along the `axes` time, z, repetition and channel.
+
+    `numbers` has the shape of those axes, and holds the index of the page at each place. `notes`
+    tell the user of pages that were left out or are in doubt.
+    """
 
     numbers: Array
     axes: list[Axis]
@@ -51,39 +56,42 @@ class PageOrder:
 
 
 def _settings(page: tifffile.TiffPage) -> Mapping[str, Any]:
+    """Return the settings in a page's tags, by the keys of `_SETTING_NAMES`."""
     lines = re.findall(
         r"^([\w.]+) ?= ?([^\r\n]*)",
         f"{page.software}\n{page.description}".replace("\r", "\n"),
         re.M,
     )
-    found = {}
-    for name, endings in _NAMES.items():
+    settings = {}
+    for name, endings in _SETTING_NAMES.items():
         texts = (text for ending in endings for key, text in lines if key.endswith(f".{ending}"))
         if values := [
             v for v in map(tifffile.matlabstr2py, texts) if np.size(v) and not isinstance(v, str)
         ]:
-            found[name] = values[0]
+            settings[name] = values[0]
     # Version 3 has a switch for each channel.
     saved = [key for key, text in lines if ".savingChannel" in key and text.strip() == "1"]
-    return {"channels": saved or 1, **found}
+    return {"channels": saved or 1, **settings}
 
 
 def _count(settings: Mapping[str, Any], name: str, default: int = 1) -> int:
+    """Return a setting as an integer, or `default` if it is missing, infinite or not positive."""
     value = np.ravel(settings.get(name, default))[0]
     return int(value) if 0 < value < np.inf else default
 
 
 def pages_before(page: tifffile.TiffPage) -> int:
-    """How many pages of its acquisition went to earlier files, by a file's first page."""
+    """Return how many pages of the acquisition are in earlier files, given a file's first page."""
     settings, text = _settings(page), page.description.replace("\r", "\n")
-    numbers = (re.search(rf"^{name} ?= *(\d+)", text, re.M) for name in _FRAME_NUMBERS)
-    frame = next((int(found[1]) for found in numbers if found), 1)
+    matches = (re.search(rf"^{name} ?= *(\d+)", text, re.M) for name in _FRAME_NUMBERS)
+    frame = next((int(match[1]) for match in matches if match), 1)
     return max(frame - 1, 0) // _count(settings, "averaged") * int(np.size(settings["channels"]))
 
 
-def _volume(settings: Mapping[str, Any]) -> tuple[int, int, int]:
-    """The planes, the saved frames of each, and the flyback frames after them."""
-    count, fast = partial(_count, settings), settings.get("fast")
+def _volume_counts(settings: Mapping[str, Any]) -> tuple[int, int, int]:
+    """Return a volume's number of planes, of saved frames for each plane, and of flyback frames."""
+    count = partial(_count, settings)
+    fast = settings.get("fast")
     planes = count("planes") if settings.get("stack", True) else 1
     repeats = max(count("frames a plane") // count("averaged"), 1) if planes > 1 else 1
     flyback = count("flyback", 0) if fast and settings.get("discards", True) else 0
@@ -93,40 +101,50 @@ def _volume(settings: Mapping[str, Any]) -> tuple[int, int, int]:
 
 
 def pages_of_time_point(page: tifffile.TiffPage) -> int:
-    """With all its channels, planes and flyback frames."""
-    planes, repeats, flyback = _volume(settings := _settings(page))
+    """Return the number of pages in a time point, with all channels, planes and flyback frames."""
+    planes, repeats, flyback = _volume_counts(settings := _settings(page))
     return (planes * repeats + flyback) * int(np.size(settings["channels"]))
 
 
 def layout_of(page: tifffile.TiffPage, pages: int) -> PageOrder:
-    """Of so many `pages` from this first one on, which may lie in the middle of a volume."""
-    planes, repeats, flyback = _volume(settings := _settings(page))
-    channels, fast = np.size(settings["channels"]), settings.get("fast")
+    """Arrange a number of consecutive `pages` that begin with `page`, which has the index 0.
+
+    Flyback frames are left out, and so are the pages of an incomplete time point at either end: a
+    file may begin in the middle of a volume. Steps are in seconds and µm.
+    """
+    planes, repeats, flyback = _volume_counts(settings := _settings(page))
+    channels = np.size(settings["channels"])
+    fast = settings.get("fast")
+    # The pages at the start that belong to a volume from the file before.
     early = -pages_before(page) % pages_of_time_point(page)
     if not fast and planes > 1 and pages - early < planes * repeats * channels:
-        # A stack that was stopped, or a part of one.
+        # This is a slow stack that was stopped, or a part of one.
         early %= repeats * channels
         planes = max((pages - early) // (repeats * channels), 1)
-    period, notes = planes * repeats + flyback, []
-    if pages - early < period * channels:
+    frames_a_volume = planes * repeats + flyback
+    notes = []
+    if pages - early < frames_a_volume * channels:
         if planes > 1:
             notes.append("It holds no whole volume, so its frames are of different planes.")
-        planes = repeats = period = 1
+        planes = repeats = frames_a_volume = 1
         flyback = early = 0
-    volumes, spare = divmod(pages - early, period * channels)
-    numbers = np.arange(early, pages - spare).reshape(volumes, period, channels)
+    volumes, spare = divmod(pages - early, frames_a_volume * channels)
+    numbers = np.arange(early, pages - spare).reshape(volumes, frames_a_volume, channels)
     numbers = numbers[:, : planes * repeats]
 
-    frame = _count(settings, "averaged") / rate if (rate := settings.get("rate")) else None
-    volume = frame and frame * period
+    frame_seconds = _count(settings, "averaged") / rate if (rate := settings.get("rate")) else None
+    volume_seconds = frame_seconds and frame_seconds * frames_a_volume
     if fast and settings.get("volume rate"):
-        volume = 1 / settings["volume rate"]
+        volume_seconds = 1 / settings["volume rate"]
     axes = [
         # Between slow stacks, a motor's time and a pause are not recorded.
-        Axis.named("t", volumes, volume if fast or planes == 1 else None, "s"),
+        Axis.named("t", volumes, volume_seconds if fast or planes == 1 else None, "s"),
         Axis.named("z", planes, np.ravel(settings.get("step", 0))[0] * (planes > 1), "µm"),
         Axis.named(
-            "t" if volumes == 1 else "repetition", repeats, frame and frame * (repeats > 1), "s"
+            "t" if volumes == 1 else "repetition",
+            repeats,
+            frame_seconds and frame_seconds * (repeats > 1),
+            "s",
         ),
         Axis.named("c", channels),
     ]

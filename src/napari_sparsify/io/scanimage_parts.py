@@ -1,4 +1,4 @@
-"""A ScanImage recording that was split into files in the middle of its volumes."""
+"""Joining a ScanImage recording that was split into files in the middle of its volumes."""
 
 from __future__ import annotations
 
@@ -22,8 +22,13 @@ from .tiff_pixels import open_tiff
 
 
 def scenes_of(files: Sequence[Path]) -> list[Scene]:
-    """One for each acquisition among numbered `files`; or none if they can be read one by one."""
-    spans, has_cut_volume = [], False
+    """Return a scene for each acquisition among numbered ScanImage `files`, given in order.
+
+    It returns [] if no file begins within a time point, so that they can be read one by one, and
+    also if any of them is truncated or is not ScanImage's.
+    """
+    spans = []
+    has_cut_volume = False
     for file in steps(files):
         if not file.suffix.lower().startswith(".tif"):
             return []
@@ -33,34 +38,35 @@ def scenes_of(files: Sequence[Path]) -> list[Scene]:
             start, count = scanimage.pages_before(first), len(opened.pages)
             has_cut_volume |= bool(start % scanimage.pages_of_time_point(first))
         spans.append((start, start + count))
-    # A file goes on from the one before if its frame numbers do.
+    # A new acquisition begins where a file's frame numbers do not continue the previous file's.
     breaks = [n for n in range(1, len(files)) if spans[n][0] != spans[n - 1][1]]
     runs = itertools.pairwise([0, *breaks, len(files)]) if has_cut_volume else ()
     return [_joined(files[a:b], [stop - start for start, stop in spans[a:b]]) for a, b in runs]
 
 
 def _joined(files: Sequence[Path], counts: Sequence[int]) -> Scene:
+    """Return the files of one acquisition as a scene. `counts` are their numbers of pages."""
     with open_tiff(files[0]) as opened:
         first: Any = opened.pages.first
         layout = scanimage.layout_of(first, sum(counts))
         axes = Axes.of([*layout.axes, *tiff.axes_of_page(opened)])
-    owners = np.repeat(range(len(files)), counts)[layout.numbers]
-    pages = layout.numbers - np.cumsum([0, *counts])[owners]
+    file_numbers = np.repeat(range(len(files)), counts)[layout.numbers]
+    pages = layout.numbers - np.cumsum([0, *counts])[file_numbers]
     data = lazy_array(
         files,
         partial(_OpenFile, files),
-        partial(_page_at, owners, pages),
+        partial(_page_at, file_numbers, pages),
         axes.shape,
         (*[1] * pages.ndim, *first.shape),
         first.dtype,
-        files_at=partial(_file_at, files, owners),
+        files_at=partial(_file_at, files, file_numbers),
     )
     image = restored(Image(data, axes, notes=layout.notes), None)
     return Scene(replace(image, name=files[0].stem), tuple(files))
 
 
 class _OpenFile:
-    """Of some `files`, the one that was read last."""
+    """A handle on several `files`, which keeps only the one that was read last open."""
 
     def __init__(self, files: Sequence[Path]) -> None:
         self._files, self._number = files, 0
@@ -77,13 +83,14 @@ class _OpenFile:
         self._opened.close()
 
 
-def _at(values: Array, key: Region) -> int:
+def _entry_at(values: Array, key: Region) -> int:
+    """Return the entry of `values` at the start of `key`, along the leading axes."""
     return int(values[*(span.start for span in key[: values.ndim])])
 
 
-def _page_at(owners: Array, pages: Array, handle: _OpenFile, key: Region) -> Array:
-    return handle.page(_at(owners, key), _at(pages, key))
+def _page_at(file_numbers: Array, pages: Array, handle: _OpenFile, key: Region) -> Array:
+    return handle.page(_entry_at(file_numbers, key), _entry_at(pages, key))
 
 
-def _file_at(files: Sequence[Path], owners: Array, key: Region) -> list[Path]:
-    return [files[_at(owners, key)]]
+def _file_at(files: Sequence[Path], file_numbers: Array, key: Region) -> list[Path]:
+    return [files[_entry_at(file_numbers, key)]]

@@ -1,4 +1,4 @@
-"""What every reader gives: a file's scenes, whose pixels are read only as they are needed."""
+"""What every reader returns: a file's scenes, whose pixels are read only as they are needed."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ from ..core.patches import boxes
 from ..core.types import Array, Region, Shape, Source
 
 _LEAST_CHUNK_BYTES = 2**20
-# The readers that were used last, and so still have their files open.
 _MOST_HANDLES = 16
+# The readers that were used last, oldest first. Only these keep their files open.
 _RECENT: list[weakref.ref[_Reader]] = []
 _RECENT_LOCK = threading.Lock()
-# By the name of its dask array.
+# Each living reader, by the name of its dask array.
 _READERS: weakref.WeakValueDictionary[str, _Reader] = weakref.WeakValueDictionary()
 
 
@@ -36,10 +36,10 @@ _READERS: weakref.WeakValueDictionary[str, _Reader] = weakref.WeakValueDictionar
 class Scene:
     """One image of a file.
 
-    `files` are all that it is stored in, and `start` is where in the first it begins: together
-    they tell when two files of a set hold the same image. `record` is what we saved with it.
-    `refusal` says why its pixels cannot be read. If it is `incomplete`, its image is what a file
-    that was cut short still holds.
+    `files` are all the files that it is stored in, and `start` is its number or offset in the
+    first. Together they tell when two files of a set hold the same image. `record` is what we saved
+    with it. `refusal` says why its pixels cannot be read, and is empty if they can. If it is
+    `incomplete`, its image is what a truncated file still holds.
     """
 
     image: Image
@@ -51,7 +51,7 @@ class Scene:
 
 
 class Identity:
-    """What some files were when they were opened. Every read checks that they still are."""
+    """The sizes and modification times of some files, taken when they were opened."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._stamps = {file.absolute(): self._stamp(file) for file in files}
@@ -62,6 +62,7 @@ class Identity:
         return status.st_size, status.st_mtime_ns
 
     def check(self, files: Iterable[Path]) -> None:
+        """Raise `FileError` if any of these files has since been changed, moved or deleted."""
         for file in map(Path.absolute, files):
             if not file.exists():
                 raise FileError(f"{file.name} was moved or deleted while it was being read.")
@@ -70,7 +71,7 @@ class Identity:
 
 
 class _Reader:
-    """Reads through a handle that each process opens for itself, one thread at a time."""
+    """Reads a `lazy_array` through a handle that each process opens, one thread at a time."""
 
     def __init__(
         self,
@@ -81,8 +82,10 @@ class _Reader:
         files_at: Callable[[Region], Sequence[Path]] | None,
         handle: Any,
     ) -> None:
-        self._handle, self._lock = handle, threading.Lock()
-        self.files, self.files_at, self.identity = files, files_at, Identity(files)
+        self._handle = handle
+        self._lock = threading.Lock()
+        self.files, self.files_at = files, files_at
+        self.identity = Identity(files)
         self.opener, self.read, self.unit = opener, read, unit
 
     def __getstate__(self) -> dict[str, Any]:
@@ -92,17 +95,21 @@ class _Reader:
         vars(self).update(state, _lock=threading.Lock(), _handle=None)
 
     def __call__(self, chunk: Shape, like: tuple[Shape, Any], block_id: Shape) -> Array:
+        """Read the chunk at `block_id` of an array whose shape and dtype are `like`."""
         corner = [number * side for number, side in zip(block_id, chunk, strict=True)]
         values = np.empty(np.minimum(np.subtract(like[0], corner), chunk), like[1])
         parts = list(boxes(values.shape, self.unit))
         regions = [
-            tuple(slice(own.start + at, own.stop + at) for own, at in zip(box, corner, strict=True))
+            tuple(
+                slice(span.start + at, span.stop + at) for span, at in zip(box, corner, strict=True)
+            )
             for box in parts
         ]
         files = (
             self.files if self.files_at is None else [f for r in regions for f in self.files_at(r)]
         )
-        # Before, so that a change is named and not taken for damage; and after, for one meanwhile.
+        # The first check keeps a change from being reported as damage. The second one catches a
+        # change during the read.
         self.identity.check(files)
         with self._lock, reading(files[0], "an image"):
             self._handle = self.opener() if self._handle is None else self._handle
@@ -113,11 +120,11 @@ class _Reader:
         return values
 
     def _close_others(self) -> None:
-        """A recording in a thousand files must not hold a thousand handles."""
+        """Close the least recently used readers: a thousand files must not all stay open."""
         with _RECENT_LOCK:
-            others = [own for own in _RECENT if own() not in (None, self)]
+            others = [ref for ref in _RECENT if ref() not in (None, self)]
             _RECENT[:] = [*others[1 - _MOST_HANDLES :], weakref.ref(self)]
-        for reader in filter(None, (own() for own in others[: 1 - _MOST_HANDLES])):
+        for reader in filter(None, (ref() for ref in others[: 1 - _MOST_HANDLES])):
             with reader._lock:
                 reader.close()
 
@@ -140,12 +147,16 @@ def lazy_array(
     files_at: Callable[[Region], Sequence[Path]] | None = None,
     handle: Any = None,
 ) -> da.Array:
-    """An array whose parts of the shape `unit` are ``read(opener(), key)``. All must pickle.
+    """Return a dask array of this `shape` and `dtype` that reads from `files` on demand.
 
-    `files_at` says which of the `files` a part is read from, and `handle` is one that is open.
+    `opener()` returns a handle, and `read(handle, key)` returns the values in the region `key`, in
+    any shape of the right size. Each region is one cell of a grid with the cell shape `unit`, cut
+    off at the array's edges. `files_at(key)` says which of the `files` a region is read from, so
+    that only those are checked for changes. All three functions must pickle. `handle` is one that
+    is already open. The array has native byte order.
     """
     native, chunk = np.dtype(dtype).newbyteorder("="), list(map(min, unit, shape))
-    # dask spends as long on a chunk as reading a megabyte takes.
+    # dask's overhead for a chunk is as long as reading a megabyte, so small units are grouped.
     for axis in reversed(range(len(shape))):
         count = max(_LEAST_CHUNK_BYTES // max(math.prod(chunk) * native.itemsize, 1), 1)
         chunk[axis] = min(chunk[axis] * count, shape[axis])
@@ -161,13 +172,28 @@ def lazy_array(
     )
 
 
+def flat_index(leading: Shape, key: Region) -> int:
+    """Return the flat index of the start of `key` among the first axes, of shape `leading`."""
+    if not leading:
+        return 0
+    return int(np.ravel_multi_index([span.start for span in key[: len(leading)]], leading))
+
+
+def file_at(files: Sequence[Path], leading: Shape, key: Region) -> list[Path]:
+    """Return the one file that holds `key`, where each index of the `leading` axes has a file."""
+    return [files[flat_index(leading, key)]]
+
+
 def files_of_array(name: str) -> Sequence[Path]:
-    """Those of the `lazy_array` of this dask name, or none for any other."""
+    """Return the files of the `lazy_array` with this dask name, or none for any other array."""
     return reader.files if (reader := _READERS.get(name)) else ()
 
 
 def refused(name: str, files: tuple[Path, ...], start: int, why: str) -> Scene:
-    """A scene that cannot be read. It keeps its number, and the others can still be opened."""
+    """Return a scene that stands for an unreadable one, and whose pixels raise the error `why`.
+
+    It keeps the scenes' numbering, so the file's other scenes can still be opened.
+    """
     # An ordinary plane stands in, so that no complaint about its shape hides the cause.
     axes = Axes.of([Axis.named(letter, 64) for letter in "yx"])
     data = lazy_array(files[:1], tuple, partial(_refuse, why), axes.shape, axes.shape, "u1")
@@ -179,25 +205,29 @@ def _refuse(why: str, *_: object) -> Array:
 
 
 def plane_chunks(shape: Shape, plane_axes: int) -> Shape:
-    """One plane a chunk, where a plane is the last `plane_axes` axes."""
+    """Return the chunk shape that holds one plane, which is the last `plane_axes` axes."""
     return (*[1] * (len(shape) - plane_axes), *shape[len(shape) - plane_axes :])
 
 
 def mapped_unit(shape: Shape) -> Shape:
-    """For an array that can be read in any parts: tiles of its planes, with any colours."""
+    """Return the `unit` of a `lazy_array` whose file can be read in parts of any shape.
+
+    It is a tile of a plane, with all colours if the last axis is short enough to hold those.
+    """
     plane = min(2 + (shape[-1] <= 4), len(shape))
     return tuple(min(size, 2048) for size in plane_chunks(shape, plane))
 
 
 def on_every_level(image: Image, change: Callable[[Source], Source]) -> Image:
+    """Return the image with `change` applied to its data and to each of its coarser levels."""
     return replace(image, data=change(image.data), coarser=tuple(map(change, image.coarser)))
 
 
 def hex_colour(red: float, green: float, blue: float) -> str:
-    """From values on 0..255."""
+    """Return "#RRGGBB" for components from 0 to 255."""
     return "#" + "".join(f"{round(value):02X}" for value in (red, green, blue))
 
 
 def wavelength(value: Any) -> float | None:
-    """Files give 0 or nothing for a wavelength that they do not know."""
+    """Return a file's wavelength as a float, or None for the 0 or blank that means unknown."""
     return float(value) if value and float(value) > 0 else None

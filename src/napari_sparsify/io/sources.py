@@ -1,4 +1,4 @@
-"""The files that an array reads its values from when it is used."""
+"""Finding the files that a lazy array reads from, so that no output replaces them."""
 
 import sys
 from pathlib import Path
@@ -12,12 +12,13 @@ from .scenes import files_of_array
 
 
 def files_behind(*arrays: Any) -> list[Path]:
-    """Of our readers' lazy arrays, zarr and HDF5 arrays, memory maps, and dask arrays of those.
+    """Return the files and stores that these arrays or images read when they are used.
 
-    Anything else, and an array in memory, has none.
+    It knows our readers' lazy arrays, zarr and HDF5 arrays, memory maps, and dask arrays of those.
+    Anything else, such as an array in memory, has none.
     """
     files: list[Path] = []
-    for array in (own.data if isinstance(own, Image) else own for own in arrays):
+    for array in (given.data if isinstance(given, Image) else given for given in arrays):
         if is_dask(array):
             for name, layer in array.dask.layers.items():
                 # Dask keeps an array that it wraps in a layer of its own, or among the arguments.
@@ -33,6 +34,8 @@ def files_behind(*arrays: Any) -> list[Path]:
             store = array.store_path.store
             if place := getattr(store, "root", None) or getattr(store, "path", None):
                 files += [Path(place), Path(place, array.path)]
-            # That of tifffile has the series of a TIFF file.
-            files += [Path(own.parent.filehandle.path) for own in getattr(store, "_data", ())[:1]]
+            # tifffile's store keeps the series of its TIFF file in `_data`.
+            files += [
+                Path(series.parent.filehandle.path) for series in getattr(store, "_data", ())[:1]
+            ]
     return files

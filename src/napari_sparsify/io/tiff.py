@@ -1,4 +1,4 @@
-"""TIFF files: OME, ImageJ and plain ones in, and OME-TIFF out."""
+"""Reading OME, ImageJ and plain TIFF files, and writing OME-TIFF."""
 
 from __future__ import annotations
 
@@ -26,27 +26,35 @@ from .scenes import Scene
 from .tiff_colours import with_plain_colours
 from .tiff_pixels import file_of, lazy_pages, lazy_series, open_tiff
 
-# tifffile's letters. Those that are not here name nothing.
+# The names of axes by tifffile's letters. Any other letter gives an unnamed axis.
 _NAMES = {x: x.lower() for x in "TCZYXS"} | {"E": "wavelength", "R": "position", "M": "tile"}
 _TRUNCATED = "it is truncated: some of the planes that it declares are missing."
 
+# Given an axis and tifffile's letter for it, this returns the axis with the file's calibration.
 Measure = Callable[[str, Axis], Axis]
 
 
 def read(path: Path) -> list[Scene]:
+    """Return the scenes of a TIFF file, or of the OME-TIFF set that it belongs to.
+
+    Thumbnails are left out. A truncated file that is not OME-TIFF gives an `incomplete` scene.
+    """
     with open_tiff(path) as tiff:
         if not len(tiff.pages):
             raise InputError("it holds no image.")
         if tiff.pages.first.is_scanimage or is_cut_short(tiff) or _claims_too_many(tiff):
-            return [_counted(path, tiff)]
-        described, every = _ome_images(tiff), tiff.series
-        kinds = {(s.shape, s.axes, s.dtype, len(s.levels), s.keyframe.resolution) for s in every}
+            return [_scene_from_pages(path, tiff)]
+        described = _ome_images(tiff)
+        all_series = tiff.series
+        kinds = {
+            (s.shape, s.axes, s.dtype, len(s.levels), s.keyframe.resolution) for s in all_series
+        }
         # Equal images in a file that does not describe them are frames written one at a time.
-        if not described and len(kinds) == 1 and len(every[0].levels) == 1:
-            return [_scene(path, tiff, range(len(every)), [0], None)]
+        if not described and len(kinds) == 1 and len(all_series[0].levels) == 1:
+            return [_scene(path, tiff, range(len(all_series)), [0], None)]
         scenes = []
-        for number, series in enumerate(every):
-            if number and series.keyframe.is_reduced:  # a thumbnail, by the file's own word
+        for number, series in enumerate(all_series):
+            if number and series.keyframe.is_reduced:  # the file marks it as a thumbnail
                 continue
             # tifffile takes any half-size image for a level of a pyramid, marked so or not.
             marked = [s.keyframe.is_reduced or s.keyframe.is_subifd for s in series.levels]
@@ -58,29 +66,32 @@ def read(path: Path) -> list[Scene]:
 
 
 def _ome_images(tiff: tifffile.TiffFile) -> dict[int, ElementTree.Element]:
+    """Return the OME-XML Image element for each of tifffile's series, or {} if it is not OME."""
     if not tiff.is_ome or (tiff.is_imagej and tiff.series[0].kind == "imagej"):
         return {}
     images = ElementTree.fromstring(tiff.ome_metadata or "").findall("{*}Image")
     if len(images) == len(tiff.series) and tiff.series[0].kind == "ome":
         return dict(enumerate(images))
     # Of a set's positions, only some may be here. Each is then known by its file or its name.
-    found = {}
+    by_series = {}
     for number, series in enumerate(tiff.series):
         name = series.keyframe.parent.filename
-        own = [
+        matches = [
             i for i in images if any(u.get("FileName") == name for u in i.iterfind(".//{*}UUID"))
         ]
-        own = own if len(own) == 1 else [i for i in own if i.get("Name") == series.name]
-        if series.kind != "ome" or len(own) != 1:
+        matches = (
+            matches if len(matches) == 1 else [i for i in matches if i.get("Name") == series.name]
+        )
+        if series.kind != "ome" or len(matches) != 1:
             raise InputError("it is truncated, or some of the images that it declares are missing.")
-        found[number] = own[0]
-    return found
+        by_series[number] = matches[0]
+    return by_series
 
 
 def _calibration(
     tiff: tifffile.TiffFile, page: Any, channels: int
 ) -> tuple[Measure, list[Channel]]:
-    """How a file that is no OME-TIFF gives its steps, and its channels."""
+    """Return the function that calibrates the axes of a TIFF that is not OME, and its channels."""
     if fields := tiff.imagej_metadata:
         return partial(imagej.read_axis, fields, page), imagej.read_channels(fields, channels)
     if fields := tiff.lsm_metadata:
@@ -92,7 +103,7 @@ def _calibration(
     return partial(imagej.read_resolution, page), []
 
 
-def _measured(letters: str, shape: Sequence[int], measure: Measure) -> list[Axis]:
+def _calibrated_axes(letters: str, shape: Sequence[int], measure: Measure) -> list[Axis]:
     named = (Axis.named(_NAMES.get(x, ""), n) for x, n in zip(letters, shape, strict=True))
     return [
         Axis("s", a.size) if x == "S" else measure(x, a)
@@ -107,12 +118,18 @@ def _scene(
     levels: list[int],
     described: ElementTree.Element | None,
 ) -> Scene:
+    """Return one of tifffile's series as a scene, or several equal ones along a new first axis.
+
+    `numbers` are the indices of the series, and `levels` those of the pyramid's levels, finest
+    first. `described` is the OME-XML Image element, if there is one.
+    """
     series = tiff.series[numbers[0]].levels[levels[0]]
-    page, sizes = series.keyframe, dict(zip(series.axes, series.shape, strict=True))
+    page = series.keyframe
+    sizes = dict(zip(series.axes, series.shape, strict=True))
     if series.dataoffset is None and any(plane is None for plane in series.pages):
         raise InputError("it is truncated, or a file of its set is missing: it lacks planes.")
     files = dict.fromkeys(
-        file_of(path, own) for own in (series.pages if series.is_multifile else [page])
+        file_of(path, member) for member in (series.pages if series.is_multifile else [page])
     )
     record: Mapping[str, Any] | None = None
     if described is not None and (pixels := described.find("{*}Pixels")) is not None:
@@ -122,15 +139,13 @@ def _scene(
         record = checked(record, ome_xml.standard_fields(pixels))
     else:
         measure, channels = _calibration(tiff, page, sizes.get("C", 1))
-    items = [Axis("", len(numbers))] * (len(numbers) > 1) + _measured(
-        series.axes, series.shape, measure
-    )
+    items = _calibrated_axes(series.axes, series.shape, measure)
+    if len(numbers) > 1:
+        items.insert(0, Axis("", len(numbers)))
     if record is None:
-        unset = (
-            (None, 1)
-            if tiff.is_imagej and "spacing" not in (tiff.imagej_metadata or {})
-            else (None,)
-        )
+        # Programs call any stack Z, so that role is only assumed unless its step was set.
+        lacks_spacing = tiff.is_imagej and "spacing" not in (tiff.imagej_metadata or {})
+        unset = (None, 1) if lacks_spacing else (None,)
         items = [replace(a, assumed=a.role == "z" and a.step in unset) for a in items]
     lone = [measure(x, Axis.named(x.lower(), 1)) for x in "TZ" if x not in sizes]
     axes = Axes.of(items, channels, omitted=tuple(a for a in lone if a.step or a.origin))
@@ -143,19 +158,20 @@ def _scene(
 
 
 def _end_of(page: Any) -> int:
+    """Return the offset in the file at which a page's pixel data end."""
     return int(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))))
 
 
 def is_cut_short(tiff: tifffile.TiffFile) -> bool:
-    """Whether it is truncated. tifffile reads what it can of it, and only logs the rest."""
+    """Return True if the file is truncated. tifffile only logs that, and reads what it can."""
     # The link to the next plane, after the last one that was read, must be 0.
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     dangling = any(tiff.filehandle.read(tiff.tiff.offsetsize))
     return dangling or (not tiff.is_lsm and _end_of(tiff.pages[-1]) > tiff.filehandle.size)
 
 
-def _declared(tiff: tifffile.TiffFile) -> int:
-    """The pages that ImageJ's or tifffile's description on the first one promises."""
+def _declared_pages(tiff: tifffile.TiffFile) -> int:
+    """Return the number of pages that ImageJ's or tifffile's description promises."""
     first = tiff.pages.first
     if first.shaped_description is not None and first.shaped_description.startswith("{"):
         return int(math.prod(json.loads(first.shaped_description)["shape"]) // first.size)
@@ -165,57 +181,68 @@ def _declared(tiff: tifffile.TiffFile) -> int:
     return int(max(planes, fields.get("images", 1) // first.samplesperpixel))
 
 
-def _unlisted(tiff: tifffile.TiffFile) -> int:
-    """The planes that lie after a lone first page, as in ImageJ's files of over 4 GB."""
+def _contiguous_planes(tiff: tifffile.TiffFile) -> int:
+    """Return the number of planes stored in a row under a single page, or 0 for other layouts.
+
+    ImageJ writes its files of over 4 GB in that way.
+    """
     first = tiff.pages.first
     if len(tiff.pages) > 1 or not first.is_final:
         return 0
-    return min(max(tiff.filehandle.size - first.dataoffsets[0], 0) // first.nbytes, _declared(tiff))
+    return min(
+        max(tiff.filehandle.size - first.dataoffsets[0], 0) // first.nbytes, _declared_pages(tiff)
+    )
 
 
 def _claims_too_many(tiff: tifffile.TiffFile) -> bool:
-    return _declared(tiff) > max(len(tiff.pages), _unlisted(tiff))
+    return _declared_pages(tiff) > max(len(tiff.pages), _contiguous_planes(tiff))
 
 
 def axes_of_page(tiff: tifffile.TiffFile) -> list[Axis]:
-    """Those of a file's first page, with any pixel size."""
+    """Return the axes of a file's first page, with any pixel size."""
     first = tiff.pages.first
-    return _measured(first.axes, first.shape, _calibration(tiff, first, 1)[0])
+    return _calibrated_axes(first.axes, first.shape, _calibration(tiff, first, 1)[0])
 
 
-def _counted(path: Path, tiff: tifffile.TiffFile) -> Scene:
-    """The planes that are really there, where the file's description cannot be followed."""
-    first, unlisted, count = tiff.pages.first, _unlisted(tiff), len(tiff.pages)
-    cut = is_cut_short(tiff) or (unlisted > 0 and _claims_too_many(tiff))
+def _scene_from_pages(path: Path, tiff: tifffile.TiffFile) -> Scene:
+    """Return the planes that are really in a file whose description cannot be followed."""
+    first = tiff.pages.first
+    contiguous = _contiguous_planes(tiff)
+    count = len(tiff.pages)
+    is_truncated = is_cut_short(tiff) or (contiguous > 0 and _claims_too_many(tiff))
     while count and _end_of(tiff.pages[count - 1]) > tiff.filehandle.size:
         count -= 1
     if not count or tiff.is_ome or tiff.pages[count - 1].shape != first.shape:
         raise InputError(_TRUNCATED)
-    count = max(count, unlisted)
+    count = max(count, contiguous)
     numbers, leading = np.arange(count), [Axis("", count)]
     notes: tuple[str, ...] = ()
     if first.is_scanimage:
         layout = scanimage.layout_of(first, count)
         numbers, leading, notes = layout.numbers, layout.axes, layout.notes
-    elif not cut:
-        notes = (
-            f"Its header claims {_declared(tiff)} planes. Its {count} were read as one stack.",
-        )
-    notes += (f"It is truncated. Its first {count} planes were read.",) * cut
+    elif not is_truncated:
+        declared = _declared_pages(tiff)
+        notes = (f"Its header claims {declared} planes. Its {count} were read as one stack.",)
+    if is_truncated:
+        notes += (f"It is truncated. Its first {count} planes were read.",)
     axes = Axes.of([*leading, *axes_of_page(tiff)])
-    image = Image(lazy_pages(path, first, numbers, unlisted > 1), axes, notes=notes)
+    image = Image(lazy_pages(path, first, numbers, contiguous > 1), axes, notes=notes)
     image = with_plain_colours(image, first, "imagej" if tiff.is_imagej else "generic")
-    return Scene(imagej.calibrated(tiff.imagej_metadata or {}, image), (path,), incomplete=cut)
+    return Scene(
+        imagej.calibrated(tiff.imagej_metadata or {}, image), (path,), incomplete=is_truncated
+    )
 
 
 def check(path: Path, axes: Axes) -> Slots:
-    found = Slots.of(axes, "TCZYXS", "OME-TIFF")
+    """Return where each axis is stored in an OME-TIFF, or raise `InputError` if they do not fit."""
+    slots = Slots.of(axes, "TCZYXS", "OME-TIFF")
     # The format takes T, C and Z in any order, so they keep the array's.
-    order = sorted(found.places, key=lambda x: ("YXS".find(x), found.places[x]))
-    return replace(found, places={letter: found.places[letter] for letter in order})
+    order = sorted(slots.places, key=lambda x: ("YXS".find(x), slots.places[x]))
+    return replace(slots, places={letter: slots.places[letter] for letter in order})
 
 
 def write(output: Output, image: Image, pixels: Pixels) -> None:
+    """Write an uncompressed OME-TIFF, with our record as the image's description."""
     slots = pixels.slots
     root, description, described = ome_xml.describe(slots, pixels.dtype, image.name)
     description.text = json.dumps(slots.record(image.settings, ome_xml.standard_fields(described)))
@@ -238,10 +265,10 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
 
 
 def _resolution(slots: Slots) -> dict[str, Any]:
-    """The tags from which Fiji, without Bio-Formats, takes the pixel size."""
+    """Return tifffile's options for the tags that give Fiji the pixel size without Bio-Formats."""
     plane = [slots[letter] for letter in "XY"]
     if not all(axis.step and quantity_of(axis.unit) for axis in plane):
         return {}
-    dots = [1 / abs(convert(axis.step or 1, axis.unit, "cm")) for axis in plane]
-    fits = all(2**-31 < count < 2**32 for count in dots)
-    return {"resolution": tuple(dots), "resolutionunit": "CENTIMETER"} if fits else {}
+    pixels_per_cm = [1 / abs(convert(axis.step or 1, axis.unit, "cm")) for axis in plane]
+    fits = all(2**-31 < count < 2**32 for count in pixels_per_cm)
+    return {"resolution": tuple(pixels_per_cm), "resolutionunit": "CENTIMETER"} if fits else {}

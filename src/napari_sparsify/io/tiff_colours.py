@@ -1,4 +1,4 @@
-"""A TIFF's ways of storing colour, brought to plain intensities or RGB on the last axis."""
+"""Converting a TIFF's ways of storing colour to plain intensities, or to RGB on the last axis."""
 
 from __future__ import annotations
 
@@ -19,7 +19,12 @@ _FROM_YCBCR = np.array([[1, 0, 1.402], [1, -0.344136, -0.714136], [1, 1.772, 0]]
 
 
 def with_plain_colours(image: Image, page: tifffile.TiffPage, kind: str) -> Image:
-    """`image` has the file's own axes, of which one named "s" is the samples of a pixel."""
+    """Return the image as intensities or RGB, following the photometric tag of its `page`.
+
+    `image` is lazy and has the file's axes, of which one named "s" is the samples of a pixel. Those
+    become colour on the last axis, or channels if they are not RGB. `kind` is tifffile's kind of
+    series, such as "imagej" or "ome". CMYK and Lab raise `InputError`.
+    """
     stored_as = tifffile.PHOTOMETRIC(page.photometric).name
     if stored_as in ("SEPARATED", "CIELAB", "ICCLAB", "ITULAB"):
         raise InputError("it has CMYK or Lab colours. Save it as grey or RGB.")
@@ -34,9 +39,9 @@ def with_plain_colours(image: Image, page: tifffile.TiffPage, kind: str) -> Imag
         return image
     place, last = names.index("s"), len(names) - 1
     count, planar = image.shape[place], place < last
-    # tifffile calls any three or four planes RGB, so of its own files only 8-bit ones are believed.
+    # tifffile calls any three or four planes RGB, so in its files only three of 8 bits count.
     doubtful = planar and kind == "shaped" and (count, image.dtype) != (3, np.uint8)
-    # ImageJ's own RGB has 8 bits. It stores a composite of three deeper channels the same way.
+    # ImageJ's true RGB has 8 bits. It stores a composite of three deeper channels the same way.
     doubtful |= kind == "imagej" and image.dtype != np.uint8
     if stored_as not in ("RGB", "YCBCR") or count not in (3, 4) or doubtful:
         items = image.axes.changed(place, name="c", role="channel").items
@@ -49,20 +54,26 @@ def with_plain_colours(image: Image, page: tifffile.TiffPage, kind: str) -> Imag
 
 
 def _to_rgb(data: Source) -> Source:
+    """Convert integer YCbCr on the last axis to RGB of the same dtype."""
     top = np.iinfo(data.dtype).max
     middle = np.array([0, (top + 1) / 2, (top + 1) / 2], np.float32)
     return ((data - middle) @ _FROM_YCBCR.T).round().clip(0, top).astype(data.dtype)
 
 
 def _through_palette(image: Image, palette: Array, kind: str) -> Image:
+    """Look up an image's values in a `palette` of shape (3, entries), giving grey or RGB.
+
+    A palette that only colours the intensities leaves the values alone, and sets the channel's
+    colour.
+    """
     table = (palette >> 8 if palette.max() > 255 else palette).T.astype(np.uint8)
     ramp = np.linspace(0, 1, len(table))[:, None] * table[-1]
     # A scientific file's palette, or an even ramp, only colours the intensities.
     if kind in ("imagej", "ome") or np.abs(table - ramp).max() <= 2:
-        own = (*image.axes.channels, Channel())[0]
-        if image.axes.channels[1:] or own.colour or not table[-1].any():
+        channel = (*image.axes.channels, Channel())[0]
+        if image.axes.channels[1:] or channel.colour or not table[-1].any():
             return image
-        channels = (replace(own, colour=hex_colour(*table[-1])),)
+        channels = (replace(channel, colour=hex_colour(*table[-1])),)
         return replace(image, axes=replace(image.axes, channels=channels))
     if np.all(table == table[:, :1]):
         return on_every_level(image, partial(_looked_up, table[:, 0]))

@@ -15,13 +15,17 @@ from ..core.errors import InputError
 from ..core.files import encoding_of, reading
 from ..core.libraries import da, tifffile, zarr
 from ..core.types import Array, Region, Shape
-from .scenes import lazy_array
+from .scenes import file_at, flat_index, lazy_array
 
-_TILES_AT_ONCE = 2048  # pixels a side
+# A tiled page is read in squares of this many pixels a side, rounded up to whole tiles.
+_READ_SIDE = 2048
 
 
 def open_tiff(path: Path) -> tifffile.TiffFile:
-    """Open a file with its set's metadata, which may be in another file."""
+    """Open a TIFF with the metadata of its OME set, which may be in another file.
+
+    `path` may also name the set's .ome companion file. The caller closes the result.
+    """
     if path.suffix.lower() == ".ome":
         with reading(path, "OME-XML"):
             xml = path.read_text(encoding=encoding_of(path))
@@ -42,26 +46,23 @@ def open_tiff(path: Path) -> tifffile.TiffFile:
 
 
 def _beside(path: Path, name: str) -> Path:
-    if not (other := path.parent / name).is_file() or other.samefile(path):
+    """Return the file `name` of the same set as `path`. It must be in the same folder."""
+    if not (member := path.parent / name).is_file() or member.samefile(path):
         raise InputError(f"it is one of a set, and {name} is missing. Put them in one folder.")
-    return other
+    return member
 
 
 def file_of(path: Path, page: Any) -> Path:
-    """tifffile follows links, but a link keeps its own name here."""
+    """Return the path of the file that holds a `page` of the set that was opened at `path`.
+
+    tifffile resolves symbolic links, but here a link keeps its name.
+    """
     real = Path(page.parent.filehandle.path)
     return path if real.name == path.resolve().name else path.parent / real.name
 
 
-def _number(key: Region, leading: Shape) -> int:
-    return (
-        int(np.ravel_multi_index([span.start for span in key[: len(leading)]], leading))
-        if leading
-        else 0
-    )
-
-
-def _contiguous(tiff: tifffile.TiffFile, page: Any, offset: int, number: int) -> Array:
+def _contiguous_plane(tiff: tifffile.TiffFile, page: Any, offset: int, number: int) -> Array:
+    """Read plane `number` of the uncompressed planes like `page` that begin at byte `offset`."""
     tiff.filehandle.seek(offset + number * page.nbytes)
     return np.asarray(tiff.filehandle.read_array(tiff.byteorder + page.dtype.char, page.size))
 
@@ -69,10 +70,11 @@ def _contiguous(tiff: tifffile.TiffFile, page: Any, offset: int, number: int) ->
 def _page_of_series(
     numbers: Sequence[int], level: int, leading: Shape, tiff: Any, key: Region
 ) -> Array:
-    which, number = divmod(_number(key, leading), math.prod(leading) // len(numbers))
+    """Read the page at `key`, where the array's first axes, of shape `leading`, count the pages."""
+    which, number = divmod(flat_index(leading, key), math.prod(leading) // len(numbers))
     series = tiff.series[numbers[which]].levels[level]
     if series.dataoffset is not None and series.keyframe.parent is tiff:
-        return _contiguous(tiff, series.keyframe, series.dataoffset, number)
+        return _contiguous_plane(tiff, series.keyframe, series.dataoffset, number)
     page = series[number]
     if page.parent is tiff:
         return np.asarray(page.asarray())
@@ -85,6 +87,7 @@ def _page_of_series(
 
 
 def _tiles_of_series(numbers: Sequence[int], level: int, tiff: Any, key: Region) -> Array:
+    """Read any region of a series, through a zarr view that is kept on the series."""
     joined = len(numbers) > 1
     series = tiff.series[numbers[key[0].start if joined else 0]].levels[level]
     if not hasattr(series, "opened"):
@@ -92,47 +95,51 @@ def _tiles_of_series(numbers: Sequence[int], level: int, tiff: Any, key: Region)
     return np.asarray(series.opened[key[joined:]])
 
 
-def _file_at(files: Sequence[Path], leading: Shape, key: Region) -> list[Path]:
-    return [files[_number(key, leading)]]
-
-
 def lazy_series(path: Path, tiff: Any, numbers: Sequence[int], level: int) -> da.Array:
-    """One of tifffile's series; or several equal ones, along a new first axis."""
-    series, more = tiff.series[numbers[0]].levels[level], (len(numbers),) * (len(numbers) > 1)
-    page, shape, opener = (
-        series.keyframe,
-        (*more, *series.shape),
-        partial(open_tiff, path.absolute()),
-    )
+    """Return one `level` of tifffile's series as a lazy array. `tiff` is the open file at `path`.
+
+    If `numbers` has the indices of several equal series, they are stacked along a new first axis.
+    """
+    series = tiff.series[numbers[0]].levels[level]
+    page = series.keyframe
+    stacked = (len(numbers),) if len(numbers) > 1 else ()
+    shape = (*stacked, *series.shape)
+    opener = partial(open_tiff, path.absolute())
     files = [file_of(path, page)]
     if series.is_multifile:
-        files = [file_of(path, own) for own in series.pages]
-    inside = [n for n in range(len(shape)) if math.prod(shape[n:]) == page.size]
-    if inside and not page.is_tiled and series.transform is None:
-        leading = shape[: inside[0]]
+        files = [file_of(path, plane) for plane in series.pages]
+    # If the axes from some place on make exactly one page, it is read page by page.
+    page_starts = [n for n in range(len(shape)) if math.prod(shape[n:]) == page.size]
+    if page_starts and not page.is_tiled and series.transform is None:
+        leading = shape[: page_starts[0]]
         read = partial(_page_of_series, numbers, level, leading)
-        files_at = partial(_file_at, files, leading) if len(files) == math.prod(leading) else None
+        files_at = partial(file_at, files, leading) if len(files) == math.prod(leading) else None
         unit = (*[1] * len(leading), *shape[len(leading) :])
         return lazy_array(files, opener, read, shape, unit, series.dtype, files_at=files_at)
     sides = {"Y": page.tilelength, "X": page.tilewidth} if page.is_tiled else {}
     tile = [
-        math.ceil(_TILES_AT_ONCE / sides[x]) * sides[x] if x in sides else n if x in "YXS" else 1
-        for x, n in zip("I" * len(more) + series.axes, shape, strict=True)
+        math.ceil(_READ_SIDE / sides[x]) * sides[x] if x in sides else n if x in "YXS" else 1
+        for x, n in zip("I" * len(stacked) + series.axes, shape, strict=True)
     ]
     read = partial(_tiles_of_series, numbers, level)
     return lazy_array(list(dict.fromkeys(files)), opener, read, shape, tile, series.dtype)
 
 
 def _listed_page(numbers: Array, contiguous: bool, tiff: Any, key: Region) -> Array:
-    number, first = int(numbers.flat[_number(key, numbers.shape)]), tiff.pages.first
+    number = int(numbers.flat[flat_index(numbers.shape, key)])
+    first = tiff.pages.first
     if contiguous:
-        return _contiguous(tiff, first, first.dataoffsets[0], number)
+        return _contiguous_plane(tiff, first, first.dataoffsets[0], number)
     tiff.pages.useframes = True
     return np.asarray(tiff.pages[number].asarray())
 
 
 def lazy_pages(path: Path, first: Any, numbers: Array, contiguous: bool = False) -> da.Array:
-    """Pages like the `first`, laid out as their `numbers` are. `contiguous` ones need no list."""
+    """Return a lazy array of pages like the `first`, of shape (*numbers.shape, *first.shape).
+
+    `numbers` holds the index of the page at each place. If the planes are `contiguous`, they follow
+    the first one's data in the file, and need no page entries.
+    """
     shape, unit = (*numbers.shape, *first.shape), (*[1] * numbers.ndim, *first.shape)
     read = partial(_listed_page, numbers, contiguous)
     return lazy_array([path], partial(open_tiff, path.absolute()), read, shape, unit, first.dtype)

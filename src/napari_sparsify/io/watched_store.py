@@ -1,6 +1,6 @@
 """A zarr store that notices when it is changed, moved or deleted while it is being read.
 
-Zarr takes a missing chunk for one of zeros, so none of those would be an error.
+Zarr takes a missing chunk for one of zeros, so without it none of those would be an error.
 """
 
 import itertools
@@ -15,14 +15,17 @@ from zarr.storage import LocalStore
 
 from ..core.errors import FileError
 
-# The stamps of so many files are taken when a store is opened. More would make that slow.
+# The modification times of this many files are noted when a store is opened. More would be slow.
 _MOST_STAMPS = 4096
-# In nanoseconds: how far a file server's clock may be ahead of its newest stamp that we saw.
-_SLACK = 60 * 10**9
+# How far a file server's clock may be ahead of the newest modification time that was noted.
+_CLOCK_SLACK_NS = 60 * 10**9
 
 
 class WatchedStore(LocalStore):
-    """`checksums` are the CRC-32 that some of its files must have, by their keys."""
+    """A read-only local store that raises `FileError` when a key that has changed is read.
+
+    `checksums` are the CRC-32 that some of its files must have, by their keys.
+    """
 
     def __init__(
         self,
@@ -32,12 +35,13 @@ class WatchedStore(LocalStore):
         checksums: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__(Path(root).absolute(), read_only=True)
-        self.inode, self.checksums = self.root.stat().st_ino, checksums or {}
+        self.inode = self.root.stat().st_ino
+        self.checksums = checksums or {}
         self.stamps = dict(itertools.islice(self._all_stamps(), _MOST_STAMPS))
-        self.is_listed = len(self.stamps) < _MOST_STAMPS
+        self.has_all_stamps = len(self.stamps) < _MOST_STAMPS
         # A file server stamps its files by its own clock, which may be ahead.
         now, newest = time.time_ns(), max(filter(None, self.stamps.values()), default=0)
-        self.latest = newest + _SLACK if newest > now else now
+        self.opened_at = newest + _CLOCK_SLACK_NS if newest > now else now
 
     def with_read_only(self, read_only: bool = True) -> Self:
         return self
@@ -52,22 +56,24 @@ class WatchedStore(LocalStore):
             yield from ((key, self._stamp(key)) for key in keys)
 
     def _has_changed(self, key: str) -> bool:
-        if self.is_listed or key in self.stamps:
+        if self.has_all_stamps or key in self.stamps:
             return self._stamp(key) != self.stamps.get(key)
+        # This key's time was not noted, so it has changed if it is newer than the opening.
         # A chunk that was deleted has changed the folder that it was in.
         path = self.root / key
-        nearest = next(own for own in (path, *path.parents) if own.exists())
-        return self.latest < nearest.stat().st_mtime_ns <= time.time_ns()
+        nearest = next(entry for entry in (path, *path.parents) if entry.exists())
+        return self.opened_at < nearest.stat().st_mtime_ns <= time.time_ns()
 
-    def _checked(self, key: str, found: Any) -> Any:
+    def _checked(self, key: str, buffer: Any) -> Any:
+        """Return the `buffer` that was read for `key`, unless it has changed or is damaged."""
         if not self.root.is_dir():
             raise FileError(f"{self.root.name} was moved or deleted while it was being read.")
         if self._has_changed(key) or self.root.stat().st_ino != self.inode:
             raise FileError(f"{self.root.name} has changed since it was opened. Open it again.")
         wanted = self.checksums.get(key)
-        if wanted is not None and (found is None or zlib.crc32(found.to_bytes()) != wanted):
+        if wanted is not None and (buffer is None or zlib.crc32(buffer.to_bytes()) != wanted):
             raise FileError(f"{self.root.name} is damaged: {key} is not as it was written.")
-        return found
+        return buffer
 
     async def get(self, key: str, *args: Any, **options: Any) -> Any:
         return self._checked(key, await super().get(key, *args, **options))

@@ -22,19 +22,20 @@ from ..core.types import Region
 
 
 class Sink(Protocol):
-    """Where computed blocks go."""
+    """A destination for computed blocks."""
 
     @property
     def shared(self) -> bool:
-        """Whether other machines may write to it too."""
+        """True if several machines may write to it at once."""
 
     def put(self, key: Region, values: Excerpt) -> int:
-        """Write the values at `key`. Returns how many the file's type could not hold."""
+        """Write the values at `key`, and return how many of them the file's dtype clipped."""
 
     def has(self, key: Region) -> bool:
-        """Whether what an earlier run wrote at `key` is still there."""
+        """Return True if what an earlier run wrote at `key` is still there."""
 
-    def flush(self) -> None: ...
+    def flush(self) -> None:
+        """Make what has been written safe on disk, before it is logged as done."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,10 @@ class Work:
     Attributes
     ----------
     job
-        Stands for the settings and for a sample of the input.
+        A digest of the settings and of a sample of the input.
     read
-        Gives the input of a batch, and a digest of it. While that input is held, the `array` does
-        not read it again.
+        Returns the input of a batch, and a digest of it. While that input is held, the `array`
+        does not read it again.
     keep_partial
         Whether even short work is kept after an interruption.
     """
@@ -59,15 +60,21 @@ class Work:
     keep_partial: bool = False
 
     def begin(self, output: Output, image: Image, *more: object) -> dict[str, Any]:
-        """The batches that an earlier run finished, if it wrote this `image` in the same way."""
-        told = [self.job, self.array.schedule.batches.block_shape, image.name, image.settings]
-        described = json.dumps([*told, image.axes.as_plain(), *more]).encode()
+        """Start or resume writing `image` to `output`, and return the batches that are done.
+
+        Those are an earlier run's, by their names, each with its input's digest and its number of
+        clipped values. They count only if that run had the same job, batches, image description and
+        `more`, which is anything else that shapes the file, such as its dtype.
+        """
+        identity = [self.job, self.array.schedule.batches.block_shape, image.name, image.settings]
+        described = json.dumps([*identity, image.axes.as_plain(), *more]).encode()
         return output.begin(hashlib.sha256(described).hexdigest(), keep_partial=self.keep_partial)
 
     def write(self, output: Output, done: Mapping[str, Any], sink: Sink) -> tuple[str, int]:
-        """Write the batches that are not `done` from this same input, and log each in `output`.
+        """Compute the batches, put them in `sink`, and log each one in `output`.
 
-        Returns what `finished_job` would, and the number of values that were clipped.
+        A batch is skipped if `begin` gave it as `done`, its input is unchanged and the sink still
+        has it. Returns what `finished_job` would, and the number of values that were clipped.
         """
         schedule = self.array.schedule
         batches, on_cluster = schedule.batches.blocks(), active_client() is not None
@@ -90,12 +97,12 @@ class Work:
         with closing(written):
             for batch, (digest, count) in zip(batches, written, strict=True):
                 sink.flush()
-                output.record(_name(batch), [digest, count])
+                output.record(_batch_name(batch), [digest, count])
                 digests, clipped = digests + digest, clipped + count
         return f"{self.job}.{digests:x}", clipped
 
     def finished_job(self) -> str:
-        """`job`, followed by what stands for all of the input. That is read for it."""
+        """Return `job` followed by a digest of the whole input, which is read for this."""
         schedule = self.array.schedule
         digests = schedule.each_batch(lambda key: self.read(key)[1], schedule.batches.blocks())
         return f"{self.job}.{sum(digests):x}"
@@ -103,10 +110,14 @@ class Work:
     def _computed(
         self, done: Mapping[str, Any], sink: Sink, direct: bool, batch: Region
     ) -> tuple[int, int, list[tuple[Region, Excerpt]]]:
-        """Its input's digest, the values that were clipped, and any blocks still to be put."""
+        """Compute a batch unless it is `done`, and put its blocks in the sink if `direct`.
+
+        Returns its input's digest, the number of clipped values, and the blocks that are still to
+        be put.
+        """
         with portion(0.01):
             _held, digest = self.read(batch)
-        before = done.get(_name(batch))
+        before = done.get(_batch_name(batch))
         if before and before[0] == digest and sink.has(batch):
             return digest, before[1], []
         if direct:
@@ -114,5 +125,5 @@ class Work:
         return digest, 0, self.array.visit(batch, lambda key, values: (key, values))
 
 
-def _name(batch: Region) -> str:
+def _batch_name(batch: Region) -> str:
     return ".".join(map(str, corner(batch)))

@@ -34,10 +34,12 @@ _COLOURS = (("red", "#FF0000"), ("green", "#00FF00"), ("blue", "#0000FF"), ("alp
 
 
 def slots_of(axes: Axes) -> Slots:
+    """Return where each axis is stored in OME-Zarr, or raise `InputError` if they do not fit."""
     return Slots.of(axes, "TCZYX", "OME-Zarr")
 
 
 def require_own_place(target: Path) -> None:
+    """Raise `InputError` if the resolved path `target` lies inside another zarr store."""
     if any(is_store(parent) for parent in target.parents):
         raise InputError(f"{target} is inside another zarr store. Choose a folder outside it.")
 
@@ -56,7 +58,7 @@ def _create_level(
 
 
 def _halved(block: Array) -> Array:
-    """The mean of each 2×2 pixels."""
+    """Return the mean of each 2×2 pixels in the last two axes. An odd side repeats its edge."""
     even = np.pad(
         block, [(0, 0)] * (block.ndim - 2) + [(0, n % 2) for n in block.shape[-2:]], "edge"
     )
@@ -67,6 +69,7 @@ def _halved(block: Array) -> Array:
 
 
 def _add_level(folder: Path, level: int, slots: Slots, finer: Any) -> Any:
+    """Write and return a level of the pyramid with half the resolution of `finer` in y and x."""
     shape = (*finer.shape[:-2], *(math.ceil(size / 2) for size in finer.shape[-2:]))
     chunks = (*finer.chunks[:-2], *(min(size, _CHUNK_SIDE) for size in shape[-2:]))
     coarse = _create_level(folder, level, slots, shape, chunks, finer.dtype)
@@ -81,7 +84,7 @@ def _add_level(folder: Path, level: int, slots: Slots, finer: Any) -> Any:
 
 
 def _finish(folder: Path, slots: Slots, name: str, settings: Mapping[str, Any], job: str) -> None:
-    """Make an image of a group that has its finest level: add the others, and the metadata."""
+    """Add the coarser levels and the metadata to a group that has its finest level."""
     levels = [zarr.open_array(folder / "0", mode="r")]
     while max(levels[-1].shape[-2:]) > _COARSEST_SIDE and min(levels[-1].shape[-2:]) > 2:
         with portion(0.75 / 4 ** (len(levels) - 1)):
@@ -110,6 +113,7 @@ def _finish(folder: Path, slots: Slots, name: str, settings: Mapping[str, Any], 
 
 
 def _omero(slots: Slots, coarsest: Any) -> dict[str, Any]:
+    """Return the "omero" metadata: each channel's name, colour and contrast, or {} if unknown."""
     channels = slots.axes.channels
     if slots["C"].role == "colour":
         channels = tuple(Channel(*pair) for pair in _COLOURS[: slots["C"].size])
@@ -133,7 +137,10 @@ def _omero(slots: Slots, coarsest: Any) -> dict[str, Any]:
 
 
 def job_of(folder: Path) -> str | None:
-    """What stands for the data and settings that a store was computed from."""
+    """Return the digest of the input and settings that a finished store was computed from.
+
+    It is what `Work.finished_job` gave. It is None if the folder records none, or is no store.
+    """
     if not (folder / "zarr.json").is_file():
         return None
     attributes = json.loads((folder / "zarr.json").read_bytes()).get("attributes", {})
@@ -142,6 +149,10 @@ def job_of(folder: Path) -> str | None:
 
 
 def check(path: Path, axes: Axes) -> Slots:
+    """Return where each axis is stored, or raise `InputError` if no store may be written at `path`.
+
+    The path must be outside any zarr store, and be new or hold only an earlier result of ours.
+    """
     require_own_place(target := path.resolve())
     if target.exists():
         ours = is_store(target) and KEY in zarr.open(target, mode="r").attrs
@@ -155,6 +166,8 @@ def check(path: Path, axes: Axes) -> Slots:
 
 @dataclass(frozen=True)
 class _Level:
+    """The finest level's zarr array in `folder`, as a `Store` that several processes can fill."""
+
     folder: Path
     chunks: Shape
 
@@ -163,7 +176,10 @@ class _Level:
         array[key] = block
 
     def has(self, key: Region) -> bool:
-        """A power cut can leave a chunk empty, though the log was written after it."""
+        """Return True if every chunk at `key` has a file that is not empty.
+
+        A power cut can leave a chunk empty, though the log was written after it.
+        """
         spans = zip(key, self.chunks, strict=True)
         ranges = [range(span.start // side, math.ceil(span.stop / side)) for span, side in spans]
         files = (self.folder.joinpath("c", *map(str, at)) for at in itertools.product(*ranges))
@@ -174,6 +190,7 @@ class _Level:
 
 
 def write(output: Output, image: Image, pixels: Pixels) -> None:
+    """Write the image as a multiscale OME-Zarr store, with our record in its attributes."""
     slots, folder = pixels.slots, output.partial
     chunks = slots.arranged(pixels.chunk)
     if pixels.work is None:
@@ -186,6 +203,6 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
         pixels.fill(output, _Level(folder / "0", chunks))
     with portion(0.03 if pixels.work else 0.2, "Saving"):
         _finish(folder, slots, image.name, image.settings, pixels.job)
-    for scratch in list(folder.rglob(f"*{PARTIAL}")):  # zarr's own, after a kill
+    for scratch in list(folder.rglob(f"*{PARTIAL}")):  # zarr leaves these when it is killed
         scratch.unlink()
     output.finish()
