@@ -23,12 +23,12 @@ from .qt import QT, is_closed
 from .scans import make_room_for_scan
 from .workspace import workspace_of
 
-_HINT = "Atom "
+_HINT_PREFIX = "Atom "
 _HINT_MILLISECONDS = 5000
 
 
 def introduce(viewer: ViewerModel, layers: Sequence[Layer]) -> None:
-    """Make a result's main layer active, bring the rest into view, and let its atoms answer."""
+    """Select the first of some new `layers`, bring them into view, and make atoms clickable."""
     if layers and layers[0] in viewer.layers:
         viewer.layers.selection.active = layers[0]
         # A result that lies on its source leaves the view where the user has it.
@@ -41,16 +41,23 @@ def introduce(viewer: ViewerModel, layers: Sequence[Layer]) -> None:
 
 
 def _slide_into(viewer: ViewerModel, layer: Layer) -> None:
-    """A movie with another time step or length may not reach where the sliders are."""
+    """Move each slider that points outside the layer to the layer's middle.
+
+    A movie with another time step or length may not reach where the sliders are.
+    """
     first = viewer.dims.ndim - layer.ndim
-    for axis in (own for own in viewer.dims.not_displayed if own >= first):
+    for axis in (at for at in viewer.dims.not_displayed if at >= first):
         low, high = layer.extent.world[:, axis - first]
         if not low <= viewer.dims.point[axis] <= high:
             viewer.dims.set_point(axis, (low + high) / 2)
 
 
 def introduce_soon(specs: list[Spec]) -> list[Spec]:
-    """The same for a reader's or a sample's layers, which napari adds once they are returned."""
+    """Return `specs`, and `introduce` their layers once napari has added them.
+
+    This is for readers and samples, which only describe their layers. A model that is opened alone
+    is put beside the topmost image.
+    """
     if (viewer := current_viewer()) is not None:
         before = set(viewer.layers)
         make_room_for_scan(viewer, specs)
@@ -73,6 +80,10 @@ def introduce_soon(specs: list[Spec]) -> list[Spec]:
 
 
 def atom_under(viewer: ViewerModel, position: Any) -> tuple[Layer, int] | None:
+    """Return the topmost visible mosaic with an atom at a world `position`, and the atom's index.
+
+    It is None if there is no atom there.
+    """
     for layer in reversed(viewer.layers):
         if layer.visible and (model := record_of(layer).get("model")) is not None:
             atom = model.grid.atom_at(*layer.world_to_data(position)[-2:])
@@ -82,30 +93,34 @@ def atom_under(viewer: ViewerModel, position: Any) -> tuple[Layer, int] | None:
 
 
 def describe_atom(model: Model, atom: int) -> str:
+    """Return the hint that is shown while the pointer is over the atom of that index."""
     if isinstance(model, Union):
         row, column = divmod(atom, model.grid.columns)
-        return f"{_HINT}{column} of class {row + 1}. Click for its response."
+        return f"{_HINT_PREFIX}{column} of class {row + 1}. Click for its response."
     share = "" if model.energy_share is None else f": {model.energy_share[atom]:.1%} of the energy"
-    return f"{_HINT}{atom}{share}. Click for its response."
+    return f"{_HINT_PREFIX}{atom}{share}. Click for its response."
 
 
 def _hover(viewer: ViewerModel, event: Any) -> None:
     text = viewer.canvas.overlays.text
 
     def clear(hint: str) -> None:
-        if not is_closed(viewer) and text.text == hint and hint.startswith(_HINT):
+        if not is_closed(viewer) and text.text == hint and hint.startswith(_HINT_PREFIX):
             text.text = ""
 
-    if (found := atom_under(viewer, event.position)) is None:
+    if (hit := atom_under(viewer, event.position)) is None:
         return clear(text.text)
-    if (hint := describe_atom(record_of(found[0])["model"], found[1])) != text.text:
+    if (hint := describe_atom(record_of(hit[0])["model"], hit[1])) != text.text:
         text.text, text.visible = hint, True
         # No event tells that the pointer has left the canvas.
         QTimer.singleShot(_HINT_MILLISECONDS, lambda: clear(hint))
 
 
 def is_click(event: Any) -> Generator[None, None, bool]:
-    """For a drag callback to yield from: whether the button came up where it went down."""
+    """Wait for the mouse button's release, and return True if it is where it was pressed.
+
+    A drag callback uses it as ``clicked = yield from is_click(event)``.
+    """
     start = np.array(event.pos)
     yield
     while event.type == "mouse_move":
@@ -114,16 +129,19 @@ def is_click(event: Any) -> Generator[None, None, bool]:
 
 
 def _click(viewer: ViewerModel, event: Any) -> Iterator[None]:
-    found = atom_under(viewer, event.position)
-    if (yield from is_click(event)) and found is not None:
-        show_response(viewer, *found)
+    hit = atom_under(viewer, event.position)
+    if (yield from is_click(event)) and hit is not None:
+        show_response(viewer, *hit)
 
 
 def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> None:
-    """Filter the model's own image, or else the topmost one, in place of the last response."""
+    """Show an image filtered by one `atom` of the model in `mosaic`, replacing the last response.
+
+    The image is the model's source, or else the topmost one. It is filtered in the background.
+    """
     record, workspace = record_of(mosaic), workspace_of(viewer)
     for run in workspace.runs:
-        if mosaic in run.main and run.outcome.rebuilt is not None:  # a detail of its run
+        if mosaic in run.main and run.outcome.rebuilt is not None:  # the run has it as a detail
             workspace.bench.choose(run)
             return workspace.bench.attempt(partial(workspace.bench.respond, atom))
     images = list(filter(is_picture, viewer.layers))

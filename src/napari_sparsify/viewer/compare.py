@@ -1,4 +1,4 @@
-"""Layers side by side, each column under its names."""
+"""Showing layers side by side in napari's grid, each under its name."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,15 +11,20 @@ from napari.layers import Image, Layer
 
 from .layers import record_of
 
-_LINKED = ("contrast_limits", "gamma")
+_LINKED_ATTRIBUTES = ("contrast_limits", "gamma")
 # A bold letter's width in pixels, for each point of its size.
 _LETTER_WIDTH = 1.15
-_FONT_SIZES = (5, 11)
+_FONT_SIZES = (5, 11)  # the smallest and the largest, in points
 
 
 def compare(viewer: ViewerModel, columns: Sequence[Sequence[Layer]]) -> ExitStack:
-    """Each column has a layer for each channel. Closing the returned stack puts the view back."""
-    shown, undo = [layer for column in columns for layer in column], ExitStack()
+    """Show each column in a cell of the grid, and hide all other layers.
+
+    A column has one layer for each channel. The pictures of a channel share their contrast, and so
+    do the maps of the first map's role. Closing the returned stack restores the view.
+    """
+    undo = ExitStack()
+    shown = [layer for column in columns for layer in column]
     maps = [column for column in columns if record_of(column[0]).get("is_map")]
     pictures = [column for column in columns if column not in maps]
 
@@ -32,6 +37,7 @@ def compare(viewer: ViewerModel, columns: Sequence[Sequence[Layer]]) -> ExitStac
     # napari fills the grid in the order of the list, hidden layers included.
     undo.callback(_arrange, viewer, list(viewer.layers))
     _arrange(viewer, shown)
+    # Maps are opaque, so only that of the first channel is shown.
     covering = [layer for column in maps for layer in column[1:]]
     for layer in viewer.layers:
         change(layer, "visible", layer in shown and layer not in covering)
@@ -55,8 +61,8 @@ def compare(viewer: ViewerModel, columns: Sequence[Sequence[Layer]]) -> ExitStac
         for layer in linked[1:]:
             change(layer, "contrast_limits", linked[0].contrast_limits)
         if len(linked) > 1:
-            link_layers(linked, _LINKED)
-            undo.callback(unlink_layers, linked, _LINKED)
+            link_layers(linked, _LINKED_ATTRIBUTES)
+            undo.callback(unlink_layers, linked, _LINKED_ATTRIBUTES)
     grid = {"shape": (rows, -1), "stride": len(columns[0]), "spacing": 6, "enabled": True}
     for name, value in grid.items():
         change(viewer.canvas.grid, name, value)
@@ -65,12 +71,14 @@ def compare(viewer: ViewerModel, columns: Sequence[Sequence[Layer]]) -> ExitStac
 
 
 def on_one_scale(maps: Sequence[Layer]) -> None:
+    """Give all `maps` the same contrast limits, wide enough to hold those of each."""
     lows, highs = zip(*(layer.contrast_limits for layer in maps), strict=True)
     for layer in maps:
         layer.contrast_limits = (min(lows), max(highs))
 
 
 def _arrange(viewer: ViewerModel, first: Sequence[Layer]) -> None:
+    """Move the layers in `first` to the start of the list, in order, keeping the selection."""
     selected = set(viewer.layers.selection)
     for place, layer in enumerate(layer for layer in first if layer in viewer.layers):
         if viewer.layers[place] is not layer:

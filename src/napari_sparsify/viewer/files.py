@@ -31,22 +31,31 @@ _MOST_SCENES = 12
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]]:
-    """Always accepts: once napari remembers this reader for an ending, declining fails the file."""
+    """Return `read`, for any path.
+
+    It never declines: once napari remembers this reader for an ending, declining would make the
+    file fail to open.
+    """
     return read
 
 
 def read(path: str | list[str]) -> list[Any]:
-    paths = [Path(one) for one in (path if isinstance(path, list) else [path])]
+    """Describe the layers of an image, a scan, a model or the DICOM series of some files.
+
+    Several files that are not DICOM, and formats that Sparsify does not know, go to napari's
+    built-in reader.
+    """
+    paths = [Path(name) for name in (path if isinstance(path, list) else [path])]
     if all(map(is_dicom, paths)):
-        specs = [spec for one in _new_series(paths) for spec in _read_scenes(one)]
-        return specs or [(None,)]  # napari's word for a file that needs no layer
-    if len(paths) > 1 or (own := _read_own(paths[0])) is None:
+        specs = [spec for file in _new_series(paths) for spec in _read_scenes(file)]
+        return specs or [(None,)]  # this tells napari that the file needs no layer
+    if len(paths) > 1 or (supported := _read_supported(paths[0])) is None:
         return list(builtin_reader(path)(path))
-    return introduce_soon(own)
+    return introduce_soon(supported)
 
 
 def _new_series(files: list[Path]) -> list[Path]:
-    """One DICOM file of each series, unless another of its files has opened it.
+    """Return one file of each DICOM series that has not been opened through another file.
 
     napari hands over dropped files one by one, and each would give the whole volume.
     """
@@ -58,7 +67,8 @@ def _new_series(files: list[Path]) -> list[Path]:
     return sorted(file for series, file in firsts.items() if series not in shown)
 
 
-def _read_own(path: Path) -> list[Spec] | None:
+def _read_supported(path: Path) -> list[Spec] | None:
+    """Describe the layers of a file, or return None if Sparsify does not know its format."""
     origin = Origin(FileInput(path).name)
     if formats.is_pattern(path):
         return _read_scenes(path)
@@ -81,7 +91,7 @@ def _read_own(path: Path) -> list[Spec] | None:
 
 
 def _read_scenes(path: Path) -> list[Spec]:
-    """Every scene, with only the first in view."""
+    """Describe the layers of every scene in an image file. Only the first scene is visible."""
     scenes = formats.read_scenes(path)
     specs: list[Spec] = []
     if len(scenes) > _MOST_SCENES:
@@ -97,13 +107,17 @@ def _read_scenes(path: Path) -> list[Spec]:
         image, shown = formats.opened(path, scenes, number), not specs
         for note in image.notes:
             show_warning(without_tags(note))
-        own = present(image, _origin_for(image))
-        specs += [(data, {**keywords, "visible": shown}, kind) for data, keywords, kind in own]
+        of_scene = present(image, _origin_for(image))
+        specs += [(data, {**keywords, "visible": shown}, kind) for data, keywords, kind in of_scene]
     return specs
 
 
 def _origin_for(image: Image) -> Origin:
-    """A result lies on its source, if that is open, though another reader gave it no scale."""
+    """Return the origin for an image from a file.
+
+    A saved result takes the geometry of an open layer with the same grid. So it lies on its source,
+    even if another reader gave that no scale.
+    """
 
     def grid(axes: Axes) -> list[Any]:
         return [axes.directions, *((a.size, a.step, a.unit, a.origin) for a in axes)]
@@ -116,14 +130,17 @@ def _origin_for(image: Image) -> Origin:
 
 
 def write_layers(path: str, described: list[Spec]) -> list[str]:
-    """Save an image layer, or several as the channels of one image."""
+    """Save an image layer, or several as the channels of one image, and return ``[path]``."""
     layers = [_layer_for(data, attributes) for data, attributes, _ in described]
     formats.write_image(path, image_of_layers(layers)())
     return [path]
 
 
 def _layer_for(data: Any, attributes: dict[str, Any]) -> Layer:
-    """napari hands a writer no layers, and only they know the files that they came from."""
+    """Find the viewer's layer that `attributes` describe, or else make one.
+
+    napari hands a writer only descriptions, and only a layer knows the file that it came from.
+    """
     viewer = unwrap(current_viewer())
     for layer in viewer.layers if viewer is not None else ():
         if layer.metadata is attributes.get("metadata") and layer.name == attributes["name"]:

@@ -1,4 +1,4 @@
-"""A layer as an image with its axes, and as an argument of a call."""
+"""Taking a layer as an image with its axes, and as an argument of a call."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from .shapes import areas_on
 
 
 def axes_of(layer: Layer) -> Axes:
-    """What the layer says of its axes, and where it is silent, what its file or result said."""
+    """Return the layer's axes: those of its file or result, with any changes made on the layer."""
     shape, record = tuple(finest(layer).shape), record_of(layer)
     known, before = record.get("axes"), record.get("geometry")
     if known is None or len(known) != len(shape):
@@ -51,17 +51,21 @@ def _axes_in_file(name: str | None, shape: Shape) -> Axes | None:
 
 @lru_cache(maxsize=16)
 def _axes_by_shape(path: Path, _changed_at: int) -> dict[Shape, Axes]:
+    """Return the axes of a file's scenes by shape. `_changed_at` only invalidates the cache."""
     try:
         scenes = [s for s in read_scenes(path) if not s.refusal] if format_of(path) else []
     except (InputError, OSError, ImportError, MemoryError):
-        return {}  # another reader has opened the pixels, and they can do without
+        return {}  # another reader has opened the pixels, which are usable with no axes
     alike = [[other for other in scenes if other.image.shape == s.image.shape] for s in scenes]
-    # Other readers open the first scene; or else there is no telling which of its like this is.
-    sure = [s for s, same in zip(scenes, alike, strict=True) if len(same) == 1 or s is scenes[0]]
-    return {scene.image.shape: scene.image.axes for scene in sure}
+    # Other readers open the first scene. A later scene is identified only if its shape is unique.
+    identified = [
+        s for s, same in zip(scenes, alike, strict=True) if len(same) == 1 or s is scenes[0]
+    ]
+    return {scene.image.shape: scene.image.axes for scene in identified}
 
 
 def image_of(layer: Layer) -> Image:
+    """Return an Image or Labels layer as an `Image` at full resolution, without copying pixels."""
     if not isinstance(layer, napari_layers.Image | Labels):
         raise InputTypeError(f"{layer.name!r} is a {type(layer).__name__} layer. Choose an image.")
     record, axes = record_of(layer), axes_of(layer)
@@ -78,13 +82,16 @@ def image_of(layer: Layer) -> Image:
 
 
 def _reconstruction_in(result: Any, shape: Shape) -> Any:
-    """The one that a layer of this `shape` shows, as it is or denoised."""
-    found = getattr(result, "reconstruction", None)
-    return found if found is not None and found.image.size == math.prod(shape) else None
+    """Return the reconstruction behind `result`, if a layer of `shape` shows all its pixels."""
+    rebuilt = getattr(result, "reconstruction", None)
+    return rebuilt if rebuilt is not None and rebuilt.image.size == math.prod(shape) else None
 
 
 def as_channel(layer: Layer) -> Image:
-    """Its image as a channel, with the layer's name and colour where the user has set those."""
+    """Return the layer's image as one channel, named and coloured as the user has set the layer.
+
+    A Labels layer, or an image that has several channels, is returned as by `image_of`.
+    """
     image = image_of(layer)
     if len(image.axes.channels) > 1 or not hasattr(layer, "gamma"):
         return image
@@ -97,12 +104,21 @@ def as_channel(layer: Layer) -> Image:
 
 
 def image_of_layers(layers: Sequence[Layer]) -> Callable[[], Image]:
-    """Looks at the layers now, and returns what joins them on any thread."""
+    """Read the layers' state now, and return a function that joins them as channels.
+
+    The function may be called on any thread.
+    """
     return partial(joined, list(map(as_channel if len(layers) > 1 else image_of, layers)))
 
 
 @dataclass(frozen=True)
 class LayerInput(Input):
+    """A layer as an argument of a call.
+
+    `axis_names` overrides the roles of its axes. `among_others` is True if it was given in a list
+    of several layers, so that it keeps its name and colour as a channel.
+    """
+
     layer: Layer
     axis_names: str | None = None
     among_others: bool = False
@@ -135,7 +151,7 @@ class LayerInput(Input):
         return self.model() if "model" in record_of(self.layer) else self.image()
 
     def region(self, source: Input) -> Later:
-        """Shapes mark their outline's inside on every slice."""
+        """Return what gives a mask on `source`. Shapes give one 2D mask, for all slices."""
         region = self.layer
         if not isinstance(region, Shapes) or not isinstance(source, LayerInput):
             return super().region(source)
@@ -145,13 +161,18 @@ class LayerInput(Input):
 
 
 def edition_of(layer: Layer) -> object:
-    """What changes when a mask is painted, or a shape is drawn."""
-    parts = layer.data if isinstance(layer, Shapes) else [finest(layer)] * isinstance(layer, Labels)
-    return [is_lazy(own) or zlib.crc32(np.ascontiguousarray(own).data) for own in parts]
+    """Return checksums that change when a Labels layer is painted or a Shapes layer is edited.
+
+    Edits of any other layer, or of lazy labels, are not noticed.
+    """
+    if not isinstance(layer, Shapes | Labels):
+        return []
+    parts = layer.data if isinstance(layer, Shapes) else [finest(layer)]
+    return [is_lazy(part) or zlib.crc32(np.ascontiguousarray(part).data) for part in parts]
 
 
 def with_inputs(value: Any, axis_names: str | None = None) -> Any:
-    """An argument with inputs in place of its layers."""
+    """Return an argument with a `LayerInput` in place of each layer, also inside a list."""
     value = unwrap(value)
     if isinstance(value, list | tuple) and any(isinstance(unwrap(x), Layer) for x in value):
         items = [with_inputs(item, axis_names) for item in value]

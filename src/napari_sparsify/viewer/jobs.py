@@ -1,4 +1,4 @@
-"""A job that ends as layers."""
+"""A background job whose result becomes layers."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from .workspace import workspace_of
 
 
 class Job(jobs.Job):
-    """What `submit` returns.
+    """A call that runs in the background and ends as layers, as `submit` returns it.
 
     Attributes
     ----------
@@ -58,13 +58,15 @@ class Job(jobs.Job):
         self._given = given = Call.of(function, args, kwargs)
         self._written = written = given.changed(lambda _, value: with_inputs(value))
         self.code = submitting(written)
-        layers = [one.layer for one in written.sources if isinstance(one, LayerInput)]
-        others = (own.layer for own in written.kwargs.values() if isinstance(own, LayerInput))
+        layers = [source.layer for source in written.sources if isinstance(source, LayerInput)]
+        others = (x.layer for x in written.kwargs.values() if isinstance(x, LayerInput))
         self._editions = {layer: edition_of(layer) for layer in (*layers, *others)}
         options = dict(given.kwargs)
         self._details = [*options.pop("details", ())]
-        if isinstance(options.get("phase"), bool):  # any other is that of a magnitude image
-            self._details += ["phase"] * options.pop("phase")
+        # `phase=True` asks for the detail. Any other phase belongs to a magnitude image, and is
+        # an argument of the function.
+        if isinstance(options.get("phase"), bool) and options.pop("phase"):
+            self._details.append("phase")
         names = options.pop("axis_names", None) if layers else None
         call = replace(given, kwargs=options).changed(
             lambda _, value: with_inputs(value, names if value is given.first else None)
@@ -80,6 +82,7 @@ class Job(jobs.Job):
         super().__init__(call, QT)
 
     def prepare(self, outcome: Outcome) -> None:
+        """Describe the result's layers. The job calls this on its thread, before it ends."""
         self._specs = present_outcome(outcome, self._origin)
         for role in self._details:
             self._specs += present_detail(outcome, self._origin, role)
@@ -103,7 +106,7 @@ class Job(jobs.Job):
         return True
 
     def _show_more(self) -> bool:
-        """Add at most one layer, so that the window gets to draw. Returns whether all are there."""
+        """Add at most one layer, so that the window can draw. Return True once all are there."""
         if not self._future.done():
             with self._pause:
                 self._live.update(self.progress.snapshot if self.trouble is None else None)
@@ -132,6 +135,7 @@ class Job(jobs.Job):
         return True
 
     def cancel(self) -> bool:
+        """Stop the job. Return False if it has ended, or its layers have begun to appear."""
         return not self.layers and super().cancel()
 
 
@@ -140,6 +144,7 @@ def _notify(what: str, error: BaseException) -> None:
 
 
 def _origin(layers: Sequence[Layer], first: Any) -> Origin:
+    """Return the origin for a job on `layers`, or on a file if its `first` argument is a path."""
     if not layers:
         is_file = isinstance(first, str | Path)
         return (
@@ -147,6 +152,6 @@ def _origin(layers: Sequence[Layer], first: Any) -> Origin:
             if is_file
             else Origin()
         )
-    if (record := record_of(layers[0])).get("role") == "kspace":  # beside the image, not on it
+    if (record := record_of(layers[0])).get("role") == "kspace":  # its geometry is not the image's
         return Origin(record["name"], record={"path": record["path"]} if "path" in record else {})
     return Origin.of_layers(layers)

@@ -1,4 +1,4 @@
-"""Describing layers off the GUI thread, and adding them on it."""
+"""Descriptions of layers, which any thread can make, and adding them on the GUI thread."""
 
 from __future__ import annotations
 
@@ -22,18 +22,23 @@ from ..mri.scan import Scan
 from .geometry import Geometry, geometry_of_axes, geometry_of_layer
 from .slicing import slice_in_background
 
-KEY = "sparsify"
-# What napari's readers return: the data, its keywords and the kind of layer.
+KEY = "sparsify"  # of the `Record` in a layer's metadata
+# A layer that is yet to be added, in the form that napari's readers return: its data, its keywords
+# and its kind, such as "image".
 Spec: TypeAlias = tuple[Any, dict[str, Any], str]
-_DISPLAY = ("colormap", "contrast_limits", "gamma", "blending")
+_DISPLAY_ATTRIBUTES = ("colormap", "contrast_limits", "gamma", "blending")
 
 
 class Record(TypedDict, total=False):
     """What this plugin notes in the metadata of a layer that it makes."""
 
+    # What the layer shows: "image" for a result, "scan", "kspace", "atoms", "regions", "live" for
+    # a temporary layer, or the name of a detail such as "residual".
     role: str
     version: str
+    # The layer that it was computed from.
     source: weakref.ref[Layer] | None
+    # Python that repeats the job.
     code: str
     settings: Mapping[str, Any]
     metrics: Mapping[str, float] | None
@@ -41,48 +46,53 @@ class Record(TypedDict, total=False):
     model: Model
     motion: Motion
     scan: Scan
-    # The scan's own name, which its results take in place of the layer's.
+    # The name of the scan, after which its results are named instead of after the layer.
     name: str
     magnitude: bool
-    # The file that a job has read it from.
+    # The file that a job read the layer from.
     path: str
-    # Whether its colours need a colour bar.
+    # True if the layer has a colormap that needs a colour bar.
     is_map: bool
-    # Whether it is hidden in 3D: a flat picture, or one whose every slice would be computed.
+    # True if the layer is hidden in 3D: it is a 2D picture, or all its slices would be computed.
     flat: bool
-    # Of a layer that shows a rough stand-in: what it stands for.
+    # The exact values, if the layer shows a rough stand-in for them.
     exact: Any
-    # The image's axes, which hold for as long as the layer has this geometry.
+    # The image's axes, and the geometry that the layer had when they were noted.
     axes: Axes
     geometry: Geometry
-    # The same for the layers that are channels of one image.
+    # An identifier that the channels of one image share, and the index of this layer's channel.
     channels_of: str
     channel: int
 
 
 def unwrap(value: Any) -> Any:
-    """The object behind the proxy through which napari hands a viewer to a widget."""
+    """Return the object behind one of napari's proxies, and any other value as it is.
+
+    napari hands a viewer and its layers to a widget through such proxies.
+    """
     return value.__wrapped__ if type(value).__name__.endswith("Proxy") else value
 
 
 def record_of(layer: Layer | None) -> Record:
+    """Return the layer's `Record` itself, or an empty one for None or another plugin's layer."""
     record: Record = {} if layer is None else layer.metadata.get(KEY, {})
     return record
 
 
 def source_of(layer: Layer) -> Layer | None:
+    """Return the layer that this one was computed from, or None if there is none any more."""
     reference = record_of(layer).get("source")
     return None if reference is None else reference()
 
 
 def path_of(layer: Layer) -> Path | None:
-    """The file that it was read from."""
+    """Return the absolute path of the file that the layer was read from, if any."""
     name = layer.source.path or record_of(layer).get("path")
     return Path(name).absolute() if name else None
 
 
 def folder_of(layer: Layer | None) -> Path | None:
-    """Of the file that it, or its source, was read from."""
+    """Return the folder of the layer's file, or else that of its nearest source with a file."""
     while layer is not None:
         if path := path_of(layer):
             return path.parent
@@ -91,18 +101,21 @@ def folder_of(layer: Layer | None) -> Path | None:
 
 
 def finest(layer: Layer) -> Source:
-    """The layer's array at full resolution."""
+    """Return the layer's array at full resolution."""
     return layer.data[0] if getattr(layer, "multiscale", False) else layer.data
 
 
 def is_picture(layer: Layer) -> bool:
-    """Whether a layer is something to work on, and not one of our by-products."""
+    """True for an Image or Labels layer that can be an input, unlike a map, a mask or atoms."""
     role = record_of(layer).get("role", "image")
     return isinstance(layer, Image | Labels) and role in ("image", "scan")
 
 
 def channel_layers(layers: Sequence[Layer], layer: Layer) -> list[Layer]:
-    """Those that are channels of one image with `layer`, or just that layer."""
+    """Return those of `layers` that are channels of one image with `layer`, which is among them.
+
+    A layer that is no channel of a larger image gives ``[layer]``.
+    """
     if image := record_of(layer).get("channels_of"):
         # napari copies the record to duplicates, projections and split planes.
         copies: dict[int, list[Layer]] = {}
@@ -110,51 +123,61 @@ def channel_layers(layers: Sequence[Layer], layer: Layer) -> list[Layer]:
             alike = record_of(other).get("channels_of") == image
             if alike and finest(other).shape == finest(layer).shape:
                 copies.setdefault(record_of(other)["channel"], []).append(other)
-        if layer not in (mine := copies.get(record_of(layer)["channel"], [])):
+        if layer not in (twins := copies.get(record_of(layer)["channel"], [])):
             return [layer]
-        return [own[mine.index(layer) * (len(own) == len(mine))] for own in copies.values()]
+        # Channels with equally many copies are matched in order. Any other gives its original.
+        nth = twins.index(layer)
+        return [channel[nth if len(channel) == len(twins) else 0] for channel in copies.values()]
 
-    def grid(own: Layer) -> object:
-        return finest(own).shape, tuple(own.scale), tuple(own.translate)
+    def grid(x: Layer) -> object:
+        return finest(x).shape, tuple(x.scale), tuple(x.translate)
 
-    # napari splits an image into layers of one grid, in other colours, that add to the first.
-    plain = [own for own in layers if isinstance(own, Image) and not (record_of(own) or own.rgb)]
+    # When napari splits an image, the layers are consecutive, share a grid and differ in colour,
+    # and all but the first are additive.
+    plain = [x for x in layers if isinstance(x, Image) and not (record_of(x) or x.rgb)]
     images: list[list[Layer]] = []
-    for own in plain if layer in plain else ():
+    for candidate in plain if layer in plain else ():
         last = images[-1] if images else []
-        adds = bool(last) and own.blending == "additive" and grid(own) == grid(last[0])
-        if adds and own.colormap.name not in [other.colormap.name for other in last]:
-            last.append(own)
+        adds = bool(last) and candidate.blending == "additive" and grid(candidate) == grid(last[0])
+        if adds and candidate.colormap.name not in [other.colormap.name for other in last]:
+            last.append(candidate)
         else:
-            images.append([own])
+            images.append([candidate])
     return next((image for image in images if layer in image), [layer])
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What new layers need to know of their source, copied so that it may change or go."""
+    """What new layers inherit from their source layer: its name, geometry and display.
+
+    It is a copy, so a job's thread can use it while the source changes or is deleted.
+    """
 
     name: str | None = None
     geometry: Geometry = field(default_factory=dict)
+    # Keywords of an image layer, such as its colormap and contrast limits.
     display: Mapping[str, Any] = field(default_factory=dict)
-    # The source's lowest and highest corner in the world.
+    # The source's lowest and highest corner in world coordinates, with shape (2, ndim).
     bounds: Any = None
+    # The source's arrays, from the finest to the coarsest. It is empty if there is no source.
     levels: Sequence[Source] = ()
     rgb: bool = False
     layer: weakref.ref[Layer] | None = None
+    # Entries for the record of every new layer.
     record: Record = field(default_factory=Record)
-    # One for each source, if there are several.
+    # The origin of each source layer, if there are several.
     parts: tuple[Origin, ...] = ()
-    # What sets the run apart from others on the same source.
+    # The words that set the run apart from others on the same source. They end each layer's name.
     distinction: str = ""
 
     @classmethod
     def of(cls, layer: Layer, name: str | None = None) -> Origin:
+        """Copy what is needed from `layer`. A `name` replaces that of the layer."""
         layer = unwrap(layer)
         return cls(
             name or record_of(layer).get("name") or layer.name,
             geometry_of_layer(layer),
-            {key: getattr(layer, key) for key in _DISPLAY if isinstance(layer, Image)},
+            {key: getattr(layer, key) for key in _DISPLAY_ATTRIBUTES if isinstance(layer, Image)},
             np.array(layer.extent.world),
             list(layer.data) if getattr(layer, "multiscale", False) else [layer.data],
             bool(getattr(layer, "rgb", False)),
@@ -163,11 +186,12 @@ class Origin:
 
     @classmethod
     def of_layers(cls, layers: Sequence[Layer]) -> Origin:
+        """Return the origin of the first layer, with all layers as `parts` if there are several."""
         parts = tuple(map(cls.of, layers))
         return replace(parts[0], parts=parts if len(parts) > 1 else ())
 
     def placed(self, axes: Axes) -> Origin:
-        """With the geometry of these axes, in place of a source layer's."""
+        """Return a copy that takes its geometry from `axes`, and no display from a source layer."""
         items = axes.items[: len(axes) - axes.colour]
         ends = [[a.origin, a.origin + (a.step or 1) * (a.size - 1)] for a in items]
         bounds = np.sort(np.transpose(ends), axis=0)
@@ -182,29 +206,40 @@ class Origin:
         )
 
     def noting(self, record: Record) -> Origin:
+        """Return a copy that also puts the entries of `record` in every new layer's record."""
         return replace(self, record=self.record | record)
 
     def keywords(self, role: str, title: str, record: Record | None = None) -> dict[str, Any]:
-        """The name and metadata of a layer that plays `role` in a result."""
-        own: Record = {"role": role, "version": VERSION, "source": self.layer}
+        """Return the keywords "name" and "metadata" for a layer that plays `role` in a result.
+
+        `title` follows the source's name, and `record` has further entries for the layer's record.
+        """
+        basics: Record = {"role": role, "version": VERSION, "source": self.layer}
         name = ", ".join(filter(None, [f"{self.name or ''} {title}".strip(), self.distinction]))
-        return {"name": name or None, "metadata": {KEY: own | self.record | (record or {})}}
+        return {"name": name or None, "metadata": {KEY: basics | self.record | (record or {})}}
 
     def image(
         self, data: Any, role: str, title: str, record: Record | None = None, /, **keywords: Any
     ) -> Spec:
-        """An image layer that lies exactly on the source."""
+        """Describe an image layer of `data` that has exactly the source's geometry.
+
+        `role`, `title` and `record` go to the method `keywords`. Further keywords go to napari.
+        """
         noted = self.noting({"geometry": self.geometry}).keywords(role, title, record)
         return data, {"rgb": False, **self.geometry, **noted, **keywords}, "image"
 
     @property
     def time_axis(self) -> int:
-        """Of a movie: the axis that is labelled as time, or else the first."""
+        """The index of a movie's time axis: the one labelled "t" or "time", or else the first."""
         labels = (str(label).lower() for label in self.geometry["axis_labels"])
         return next((at for at, label in enumerate(labels) if label in ("t", "time")), 0)
 
     def beside(self, shape: Shape, side: int) -> dict[str, Any]:
-        """Geometry for a picture right (1) or left (-1) of the source, as large as that."""
+        """Return geometry keywords that put a picture of `shape` beside the source.
+
+        `side` is 1 for the right and -1 for the left. The picture's longer side becomes as long as
+        that of the source's plane. If the source has no `bounds`, there are no keywords.
+        """
         if self.bounds is None:
             return {}
         n = len(shape)
@@ -218,14 +253,17 @@ class Origin:
 
 
 def add_layer(viewer: ViewerModel, spec: Spec, *, select: bool = True) -> Layer:
+    """Add the layer that `spec` describes, and return it. Call this on the GUI thread.
+
+    Lazy data are sliced in the background, and a flat layer starts hidden in a 3D view. With
+    ``select=False``, the selection of layers stays as it was.
+    """
     data, keywords, kind = spec
     viewer = unwrap(viewer)
     lazy = is_lazy(data[0] if isinstance(data, list) else data)
-    keywords = (
-        {**keywords, "visible": False}
-        if keywords.get("metadata", {}).get(KEY, {}).get("flat") and viewer.dims.ndisplay == 3
-        else keywords
-    )
+    if keywords.get("metadata", {}).get(KEY, {}).get("flat") and viewer.dims.ndisplay == 3:
+        keywords = {**keywords, "visible": False}
+    # A lazy layer is hidden until it has been added, or napari would slice it on this thread.
     layer = Layer.create(data, {**keywords, "visible": False} if lazy else keywords, kind)
     if lazy and hasattr(viewer, "window"):
         slice_in_background(viewer, layer)

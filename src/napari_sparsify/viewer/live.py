@@ -17,7 +17,10 @@ _UPDATE_SECONDS = 0.6
 
 
 class LiveLayers:
-    """They become the result's own layers where they can: napari is slow to remove a layer."""
+    """Temporary layers that show a running job's image and, if `with_atoms`, its atoms.
+
+    They become the result's layers where they can, since napari is slow to remove a layer.
+    """
 
     def __init__(self, viewer: ViewerModel, origin: Origin, *, with_atoms: bool) -> None:
         self._viewer, self._with_atoms = viewer, with_atoms
@@ -26,6 +29,7 @@ class LiveLayers:
         self._shown_at = time.monotonic()
 
     def update(self, snapshot: Snapshot | None) -> None:
+        """Show a snapshot of the job, unless the last one was shown only a moment ago."""
         if snapshot is None or time.monotonic() - self._shown_at < _UPDATE_SECONDS:
             return
         self._shown_at = time.monotonic()
@@ -46,12 +50,12 @@ class LiveLayers:
             if role not in self._layers:
                 keywords = {**keywords, "metadata": {KEY: {"role": "live"}}}
                 self._layers[role] = add_layer(self._viewer, (data, keywords, kind), select=False)
-                return  # one new layer a turn
+                return  # adding a layer stalls the window, so the next one waits
             if self._layers[role] in self._viewer.layers:
                 self._layers[role].data = data
 
     def become(self, spec: Spec) -> Layer:
-        """The layer for a part of the result: the live one that showed it, or else a new one."""
+        """Return the layer for `spec`: the 2D live layer of its role, updated, or a new one."""
         data, keywords, _ = spec
         role = keywords["metadata"][KEY]["role"]
         layer = self._layers.get(role)
@@ -65,6 +69,7 @@ class LiveLayers:
         return layer
 
     def remove(self) -> None:
+        """Remove the live layers that have not become part of the result."""
         for layer in self._layers.values():
             if layer in self._viewer.layers:
                 self._viewer.layers.remove(layer)

@@ -7,9 +7,10 @@ _WAKE_MILLISECONDS = 50
 
 
 def keep_kernel_answering() -> None:
-    """ipykernel 7 can sit in Qt's loop while cells are queued; a timer hands control back.
+    """Make ipykernel 7 leave Qt's event loop regularly, so that it runs queued cells.
 
-    This does nothing outside such a kernel, and imports Qt only once the kernel has.
+    Otherwise it can stay in that loop while cells wait. This does nothing outside such a kernel,
+    and imports Qt only once the kernel has.
     """
     ipykernel = sys.modules.get("ipykernel")
     if ipykernel is None or ipykernel.version_info < (7,):

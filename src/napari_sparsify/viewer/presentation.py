@@ -35,28 +35,36 @@ from ..mri.scan import Scan
 from ..noise.estimate import Noise
 from .layers import KEY, Origin, Record, Spec
 
+# In pixels along a side. A larger lazy plane is shown only as a pyramid.
 _LARGEST_LAZY_PLANE = 2048
 _MOST_CHANNEL_LAYERS = 16
 
 
 def present_outcome(outcome: Outcome, origin: Origin) -> list[Spec]:
-    return present(outcome.picture or outcome.result, _scored(origin, outcome))
+    """Describe the main layers of an outcome, with its settings and scores in their records."""
+    return present(outcome.picture or outcome.result, _with_scores(origin, outcome))
 
 
-def _scored(origin: Origin, outcome: Outcome) -> Origin:
+def _with_scores(origin: Origin, outcome: Outcome) -> Origin:
     return origin.noting({"settings": dict(outcome.settings), "metrics": outcome.metrics})
 
 
 def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
-    """One layer, or one for each channel."""
+    """Describe the layers of the detail that `role` names: one, or one for each channel.
+
+    This computes the detail, which may take long. It raises `InputError` if the outcome has no such
+    detail, or if a lazy plane is too large to show.
+    """
     detail = choice("A detail", role, details_of(outcome))
-    subject, origin = outcome.pictured, _scored(origin, outcome)
+    subject, origin = outcome.pictured, _with_scores(origin, outcome)
     values, scan = detail.ready(subject), getattr(subject, "scan", None)
     views: list[tuple[Origin, Any, Record]]
     if scan is None:
         origin = replace(origin, name=origin.name or getattr(subject, "name", None) or None)
         views = list(
-            _views(subject.axes, origin if outcome.rebuilt is None else replace(origin, parts=()))
+            _channel_views(
+                subject.axes, origin if outcome.rebuilt is None else replace(origin, parts=())
+            )
         )
     else:
         origin = _scan_origin(scan, origin, subject.image.shape)
@@ -67,15 +75,18 @@ def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
         return [_mask(values, views[0][0], visible=True)]
     specs: list[Spec] = []
     keywords: dict[str, Any]
-    for own, key, record in views:
+    for layer_origin, key, record in views:
         shown = magnitude(values if key is ... else values[key])
-        shown, channel = shown if scan is None else _on(own, shown, scan), record.get("channel")
+        if scan is not None:
+            shown = _in_layer_shape(layer_origin, shown, scan)
+        channel = record.get("channel")
         if detail.look == "picture" and scan is not None:
             keywords = {"contrast_limits": (0, contrast(np.abs(subject.image))[1])}
         elif detail.look == "picture":
-            keywords = _display(own, shown, record["axes"])
+            keywords = _display(layer_origin, shown, record["axes"])
         else:
-            shown, record = (shown[..., :3].mean(axis=-1), {}) if own.rgb else (shown, record)
+            if layer_origin.rgb:  # a map has no colour axis, so the image's axes do not fit it
+                shown, record = shown[..., :3].mean(axis=-1), {}
             keywords = {"colormap": COLORMAPS[detail.look], "blending": "translucent_no_depth"}
             keywords |= {
                 "contrast_limits": detail.limits(subject, shown, channel),
@@ -86,12 +97,17 @@ def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
         record = {"flat": is_lazy(shown), **({"axes": record["axes"]} if "axes" in record else {})}
         record |= {} if channel is None else {"channel": channel}
         record["is_map"] = detail.look in COLORMAPS
-        specs.append(own.image(shown, role, detail.title, record, **keywords))
+        specs.append(layer_origin.image(shown, role, detail.title, record, **keywords))
     return specs
 
 
 @singledispatch
 def present(result: Any, origin: Origin) -> list[Spec]:
+    """Describe the layers that show an image, a model, a scan, a result or a list of them.
+
+    They are named after `origin`, and lie on or beside its source. The main layer comes first. No
+    viewer is touched, so any thread may call this.
+    """
     raise InputTypeError(
         f"Cannot show a {type(result).__name__}: pass an image, a model, a scan or a result."
     )
@@ -114,7 +130,8 @@ def _several(results: Any, origin: Origin) -> list[Spec]:
 @present.register
 def _model(model: Model, origin: Origin) -> list[Spec]:
     mosaic = model.mosaic()
-    title = f"{model.kind} atoms{f' ({model.grid.caption})' * bool(model.grid.caption)}"
+    caption = model.grid.caption
+    title = f"{model.kind} atoms ({caption})" if caption else f"{model.kind} atoms"
     keywords = origin.keywords("atoms", title, {"model": model, "flat": True})
     keywords |= {
         "rgb": False,
@@ -126,61 +143,64 @@ def _model(model: Model, origin: Origin) -> list[Spec]:
 
 @present.register
 def _union(union: Union, origin: Origin) -> list[Spec]:
-    """Beside a movie, its mosaic repeats for as long as that plays."""
+    """Describe a union's mosaic. Beside a movie, its frames repeat for the movie's length."""
     mosaic: Source = union.mosaic()
-    if origin.levels and (others := origin.levels[0].shape[: -3 if origin.rgb else -2]):
-        series = min(origin.time_axis, len(others) - 1)
-        frames = da.from_array(mosaic, chunks=-1)[np.arange(others[series]) % len(mosaic)]
-        frames = da.expand_dims(frames, [at for at in range(len(others)) if at != series])
-        mosaic = da.broadcast_to(frames, (*others, *mosaic.shape[1:]))
+    if origin.levels and (leading := origin.levels[0].shape[: -3 if origin.rgb else -2]):
+        series = min(origin.time_axis, len(leading) - 1)
+        frames = da.from_array(mosaic, chunks=-1)[np.arange(leading[series]) % len(mosaic)]
+        frames = da.expand_dims(frames, [at for at in range(len(leading)) if at != series])
+        mosaic = da.broadcast_to(frames, (*leading, *mosaic.shape[1:]))
     keywords = origin.keywords("union", "union of transforms", {"model": union, "flat": True})
     keywords |= {"rgb": False, "contrast_limits": (-1, 1), **origin.beside(mosaic.shape, -1)}
     return [(mosaic, keywords, "image")]
 
 
-def _views(axes: Axes, origin: Origin) -> Iterator[tuple[Origin, Any, Record]]:
-    """Each layer that shows an image: where it lies, what selects it, and its own record.
+def _channel_views(axes: Axes, origin: Origin) -> Iterator[tuple[Origin, Any, Record]]:
+    """Yield the origin, the index into the image and the record of each layer that shows it.
 
-    Channels get a layer each if they came so, or if they have names or colours.
+    Channels get a layer each if they came from separate layers. Unless the source layer holds them
+    all, a few channels also get one each if they have names or colours, or if their axis is one of
+    the last two.
     """
     place = axes.channel_axis
     count = 1 if place is None else axes[place].size
-    told = any(channel.name or channel.colour for channel in axes.channels)
-    apart = (told or (place or 0) >= len(axes) - 2) and 1 < count <= _MOST_CHANNEL_LAYERS
+    is_described = any(channel.name or channel.colour for channel in axes.channels)
+    apart = (is_described or (place or 0) >= len(axes) - 2) and 1 < count <= _MOST_CHANNEL_LAYERS
     on_source = bool(origin.levels) and origin.levels[0].shape == axes.shape
     if place is None or not (origin.parts or (apart and not on_source)):
-        own = origin if origin.geometry else _coloured(origin.placed(axes), axes)
-        yield own, ..., {"axes": axes}
+        layer_origin = origin if origin.geometry else _coloured(origin.placed(axes), axes)
+        yield layer_origin, ..., {"axes": axes}
         return
-    image = uuid.uuid4().hex
+    image_id = uuid.uuid4().hex
     for number in range(count):
         single = axes.of_channel(number)
         if origin.parts:
-            own = replace(
+            layer_origin = replace(
                 origin.parts[number], record=origin.record, distinction=origin.distinction
             )
         else:
             label = "".join(channel.name for channel in single.channels) or f"channel {number}"
-            own = origin if origin.geometry else origin.placed(single)
-            own = replace(own, name=f"{origin.name or ''} {label}".strip())
+            layer_origin = origin if origin.geometry else origin.placed(single)
+            layer_origin = replace(layer_origin, name=f"{origin.name or ''} {label}".strip())
             # As napari does, the first covers what is below, and the others add to it.
             blending = "additive" if number else "translucent_no_depth"
-            own = _coloured(replace(own, display={"blending": blending}), single)
+            layer_origin = _coloured(replace(layer_origin, display={"blending": blending}), single)
         yield (
-            own,
+            layer_origin,
             (*[slice(None)] * place, number),
-            {"axes": single, "channels_of": image, "channel": number},
+            {"axes": single, "channels_of": image_id, "channel": number},
         )
 
 
 def _coloured(origin: Origin, axes: Axes) -> Origin:
+    """Return `origin` with the channel's colour as its colormap, if `axes` have one such colour."""
     colour = axes.channels[0].colour if len(axes.channels) == 1 else None
     shown = {} if colour in (None, "#FFFFFF") else {"colormap": colour}
     return replace(origin, display={**origin.display, **shown})
 
 
 def _display(origin: Origin, values: Source, axes: Axes) -> dict[str, Any]:
-    """The source's, or else limits from a sample of the values."""
+    """Return the source's display keywords, with contrast limits from `values` if it has none."""
     display = {"rgb": origin.rgb, **origin.display}
     if "contrast_limits" not in display and not (origin.rgb and values.dtype == np.uint8):
         sample = read(values, sample_key(choose(axes))) if is_lazy(values) else values
@@ -192,15 +212,22 @@ def _display(origin: Origin, values: Source, axes: Axes) -> dict[str, Any]:
 def _image(image: Image, origin: Origin) -> list[Spec]:
     origin = replace(origin, name=image.name if origin.layer is None else origin.name)
     large = max(image.shape[: len(image.axes) - image.axes.colour][-2:]) > _LARGEST_LAZY_PLANE
+    coarser = image.coarser if large else ()
     specs = []
-    for own, key, record in _views(
+    for layer_origin, key, record in _channel_views(
         image.axes, origin.noting({"settings": image.settings, "magnitude": image.magnitude})
     ):
-        levels = [magnitude(level[key]) for level in (image.data, *image.coarser * large)]
-        display = _display(own, levels[0], record["axes"]) | {"multiscale": len(levels) > 1}
-        title = "magnitude" if image.dtype.kind == "c" else "result" * (origin.layer is not None)
+        levels = [magnitude(level[key]) for level in (image.data, *coarser)]
+        display = _display(layer_origin, levels[0], record["axes"]) | {
+            "multiscale": len(levels) > 1
+        }
+        title = "" if origin.layer is None else "result"
+        if image.dtype.kind == "c":
+            title = "magnitude"
         specs.append(
-            own.image(levels if levels[1:] else levels[0], "image", title, record, **display)
+            layer_origin.image(
+                levels if levels[1:] else levels[0], "image", title, record, **display
+            )
         )
     return specs
 
@@ -210,13 +237,16 @@ def _image(image: Image, origin: Origin) -> list[Spec]:
 def _array(array: Any, origin: Origin) -> list[Spec]:
     on_source = bool(origin.levels) and origin.levels[0].shape == array.shape
     keywords = _display(origin, array, as_image(array).axes) if on_source else {}
-    own = origin if on_source else Origin(origin.name, record=origin.record)
-    return [own.image(magnitude(array), "image", "result", **keywords)]
+    layer_origin = origin if on_source else Origin(origin.name, record=origin.record)
+    return [layer_origin.image(magnitude(array), "image", "result", **keywords)]
 
 
-def _browsable(image: Source, origin: Origin, coarser: Sequence[Source]) -> list[Source]:
-    """The levels of a huge lazy plane. With none of its own, it gets those of the input, so that
-    only close views are computed."""
+def _pyramid(image: Source, origin: Origin, coarser: Sequence[Source]) -> list[Source]:
+    """Return the levels that show `image`, finest first: several only for a huge lazy plane.
+
+    An image with no `coarser` levels borrows those of the input, so that only close views are
+    computed.
+    """
     plane = slice(-3, -1) if origin.rgb else slice(-2, None)
     if not is_lazy(image) or max(image.shape[plane]) <= _LARGEST_LAZY_PLANE:
         return [image]
@@ -225,7 +255,7 @@ def _browsable(image: Source, origin: Origin, coarser: Sequence[Source]) -> list
     levels = [image, *(as_dask(level).astype(image.dtype) for level in origin.levels[1:])]
     coarsest = as_dask(origin.levels[-1]).astype(image.dtype)
     while max(levels[-1].shape[plane]) > _LARGEST_LAZY_PLANE:
-        coarsest = coarsest[(..., *[slice(None, None, 2)] * 2, *[slice(None)] * bool(origin.rgb))]
+        coarsest = coarsest[..., ::2, ::2, :] if origin.rgb else coarsest[..., ::2, ::2]
         levels.append(coarsest)
     return levels
 
@@ -234,30 +264,35 @@ def _browsable(image: Source, origin: Origin, coarser: Sequence[Source]) -> list
 def _denoised(result: Denoised, origin: Origin) -> list[Spec]:
     origin = replace(origin, name=origin.name or result.name or None)
     specs = []
-    for own, key, record in _views(result.axes, origin):
+    for layer_origin, key, record in _channel_views(result.axes, origin):
         shown: Any = result.rough if is_rough(result) else result.image
         source, exact, image, *coarser = (
             magnitude(a if key is ... else a[key])
             for a in (result.source, result.image, shown, *result.coarser)
         )
-        levels = _browsable(image, own, coarser)
-        display = _display(own, source, record["axes"]) | {"multiscale": len(levels) > 1}
-        title = "denoised" + " (only when zoomed in)" * (len(levels) > 1 and not coarser)
+        levels = _pyramid(image, layer_origin, coarser)
+        display = _display(layer_origin, source, record["axes"]) | {"multiscale": len(levels) > 1}
+        title = "denoised"
         if is_rough(result):
-            title, record = title.replace("denoised", "denoised (rough)"), record | {"exact": exact}
+            title += " (rough)"
+            record = record | {"exact": exact}
+        if len(levels) > 1 and not coarser:
+            title += " (only when zoomed in)"
         record = record | {"result": result, "flat": result.is_computed_on_demand}
-        specs.append(own.image(levels if levels[1:] else image, "image", title, record, **display))
+        specs.append(
+            layer_origin.image(levels if levels[1:] else image, "image", title, record, **display)
+        )
     return specs
 
 
 @present.register
 def _registered(result: Registered, origin: Origin) -> list[Spec]:
     specs = []
-    for own, key, record in _views(result.axes, origin):
+    for layer_origin, key, record in _channel_views(result.axes, origin):
         source, image = (magnitude(movie[key]) for movie in (result.source, result.image))
-        display = _display(own, source, record["axes"])
+        display = _display(layer_origin, source, record["axes"])
         record = record | {"motion": result.motion, "flat": is_lazy(image)}
-        specs.append(own.image(image, "image", "registered", record, **display))
+        specs.append(layer_origin.image(image, "image", "registered", record, **display))
     return specs
 
 
@@ -271,7 +306,7 @@ def _approximation(result: Approximation, origin: Origin) -> list[Spec]:
 
 
 def _scan_origin(scan: Scan, origin: Origin, shape: tuple[int, ...]) -> Origin:
-    """The source layer's geometry where the image lies on it, else the scan's own."""
+    """Keep the source layer's geometry if an image of `shape` fits it, or else take the scan's."""
     if origin.levels and math.prod(
         origin.levels[0].shape[: -1 if origin.rgb else None]
     ) == math.prod(shape):
@@ -280,14 +315,17 @@ def _scan_origin(scan: Scan, origin: Origin, shape: tuple[int, ...]) -> Origin:
 
 
 def _scan_axes(scan: Scan, origin: Origin) -> Record:
-    """A scan that was simulated from a layer knows less of its axes than that layer does."""
+    """Return a record with the scan's axes, or an empty one if the source layer's should hold.
+
+    A scan that was simulated from a layer knows less about its axes than that layer does.
+    """
     simulated = bool(origin.levels) and not scan.spacing and scan.affine is None
     fits = not origin.levels or origin.levels[0].shape == scan.image_shape
     return {"axes": scan.image_geometry} if fits and not simulated else {}
 
 
-def _on(origin: Origin, image: Source, scan: Scan) -> Source:
-    """An image of the scan, with the axes of the layer that it lies on."""
+def _in_layer_shape(origin: Origin, image: Source, scan: Scan) -> Source:
+    """Reshape an image of the scan to the shape of the source layer, if it lies on one."""
     shape = (
         origin.levels[0].shape[: len(origin.geometry["scale"])]
         if origin.levels
@@ -297,6 +335,7 @@ def _on(origin: Origin, image: Source, scan: Scan) -> Source:
 
 
 def _mask(scan: Scan, origin: Origin, visible: bool) -> Spec:
+    """Describe the layer of the scan's sampling mask, which lies left of the image."""
     mask = scan.mask
     if "coil" in scan.axes and mask.ndim == len(scan.axes):
         mask = mask.squeeze(scan.axes.index("coil"))
@@ -309,6 +348,7 @@ def _mask(scan: Scan, origin: Origin, visible: bool) -> Spec:
 
 @present.register
 def _scan(scan: Scan, origin: Origin) -> list[Spec]:
+    """Describe a scan's layers: its zero-filled image, its mask (hidden) and its k-space."""
     origin = _scan_origin(scan, origin, scan.image_shape)
     title = (
         "fully sampled"
@@ -317,7 +357,7 @@ def _scan(scan: Scan, origin: Origin) -> list[Spec]:
         if scan.trajectory is None
         else "gridded"
     )
-    image, kspace = _on(origin, scan.zero_filled, scan), scan.log_magnitude()
+    image, kspace = _in_layer_shape(origin, scan.zero_filled, scan), scan.log_magnitude()
     record: Record = {"scan": scan, "name": origin.name or ""}
     keywords = {**origin.keywords("kspace", "k-space", record), **origin.beside(kspace.shape, -1)}
     keywords |= {"rgb": False, "contrast_limits": (contrast(kspace)[0], contrast(kspace)[1] + 0.5)}
@@ -338,7 +378,7 @@ def _scan(scan: Scan, origin: Origin) -> list[Spec]:
 def _reconstruction(result: Reconstruction, origin: Origin) -> list[Spec]:
     scan = result.scan
     origin = _scan_origin(scan, origin, result.image.shape)
-    image = np.abs(_on(origin, result.image, scan))
+    image = np.abs(_in_layer_shape(origin, result.image, scan))
     record = _scan_axes(scan, origin) | {"result": result}
     limits = (0, contrast(image)[1])
     return [origin.image(image, "image", "reconstruction", record, contrast_limits=limits)]

@@ -19,12 +19,16 @@ from .inputs import axes_of, image_of, with_inputs
 from .layers import Origin, add_layer, channel_layers, finest
 from .qt import QT, is_closed
 
-_LOOK_SECONDS = 0.1
-_WATCHED_PIXELS = 20_000
+_POLL_SECONDS = 0.1
+_FINGERPRINT_PIXELS = 20_000
 
 
 def visible_region(viewer: ViewerModel, layer: Layer) -> Region | None:
-    """The part of the current slice that is on screen, cut to its centre if it is very large."""
+    """Return the part of the layer that is on screen, as one slice for each axis of its array.
+
+    The slices count pixels at full resolution, and a very large part is cut to its centre. It is
+    None if the view is not a 2D view of the layer, or if none of the layer is on screen.
+    """
     shape, offset = finest(layer).shape, viewer.dims.ndim - layer.ndim
     shown = [axis - offset for axis in viewer.dims.displayed]
     if len(shown) != 2 or min(shown) < 0:
@@ -43,35 +47,43 @@ def visible_region(viewer: ViewerModel, layer: Layer) -> Region | None:
     return None if empty else previewed_part(tuple(key), shown)
 
 
-def _stamp(data: Source) -> object:
-    """What changes when an array is replaced or, as far as a sample shows, edited."""
+def _fingerprint(data: Source) -> object:
+    """Return a value that changes when an array is replaced, or edited at a sampled pixel."""
     if is_lazy(data):
         return id(data)
-    return id(data), data.flat[:: data.size // _WATCHED_PIXELS | 1].tobytes()
+    return id(data), data.flat[:: data.size // _FINGERPRINT_PIXELS | 1].tobytes()
 
 
 class PreviewLayer:
-    """While the `bench` is previewing, it looks at the view and the `form` a few times a second."""
+    """Shows the denoising preview of the visible region as a temporary `layer`.
+
+    While `bench` is previewing, it polls the view and the settings in `form` several times a
+    second, and requests a new preview when either has changed.
+    """
 
     def __init__(self, viewer: ViewerModel, bench: Workbench, form: Form) -> None:
         self._viewer, self._bench, self._form = viewer, bench, form
         self.layer: Layer | None = None
+        # The last request. It begins with the source layer, and its first four entries are those
+        # whose change needs a new `Previewer`.
         self._wanted: Any = None
+        # The channel's layer that is hidden while the preview stands in for it.
         self._replaced: Layer | None = None
         self._previewer: Previewer | None = None
         self._preview = bench.preview = Preview(self._place, self._tell, QT, bench.changed)
-        self._stop_looking: Callable[[], None] | None = None
+        self._stop_polling: Callable[[], None] | None = None
 
     def follow(self) -> None:
-        if self._bench.previewing and self._stop_looking is None:
-            self._stop_looking = QT.every(_LOOK_SECONDS, self._look)
+        """Start or stop previewing, as the workbench says. Stopping removes the layer."""
+        if self._bench.previewing and self._stop_polling is None:
+            self._stop_polling = QT.every(_POLL_SECONDS, self._poll)
         elif not self._bench.previewing:
             self._stop()
 
     def _stop(self) -> None:
-        stop_looking, self._stop_looking = self._stop_looking, None
-        if stop_looking is not None:
-            stop_looking()
+        stop_polling, self._stop_polling = self._stop_polling, None
+        if stop_polling is not None:
+            stop_polling()
             self._preview.drop()
             self._wanted = self._previewer = None
             self._remove_layer()
@@ -81,24 +93,27 @@ class PreviewLayer:
         if layer is not None and not is_closed(self._viewer) and layer in self._viewer.layers:
             self._viewer.layers.remove(layer)
         if self._replaced is not None:
-            self._replaced.visible, self._replaced = True, None
+            self._replaced.visible = True
+            self._replaced = None
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         form, source = self._form, self._form.given
         is_over = is_closed(self._viewer) or self.layer not in (None, *self._viewer.layers)
         if is_over or source is None or not self._bench.previewing:
             self._bench.previewing = False
             self._stop()
             return self._bench.say("") if is_over else self._bench.changed()
-        key, settings = visible_region(self._viewer, source), plain(form.keywords(form.image))
+        key = visible_region(self._viewer, source)
+        settings = plain(form.keywords(form.image))
         # One channel is previewed, so its phase is one layer too.
         values = {name: value for name, (_, value) in form.current().items()}
         given = {name: values[name] for name in ("phase", "model") if values.get(name) is not None}
-        stamps = [_stamp(finest(own)) for own in (source, *given.values())]
-        wanted = (source, given, stamps, axes_of(source), key, settings)
+        fingerprints = [_fingerprint(finest(layer)) for layer in (source, *given.values())]
+        wanted = (source, given, fingerprints, axes_of(source), key, settings)
         if wanted == self._wanted:
             return
-        is_new, self._wanted = self._wanted is None or wanted[:4] != self._wanted[:4], wanted
+        is_new = self._wanted is None or wanted[:4] != self._wanted[:4]
+        self._wanted = wanted
         if is_new or key is None:
             self._preview.drop()
             self._remove_layer()
@@ -115,11 +130,13 @@ class PreviewLayer:
             self._bench.say(str(error))
 
     def _tell(self, text: str) -> None:
+        """Put the preview's state in the layer's name, and `text` in the status line."""
         if self.layer is not None and self._wanted is not None:
             self.layer.name = f"{Origin.of(self._wanted[0]).name} {self._preview.title}"
         self._bench.say(text)
 
     def _place(self, key: Region, values: Array) -> None:
+        """Show `values` over the region `key` of the source layer."""
         if is_closed(self._viewer):
             return
         source = self._wanted[0]

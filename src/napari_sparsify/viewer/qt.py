@@ -1,4 +1,4 @@
-"""Qt's event loop as the one that looks in on tasks, and the quirks of its objects."""
+"""Qt's event loop as the `Loop` that polls tasks, and tests for Qt objects that are gone."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +9,14 @@ from qtpy.QtCore import QCoreApplication, QTimer
 
 
 class QtLoop:
-    """With no application, as beside a bare `ViewerModel`, tasks move on when they are asked."""
+    """The `Loop` that polls tasks on Qt's GUI thread.
+
+    With no Qt application, as for a bare `ViewerModel`, nothing is polled: a task then advances
+    only when it is asked whether it is done.
+    """
 
     def __init__(self) -> None:
-        # Qt holds a method weakly, and nobody else may hold its task.
+        # Qt refers to a bound method weakly, so this may be all that keeps its task alive.
         self.repeating: dict[QTimer, Callable[[], None]] = {}
 
     def every(self, seconds: float, act: Callable[[], None]) -> Callable[[], None]:
@@ -30,7 +34,7 @@ class QtLoop:
         return stop
 
     def soon(self, act: Callable[[], object]) -> None:
-        """Once the events that are under way have been handled."""
+        """Call `act` after the pending events, or at once if there is no Qt application."""
         QTimer.singleShot(0, act) if QCoreApplication.instance() is not None else act()
 
     def turn(self) -> None:
@@ -42,11 +46,12 @@ QT = QtLoop()
 
 
 def is_gone(widget: Any) -> bool:
-    """Whether Qt has deleted a widget, as it does with a closed dock."""
+    """True if Qt has deleted the widget, as it does with a closed dock."""
     return not isalive(widget)  # type: ignore[no-untyped-call]
 
 
 def is_closed(viewer: ViewerModel) -> bool:
+    """True if the viewer's window has been closed. False for a viewer that never had one."""
     if not hasattr(viewer, "window"):
         return False
     # napari has no public way to ask this.
@@ -55,5 +60,5 @@ def is_closed(viewer: ViewerModel) -> bool:
 
 
 def without_tags(text: str) -> str:
-    """For napari's notifications, which take a message with a tag in it for HTML."""
+    """Replace each "<" with a look-alike, or napari's notifications take the text for HTML."""
     return text.replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")

@@ -20,6 +20,7 @@ from ..core.axes import Axes
 from ..core.runtime import Progress, running
 from ..core.types import Shape
 from ..denoising.result import Denoised
+from .geometry import world_to_pixel
 from .inputs import edition_of, image_of_layers
 from .layers import KEY, Origin, Spec, add_layer, finest, folder_of, record_of, source_of
 from .presentation import present_detail, present_outcome
@@ -28,20 +29,26 @@ from .qt import is_closed
 
 @dataclass(eq=False, kw_only=True)
 class LayerRun(Run):
-    """It has `main` layers, one for each channel, and each of its `details` is a list of layers.
+    """A run whose image and details are layers of a viewer.
 
-    Its `call` is as it was submitted, with its layers.
+    `main` has one layer for each channel, and each value of `details` is a list of layers. `call`
+    is the call as it was submitted, with layers as its arguments.
     """
 
+    # A weak reference to the viewer.
     viewer: Callable[[], Any]
     origin: Origin
-    # With inputs in place of its layers, whose names may change.
+    # The call with a `LayerInput` in place of each layer, so that its code follows their names.
     written: Call | None = None
     main: list[Layer] = field(default_factory=list)
-    # The `edition_of` each layer of its call, when that began.
+    # The `edition_of` each layer of the call, taken when the job began.
     editions: dict[Layer, object] = field(default_factory=dict)
 
     def having(self, layers: Sequence[Layer]) -> LayerRun:
+        """Take `layers` as this run's, and return the run.
+
+        Those with the role of the first become `main`, and the others become `details`.
+        """
         for layer in layers:
             self.details.setdefault(record_of(layer)["role"], []).append(layer)
         self.main = self.details.pop(next(iter(self.details)))
@@ -71,24 +78,27 @@ class LayerRun(Run):
 
     def _was_edited(self, call: Call) -> bool:
         layers = self.viewer().layers
-        is_other = (x not in layers or edition_of(x) != own for x, own in self.editions.items())
-        return any(is_other) or super()._was_edited(call)
+        edited = (
+            x not in layers or edition_of(x) != edition for x, edition in self.editions.items()
+        )
+        return any(edited) or super()._was_edited(call)
 
     def _image_code(self, call: Call) -> str:
         return f"{super()._image_code(call)}.data"
 
     @property
     def layers(self) -> list[Layer]:
-        return [*self.main, *(layer for own in self.details.values() for layer in own)]
+        """All layers of the run: the main ones, and then those of its details."""
+        return [*self.main, *(layer for detail in self.details.values() for layer in detail)]
 
     def layers_of(self, role: str) -> list[Layer]:
-        """Those of a detail, without the channels whose main layer was deleted."""
+        """Return the layers of a detail, without the channels whose main layer was deleted."""
         channels = {None, *(record_of(layer).get("channel") for layer in self.main)}
         return [x for x in self.details.get(role, ()) if record_of(x).get("channel") in channels]
 
     @property
     def details_in_view(self) -> list[str]:
-        """Their roles, from the lowest layer up."""
+        """The roles of the details whose layers are visible, from the lowest layer up."""
         layers = (x for x in self.viewer().layers if x.visible and x in self.layers)
         return [
             role
@@ -98,15 +108,18 @@ class LayerRun(Run):
 
     @property
     def sources(self) -> list[Layer]:
+        """The layers that the main layers were computed from, as far as they still exist."""
         return [source for layer in self.main if (source := source_of(layer)) is not None]
 
     @property
     def offered(self) -> dict[str, Detail]:
-        """Its details, but for a zero-filled image that its source already is."""
+        """The details that can be shown, without a zero-filled image that the source shows."""
         scan = getattr(self.result, "scan", None)
         shown = scan is not None and any(record_of(x).get("scan") is scan for x in self.sources)
         return {
-            role: own for role, own in super().offered.items() if not (shown and role == "input")
+            role: detail
+            for role, detail in super().offered.items()
+            if not (shown and role == "input")
         }
 
     @property
@@ -114,7 +127,7 @@ class LayerRun(Run):
         return folder_of(self.main[0])
 
     def is_rival(self, other: Run) -> bool:
-        """One of the same tool on the same layers."""
+        """True if `other` is a run of the same tool on the same source layers."""
         return (
             isinstance(other, LayerRun)
             and self.tool is other.tool
@@ -123,19 +136,24 @@ class LayerRun(Run):
 
     @property
     def is_channel_missing(self) -> bool:
-        """As when its layer was deleted."""
-        return sum(math.prod(finest(own).shape) for own in self.main) != math.prod(self.axes.shape)
+        """True if the main layers hold only part of the result, as after deleting a channel."""
+        return sum(math.prod(finest(layer).shape) for layer in self.main) != math.prod(
+            self.axes.shape
+        )
 
     def to_save(self) -> Callable[[], Any]:
-        """With the axes of its layers, whose scale the user may have set since."""
+        """Return a function that gives the result for saving, on any thread.
+
+        A denoised image gets the present axes of its layers, whose scale the user may have changed.
+        """
         if not isinstance(result := self.result, Denoised) or self.is_channel_missing:
             return super().to_save()
         image, calibration = image_of_layers(self.main), self.calibration
 
         def with_axes() -> Denoised:
             axes = axes if (axes := image().axes).shape == result.axes.shape else result.axes
-            own = replace(result, axes=replace(axes, spanned=result.axes.spanned))
-            return own.calibrated(**calibration) if calibration else own
+            rescaled = replace(result, axes=replace(axes, spanned=result.axes.spanned))
+            return rescaled.calibrated(**calibration) if calibration else rescaled
 
         return with_axes
 
@@ -148,32 +166,35 @@ class LayerRun(Run):
                 layers.remove(layer)
 
     def changing_to(self, outcome: Outcome) -> Callable[[], None]:
-        """Its layers stay. A rough picture gives way to the exact one."""
+        """Describe the layers for a new `outcome`, and return a function that updates them.
+
+        This method may run on any thread, and the function runs on the GUI thread. The layers are
+        kept and get new data. Main layers change only if they show a rough stand-in.
+        """
         specs = {role: present_detail(outcome, self.origin, role) for role in list(self.details)}
         is_rough = "exact" in record_of(self.main[0]) and not self.is_channel_missing
         main = present_outcome(outcome, self.origin) if is_rough else []
 
         def change() -> None:
             self.outcome = outcome
-            for role in self.details.keys() - specs.keys():  # it has come since
+            for role in self.details.keys() - specs.keys():  # a detail that was added meanwhile
                 specs[role] = present_detail(outcome, self.origin, role)
             pairs = [
                 (self.main, main),
-                *((self.details.get(role, ()), own) for role, own in specs.items()),
+                *((self.details.get(role, ()), new_specs) for role, new_specs in specs.items()),
             ]
-            for layers, own in pairs:
-                for layer, (data, keywords, _) in zip(layers, own, strict=False):
+            for layers, new_specs in pairs:
+                for layer, (data, keywords, _) in zip(layers, new_specs, strict=False):
                     layer.metadata[KEY], layer.data = keywords["metadata"][KEY], data
-                    if own is main or record_of(layer)["role"] == "response":
-                        layer.name, layer.contrast_limits = (
-                            keywords["name"],
-                            keywords["contrast_limits"],
-                        )
+                    if new_specs is main or record_of(layer)["role"] == "response":
+                        layer.name = keywords["name"]
+                        layer.contrast_limits = keywords["contrast_limits"]
 
         return change
 
 
 def submitting(call: Call) -> str:
+    """Return Python that submits `call` to ``viewer`` and leaves its value in ``result``."""
     return (
         "import napari_sparsify as nsp\n\n"
         f"job = nsp.submit(viewer, {call.function_code}, {call.arguments_code})\n"
@@ -182,19 +203,27 @@ def submitting(call: Call) -> str:
 
 
 def point_in(layer: Layer, position: Sequence[float], axes: Axes) -> Shape:
-    """A place in the world, as an index for each of the `axes` of the image that a layer shows."""
-    world = [*[0.0] * layer.ndim, *position][-layer.ndim :]
-    point = np.rint(layer.world_to_data(world)).astype(int).tolist() + [0] * layer.rgb
+    """Return the pixel at a `position` in the world, as one index for each of the `axes`.
+
+    `axes` are those of the whole image, of which `layer` may show only one channel. The index of a
+    colour axis is 0. The pixel may lie outside the image.
+    """
+    point = np.rint(world_to_pixel(layer, position)).astype(int).tolist()
+    if layer.rgb:
+        point.append(0)
     if "channel" in record_of(layer) and axes.channel_axis is not None and len(point) < len(axes):
         point.insert(axes.channel_axis, record_of(layer)["channel"])
     elif len(point) != len(axes):  # a scan that was simulated lacks axes of length 1
-        long = iter(at for at, size in zip(point, finest(layer).shape, strict=True) if size > 1)
-        point = [next(long) if axis.size > 1 else 0 for axis in axes]
+        indices = iter(at for at, size in zip(point, finest(layer).shape, strict=True) if size > 1)
+        point = [next(indices) if axis.size > 1 else 0 for axis in axes]
     return tuple(point)
 
 
 class _DetailTask(Task):
-    """Works out some details and adds their layers: all of them, once it has begun to."""
+    """Computes some details of a run, and adds them as hidden layers.
+
+    Once it has added one layer it adds them all, even if the run's outcome has changed.
+    """
 
     def __init__(self, run: LayerRun, roles: Sequence[str], loop: Loop | None) -> None:
         self._shown_run, self._outcome = run, run.outcome
@@ -203,8 +232,8 @@ class _DetailTask(Task):
 
         def work(report: Callable[[Progress], None]) -> None:
             with running(report):
-                found = [present_detail(run.outcome, run.origin, role) for role in roles]
-            self._specs = [spec for specs in found for spec in specs]
+                by_role = [present_detail(run.outcome, run.origin, role) for role in roles]
+            self._specs = [spec for specs in by_role for spec in specs]
 
         super().__init__(work, loop, undoable=False)
 
@@ -216,13 +245,13 @@ class _DetailTask(Task):
             return False
         is_due = self._layers or run.outcome is self._outcome
         if self._error is None and self._specs and is_due and not is_gone:
-            # One a turn, so that the window gets to draw.
+            # One layer is added in each pass of the event loop, so that the window can draw.
             data, keywords, kind = self._specs.pop(0)
             layer = add_layer(
                 run.viewer(), (data, {**keywords, "visible": False}, kind), select=False
             )
             self._layers.append(layer)
             return False
-        for layer in (own for own in self._layers if not is_gone and own in run.viewer().layers):
+        for layer in (x for x in self._layers if not is_gone and x in run.viewer().layers):
             run.details.setdefault(record_of(layer)["role"], []).append(layer)
         return True

@@ -18,6 +18,7 @@ from .presentation import present
 
 
 def _pair(name: str, noise: str, clean: Array, noisy: Array) -> list[Spec]:
+    """Describe a hidden layer of `clean` and a visible one of `noisy`, with the same limits."""
     limits = {"contrast_limits": (0, float(clean.max()))}
     return [
         (clean, {"name": f"{name} (clean)", "visible": False, **limits}, "image"),
@@ -26,7 +27,7 @@ def _pair(name: str, noise: str, clean: Array, noisy: Array) -> list[Spec]:
 
 
 def tissue() -> list[Spec]:
-    """Stained colon glands, inverted to look like fluorescence, at up to 30 photons a pixel."""
+    """Return colon glands, inverted to look like fluorescence, at up to 30 photons a pixel."""
     clean = (255 - data.immunohistochemistry().mean(axis=-1, dtype=np.float32)) * (30 / 255)
     return _pair(
         "tissue", "shot noise", clean, np.random.default_rng(0).poisson(clean).astype(np.uint16)
@@ -34,16 +35,18 @@ def tissue() -> list[Spec]:
 
 
 def neurons() -> list[Spec]:
-    """A calcium movie that shakes, at a few photons a pixel, with a label for each cell."""
+    """Return a calcium movie that shakes, at a few photons a pixel, with a label for each cell."""
     clean, noisy, cells = firing_neurons(shake=2)
     axes = {"axis_labels": ("t", "y", "x")}
     movies = [
-        (a, {**own, **axes}, kind) for a, own, kind in _pair("neurons", "movie", clean, noisy)
+        (movie, {**keywords, **axes}, kind)
+        for movie, keywords, kind in _pair("neurons", "movie", clean, noisy)
     ]
     return [(cells, {"name": "neurons (cells)", "visible": False}, "labels"), *movies]
 
 
 def camera() -> list[Spec]:
+    """Return scikit-image's cameraman, with white noise of standard deviation 20."""
     clean = data.camera()
     noisy = np.random.default_rng(0).normal(clean, 20).astype(np.float32)
     return _pair("camera", "white noise", clean, noisy)
@@ -55,13 +58,13 @@ def _head() -> Array:
 
 
 def head() -> list[Spec]:
-    """A real MRI slice, whose k-space is simulated and undersampled fourfold."""
+    """Return a real MRI slice, whose k-space is simulated and undersampled fourfold."""
     scan = Scan.from_image(_head()).undersample(sampling_mask((256, 256), acceleration=4))
     return introduce_soon(present(scan, Origin("head (simulated k-space)")))
 
 
 def echoes() -> list[Spec]:
-    """The same slice as eight simulated echoes, each with another sixth of the lines."""
+    """Return the `head` slice as eight simulated echoes, each with another sixth of the lines."""
     image = _head().reshape(128, 2, 128, 2).mean(axis=(1, 3))
     y, x = np.ogrid[-1:1:128j, -1:1:128j]
     rate = 0.3 - 0.25 * image / image.max() + 0.6j * (x * y + y**2)

@@ -8,7 +8,10 @@ from .layers import KEY, Spec, record_of, source_of
 
 
 def make_room_for_scan(viewer: ViewerModel, coming: Sequence[Spec]) -> None:
-    """Hide the earlier scans and their results, if the layers that are to come are a scan's."""
+    """If the `coming` layers are those of a scan, hide the earlier scans and their results.
+
+    The hidden layers also take the new scan's units, since napari draws in one set of units.
+    """
     keywords = coming[0][1] if coming else {}
     if "scan" not in keywords.get("metadata", {}).get(KEY, {}):
         return
@@ -22,7 +25,8 @@ def make_room_for_scan(viewer: ViewerModel, coming: Sequence[Spec]) -> None:
         layer.visible = False
     for layer in earlier:
         record = record_of(layer)
-        # napari draws in one set of units. The record keeps the true ones, for saving.
+        # The record's axes keep the true units for saving, and its geometry is updated so that the
+        # change is not taken for the user's. An image with no recorded axes is left alone.
         if "axes" in record or "geometry" not in record:
             shared = min(layer.ndim, len(keywords["units"]))
             layer.units = (*layer.units[: layer.ndim - shared], *keywords["units"][-shared:])

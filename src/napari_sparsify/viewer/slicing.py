@@ -1,4 +1,4 @@
-"""Where napari's slicing, which has no public API, must allow for results that take time."""
+"""Changes to napari's slicing, which has no public API, for results that take time."""
 
 import time
 import weakref
@@ -14,13 +14,14 @@ from napari.utils import resize_dask_cache
 
 
 def slice_in_background(viewer: ViewerModel, layer: Layer) -> None:
-    """Each slice of a lazy result takes seconds, which must not be spent on the GUI thread.
+    """Make napari slice this layer off the GUI thread, since a lazy slice takes seconds.
 
-    napari's own switch for this is saved in the user's settings, so it is set for this viewer
-    and this layer only.
+    napari's switch for this is saved in the user's settings, so it is set here for this viewer and
+    this layer only.
     """
     viewer._layer_slicer._force_sync = False
-    # Threads share napari's cache, and a slice that ends forgets when the others' tasks began.
+    # Threads share napari's dask cache, and a slice that ends clears the start times of the other
+    # slices' tasks. With a default, looking those up does not fail.
     resize_dask_cache().starttimes = defaultdict(time.perf_counter)
     reference = weakref.ref(layer)
 
@@ -35,7 +36,11 @@ def slice_in_background(viewer: ViewerModel, layer: Layer) -> None:
 def guard_slicer(
     viewer: ViewerModel, is_flat: Callable[[Layer], bool], abandon: Callable[[], None]
 ) -> None:
-    """No flat layer is sliced in 3D, and closing calls `abandon` before it waits for a slice."""
+    """Keep the viewer from slicing flat layers in 3D, and from hanging when it closes.
+
+    `is_flat` tells which layers to leave out in 3D. `abandon` must stop the slices that are being
+    computed: it is called when the viewer closes, before napari waits for them.
+    """
     slicer = viewer._layer_slicer
     submit, slice_layers, shutdown = slicer.submit, slicer._slice_layers, slicer.shutdown
 
@@ -52,8 +57,6 @@ def guard_slicer(
         abandon()
         shutdown()
 
-    slicer.submit, slicer._slice_layers, slicer.shutdown = (
-        submit_others,
-        slice_unless_abandoned,
-        close,
-    )
+    slicer.submit = submit_others
+    slicer._slice_layers = slice_unless_abandoned
+    slicer.shutdown = close

@@ -11,13 +11,17 @@ from ...io.formats import ENDINGS
 
 
 def ask_for(parent: QWidget, ask: Ask) -> Path | None:
-    """None if the user cancels. A dialog enters a store, so a file in one stands for the store."""
+    """Show a file dialog for `ask`, and return the chosen path, or None if the user cancels.
+
+    A dialog enters a zarr store as a folder, so a file in a store stands for the store, except when
+    saving. It raises `InputError` if a file that would be written beside a new one exists.
+    """
     if ask.kind == "folder":
         name = QFileDialog.getExistingDirectory(parent, ask.label, str(ask.folder or ""))
     elif ask.kind == "open":
         kinds = [
-            f"{kind} ({own.replace(' .', ' *.').replace('.', '*.', 1)})"
-            for kind, own in ask.endings.items()
+            f"{kind} ({endings.replace(' .', ' *.').replace('.', '*.', 1)})"
+            for kind, endings in ask.endings.items()
         ]
         start, filters = ask.proposal or str(ask.folder or ""), ";;".join([*kinds, "All files (*)"])
         name = QFileDialog.getOpenFileName(parent, ask.label, start, filters)[0]
@@ -26,14 +30,17 @@ def ask_for(parent: QWidget, ask: Ask) -> Path | None:
     if not name:
         return None
     path = Path(name)
-    # The dialog has asked about only one of them.
-    if not path.exists() and (there := [own for own in ask.beside(path) if own.exists()]):
-        raise InputError(f"{there[0].name} already exists. Choose another name.")
+    # The dialog confirms overwriting only the chosen name, and not the files written beside it.
+    if not path.exists() and (existing := [file for file in ask.beside(path) if file.exists()]):
+        raise InputError(f"{existing[0].name} already exists. Choose another name.")
     return path.parent if path.parent.suffix == ".zarr" and ask.kind != "save" else path
 
 
 def _name_to_write(parent: QWidget, ask: Ask) -> str:
-    """The chosen format's ending is added to a name that has none."""
+    """Show a save dialog, and return the name, or "" if the user cancels.
+
+    The chosen format's ending is added to a name that has none.
+    """
     filters = {f"{kind} (*{ending})": ending for kind, ending in ask.endings.items()}
     endings, start = tuple(ask.endings.values()), (ask.folder or Path()) / ask.proposal
     dialog = QFileDialog(parent, ask.label, str(start), ";;".join(filters))
@@ -43,7 +50,11 @@ def _name_to_write(parent: QWidget, ask: Ask) -> str:
     dialog.setDefaultSuffix(endings[0])
 
     def completed(path: str) -> str:
-        """Qt swaps only an ending's last part, and takes the 5x of 1.5x for one."""
+        """Return `path` with the chosen format's ending in place of any offered one.
+
+        Qt replaces only the last part of an ending such as ".ome.tif", and takes the ".5x" of
+        "1.5x" for an ending.
+        """
         parts = "|".join("".join(endings).split(".")[1:])
         return re.sub(rf"(\.({parts}))+$", "", path) + filters[dialog.selectedNameFilter()]
 

@@ -32,7 +32,11 @@ _HOLD = Flag("Hold", "Keep these traces. A double click on the picture does it t
 
 
 class Dock(QWidget):
-    """All docks of a viewer show one workbench. Progress and news stay in view at the foot."""
+    """A dock widget that draws its `items` again whenever the workbench changes.
+
+    All docks of a viewer show one workbench. The items scroll, while the status and the progress
+    bar stay in view at the foot.
+    """
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__()
@@ -54,18 +58,20 @@ class Dock(QWidget):
         self.bench.listen(self._draw)
 
     def items(self) -> Sequence[Item]:
+        """Return what the dock shows for the workbench's present state."""
         raise NotImplementedError
 
     @property
     def is_in_view(self) -> bool:
-        """A job still delivers its layers when its dock has been closed."""
+        """True if the dock exists and is visible. A job may outlive its dock."""
         return not is_gone(self) and not is_closed(self.front.viewer) and self.isVisible()
 
     def showEvent(self, event: Any) -> None:
         self.bench.changed()
 
     def _draw(self) -> None:
-        """A progress bar repaints the window at once, which a half-changed list cannot take."""
+        # A progress bar repaints the window at once, which is unsafe while the list of layers is
+        # half changed.
         if self.is_in_view and not self.front.workspace.is_busy:
             self.renderer.draw(Group("body", self.items()))
             self.renderer.draw(
@@ -74,7 +80,7 @@ class Dock(QWidget):
 
 
 class ToolDock(Dock):
-    """A tool's form, and then the chosen run."""
+    """A dock with the form of its `tool`, followed by the chosen run."""
 
     tool: Operation
 
@@ -91,7 +97,7 @@ class ToolDock(Dock):
                 self._opener("Traces", "Plot the values over the series where you point."),
             ),
         ]
-        # The mosaic is a layer.
+        # The mosaic of atoms is shown as a layer, so it needs no plot.
         charts = [plot for plot in plots.of_run(front) if plot.key != "atoms"]
         return [
             results.questions(bench),
@@ -107,6 +113,7 @@ class ToolDock(Dock):
         ]
 
     def _opener(self, name: str, text: str) -> Button:
+        """Return a button that opens this plugin's dock of that `name`."""
         add = self.front.viewer.window.add_plugin_dock_widget
         return Button(name, text, lambda: add("napari-sparsify", name)[0].raise_())
 
@@ -114,36 +121,47 @@ class ToolDock(Dock):
         run, role = self.front.run, self.bench.shown
         if run is None or role not in run.details:
             is_model = run is not None and run.outcome.rebuilt is not None
-            return "Click an atom for its response, or the image for a patch's code." * is_model
+            hint = "Click an atom for its response, or the image for a patch's code."
+            return hint if is_model else ""
+        detail = run.offered[role]
+        if detail.look not in COLORMAPS:
+            return detail.caption
         # napari's colour bar has no unit, and may have no number but 0.
-        detail, layer = run.offered[role], max(run.details[role], key=lambda own: own.visible)
-        low, high = layer.contrast_limits
-        return detail.caption + f" Its colours run from {low:.3g} to {high:.3g}." * (
-            detail.look in COLORMAPS
-        )
+        low, high = max(run.details[role], key=lambda layer: layer.visible).contrast_limits
+        return f"{detail.caption} Its colours run from {low:.3g} to {high:.3g}."
 
 
 class DenoiseWidget(ToolDock):
+    """The dock that denoises an image or a movie, with a live preview."""
+
     tool = DENOISE
 
     def hideEvent(self, event: Any) -> None:
-        """The preview would go on with no control in view."""
+        """End the preview, which would otherwise go on with its control out of view."""
         self.bench.previewing = False
 
 
 class RegisterWidget(ToolDock):
+    """The dock that registers a movie's frames."""
+
     tool = REGISTER
 
 
 class LearnWidget(ToolDock):
+    """The dock that learns a model from images."""
+
     tool = LEARN
 
 
 class ReconstructWidget(ToolDock):
+    """The dock that reconstructs an MRI scan."""
+
     tool = RECONSTRUCT
 
 
 class MeasureWidget(Dock):
+    """The dock that measures the regions of a Labels or Shapes layer in the chosen run."""
+
     def items(self) -> Sequence[Item]:
         front = self.front
         front.regions.follow()
@@ -158,7 +176,7 @@ class MeasureWidget(Dock):
 
 
 class TracesWidget(Dock):
-    """A series's values before and after, where the user points."""
+    """The dock that plots a series's values, before and after, at the pixel under the pointer."""
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         self._is_held = False
@@ -187,7 +205,7 @@ class TracesWidget(Dock):
             self.bench.changed()
 
     def items(self) -> Sequence[Item]:
-        run, found = self.front.run, plots.of_pixel(self.front)
+        run, traces = self.front.run, plots.of_pixel(self.front)
         if (
             run is None
             or series_of(run.result) is None
@@ -199,19 +217,19 @@ class TracesWidget(Dock):
             ]
 
         def save(path: Path) -> None:
-            if (chart := found[0].chart()) is not None:
+            if (chart := traces[0].chart()) is not None:
                 self.bench.write(partial(chart.save, path), "the traces", path)
 
         ask = Ask("Traces", "save", TABLE_ENDINGS, f"{run.image_name} traces".strip(), run.folder)
-        both: list[Item] = [
+        controls: list[Item] = [
             Field(_HOLD, self._is_held, partial(setattr, self, "_is_held")),
             Button(
                 "Save the traces",
                 "Write the traces that are plotted.",
                 save,
-                bool(found),
+                bool(traces),
                 asks=[ask],
             ),
         ]
-        hint = Note("hint", "" if found else "Point at the image.")
-        return [results.run_field(self.front), Group("holding", both, "row"), hint, *found]
+        hint = Note("hint", "" if traces else "Point at the image.")
+        return [results.run_field(self.front), Group("holding", controls, "row"), hint, *traces]

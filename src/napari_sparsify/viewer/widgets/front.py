@@ -34,28 +34,32 @@ from ..workspace import Workspace, workspace_of
 from .opening import Opening
 from .regions import LayerRegions
 
-_KINDS: dict[Kind, Callable[[Layer], bool]] = {
+_IS_OF_KIND: dict[Kind, Callable[[Layer], bool]] = {
     "image": is_picture,
     "regions": lambda layer: isinstance(layer, Labels | Shapes),
     "labels": lambda layer: isinstance(layer, Labels),
     "model": lambda layer: "model" in record_of(layer),
     "motion": lambda layer: "motion" in record_of(layer),
 }
-# The events of the layers after which an input may be another.
-_CHANGES = ("inserted", "removed", "name", "data", "axis_labels", "units", "scale")
+# After these events of the layers, an input may have another image, name or axes.
+_INPUT_EVENTS = ("inserted", "removed", "name", "data", "axis_labels", "units", "scale")
 
 
 class ViewerFront(Front):
+    """The `Front` that all docks of a viewer share. Its inputs are layers."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace.bench)
         self.workspace, viewer = workspace, workspace.viewer
         self._images: dict[Layer, Image] = {}
+        # The picture that was selected last, and the layer of the channel that is pointed at.
         self._active: Layer | None = viewer.layers.selection.active
         self._channel: Layer | None = None
-        self.opening, self.regions = Opening(self), LayerRegions(self)
+        self.opening = Opening(self)
+        self.regions = LayerRegions(self)
         self.preview = PreviewLayer(viewer, self.bench, self.forms[DENOISE])
         self.bench.listen(self.follow)
-        # napari holds these weakly, so they end with the last dock.
+        # napari refers to these methods weakly, so they are disconnected with the last dock.
         viewer.layers.events.connect(self._follow_layers)
         viewer.layers.selection.events.active.connect(self._follow_selection)
         viewer.dims.events.point.connect(self._redraw)
@@ -74,6 +78,7 @@ class ViewerFront(Front):
 
     @property
     def run(self) -> LayerRun | None:
+        """The run that the workbench has chosen, or None."""
         return self.workspace.chosen
 
     def follow(self) -> None:
@@ -85,19 +90,19 @@ class ViewerFront(Front):
         self.bench.changed()
 
     def _follow_layers(self, event: Any) -> None:
-        if event.type in _CHANGES:
+        if event.type in _INPUT_EVENTS:
             self._images.clear()
             self._redraw()
 
     def _follow_selection(self, _: object) -> None:
-        """napari selects each layer that is added, also a map or a preview that is only passing."""
+        """Remember the selected picture. napari also selects a new map or preview: ignore those."""
         active = self.viewer.layers.selection.active
         if active is not None and record_of(active).get("role", "image") in ("image", "scan"):
             self._active = active
         self._redraw()
 
     def inputs(self, tool: Operation) -> dict[str, Any]:
-        layers = sorted(self.others("image").values(), key=lambda own: not _suits(own, tool))
+        layers = sorted(self.others("image").values(), key=lambda x: not _suits(x, tool))
         return {layer.name: layer for layer in layers}
 
     def suggested(self, tool: Operation) -> Any:
@@ -113,29 +118,33 @@ class ViewerFront(Front):
         return path_of(given)
 
     def with_channels(self, layer: Layer) -> Layer | list[Layer]:
+        """Return all channels of the layer's image, or just the layer.
+
+        It is just the layer if there are no others, or if the user has chosen to work without them.
+        """
         layers = channel_layers(self.viewer.layers, layer) if self.opening.with_channels else []
         return layers if layers[1:] else layer
 
     def arguments(self, form: Form) -> list[tuple[Any, Image]]:
         layers, selection = [form.given], self.viewer.layers.selection
         if form.tool in self.opening.for_all_selected:
-            layers = [own for own in self.viewer.layers if own in selection and is_picture(own)]
+            layers = [x for x in self.viewer.layers if x in selection and is_picture(x)]
         if not layers:
             raise InputError("Select an image layer first.")
         if form.tool in (LEARN, RECONSTRUCT):
             return [(layers if layers[1:] else layers[0], self.image(layers[0]))]
-        found: list[tuple[Any, Image]] = []
+        arguments: list[tuple[Any, Image]] = []
         for layer in layers:
-            if (first := self.with_channels(layer)) not in [own for own, _ in found]:
-                found.append((first, self.image(layer)))
-        return found
+            if (first := self.with_channels(layer)) not in [earlier for earlier, _ in arguments]:
+                arguments.append((first, self.image(layer)))
+        return arguments
 
     def argument(self, name: str, value: Any) -> Any:
         is_image = name in ("phase", "reference", "template") and isinstance(value, Layer)
         return self.with_channels(value) if is_image else value
 
     def others(self, kind: Kind) -> dict[str, Any]:
-        return {own.name: own for own in reversed(self.viewer.layers) if _KINDS[kind](own)}
+        return {x.name: x for x in reversed(self.viewer.layers) if _IS_OF_KIND[kind](x)}
 
     def model(self, given: Layer) -> Model:
         return record_of(given)["model"]
@@ -161,11 +170,15 @@ class ViewerFront(Front):
             clipboard.setText(text)
         self.bench.say(f"Copied: {text.removeprefix('import napari_sparsify as nsp').strip()}")
 
-    def _place(self, run: LayerRun, position: Sequence[float]) -> Shape:
-        """In the channel whose layer was selected last. A model's image is its source."""
+    def _pixel_at(self, run: LayerRun, position: Sequence[float]) -> Shape:
+        """Return the index in the run's image of a world `position`, which may lie outside it.
+
+        The channel is that of the layer that was selected last. For a model, the image is its
+        source.
+        """
         layers = run.main if run.outcome.rebuilt is None else run.sources
-        known = (own for own in (self._active, self._channel, *layers) if own in layers)
-        self._channel = next(known, None)
+        candidates = (x for x in (self._active, self._channel, *layers) if x in layers)
+        self._channel = next(candidates, None)
         return (
             (0,) * len(run.axes)
             if self._channel is None
@@ -176,25 +189,31 @@ class ViewerFront(Front):
     def point(self) -> Shape:
         run = self.run
         assert run is not None
-        point = np.clip(self._place(run, self.viewer.dims.point), 0, np.subtract(run.axes.shape, 1))
+        point = np.clip(
+            self._pixel_at(run, self.viewer.dims.point), 0, np.subtract(run.axes.shape, 1)
+        )
         return tuple(0 if axis in run.axes.plane else int(at) for axis, at in enumerate(point))
 
     def point_in_run(self, position: Sequence[float]) -> Shape | None:
-        """For a place in the world that is on the chosen run's image."""
+        """Return the index in the chosen run's image of a world `position`, or None if outside."""
         if (run := self.run) is None or not hasattr(run.outcome.pictured, "axes"):
             return None
-        point = self._place(run, position)
+        point = self._pixel_at(run, position)
         return (
             point if all(0 <= at < n for at, n in zip(point, run.axes.shape, strict=True)) else None
         )
 
     @property
     def shows_registered(self) -> bool:
+        """True if the detail in view shows the scene with its motion removed."""
         detail = self.run.offered.get(self.bench.shown) if self.run else None
         return detail is not None and detail.is_registered
 
     def click(self, position: Sequence[float]) -> None:
-        """Pick the region or the patch there. A layer's regions do not move with the frames."""
+        """Pick the measured region, or a model's patch, at a `position` in the world.
+
+        The position counts as registered, since a layer's regions do not move with the frames.
+        """
         if (run := self.run) is not None and (point := self.point_in_run(position)):
             self.pick_at(point, is_registered=True)
             if run.outcome.rebuilt is not None:
@@ -203,9 +222,10 @@ class ViewerFront(Front):
 
 
 def _suits(layer: Layer | None, tool: Operation) -> bool:
-    """Labels are there to be painted, and a tool has no use for its own result.
+    """True if the layer is a likely input for `tool`, and so may be suggested.
 
-    A registered movie is denoised from its source, with its motion.
+    Labels are there to be painted, a denoised image is finished, and a reconstruction is not
+    reconstructed again. A registered movie is denoised from its source, with its motion.
     """
     record = record_of(layer)
     is_done = isinstance(record.get("result"), Denoised) or (
@@ -218,7 +238,7 @@ _fronts: weakref.WeakValueDictionary[int, ViewerFront] = weakref.WeakValueDictio
 
 
 def front_of(viewer: ViewerModel) -> ViewerFront:
-    """The one that its docks share."""
+    """Return the front that the viewer's docks share. It lives for as long as one of them does."""
     workspace = workspace_of(viewer)
     if (front := _fronts.get(id(workspace))) is None:
         _fronts[id(workspace)] = front = ViewerFront(workspace)

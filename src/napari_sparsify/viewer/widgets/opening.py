@@ -42,18 +42,25 @@ _FOLDERS = (
 
 
 class Opening:
+    """The controls that napari adds to a tool's form, and their state.
+
+    `with_channels` is True if a layer is to be processed with the other channels of its image.
+    `for_all_selected` has the tools that are to work on all selected layers.
+    """
+
     def __init__(self, front: ViewerFront) -> None:
         self._front, self._bench = front, front.bench
-        self.with_channels, self._spokes = True, 0
+        self.with_channels = True
+        self._spokes = 0  # in each frame of a radial scan; 0 leaves the scan as it is
         self.for_all_selected: set[Operation] = set()
-        self._of_folder: dict[str, Any] = {
+        self._folder_settings: dict[str, Any] = {
             name: DENOISE_FOLDER.settings[name].default for name in ("share", "recursive")
         }
 
     def items(self, form: Form) -> tuple[list[Item], list[Item]]:
-        """Above the form's settings, and among its advanced ones."""
+        """Return the items that go above the form's settings, and those among the advanced."""
         if isinstance(form, ReconstructForm):
-            return self._of_scans(form)
+            return self._scan_items(form)
         layers = self._front.viewer.layers
         has_channels = (
             form.tool is not LEARN
@@ -85,15 +92,17 @@ class Opening:
             Button("Denoise a folder", text, partial(self._denoise_folder, form), asks=_FOLDERS),
             *(
                 Field(
-                    DENOISE_FOLDER.settings[name], own, partial(self._of_folder.__setitem__, name)
+                    DENOISE_FOLDER.settings[name],
+                    value,
+                    partial(self._folder_settings.__setitem__, name),
                 )
-                for name, own in self._of_folder.items()
+                for name, value in self._folder_settings.items()
             ),
         ]
         text = "Open a file with its axes, units and channels."
         return [Button("Open an image", text, self._open_image, asks=[_IMAGE])], advanced
 
-    def _of_scans(self, form: ReconstructForm) -> tuple[list[Item], list[Item]]:
+    def _scan_items(self, form: ReconstructForm) -> tuple[list[Item], list[Item]]:
         raw = Button(
             "Open raw file",
             "ISMRMRD, fastMRI, BART, twix, MATLAB or NumPy k-space.",
@@ -127,15 +136,20 @@ class Opening:
         )
 
     def _denoise_folder(self, form: Form, source: Path, destination: Path) -> None:
-        """Of the form's inputs, only a model suits every file."""
         keywords = form.keywords()
+        # Of the layers that the form names, only a model suits every file.
         keywords = {k: v for k, v in keywords.items() if k == "model" or k in plain(keywords)}
-        own = {k: v for k, v in self._of_folder.items() if v != DENOISE_FOLDER.settings[k].default}
+        changed = {
+            k: v
+            for k, v in self._folder_settings.items()
+            if v != DENOISE_FOLDER.settings[k].default
+        }
         self._bench.start(
-            Call(DENOISE_FOLDER.function, [str(source), str(destination)], keywords | own)
+            Call(DENOISE_FOLDER.function, [str(source), str(destination)], keywords | changed)
         )
 
     def _add_mask(self, form: ReconstructForm) -> None:
+        """Add a Labels layer for painting a sampling mask, with the centre of k-space filled."""
         origin, shape = Origin.of(form.given), form.experiment.mask_shape
         centre = resize(np.ones((24, 24), np.uint8), shape)
         keywords = {**origin.keywords("mask", "painted mask"), **origin.beside(shape, -1)}

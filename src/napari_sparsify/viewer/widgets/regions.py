@@ -29,20 +29,27 @@ if TYPE_CHECKING:
 
 # A brush or a drag changes the regions many times a second.
 _SETTLE_MILLISECONDS = 250
-_EDITS = ("data", "paint", "labels_update", "colormap")
-_MOVES = ("translate", "scale", "rotate", "affine")
-_OUTLINED = {"face_color": "transparent", "edge_color": colour_of(0), "edge_width": 0.6}
+_EDIT_EVENTS = ("data", "paint", "labels_update", "colormap")
+_MOVE_EVENTS = ("translate", "scale", "rotate", "affine")
+_OUTLINE_STYLE = {"face_color": "transparent", "edge_color": colour_of(0), "edge_width": 0.6}
 
 
 class LayerRegions:
-    """They are measured only while the Measure dock is in view, which calls `follow`."""
+    """Gives the workbench the regions of a Labels or Shapes `layer`, and numbers them.
+
+    `numbers` is the Points layer that writes each region's label on the picture. Regions are
+    measured only while the Measure dock is in view, because that dock calls `follow`.
+    """
 
     def __init__(self, front: ViewerFront) -> None:
         self._front, self._measuring = front, front.bench.measuring
         self.layer: Layer | None = None
         self.numbers: Points | None = None
+        # The run and the layer for which the workbench last got its regions.
         self._taken: object = None
+        # The table and the picked region that `numbers` shows.
         self._numbered: tuple[Measurement | None, int | None] = (None, None)
+        # The layers that there were when the regions were last moved to the top.
         self._stacked: object = None
         self._settling = QTimer()
         self._settling.setSingleShot(True)
@@ -51,6 +58,7 @@ class LayerRegions:
         front.viewer.layers.events.connect(self._follow_edits)
 
     def items(self) -> list[Item]:
+        """Return the controls that choose a layer of regions and add one to draw on."""
         layers = self._front.others("regions")
         setting = Choice(
             "Regions",
@@ -63,28 +71,29 @@ class LayerRegions:
         return [Field(setting, self.layer, partial(setattr, self, "layer"), bool(layers)), draw]
 
     def _follow_edits(self, event: Any) -> None:
-        """A table is never shown or saved for regions that have changed since."""
+        """Drop the regions as soon as they change, so that no stale table is shown or saved."""
         run, layer, sources = self._front.run, self.layer, event.sources
         if layer is None:
             return
-        is_moved = event.type in _MOVES and run is not None and run.main[:1] == sources[:1]
+        is_moved = event.type in _MOVE_EVENTS and run is not None and run.main[:1] == sources[:1]
         if is_moved and run is not None and record_of(layer).get("role") == "regions":
             for name, value in geometry_on(run, layer.ndim).items():
                 setattr(layer, name, value)
-        is_edited = event.type in (*_EDITS, *_MOVES) and layer in sources
+        is_edited = event.type in (*_EDIT_EVENTS, *_MOVE_EVENTS) and layer in sources
         if is_moved or is_edited or (event.type == "removed" and event.value is layer):
             self._taken = None
             self._settling.start()
             self._measuring.set_regions(None)
-        elif event.type == "set_data" and layer in sources:  # all that an undo or a paste tells
+        elif event.type == "set_data" and layer in sources:  # an undo or a paste sends only this
             self._settling.start()
 
     def _settle(self) -> None:
+        """Redraw once the edits have paused, and drop the regions if the layer now differs."""
         run, before = self._front.run, self._measuring.regions
         if run is not None and self.layer is not None and self._taken == (run, self.layer):
             with suppress(InputError):
                 both = (regions_of(self.layer, run), before)
-                now, then = (0 if own is None else own.labels for own in both)
+                now, then = (0 if regions is None else regions.labels for regions in both)
                 if np.array_equal(now, then):
                     return self._front.bench.changed()
             self._taken = None
@@ -92,17 +101,18 @@ class LayerRegions:
         self._front.bench.changed()
 
     def follow(self) -> None:
+        """Give the workbench the layer's regions if they are new, and update their numbers."""
         run, layers = self._front.run, self._front.others("regions").values()
         if self._settling.isActive():
             return
         if self.layer not in layers:
-            self.layer = next((own for own in layers if record_of(own).get("role") != "mask"), None)
+            self.layer = next((x for x in layers if record_of(x).get("role") != "mask"), None)
         if run is not None and self._measuring.is_possible and self._taken != (run, self.layer):
             self._taken = (run, self.layer)
             self._measuring.set_regions(None)
             self._front.bench.attempt(lambda: self._take(run))
         if not self._front.bench.comparing:
-            self._number()
+            self._draw_numbers()
             self._keep_on_top()
 
     def _take(self, run: LayerRun) -> None:
@@ -111,8 +121,8 @@ class LayerRegions:
         if isinstance(layer, Shapes) and record_of(layer) and layer.data:
             layer.edge_color = list(map(colour_of, range(len(layer.data))))
 
-    def _number(self) -> None:
-        """Each region gets its label in its trace's colour, and the one that is picked a ring."""
+    def _draw_numbers(self) -> None:
+        """Write each region's label in the colour of its trace, and ring the picked region."""
         run, measuring, viewer = self._front.run, self._measuring, self._front.viewer
         table, picked = measuring.table, measuring.picked
         if self._numbered == (table, picked):
@@ -134,8 +144,10 @@ class LayerRegions:
         for name, value in geometry_on(run, 2).items():
             setattr(points, name, value)
         sides = np.sqrt(np.bincount(rois.owners, minlength=count))
-        points.data, points.editable = centres, False
-        points.size, points.face_color = 2 * sides + 4, "transparent"
+        points.data = centres
+        points.editable = False
+        points.size = 2 * sides + 4
+        points.face_color = "transparent"
         points.border_color = ["white" if n == picked else "transparent" for n in range(count)]
         points.text = {
             "string": list(map(str, rois.labels)),
@@ -144,10 +156,10 @@ class LayerRegions:
             "anchor": "lower_left",
             "translation": [-float(np.median(sides)) / 2, float(np.median(sides)) / 2],
         }
-        points.events.reload(layer=points)  # a slice that is under way has the old ones
+        points.events.reload(layer=points)  # a slice that is under way has the old points
 
     def _keep_on_top(self) -> None:
-        """Of a run or a map that has just come into view."""
+        """Move the regions and their numbers above a run or a map that has just been added."""
         layers, run = self._front.viewer.layers, self._front.run
         state = (self.layer, self.numbers, run and run.layers)
         if state != self._stacked:
@@ -158,7 +170,7 @@ class LayerRegions:
             layers.selection = selected
 
     def reveal(self, region: int) -> None:
-        """Pan to it, if it is out of view."""
+        """Pan to the region of that index in the table, if it is out of a 2D view."""
         viewer, points = self._front.viewer, self.numbers
         if points is not None and region < len(points.data) and viewer.dims.ndisplay == 2:
             camera, place = viewer.scene.camera, points.data_to_world(points.data[region])
@@ -168,15 +180,16 @@ class LayerRegions:
             ):
                 camera.center = place
 
-    def _add_shapes(self, run: LayerRun, name: str, corners: Any, count: int) -> Layer:
+    def _add_shapes(self, run: LayerRun, name: str, corners: Any, ndim: int) -> Layer:
+        """Add a Shapes layer on the last `ndim` axes of the run's image, and make it `layer`."""
         keywords = {
             "name": name,
-            "ndim": count,
+            "ndim": ndim,
             "shape_type": "polygon",
             "metadata": {KEY: {"role": "regions"}},
         }
         self.layer = self._front.viewer.add_shapes(
-            corners, **keywords, **_OUTLINED, **geometry_on(run, count)
+            corners, **keywords, **_OUTLINE_STYLE, **geometry_on(run, ndim)
         )
         return self.layer
 
@@ -185,18 +198,21 @@ class LayerRegions:
         assert run is not None
         bench.compare(None, comparing=False)
         roles = [axis.role for axis in run.axes if axis.size > 1]
-        self._add_shapes(
-            run, "regions", None, 2 + (roles[-3:] == ["z", "y", "x"])
-        ).mode = "add_ellipse"
+        ndim = 3 if roles[-3:] == ["z", "y", "x"] else 2
+        self._add_shapes(run, "regions", None, ndim).mode = "add_ellipse"
         if not self._front.shows_registered:
             bench.show("mean")
 
     def load(self, labels: Any, path: Path) -> None:
+        """Add a layer on the chosen run for `labels` from `path`, and make it `layer`.
+
+        A list of outlines becomes a Shapes layer, and a label image a Labels layer.
+        """
         run = self._front.run
         assert run is not None
         if isinstance(labels, list):
             self._add_shapes(
-                run, path.stem, [own.corners_in(choose(run.axes)) for own in labels], 2
+                run, path.stem, [outline.corners_in(choose(run.axes)) for outline in labels], 2
             )
             return
         values = np.squeeze(load(reoriented(as_image(labels), run.axes, "labels").data[...]))

@@ -1,7 +1,7 @@
-"""Panels in Qt.
+"""The Qt widgets that draw the items of a panel.
 
-Each call into Qt lets a busy thread take the interpreter for a while, so what has not changed
-is left alone.
+Each call into Qt releases the interpreter's lock, which a busy thread then keeps for a while. So a
+widget whose item has not changed is left alone.
 """
 
 from __future__ import annotations
@@ -28,8 +28,8 @@ _TABLE_HEIGHT = 150
 _Policy = widgets.QSizePolicy.Policy
 
 
-def _explain(widget: widgets.QWidget, text: str) -> None:
-    """Qt takes a tooltip with a tag in it for HTML, and wraps only that kind."""
+def _set_tooltip(widget: widgets.QWidget, text: str) -> None:
+    """Set `text` as an HTML tooltip, since Qt wraps only those and takes any tag for HTML."""
     widget.setToolTip(f"<qt>{html.escape(text)}</qt>")
 
 
@@ -44,13 +44,14 @@ def _box(layout: Any, *parts: widgets.QWidget) -> widgets.QWidget:
 
 
 class _Field(View[items.Field]):
-    """Its `control` has a label, and takes what room is left."""
+    """A setting's label, followed by its `control`, which takes the remaining width."""
 
     control: Any
-    # Whether the user has changed it, to a value that may have been refused.
+    # True if the user has changed the control. The value may have been refused, so it is redrawn.
     _is_touched = False
 
     def label(self, control: Any, *others: widgets.QWidget) -> None:
+        """Make the `widget`: a row of the label, the `control` and any `others`."""
         self.control, label = control, widgets.QLabel(self.item.key)
         label.setFixedWidth(_LABEL_WIDTH)
         label.setWordWrap(True)
@@ -66,14 +67,17 @@ class _Field(View[items.Field]):
         self.act(lambda: self.item.set(value))
 
     def update(self, before: items.Field | None) -> None:
-        options = [list(getattr(own and own.setting, "options", ())) for own in (before, self.item)]
+        options = [
+            list(getattr(item and item.setting, "options", ())) for item in (before, self.item)
+        ]
         if self._is_touched or before != self.item or options[0] != options[1]:
             self._is_touched = False
             self.widget.setEnabled(self.item.enabled)
-            _explain(self.widget, self.item.setting.help)
+            _set_tooltip(self.widget, self.item.setting.help)
             self.show(self.item.setting, before)
 
     def show(self, setting: Any, before: items.Field | None) -> None:
+        """Make the control show the item's `setting` and value, where it showed `before`."""
         raise NotImplementedError
 
 
@@ -125,10 +129,11 @@ class _Number(_Field):
 
 
 class _Factor(_Field):
-    """The slider counts the setting's steps."""
+    """A slider whose integer position counts the setting's steps, with the value beside it."""
 
     def make(self) -> None:
-        self._readout, step = widgets.QLabel(), getattr(self.item.setting, "step", 1)
+        step = getattr(self.item.setting, "step", 1)
+        self._readout = widgets.QLabel()
         self._readout.setFixedWidth(34)
         self.label(widgets.QSlider(Qt.Orientation.Horizontal), self._readout)
         self.control.valueChanged.connect(lambda steps: self.set(steps * step))
@@ -147,13 +152,14 @@ class _Text(_Field):
     def make(self) -> None:
         browse = widgets.QPushButton("…")
         browse.clicked.connect(lambda: self.act(self._browse))
-        self.label(widgets.QLineEdit(), *[browse] * getattr(self.item.setting, "is_file", False))
+        buttons = [browse] if getattr(self.item.setting, "is_file", False) else []
+        self.label(widgets.QLineEdit(), *buttons)
         self.control.editingFinished.connect(self._take)
 
     def _take(self) -> None:
         if self.control.text() != self.item.value:
             self.set(self.control.text())
-            self.control.setText(str(self.item.value))  # which it may have refused
+            self.control.setText(str(self.item.value))  # the text may have been refused
 
     def _browse(self) -> None:
         if path := ask_for(self.widget, items.Ask(self.item.key, "open")):
@@ -167,8 +173,8 @@ class _Text(_Field):
 
 class _Button(View[items.Button]):
     def make(self) -> None:
-        self.widget = widgets.QPushButton(self.item.key + "…" * bool(self.item.asks))
-        self.widget.setStyleSheet("font-weight: bold" * self.item.is_main)
+        self.widget = widgets.QPushButton(f"{self.item.key}…" if self.item.asks else self.item.key)
+        self.widget.setStyleSheet("font-weight: bold" if self.item.is_main else "")
         self.widget.clicked.connect(lambda: self.act(self._press))
 
     def _press(self) -> None:
@@ -182,7 +188,7 @@ class _Button(View[items.Button]):
     def update(self, before: items.Button | None) -> None:
         if before != self.item:
             self.widget.setEnabled(self.item.enabled)
-            _explain(self.widget, self.item.help)
+            _set_tooltip(self.widget, self.item.help)
 
 
 class _Note(View[items.Note]):
@@ -201,7 +207,7 @@ class _Note(View[items.Note]):
 class _Bar(View[items.Bar]):
     def make(self) -> None:
         self.widget = widgets.QProgressBar()
-        _explain(self.widget, "How much is done.")
+        _set_tooltip(self.widget, "How much is done.")
 
     def update(self, before: items.Bar | None) -> None:
         if before != self.item:
@@ -217,7 +223,7 @@ class _Table(View[items.Table]):
         table.setSelectionBehavior(table.SelectionBehavior.SelectRows)
         self.widget.verticalHeader().hide()
         self.widget.verticalHeader().setDefaultSectionSize(22)
-        _explain(table, self.item.help)
+        _set_tooltip(table, self.item.help)
         table.cellClicked.connect(lambda row, _: self.act(lambda: self.item.pick(row)))
 
     def update(self, before: items.Table | None) -> None:
@@ -235,11 +241,12 @@ class _Table(View[items.Table]):
 
 
 class _Paper(widgets.QWidget):
-    """What a plot is painted on."""
+    """The widget that paints a plot's picture and its marker, and passes on clicks."""
 
     def __init__(self, plot: _Plot) -> None:
         super().__init__()
-        self._plot, self.pixels = plot, QPixmap()
+        self._plot = plot
+        self.pixels = QPixmap()
 
     def resizeEvent(self, event: Any) -> None:
         self._plot.redraw()
@@ -261,7 +268,8 @@ class _Paper(widgets.QWidget):
 
 class _Plot(PlotView):
     def make(self) -> None:
-        self.widget, self._shown = _Paper(self), b""
+        self.widget = _Paper(self)
+        self._shown = b""  # the PNG that the widget has
 
     @property
     def sheet(self) -> Sheet:
@@ -281,12 +289,13 @@ class _Plot(PlotView):
 
 
 class _Group(View[items.Group]):
-    """A dock is narrow, so a row of controls with labels becomes a column."""
+    """A row or a column of items. A dock is narrow, so a row with labels becomes a column."""
 
     def make(self) -> None:
         item = self.item
         is_wide = any(
-            isinstance(own, items.Field) and not isinstance(own.setting, Flag) for own in item.items
+            isinstance(child, items.Field) and not isinstance(child.setting, Flag)
+            for child in item.items
         )
         self._layout = (
             widgets.QHBoxLayout() if item.layout == "row" and not is_wide else widgets.QVBoxLayout()
@@ -304,7 +313,7 @@ class _Group(View[items.Group]):
 
     def update(self, before: items.Group | None) -> None:
         layout: Any = self._layout
-        wanted = [self.renderer.draw(own) for own in self.item.items if not _is_empty(own)]
+        wanted = [self.renderer.draw(child) for child in self.item.items if not _is_empty(child)]
         if wanted == self._widgets:
             return
         self._widgets = wanted
@@ -324,6 +333,7 @@ def _is_empty(item: items.Item) -> bool:
     return isinstance(item, items.Note) and not item.text
 
 
+# The view for each type of item, and for each type of a field's setting.
 KINDS: dict[type, Callable[..., View[Any]]] = {
     Choice: _Choice,
     Count: _Number,
