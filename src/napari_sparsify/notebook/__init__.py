@@ -1,1 +1,1 @@
-"""The three tools as widgets in a notebook, with no display and no OpenGL."""
+"""The tools as widgets in a notebook, with no display and no OpenGL."""

@@ -1,9 +1,15 @@
-// Two pictures behind a curtain, with zoom and pan. The kernel sends only what is in view.
+// One picture, or two on either side of a dividing line (the curtain), with zoom and pan. The
+// kernel sends only what is in view. `CanvasWidget` in stage.py describes the model's fields.
+
+// The radius of the curtain's handle, in CSS pixels.
 const GRIP = 10;
+// The colour bar's width, and the room above and below it, in CSS pixels.
 const BAR = { width: 12, margin: 60 };
 const ELLIPSE_POINTS = 24;
+// The kernel is told of a pan or a zoom once it has paused for this long.
 const SETTLE_MILLISECONDS = 120;
 
+// Return a side, or its regions, with the PNG at its `url` decoded as `image`.
 async function decoded(layer) {
   if (!layer?.url) return layer;
   const image = new Image();
@@ -12,8 +18,8 @@ async function decoded(layer) {
   return { ...layer, image, regions: await decoded(layer.regions) };
 }
 
-// Once the page has been reloaded, the kernel can no longer update a cell's output. JupyterLab's
-// model of the notebook still can.
+// Put the newest still picture in the cell's output. Once the page has been reloaded, the kernel
+// can no longer update that output, but JupyterLab's model of the notebook still can.
 function updateStill(model) {
   const [data, name] = [model.get("still"), model.get("still_class")];
   for (const { outputs } of model.widget_manager?.context?.model?.cells ?? []) {
@@ -32,39 +38,45 @@ function render({ model, el }) {
   canvas.tabIndex = 0;
   canvas.title = "Drag to pan, or drag the curtain. Click, then scroll to zoom.";
   el.classList.add("sparsify-view");
-  // The still picture is for a notebook that is read with no kernel.
+  // The still picture is for a notebook that is read with no kernel, so a live canvas hides it.
   const still = `.${model.get("still_class")}`;
   const hiding = `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`;
   el.append(canvas, Object.assign(document.createElement("style"), { textContent: hiding }));
   const context = canvas.getContext("2d");
-  // `zoom` is in screen pixels a column; null fits the whole plane.
+  // `zoom` is in CSS pixels for each column; null fits the whole plane. `y` and `x` are the row and
+  // the column at the centre. `curtain` is a fraction of the width.
   const state = { zoom: null, y: 0, x: 0, curtain: 0.5, sides: [], shape: "" };
-  let timer, drag, arrived = 0;
+  let timer, drag, newestFrame = 0;
 
   const frame = () => model.get("frame");
   const width = () => canvas.clientWidth || 1;
   const height = () => canvas.clientHeight || 1;
+  // The zoom at which the whole plane fits.
   const fitting = () =>
     Math.min(width() / frame().shape[1], height() / (frame().shape[0] * frame().aspect));
 
+  // The row and the column at the centre, and a pixel's width and height on the canvas.
   function camera() {
     const [rows, columns] = frame().shape;
-    const own = state.zoom ? state : { zoom: fitting(), y: rows / 2, x: columns / 2 };
-    return { y: own.y, x: own.x, across: own.zoom, down: own.zoom * frame().aspect };
+    const view = state.zoom ? state : { zoom: fitting(), y: rows / 2, x: columns / 2 };
+    return { y: view.y, x: view.x, across: view.zoom, down: view.zoom * frame().aspect };
   }
 
+  // Convert a position on the canvas to the image's [row, column].
   function toImage(top, left) {
     const c = camera();
     return [c.y + (top - height() / 2) / c.down, c.x + (left - width() / 2) / c.across];
   }
 
+  // Convert a box in the image's pixels to [left, top, width, height] on the canvas.
   function toScreen([top, bottom, left, right]) {
     const c = camera();
     const corner = [(left - c.x) * c.across + width() / 2, (top - c.y) * c.down + height() / 2];
     return [...corner, (right - left) * c.across, (bottom - top) * c.down];
   }
 
-  // `share` of it lies left of `left`. A long text is broken at its commas and colons.
+  // Write `text` on a dark ground. With a `share` of 0 it starts at `left`, and with 1 it ends
+  // there. A text that is wider than `most` is broken at its commas and colons.
   function label(text, left, top, share, most = width() / state.sides.length - 12) {
     context.font = "13px sans-serif";
     const lines = [];
@@ -107,7 +119,7 @@ function render({ model, el }) {
     }
   }
 
-  // The corners of what a drag has drawn, as the image's rows and columns.
+  // Return the corners of the shape that a drag has drawn, as the image's rows and columns.
   function outline({ pen, points }) {
     if (pen === "freehand") return points;
     const [[top, left], [bottom, right]] = [points[0], points.at(-1)];
@@ -160,6 +172,7 @@ function render({ model, el }) {
     }
   }
 
+  // Draw at once, and ask the kernel for the pixels of the new viewport when the view has settled.
   function moved() {
     draw();
     clearTimeout(timer);
@@ -170,7 +183,7 @@ function render({ model, el }) {
     }, SETTLE_MILLISECONDS);
   }
 
-  // What is marked comes into view.
+  // Draw the marked box, and pan to it if it is out of view.
   function mark() {
     if (!model.get("mark").length) return draw();
     const [left, top, across, down] = toScreen(model.get("mark"));
@@ -179,10 +192,12 @@ function render({ model, el }) {
     moved();
   }
 
+  // Show the kernel's frame, unless a newer one arrives while it is decoded. A plane of another
+  // shape resets the zoom.
   async function receive() {
-    const own = ++arrived;
+    const thisFrame = ++newestFrame;
     const sides = await Promise.all(frame().sides.map(decoded));
-    if (own !== arrived) return;
+    if (thisFrame !== newestFrame) return;
     state.sides = sides;
     canvas.setAttribute("aria-label", sides.map((side) => side.title).join(" | "));
     if (state.shape === String(frame().shape)) return draw();
@@ -190,6 +205,7 @@ function render({ model, el }) {
     moved();
   }
 
+  // Zoom by `factor`, and keep the pixel at this position on the canvas in its place.
   function zoom(factor, top = height() / 2, left = width() / 2) {
     const [y, x] = toImage(top, left);
     state.zoom = Math.min(Math.max(camera().across * factor, fitting() / 2), 64);
@@ -234,7 +250,7 @@ function render({ model, el }) {
     drag = null;
     draw();
   };
-  // Until it is clicked, the wheel scrolls the page.
+  // Until the canvas is clicked, the wheel scrolls the page, unless Ctrl is held.
   canvas.onwheel = (event) => {
     if (document.activeElement !== canvas && !event.ctrlKey) return;
     event.preventDefault();

@@ -1,4 +1,5 @@
-// A table or a plot, as the kernel has drawn it. Only a line and a row's highlight are added here.
+// A table or a plot, as the kernel has drawn it. Only a marker line and a row's highlight are added
+// here. `_Clickable` in renderer.py describes the model's fields.
 const SETTLE_MILLISECONDS = 150;
 
 function render({ model, el }) {
@@ -12,6 +13,7 @@ function render({ model, el }) {
     body.classList.toggle("sparsify-stale", model.get("is_stale"));
   }
 
+  // Highlight the picked row, and scroll to it if it is newly picked. Row 0 is the header.
   function pick() {
     body.querySelectorAll("tr").forEach((row, number) => {
       const isPicked = number > 0 && number === model.get("picked") + 1;
@@ -25,12 +27,13 @@ function render({ model, el }) {
     pick();
   }
 
+  // Report a plot's size and the theme's text colour, for which the kernel draws it.
   function tellSheet() {
     clearTimeout(timer);
     timer = setTimeout(() => {
       if (!el.clientWidth || !el.classList.contains("sparsify-plot")) return;
       const ink = getComputedStyle(el).color.match(/[\d.]+/g).slice(0, 3);
-      const hex = ink.map((own) => Math.round(own).toString(16).padStart(2, "0")).join("");
+      const hex = ink.map((level) => Math.round(level).toString(16).padStart(2, "0")).join("");
       model.set("sheet", [el.clientWidth, el.clientHeight, window.devicePixelRatio, `#${hex}`]);
       model.save_changes();
     }, SETTLE_MILLISECONDS);
@@ -50,7 +53,7 @@ function render({ model, el }) {
   fill();
   draw();
   return () => {
-    observers.forEach((own) => own.disconnect());
+    observers.forEach((observer) => observer.disconnect());
     Object.entries(events).forEach(([name, act]) => model.off(`change:${name}`, act));
   };
 }

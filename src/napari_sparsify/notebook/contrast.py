@@ -1,4 +1,4 @@
-"""The limits of each scale in each channel, and the controls that set them."""
+"""The contrast limits of each colour scale in each channel, and the controls that set them."""
 
 from __future__ import annotations
 
@@ -13,17 +13,21 @@ from .pictures import rounded
 from .renderer import NotebookRenderer, labelled, set_visible
 
 Limits = tuple[float, float]
-_STEPS = 500
-# Values that lie over so many usual ranges beyond the usual ones, such as hot pixels, share the
-# slider's last steps.
-_FAR, _LAST_STEPS = 2, 50
+_SLIDER_STEPS = 500
+# A value is an outlier, as a hot pixel is, if it lies this many widths of the usual range beyond
+# that range.
+_OUTLIER_MARGIN = 2
+# The steps at each end of the slider that its outliers share.
+_OUTLIER_STEPS = 50
 
 
 @dataclass
 class Scale:
-    """Until the user sets its `limits`, they widen to suit every plane that is seen.
+    """The contrast `limits` that some pictures share in one channel, in the pictures' units.
 
-    So nothing is clipped, and a movie does not flicker. `reach` is the range of its slider.
+    Until the user sets them (`is_set`), they widen to suit every plane that is seen. So nothing is
+    clipped, and a movie does not flicker. `usual` covers the limits that suited those planes.
+    `reach` also covers all their values, and is the range of the slider.
     """
 
     limits: Limits | None = None
@@ -32,6 +36,10 @@ class Scale:
     is_set: bool = False
 
     def see(self, values: Array, suited: Limits) -> None:
+        """Widen the scale for a plane of `values`, whose `suited` limits are given.
+
+        A plane that is constant, or has no finite value, changes nothing.
+        """
         finite = values[np.isfinite(values)]
         if finite.size == 0 or finite.min() == finite.max():
             return
@@ -41,12 +49,14 @@ class Scale:
 
     @property
     def knots(self) -> tuple[list[float], list[int]]:
-        """Values, and the slider's steps at those."""
+        """Four values and the slider's positions for them, between which the slider is linear."""
         assert self.reach is not None and self.usual is not None
-        (least, most), margin = self.reach, _FAR * (self.usual[1] - self.usual[0])
+        least, most = self.reach
+        margin = _OUTLIER_MARGIN * (self.usual[1] - self.usual[0])
         low, high = max(least, self.usual[0] - margin), min(most, self.usual[1] + margin)
-        steps = [0, _LAST_STEPS * (low > least), _STEPS - _LAST_STEPS * (high < most), _STEPS]
-        return [least, low, high, most], steps
+        below = _OUTLIER_STEPS if low > least else 0
+        above = _OUTLIER_STEPS if high < most else 0
+        return [least, low, high, most], [0, below, _SLIDER_STEPS - above, _SLIDER_STEPS]
 
 
 def _union(*ranges: Limits | None) -> Limits:
@@ -55,10 +65,18 @@ def _union(*ranges: Limits | None) -> Limits:
 
 
 class ContrastRow:
+    """A range slider, a readout and an Auto button that edit one `Scale`, in the widget `box`.
+
+    `changed` is called when the user has changed the limits.
+    """
+
     def __init__(self, label: str, renderer: NotebookRenderer, changed: Callable[[], None]) -> None:
         tooltip = "The values at the two ends of the colours. Each channel has its own."
-        # The browser answers a change of a slider's ends with a wrong value, so these stay.
-        self.slider = widgets.IntRangeSlider(max=_STEPS, readout=False, **labelled(label, tooltip))
+        # The browser answers a change of a slider's range with a wrong value, so the range is fixed
+        # and counts steps.
+        self.slider = widgets.IntRangeSlider(
+            max=_SLIDER_STEPS, readout=False, **labelled(label, tooltip)
+        )
         self.slider.layout = {"flex": "1 1 auto", "width": "auto"}
         self._readout = widgets.Label(layout={"flex": "0 0 auto", "min_width": "90px"})
         self.auto = widgets.Button(description="Auto", tooltip="Fit the limits to what is in view.")
@@ -70,6 +88,7 @@ class ContrastRow:
         renderer.on(self.slider, self._set)
 
     def draw(self, scale: Scale | None) -> None:
+        """Show and edit `scale` from now on. With None, the row is hidden."""
         self.scale = scale
         set_visible(self.box, scale)
         if scale and scale.reach and scale.limits:

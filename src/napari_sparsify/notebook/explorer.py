@@ -35,6 +35,7 @@ from .renderer import NotebookRenderer, set_visible
 _WAIT_SECONDS = 0.01
 _TABS = ("Tools", "Measure", "Save", "Runs")
 _numbers = itertools.count(1)
+# The explorers that are alive, by number. Copied code uses this for one that no variable holds.
 explorers: weakref.WeakValueDictionary[int, Explorer] = weakref.WeakValueDictionary()
 
 
@@ -72,22 +73,29 @@ def explore(subject: Any, *, model: Model | None = None, **reading: Any) -> Expl
 
 
 class Explorer:
-    """What `explore` returns. The kernel stays free while it computes.
+    """The widgets that `explore` returns. The kernel stays free while they compute.
 
     Attributes
     ----------
     subject, model
         What was opened, and the model that was given.
+    widget
+        The ipywidgets box that a cell displays.
     """
 
     def __init__(self, given: Any, model: Model | None, reading: Call | None = None) -> None:
-        self._number, self.model, self._given = next(_numbers), model, None
+        self._number = next(_numbers)
+        self.model = model
+        self._given: Any = None  # the subject, if it was given as a value and not as a file
         explorers[self._number] = self
         self._bench = bench = Workbench(loop := KernelLoop())
-        self._renderer, self._stills = NotebookRenderer(bench, loop), list[Any]()
+        self._renderer = NotebookRenderer(bench, loop)
+        # The display handle of the still picture in each cell that shows this explorer.
+        self._stills: list[Any] = []
         self._front = NotebookFront(bench, self._renderer, model, self._code_for)
         self._stage = self._front.looking.stage
         self._tool: Operation = DENOISE
+        # The subject or the run for which the tool was last switched.
         self._followed: Subject | Run | None = None
         self._lay_out()
         if isinstance(given, AmbiguousFileError) and reading is not None:
@@ -107,36 +115,37 @@ class Explorer:
 
     @property
     def subject(self) -> Any:
+        """What was opened: the value that was given, or what was read from the file."""
         opened = self._bench.subject
         return opened.value if self._given is None and opened else self._given
 
     @property
     def result(self) -> Any:
-        """That of the run that is shown, which is the latest until you choose another; or None."""
+        """The result of the run that is shown (the latest, until you choose another), or None."""
         return self._bench.chosen and self._bench.chosen.to_save()()
 
     @property
     def results(self) -> list[Any]:
-        """Those of all runs that are kept."""
+        """The results of all runs that are kept, from the oldest to the newest."""
         return [run.to_save()() for run in self._bench.runs]
 
     @property
     def code(self) -> str:
-        """Python that gives `result` again, and `table`."""
+        """Python that computes `result` again, and `table` if there is one."""
         return self._front.code if self._bench.chosen else ""
 
     @property
     def regions(self) -> Any:
-        """What was drawn or loaded, as `measure` takes it; or None."""
+        """The regions that were drawn or loaded, in the form that `measure` takes, or None."""
         return (regions := self._bench.measuring.regions) and regions.labels
 
     @property
     def table(self) -> Any:
-        """What was measured in the run that is shown, as `measure` gives it; or None."""
+        """The regions' table for the run that is shown, as `measure` returns it, or None."""
         return (table := self._bench.measuring.table) and table.table()
 
     def run(self) -> None:
-        """Press the chosen tool's button."""
+        """Start the chosen tool with its present settings, as its button does."""
         self._bench.say("")
         self._front.forms[self._tool].start()
 
@@ -149,8 +158,9 @@ class Explorer:
         return self.result
 
     def _code_for(self, attribute: str) -> str:
-        own = variables.name_of(self) or f"nsp.explorers[{self._number}]"
-        return variables.name_of(getattr(self, attribute)) or f"{own}.{attribute}"
+        """Return Python for an attribute's value: a variable that holds it, or the attribute."""
+        explorer = variables.name_of(self) or f"nsp.explorers[{self._number}]"
+        return variables.name_of(getattr(self, attribute)) or f"{explorer}.{attribute}"
 
     def _lay_out(self) -> None:
         self._tools = widgets.ToggleButtons(tooltip="The tool.", style={"button_width": "auto"})
@@ -171,10 +181,11 @@ class Explorer:
         front.follow()
         front.looking.draw()
         tab = _TABS[self._tabs.selected_index or 0]
-        self._stage.canvas.pen = front.regions.pen * (tab == "Measure")
+        self._stage.canvas.pen = front.regions.pen if tab == "Measure" else ""
         is_open = bench.subject is not None or bench.chosen is not None
         set_visible(self._stage.box, is_open)
-        copied = front.copied[1] * (front.copied[0] == (bench.chosen, bench.measuring.table))
+        copied_for, text = front.copied
+        copied = text if copied_for == (bench.chosen, bench.measuring.table) else ""
         tabs: dict[str, list[Item]] = {
             "Tools": [
                 *self._form(),
@@ -187,22 +198,22 @@ class Explorer:
         for pane, (name, items) in zip(self._panes, tabs.items(), strict=True):
             tools = [self._tools] if name == "Tools" else []
             pane.children = [*tools, draw(Group(f"tab {name}", items, "row"))]
-        found = (
+        charts = (
             plots.of_regions(front)
             if tab == "Measure" or bench.measuring.picked is not None
             else []
         )
-        found = found or plots.of_pixel(front) or plots.of_run(front)
+        charts = charts or plots.of_pixel(front) or plots.of_run(front)
         self._right.children = [
             draw(results.questions(bench)),
             *([draw(results.viewing(front)), self._tabs] if is_open else []),
-            draw(Group("plots", found, "row")),
+            draw(Group("plots", charts, "row")),
             draw(results.status(bench)),
             draw(results.progress(bench)),
         ]
 
     def _form(self) -> list[Item]:
-        """That of the chosen tool, among those that are of use for the input."""
+        """Update the buttons of the tools that suit the input, and return the chosen one's form."""
         bench, forms = self._bench, self._front.forms
         if (newest := bench.chosen or bench.subject) is not self._followed and bench.subject:
             is_scan = newest is bench.subject and bench.subject.raw_scan is not None
@@ -220,7 +231,8 @@ class Explorer:
         return [] if bench.subject is None else [forms[self._tool].panel()]
 
     def _hint(self) -> Note:
-        run, text = None if self._bench.previewing else self._bench.chosen, ""
+        run = None if self._bench.previewing else self._bench.chosen
+        text = ""
         if run is not None and run.outcome.rebuilt is not None:
             text = (
                 "Click the image for a patch's code."
@@ -233,7 +245,7 @@ class Explorer:
 
     def _ipython_display_(self) -> None:
         canvas = self._stage.canvas
-        # It comes first: with no kernel, it is all that the cell has to show.
+        # The still picture comes first: with no kernel, it is all that the cell can show.
         still = canvas.still or {"text/html": f'<p class="{canvas.still_class}"></p>'}
         self._stills.append(display(still, raw=True, display_id=True))
         display(self.widget)

@@ -27,7 +27,11 @@ from .renderer import NotebookRenderer
 
 
 class NotebookFront(Front):
-    """`code_for` gives the Python for one of the explorer's attributes."""
+    """The `Front` of an explorer. Its inputs are `Subject`s.
+
+    `model` is offered to Denoise. `code_for` takes the name of one of the explorer's attributes,
+    and returns Python that gives its value.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,8 @@ class NotebookFront(Front):
         self._model = None if model is None else Subject(model, "model", lambda: code_for("model"))
         self.regions = DrawnRegions(bench, lambda: code_for("regions"))
         self.looking = Looking(self, renderer)
-        # A browser may refuse the clipboard, so what was copied is shown as well.
+        # The run and the table whose code was last copied, and that code. A browser may refuse the
+        # clipboard, so the code is shown as well.
         self.copied: tuple[object, str] = (None, "")
         if self._model is not None:
             self.forms[DENOISE].set("model", self._model)
@@ -53,7 +58,10 @@ class NotebookFront(Front):
         return {subject.name or "What was opened": subject, **results}
 
     def suggested(self, tool: Operation) -> Any:
-        """A reconstruction is what the other tools work on."""
+        """Return what was opened, or the chosen reconstruction for any tool but Reconstruct.
+
+        If there are reconstructions and none is chosen, those tools get None.
+        """
         runs = [run for run in self.bench.runs if run.tool is RECONSTRUCT is not tool]
         chosen = [run for run in runs if run is self.bench.chosen]
         return chosen[0].subject if chosen else None if runs else self.bench.subject
@@ -87,7 +95,7 @@ class NotebookFront(Front):
         self.regions.load(labels, path)
 
     def reveal(self, region: int) -> None:
-        """The canvas follows the region that is picked."""
+        """Do nothing: the canvas already pans to the region that is picked."""
 
     @property
     def point(self) -> Shape:

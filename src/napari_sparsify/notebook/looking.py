@@ -24,19 +24,25 @@ if TYPE_CHECKING:
 
 
 class Looking:
+    """Makes the `stage` show the workbench's state, and turns clicks on it into actions."""
+
     def __init__(self, front: NotebookFront, renderer: NotebookRenderer) -> None:
         self._front, self._bench = front, (bench := front.bench)
-        self.stage = Stage(renderer, bench.changed, self._point)
+        self.stage = Stage(renderer, bench.changed, self._handle_pointer)
         self._preview = bench.preview = Preview(
             self._keep_preview, bench.say, bench.loop, bench.changed
         )
+        # The inputs for which the previewer was made, and the previewer.
         self._previewer: tuple[object, Previewer] | None = None
+        # The last preview that has arrived, and the last request for one.
         self._previewed: Picture | None = None
         self._requested: object = None
+        # What the stage's view was made from. It is made again only when this changes.
         self._state: object = None
         self._rois: Rois | None = None
 
     def draw(self) -> None:
+        """Bring the stage up to date, and request a preview if one is wanted."""
         bench, regions = self._bench, self._bench.measuring.regions
         if bench.previewing:
             shown = self._previewed or self._is_working
@@ -58,16 +64,15 @@ class Looking:
 
     @property
     def _is_working(self) -> bool:
+        """True if a preview is being computed, or is about to be requested."""
         task = self._preview.task
         return self._requested is None or (task is not None and not task.has_ended)
 
     def _view(self) -> View | None:
         if not self._bench.previewing:
             return view_of(self._bench)
-        view, title = (
-            view_of_subject(self._front.forms[DENOISE].given),
-            self._preview.title.capitalize(),
-        )
+        view = view_of_subject(self._front.forms[DENOISE].given)
+        title = self._preview.title.capitalize()
         if (picture := self._previewed) is None:
             picture = Picture("", None)
             title = "Preview (working…)" if self._is_working else "No preview"
@@ -75,23 +80,26 @@ class Looking:
 
     def _request_preview(self) -> None:
         form = self._front.forms[DENOISE]
-        keywords, key = form.keywords(form.image), previewed_part(self.stage.key, self.stage.plane)
+        keywords = form.keywords(form.image)
+        key = previewed_part(self.stage.key, self.stage.plane)
         if self._requested != (request := (form.given, key, keywords)):
-            self._requested, settings = request, plain(keywords)
+            self._requested = request
+            settings = plain(keywords)
             inputs = (
                 form.given,
-                {name: own for name, own in keywords.items() if name not in settings},
+                {name: value for name, value in keywords.items() if name not in settings},
             )
             if self._previewer is None or self._previewer[0] != inputs:
                 previewer = Previewer.of(form.given.as_picture.value, keywords)
-                self._previewer, self._previewed = (inputs, previewer), None
+                self._previewer = (inputs, previewer)
+                self._previewed = None
             self._preview.request(self._previewer[1], key, settings)
 
     def _keep_preview(self, key: Region, values: Array) -> None:
         self._previewed = Picture("", values, corner=tuple(span.start for span in key))
 
     def _rois_in(self, view: View) -> Rois | None:
-        """The regions, if they fit the view. Measuring names the cause if they do not."""
+        """Return the regions as ROIs, or None if they do not fit the view. Measuring tells why."""
         if (regions := self._bench.measuring.regions) is None or not view.pictures[0].scale:
             return None
         try:
@@ -107,7 +115,12 @@ class Looking:
             names,
         )
 
-    def _point(self, message: dict[str, Any]) -> None:
+    def _handle_pointer(self, message: dict[str, Any]) -> None:
+        """Act on a message from the canvas: add a region, or pick an atom, a region or a pixel.
+
+        The message has the "side" of the curtain, and either an "outline" of corners or the row and
+        column of a "click".
+        """
         bench, front, run = self._bench, self._front, self._bench.chosen
         if (view := self.stage.view) is None:
             return
@@ -132,22 +145,14 @@ class Looking:
         bench, stage, view, rois = self._bench, self.stage, self.stage.view, self._rois
         if view is None or view.run is None:
             return stage.mark((), ())
-        run, picked, is_registered = (
-            view.run,
-            bench.measuring.picked,
-            view.pictures[-1].is_registered,
-        )
+        run, picked = view.run, bench.measuring.picked
+        is_registered = view.pictures[-1].is_registered
         if rois is not None and picked is not None:
-            found = np.argwhere(
-                rois_in_plane(rois, run.result, stage.point, is_registered=is_registered)
-                == picked + 1
-            )
-            box = (
-                (found.min(axis=0).tolist(), (np.ptp(found, axis=0) + 1).tolist())
-                if len(found)
-                else ((), ())
-            )
-            return stage.mark(*box)
+            numbers = rois_in_plane(rois, run.result, stage.point, is_registered=is_registered)
+            inside = np.argwhere(numbers == picked + 1)
+            if not len(inside):
+                return stage.mark((), ())
+            return stage.mark(inside.min(axis=0).tolist(), (np.ptp(inside, axis=0) + 1).tolist())
         if not bench.pixel:
             return stage.mark((), ())
         pixel: Shape = tuple(bench.pixel[axis] for axis in stage.plane)

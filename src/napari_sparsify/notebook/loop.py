@@ -1,4 +1,4 @@
-"""The kernel's event loop as the one that looks in on tasks."""
+"""The kernel's event loop as the `Loop` that polls tasks."""
 
 import asyncio
 import threading
@@ -8,10 +8,15 @@ from typing import Any
 
 
 class KernelLoop:
-    """Outside a kernel there may be no loop, and tasks then move on when they are asked."""
+    """The `Loop` that polls tasks on the asyncio loop that is running when it is made.
+
+    Outside a kernel there may be none. A task then advances only when it is asked whether it is
+    done.
+    """
 
     def __init__(self) -> None:
-        self._loop, self._thread = None, threading.get_ident()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread = threading.get_ident()
         with suppress(RuntimeError):
             self._loop = asyncio.get_running_loop()
 
@@ -31,10 +36,13 @@ class KernelLoop:
         return stop
 
     def turn(self) -> None:
-        """A cell that waits keeps the loop to itself."""
+        """Do nothing: no events can be handled while a cell is waiting."""
 
     def handler(self, act: Callable[..., object]) -> Callable[..., None]:
-        """`act` on this loop's thread: a kernel may hear from widgets on another."""
+        """Wrap `act` so that it runs on this loop's thread, whichever thread calls it.
+
+        A kernel may receive the messages of widgets on another thread.
+        """
 
         def handle(*arguments: Any) -> None:
             if self._loop is None or threading.get_ident() == self._thread:

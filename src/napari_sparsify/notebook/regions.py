@@ -1,4 +1,4 @@
-"""The regions that are drawn on the canvas or loaded, and taking each step back."""
+"""The regions that are drawn on the canvas or loaded from a file, with undo."""
 
 from __future__ import annotations
 
@@ -32,18 +32,24 @@ _PEN = Choice(
 
 
 class DrawnRegions:
-    """`code` gives the Python for regions that are neither a file nor a list of outlines."""
+    """Gives the workbench the regions that the user draws or loads, and can undo each change.
+
+    `pen` is the shape that a drag draws, or "" if a drag pans. `code` returns the Python for
+    regions that are neither a file nor a list of outlines.
+    """
 
     def __init__(self, bench: Workbench, code: Callable[[], str]) -> None:
-        self._bench, self._code, self.pen = bench, code, ""
+        self._bench, self._code = bench, code
+        self.pen = ""
         self._earlier: list[Regions | None] = []
 
     def items(self) -> list[Item]:
-        has_some = self._bench.measuring.regions is not None
+        """Return the controls that choose the pen, undo a change and clear the regions."""
+        has_regions = self._bench.measuring.regions is not None
         undo = Button(
             "Undo", "Take back the last change of the regions.", self._undo, bool(self._earlier)
         )
-        clear = Button("Clear", "Remove all regions.", lambda: self._set(None), has_some)
+        clear = Button("Clear", "Remove all regions.", lambda: self._set(None), has_regions)
         return [Group("drawing", [Field(_PEN, self.pen, self._take_pen), undo, clear], "row")]
 
     def _take_pen(self, pen: str) -> None:
@@ -60,37 +66,41 @@ class DrawnRegions:
         self._bench.measuring.set_regions(self._earlier.pop())
 
     def load(self, labels: Any, path: Path) -> None:
+        """Replace the regions with `labels`, which were read from `path`."""
         self._set(Regions(labels, lambda: repr(str(path))))
 
     def add(self, corners: Array, view: View, point: Shape, *, is_registered: bool) -> None:
-        """An outline on the plane through `point`. On the canvas, a pixel starts at its index."""
+        """Add a region that was drawn on the plane of `view` through `point`.
+
+        `corners` is (n, 2), in the canvas's rows and columns, where a pixel's top left corner is at
+        its index. Unless the picture `is_registered`, the frame's motion is taken off them.
+        """
         regions, axes = self._bench.measuring.regions, view.axes
-        plane, corners = sorted(axes.plane), np.asarray(corners, float) - 0.5
+        plane = sorted(axes.plane)
+        corners = np.asarray(corners, float) - 0.5  # an outline has a pixel's centre at its index
         if not is_registered and view.run is not None:
             centre = dict(zip(plane, np.rint(corners.mean(axis=0)).astype(int), strict=True))
             moved = displacements(view.run.result, point, centre)
             corners -= [moved.get(axis, 0) for axis in plane]
-        # It is for every frame and channel, and for this one of any planes.
-        apart = ("channel", "colour", "series")
-        beside = [
-            p for p, a in enumerate(axes) if a.size > 1 and a.role not in apart and p not in plane
+        # The region holds for every frame and channel, but only at this index of any other axis.
+        shared = ("channel", "colour", "series")
+        further = [
+            p for p, a in enumerate(axes) if a.size > 1 and a.role not in shared and p not in plane
         ]
-        beside = [p for p in beside if view.run is None or p != series_of(view.run.result)]
-        outline = Outline(corners.round(2).tolist(), {place: point[place] for place in beside})
+        further = [p for p in further if view.run is None or p != series_of(view.run.result)]
+        outline = Outline(corners.round(2).tolist(), {place: point[place] for place in further})
         earlier = [] if regions is None else regions.labels
         if isinstance(earlier, list):
             rois_of(labels := [*earlier, outline], axes, None)
             return self._set(Regions(labels))
-        known, drawn = (rois_of(own, axes, None) for own in (earlier, [outline]))
+        known, drawn = (rois_of(given, axes, None) for given in (earlier, [outline]))
         if sorted(known.places) != sorted(drawn.places):
             raise InputError(
                 "These labels have other axes than a drawn region. Press Clear to draw your own."
             )
         # A label image gets one more label, on its free pixels.
-        places, values = (
-            sorted(known.places),
-            np.zeros([axes[p].size for p in sorted(known.places)], int),
-        )
+        places = sorted(known.places)
+        values = np.zeros([axes[p].size for p in places], int)
         values[*(drawn.places[p] for p in places)] = known.labels.max() + 1
         values[*(known.places[p] for p in places)] = known.labels[known.owners]
         self._set(Regions(values, self._code))

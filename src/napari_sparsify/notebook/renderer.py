@@ -1,4 +1,4 @@
-"""Panels in ipywidgets."""
+"""The ipywidgets that draw the items of a panel."""
 
 from __future__ import annotations
 
@@ -24,16 +24,21 @@ _HERE = Path(__file__).parent
 
 
 def labelled(label: str, tooltip: str) -> dict[str, Any]:
-    """The keywords that all controls with a label share."""
+    """Return the keywords that all controls with a label share."""
     return {"description": label, "tooltip": tooltip, "layout": {"width": "auto"}}
 
 
 def set_visible(widget: Any, visible: object) -> None:
+    """Show the widget if `visible` is truthy, and otherwise hide it so that it takes no room."""
     widget.layout.display = None if visible else "none"
 
 
 class NotebookRenderer(Renderer):
-    """A kernel may hear from its widgets on any thread, and acts on that of its `loop`."""
+    """Draws items as ipywidgets.
+
+    A kernel may receive the messages of widgets on any thread, so every action is moved to the
+    thread of `loop`.
+    """
 
     def __init__(self, bench: Workbench, loop: KernelLoop) -> None:
         super().__init__(bench, _KINDS)
@@ -43,11 +48,14 @@ class NotebookRenderer(Renderer):
         self._loop.handler(super().act)(act)
 
     def soon(self, draw: Callable[[], object]) -> None:
-        """For what is no action of the user's, and so leaves the news as it is."""
+        """Call `draw` on the loop's thread. Unlike `act`, this leaves the status line alone."""
         self._loop.handler(draw)()
 
     def on(self, control: Any, act: Callable[[Any], object], trait: str = "value") -> None:
-        """`act` gets the new value: the control may have been drawn again since."""
+        """Run `act` as the user's action whenever the user changes a `trait` of `control`.
+
+        `act` gets the new value, since the control may have been drawn again by then.
+        """
         control.observe(lambda change: self.act(lambda: act(change.new)), trait)
 
 
@@ -80,7 +88,7 @@ class _Field(View[items.Field]):
         self.renderer.on(self.widget, self._set)
 
     def _set(self, value: Any) -> None:
-        """A browser's slider sends back the value that it was given, rounded to its steps."""
+        """Take the user's value, but not a slider's echo of ours, rounded to its steps."""
         setting = self.item.setting
         if not isinstance(setting, Factor) or abs(value - self.item.value) > 0.51 * setting.step:
             self.item.set(value)
@@ -93,13 +101,12 @@ class _Field(View[items.Field]):
     def _show(self, before: items.Field | None) -> None:
         item, setting = self.item, self.item.setting
         if isinstance(setting, Factor):
-            self.widget.max, self.widget.min = (
-                max(setting.most, item.value),
-                min(setting.least, item.value),
-            )
+            self.widget.max = max(setting.most, item.value)
+            self.widget.min = min(setting.least, item.value)
         elif isinstance(setting, Text):
             self.widget.placeholder = setting.unset
-        # What the user is dragging stays. A text comes when it is entered, and may be refused.
+        # A value that has not changed is left alone, since the user may be dragging it. A flag or a
+        # text is always set, since what the user entered may have been refused.
         if before is None or before.value != item.value or isinstance(setting, Flag | Text):
             self.widget.value = item.value
         zero = f" 0: {word}." if (word := word_for_zero(item)) else ""
@@ -123,7 +130,7 @@ class _Choice(View[items.Field]):
 
 
 class _Button(View[items.Button]):
-    """Its files are typed, and are read and written where the kernel runs."""
+    """A button with a text box for each path that it asks for, on the kernel's machine."""
 
     def make(self) -> None:
         self.button = widgets.Button(description=self.item.key, layout={"width": "auto"})
@@ -168,12 +175,12 @@ class _Button(View[items.Button]):
             if not name.value.strip():
                 raise InputError(f"Type a name under {ask.label}.")
             paths.append(path := Path(name.value.strip()).expanduser().absolute())
-            there = [
-                own for own in (path, *ask.beside(path)) if ask.kind == "save" and own.exists()
+            existing = [
+                file for file in (path, *ask.beside(path)) if ask.kind == "save" and file.exists()
             ]
-            self._ask_to_replace(is_refused := bool(there) and not self.replace.value)
+            self._ask_to_replace(is_refused := bool(existing) and not self.replace.value)
             if is_refused:
-                raise InputError(f"{there[0]} exists. Tick Replace it, or choose another name.")
+                raise InputError(f"{existing[0]} exists. Tick Replace it, or choose another name.")
         if self.item.enabled:
             self.item.act(*paths)
 
@@ -202,14 +209,16 @@ class _Bar(View[items.Bar]):
 
 
 class _Clickable(anywidget.AnyWidget):  # type: ignore[misc]
-    """A table or a plot. It sends where it is clicked, and tells its size and its text's colour."""
+    """A table or a plot in ``clickable.js``. It sends a message when it is clicked."""
 
     _esm = (_HERE / "clickable.js").read_text(encoding="utf-8")
     content = traitlets.Unicode().tag(sync=True)
-    # How far across it a line is drawn, and the row that is picked. -1 is none.
+    # The position of a vertical line, as a fraction of the width; and the index of the picked row.
+    # Each is -1 if there is none.
     marker = traitlets.Float(-1).tag(sync=True)
     picked = traitlets.Int(-1).tag(sync=True)
     is_stale = traitlets.Bool().tag(sync=True)
+    # The fields of a plot's `Sheet`, which the browser reports: its size and its text's colour.
     sheet = traitlets.List().tag(sync=True)
 
 
@@ -223,7 +232,7 @@ class _Table(View[items.Table]):
         if before is None or before.rows != rows:
             lines = [[f"<th>{html.escape(name)}" for name in row] for row in rows[:1]]
             lines += [[f"<td>{html.escape(str(value))}" for value in row.values()] for row in rows]
-            body = "".join(f"<tr>{''.join(own)}" for own in lines)
+            body = "".join(f"<tr>{''.join(cells)}" for cells in lines)
             self.widget.content = f'<table title="{html.escape(self.item.help)}">{body}</table>'
         self.widget.picked = -1 if self.item.picked is None else self.item.picked
 
@@ -232,7 +241,8 @@ class _Plot(PlotView):
     renderer: NotebookRenderer
 
     def make(self) -> None:
-        self.widget, self._shown = _Clickable().add_class("sparsify-plot"), b""
+        self.widget = _Clickable().add_class("sparsify-plot")
+        self._shown = b""  # the PNG that the widget has
         self.widget.on_msg(lambda _, message, __: self.click(*message["at"]))
         self.widget.observe(lambda _: self.renderer.soon(self.redraw), "sheet")
 
@@ -246,7 +256,8 @@ class _Plot(PlotView):
             self._shown, title = drawing.png, html.escape(drawing.chart.title)
             self.widget.content = f'<img alt="{title}" src="{as_url(drawing.png)}">'
         place = drawing and drawing.place_of(self.item.marker)
-        self.widget.marker, self.widget.is_stale = -1 if place is None else place, self.is_stale
+        self.widget.marker = -1 if place is None else place
+        self.widget.is_stale = self.is_stale
         set_visible(self.widget, drawing)
 
 
@@ -263,6 +274,7 @@ class _Group(View[items.Group]):
         self.box.children = list(map(self.renderer.draw, self.item.items))
 
 
+# The view for each type of item, and for each type of a field's setting.
 _KINDS: dict[type, Callable[..., View[Any]]] = {
     **dict.fromkeys((Count, Number, Factor, Flag, Text), _Field),
     Choice: _Choice,

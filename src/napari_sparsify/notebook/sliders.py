@@ -16,23 +16,37 @@ _FRAME_MILLISECONDS = 100
 
 
 class Sliders:
-    """An axis of the same place and length keeps its index when the picture changes."""
+    """A slider for each axis beyond the plane, and a dropdown for the channels.
+
+    `box` is the widget that holds them, and `controls` has them by the index of their axis. `moved`
+    is called when the user changes one.
+    """
 
     def __init__(self, renderer: NotebookRenderer, moved: Callable[[], None]) -> None:
-        self.box, self.controls = widgets.VBox(), dict[int, Any]()
+        self.box = widgets.VBox()
+        self.controls: dict[int, Any] = {}
         self._renderer, self._moved = renderer, moved
         self._axes: Axes | None = None
         self._playing: list[Any] = []
+        # The last index along each axis that has been shown, by the axis's position and length.
         self._indices: dict[tuple[int, int], int] = {}
 
     def lay_out(self, axes: Axes) -> None:
+        """Make the controls for `axes`, unless they are there already.
+
+        An axis with the position and the length of an earlier one keeps that one's index. Any other
+        starts in its middle, or at the first channel.
+        """
         if (before := self._axes) is not None:
             if (before, before.plane) == (axes, axes.plane):
                 return
-            self._indices |= {(p, before[p].size): own.value for p, own in self.controls.items()}
+            self._indices |= {
+                (p, before[p].size): control.value for p, control in self.controls.items()
+            }
         for play in self._playing:
             play.playing = False
-        self._axes, self.controls, self._playing, rows = axes, {}, [], []
+        self._axes = axes
+        self.controls, self._playing, rows = {}, [], []
         for place, axis in enumerate(axes):
             if place not in axes.plane and axis.role != "colour" and axis.size > 1:
                 self.controls[place], row = self._control(axes, place)
@@ -43,10 +57,13 @@ class Sliders:
         self.box.children = rows
 
     def _control(self, axes: Axes, place: int) -> tuple[Any, Any]:
+        """Return the control of one axis, and the row that shows it."""
         if (axis := axes[place]).role == "channel":
             names = {name: number for number, name in enumerate(channel_names(axes, place))}
-            own = widgets.Dropdown(options=names, **labelled("Channel", "The one that is shown."))
-            return own, own
+            dropdown = widgets.Dropdown(
+                options=names, **labelled("Channel", "The one that is shown.")
+            )
+            return dropdown, dropdown
         usual = {"series": "Frame", "z": "Plane"}.get(axis.role, f"Axis {place}")
         name = axis.name.capitalize() if len(axis.name) > 1 else usual
         slider = widgets.IntSlider(max=axis.size - 1, **labelled(name, "The index that is shown."))

@@ -1,4 +1,4 @@
-"""What the notebook calls its objects, and which of its cells is running."""
+"""The names that a notebook has for its objects, and noticing when a cell runs again."""
 
 import sys
 import weakref
@@ -13,20 +13,27 @@ def _namespace() -> dict[str, Any]:
 
 
 def name_of(value: object) -> str | None:
-    """A variable that holds it now. Copied code assigns ``result``, so that one is never taken."""
-    names = (name for name, own in _namespace().items() if own is value)
+    """Return the name of a notebook variable that holds `value` now, or None.
+
+    Private names are skipped, and so are ``result`` and ``table``, which copied code assigns.
+    """
+    names = (name for name, held in _namespace().items() if held is value)
     return next(
         (name for name in names if name[0] != "_" and name not in ("result", "table")), None
     )
 
 
 def with_import(code: str) -> str:
+    """Return `code`, after a line that imports ``nsp`` if the notebook has not done so."""
     is_imported = _namespace().get("nsp") is sys.modules["napari_sparsify"]
     return code if is_imported else f"import napari_sparsify as nsp\n{code}"
 
 
 def when_this_cell_runs_again(method: Callable[[], None]) -> None:
-    """Once, if its object is still alive."""
+    """Call a bound `method` once, just before the cell that is running now runs again.
+
+    The method's object is held weakly. Nothing happens outside a kernel that identifies its cells.
+    """
     if not hasattr(shell := get_ipython(), "kernel"):
         return
     cell, reference = shell.get_parent()["metadata"].get("cellId"), weakref.WeakMethod(method)

@@ -24,7 +24,10 @@ from .pictures import Picture
 
 @dataclass(frozen=True)
 class View:
-    """One picture, or two on either side of the curtain. They lie on the image of any `run`."""
+    """One picture, or two on either side of the curtain, that share these `axes`.
+
+    `run` is the run on whose image they lie. It is None for an input, a mosaic or a mask.
+    """
 
     axes: Axes
     pictures: tuple[Picture, ...]
@@ -33,28 +36,35 @@ class View:
 
 
 def view_of_subject(subject: Subject) -> View:
+    """Return the view of an input by itself. A scan shows its zero-filled image."""
     image, scan = subject.shown, subject.raw_scan
     title = "Input" if scan is None or scan.fully_sampled else "Zero filled"
     return View(image.axes, (Picture(title, image.data, coarser=image.coarser),))
 
 
 def view_of(bench: Workbench) -> View | None:
+    """Return the view of the chosen run and what it is compared with, or else of the subject.
+
+    The chosen run's picture comes last. With no run and no subject, there is no view.
+    """
     if (run := bench.chosen) is None:
         return view_of_subject(bench.subject) if bench.subject else None
     pictured, role = run.outcome.pictured, bench.shown
     runs, detail = [*filter(None, [bench.against]), run], run.offered.get(role)
     if isinstance(run.result, Model) and not role:
         caption = UNION_HELP if isinstance(pictured, Union) else ATOMS_HELP
-        found: dict[str, object] = {own.name: own.result for own in runs}
-        return _beside(found, _mosaic, (-1, 1), caption)
+        by_title: dict[str, object] = {shown.name: shown.result for shown in runs}
+        return _view_off_image(by_title, _mosaic, (-1, 1), caption)
     if detail is not None and detail.look in ("atoms", "mask") and role in run.details:
-        found = {
-            f"{own.name}: {detail.title}": own.details[role] for own in runs if role in own.details
+        by_title = {
+            f"{shown.name}: {detail.title}": shown.details[role]
+            for shown in runs
+            if role in shown.details
         }
         if detail.look == "atoms":
-            return _beside(found, _mosaic, (-1, 1), detail.caption)
-        return _beside(found, _samples, (0, 1), detail.caption)
-    pictures = [_picture(own, role if role in own.offered else "") for own in runs]
+            return _view_off_image(by_title, _mosaic, (-1, 1), detail.caption)
+        return _view_off_image(by_title, _samples, (0, 1), detail.caption)
+    pictures = [_picture(shown, role if role in shown.offered else "") for shown in runs]
     if bench.comparing and bench.against is None:
         title, values = run.tool.input_of(pictured)
         given = run.call.first if run.call else None
@@ -64,6 +74,7 @@ def view_of(bench: Workbench) -> View | None:
 
 
 def _picture(run: Run, role: str) -> Picture:
+    """Return the picture of the run's detail of that `role`, or of its result for ""."""
     result = run.outcome.pictured
     is_pending = not getattr(result, "is_at_hand", True)
     if not role:
@@ -73,7 +84,9 @@ def _picture(run: Run, role: str) -> Picture:
         return Picture(run.name, result.image, on_demand=is_pending, coarser=coarser)
     detail = run.offered[role]
     values = None if detail.look in ("atoms", "mask") else run.details.get(role)
-    title = f"{run.name}: {detail.title}" + " (working…)" * (values is None)
+    title = f"{run.name}: {detail.title}"
+    if values is None:
+        title += " (working…)"
     picture = Picture(title, values, on_demand=is_pending, is_registered=detail.is_registered)
     if detail.look not in COLORMAPS:
         return picture
@@ -94,18 +107,26 @@ def _samples(scan: Scan) -> Array:
     return np.squeeze(scan.mask).astype(np.uint8)
 
 
-def _beside(
-    found: dict[str, object], drawn: Callable[..., Array], limits: tuple[float, float], caption: str
+def _view_off_image(
+    by_title: dict[str, object],
+    drawn: Callable[..., Array],
+    limits: tuple[float, float],
+    caption: str,
 ) -> View:
-    """Pictures that do not lie on the image. A rival's is left out if it has another shape."""
-    arrays = {title: drawn(own) for title, own in found.items()}
-    *_, shape = shapes = [own.shape for own in arrays.values()]
-    shape = max((own for own in shapes if own[-len(shape) :] == shape), key=len)
+    """Return a view of models or scans, each `drawn` as an array that does not lie on the image.
+
+    The last is the chosen run's. A rival's array is left out unless the two shapes differ only by
+    leading axes, along which the smaller is repeated.
+    """
+    arrays = {title: drawn(value) for title, value in by_title.items()}
+    shapes = [array.shape for array in arrays.values()]
+    chosen = shapes[-1]
+    shape = max((rival for rival in shapes if rival[-len(chosen) :] == chosen), key=len)
     pictures = [
-        Picture(title, np.broadcast_to(own, shape), scale="", limits=lambda *_: limits)
-        for title, own in arrays.items()
-        if own.shape == shape[-own.ndim :]
+        Picture(title, np.broadcast_to(array, shape), scale="", limits=lambda *_: limits)
+        for title, array in arrays.items()
+        if array.shape == shape[-array.ndim :]
     ]
-    names = "TYX" if any(isinstance(own, Union) for own in found.values()) else None
+    names = "TYX" if any(isinstance(value, Union) for value in by_title.values()) else None
     axes = choose(Axes.unnamed(shape), channel_axis=None, axis_names=names)
     return View(axes, tuple(pictures), caption)
