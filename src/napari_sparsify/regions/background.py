@@ -1,4 +1,4 @@
-"""What lies under each ROI and is not its own: a number, another ROI's mean, or a ring's."""
+"""The background under each ROI: a given number, another ROI's mean, or a surrounding ring's."""
 
 from __future__ import annotations
 
@@ -19,25 +19,37 @@ from .table import VALUES, Measurement, describe_labels
 
 Background: TypeAlias = float | str | None
 
-# In pixels: how far a ring stays from every ROI, and its least width.
-_GAP, _LEAST_WIDTH = 2, 3
+# The distance in pixels that a ring keeps from every ROI.
+_RING_GAP = 2
+# In pixels.
+_MIN_RING_WIDTH = 3
 
 
 def measured(measure: Callable[[Rois], Measurement], rois: Rois, given: Background) -> Measurement:
-    """``measure(rois)``, with each row's background as `Denoised.measure` describes it."""
+    """Return ``measure(rois)`` with the `background` of each of its rows filled in.
+
+    `given` is the `background` of `Denoised.measure`: None, a number, a label or "ring". For
+    "ring", `measure` is called once, on the ROIs together with their rings.
+    """
     if given is None:
         return measure(rois)
     if _is_ring(given):
         return _with_rings(measure(_ringed(rois)), rois)
     if (owner := label_named(given, rois)) is not None:
-        return _with_label(measure(rois), owner, is_in_doubt=not isinstance(given, str))
-    found = measure(rois)
-    level = np.full(len(found.rows), float(given))
-    return replace(found, background={"raw": level, "standard_error": 0 * level, "denoised": level})
+        return _with_label(measure(rois), owner, is_ambiguous=not isinstance(given, str))
+    measurement = measure(rois)
+    level = np.full(len(measurement.rows), float(given))
+    return replace(
+        measurement, background={"raw": level, "standard_error": 0 * level, "denoised": level}
+    )
 
 
 def label_named(given: Background, rois: Rois) -> int | None:
-    """The ROI that a background names, if any. One that is nothing of use is refused."""
+    """Return the index in `rois.labels` of the ROI that the background `given` names, or None.
+
+    A string names an ROI by its name or as in "label 3", and an integer does so if there is such a
+    label. A value that is no valid background raises an error.
+    """
     if given is None or _is_ring(given):
         return None
     if isinstance(given, str):
@@ -58,50 +70,59 @@ def _is_ring(given: Background) -> bool:
     return isinstance(given, str) and given.lower() == "ring"
 
 
-def _with_label(found: Measurement, owner: int, *, is_in_doubt: bool) -> Measurement:
-    rows, label = found.rows, found.rois.labels[owner]
-    under = _values_at(found, rows.find(owner, dict(rows.places)))
-    is_brighter = np.any(under["denoised"] > found.values["denoised"], where=rows.owners != owner)
-    found = replace(found, background=under)
+def _with_label(measurement: Measurement, owner: int, *, is_ambiguous: bool) -> Measurement:
+    """Take the background from the ROI with index `owner`, and say so in a note.
+
+    `is_ambiguous` means that the user gave an integer, and may have meant it as a value. The note
+    is then a warning if that ROI is anywhere brighter than another.
+    """
+    rows, label = measurement.rows, measurement.rois.labels[owner]
+    background = _values_at(measurement, rows.find(owner, dict(rows.places)))
+    is_brighter = np.any(
+        background["denoised"] > measurement.values["denoised"], where=rows.owners != owner
+    )
+    measurement = replace(measurement, background=background)
     note = f"The background is the mean of label {label}."
-    if not is_in_doubt:
-        return found.noting(note)
+    if not is_ambiguous:
+        return measurement.noting(note)
     note += f" For the number {label}, pass background={label}.0."
-    return found.noting(note, warns=bool(is_brighter))
+    return measurement.noting(note, warns=bool(is_brighter))
 
 
 def _with_rings(both: Measurement, rois: Rois) -> Measurement:
+    """Reduce a measurement of `rois` and their rings to the ROIs, with the rings as background."""
     rows = Rows.of(rois)
     inside, around = (
         both.rows.find(rows.owners + n, dict(rows.places)) for n in (0, len(rois.labels))
     )
-    under = _values_at(both, around)
-    found = replace(both.part(rows, inside), background=under)
-    if len(bare := rois.labels[np.unique(rows.owners[around < 0])]):
-        return found.noting(
-            f"Other regions leave no room for a ring around {describe_labels(bare)}."
+    background = _values_at(both, around)
+    measurement = replace(both.part(rows, inside), background=background)
+    if len(ringless := rois.labels[np.unique(rows.owners[around < 0])]):
+        return measurement.noting(
+            f"Other regions leave no room for a ring around {describe_labels(ringless)}."
         )
-    return found
+    return measurement
 
 
-def _values_at(found: Measurement, rows: Array) -> dict[str, Array]:
-    return {name: np.where(rows < 0, np.nan, found.values[name][rows]) for name in VALUES}
+def _values_at(measurement: Measurement, rows: Array) -> dict[str, Array]:
+    """Return the `VALUES` in these `rows`, with NaN where a row's index is -1."""
+    return {name: np.where(rows < 0, np.nan, measurement.values[name][rows]) for name in VALUES}
 
 
 def _ringed(rois: Rois) -> Rois:
-    """With a ring in the plane around each ROI, about as wide as its radius, after all of them."""
+    """Return the ROIs followed by a ring for each, in the plane and about one radius wide."""
     plane = sorted(rois.axes.plane)
     axes = [axis for axis in rois.places if axis not in plane] + plane
     places = np.array([rois.places[axis] for axis in axes])
     taken = np.zeros([rois.axes[axis].size for axis in axes], bool)
     taken[*places] = True
-    taken = ndimage.maximum_filter(taken, 2 * _GAP + 1, axes=(-2, -1))
-    # An ROI has a ring in each frame and plane that it is drawn on.
+    taken = ndimage.maximum_filter(taken, 2 * _RING_GAP + 1, axes=(-2, -1))
+    # An ROI gets a ring in each frame and plane that it is drawn on.
     parts = np.unique(np.vstack([rois.owners, places[:-2]]), axis=1, return_inverse=True)[1]
     owners, rings = [rois.owners], [places]
     for (pixels,) in ndimage.value_indices(parts.ravel()).values():
         where, inside = places[:-2, pixels[0]], places[-2:, pixels]
-        reach = _GAP + max(math.ceil(math.sqrt(len(pixels) / math.pi)), _LEAST_WIDTH)
+        reach = _RING_GAP + max(math.ceil(math.sqrt(len(pixels) / math.pi)), _MIN_RING_WIDTH)
         corner = np.maximum(inside.min(axis=1, keepdims=True) - reach, 0)
         near = taken[*where, *map(slice, corner[:, 0], inside.max(axis=1) + reach + 1)]
         outside = np.ones(near.shape, bool)

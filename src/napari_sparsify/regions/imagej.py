@@ -16,12 +16,13 @@ from ..core.types import Array
 from .outlines import Outline, ellipse
 
 ENDINGS = (".roi", ".zip")
-# Along a fitted spline: a point for every so many pixels, and at least so many points.
-_SPLINE_STEP, _SPLINE_POINTS = 2, 100
+# The distance in pixels between the points at which a fitted spline is sampled.
+_SPLINE_STEP = 2
+_MIN_SPLINE_POINTS = 100
 
 
 class ImagejOutline(Outline):
-    """Its corners are (y, x), whichever of those comes first in the image."""
+    """An outline whose corners are always (y, x), whichever of those comes first in the image."""
 
     def corners_in(self, axes: Axes) -> Array:
         # ImageJ leaves out a pixel whose centre is on a left edge, and keeps one on a right edge.
@@ -30,7 +31,10 @@ class ImagejOutline(Outline):
 
 
 def read_outlines(path: Path) -> list[Outline]:
-    """Those of a .roi file, or of a .zip of them."""
+    """Read the outline in an ImageJ .roi file, or all those in a .zip of such files.
+
+    An ROI that is not a single area, or that has rounded corners, raises an `InputError`.
+    """
     import roifile
 
     with reading(path, "ImageJ's ROIs"):
@@ -44,7 +48,7 @@ def read_outlines(path: Path) -> list[Outline]:
 
 
 def _outline(roi: Any) -> Outline:
-    """ImageJ counts from a pixel's corner, and has x first."""
+    """Convert a `roifile.ImagejRoi`, whose coordinates have x first and 0 at a pixel's corner."""
     kind = roi.roitype.name
     if roi.composite or kind not in ("RECT", "OVAL", "POLYGON", "FREEHAND", "TRACED"):
         raise InputError(f"{roi.name!r} is not one area. Remove it, or save a label image.")
@@ -64,10 +68,13 @@ def _outline(roi: Any) -> Outline:
 
 
 def _spline_through(knots: Array) -> Array:
-    """A closed cubic spline, whose parameter grows by the root of each side's length."""
+    """Return points (n, 2) on a closed cubic spline through the `knots` (knots, 2).
+
+    The spline's parameter grows by the square root of each side's length.
+    """
     knots = np.vstack([knots, knots[:1]])
     lengths = np.linalg.norm(np.diff(knots, axis=0), axis=1)
     places = np.cumsum([0, *np.maximum(np.sqrt(lengths), 1e-3)])
-    count = max(int(lengths.sum() / _SPLINE_STEP), _SPLINE_POINTS)
+    count = max(int(lengths.sum() / _SPLINE_STEP), _MIN_SPLINE_POINTS)
     spline = scipy.interpolate.CubicSpline(places, knots, bc_type="periodic")
     return np.asarray(spline(np.linspace(0, places[-1], count)[:-1]))

@@ -27,10 +27,32 @@ from .outlines import Outline
 
 @dataclass(frozen=True, eq=False)
 class Rois:
-    """Pixel n belongs to ``labels[owners[n]]``, and lies at ``places[axis][n]``. ROIs may overlap.
+    """Regions of interest (ROIs) in an image, as one list of all their pixels.
 
-    They apply at every index of an axis that `places` lacks. `drawn_on` has each ROI's frame of the
-    series, if they were drawn on frames and not on the scene at rest.
+    Pixel n belongs to ``labels[owners[n]]``, and lies at ``places[axis][n]``. ROIs may overlap.
+
+    Attributes
+    ----------
+    axes
+        The image's axes.
+    labels
+        (ROIs,): the integer by which the user knows each ROI.
+    owners
+        (pixels,): the index in `labels` of each pixel's ROI.
+    places
+        The pixels' indices (pixels,), by the number of the axis. Along an axis that is missing
+        here, the ROIs apply at every index.
+    series
+        The number of the series axis, or None.
+    drawn_on
+        (ROIs,): the frame on which each ROI was drawn. It is None unless they were drawn on single
+        frames of the input, as opposed to the registered movie.
+    names
+        A name for each label, or () if no ROI has one.
+    notes
+        Sentences for the user on how the labels were taken.
+    rings
+        How many of the last ROIs are rings of background around the others.
     """
 
     axes: Axes
@@ -39,15 +61,13 @@ class Rois:
     places: Mapping[int, Array]
     series: int | None
     drawn_on: Array | None = None
-    # One for each label, if any has a name.
     names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    # So many of the last are rings of background around the others.
     rings: int = 0
 
     @property
     def kept_axes(self) -> list[int]:
-        """Those whose indices each get rows of their own. A mean is taken over the others."""
+        """The axes along which each index gets a row in the table. The others are averaged."""
         return [
             place
             for place in range(len(self.axes))
@@ -57,30 +77,41 @@ class Rois:
         ]
 
     def where(self, chosen: Array) -> Rois:
-        places = {axis: own[chosen] for axis, own in self.places.items()}
+        """Return the same ROIs with only the `chosen` pixels, given as a mask or as indices."""
+        places = {axis: indices[chosen] for axis, indices in self.places.items()}
         return replace(self, owners=self.owners[chosen], places=places)
 
     def centres(self, axis: int) -> Array:
+        """Return each ROI's mean index (ROIs,) along an `axis` that is in `places`."""
         sums, counts = (
-            np.bincount(self.owners, own, len(self.labels)) for own in (self.places[axis], None)
+            np.bincount(self.owners, weights, len(self.labels))
+            for weights in (self.places[axis], None)
         )
         return np.asarray(sums / np.maximum(counts, 1))
 
 
 def _is_measured_separately(axes: Axes, place: int) -> bool:
-    """Slices of one body make a volume. Stage positions and wells do not."""
+    """Return whether an ROI must not be averaged along the axis with number `place`.
+
+    Frames, channels, stage positions and wells are separate. Slices of one body make a volume.
+    """
     role, name = axes[place].role, axes[place].name.lower()
     is_scene = role == "slices" and not name.startswith("slice")
     return is_scene or role in ("series", "channel", "colour")
 
 
 def rois_of(labels: Any, axes: Axes, series: int | None) -> Rois:
-    """Of a label image, a mask, `Outline`s, or the file of labels or of ImageJ's ROIs."""
+    """Convert the `labels` that a user gave into `Rois` for an image with these `axes`.
+
+    `labels` is a label image, a mask, one or more `Outline`s, or the path of a label image or of
+    ImageJ's ROIs. `series` is the number of the series axis. If that is None, it is taken from the
+    roles of the `axes`, or else is the first unknown axis that the labels lack, if there is one.
+    """
     if isinstance(labels, str | os.PathLike):
         labels = read_labels(labels)
     labels = [labels] if isinstance(labels, Outline) else labels
     series = next(iter(axes.having("series")), None) if series is None else series
-    if isinstance(labels, list | tuple) and all(isinstance(own, Outline) for own in labels):
+    if isinstance(labels, list | tuple) and all(isinstance(item, Outline) for item in labels):
         rois = _of_outlines(labels, axes, series)
     else:
         rois = _of_array(labels, axes, series)
@@ -91,10 +122,10 @@ def rois_of(labels: Any, axes: Axes, series: int | None) -> Rois:
     for place in {rois.series, axes.channel_axis} & {*rois.places}:
         assert place is not None
         # What was drawn on one frame or channel is meant for all of them.
-        if np.array_equal((own := rois.centres(place))[rois.owners], rois.places[place]):
+        if np.array_equal((centres := rois.centres(place))[rois.owners], rois.places[place]):
             others = {axis: at for axis, at in rois.places.items() if axis != place}
             rois = replace(rois, places=others)
-            rois = replace(rois, drawn_on=own.astype(int)) if place == rois.series else rois
+            rois = replace(rois, drawn_on=centres.astype(int)) if place == rois.series else rois
     return rois
 
 
@@ -107,28 +138,37 @@ def _of_array(labels: Any, axes: Axes, series: int | None) -> Rois:
     space = [
         place for place in full if place != series and not _is_measured_separately(axes, place)
     ]
-    covers = [
+    # The sets of axes that a label image may span. The first that has its shape is taken.
+    layouts = [
         sorted(axes.plane),
         space,
         *([p for p in full if p not in out] for out in ({series, axes.channel_axis}, {series})),
         [place for place in full if place != axes.channel_axis],
         full,
     ]
-    fitting = [own for own in covers if tuple(axes[place].size for place in own) == shape]
+    fitting = [
+        spanned for spanned in layouts if tuple(axes[place].size for place in spanned) == shape
+    ]
     if not fitting:
-        shapes = dict.fromkeys(str(tuple(axes[place].size for place in own)) for own in covers)
+        shapes = dict.fromkeys(
+            str(tuple(axes[place].size for place in spanned)) for spanned in layouts
+        )
         raise InputError(
             f"The labels have shape {tuple(source.shape)}. For this image they need "
             f"{' or '.join(shapes)}."
         )
     values = np.ma.filled(load(source[...]), 0).reshape(shape)
     marked = np.nonzero(values)
-    found, owners = np.unique(values[marked], return_inverse=True)
-    if values.dtype.kind == "c" or not np.all(np.isfinite(found)) or np.any(found != found // 1):
+    numbers, owners = np.unique(values[marked], return_inverse=True)
+    if (
+        values.dtype.kind == "c"
+        or not np.all(np.isfinite(numbers))
+        or np.any(numbers != numbers // 1)
+    ):
         raise InputError("labels must be whole numbers, with 0 for the background, or a mask.")
     places = dict(zip(fitting[0], marked, strict=True))
-    notes = image.notes * (image is not given)
-    return Rois(axes, found.astype(np.int64), owners, places, series, notes=notes)
+    notes = () if image is given else image.notes
+    return Rois(axes, numbers.astype(np.int64), owners, places, series, notes=notes)
 
 
 def _of_outlines(outlines: Sequence[Outline], axes: Axes, series: int | None) -> Rois:
@@ -136,21 +176,22 @@ def _of_outlines(outlines: Sequence[Outline], axes: Axes, series: int | None) ->
     shape = [axes[place].size for place in plane]
     # The nudge puts a pixel whose centre is on the outline into just one of two neighbours.
     insides = [
-        skimage.draw.polygon(*np.transpose(np.subtract(own.corners_in(axes), (1e-6, 2e-6))), shape)
-        for own in outlines
+        skimage.draw.polygon(
+            *np.transpose(np.subtract(outline.corners_in(axes), (1e-6, 2e-6))), shape
+        )
+        for outline in outlines
     ]
     counts = [len(rows) for rows, _ in insides]
     if 0 in counts:
         name = outlines[empty := counts.index(0)].name
-        raise InputError(
-            f"Region {empty + 1}{f' ({name})' * bool(name)} holds no pixel of the image."
-        )
+        named = f" ({name})" if name else ""
+        raise InputError(f"Region {empty + 1}{named} holds no pixel of the image.")
     owners = np.repeat(np.arange(len(counts)), counts).astype(int)
     places = dict(zip(plane, map(np.concatenate, zip(*insides, strict=True)), strict=False))
-    for place in {place for own in outlines for place in own.at}:
-        if place == series and not all(place in own.at for own in outlines):
+    for place in {place for outline in outlines for place in outline.at}:
+        if place == series and not all(place in outline.at for outline in outlines):
             raise InputError("Some regions lie on a frame and others at rest. Measure them apart.")
-        at = np.array([own.at.get(place, -1) for own in outlines])
+        at = np.array([outline.at.get(place, -1) for outline in outlines])
         if (
             place in plane
             or not 0 <= place < len(axes)
@@ -158,12 +199,19 @@ def _of_outlines(outlines: Sequence[Outline], axes: Axes, series: int | None) ->
         ):
             raise InputError(f"Some regions have no place in the image along axis {place}.")
         places[place] = at[owners]
-    names = tuple(own.name for own in outlines)
-    return Rois(axes, np.arange(len(counts)) + 1, owners, places, series, names=names * any(names))
+    names = (
+        tuple(outline.name for outline in outlines)
+        if any(outline.name for outline in outlines)
+        else ()
+    )
+    return Rois(axes, np.arange(len(counts)) + 1, owners, places, series, names=names)
 
 
 def read_labels(path: PathLike) -> Any:
-    """A label image, or the outlines of ImageJ's .roi or .zip file."""
+    """Read a label image, or a list of `Outline`s from ImageJ's .roi or .zip file.
+
+    The label image is an `Image`, or an array (pages, rows, columns) if the file has a palette.
+    """
     path = Path(path).expanduser()
     if path.suffix.lower() in imagej.ENDINGS:
         return imagej.read_outlines(path)
@@ -172,6 +220,7 @@ def read_labels(path: PathLike) -> Any:
 
 
 def _palette_numbers(path: Path) -> Array:
+    """Return the palette indices (pages, rows, columns) of a picture that reads as colour."""
     with reading(path, "labels"), PIL.Image.open(path) as picture:
         if picture.mode != "P":
             raise InputError("it has RGB colours, and no numbers. Save the labels as grey values.")

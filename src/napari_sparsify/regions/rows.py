@@ -15,9 +15,11 @@ from .rois import Rois
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Row n is of ROI ``owners[n]``, at ``places[axis][n]`` along each kept axis.
+    """The index of a measurement's table: which ROI, frame, channel and plane each row is for.
 
-    They are sorted by ROI, and last by frame, so the rows of one trace lie together.
+    Row n is for the ROI with index ``owners[n]``, at ``places[axis][n]`` along each of the
+    `Rois.kept_axes`. Rows are sorted first by ROI and last by frame, so that the rows of one trace
+    are consecutive.
     """
 
     rois: Rois
@@ -26,7 +28,7 @@ class Rows:
 
     @classmethod
     def of(cls, rois: Rois) -> Rows:
-        """Tracked ROIs get rows only in the frames that they are in."""
+        """Return the rows for these ROIs. A tracked ROI gets rows only for the frames it is in."""
         axes = sorted(rois.kept_axes, key=lambda axis: axis == rois.series)
         sizes = (len(rois.labels), *(rois.axes[axis].size for axis in axes))
         firsts = np.unique(
@@ -42,10 +44,11 @@ class Rows:
 
     @property
     def frames(self) -> Array:
-        """Of each row; 0 in a single image."""
+        """The frame number (rows,) of each row, which is 0 where there is no series."""
         return 0 * self.owners if self.rois.series is None else self.places[self.rois.series]
 
     def _numbered(self, owners: Array | int, places: Sequence[Array | int]) -> Array:
+        """Return one integer for each ROI and position, which increases in the rows' order."""
         sizes = (len(self.rois.labels), *(self.rois.axes[axis].size for axis in self.places))
         return np.asarray(np.ravel_multi_index((owners, *places), sizes))
 
@@ -54,20 +57,27 @@ class Rows:
         return self._numbered(self.owners, list(self.places.values()))
 
     def find(self, owners: Array | int, places: dict[int, Array | int]) -> Array:
-        """The rows of these ROIs at these places, and -1 where there is none."""
+        """Return the index of the row for each ROI and position, or -1 where there is none.
+
+        `owners` are indices of ROIs, and `places` has indices for each kept axis. They are
+        broadcast against each other, which gives the result's shape.
+        """
         wanted = self._numbered(owners, [places[axis] for axis in self.places])
         rows = np.minimum(np.searchsorted(self._numbers, wanted), len(self) - 1)
         return np.where(self._numbers[rows] == wanted, rows, -1)
 
     def at(self, point: Sequence[int], *, all_frames: bool = False) -> Array:
-        """Those in the channel, the plane and the frame of a `point` of the image."""
+        """Return the indices of the rows in the channel, plane and frame of a `point`.
+
+        `point` has an index for each axis of the image. With `all_frames`, its frame is ignored.
+        """
         chosen = np.ones(len(self), bool)
         for axis, places in self.places.items():
             chosen &= (places == point[axis]) | (all_frames and axis == self.rois.series)
         return np.flatnonzero(chosen)
 
     def traces(self) -> Iterator[Array]:
-        """The rows (traces, frames) of all traces of one length, for each length."""
+        """Yield the row indices (traces, frames) of all traces, one array for each length."""
         frames = 1 if self.rois.series is None else self.rois.axes[self.rois.series].size
         starts, lengths = np.unique(self._numbers // frames, True, return_counts=True)[1:]
         for length in np.unique(lengths):
@@ -75,7 +85,7 @@ class Rows:
 
     @cached_property
     def _pixels(self) -> tuple[Array, Array]:
-        """For each pixel of each row's ROI: its flat index in the image, and the row."""
+        """The flat index in the image, and the row, of each pixel of each row's ROI."""
         rois, shape = self.rois, self.rois.axes.shape
         free = [axis for axis in range(len(shape)) if axis not in rois.places]
         sizes = [shape[axis] for axis in free]
@@ -88,18 +98,18 @@ class Rows:
 
     @property
     def sizes(self) -> Array:
-        """How many pixels each row is the mean of."""
+        """The number of pixels (rows,) that each row is the mean of."""
         return np.bincount(self._pixels[1])
 
     def means_in(self, image: Array) -> Array:
-        """Each row's plain mean, in an image that is in memory."""
+        """Return each row's unweighted mean (rows,) in a NumPy array of the image's shape."""
         pixels, rows = self._pixels
         sums = np.zeros(len(self), np.result_type(image, float))
         np.add.at(sums, rows, image.ravel()[pixels])
         return np.asarray(sums / self.sizes)
 
     def painted(self, values: Array) -> Array:
-        """An image in which each row's value is added to the pixels of its ROI."""
+        """Return an image of zeros, with each row's value (rows,) added to its ROI's pixels."""
         pixels, rows = self._pixels
         image = np.zeros(self.rois.axes.shape, values.dtype)
         np.add.at(image.ravel(), pixels, values[rows])

@@ -20,15 +20,21 @@ from .baseline import baseline_of
 from .rois import Rois
 from .rows import Rows
 
+# The columns of every measurement: the input's mean, its standard error, and the result's mean.
 VALUES = ("raw", "standard_error", "denoised")
-# Of a baseline. If the darkest part of the image reads more than the first, that is worth a note;
-# and if the noise shows an offset of more than the second, a warning.
-_DARKEST_NOTED, _OFFSET_WARNED = 0.2, 0.5
-_NAMED_LABELS = 8
+# There is a note if the darkest part of the image reads at least this share of the baseline.
+_DARKEST_NOTED = 0.2
+# The note is a warning if the noise shows an offset of more than this share of the baseline.
+_OFFSET_WARNED = 0.5
+_MAX_LISTED_LABELS = 8
 
 
 def times_of(axis: Axis) -> tuple[Array, str | None]:
-    """Echo and inversion times in ms, and any other in s. NaN where the axis does not tell."""
+    """Return the time (frames,) of each frame along a series `axis`, and the unit.
+
+    Echo and inversion times are in "ms", and all others in "s". If the axis has no step, or its
+    unit is not one of time, the times are NaN and the unit is None.
+    """
     if not axis.step or (axis.unit and quantity_of(axis.unit) != "time"):
         return np.full(axis.size, np.nan), None
     axis = axis.in_unit("ms" if axis.name.lower() in CONTRAST_WORDS.split() else "s")
@@ -36,10 +42,10 @@ def times_of(axis: Axis) -> tuple[Array, str | None]:
 
 
 def channel_names(axes: Axes, place: int) -> list[str]:
-    """Each is different."""
+    """Return a distinct name for each index of the channel or colour axis with number `place`."""
     if axes[place].role == "colour":
         return ["red", "green", "blue", "alpha"][: axes[place].size]
-    names = [own.name for own in axes.channels] or [""] * axes[place].size
+    names = [channel.name for channel in axes.channels] or [""] * axes[place].size
     return [
         name if name and names.count(name) == 1 else f"{name or 'channel'} {number}"
         for number, name in enumerate(names)
@@ -47,10 +53,14 @@ def channel_names(axes: Axes, place: int) -> list[str]:
 
 
 def column_of(axes: Axes, place: int) -> str:
+    """Return the name of the table's column for the axis with number `place`.
+
+    An axis whose name is no identifier, or could clash with another column, is "axis_<place>".
+    """
     if axes[place].role in ("channel", "colour"):
         return "channel" if place == axes.having("channel", "colour")[0] else "colour"
     name, names = axes[place].name, [axis.name for axis in axes]
-    free = name.isidentifier() and name not in (
+    is_usable = name.isidentifier() and name not in (
         "label",
         "name",
         "frame",
@@ -61,29 +71,38 @@ def column_of(axes: Axes, place: int) -> str:
         "baseline",
         *VALUES,
     )
-    return name if free and names.count(name) == 1 else f"axis_{place}"
+    return name if is_usable and names.count(name) == 1 else f"axis_{place}"
 
 
 def describe_labels(labels: Sequence[int] | Array) -> str:
-    """For a sentence."""
-    more = f" and {len(labels) - _NAMED_LABELS} more" * (len(labels) > _NAMED_LABELS)
-    return f"label{'s' * (len(labels) > 1)} {', '.join(map(str, labels[:_NAMED_LABELS]))}{more}"
+    """Return a phrase such as "label 3" or "labels 1, 2, 5". A long list is cut short."""
+    noun = "labels" if len(labels) > 1 else "label"
+    more = (
+        f" and {len(labels) - _MAX_LISTED_LABELS} more" if len(labels) > _MAX_LISTED_LABELS else ""
+    )
+    return f"{noun} {', '.join(map(str, labels[:_MAX_LISTED_LABELS]))}{more}"
 
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """Each array has a value for each of the `rows`.
+    """What was measured in some ROIs. Each array is (rows,), with a value for each of the `rows`.
 
     Attributes
     ----------
+    rows
+        The ROI, frame, channel and plane of each row.
     values
-        The table's columns, by their names.
-    background
-        The `VALUES` of what lies under each ROI, if that was asked for.
-    darkest, offset
-        What the darkest part of the frame reads, and the value that would have no shot noise.
+        The table's columns by name: the `VALUES` in the image's units, and any others.
+    notes
+        Sentences for the user.
     warning
-        Those of the `notes` that a user must not miss.
+        Those of the `notes` that a user must not miss, as one text.
+    background
+        The `VALUES` of each ROI's background, if one was asked for.
+    darkest
+        The intensity of the darkest part of the frame, if known.
+    offset
+        The intensity at which there would be no shot noise, such as a camera's offset, if known.
     """
 
     rows: Rows
@@ -100,37 +119,53 @@ class Measurement:
 
     @property
     def times(self) -> tuple[Array, str | None]:
+        """The times (frames,) of the series and their unit, as `times_of` gives them."""
         series = self.rois.series
         return times_of(Axis("", 1) if series is None else self.rois.axes[series])
 
+    @property
+    def has_dff(self) -> bool:
+        """Whether `with_dff` has added its columns."""
+        return "raw_dff" in self.values
+
     def noting(self, note: str, *, warns: bool = False) -> Measurement:
-        """With one more note."""
+        """Return a copy with one more note, which also joins the `warning` if it `warns`."""
         warning = f"{self.warning} {note}".strip() if warns else self.warning
         return replace(self, notes=(*self.notes, note), warning=warning)
 
     def on_axes(self, axes: Axes) -> Measurement:
-        """The same, for an image whose `axes` have other steps and units."""
+        """Return a copy for the same image with other steps and units in its `axes`."""
         return replace(self, rows=replace(self.rows, rois=replace(self.rois, axes=axes)))
 
     def part(self, rows: Rows, chosen: Array) -> Measurement:
-        """Its `chosen` rows, which are those `rows`. It is for a background to be added to."""
+        """Return a measurement of only the rows with the `chosen` indices, described by `rows`.
+
+        `background`, `darkest` and `offset` are dropped, since the caller adds a background.
+        """
         values = {name: column[chosen] for name, column in self.values.items()}
         return Measurement(rows, values, self.notes, self.warning)
 
     def with_dff(self, baseline: bool | slice, bleaching: bool = False) -> Measurement:
-        """Also (F - F₀) / F₀, where F is less any background, and F₀ its `baseline`."""
+        """Return a copy with ΔF/F = (F - F₀) / F₀ in a "<name>_dff" column for each of `VALUES`.
+
+        F is the mean less any background. F₀ is fitted to the frames of the `baseline` if that is a
+        slice, and to the quiet frames if it is True. If it is False, nothing is added. With
+        `bleaching`, F₀ changes over time and gets the column "baseline".
+        """
         if not baseline:
             return self
-        rows, under = self.rows, self.background or dict.fromkeys(VALUES, np.zeros(1))
-        raw, denoised = (self.values[name] - under[name] for name in VALUES[::2])
-        variance = self.values["standard_error"] ** 2 + under["standard_error"] ** 2
+        rows = self.rows
+        background = self.background or dict.fromkeys(VALUES, np.zeros(1))
+        raw, denoised = (self.values[name] - background[name] for name in ("raw", "denoised"))
+        variance = self.values["standard_error"] ** 2 + background["standard_error"] ** 2
         trace = raw if np.isfinite(raw).any() else denoised
         frames = range(len(self.times[0]))[baseline if isinstance(baseline, slice) else slice(None)]
         chosen = np.isin(rows.frames, frames)
         allowed = chosen & self.values.get("reliable", True)
         level = np.empty(len(rows))
         for at in rows.traces():
-            # A dark frame would be taken for the baseline, but with no others it has to do.
+            # Unreliable frames may be dark, and would then pass for the baseline. They are used
+            # only in a trace that has no others.
             has_none = ~allowed[at].any(axis=1, keepdims=True)
             level[at], variance[at] = baseline_of(
                 trace[at],
@@ -142,27 +177,29 @@ class Measurement:
             )
         relative = raw / level - 1, np.sqrt(variance) / level, denoised / level - 1
         columns = {f"{name}_dff": column for name, column in zip(VALUES, relative, strict=True)}
-        followed = {"baseline": level} if bleaching else {}
-        found = replace(self, values={**self.values, **followed, **columns})
-        # The label that is the background has nothing left.
+        baseline_column = {"baseline": level} if bleaching else {}
+        measurement = replace(self, values={**self.values, **baseline_column, **columns})
+        # The label that serves as the background is exactly 0, and needs no note.
         is_dark = np.isnan(level) & (denoised != 0 if self.background else True)
         if len(dark := self.rois.labels[np.unique(rows.owners[is_dark])]):
-            found = found.noting(
+            measurement = measurement.noting(
                 f"There is no ΔF/F for {describe_labels(dark)}, whose baseline is not above 0."
             )
-        return found._with_offset_noted(level)
+        return measurement._with_offset_noted(level)
 
     def _with_offset_noted(self, level: Array) -> Measurement:
+        """Add a note if an offset may be a large part of the baseline `level` (rows,)."""
         known = np.isfinite(level)
         if self.background or self.darkest is None or self.offset is None or not known.any():
             return self
         darkest, offset = (
-            float(np.median(np.nan_to_num(own[known] / level[known])))
-            for own in (self.darkest, np.fmin(self.offset, self.darkest))
+            float(np.median(np.nan_to_num(intensity[known] / level[known])))
+            for intensity in (self.darkest, np.fmin(self.offset, self.darkest))
         )
         if darkest < _DARKEST_NOTED:
             return self
-        value, is_offset = np.nanmedian(self.darkest), offset > _OFFSET_WARNED
+        value = np.nanmedian(self.darkest)
+        is_offset = offset > _OFFSET_WARNED
         cause = (
             "The noise shows that much of that is an offset, such as a camera's, so"
             if is_offset
@@ -175,16 +212,17 @@ class Measurement:
         )
 
     def table(self) -> pd.DataFrame:
-        """A row for each ROI and frame, with the time's unit and the notes in its ``attrs``."""
+        """Return the rows as a data frame, with "time_unit" and "notes" in its ``attrs``."""
         rows, rois, axes = self.rows, self.rois, self.rois.axes
         columns: dict[str, Array] = {"label": rois.labels[rows.owners]}
         if rois.names:
             columns["name"] = np.array(rois.names, object)[rows.owners]
-        for place, own in rows.places.items():
+        for place, indices in rows.places.items():
             if place != rois.series and axes[place].size > 1:
                 is_channel = axes[place].role in ("channel", "colour")
-                own = np.array(channel_names(axes, place), object)[own] if is_channel else own
-                columns[column_of(axes, place)] = own
+                columns[column_of(axes, place)] = (
+                    np.array(channel_names(axes, place), object)[indices] if is_channel else indices
+                )
         columns |= {"frame": rows.frames, "time": self.times[0][rows.frames], **self.values}
         if self.background:
             columns["background"] = self.background["raw"]
@@ -197,12 +235,13 @@ class Measurement:
         return table
 
     def for_the_user(self) -> pd.DataFrame:
-        """The table, with any warning raised from the caller of the public method."""
+        """Return the `table`, and issue any `warning` at the caller of the public method."""
         if self.warning:
             warnings.warn(self.warning, stacklevel=3)
         return self.table()
 
     def save(self, path: PathLike) -> None:
+        """Write the `table` to a .csv file, in place of any that is there."""
         require_csv(path)
         table = self.table()
         for column in {"name", "channel"} & {*table}:
@@ -212,5 +251,6 @@ class Measurement:
 
 
 def require_csv(path: PathLike) -> None:
+    """Raise an `InputError` unless the `path` ends in .csv."""
     if Path(path).suffix.lower() != ".csv":
         raise InputError(f"{Path(path).name} must end in .csv.")
