@@ -1,1 +1,1 @@
-"""The three tools with no toolkit: their settings, jobs, runs, previews and code."""
+"""The tools with no GUI toolkit: their settings, jobs, runs, previews and code."""

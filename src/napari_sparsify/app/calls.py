@@ -20,7 +20,11 @@ from .tools.learn import LEARN
 
 @dataclass(frozen=True)
 class Call:
-    """It may itself be an argument, and is then computed on the job's thread."""
+    """A function with its arguments, which can be run or written as Python code.
+
+    An argument may be an `Input`, such as a layer or a file, or another `Call`. To run it, take
+    `resolved` on the GUI's thread, and then `result` on the job's thread.
+    """
 
     function: Callable[..., Any]
     args: Sequence[Any] = ()
@@ -30,27 +34,32 @@ class Call:
     def of(
         cls, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Call:
+        """Return a call of `function`, with any `functools.partial` unpacked into its arguments."""
         if isinstance(function, partial):
             return cls.of(function.func, (*function.args, *args), {**function.keywords, **kwargs})
         return cls(function, args, kwargs)
 
     def computed(self) -> Call:
+        """Return a copy in which each argument that is a `Call` is replaced by its result."""
         return self.changed(lambda _, value: value.result() if isinstance(value, Call) else value)
 
     def result(self) -> Any:
+        """Compute any nested calls, call the function, and return what it gives."""
         ready = self.computed()
         return ready.function(*ready.args, **ready.kwargs)
 
     @property
     def parameters(self) -> list[str]:
+        """The names of the function's parameters."""
         return list(inspect.signature(self.function).parameters)
 
     def _positional(self) -> list[tuple[str, Any]]:
+        """Return each positional argument with its parameter's name, or "data" beyond those."""
         names = self.parameters + ["data"] * len(self.args)
         return list(zip(names, self.args, strict=False))
 
     def changed(self, change: Callable[[str, Any], Any]) -> Call:
-        """With ``change(parameter, value)`` in place of each argument."""
+        """Return a copy with ``change(parameter_name, value)`` in place of each argument."""
         args = [change(name, value) for name, value in self._positional()]
         return Call(self.function, args, {k: change(k, v) for k, v in self.kwargs.items()})
 
@@ -60,11 +69,15 @@ class Call:
 
     @property
     def first(self) -> Any:
-        """The argument that is worked on."""
+        """The argument that the function works on, which is usually its first; or None."""
         given = (*self._positional(), *self.kwargs.items())
         return next((value for name, value in given if name == self._worked_on), None)
 
     def _inputs(self, name: str, value: Any) -> list[Input]:
+        """Return the `Input`s in an argument, or [] if it holds anything else.
+
+        A path counts as an input where the parameter has a converter.
+        """
         items = value if isinstance(value, list | tuple) else [value]
         if name in operation_of(self.function).converters:
             items = [FileInput(Path(x)) if isinstance(x, str | os.PathLike) else x for x in items]
@@ -72,11 +85,16 @@ class Call:
 
     @property
     def sources(self) -> list[Input]:
+        """The layers, files or subjects in the `first` argument; [] for a plain value."""
         return self._inputs(self._worked_on, self.first)
 
     def resolved(self) -> Call:
-        """With its layers taken as they are now. What takes time is left for `computed`."""
-        converters, sources = operation_of(self.function).converters, self.sources
+        """Return a copy in which each `Input` is replaced by a `Call` that gives its value.
+
+        Layers are taken as they are now. Reading, which takes time, is left for `computed`.
+        """
+        converters = operation_of(self.function).converters
+        sources = self.sources
 
         def taken(name: str, value: Any) -> Any:
             if given := self._inputs(name, value):
@@ -90,9 +108,10 @@ class Call:
 
     @property
     def distinction(self) -> str:
-        """The few words that set it apart from a call with the default settings."""
-        operation, words = operation_of(self.function), []
-        if operation.worked_on:  # it opens a file
+        """A few words on how the call differs from the defaults, such as "strength 1.5"."""
+        operation = operation_of(self.function)
+        words = []
+        if operation.worked_on:  # the first argument is then a file to open
             words.append(f"from {Path(self.args[0]).name}")
         for name, value in self.kwargs.items():
             setting = operation.settings.get(name)
@@ -122,42 +141,45 @@ class Call:
             elif name != "method":
                 shown = f"{value:g}" if isinstance(value, float) else value
                 words.append(f"{setting.label.lower()} {shown}")
-            elif operation is not LEARN:  # a model's name has its kind
+            elif operation is not LEARN:  # a learned model's name already has the method
                 words.append(value)
         return ", ".join(words)
 
     @property
     def function_code(self) -> str:
+        """The function's name in code, such as "nsp.denoise"; "function" if none would work."""
         function = self.function
-        ours = getattr(function, "__module__", "").startswith("napari_sparsify")
-        name = getattr(function, "__qualname__" if ours else "__name__", "")
-        wrapped = hasattr(function, "__wrapped__")
-        return (
-            "nsp." * ours + name
-            if name.replace(".", "").isidentifier() and not wrapped
-            else "function"
-        )
+        is_ours = getattr(function, "__module__", "").startswith("napari_sparsify")
+        name = getattr(function, "__qualname__" if is_ours else "__name__", "")
+        is_wrapped = hasattr(function, "__wrapped__")
+        if is_wrapped or not name.replace(".", "").isidentifier():
+            return "function"
+        return f"nsp.{name}" if is_ours else name
 
     @property
     def arguments_code(self) -> str:
+        """The arguments as Python code, without `progress`."""
         positional = [as_code(value, name) for name, value in self._positional()]
         named = [f"{k}={as_code(v, k)}" for k, v in self.kwargs.items() if k != "progress"]
         return ", ".join(positional + named)
 
     @property
     def code(self) -> str:
+        """The whole call as a Python expression."""
         return f"{self.function_code}({self.arguments_code})"
 
 
 def as_code(value: Any, name: str) -> str:
-    """Python for an argument. What has no literal form is left as a variable of that `name`."""
+    """Return Python code for an argument's `value`, or its `name` if it has no literal form."""
     if isinstance(value, Input | Call):
         return value.code
     if isinstance(value, Outline):
         return f"nsp.Outline({value.corners!r}, {value.at!r})"
     if isinstance(value, list | tuple):
         items = ", ".join(as_code(item, name) for item in value)
-        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        if isinstance(value, list):
+            return f"[{items}]"
+        return f"({items},)" if len(value) == 1 else f"({items})"
     if isinstance(value, Path | np.generic):
         value = str(value) if isinstance(value, Path) else value.item()
     literal = value is None or isinstance(value, str | int | float | slice)

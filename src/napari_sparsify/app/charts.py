@@ -14,15 +14,21 @@ from ..core.output import replacing
 from ..core.types import Array, PathLike
 from ..regions.table import require_csv, times_of
 
-# All stand out on white and on black.
+# All these colours stand out on white and on black.
 COLOURS = ("#3b9dff", "#f28e2b", "#3cb371", "#e15759", "#b07aff", "#c9b000", "#17becf", "#f06ec0")
 GREY = "#8a8f98"
-DOUBTED, DOUBTED_LABEL = "#e15759", "not placed"
+# The colour and the legend's entry for the frames that registration could not place.
+DOUBTED = "#e15759"
+DOUBTED_LABEL = "not placed"
 
 
 @dataclass(frozen=True)
 class Curve:
-    """A `faint` one lies under the others, and has a `band` of that half width around it."""
+    """One line of a chart, through the points `x` and `y` (points,).
+
+    A `faint` curve is thin and translucent. `band` (points,) is the half width of a shaded band
+    around it, in the units of `y`. A curve with no `label` stays out of the legend.
+    """
 
     x: Array
     y: Array
@@ -34,20 +40,25 @@ class Curve:
 
 @dataclass(frozen=True)
 class Chart:
-    """Curves; or else a `heat` map, a `picture` or `tiles`.
+    """The content of one plot: `curves`, or else a `heat` map, a `picture` or `tiles`.
 
     Attributes
     ----------
+    from_zero
+        Whether the y axis starts at 0. It applies only to a chart with a legend.
     doubted
-        True at each x that is shaded.
+        (points,): True at each x of the first curve that is shaded as an unreliable frame.
     rows
-        The name and the colour of each row, if row n lies at the height -n.
+        The name and the colour of each row, in a chart whose row n lies at y = -n.
     heat
-        (rows, x), whose one curve gives its x. `y_label` is then that of its colour bar.
-    picture, tiles
-        On -1..1. Each tile has a caption.
+        (rows, points): a heat map. The first curve then only gives its x, and `y_label` is the
+        label of its colour bar.
+    picture
+        A grey image (height, width) with values from -1 to 1.
+    tiles
+        Small images like `picture`, each after its caption.
     outlined
-        The ends of a box along x, and along y.
+        A box to draw, as (x0, x1, y0, y1) in the chart's coordinates.
     """
 
     title: str
@@ -64,7 +75,7 @@ class Chart:
 
     @property
     def shaded(self) -> list[tuple[float, float]]:
-        """Where each run of frames that could not be placed begins and ends along x."""
+        """The first and the last x of each stretch of `doubted` frames."""
         if self.doubted is None or not self.curves or len(x := self.curves[0].x) < 2:
             return []
         edges = np.interp(np.arange(len(x) + 1) - 0.5, np.arange(len(x)), x)
@@ -72,20 +83,21 @@ class Chart:
         return list(zip(ends[::2], ends[1::2], strict=True))
 
     def save(self, path: PathLike) -> None:
-        """For curves that share their x."""
+        """Write the curves, which must share their x, as the columns of a .csv file."""
         require_csv(path)
-        columns = {self.x_label: self.curves[0].x} | {own.label: own.y for own in self.curves}
-        rows = zip(*(own.tolist() for own in columns.values()), strict=True)
+        columns = {self.x_label: self.curves[0].x} | {c.label: c.y for c in self.curves}
+        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         with replacing(path) as scratch:
             append_csv(scratch, [dict(zip(columns, row, strict=True)) for row in rows])
 
 
 def colour_of(number: int) -> str:
-    """Of the curve or the region of that number, counted from 0."""
+    """Return the colour of the curve or region with this `number`, counted from 0."""
     return COLOURS[number % len(COLOURS)]
 
 
 def in_colours(curves: Mapping[str, tuple[Any, Any]]) -> list[Curve]:
+    """Return a `Curve` for each ``label: (x, y)``, each in the next of the `COLOURS`."""
     return [
         Curve(np.asarray(x), np.asarray(y), label, colour_of(number))
         for number, (label, (x, y)) in enumerate(curves.items())
@@ -93,7 +105,10 @@ def in_colours(curves: Mapping[str, tuple[Any, Any]]) -> list[Curve]:
 
 
 def along(axis: Axis) -> tuple[Array, str]:
-    """Where the frames of a series lie in a chart, and that axis's label."""
+    """Return the x (frames,) of a series's frames in a chart, and the label of the x axis.
+
+    They are times if the series `axis` has those, and frame numbers otherwise.
+    """
     times, unit = times_of(axis)
     if unit is None:
         return np.arange(axis.size), "Frame"
@@ -101,14 +116,17 @@ def along(axis: Axis) -> tuple[Array, str]:
 
 
 def history_charts(history: Mapping[str, Any]) -> list[Chart]:
-    """Of its first series, which is the one that should fall."""
+    """Return a chart of the first quantity in a learner's `history`, which should fall.
+
+    The list is empty if there are fewer than two iterations.
+    """
     return [
         Chart(
             "Its own error as it learns" if name == "nse" else "",
             "Iteration",
             "NSE" if name == "nse" else name.replace("_", " ").capitalize(),
-            [Curve(1 + np.arange(len(own)), own)],
+            [Curve(1 + np.arange(len(errors)), errors)],
         )
         for name, values in list(history.items())[:1]
-        if len(own := np.array(list(values))) > 1
+        if len(errors := np.array(list(values))) > 1
     ]

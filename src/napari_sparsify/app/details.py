@@ -11,9 +11,17 @@ from ..core.figures import contrast
 from ..core.types import Source
 from ..denoising.result import Denoised
 
-# Drawn as the image is; about zero; from zero; as a share, where more is better; as an angle; as
-# numbered classes; and two that lie beside the image.
-Look = Literal["picture", "signed", "size", "share", "phase", "classes", "mask", "atoms"]
+# How a detail is drawn.
+Look = Literal[
+    "picture",  # in the same way as the image
+    "signed",  # on a scale that is symmetric about zero
+    "size",  # on a scale from zero
+    "share",  # as a share, of which more is better
+    "phase",  # as an angle
+    "classes",  # as numbered classes
+    "mask",  # as a scan's sampling mask, beside the image
+    "atoms",  # as a model's atoms, beside the image
+]
 COLORMAPS = {
     "signed": "RdBu_r",
     "size": "magma",
@@ -26,7 +34,21 @@ IMAGE_UNITS = "image units"
 
 @dataclass(frozen=True)
 class Detail:
-    """`values` takes a result, and gives an array of its image's shape, a scan or a model."""
+    """One thing that can be shown of a result beside its image, such as the residual.
+
+    Attributes
+    ----------
+    values
+        Takes a result, and gives an array of its image's shape. For the looks "mask" and "atoms"
+        it gives a scan and a model.
+    offered
+        Takes a result, and says whether that has this detail.
+    most
+        Takes a result, and gives the top of the colour scale. Without it, the noise or the values
+        decide that.
+    is_registered
+        Whether it is in the coordinates of the registered movie.
+    """
 
     title: str
     help: str
@@ -34,13 +56,11 @@ class Detail:
     values: Callable[[Any], Any]
     offered: Callable[[Any], bool] = lambda _: True
     unit: str = IMAGE_UNITS
-    # The top of its scale, where neither the noise nor its values give that.
     most: Callable[[Any], float] | None = None
-    # Whether it shows the scene with its motion taken out.
     is_registered: bool = False
 
     def ready(self, result: Any) -> Any:
-        """Its values, with any long work on a lazy result done now and not at the first look."""
+        """Return its `values`, with any long work on a lazy result done now and not when shown."""
         values = self.values(result)
         if isinstance(result, Denoised):
             result.keep(values)
@@ -48,29 +68,38 @@ class Detail:
 
     @property
     def caption(self) -> str:
-        unit = f" ({self.unit})" * (self.look in COLORMAPS)
+        """One line with its title, the unit of any colour scale, and its help."""
+        unit = f" ({self.unit})" if self.look in COLORMAPS else ""
         return f"{self.title.partition(' in ')[0].capitalize()}{unit}: {self.help}"
 
     def limits(
         self, result: Any, values: Source, channel: int | None = None
     ) -> tuple[float, float]:
-        """For a look that has its own. Nothing lazy is computed for them."""
+        """Return the ends of the colour scale for its `values`, for a look in `COLORMAPS`.
+
+        For a `Denoised` result they may follow the noise's standard deviation: that of the
+        `channel`, or the largest if that is None. Lazy values are not computed.
+        """
         if self.look == "phase":
             return -np.pi, np.pi
         if self.most is not None:
             return 0.0, self.most(result)
-        reach = 0.0
+        sigma = 0.0
         if isinstance(result, Denoised):
             sigmas = np.atleast_1d(result.noise.sigma)
-            reach = (
+            sigma = (
                 float(sigmas.max() if channel is None else sigmas.take(channel, mode="clip")) or 1.0
             )
         if self.look == "signed":
-            return (-3 * reach, 3 * reach) if reach else contrast(values, signed=True)
-        return 0.0, reach if is_lazy(values) else contrast(values)[1]
+            return (-3 * sigma, 3 * sigma) if sigma else contrast(values, signed=True)
+        return 0.0, sigma if is_lazy(values) else contrast(values)[1]
 
 
 def magnitude(values: Source) -> Source:
+    """Return the absolute value of a complex array, and a real one with its sign.
+
+    Masked values become NaN, and a lazy array stays lazy.
+    """
     values = values.filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values
     if values.dtype.kind != "c":
         return values
@@ -78,6 +107,7 @@ def magnitude(values: Source) -> Source:
 
 
 def has_reference(result: Any) -> bool:
+    """Return whether the result was given a reference image to be scored against."""
     return result.reference is not None
 
 

@@ -23,7 +23,7 @@ from ..io.model_file import load_model
 from ..mri.formats.reader import holds_kspace, read_kspace
 from ..mri.scan import Scan
 
-# Taking an input is quick, and gives a function that does any reading on the job's thread.
+# A deferred value: a function that does any slow reading when it is called on the job's thread.
 Later: TypeAlias = Callable[[], Any]
 # What a user may say that an axis is, and its letter in `axis_names`.
 AXIS_ROLES = {
@@ -35,19 +35,24 @@ AXIS_ROLES = {
     "rows": "Y",
     "columns": "X",
 }
-_COPIED_AT_ONCE = 2**26
+# An array of up to this size is copied on the GUI's thread.
+_QUICK_COPY_BYTES = 2**26
 # Keywords that say that a file holds k-space, whatever it looks like.
-_OF_SCANS = {"coil_axis", "domain", "trajectory"}
+_SCAN_KEYWORDS = {"coil_axis", "domain", "trajectory"}
 
 
 def reader_for(path: Path, keywords: Collection[str] = ()) -> Callable[..., Any]:
-    """For whichever of an image, a scan and a model a file holds, or the `keywords` ask for."""
+    """Return the function that reads a file: `read_image`, `read_kspace` or `load_model`.
+
+    `keywords` are the names of those that the reader will be given. Some of them mark the file as
+    k-space, and any that the reader does not take raises an `InputTypeError`.
+    """
     reader: Callable[..., Any] = read_image
     if not is_pattern(path):
         with reading(path, "data"):
             if path.suffix.lower() == ".npz" and archive_header(path):
                 reader = load_model
-            elif path.is_file() and (set(keywords) & _OF_SCANS or holds_kspace(path)):
+            elif path.is_file() and (set(keywords) & _SCAN_KEYWORDS or holds_kspace(path)):
                 reader = read_kspace
     known = list(inspect.signature(reader).parameters)[1:]
     if unknown := [name for name in keywords if name not in known]:
@@ -59,58 +64,75 @@ def reader_for(path: Path, keywords: Collection[str] = ()) -> Callable[..., Any]
 
 
 def snapshot(image: Image) -> Callable[[], Image]:
-    """A run keeps its input, which the user may go on to edit. A large one is copied in the job."""
+    """Return a function that gives a copy of the `image`, which later edits do not reach.
+
+    A run keeps its input, and the user may go on to edit the original. A small array is copied now,
+    a large one when the function is called in the job, and a lazy one not at all.
+    """
 
     def copied() -> Image:
         require_memory(image.nbytes, "Open it as a dask array, or from a file.")
         return replace(image, data=image.data.copy())
 
-    if not is_lazy(image.data) and image.nbytes > _COPIED_AT_ONCE:
+    if not is_lazy(image.data) and image.nbytes > _QUICK_COPY_BYTES:
         return copied
     kept = image if is_lazy(image.data) else copied()
     return lambda: kept
 
 
 def read_any(path: Path) -> Any:
+    """Read whichever of an `Image`, a `Scan` and a `Model` the file holds."""
     return reader_for(path)(path)
 
 
 class Input(ABC):
+    """Something that stands for an argument of a call: a file, a napari layer or a subject.
+
+    Each method takes it as one kind of value. The methods are quick and are called on the GUI's
+    thread. They return a function that gives the value, for the job's thread to call.
+    """
+
     @property
     @abstractmethod
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What the user knows it as."""
 
     @property
     @abstractmethod
     def code(self) -> str:
-        """Python that gives it again."""
+        """A Python expression that gives it again."""
 
     @abstractmethod
-    def image(self) -> Callable[[], Image]: ...
+    def image(self) -> Callable[[], Image]:
+        """Take it as an `Image`."""
 
     @abstractmethod
-    def model(self) -> Later: ...
+    def model(self) -> Later:
+        """Take it as a `Model`."""
 
     @abstractmethod
-    def motion(self) -> Later: ...
+    def motion(self) -> Later:
+        """Take it as the `motion` of `denoise`."""
 
     def scan(self) -> Later:
-        """Its scan, or one simulated from its image."""
+        """Take it as a `Scan`. That is simulated from its image, if it has none."""
         image = self.image()
         return lambda: image().scan or Scan.from_image(image())
 
     def anything(self) -> Later:
-        """For a parameter of which nothing is known."""
+        """Take it for a parameter of which nothing is known. By default that is as an `Image`."""
         return self.image()
 
     def region(self, source: Input) -> Later:
-        """A mask of the pixels of `source`."""
+        """Take it as a boolean mask of the pixels of `source`, True where it is not 0."""
         image = self.image()
-        return lambda: Image(load((own := image()).data[...]) != 0, own.axes)
+        return lambda: Image(load((labels := image()).data[...]) != 0, labels.axes)
 
 
 @dataclass(frozen=True)
 class FileInput(Input):
+    """An input that is read from a file."""
+
     path: Path
 
     @property
@@ -128,37 +150,45 @@ class FileInput(Input):
         return partial(load_model, self.path)
 
     def motion(self) -> Later:
-        """`denoise` reads the file itself, and knows the word "auto" from one."""
+        """Give the path as a string: `denoise` reads the file, and tells "auto" from a path."""
         return partial(str, self.path)
 
     def scan(self) -> Later:
         return partial(read_kspace, self.path) if holds_kspace(self.path) else super().scan()
 
 
-def _each(parts: Sequence[Later]) -> Later:
+def _one_or_list(parts: Sequence[Later]) -> Later:
+    """Return a deferred list of the values of several `parts`, or else the only part."""
     return parts[0] if len(parts) == 1 else lambda: [part() for part in parts]
 
 
-# Turns the inputs that were given for one parameter into its value. It sees the call's sources too.
+# A converter turns the inputs that were given for one parameter into its deferred value. Its second
+# argument is the call's `sources`, which are the inputs that the call works on.
 InputConverter: TypeAlias = Callable[[Sequence[Input], Sequence[Input]], Later]
 
 
 def as_anything(given: Sequence[Input], _: Sequence[Input]) -> Later:
-    return _each([one.anything() for one in given])
+    """Convert inputs for an unknown parameter. Several inputs give a list."""
+    return _one_or_list([item.anything() for item in given])
 
 
 def as_images(given: Sequence[Input], _: Sequence[Input]) -> Later:
-    return _each([one.image() for one in given])
+    """Convert an input to an `Image`, or several to a list of those."""
+    return _one_or_list([item.image() for item in given])
 
 
 def as_channels(given: Sequence[Input], _: Sequence[Input]) -> Later:
-    """One image. Several inputs are its channels."""
-    images = [one.image() for one in given]
+    """Convert inputs to one `Image`. Several inputs become its channels."""
+    images = [item.image() for item in given]
     return lambda: joined([image() for image in images])
 
 
 def as_noisy(given: Sequence[Input], sources: Sequence[Input]) -> Later:
-    """`as_channels`. A reconstruction's magnitude gets its phase back, to have no noise floor."""
+    """Convert inputs to one `Image` to denoise, as `as_channels` does.
+
+    The unedited magnitude of a reconstruction is replaced by its complex values, which have no
+    noise floor.
+    """
     channels = as_channels(given, sources)
 
     def with_phase() -> Image:
@@ -172,30 +202,40 @@ def as_noisy(given: Sequence[Input], sources: Sequence[Input]) -> Later:
 
 
 def as_model(given: Sequence[Input], _: Sequence[Input]) -> Later:
-    return _each([one.model() for one in given])
+    """Convert an input to a `Model`, or several to a list of those."""
+    return _one_or_list([item.model() for item in given])
 
 
 def as_motion(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    """Convert the first input to the `motion` of `denoise`."""
     return given[0].motion()
 
 
 def as_scan(given: Sequence[Input], _: Sequence[Input]) -> Later:
-    return _each([one.scan() for one in given])
+    """Convert an input to a `Scan`, or several to a list of those."""
+    return _one_or_list([item.scan() for item in given])
 
 
 def as_scan_or_grey(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    """Convert the first input to its `Scan` if it has one, and to a grey array otherwise."""
     image = given[0].image()
     return lambda: image().scan or in_grey(image()).data
 
 
 def as_copy(given: Sequence[Input], _: Sequence[Input]) -> Later:
-    """For a small array that the user may go on painting."""
+    """Copy the first input to an array now, for a small mask that the user may go on painting."""
     values: Array = np.array(given[0].image()())
     return lambda: values
 
 
 def as_regions(given: Sequence[Input], sources: Sequence[Input]) -> Later:
+    """Convert inputs to a mask for each of the `sources`. A single input serves them all.
+
+    With no sources, the inputs are converted as by `as_images`.
+    """
     if not sources:
         return as_images(given, sources)
     regions = [*given] * (len(sources) if len(given) == 1 else 1)
-    return _each([region.region(source) for region, source in zip(regions, sources, strict=True)])
+    return _one_or_list(
+        [region.region(source) for region, source in zip(regions, sources, strict=True)]
+    )

@@ -1,4 +1,4 @@
-"""A call that runs in the background, and a line of tasks that take turns."""
+"""A call that runs in the background, and a queue of tasks that take turns."""
 
 from __future__ import annotations
 
@@ -17,9 +17,16 @@ from .tasks import Loop, Task
 
 
 class Job(Task):
-    """A task that runs a `Call` and scores its result.
+    """A task that runs a `Call` and scores its result. It starts as soon as it is made.
 
-    If the scoring or a view's `prepare` fails, the result is kept and `trouble` has the error.
+    Attributes
+    ----------
+    outcome
+        The result with its scores, once the call has returned.
+    run
+        The run that the job has added to a workbench, if it is of a subclass that does so.
+    trouble
+        Any error from the scoring or from `prepare`. The result is kept all the same.
     """
 
     def __init__(self, call: Call, loop: Loop | None = None) -> None:
@@ -40,14 +47,14 @@ class Job(Task):
             with running(relay, options.get("workers")):
                 ready = resolved.computed()
                 extra = {"progress": relay} if "progress" in ready.parameters else {}
-                lazy = isinstance(ready.first, Image) and is_lazy(ready.first.data)
-                share = operation_of(ready.function).review_shares[lazy]
-                with portion(1 - share):
+                is_lazy_input = isinstance(ready.first, Image) and is_lazy(ready.first.data)
+                review_share = operation_of(ready.function).review_shares[is_lazy_input]
+                with portion(1 - review_share):
                     result = ready.function(*ready.args, **ready.kwargs, **extra)
                 self.outcome = Outcome(result)
                 try:
                     first = None if "signals" in ready.parameters else ready.first
-                    with portion(share):
+                    with portion(review_share):
                         self.outcome = review(result, first, ready.kwargs)
                     self.prepare(self.outcome)
                 except Exception as error:
@@ -57,11 +64,14 @@ class Job(Task):
         super().__init__(work, loop)
 
     def prepare(self, outcome: Outcome) -> None:
-        """What a view needs to do with the result while still on the job's thread."""
+        """Do what a view needs done with the result, while still on the job's thread."""
 
 
 class Queue:
-    """Starts each task when the one before it is over, whether or not that has failed."""
+    """A queue that starts each task when the one before it is over, even if that has failed.
+
+    `task` is the one that is running, if any, and `tag` is what it was added with.
+    """
 
     def __init__(
         self,
@@ -69,9 +79,10 @@ class Queue:
         failed: Callable[[BaseException, Any], None],
         changed: Callable[[], None],
     ) -> None:
-        """`looked` follows a task up to its success, and `changed` hears of a start or an end.
+        """Take the three callbacks, which run on the event loop's thread.
 
-        `failed` gets the error, and the tag with which the task was added.
+        `looked` gets the task at each poll while it runs, and once more if it succeeds. `failed`
+        gets a task's error and its tag. `changed` is called when a task starts or ends.
         """
         self.task: Task | None = None
         self.tag: Any = None
@@ -79,11 +90,13 @@ class Queue:
         self._looked, self._failed, self._changed = looked, failed, changed
 
     def add(self, start: Callable[[], Task], tag: object = None) -> None:
+        """Queue a function that starts a task. It is called at once if no task is running."""
         self._waiting.append((start, tag))
         if self.task is None:
             self._start_next()
 
     def cancel(self) -> None:
+        """Cancel the running task, and drop those that are waiting."""
         self._waiting.clear()
         if self.task is not None:
             self.task.cancel()
@@ -111,6 +124,7 @@ class Queue:
 
 
 def describe_progress(task: Task) -> str:
+    """Return the task's stage, with the time that is left once that can be estimated."""
     fraction = task.progress.fraction
     if task.seconds <= 2 or fraction <= 0.03:
         return f"{task.progress.stage}…"

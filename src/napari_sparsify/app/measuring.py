@@ -19,14 +19,23 @@ from .tasks import Task
 if TYPE_CHECKING:
     from .workbench import Workbench
 
-# A result of up to so many values is measured in a few seconds.
+# A result of up to this many values is measured in a few seconds.
 _QUICK_VALUES = 2**25
 
 
 @dataclass(frozen=True, eq=False)
 class Regions:
-    """What `measure` takes as labels; the code for that, if it has no literal form; and each
-    label's colour, if a layer has given it one."""
+    """The regions that the user has drawn or loaded.
+
+    Attributes
+    ----------
+    labels
+        What `measure` takes as its `labels`.
+    code
+        Gives the Python code for the `labels`, where they have no literal form.
+    colour
+        Gives the colour of a label, where a layer has assigned one.
+    """
 
     labels: Any
     code: Callable[[], str] | None = None
@@ -34,7 +43,11 @@ class Regions:
 
 
 class Measuring:
-    """`picked` is the number of the region that was clicked, counted from 0."""
+    """The part of a workbench that holds the regions and measures them in the chosen run.
+
+    `dff`, `bleaching` and `background` are the keywords of `measure`. `picked` is the index of the
+    region that was clicked, counted from 0, or None.
+    """
 
     def __init__(self, bench: Workbench, queue: Queue) -> None:
         self._bench, self.queue = bench, queue
@@ -42,30 +55,39 @@ class Measuring:
         self.dff = self.bleaching = False
         self.background: Background = None
         self.picked: int | None = None
+        # The run's number and the regions for which `measure_if_quick` has last decided.
         self._measured_unasked: object = None
+        # The last `table`, after the state that it was made for.
         self._table: tuple[object, Measurement | None] = (None, None)
 
     def set_regions(self, regions: Regions | None) -> None:
+        """Replace the regions, and cancel any measuring of the earlier ones."""
         self.queue.cancel()
         self.regions, self.picked = regions, None
         self._bench.say("")
 
     def set_background(self, text: str) -> None:
-        """As a user types it. A number is never a label, which is written as in "label 3"."""
+        """Set the background from what the user has typed.
+
+        A number is always a value. A label must be written as in "label 3".
+        """
         try:
             background: Background = float(text)
         except ValueError:
             background = text.strip() or None
         if background != self.background:
             self.background = background
+            # A measurement belongs to one `Regions` object, so a copy is measured again.
             self.set_regions(self.regions and replace(self.regions))
 
     @property
     def is_possible(self) -> bool:
+        """Whether a run is chosen in whose result regions can be measured."""
         run = self._bench.chosen
         return run is not None and hasattr(run.result, "measurement")
 
     def measure(self) -> None:
+        """Start measuring the regions in the chosen run, off the loop. `table` gets the result."""
         if (run := self._bench.chosen) is None or not self.is_possible:
             raise InputError("Denoise or reconstruct first: regions are measured in a result.")
         if (regions := self.regions) is None:
@@ -80,7 +102,7 @@ class Measuring:
         self.queue.add(partial(Task, work, self._bench.loop))
 
     def measure_if_quick(self) -> None:
-        """Unasked, and once for each run and set of regions."""
+        """Start `measure` unasked if it would be quick, once for each run and set of regions."""
         run = self._bench.chosen
         is_due = self.is_possible and self.regions and not self._measurement
         if run and is_due and (state := (run.number, self.regions)) != self._measured_unasked:
@@ -89,30 +111,34 @@ class Measuring:
                 self.measure()
 
     def leave_run(self) -> None:
-        """Another is about to be chosen."""
+        """Cancel any measuring, because another run is about to be chosen."""
         self.queue.cancel()
         self._measured_unasked = None
 
     @property
     def _measurement(self) -> Measurement | None:
+        """The chosen run's last measurement, if that was of the present regions."""
         measured = self._bench.chosen and self._bench.chosen.measured
         return measured[1] if measured and measured[0] is self.regions else None
 
     @property
     def table(self) -> Measurement | None:
-        """Of the present regions in the chosen run, with ΔF/F if that is asked for."""
-        run, found = self._bench.chosen, self._measurement
-        state = (found, self.dff, self.bleaching, run and run.calibration)
+        """The measurement of the present regions in the chosen run, or None if there is none.
+
+        It has the run's calibration, and ΔF/F if that is asked for and there is a series.
+        """
+        run, measurement = self._bench.chosen, self._measurement
+        state = (measurement, self.dff, self.bleaching, run and run.calibration)
         if state != self._table[0]:
-            if run is not None and found is not None:
-                is_relative = self.dff and found.rois.series is not None
-                found = found.on_axes(run.axes) if run.calibration else found
-                found = found.with_dff(is_relative, self.bleaching)
-            self._table = state, found
+            if run is not None and measurement is not None:
+                is_relative = self.dff and measurement.rois.series is not None
+                measurement = measurement.on_axes(run.axes) if run.calibration else measurement
+                measurement = measurement.with_dff(is_relative, self.bleaching)
+            self._table = state, measurement
         return self._table[1]
 
     def colour_of(self, number: int) -> str:
-        """Of a region of the table, and of its trace."""
+        """Return the colour of the region with this index in the `table`, and of its trace."""
         regions, table = self.regions, self._measurement
         if regions is None or regions.colour is None or table is None:
             return colour_of(number)
@@ -120,13 +146,13 @@ class Measuring:
 
     @property
     def code(self) -> str:
-        """The line that gives the table from ``result``, if there is one."""
+        """The line of Python that gives the `table` from ``result``, after a newline; or ""."""
         if (table := self.table) is None or (regions := self.regions) is None:
             return ""
         labels = regions.code() if regions.code else as_code(regions.labels, "labels")
-        given = (
-            {"dff": True, "bleaching": self.bleaching or None} if "raw_dff" in table.values else {}
-        )
+        given = {"dff": True, "bleaching": self.bleaching or None} if table.has_dff else {}
         keywords = {**given, "background": self.background}
-        named = "".join(f", {name}={own!r}" for name, own in keywords.items() if own is not None)
+        named = "".join(
+            f", {name}={value!r}" for name, value in keywords.items() if value is not None
+        )
         return f"\ntable = result.measure({labels}{named})"

@@ -21,16 +21,43 @@ from .settings import Setting
 
 
 class Method(Protocol):
+    """An entry of a tool's table of methods."""
+
     @property
     def settings(self) -> tuple[str, ...]:
-        """Those that only some methods take."""
+        """The names of the method's settings, among those that only some methods take."""
 
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """A function. A tool's subclass adds what to say of its result, and how to show and save it.
+    """A function, with what the front ends need to know to call it and to present its result.
 
-    `converters` turn the layers and files that are given for a parameter into its value.
+    A tool's subclass overrides what to say of the result, and how to show and save it.
+
+    Attributes
+    ----------
+    converters
+        For each parameter that takes layers or files, what turns those into its value.
+    methods
+        The methods that the function offers, by name.
+    settings
+        The controls for the function's keywords, by keyword.
+    title, help
+        The text and the tooltip of the button that starts it.
+    noun
+        What a run's name calls the result.
+    result_types
+        The types of result that this tool presents.
+    details
+        What can be shown beside the result's image, by a short name that is called its *role*.
+    input_detail, result_detail
+        The roles of the details that stand for the input and the result in a comparison, if any.
+    compared
+        The roles of the details that follow those two in a comparison.
+    worked_on
+        The parameter that takes the data to work on, if that is not the first.
+    review_shares
+        The share of a job's progress that `review` takes: for an input in memory, and a lazy one.
     """
 
     function: Callable[..., Any]
@@ -39,37 +66,44 @@ class Operation:
     settings: Mapping[str, Setting] = field(default_factory=dict)
     title: str = ""
     help: str = ""
-    # For the name of a run.
     noun: str = "result"
     result_types: tuple[type, ...] = ()
     details: Mapping[str, Detail] = field(default_factory=dict)
-    # The details that stand for the input and for the result in a comparison, if any do; and those
-    # that follow them.
     input_detail: str = ""
     result_detail: str = ""
     compared: tuple[str, ...] = ()
-    # The parameter that is worked on, if that is not the first.
     worked_on: str = ""
-    # Of a job's progress: for an input in memory, and for a lazy one.
     review_shares: tuple[float, float] = (0.0, 0.0)
 
     def takes(self, name: str, method: str) -> bool:
-        """Whether a parameter applies to the method."""
-        special = any(name in other.settings for other in self.methods.values())
-        return not special or name in self.methods[method].settings
+        """Return whether the parameter `name` applies to the `method`."""
+        is_specific = any(name in entry.settings for entry in self.methods.values())
+        return not is_specific or name in self.methods[method].settings
 
     def applicable(self, method: str, *, with_model: bool = False) -> list[str]:
-        """The settings that apply. A model that is given leaves nothing to learn."""
-        own = self.methods[method].settings if self.methods else ()
-        settled = own if with_model and "model" in own else ()
+        """Return the names of the `settings` that apply to the `method`.
+
+        `with_model` says that a model is given. A method that takes one then has nothing to learn,
+        so the settings that are specific to it are left out.
+        """
+        specific = self.methods[method].settings if self.methods else ()
+        settled = specific if with_model and "model" in specific else ()
         return [name for name in self.settings if self.takes(name, method) and name not in settled]
 
     def review(self, result: Any, first: Any, keywords: Mapping[str, Any]) -> Outcome:
-        """`first` and `keywords` are the computed arguments that gave the result, if known."""
+        """Score a result, and return it as an `Outcome`. This may be slow.
+
+        `first` and `keywords` are the computed arguments that gave the result. They are None and
+        empty for a result that was made elsewhere.
+        """
         return Outcome(result, getattr(result, "settings", {}), getattr(result, "metrics", None))
 
     def summary(self, outcome: Outcome, took: str, *, with_offers: bool) -> str:
-        """A view that shows the `offers` as buttons needs no keywords in the notes."""
+        """Return the text that tells the user about an outcome.
+
+        `took` is a phrase such as " in 1.2 s", or "". `with_offers` says that the view shows the
+        `offers` as buttons, so that the notes need not name keywords.
+        """
         if isinstance(result := outcome.result, Image):
             return f"Opened {result.name}: {describe_axes(result)}."
         if isinstance(result, Scan):
@@ -81,28 +115,42 @@ class Operation:
         return f"Done{took}."
 
     def offers(self, result: Any, keywords: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-        """The keywords of runs that are worth one click, by the label of their button."""
+        """Return the keywords of runs that are worth one click, by the label of their button.
+
+        `keywords` are those of the call that gave the `result`.
+        """
         return {}
 
     def details_of(self, outcome: Outcome) -> dict[str, Detail]:
-        return {role: own for role, own in self.details.items() if own.offered(outcome.pictured)}
+        """Return the `details` that this outcome has, by role."""
+        return {
+            role: detail
+            for role, detail in self.details.items()
+            if detail.offered(outcome.pictured)
+        }
 
     def input_of(self, result: Any) -> tuple[str, Source]:
-        """What to compare the result's image with, and its title."""
+        """Return the title and the array of what the result's image is compared with."""
         return "Input", result.source
 
     def charts(self, outcome: Outcome) -> list[Chart]:
+        """Return the charts that describe an outcome as a whole."""
         return history_charts(getattr(outcome.result, "history", {}))
 
     def ways(self, result: Any) -> list[SaveOption]:
+        """Return the ways in which the result can be saved, with the default first."""
         return []
 
     def save(self, result: Any, path: Path, **options: Any) -> object:
-        """It may return a number of clipped pixels."""
+        """Write the result with the `options` of a `SaveOption`.
+
+        A tool may return the number of pixels that were clipped.
+        """
         return result.save(path, **options)
 
 
 def describe_axes(image: Image) -> str:
+    """Return the image's axes as a phrase for the user. An unnamed one is called by its number."""
     axes = image.axes
     for place in axes.having("unknown"):
         axes = axes.changed(place, name=axes[place].name or f"axis {place}")

@@ -16,42 +16,64 @@ from ..models.model import Model
 
 @dataclass(frozen=True)
 class Outcome:
-    """Scores take time, so they are worked out once, on the job's thread."""
+    """A result with its scores, which take time and so are worked out once, on the job's thread.
+
+    Attributes
+    ----------
+    settings
+        The settings that gave the result, by keyword.
+    metrics
+        Scores against a reference, such as "psnr". For a model, they are those of its rebuilt
+        image.
+    structure
+        A denoised image's `residual_structure`.
+    dct_metrics
+        For a model, the `metrics` that the DCT reaches at the same sparsity.
+    rebuilt
+        The image that a model was learned from, as the model approximates it.
+    sparsity
+        The coefficients a patch in `rebuilt`, if the user has chosen that after learning.
+    atom
+        The index of the model's atom whose response is shown.
+    gain
+        A denoised image's `estimated_gain` in dB, which needs no reference.
+    verdict
+        A sentence on how far the result can be trusted, or "".
+    notes
+        Sentences on the call that gave the result.
+    picture
+        The image to show for a result that has none, such as a `Motion`.
+    """
 
     result: Any
     settings: Mapping[str, Any] = field(default_factory=dict)
     metrics: Mapping[str, float] | None = None
     structure: float | None = None
     dct_metrics: Mapping[str, float] | None = None
-    # The image that a model was learned from, rebuilt by it.
     rebuilt: Approximation | None = None
-    # The sparsity of that, if it was chosen afterwards; and the atom whose response is shown.
     sparsity: int | None = None
     atom: int = 0
-    # Of a denoised image, in dB, with no reference.
     gain: float | None = None
     verdict: str = ""
-    # On how the call came about.
     notes: tuple[str, ...] = ()
-    # What shows a result that has no image of its own.
     picture: ImageResult | None = None
 
     @property
     def pictured(self) -> Any:
-        """What the picture and the details are of. For a model, the image that it rebuilds."""
+        """The object whose image and details are shown: `picture`, `rebuilt` or else `result`."""
         return self.picture or self.rebuilt or self.result
 
     def used(self) -> dict[str, Any]:
-        """The values of the settings that may be left to the method."""
+        """Return the values that were used for settings that can be left automatic, by keyword."""
         models = getattr(self.result, "models", [self.result])
-        model = next((own for own in models if isinstance(own, Model)), None)
+        model = next((item for item in models if isinstance(item, Model)), None)
         if model is None:
             return {}
-        found: dict[str, Any] = {"patch_size": model.patch_shape[-1], "n_atoms": len(model.matrix)}
+        used: dict[str, Any] = {"patch_size": model.patch_shape[-1], "n_atoms": len(model.matrix)}
         if model is self.result:
-            found["sparsity"] = model.sparsity
+            used["sparsity"] = model.sparsity
         for values in list(getattr(self.result, "history", {}).values())[:1]:
-            found["n_iter"] = len(values)
+            used["n_iter"] = len(values)
         if isinstance(self.result, Denoised):
-            found["sigma"] = float(f"{np.max(self.result.noise.sigma):.3g}")
-        return found
+            used["sigma"] = float(f"{np.max(self.result.noise.sigma):.3g}")
+        return used

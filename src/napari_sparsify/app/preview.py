@@ -28,12 +28,14 @@ from .words import for_the_mouse
 
 # Up to this many pixels, the exact preview comes soon enough without a rough one first.
 _QUICK_PIXELS = 320**2
+# The longest side of a preview, in pixels.
 _LARGEST_SIDE = 1024
-_MOST_REFINED = 2**26
+# A series whose windows hold more values than this gets only a rough preview.
+_MAX_EXACT_VALUES = 2**26
 
 
 def plain(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `denoise` that name no layer, result or file."""
+    """Return those `keywords` of `denoise` whose values are no layer, result, array or file."""
     return {
         name: value
         for name, value in keywords.items()
@@ -42,7 +44,10 @@ def plain(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def previewed_part(visible: Region, plane: Sequence[int]) -> Region:
-    """What is in view, cut to its centre if it is very large."""
+    """Return the `visible` region, cut down to its centre along any very long axis of the `plane`.
+
+    `visible` has a slice with a start and a stop for each axis of the image.
+    """
     key = list(visible)
     for axis in plane:
         excess = max(key[axis].stop - key[axis].start - _LARGEST_SIDE, 0) // 2
@@ -52,19 +57,23 @@ def previewed_part(visible: Region, plane: Sequence[int]) -> Region:
 
 @dataclass
 class Previewer:
-    """Gives what the full run would give in a region, fitting again only when settings change.
+    """Computes what `denoise` would give in one region, and fits again only when settings change.
 
-    `given` are the settings that are no plain values, such as a phase or a model.
+    `given` returns the keywords that are not `plain`, such as a phase or a model. In its methods,
+    `key` is the region, with a slice for each axis of the `image`, and `settings` are the plain
+    keywords.
     """
 
     image: Any
     given: Callable[[], Mapping[str, Any]] = dict
+    # The noise that was measured, by the settings that it depends on.
     _surveys: dict[str, Survey] = field(default_factory=dict)
+    # The latest settings, with their engine and its lazy result.
     _last: tuple[Mapping[str, Any], Engine, BlockArray] | None = None
 
     @classmethod
     def of(cls, image: Any, keywords: Mapping[str, Any]) -> "Previewer":
-        """For those of a call's `keywords` that are not `plain`, as they are now."""
+        """Return a previewer that takes the non-`plain` inputs among `keywords` as they are now."""
         others = {name: value for name, value in keywords.items() if name not in plain(keywords)}
         others.pop("reference", None)
         call = Call(denoise, (), others).resolved()
@@ -73,48 +82,59 @@ class Previewer:
     def exact(
         self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
     ) -> Array | None:
-        """None for a long series, of which any frame would take as long as the full run."""
+        """Return the region exactly as the full run would give it.
+
+        It returns None for a long series, where any one frame would take as long as the full run.
+        """
         with running(progress):
             if (last := self._last) is None or last[0] != settings:
-                stack = Stack.of(self.image, every := {**settings, **self.given()})
-                options = Options.of(stack, every)
-                measuring = repr((stack.settings(), options.choices))
-                if options.noise is None and measuring not in self._surveys:
-                    self._surveys[measuring] = survey(stack.cached(), options)
-                found = self._surveys[measuring] if options.noise is None else None
-                engine = Engine(stack, Planner(stack, options, found), schedule_of(stack))
+                keywords = {**settings, **self.given()}
+                stack = Stack.of(self.image, keywords)
+                options = Options.of(stack, keywords)
+                survey_key = repr((stack.settings(), options.choices))
+                if options.noise is None and survey_key not in self._surveys:
+                    self._surveys[survey_key] = survey(stack.cached(), options)
+                surveyed = self._surveys[survey_key] if options.noise is None else None
+                engine = Engine(stack, Planner(stack, options, surveyed), schedule_of(stack))
                 self._last = last = settings, engine, engine.denoised()
             _, engine, denoised = last
             if engine.stack.series is None:
                 return engine.part(key, lambda block: denoise_block(block)[0])
-            is_long = math.prod(engine.schedule.batches.block_shape) > _MOST_REFINED
+            is_long = math.prod(engine.schedule.batches.block_shape) > _MAX_EXACT_VALUES
             return None if is_long else denoised[key]
 
     def rough(
         self, key: Region, settings: Mapping[str, Any], progress: ProgressOption = None
     ) -> Array:
+        """Return a quick approximation of the denoised region."""
         with running(progress), only_threads():
-            every = {**settings, **self.given()}
-            return rough(Stack.of(self.image, every), key, every)
+            keywords = {**settings, **self.given()}
+            return rough(Stack.of(self.image, keywords), key, keywords)
 
     def is_quick(self, key: Region, settings: Mapping[str, Any]) -> bool:
-        """It reads no pixels, so whatever may be a series counts as slow."""
-        # A series's frames come many at once, so stepping through those costs nothing.
+        """Return whether `exact` is fast enough to need no `rough` preview before it.
+
+        It reads no pixels, so whatever may be a series counts as slow.
+        """
+        # A series's frames are computed many at once, so stepping through those costs nothing.
         if (last := self._last) and last[0] == settings and last[1].stack.series is not None:
             return last[2].has(key)
-        left = {**settings, "series_axis": None}
-        stack = Stack.of(self.image, left)
-        small = math.prod(span.stop - span.start for span in key) <= _QUICK_PIXELS
-        fast = not DENOISERS[method_of(left)].published
-        others = [stack.axes[place] for place in stack.axes.batch_axes]
-        apart = all(axis.role in ("channel", "slices") or axis.size == 1 for axis in others)
-        return small and fast and apart and len(stack.axes.spanned) == 2
+        without_series = {**settings, "series_axis": None}
+        stack = Stack.of(self.image, without_series)
+        is_small = math.prod(span.stop - span.start for span in key) <= _QUICK_PIXELS
+        is_fast = not DENOISERS[method_of(without_series)].published
+        batch_axes = [stack.axes[place] for place in stack.axes.batch_axes]
+        is_no_series = all(
+            axis.role in ("channel", "slices") or axis.size == 1 for axis in batch_axes
+        )
+        return is_small and is_fast and is_no_series and len(stack.axes.spanned) == 2
 
 
 class Preview:
-    """Shows a rough version where the exact one is slow. Work on an older request is dropped.
+    """Runs previews in the background, with a rough one first where the exact one is slow.
 
     `title` says what was last shown: whether it is rough, and whether a better one is coming.
+    `exact` is True once the latest request has been shown exactly. `task` is the latest task.
     """
 
     def __init__(
@@ -124,16 +144,23 @@ class Preview:
         loop: Loop | None = None,
         moved_on: Callable[[], None] = lambda: None,
     ) -> None:
+        """Take the callbacks, which run on the event loop's thread.
+
+        `show` gets a region and its denoised values. `report` gets a status text, which may be
+        empty, whenever the `title` is set. `moved_on` is called at each poll of a running task.
+        """
         self._show, self._report, self._loop, self._moved_on = show, report, loop, moved_on
         self.task: Task | None = None
         self.exact, self.title = False, ""
 
     def drop(self) -> None:
+        """Cancel the preview that is being computed, if there is one."""
         if self.task is not None:
             self.task.cancel()
         self.task, self.exact = None, False
 
     def request(self, previewer: Previewer, key: Region, settings: Mapping[str, Any]) -> None:
+        """Start a preview of the region `key` with these plain `settings`, and drop any other."""
         self.drop()
 
         def tell(title: str, text: str) -> None:

@@ -14,7 +14,11 @@ _ANSWERS = {"image": "Images", "kspace": "K-space"}
 
 @dataclass(eq=False)
 class Question:
-    """Each of the `answers` is a call that reads the file that way. One may be `chosen`."""
+    """A question that the user must answer before an ambiguous file can be read.
+
+    `answers` has the call that reads the file in each way, by its label. `chosen` is the one that
+    the user has picked, if any. `label` names the control, and `text` is the question.
+    """
 
     label: str
     text: str
@@ -23,8 +27,8 @@ class Question:
 
     @classmethod
     def of(cls, error: AmbiguousFileError, call: Call) -> Question:
-        """From the `error` that this `call` has raised."""
-        texts = error.labels or [_in_words(error.keyword, own) for own in error.choices]
+        """Return the question for the `error` that this `call` has raised."""
+        texts = error.labels or [_in_words(error.keyword, choice) for choice in error.choices]
         answers = {
             f"{number + 1}. {text}" if texts.count(text) > 1 else text: replace(
                 call, kwargs={**call.kwargs, error.keyword: option}

@@ -1,4 +1,7 @@
-"""A measurement as charts and as a list of numbers, in the channel and plane that are in view."""
+"""A measurement as charts and as a list of numbers, in the channel and plane that are in view.
+
+A `point` has an index for each axis of the image, and says which channel, plane and frame that is.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +14,20 @@ from ..core.types import Array, Shape
 from ..regions.table import VALUES, Measurement, channel_names, column_of
 from .charts import GREY, Chart, Curve, along
 
-# More regions are shown as a heat map, and more rows than this are only saved.
+# More regions than this are shown as a heat map.
 _MOST_STACKED = 12
+# Further regions are in the saved table, but are not listed on screen.
 MOST_LISTED = 200
 
-# From a region's number, counted from 0.
+# A function that gives a region's colour from its index, counted from 0.
 Colours = Callable[[int], str]
 
 
 def place_in(measured: Measurement, point: Shape) -> list[str]:
-    """The words for the channel and the plane of a `point`, where the table has several."""
+    """Return words such as "GFP" and "z = 3" for a `point`, along the axes that have several rows.
+
+    The series axis is left out.
+    """
     rois, axes = measured.rois, measured.rois.axes
     return [
         channel_names(axes, p)[point[p]]
@@ -32,25 +39,26 @@ def place_in(measured: Measurement, point: Shape) -> list[str]:
 
 
 def _columns(measured: Measurement) -> Array:
-    """The `VALUES` (3, rows), or their ΔF/F if it has that."""
+    """Return the `VALUES` (3, rows), as ΔF/F if the measurement has that."""
     return np.array([measured.values.get(f"{name}_dff", measured.values[name]) for name in VALUES])
 
 
 def regions_at(measured: Measurement, point: Shape) -> list[int]:
-    """The numbers of the regions in the channel and the plane of a `point`: a chart's rows."""
+    """Return the indices of the regions in the channel and the plane of a `point`, in order."""
     return list(np.unique(measured.rows.owners[measured.rows.at(point, all_frames=True)]).tolist())
 
 
 def _traces(measured: Measurement, point: Shape, title: str) -> tuple[Chart, Array, Array]:
-    """An empty chart, its x, and the `VALUES` (3, regions, x) of all regions."""
-    rois, rows = measured.rois, measured.rows.at(point, all_frames=True)
+    """Return a chart with no curves, its x (frames,), and the `VALUES` (3, regions, frames)."""
+    rois = measured.rois
+    rows = measured.rows.at(point, all_frames=True)
     x, label = (np.zeros(1), "") if rois.series is None else along(rois.axes[rois.series])
     values = np.full((len(VALUES), len(rois.labels), len(x)), np.nan)
     values[:, measured.rows.owners[rows], measured.rows.frames[rows]] = _columns(measured)[:, rows]
     doubted = np.zeros(len(x), bool)
     if "reliable" in measured.values:
         doubted[measured.rows.frames[rows]] = ~measured.values["reliable"][rows]
-    unit = "ΔF/F" if "raw_dff" in measured.values else "Mean"
+    unit = "ΔF/F" if measured.has_dff else "Mean"
     title = ", ".join([title, *place_in(measured, point)])
     return Chart(title, label, unit, doubted=doubted), x, values
 
@@ -61,11 +69,11 @@ def _raw_and_denoised(x: Array, values: Array, colour: str) -> list[Curve]:
         Curve(x, raw, "raw ± error", GREY, True, error),
         Curve(x, denoised, "denoised", colour),
     ]
-    return [own for own in curves if np.isfinite(own.y).any()]
+    return [curve for curve in curves if np.isfinite(curve.y).any()]
 
 
 def chart_of_one(measured: Measurement, point: Shape, number: int, colours: Colours) -> Chart:
-    """One region's raw and denoised trace."""
+    """Return a chart of the raw and the denoised trace of the region with index `number`."""
     chart, x, values = _traces(measured, point, f"Region {measured.rois.labels[number]}")
     return replace(chart, curves=_raw_and_denoised(x, values[:, number], colours(number)))
 
@@ -73,9 +81,10 @@ def chart_of_one(measured: Measurement, point: Shape, number: int, colours: Colo
 def chart_of_all(
     measured: Measurement, point: Shape, picked: int | None, colours: Colours
 ) -> Chart:
-    """The denoised traces, stacked or as a heat map, with the `picked` one outlined.
+    """Return a chart of all regions' denoised traces, stacked or as a heat map.
 
-    With no series, it has each region's mean.
+    Row n is the nth of `regions_at`, and the region with index `picked` is outlined. With no
+    series, the chart has each region's raw and denoised mean against its label.
     """
     rois, shown = measured.rois, regions_at(measured, point)
     chart, x, values = _traces(measured, point, f"{len(shown)} regions")
@@ -98,24 +107,27 @@ def chart_of_all(
     curves = [
         Curve(x, traces[row] / height - row - 0.45, "", colours(n)) for row, n in enumerate(shown)
     ]
-    scale = f"A row is {height:.3g}{' ΔF/F' * (unit == 'ΔF/F')} high"
+    scale = f"A row is {height:.3g}{' ΔF/F' if unit == 'ΔF/F' else ''} high"
     return replace(chart, title=f"{chart.title}. {scale}", curves=curves)
 
 
 def numbers_at(measured: Measurement, point: Shape) -> list[tuple[int, dict[str, str]]]:
-    """Each region's number and its values in the frame of a `point`, to the digits that count.
+    """Return each region's index and its table row as text, in the frame of a `point`.
 
-    A colour image has a row for each colour.
+    Values are rounded to the digits that their standard error makes meaningful. A colour image has
+    a row for each colour.
     """
-    (raw, error, denoised), axes, found = _columns(measured), measured.rois.axes, []
+    raw, error, denoised = _columns(measured)
+    axes = measured.rois.axes
+    listed = []
     names = channel_names(axes, len(axes) - 1)[:3] if axes.colour else [""]
     for colour, name in enumerate(names):
         for n in measured.rows.at((*point[:-1], colour) if name else point)[:MOST_LISTED]:
-            sizes = np.abs([raw[n], denoised[n]]) / error[n] if error[n] > 0 else [np.nan]
-            digits = int(np.clip(np.nan_to_num(np.log10(np.max(sizes) + 1), nan=2) + 2.5, 3, 9))
+            snr = np.abs([raw[n], denoised[n]]) / error[n] if error[n] > 0 else [np.nan]
+            digits = int(np.clip(np.nan_to_num(np.log10(np.max(snr) + 1), nan=2) + 2.5, 3, 9))
             texts = f"{raw[n]:.{digits}g}", f"{error[n]:.2g}", f"{denoised[n]:.{digits}g}"
             values = zip(("raw", "± error", "denoised"), texts, strict=True)
             owner = int(measured.rows.owners[n])
             row = {"region": f"{measured.rois.labels[owner]} {name}".strip()}
-            found.append((owner, row | {key: text.replace("nan", "–") for key, text in values}))
-    return sorted(found, key=lambda own: own[0])
+            listed.append((owner, row | {key: text.replace("nan", "–") for key, text in values}))
+    return sorted(listed, key=lambda entry: entry[0])

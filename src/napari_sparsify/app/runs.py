@@ -32,9 +32,23 @@ _SCORES = ("psnr", "ssim", "nmse", "hfen")
 
 @dataclass(eq=False)
 class Run:
-    """A result, and all that has been worked out of it since. The window's runs also have layers.
+    """A result, and all that has been worked out from it since. In napari it also has layers.
 
-    One that the user has made in code has no `call`, and may come as a `given` subject.
+    Attributes
+    ----------
+    call, seconds
+        The call that gave the result, and the time that it took. A result that the user has made
+        in code has neither.
+    given
+        The subject as which such a result came, if any.
+    number
+        Its place among the workbench's runs, counted from 1.
+    details
+        The values of the details that are ready, by role.
+    measured
+        The regions that were last measured, and their measurement.
+    calibration
+        The keywords for the result's `calibrated` that the user has typed.
     """
 
     outcome: Outcome
@@ -42,12 +56,10 @@ class Run:
     seconds: float | None = None
     given: Subject | None = None
     number: int = 0
-    # The details that are ready, by their role.
     details: dict[str, Any] = field(default_factory=dict)
-    # The regions that were last measured, and their measurement.
     measured: tuple[object, Measurement] | None = None
-    # The keywords of the result's `calibrated`, as the user has typed them; and its axes then.
     calibration: Mapping[str, Any] = field(default_factory=dict)
+    # The result's axes with that calibration.
     _axes: Axes | None = None
 
     @property
@@ -60,11 +72,12 @@ class Run:
 
     @property
     def distinction(self) -> str:
-        """What sets it apart from other runs on its input."""
+        """A few words on the settings that set it apart from other runs on its input."""
         return self.call.distinction if self.call else ""
 
     @property
     def name(self) -> str:
+        """Its number, kind and `distinction`, such as "2: denoised, strength 1.5"."""
         kind = f"{getattr(self.result, 'kind', '')} {self.tool.noun}".strip()
         given = self.call and self.call.first
         kind += f" of {given.run}" if isinstance(given, Subject) and given.run else ""
@@ -72,52 +85,61 @@ class Run:
 
     @property
     def title(self) -> str:
-        """For a list of runs. What sets it apart comes first, since a box cuts off the end."""
+        """Its name for a list of runs. The `distinction` comes first, as a box cuts off the end."""
         name = self.name.removeprefix(f"{self.number}: ").removesuffix(f", {self.distinction}")
         return f"{self.number}: " + (f"{self.distinction} ({name})" if self.distinction else name)
 
     @property
     def image_name(self) -> str:
-        """Of what it was made from, for the name of a file."""
+        """The name of the image that it was made from, for proposing a file's name; or ""."""
         given = self.given if self.call is None else self.call.first
         return str(getattr(self.result, "name", "") or Path(getattr(given, "name", "")).stem)
 
     @property
     def axes(self) -> Axes:
-        """Of its picture, with its `calibration`."""
+        """The axes of its picture, with its `calibration` applied."""
         return self._axes or self.outcome.pictured.axes
 
     def calibrate(self, **changed: Any) -> None:
-        """Give it times or a pixel size. None takes one back, and a wrong one changes nothing."""
+        """Change the `calibration`, with keywords of the result's `calibrated`.
+
+        A value of None removes that keyword. A bad value raises an error and changes nothing.
+        """
         given = {k: v for k, v in {**self.calibration, **changed}.items() if v is not None}
         self._axes, self.calibration = self.result.calibrated(**given).axes, given
 
     @property
     def sparsity(self) -> int:
-        """Of a model's picture."""
+        """For a model, the coefficients a patch from which its image is rebuilt."""
         return int(self.outcome.sparsity or self.result.sparsity)
 
     @property
     def as_input(self) -> Any:
-        """What stands for its result in a call."""
+        """The argument that stands for its result in another call."""
         return self.subject
 
     @property
     def can_be_repeated(self) -> bool:
-        """With other settings. A store is never overwritten, and other functions may differ."""
+        """Whether its call can be made again with other settings.
+
+        Only a tool's main function can: a store is never overwritten, and other functions may take
+        other keywords.
+        """
         return self.call is not None and self.call.function is self.tool.function
 
     @property
     def summary(self) -> str:
+        """The text that tells the user about its result."""
         return summary_of(self.outcome, self.seconds, with_offers=self.can_be_repeated)
 
     @property
     def offered(self) -> dict[str, Detail]:
+        """The details that can be shown of it, by role, whether or not they are ready."""
         return details_of(self.outcome)
 
     @cached_property
     def subject(self) -> Subject:
-        """Its result, as the input of the next tool."""
+        """Its result as a `Subject`, to be the input of the next tool."""
         call = self.call
         if call is None:
             assert self.given is not None
@@ -126,11 +148,11 @@ class Run:
 
     @property
     def code(self) -> str:
-        """Python that leaves it in ``result``; empty if nothing can."""
+        """Python code that repeats the run and assigns it to ``result``; "" if there is none."""
         return f"result = {self.subject.code}{self._later_code(self.call)}"
 
     def _later_code(self, call: Call | None) -> str:
-        """The lines for what has happened since the run."""
+        """Return the lines of code for what the user has changed since the run."""
         code = self._code_of_rebuilt(call)
         if self.calibration:
             given = ", ".join(f"{name}={value!r}" for name, value in self.calibration.items())
@@ -142,7 +164,9 @@ class Run:
         return code
 
     def _was_edited(self, call: Call) -> bool:
-        before, inputs = getattr(self.outcome.pictured, "source", None), call.sources
+        """Return whether the call's one in-memory input now differs from the result's source."""
+        before = getattr(self.outcome.pictured, "source", None)
+        inputs = call.sources
         if (
             before is None
             or is_lazy(before)
@@ -154,36 +178,37 @@ class Run:
         return now.dtype == before.dtype and not np.array_equal(now, before, equal_nan=True)
 
     def _code_of_rebuilt(self, call: Call | None) -> str:
-        """The line that gives a model's picture, if that has another sparsity than the model."""
+        """Return the line that rebuilds a model's image, if the user has changed its sparsity."""
         sparsity = self.outcome.sparsity
         if call is None or sparsity in (None, getattr(self.result, "sparsity", None)):
             return ""
         return f"\nrebuilt = result.approximate({self._image_code(call)}, sparsity={sparsity})"
 
     def _image_code(self, call: Call) -> str:
+        """Return the code for the image that the call worked on."""
         return call.sources[0].code
 
     @property
     def folder(self) -> Path | None:
-        """Where its input came from."""
+        """The folder that its input came from, if that is known."""
         return None
 
     def to_save(self) -> Callable[[], Any]:
-        """Looks at it now, and returns what gives the result on any thread."""
+        """Return a function that gives the result with its present calibration, on any thread."""
         result, calibration = self.result, self.calibration
         return lambda: result.calibrated(**calibration) if calibration else result
 
     def discard(self) -> None:
-        """Let go of whatever shows it."""
+        """Remove whatever shows it, such as its layers."""
 
     def is_rival(self, other: Run) -> bool:
-        """Whether the two can be compared."""
-        images = [getattr(own.outcome.pictured, "image", None) for own in (self, other)]
+        """Return whether the two runs can be compared: one tool has given images of one shape."""
+        images = [getattr(run.outcome.pictured, "image", None) for run in (self, other)]
         shapes = {getattr(image, "shape", None) for image in images}
         return self.tool is other.tool and len(shapes) == 1 and None not in shapes
 
     def preparing(self, roles: Sequence[str], loop: Loop | None) -> Task:
-        """A task that makes these details ready."""
+        """Start and return a task that computes the details with these `roles` into `details`."""
         outcome, details = self.outcome, self.details
 
         def work(report: Callable[[Progress], None]) -> None:
@@ -194,7 +219,11 @@ class Run:
         return Task(work, loop)
 
     def changing_to(self, outcome: Outcome) -> Callable[[], None]:
-        """Works out its details again on any thread, and returns what puts them in their place."""
+        """Prepare a change to another `outcome`, and return the function that makes the change.
+
+        This computes the run's details again, and may run on any thread. The returned function is
+        quick, and is for the event loop's thread.
+        """
         offered = details_of(outcome)
         details = {role: offered[role].ready(outcome.pictured) for role in list(self.details)}
 
@@ -204,8 +233,11 @@ class Run:
         return change
 
     def row(self, call: Call | None) -> dict[str, Any]:
-        outcome, scan = self.outcome, getattr(self.result, "scan", None)
-        metrics, structure = outcome.metrics or {}, outcome.structure
+        """Return its row in the table of runs, with the `call` as code. Unknown values are ""."""
+        outcome = self.outcome
+        scan = getattr(self.result, "scan", None)
+        metrics = outcome.metrics or {}
+        structure = outcome.structure
         return {
             "run": self.name,
             "job": "" if call is None else call.function_code.removeprefix("nsp."),
@@ -222,21 +254,28 @@ class Run:
 
 
 class Runs:
-    """Those that are kept. `rows` also has those that were removed."""
+    """The runs of a workbench. Iterating gives those that are kept, oldest first.
+
+    `rows` is their table, in which removed runs stay. `announce` is called after a run is added or
+    removed.
+    """
 
     def __init__(self) -> None:
         self._kept: list[Run] = []
         self._count = 0
         self.rows: list[dict[str, Any]] = []
         self._rows: dict[Run, tuple[dict[str, Any], Call | None]] = {}
-        # A workbench follows them.
         self.announce: Callable[[], None] = lambda: None
 
     def __iter__(self) -> Iterator[Run]:
         return iter(tuple(self._kept))
 
     def add(self, run: Run, written: Call | None = None) -> None:
-        """`written` is its call, if that is to be in the table."""
+        """Number a run and keep it.
+
+        It gets a row in the table if it has a `given` subject, or if `written` gives the call to
+        show there.
+        """
         self._count = run.number = self._count + 1
         if written or run.given:
             self.rows.append(row := run.row(written))
@@ -245,30 +284,33 @@ class Runs:
         self.announce()
 
     def remove(self, run: Run) -> None:
-        self._kept = [own for own in self._kept if own is not run]
+        """Stop keeping a run. Its row stays in the table."""
+        self._kept = [kept for kept in self._kept if kept is not run]
         self._rows.pop(run, None)
         self.announce()
 
     def revise(self, run: Run) -> None:
-        """Bring its row up to date."""
+        """Bring a run's row in the table up to date, if it has one."""
         if run in self._rows:
             row, written = self._rows[run]
             row.update(run.row(written))
 
     def rivals(self, run: Run) -> list[Run]:
-        return [own for own in self if own is not run and run.is_rival(own)]
+        """Return the other runs that this one can be compared with."""
+        return [kept for kept in self if kept is not run and run.is_rival(kept)]
 
     def by_row(self) -> dict[int, Run]:
-        """The runs that are kept, by the numbers of their `rows`."""
+        """Return the runs that are kept, by their indices in `rows`."""
         numbers = {id(row): number for number, row in enumerate(self.rows)}
         return {numbers[id(row)]: run for run, (row, _) in self._rows.items()}
 
     def table(self) -> list[dict[str, Any]]:
-        """The rows, without the columns that none of them fills."""
+        """Return the `rows`, without the columns that are empty in all of them."""
         filled = {name for row in self.rows for name, value in row.items() if value != ""}
         return [{name: row[name] for name in row if name in filled} for row in self.rows]
 
     def save(self, path: PathLike) -> None:
+        """Write the `table` to a .csv file."""
         require_csv(path)
         if not self.rows:
             raise InputError("There are no runs to save yet.")

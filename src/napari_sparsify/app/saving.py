@@ -17,27 +17,42 @@ STORE_ENDINGS = {"Store of atoms": ENDING}
 
 @dataclass(frozen=True)
 class SaveOption:
-    """`options` are those of `Operation.save`, and `noun` ends the name that is proposed.
+    """One way of saving a result.
 
-    `endings` has the kinds of file that can hold it, with the one to propose first.
+    Attributes
+    ----------
+    label
+        What the user chooses it by.
+    noun
+        The last word of the file name that is proposed.
+    endings
+        The ending of each format that can hold it, by the format's name. The first is proposed.
+    options
+        The keywords for `Operation.save`.
+    beside
+        Takes the file's path, and gives the other files that are written with it.
+    of_picture
+        Whether it writes the outcome's picture, and not the result itself.
     """
 
     label: str
     noun: str
     endings: Mapping[str, str]
     options: Mapping[str, Any] = field(default_factory=dict)
-    # The other files that are written with this one.
     beside: Callable[[Path], list[Path]] = lambda _: []
-    # Whether it writes the outcome's picture, and not the result itself.
     of_picture: bool = False
 
     def file_name(self, name: str) -> str:
-        """To propose for an image of that `name`, with no ending."""
+        """Return the file name to propose for an image of that `name`, with no ending."""
         return f"{name} {self.noun}".strip()
 
 
 def saving(write: Callable[[], object], what: str, path: Path, loop: Loop | None) -> Task:
-    """A task that gives a sentence, and any warning of what could not be saved."""
+    """Start and return a task that calls `write`.
+
+    The task's result is the text "Saved `what` as `path`", followed by any warnings about what
+    could not be saved.
+    """
 
     def work(report: Callable[[Progress], None]) -> str:
         with running(report), collecting_warnings() as caveats:

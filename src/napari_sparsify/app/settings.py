@@ -7,13 +7,15 @@ from typing import Any, TypeAlias
 
 @dataclass(frozen=True)
 class _Labelled:
+    """What every setting has: the `label` of its control, and the `help` in its tooltip."""
+
     label: str
     help: str
 
 
 @dataclass(frozen=True)
 class Count(_Labelled):
-    """A whole number. 0 leaves the choice to the method."""
+    """A whole number from 0 to `most`, where 0 leaves the choice to the method."""
 
     most: int
     unit: str = ""
@@ -22,7 +24,10 @@ class Count(_Labelled):
 
 @dataclass(frozen=True)
 class Number(_Labelled):
-    """`unset` is the word for 0, where that leaves the choice to the method."""
+    """A real number from `least` to `most`.
+
+    If 0 leaves the choice to the method, `unset` is the word to show for it.
+    """
 
     default: float
     least: float
@@ -33,7 +38,7 @@ class Number(_Labelled):
 
 @dataclass(frozen=True)
 class Factor(_Labelled):
-    """A number that users try out, so a slider suits it."""
+    """A number from `least` to `most` that users try out, and that therefore gets a slider."""
 
     least: float = 0.2
     most: float = 3.0
@@ -43,7 +48,7 @@ class Factor(_Labelled):
 
 @dataclass(frozen=True)
 class Choice(_Labelled):
-    """`options` maps labels to values. The first is the default."""
+    """One of several `options`, which map labels to values. The first is the default."""
 
     options: Mapping[str, Any]
 
@@ -52,19 +57,24 @@ class Choice(_Labelled):
         return next(iter(self.options.values()), None)
 
     def index(self, value: object) -> int:
-        """The place of a value among the options, or -1."""
+        """Return the index of a value among the options, or -1 if it is none of them."""
         values = enumerate(self.options.values())
-        return next((at for at, own in values if is_same(own, value)), -1)
+        return next((at for at, option in values if is_same(option, value)), -1)
 
 
 @dataclass(frozen=True)
 class Flag(_Labelled):
+    """A setting that is on or off."""
+
     default: bool = False
 
 
 @dataclass(frozen=True)
 class Text(_Labelled):
-    """`unset` says what an empty one means. A window lets the user browse for a file."""
+    """A line of text. `unset` says what it means when empty.
+
+    If it `is_file`, the window lets the user browse for one.
+    """
 
     unset: str = ""
     is_file: bool = False
@@ -74,7 +84,13 @@ class Text(_Labelled):
 Setting: TypeAlias = Count | Number | Factor | Choice | Flag | Text
 
 
-def is_same(one: object, other: object) -> bool:
-    """Plain values are compared, and anything else, such as a layer or an array, is only itself."""
+def is_same(first: object, second: object) -> bool:
+    """Return whether two values of a setting are the same.
+
+    Strings, numbers, tuples and None are compared by value. Anything else, such as a layer or an
+    array, is compared by identity.
+    """
     plain = (str, int, float, tuple, type(None))
-    return one is other or (isinstance(one, plain) and isinstance(other, plain) and one == other)
+    return first is second or (
+        isinstance(first, plain) and isinstance(second, plain) and first == second
+    )

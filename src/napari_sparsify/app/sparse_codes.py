@@ -21,24 +21,33 @@ _MOST_ATOMS = 10
 
 
 def scored(outcome: Outcome, ours: Approximation, dct: Approximation, *, is_whole: bool) -> Outcome:
-    """With the figures of a rebuilt image, which mean the same for every kind of model."""
-    metrics, of_dct = ({**own.metrics, "left out": _left_out(own)} for own in (ours, dct))
+    """Return the outcome with the scores of an image rebuilt by its model, `ours`, and the `dct`.
+
+    The scores mean the same for every kind of model. `ours` is kept for display only if it
+    `is_whole`, and not just a sample of the image.
+    """
+    metrics, of_dct = (
+        {**rebuilt.metrics, "left out": _left_out(rebuilt)} for rebuilt in (ours, dct)
+    )
     return replace(outcome, metrics=metrics, dct_metrics=of_dct, rebuilt=ours if is_whole else None)
 
 
 def _left_out(rebuilt: Approximation) -> float:
-    """The error's share of the energy that the patches have beyond their means."""
-    source, side = as_double(load(rebuilt.source)), np.ones(len(rebuilt.axes), int)
-    side[sorted(rebuilt.axes.spanned)] = rebuilt.model.patch_shape
-    means = block_reduce(source, tuple(side.tolist()), np.mean, cval=np.nan)
-    means = means[np.ix_(*(np.arange(n) // own for n, own in zip(source.shape, side, strict=True)))]
+    """Return the squared error, as a share of the patches' energy about their means."""
+    source = as_double(load(rebuilt.source))
+    sides = np.ones(len(rebuilt.axes), int)
+    sides[sorted(rebuilt.axes.spanned)] = rebuilt.model.patch_shape
+    means = block_reduce(source, tuple(sides.tolist()), np.mean, cval=np.nan)
+    means = means[
+        np.ix_(*(np.arange(n) // side for n, side in zip(source.shape, sides, strict=True)))
+    ]
     missed, held = energy(source - rebuilt.image), energy(source - means)
     known = np.isfinite(missed + held)
     return float(missed[known].sum() / (held[known].sum() or 1))
 
 
 def at_sparsity(outcome: Outcome, sparsity: int) -> Outcome:
-    """A model's outcome, with its image rebuilt from so many coefficients a patch."""
+    """Return a model's outcome with its image rebuilt from `sparsity` coefficients a patch."""
     assert outcome.rebuilt is not None
     source, axes = outcome.rebuilt.source, outcome.rebuilt.axes
     model = replace(outcome.result, sparsity=sparsity)
@@ -47,7 +56,10 @@ def at_sparsity(outcome: Outcome, sparsity: int) -> Outcome:
 
 
 def response_of(atom: int, rebuilt: Approximation) -> Array:
-    """The atom's coefficient around each pixel of the image that was rebuilt."""
+    """Return an atom's coefficient in the patch around each pixel, in the source's shape.
+
+    `atom` is an index into the model. Of a complex coefficient, the real part is taken.
+    """
     spanned = sorted(rebuilt.axes.spanned)
     last = range(-len(spanned), 0)
     image = np.moveaxis(load(rebuilt.source), spanned, last)
@@ -55,15 +67,19 @@ def response_of(atom: int, rebuilt: Approximation) -> Array:
 
 
 def mosaic_chart(model: Model, atom: int) -> Chart:
-    """The atoms, with one of them outlined."""
-    (row, column), (height, width) = divmod(atom, model.grid.columns), model.grid.tile
+    """Return a picture of all the model's atoms, in which the one with index `atom` is outlined."""
+    row, column = divmod(atom, model.grid.columns)
+    height, width = model.grid.tile
     top, left = row * (height + 1), column * (width + 1)
     outlined = (left, left + width + 1, top, top + height + 1)
     return Chart("Click an atom for its response", picture=model.mosaic(), outlined=outlined)
 
 
 def code_chart(rebuilt: Approximation, point: Shape) -> Chart:
-    """The patch that holds a point of the image, as a sum of atoms."""
+    """Return a chart of the patch that holds a `point`, its approximation and its largest atoms.
+
+    `point` has an index for each axis of the image.
+    """
     model: Model = rebuilt.model
     key: list[int | slice] = list(point)
     for axis, side in zip(sorted(rebuilt.axes.spanned), model.patch_shape, strict=True):
@@ -75,7 +91,8 @@ def code_chart(rebuilt: Approximation, point: Shape) -> Chart:
     code = model.encode(patch - mean)
     used = np.argsort(-np.abs(code), kind="stable")[: np.count_nonzero(code)]
     atoms: Any = model.decode(np.eye(len(code))[used[:_MOST_ATOMS]]) if len(used) else []
-    centred, again = patch - patch.mean(), model.decode(code) + mean - patch.mean()
+    centred = patch - patch.mean()
+    decoded = model.decode(code) + mean - patch.mean()
     peak = np.abs(centred).max() or 1.0
 
     def tile(values: Array, peak: float) -> Array:
@@ -83,13 +100,13 @@ def code_chart(rebuilt: Approximation, point: Shape) -> Chart:
             np.hstack(list((values.real / peak).reshape(-1, *model.patch_shape[-2:])))
         )
 
-    tiles = [("patch", tile(centred, peak)), ("rebuilt", tile(again, peak))]
+    tiles = [("patch", tile(centred, peak)), ("rebuilt", tile(decoded, peak))]
     tiles += [
         (f"{code[number].real:+.3g} ×\natom {number}", tile(atom, np.abs(atom).max() or 1.0))
         for number, atom in zip(used, atoms, strict=False)
     ]
-    missed = np.sum(np.abs(centred - again) ** 2) / (np.sum(np.abs(centred) ** 2) or 1.0)
-    shown = f" The {_MOST_ATOMS} largest are shown." * (len(used) > _MOST_ATOMS)
+    missed = np.sum(np.abs(centred - decoded) ** 2) / (np.sum(np.abs(centred) ** 2) or 1.0)
+    shown = f" The {_MOST_ATOMS} largest are shown." if len(used) > _MOST_ATOMS else ""
     made = f"is its mean and {len(used)} atoms, which leave"
     if model.family.name == "analysis":
         made = f"lies in {model.sparsity} dimensions, where {len(used)} atoms respond. That leaves"

@@ -20,16 +20,28 @@ from .inputs import Input, Later, snapshot
 
 @dataclass(frozen=True, eq=False)
 class Subject(Input):
-    """`written` is asked each time, since a notebook's variables come and go."""
+    """An input that is a Python value, such as an array, a scan or a result.
+
+    Attributes
+    ----------
+    title
+        Its name for the user.
+    written
+        Gives the Python code for the `value`. It is called each time, since a notebook's variables
+        come and go.
+    parent
+        The subject that it was `made` from, to fit a parameter.
+    run
+        The number of the run whose result it is, or 0.
+    path
+        The file that it was read from, if any.
+    """
 
     value: Any
     title: str
     written: Callable[[], str]
-    # What it was made from, to fit a parameter.
     parent: Subject | None = None
-    # The number of the run whose result it is, if any.
     run: int = 0
-    # The file that it was read from, if any.
     path: Path | None = None
 
     @property
@@ -55,29 +67,33 @@ class Subject(Input):
         return (lambda: self.value) if isinstance(self.value, Scan) else super().scan()
 
     def made(self, value: Any, template: str) -> Subject:
-        """Something of it, whose code is the `template` with its own in place of {}."""
+        """Return a subject for a `value` that is derived from this one.
+
+        Its code is the `template`, with this subject's code in place of each "{}".
+        """
         return Subject(value, self.title, lambda: template.replace("{}", self.code), self, self.run)
 
     @property
     def input(self) -> Subject:
-        """What a result was made from; anything else is its own input."""
+        """The image or scan that a result was made from. Any other subject gives itself."""
         if isinstance(value := self.value, Reconstruction):
             return self.made(value.scan, "{}.scan")
         if not isinstance(value, ImageResult):
             return self
         magnitude = getattr(value, "settings", {}).get("magnitude", False)
         image = Image(value.source, value.axes, getattr(value, "name", ""), magnitude=magnitude)
-        return self.made(
-            image, f"nsp.Image({{}}.source, {{}}.axes{', magnitude=True' * magnitude})"
-        )
+        keyword = ", magnitude=True" if magnitude else ""
+        return self.made(image, f"nsp.Image({{}}.source, {{}}.axes{keyword})")
 
     @property
     def raw_scan(self) -> Scan | None:
+        """The `Scan` that its value is or carries, or None."""
         scan = self.value.scan if isinstance(self.value, Image) else self.value
         return scan if isinstance(scan, Scan) else None
 
     @cached_property
     def as_picture(self) -> Subject:
+        """A subject for a scan's zero-filled image. Any other subject gives itself."""
         if not isinstance(scan := self.value, Scan):
             return self
         image = Image(scan.zero_filled, scan.image_geometry)
@@ -85,10 +101,11 @@ class Subject(Input):
 
     @property
     def as_scan(self) -> Subject:
+        """Itself if it has a `raw_scan`, or else a subject whose code simulates a scan."""
         return self if self.raw_scan else self.made(self.value, "nsp.Scan.from_image({})")
 
     @cached_property
     def shown(self) -> Image:
-        """With the axes that a patch would span."""
+        """Its value as an `Image` to display, whose axes say which of them a patch would span."""
         image = as_image(self.as_picture.value)
         return replace(image, axes=choose(image.axes))

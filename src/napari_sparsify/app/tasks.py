@@ -28,9 +28,11 @@ class Loop(Protocol):
 
 
 class Task:
-    """Runs ``work(progress)``. The loop looks in on it, so a view is never touched off its thread.
+    """Work that runs on a new thread, from the moment that the task is made.
 
-    With no loop, a task moves on whenever it is asked whether it is done.
+    The event loop polls the task and calls its listeners, so a view is never touched from another
+    thread. With no loop, the task is polled whenever it is asked whether it is `done`. `progress`
+    is the work's latest report.
     """
 
     def __init__(
@@ -40,12 +42,16 @@ class Task:
         *,
         undoable: bool = True,
     ) -> None:
-        """Work that is not `undoable`, such as saving, counts as done once it has succeeded."""
+        """Start ``work(report)``, where ``report`` is a function that takes each `Progress`.
+
+        Work that is not `undoable`, such as saving, counts as done once it has succeeded, even if
+        it was cancelled meanwhile.
+        """
         self._undoable = undoable
         self.progress = Progress(0.0, "Working")
         self._future: Future[Any] = Future()
         self._cancelled = threading.Event()
-        # While a view holds this, the work waits at its next report and leaves it the cores.
+        # While a view holds this, the work waits at its next report and so frees the cores.
         self._pause = threading.Lock()
         self._listeners: list[Callable[[Task], None]] = []
         self._finished = self._polling = False
@@ -72,6 +78,7 @@ class Task:
         self._seconds = self.seconds
 
     def _poll(self) -> None:
+        """Advance the task and call its listeners, but only on the thread that made it."""
         if self._finished or self._polling or threading.get_ident() != self._owner:
             return
         self._polling = True
@@ -89,7 +96,7 @@ class Task:
             self._polling = False
 
     def _advance(self) -> bool:
-        """Act on what the thread has done so far. Returns whether all is over."""
+        """Act on what the thread has done so far, and return whether the task is over."""
         if not self._future.done():
             return False
         too_late = not self._undoable and self._future.exception() is None
@@ -98,45 +105,49 @@ class Task:
         return True
 
     def watch(self, listener: Callable[[Task], None]) -> Self:
-        """Call `listener` as the task goes on, and once more when it is done."""
+        """Have `listener` called at each poll, and last when the task is done. Return the task."""
         self._listeners.append(listener)
         return self
 
     @property
     def heeded(self) -> bool:
-        """Whether anyone would learn of a failure."""
+        """Whether anyone listens to the task or waits for it, and so would learn of a failure."""
         return bool(self._listeners or self._waiters)
 
     @property
     def seconds(self) -> float:
+        """The time for which the work has been running, or which it took."""
         return time.monotonic() - self._started if self._seconds is None else self._seconds
 
     def cancel(self) -> bool:
-        """Stop the computing. Returns False if it is too late for that."""
+        """Ask the work to stop, and return False if it is too late for that."""
         if not self._finished:
             self._cancelled.set()
         return not self._finished
 
     @property
     def has_ended(self) -> bool:
-        """As `done`, without moving it on."""
+        """Whether the task was over at its last poll. Unlike `done`, this calls no listener."""
         return self._finished
 
     def cancelled(self) -> bool:
+        """Return whether the task is over because it was cancelled."""
         return self.done() and isinstance(self._error, CancelledError)
 
     def done(self) -> bool:
+        """Poll the task, and return whether it has succeeded, failed or been cancelled."""
         self._poll()
         return self._finished
 
     def exception(self) -> BaseException | None:
-        """What a finished task raised, if anything."""
+        """Return the error with which the task has ended, or None. It does not wait."""
         return self._error
 
     def result(self, timeout: float | None = None) -> Any:
-        """Wait, with the window alive, and return the result or raise its error.
+        """Wait for the task, and return its result or raise its error.
 
-        Interrupting the wait cancels the task.
+        The window stays responsive meanwhile. Interrupting the wait cancels the task. After
+        `timeout` seconds it raises a `TimeoutError`, and the task goes on.
         """
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         with self._interruptible() as interrupted:
@@ -162,13 +173,18 @@ class Task:
         return self.result()
 
     def _turn(self) -> bool:
+        """Let the loop handle its waiting events, and return whether the task is done."""
         if self._loop is not None and threading.get_ident() == self._owner:
             self._loop.turn()
         return self.done()
 
     @contextmanager
     def _interruptible(self) -> Iterator[list[int]]:
-        """Catch Ctrl-C here: raised inside a toolkit's callback, it would be lost or abort."""
+        """Hold back Ctrl-C until the block ends, and then cancel the task and raise it.
+
+        Raised inside a toolkit's callback, it would be lost or abort the program. The list that is
+        yielded stays empty until Ctrl-C is pressed.
+        """
         interrupted: list[int] = []
         if threading.current_thread() is not threading.main_thread():
             yield interrupted
@@ -188,21 +204,27 @@ class Task:
 
 
 class Latest:
-    """Works on one request at a time. Of those that came meanwhile, only the last is taken up."""
+    """Runs one request at a time. Of those that come meanwhile, only the last is run next."""
 
     def __init__(
         self, show: Callable[[Any], None], looked: Callable[[Task], None], loop: Loop | None
     ) -> None:
-        """`show` gets each result. `looked` follows each task to its end, good or bad."""
+        """Take the callbacks, which run on the event loop's thread.
+
+        `show` gets each result. `looked` gets the task at each poll, up to and including its end,
+        whether or not it succeeds.
+        """
         self._show, self._looked, self._loop = show, looked, loop
         self.task: Task | None = None
         self._waiting: Callable[[], Any] | None = None
 
     def request(self, work: Callable[[], Any]) -> None:
+        """Run `work` in the background: now, or next, in place of any request that is waiting."""
         self._waiting = work
         self._start_next()
 
     def cancel(self) -> None:
+        """Cancel the running task, and drop any request that is waiting."""
         self._waiting = None
         if self.task is not None:
             self.task.cancel()

@@ -1,4 +1,7 @@
-"""A series's values over time at a pixel, and where its ROIs are seen."""
+"""A series's values over time at a pixel, and where its ROIs are seen.
+
+A `point` has an index for each axis of the result's image.
+"""
 
 from __future__ import annotations
 
@@ -19,21 +22,28 @@ from ..regions.rois import Rois
 from .charts import COLOURS, GREY, Chart, Curve, along
 from .details import magnitude
 
-# So many values of a lazy result are read for a pixel's trace: of one that is kept, and of a file.
-_VALUES_KEPT = 2**27
-_VALUES_STORED = 2**24
+# The most values that are read for a pixel's trace, from a result that is computed on demand.
+_MAX_COMPUTED_VALUES = 2**27
+# The same limit for a result that is read from a file.
+_MAX_STORED_VALUES = 2**24
 _FEWEST_FRAMES = 64
 _MOST_ATOMS = 6
 
 
 def series_of(result: Any) -> int | None:
+    """Return the number of a denoised or reconstructed result's series axis, or else None."""
     if isinstance(result, Denoised):
         return result.settings["series_axis"]  # type: ignore[no-any-return]
     return result.series_axis if isinstance(result, Reconstruction) else None
 
 
 def displacements(result: Any, point: Shape, places: Mapping[int, Any]) -> dict[int, Any]:
-    """In whole pixels along each axis of a frame, at `places` in the frame of a `point`."""
+    """Return the motion in the frame of a `point`, in whole pixels, by the number of the axis.
+
+    `places` has the indices at which to look it up, as a number or an array for each axis. An axis
+    that it lacks gets the point's index. Adding the displacement to a registered position gives the
+    position in the frame. The dict is empty if the result does not move.
+    """
     if not getattr(result, "moves", False):
         return {}
     axes = result.motion.axes
@@ -43,38 +53,48 @@ def displacements(result: Any, point: Shape, places: Mapping[int, Any]) -> dict[
 
 
 def registered_position(result: Any, point: Shape) -> Shape:
-    """Where in the scene at rest a point of the array is."""
-    moved, shape = displacements(result, point, {}), result.image.shape
+    """Return where a `point` of a recorded frame lies in the registered movie."""
+    moved = displacements(result, point, {})
+    shape = result.image.shape
     return tuple(int(np.clip(at - moved.get(a, 0), 0, shape[a] - 1)) for a, at in enumerate(point))
 
 
 def frames_around(result: Any, frame: int) -> slice:
-    """Those that a pixel's trace shows: all, unless reading them would take over a second."""
+    """Return the frames that a pixel's trace shows while `frame` is in view.
+
+    These are all frames, unless reading them would take over a second. Then they are the stretch
+    that holds `frame`.
+    """
     shape, series = result.axes.shape, series_of(result)
     assert series is not None
     if not is_lazy(result.image):
         return slice(0, shape[series])
-    most = _VALUES_KEPT if result.is_computed_on_demand else _VALUES_STORED
+    most = _MAX_COMPUTED_VALUES if result.is_computed_on_demand else _MAX_STORED_VALUES
     count = max(most * shape[series] // math.prod(shape), _FEWEST_FRAMES)
     return slice(start := frame // count * count, min(start + count, shape[series]))
 
 
 def trace_chart(result: Any, axes: Axes, point: Shape) -> Chart:
-    """The values before and after at a `point` at rest, which is followed as it moves.
+    """Return a chart of the input and the result over time, at a `point` of the registered movie.
 
-    `axes` are the result's, with any times that the user has given since.
+    The point is followed as it moves. `axes` are the result's, with any times that the user has
+    given since.
     """
     series = series_of(result)
     assert series is not None
-    frames, (times, label) = frames_around(result, point[series]), along(axes[series])
+    frames = frames_around(result, point[series])
+    times, label = along(axes[series])
+    # The position that is read in each frame, as (axes, frames).
     places = np.repeat(np.array(point, float)[:, None], frames.stop - frames.start, axis=1)
-    places[series], doubted = np.arange(frames.start, frames.stop), None
+    places[series] = np.arange(frames.start, frames.stop)
+    doubted = None
     title = f"Pixel {', '.join(str(point[axis]) for axis in sorted(axes.plane))}"
     if getattr(result, "moves", False):
         motion, space = result.motion, list(result.motion.axes.spanned[1:])
         index = tuple(point[axis] for axis in apart_axes(motion.axes))
         places[space] += motion.of_place(index, tuple(point[axis] for axis in space))[frames].T
-        doubted, title = ~motion.reliable[*index, frames], f"{title}, followed as it moves"
+        doubted = ~motion.reliable[*index, frames]
+        title = f"{title}, followed as it moves"
     places = np.clip(places, 0, np.array(axes.shape)[:, None] - 1)
     corner = np.floor(places.min(axis=1)).astype(int)
     key = list(map(slice, corner.tolist(), (np.ceil(places.max(axis=1)).astype(int) + 1).tolist()))
@@ -99,10 +119,11 @@ def trace_chart(result: Any, axes: Axes, point: Shape) -> Chart:
 
 
 def atoms_chart(result: Denoised, axes: Axes, point: Shape) -> Chart:
-    """The time courses that were learned around a `point` at rest."""
+    """Return a chart of the time courses learned around a `point` of the registered movie."""
     series = result.settings["series_axis"]
     frames, atoms = result.series_atoms([*point[:series], *point[series + 1 :]], point[series])
-    (times, label), shown = along(axes[series]), atoms[:_MOST_ATOMS]
+    times, label = along(axes[series])
+    shown = atoms[:_MOST_ATOMS]
     curves = [
         Curve(times[frames], (atom - atom.min()) / np.ptp(atom) - 1.1 * n, "", COLOURS[n])
         for n, atom in enumerate(shown)
@@ -112,17 +133,23 @@ def atoms_chart(result: Denoised, axes: Axes, point: Shape) -> Chart:
 
 
 def rois_in_plane(rois: Rois, result: Any, point: Shape, *, is_registered: bool) -> Array:
-    """The plane through a `point`, with each ROI's number plus 1 where it is seen."""
+    """Return a label image (rows, columns) of the ROIs in the plane through a `point`.
+
+    A pixel holds its ROI's index plus 1, or 0 if it has none. The ROIs are moved by whole pixels to
+    where they lie in the point's frame, or in the registered movie if `is_registered`.
+    """
     plane, count = sorted(rois.axes.plane), len(rois.labels)
     centres = {axis: np.rint(rois.centres(axis)).astype(int) for axis in rois.places}
     shifts = {axis: np.zeros(count, int) for axis in rois.places}
     is_fixed = is_registered or rois.series in rois.places
+    # Each entry is a frame, and the sign with which its motion counts for each ROI: the frame in
+    # view adds its motion, and the frame that an ROI was drawn on takes its motion off.
     frames = [] if is_fixed or rois.series is None else [(point[rois.series], np.ones(count, int))]
     if rois.drawn_on is not None:
         frames += [(at, -1 * (rois.drawn_on == at)) for at in np.unique(rois.drawn_on)]
     for frame, signs in frames:
-        own = tuple(frame if axis == rois.series else at for axis, at in enumerate(point))
-        for axis, moved in displacements(result, own, centres).items():
+        in_frame = tuple(frame if axis == rois.series else at for axis, at in enumerate(point))
+        for axis, moved in displacements(result, in_frame, centres).items():
             shifts[axis] = shifts.get(axis, 0) + signs * moved
     places = {axis: at + shifts[axis][rois.owners] for axis, at in rois.places.items()}
     seen = np.logical_and.reduce(

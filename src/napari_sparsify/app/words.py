@@ -34,8 +34,11 @@ _SENTENCE = re.compile(r"\S.*?(?:\.(?=\s|$)|$)", re.MULTILINE)
 
 
 def for_the_mouse(text: str) -> str:
-    """ "If it is depth, pass axis_names= with Z." becomes "If it is depth, use “Axis”."."""
-    return _SENTENCE.sub(lambda found: _reworded(found[0]), text)
+    """Return a message with its Python keywords replaced by the labels of their controls.
+
+    For example, "If it is depth, pass axis_names= with Z." becomes "If it is depth, use “Axis”."
+    """
+    return _SENTENCE.sub(lambda match: _reworded(match[0]), text)
 
 
 def _reworded(sentence: str) -> str:
@@ -44,4 +47,4 @@ def _reworded(sentence: str) -> str:
     if verb := re.search(r"\b[Pp]ass\b", sentence[: keyword.start()]):
         use = "Use" if verb[0] == "Pass" else "use"
         return f"{sentence[: verb.start()]}{use} “{_CONTROLS[keyword[1]]}”."
-    return _KEYWORD.sub(lambda found: f"“{_CONTROLS[found[1]]}”", sentence)
+    return _KEYWORD.sub(lambda match: f"“{_CONTROLS[match[1]]}”", sentence)

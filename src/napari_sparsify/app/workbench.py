@@ -31,76 +31,94 @@ from .tasks import Latest, Loop, Task
 from .traces import series_of
 from .words import NEEDS_TRAJECTORY, for_the_mouse
 
-# In seconds. Drawing that takes longer gets the progress bar and Cancel.
-_SLOW = 0.5
+# Drawing that takes longer than this gets the progress bar and Cancel.
+_SLOW_SECONDS = 0.5
 
 
 class Workbench:
-    """A front end calls its actions, and draws its state again whenever it hears of a change.
+    """The runs of one viewer or explorer, and what is shown of them.
+
+    A front end calls its actions, and draws its state again whenever it hears of a change.
 
     Attributes
     ----------
     subject
         What was opened, where no layer holds it.
-    chosen, comparing, against
-        A run, whether something is shown beside it, and that rival; or None for its input.
+    runs, chosen
+        All runs, and the one that is shown, if any.
+    comparing
+        Whether something is shown beside the chosen run.
+    against
+        The rival run that is shown beside it, or None for its input.
     shown
         The role of the detail that is shown, or "" for the result. It may not be ready yet.
     pixel
-        The place in the plane at rest that the user has pointed at, by its axes.
+        The registered position that the user has pointed at: an index for each axis of the plane.
     previewing
         Whether a preview covers the chosen run.
+    preview
+        The front end's `Preview`, if it has one.
+    questions
+        What the user is asked about the file that is being opened.
+    measuring
+        The regions, and their table in the chosen run.
     news
-        What the last action came to.
+        The message from the last action, such as its error.
     """
 
     def __init__(
         self, loop: Loop | None = None, launch: Callable[[Call], Job] | None = None
     ) -> None:
-        """A job from `launch` adds its own run. Such runs are layers, compared in columns."""
+        """Take the toolkit's event loop, and in napari the function that starts a job.
+
+        A job from `launch` adds its run to `runs` itself. Such runs are layers, and are compared
+        side by side in columns.
+        """
         self.loop, self._launch = loop, launch
         self.runs = Runs()
         self.runs.announce = self._follow_runs
         self.subject: Subject | None = None
         self.chosen: Run | None = None
         self.against: Run | None = None
-        self.comparing, self.previewing = launch is None, False
+        self.comparing = launch is None
+        self.previewing = False
         self.shown = self.news = ""
         self.pixel: dict[int, int] = {}
         self.questions: list[Question] = []
         self.preview: Preview | None = None
         self._listeners: list[weakref.WeakMethod[Callable[[], None]]] = []
-        self._is_telling = self._has_more_to_tell = False
+        self._is_notifying = self._must_notify = False
         self._newest = 0
         self._drawings: weakref.WeakSet[Latest] = weakref.WeakSet()
         self._jobs = Queue(self._look, self._fail, self.changed)
-        # These drop their work when other work is asked for.
+        # The queues of details and of measuring drop their work when other work is asked for.
         self._details = Queue(self._look, self._fail_to_show, self.changed)
         self.measuring = Measuring(self, Queue(self._look, self._fail_quietly, self.changed))
         self._revising = self.latest(self._revise)
 
     def listen(self, changed: Callable[[], None]) -> None:
-        """Call a method after every change, for as long as its object lives."""
+        """Have a bound method called after every change, for as long as its object lives."""
         self._listeners.append(weakref.WeakMethod(changed))
 
     def changed(self) -> None:
-        """Tell the listeners. If one of them changes something, they are all told once more."""
-        self._has_more_to_tell = True
-        while self._has_more_to_tell and not self._is_telling:
-            self._has_more_to_tell, self._is_telling = False, True
+        """Call the listeners. If one of them changes something, all are called once more."""
+        self._must_notify = True
+        while self._must_notify and not self._is_notifying:
+            self._must_notify, self._is_notifying = False, True
             try:
                 self.measuring.measure_if_quick()
-                for listener in filter(None, [own() for own in self._listeners]):
+                for listener in filter(None, [reference() for reference in self._listeners]):
                     listener()
             finally:
-                self._is_telling = False
+                self._is_notifying = False
 
     def say(self, text: str) -> None:
+        """Make `text` the `news`, and tell the listeners."""
         self.news = text
         self.changed()
 
     def attempt(self, act: Callable[[], object]) -> None:
-        """A user's action, whose error becomes the news."""
+        """Do a user's action and tell the listeners. Any error becomes the `news`."""
         self.news = ""
         try:
             act()
@@ -109,12 +127,15 @@ class Workbench:
         self.changed()
 
     def latest(self, show: Callable[[Any], None]) -> Latest:
-        """For drawing off the loop. If that takes long, it has progress and can be cancelled."""
+        """Return a `Latest` for drawing off the loop, which gives each result to `show`.
+
+        If its work takes long, the workbench shows its progress and can cancel it.
+        """
 
         def looked(task: Task) -> None:
             if task.has_ended and (error := task.exception()) is not None:
                 self._fail_quietly(error, None)
-            if task.seconds > _SLOW:
+            if task.seconds > _SLOW_SECONDS:
                 self.changed()
 
         self._drawings.add(latest := Latest(show, looked, self.loop))
@@ -122,14 +143,15 @@ class Workbench:
 
     @property
     def tasks(self) -> list[Task]:
-        """All that are under way, with the weightiest first."""
+        """All tasks that are under way, with the most important first."""
         queues = (self._jobs, self._details, self.measuring.queue, self.preview, *self._drawings)
-        return [own.task for own in queues if own and own.task and not own.task.has_ended]
+        return [queue.task for queue in queues if queue and queue.task and not queue.task.has_ended]
 
     @property
     def busy_with(self) -> Task | None:
-        """The task whose progress is shown."""
-        quick = [own.task for own in self._drawings if own.task and own.task.seconds <= _SLOW]
+        """The task whose progress is shown, or None. Quick drawing does not count."""
+        drawing = (latest.task for latest in self._drawings)
+        quick = [task for task in drawing if task and task.seconds <= _SLOW_SECONDS]
         return next((task for task in self.tasks if task not in quick), None)
 
     @property
@@ -139,15 +161,17 @@ class Workbench:
 
     @property
     def status(self) -> str:
+        """The text of the status line: the progress of any task, and the `news`."""
         task = self.busy_with
         return "\n".join(filter(None, [describe_progress(task) if task else "", self.news]))
 
     def cancel(self) -> None:
+        """Cancel all jobs, details and measuring, and the drawing too if that has become slow."""
         self.news = "Cancelled." if self.busy_with and self._jobs.task is None else self.news
         self.previewing = False
         for queue in (self._jobs, self._details, self.measuring.queue):
             queue.cancel()
-        if any(own.task and own.task.seconds > _SLOW for own in self._drawings):
+        if any(latest.task and latest.task.seconds > _SLOW_SECONDS for latest in self._drawings):
             for drawing in self._drawings:
                 drawing.cancel()
             getattr(self.chosen and self.chosen.result, "abandon", lambda: None)()
@@ -156,9 +180,9 @@ class Workbench:
     # Starting runs.
 
     def take(self, subject: Subject) -> None:
-        """Work on it. A result becomes the first run, and its input the subject."""
+        """Start to work on a subject. A result becomes a run, and its input the `subject`."""
         value = subject.value
-        is_result = any(isinstance(value, tool.result_types) for tool in TOOLS)
+        is_result = _is_result(value)
         self.subject = subject.input if subject.input is not subject or not is_result else None
         if is_result:
             outcome = review(value)
@@ -166,7 +190,8 @@ class Workbench:
                 outcome = Outcome(
                     value.model, {"method": value.model.kind}, value.metrics, rebuilt=value
                 )
-                subject, self.shown = subject.made(value.model, "{}.model"), "approximation"
+                subject = subject.made(value.model, "{}.model")
+                self.shown = "approximation"
             shown = self.shown
             self.runs.add(Run(outcome, given=subject))
             self.show(shown)
@@ -174,24 +199,22 @@ class Workbench:
             self.choose(None)
 
     def start(self, call: Call, then: Callable[[], object] = lambda: None) -> None:
-        """Now, or after the jobs that it already has. `then` is called once it has succeeded."""
+        """Run a call in the background, after any earlier jobs. If it succeeds, call `then`."""
         self.previewing = False
-        self._end_columns()
+        self._stop_comparing_layers()
         begin = self._launch or partial(Job, loop=self.loop)
         self._jobs.add(partial(begin, call), (call, then))
 
     def open(self, call: Call, then: Callable[[], object] = lambda: None) -> None:
-        """Start a call that reads a file. The questions about an earlier file go."""
+        """Start a call that reads a file, and drop the questions about any earlier file."""
         self.questions = []
         self.start(call, then)
 
     def answer(self, question: Question, call: Call | None) -> None:
-        """Read the file that way, for the first time or once more."""
+        """Read the file with the `call` that answers a question, and drop any later questions."""
         if call is not None:
-            question.chosen, self.questions = (
-                call,
-                self.questions[: self.questions.index(question) + 1],
-            )
+            self.questions = self.questions[: self.questions.index(question) + 1]
+            question.chosen = call
             self.start(call)
 
     def start_rival(self, call: Call) -> None:
@@ -200,25 +223,27 @@ class Workbench:
 
     @property
     def offers(self) -> dict[str, Call]:
-        """Runs that differ from the chosen one in one choice, by the label of their button."""
+        """The calls that repeat the chosen run with one change, by the label of their button."""
         if (run := self.chosen) is None or run.call is None or not run.can_be_repeated:
             return {}
-        found = run.tool.offers(run.result, run.call.kwargs)
-        return {label: replace(run.call, kwargs=own) for label, own in found.items()}
+        offers = run.tool.offers(run.result, run.call.kwargs)
+        return {label: replace(run.call, kwargs=keywords) for label, keywords in offers.items()}
 
     def _look(self, task: Task) -> None:
+        """Follow a task of any queue. When it is done, keep a job's result or show its text."""
         if task.done() and isinstance(task, Job):
             self._keep(task)
-            self._jobs.tag[1]()
+            _, then = self._jobs.tag
+            then()
         elif task.done() and isinstance(task.result(), str):
             self.news = task.result()
         self.changed()
 
     def _keep(self, job: Job) -> None:
+        """Make a finished job's result a run or the subject, unless the job has added it itself."""
         assert job.outcome is not None
         result, run = job.outcome.result, job.run
-        is_result = any(isinstance(result, tool.result_types) for tool in TOOLS)
-        if self._launch is None and is_result and job.call.sources:
+        if self._launch is None and _is_result(result) and job.call.sources:
             self.runs.add(run := Run(job.outcome, job.call, job.seconds), job.call)
         elif self._launch is None:
             path = Path(job.call.first)
@@ -229,6 +254,7 @@ class Workbench:
         self.news = "\n".join(filter(None, lines))
 
     def _fail(self, error: BaseException, tag: tuple[Call, object] | None) -> None:
+        """Turn a job's error into a question about its file, or else into the `news`."""
         call = tag[0] if tag else None
         if isinstance(error, AmbiguousFileError) and call and error.keyword in call.parameters:
             self.questions.append(Question.of(error, call))
@@ -237,9 +263,11 @@ class Workbench:
             return self.say(f"This {NEEDS_TRAJECTORY}")
         first = call and (call.first[0] if isinstance(call.first, list) else call.first)
         name = "" if isinstance(error, CancelledError) else getattr(first, "name", "")
-        self.say(f"{self.news}\n{f'{name}: ' * bool(name)}{_explained(error)}".strip())
+        prefix = f"{name}: " if name else ""
+        self.say(f"{self.news}\n{prefix}{_explained(error)}".strip())
 
     def _fail_quietly(self, error: BaseException, _: object) -> None:
+        """Report an error, unless it is only that the work was cancelled."""
         if not isinstance(error, CancelledError):
             self.say(_explained(error))
 
@@ -252,10 +280,11 @@ class Workbench:
 
     @property
     def rivals(self) -> list[Run]:
+        """The other runs that the chosen one can be compared with."""
         return [] if self.chosen is None else self.runs.rivals(self.chosen)
 
     def choose(self, run: Run | None) -> None:
-        """It goes on showing the same detail and rival, as far as those are ready."""
+        """Make `run` the chosen one. The same detail and rival stay shown, if they are ready."""
         if run is not self.chosen:
             self._details.cancel()
             self.measuring.leave_run()
@@ -266,11 +295,12 @@ class Workbench:
         self._show_what_is_ready()
 
     def _show_what_is_ready(self) -> None:
+        """Stop showing any rival, detail or comparison that has gone or is not computed."""
         self.against = self.against if self.against in self.rivals else None
         if (
             self.chosen is None
             or self.shown not in self.chosen.offered
-            or self._missing([self.shown])
+            or self._missing_details([self.shown])
         ):
             self.shown = ""
         if self._launch is not None and (self.chosen is None or not self.is_ready):
@@ -278,19 +308,22 @@ class Workbench:
         self.changed()
 
     def _follow_runs(self) -> None:
-        """A new run is chosen, whoever started it."""
+        """React to an added or removed run. A new run is chosen, whoever started it."""
         last = next(reversed(list(self.runs)), None)
         if last is not None and last.number > self._newest:
             self._newest = last.number
-            self._welcome(last)
+            self._choose_new_run(last)
         elif self.chosen is not None and self.chosen not in self.runs:
             self.choose(next(reversed(self.rivals), last))
         elif self.against not in (None, *self.rivals) or not (self.is_ready or self._details.task):
             self._show_what_is_ready()
         self.changed()
 
-    def _welcome(self, run: Run) -> None:
-        """It is given what the user has set for the run before it, so that they can be compared."""
+    def _choose_new_run(self, run: Run) -> None:
+        """Choose a new run, with the calibration and sparsity of a rival that was chosen before.
+
+        The two can then be compared on equal terms.
+        """
         before = self.chosen
         self.choose(run)
         if before is not None and before in self.rivals:
@@ -300,43 +333,53 @@ class Workbench:
                 self._rebuild(before, before.sparsity)
 
     def remove(self) -> None:
-        self._end_columns()
+        """Remove the chosen run, and any layers that show it."""
+        self._stop_comparing_layers()
         if (run := self.chosen) is not None:
             self.runs.remove(run)
             run.discard()
 
-    def _end_columns(self) -> None:
-        """New layers have no place in them."""
+    def _stop_comparing_layers(self) -> None:
+        """End a comparison in napari, whose columns have no place for new layers."""
         if self._launch is not None:
             self.compare(None, comparing=False)
 
     def show(self, role: str) -> None:
+        """Show the chosen run's detail with this `role`, or its result for "".
+
+        A detail that is not ready is computed in the background. An unknown role is ignored.
+        """
         if self.chosen is not None and role in ("", *self.chosen.offered):
             self.shown, self.previewing = role, False
             self._prepare()
 
     def compare(self, rival: Run | None, *, comparing: bool = True) -> None:
-        """With a rival, or with None for its input; or not at all."""
+        """Show a `rival` beside the chosen run, or its input if that is None.
+
+        With ``comparing=False``, nothing is shown beside it.
+        """
         self.against = rival if rival in self.rivals and comparing else None
-        self.comparing, self.previewing = comparing, self.previewing and not comparing
+        self.comparing = comparing
+        self.previewing = self.previewing and not comparing
         self._prepare()
 
     @property
     def compared(self) -> list[str]:
-        """The details that get a column each, after the pictures."""
+        """The roles of the details that get a column each in a comparison, after the pictures."""
         if (run := self.chosen) is None:
             return []
         detail = run.offered.get(self.shown)
         is_map = detail is not None and (detail.look in COLORMAPS or detail.is_registered)
         roles = [self.shown] if is_map else () if self.against else run.tool.compared
-        return [role for role in roles if all(role in own.offered for own in self._shown_runs)]
+        return [role for role in roles if all(role in r.offered for r in self._shown_runs)]
 
     @property
     def _shown_runs(self) -> list[Run]:
         return list(filter(None, (self.against, self.chosen)))
 
     @property
-    def _needed(self) -> list[str]:
+    def _needed_roles(self) -> list[str]:
+        """The roles of all details that are to be shown. It may include ""."""
         if self.chosen is None or self._launch is None or not self.comparing:
             return [self.shown]
         tool = self.chosen.tool
@@ -347,71 +390,84 @@ class Workbench:
     @property
     def is_ready(self) -> bool:
         """Whether all that is to be shown has been worked out."""
-        return not self._missing(self._needed)
+        return not self._missing_details(self._needed_roles)
 
-    def _missing(self, roles: Sequence[str]) -> dict[Run, list[str]]:
+    def _missing_details(self, roles: Sequence[str]) -> dict[Run, list[str]]:
+        """Return those of the `roles` that are offered but not computed, for each shown run."""
         wanted = {
             run: [role for role in roles if role in run.offered and role not in run.details]
             for run in self._shown_runs
         }
-        return {run: own for run, own in wanted.items() if own}
+        return {run: missing for run, missing in wanted.items() if missing}
 
     def _prepare(self) -> None:
+        """Start computing the details that are to be shown, in place of any others."""
         self._details.cancel()
-        for run, roles in self._missing(self._needed).items():
+        for run, roles in self._missing_details(self._needed_roles).items():
             self._details.add(partial(run.preparing, roles, self.loop))
         self.changed()
 
     def set_previewing(self, previewing: bool) -> None:
+        """Turn the live preview on or off. It stays off while a job is running."""
         if previewing:
-            self._end_columns()
+            self._stop_comparing_layers()
         self.previewing = previewing and not self.is_running
         self.changed()
 
     # Changing what a run shows.
 
     def rebuild(self, sparsity: int) -> None:
-        """The images of the chosen model and of its rivals, from so many coefficients a patch."""
+        """Rebuild the images of the chosen model and its rivals at this `sparsity`.
+
+        That is the number of coefficients a patch. The work is done in the background.
+        """
         if (run := self.chosen) is not None and run.outcome.rebuilt is not None:
             self._rebuild(run, sparsity, "error" if self.shown == "error" else "approximation")
 
     def _rebuild(self, run: Run, sparsity: int, role: str | None = None) -> None:
         outcomes: dict[Run, Callable[[], Outcome]] = {}
-        for own in (own for own in (run, *self.runs.rivals(run)) if own.outcome.rebuilt):
+        for target in (run, *self.runs.rivals(run)):
+            if not target.outcome.rebuilt:
+                continue
             # A patch of another size gets as many coefficients for each of its pixels.
-            scaled = round(sparsity * own.result.matrix.shape[1] / run.result.matrix.shape[1])
-            wanted = min(max(scaled, 1), *own.result.matrix.shape)
-            if wanted != own.sparsity or self._revising.task:
-                outcomes[own] = partial(at_sparsity, own.outcome, wanted)
+            scaled = round(sparsity * target.result.matrix.shape[1] / run.result.matrix.shape[1])
+            wanted = min(max(scaled, 1), *target.result.matrix.shape)
+            if wanted != target.sparsity or self._revising.task:
+                outcomes[target] = partial(at_sparsity, target.outcome, wanted)
         self._change(outcomes, role)
 
     def respond(self, atom: int) -> None:
-        """Show the response of one of the chosen model's atoms."""
+        """Show the response of the chosen model's atom with this index."""
         if (run := self.chosen) is not None and run.outcome.rebuilt is not None:
             self._change({run: partial(replace, run.outcome, atom=atom)}, "response")
 
     def complete(self) -> None:
-        """Denoise all frames of a series that is still rough."""
+        """Denoise all frames of the chosen series, of which only rough ones are shown so far."""
         if (run := self.chosen) is not None:
             self._change({run: partial(review, run.result, run.result.source)})
 
     def _change(self, outcomes: dict[Run, Callable[[], Outcome]], role: str | None = None) -> None:
-        """Off the loop. The detail of that `role` is shown afterwards."""
+        """Compute new outcomes for some runs off the loop, and then show the detail `role`."""
         self._revising.request(
             lambda: ({run: run.changing_to(make()) for run, make in outcomes.items()}, role)
         )
 
-    def _revise(self, found: tuple[dict[Run, Callable[[], None]], str | None]) -> None:
-        for run, change in found[0].items():
+    def _revise(self, prepared: tuple[dict[Run, Callable[[], None]], str | None]) -> None:
+        """Apply what `_change` has computed, back on the loop's thread."""
+        changes, role = prepared
+        for run, change in changes.items():
             change()
             self.runs.revise(run)
-        self._prepare() if found[1] is None else self.show(found[1])
+        if role is None:
+            self._prepare()
+        else:
+            self.show(role)
 
     # Saving and copying.
 
     @property
     def unsettled(self) -> str:
-        """Why there is no run to save or copy now, if there is none."""
+        """The reason why no run can be saved or copied now, or "" if one can."""
         if self.is_running:
             return "Wait for the run to end, or cancel it."
         if self.previewing:
@@ -419,13 +475,14 @@ class Workbench:
         return "" if self.chosen else "There is no result yet."
 
     def settled(self) -> Run:
-        """The chosen run, if that is what the user sees."""
+        """Return the chosen run, or raise an `InputError` if that is not what the user sees."""
         if self.unsettled:
             raise InputError(self.unsettled)
         assert self.chosen is not None
         return self.chosen
 
     def save(self, way: SaveOption, path: Path) -> None:
+        """Save the chosen run in this `way`, in the background."""
         run = self.settled()
         result: Callable[[], Any] = (
             (lambda: run.outcome.pictured) if way.of_picture else run.to_save()
@@ -433,6 +490,7 @@ class Workbench:
         self.write(lambda: run.tool.save(result(), path, **way.options), f"“{run.name}”", path)
 
     def save_table(self, path: Path) -> None:
+        """Save the chosen run's measurement as a .csv file, in the background."""
         run = self.settled()
         if (table := self.measuring.table) is None:
             raise InputError("Measure the regions first.")
@@ -440,15 +498,22 @@ class Workbench:
         self.write(partial(table.save, path), f"the table of “{run.name}”", path)
 
     def write(self, write: Callable[[], object], what: str, path: Path) -> None:
-        """In the background, after any job. The news then says `what` was saved."""
+        """Call `write` in the background, after any job. The news then says `what` was saved."""
         self._jobs.add(partial(saving, write, what, path, self.loop))
 
     @property
     def code(self) -> str:
-        """Python that gives the chosen run, and its table if that has been measured."""
+        """Python code that gives the chosen run, and its table if that has been measured.
+
+        It raises an `InputError` if there is no such code.
+        """
         if self.chosen is None or not (code := self.chosen.code.rstrip()):
             raise InputError("This result was made by your own code.")
         return code + self.measuring.code
+
+
+def _is_result(value: object) -> bool:
+    return any(isinstance(value, tool.result_types) for tool in TOOLS)
 
 
 def _explained(error: BaseException) -> str:

@@ -30,8 +30,9 @@ from .items import Ask, Button, Field, Group, Item, Note, when
 if TYPE_CHECKING:
     from .front import Front, Kind
 
+# The value of "pattern" for a sampling mask that the user paints.
 PAINTED = "painted"
-_MICROSCOPES = (
+_MICROSCOPE_ENDINGS = (
     ".tif",
     ".tiff",
     ".btf",
@@ -52,12 +53,19 @@ _LIVE = Flag("Live preview", "Denoise just what is in view, as you pan, zoom and
 
 
 class Form:
-    """`values` has what the user has set, by the tool's keywords. Only those that apply count.
+    """The input and the settings that the user has chosen for one tool.
 
-    `given` is the input, and `image` describes it.
+    Attributes
+    ----------
+    values
+        What the user has set, by the tool's keywords. Only those among the `settings` count.
+    given
+        The input, which is a layer or a subject; or None.
+    image
+        That input as an `Image`, for its shape and axes.
     """
 
-    # The settings that are not folded away.
+    # The keywords of the settings that are not folded away under "Advanced".
     plain: tuple[str, ...] = ("method", "strength")
 
     def __init__(self, tool: Operation, front: Front) -> None:
@@ -65,16 +73,19 @@ class Form:
         self.values: dict[str, Any] = {}
         self.given: Any = None
         self.image: Image | None = None
+        # The input that the front end last suggested, if any. A set can hold it weakly.
         self._suggested: weakref.WeakSet[Any] = weakref.WeakSet()
+        # The identity, shape and axes of the input at the last `follow`.
         self._seen: object = None
 
     def follow(self) -> None:
         """Take up an input that the user has turned to, and let go of one that has gone."""
-        inputs, suggested = self.front.inputs(self.tool).values(), self.front.suggested(self.tool)
+        inputs = self.front.inputs(self.tool).values()
+        suggested = self.front.suggested(self.tool)
         if suggested is not None and suggested not in self._suggested:
             self.given = suggested
         self._suggested = weakref.WeakSet([] if suggested is None else [suggested])
-        if not any(self.given is own for own in inputs):
+        if not any(self.given is candidate for candidate in inputs):
             self.given = next(iter(inputs), None) if suggested is None else suggested
         self.image = image = None if self.given is None else self.front.image(self.given)
         seen = None if image is None else (id(self.given), image.shape, letters_of(image.axes))
@@ -83,16 +94,17 @@ class Form:
             self.start_over()
 
     def start_over(self) -> None:
-        """Forget what was set for the input before."""
+        """Forget the settings that applied only to the previous input."""
         self.values.pop("axis_names", None)
 
     @property
     def may_be_mri(self) -> bool:
-        """Unless its file or its units are a microscope's."""
+        """Whether the input may be MRI, which is so unless its file or units are a microscope's."""
         if (image := self.image) is None or image.magnitude or image.reconstruction or image.scan:
             return True
-        path, units = self.front.path(self.given), {axis.unit for axis in image.axes}
-        is_microscope = path is not None and ending_of(path).endswith(_MICROSCOPES)
+        path = self.front.path(self.given)
+        units = {axis.unit for axis in image.axes}
+        is_microscope = path is not None and ending_of(path).endswith(_MICROSCOPE_ENDINGS)
         return "mm" in units or not (is_microscope or units & {"µm", "nm"})
 
     @property
@@ -102,60 +114,80 @@ class Form:
 
     @property
     def refusal(self) -> str:
-        """Why its button would do no good, if it would not."""
+        """The reason why the tool must not be run on this input, or "" if it may."""
         return ""
 
     @property
     def method(self) -> str:
+        """The name of the chosen method, or "" for a tool that has no methods."""
         return str(self.values.get("method", next(iter(self.tool.methods), "")))
 
     def settings(self) -> dict[str, Setting]:
-        """Those that apply now, by their keywords."""
+        """Return the settings that apply to the present input and method, by keyword."""
         names = self.tool.applicable(self.method, with_model=self.values.get("model") is not None)
         return {name: self.tool.settings[name] for name in names}
 
     def optional(self, label: str, text: str, none: str, kind: Kind) -> Setting:
-        """A further input: one of the front end's, or else a file."""
-        found = self.front.others(kind)
+        """Return a setting for an optional further input of this `kind`.
+
+        It is a choice among the front end's inputs, or else a file's name. `text` is its help, and
+        `none` is the label for giving no input.
+        """
+        inputs = self.front.others(kind)
         return (
             Text(label, text, none, True)
-            if found is None
-            else Choice(label, text, {none: None, **found})
+            if inputs is None
+            else Choice(label, text, {none: None, **inputs})
         )
 
     def current(self) -> dict[str, tuple[Setting, Any]]:
-        """Each of the `settings` with its value."""
-        found = {}
+        """Return each of the `settings` with its value, by keyword.
+
+        A choice whose value is no longer an option gets its default. If the value is a tuple, such
+        as two kinds of noise from an earlier call, an option is added for it.
+        """
+        current = {}
         for name, setting in self.settings().items():
             value = self.values.get(name, setting.default)
             if isinstance(setting, Choice) and isinstance(value, tuple):
-                both = " and ".join(value).replace("_", " ").capitalize()
-                setting = replace(setting, options={**setting.options, both: value})
+                label = " and ".join(value).replace("_", " ").capitalize()
+                setting = replace(setting, options={**setting.options, label: value})
             elif isinstance(setting, Choice) and setting.index(value) < 0:
                 value = setting.default
-            found[name] = setting, value
-        return found
+            current[name] = setting, value
+        return current
 
     def set(self, name: str, value: Any) -> None:
+        """Set the value for the keyword `name`."""
         # A slider's steps add up to 1.2000000000000002.
         self.values[name] = round(value, 10) if isinstance(value, float) else value
 
     def keywords(self, image: Image | None = None) -> dict[str, Any]:
-        """Those that differ from the defaults, for this `image`."""
-        current = ((name, own, value) for name, (own, value) in self.current().items())
-        found = {name: value for name, own, value in current if not is_same(value, own.default)}
+        """Return the call's keywords, for the settings that differ from their defaults.
+
+        With the `image` that the call is for, they include any `axis_names` that the user has set.
+        """
+        keywords = {
+            name: value
+            for name, (setting, value) in self.current().items()
+            if not is_same(value, setting.default)
+        }
         if (
             image is not None
             and self.image is not None
             and (chosen := self.values.get("axis_names"))
         ):
-            own, usual = letters_of(image.axes), letters_of(self.image.axes)
-            if len(own) == len(usual) and chosen != usual:
-                letters = zip(chosen, usual, own, strict=True)
-                found["axis_names"] = "".join(a if a != b else c for a, b, c in letters)
-        return {name: self.front.argument(name, value) for name, value in found.items()}
+            of_image, of_form = letters_of(image.axes), letters_of(self.image.axes)
+            if len(of_image) == len(of_form) and chosen != of_form:
+                # The image may be another than the form's, so only changed letters carry over.
+                letters = zip(chosen, of_form, of_image, strict=True)
+                keywords["axis_names"] = "".join(
+                    new if new != old else kept for new, old, kept in letters
+                )
+        return {name: self.front.argument(name, value) for name, value in keywords.items()}
 
     def calls(self) -> list[Call]:
+        """Return the calls that the form stands for, or raise an `InputError` if it cannot run."""
         if self.given is None or self.refusal:
             raise InputError(self.refusal or "Open an image first.")
         arguments = self.front.arguments(self)
@@ -164,15 +196,16 @@ class Form:
         ]
 
     def start(self) -> None:
-        """What its button does."""
+        """Start the form's `calls` on the workbench, as its main button does."""
         for call in self.calls():
             self.front.bench.start(call)
 
     def restore(self, keywords: Mapping[str, Any], given: Any = None) -> None:
-        """Take up the input and the settings of one of the tool's calls."""
+        """Take up the `keywords` of one of the tool's calls, and its first argument `given`."""
         given = given[0] if isinstance(given, list) else given
-        for own in self.front.inputs(self.tool).values():
-            self.given = own if own is given or own is getattr(given, "parent", 0) else self.given
+        for candidate in self.front.inputs(self.tool).values():
+            if candidate is given or candidate is getattr(given, "parent", 0):
+                self.given = candidate
         self.follow()
         self.values = {}
         for name, value in keywords.items():
@@ -185,20 +218,24 @@ class Form:
                 self.values[name] = value
 
     def made_from_input(self, run: Run) -> bool:
+        """Return whether the `run` was made from the form's present input."""
         first = run.call and run.call.first
         inputs = first if isinstance(first, list) else [first, getattr(first, "parent", None)]
-        return self.given is not None and any(own is self.given for own in inputs)
+        return self.given is not None and any(source is self.given for source in inputs)
 
     def about(self) -> str:
+        """Return the note under the input: the `refusal`, or else a description of the input."""
         return self.refusal or ("" if self.image is None else describe_axes(self.image))
 
     def axis_fields(self) -> list[Item]:
-        """What each axis of the input is, but for the rows and columns of a plain picture."""
+        """Return a field for the role of each axis, but for a plain picture's rows and columns."""
         if (image := self.image) is None:
             return []
-        letters, fields = self.values.get("axis_names", usual := letters_of(image.axes)), []
+        usual = letters_of(image.axes)
+        letters = self.values.get("axis_names", usual)
+        fields: list[Item] = []
         count = image.ndim - image.axes.colour
-        # A thin plane may be no picture, as when frames come last.
+        # The last two axes may be no picture if one is very short, as when frames come last.
         is_plain = (
             usual[:count].endswith(("YX", "ZX", "ZY"))
             and min(image.shape[count - 2 : count]) >= THIN
@@ -214,13 +251,14 @@ class Form:
             if axis.size > 1 and count > 2:
                 setting = Choice(f"Axis {axis.name or place}", text, options)
                 fields.append(Field(setting, letters[place], partial(set_letter, place)))
-        return [*fields]
+        return fields
 
     def actions(self) -> tuple[list[Item], list[Item]]:
-        """What follows the plain settings, and the advanced ones."""
+        """Return further items: those that follow the plain settings, and the advanced ones."""
         return [], []
 
     def panel(self) -> Group:
+        """Return the whole form as items to draw."""
         bench, inputs = self.front.bench, self.front.inputs(self.tool)
         run = bench.chosen
         used = run.outcome.used() if run is not None and run.tool is self.tool else {}
@@ -229,8 +267,13 @@ class Form:
             for name, (setting, value) in self.current().items()
         }
         source = Choice("Input", "What to work on.", inputs)
-        (above, own), (plain, advanced) = self.front.own_items(self), self.actions()
-        advanced = [*(f for name, f in fields.items() if name not in self.plain), *advanced, *own]
+        above, of_front = self.front.own_items(self)
+        plain, advanced = self.actions()
+        advanced = [
+            *(f for name, f in fields.items() if name not in self.plain),
+            *advanced,
+            *of_front,
+        ]
         can_start = not (bench.is_running or self.refusal)
         items = [
             *above,
@@ -246,6 +289,8 @@ class Form:
 
 
 class LearnForm(Form):
+    """The form of Learn, which adds a region to learn in."""
+
     plain = ("method", "mask")
 
     def settings(self) -> dict[str, Setting]:
@@ -256,6 +301,8 @@ class LearnForm(Form):
 
 
 class RegisterForm(Form):
+    """The form of Register, which adds a region to follow and a template."""
+
     @property
     def applies(self) -> bool:
         image = self.image
@@ -269,6 +316,8 @@ class RegisterForm(Form):
 
 
 class DenoiseForm(Form):
+    """The form of Denoise, which adds further inputs, the live preview and work with stores."""
+
     plain = ("method", "model", "strength")
 
     def __init__(self, tool: Operation, front: Front) -> None:
@@ -276,24 +325,23 @@ class DenoiseForm(Form):
         self._newest = 0
 
     def follow(self) -> None:
-        """A model or a motion that has just been made of the input is chosen, once."""
+        """Follow the input, and choose a model or motion that has just been made from it, once."""
         super().follow()
-        for run in (own for own in self.front.bench.runs if own.number > self._newest):
+        for run in (kept for kept in self.front.bench.runs if kept.number > self._newest):
             self._newest = run.number
             if run.tool in (LEARN, REGISTER) and self.made_from_input(run):
                 self.set("model" if run.tool is LEARN else "motion", run.as_input)
 
     def start_over(self) -> None:
         super().start_over()
-        if not isinstance(self.values.get("motion"), str | None):  # another movie's
+        if not isinstance(self.values.get("motion"), str | None):  # the previous movie's motion
             del self.values["motion"]
 
     @property
     def refusal(self) -> str:
         scan = None if self.image is None else self.image.scan
-        return _UNDERSAMPLED * (
-            scan is not None and scan.trajectory is None and not scan.fully_sampled
-        )
+        is_undersampled = scan is not None and scan.trajectory is None and not scan.fully_sampled
+        return _UNDERSAMPLED if is_undersampled else ""
 
     @property
     def _may_be_series(self) -> bool:
@@ -303,24 +351,27 @@ class DenoiseForm(Form):
         return bool({"T", "?"} & set(letters))
 
     def settings(self) -> dict[str, Setting]:
-        front, found = self.front, super().settings()
+        front = self.front
+        settings = super().settings()
         if (models := front.others("model")) and self.tool.takes("model", self.method):
             text = "Atoms that were learned earlier, to use in place of new ones."
-            found["model"] = Choice("Model", text, {"Learn from the image": None, **models})
-        if isinstance(usual := found.pop("motion", None), Choice) and self._may_be_series:
-            motions = {f"As in {name}": own for name, own in (front.others("motion") or {}).items()}
-            found["motion"] = replace(usual, options={**usual.options, **motions})
+            settings["model"] = Choice("Model", text, {"Learn from the image": None, **models})
+        if isinstance(usual := settings.pop("motion", None), Choice) and self._may_be_series:
+            motions = {
+                f"As in {name}": motion for name, motion in (front.others("motion") or {}).items()
+            }
+            settings["motion"] = replace(usual, options={**usual.options, **motions})
         if not self.may_be_mri:
-            del found["magnitude"]
+            del settings["magnitude"]
         elif self.image is not None and (self.image.magnitude or self.image.reconstruction):
             for name in ("remove", "keep"):
                 options = {"Nothing": None, "Correlated noise": "grain"}
-                found[name] = replace(found[name], options=options)  # type: ignore[arg-type]
+                settings[name] = replace(settings[name], options=options)  # type: ignore[arg-type]
         if self.may_be_mri:
             text = "The phase of an MRI magnitude image, to denoise both together."
-            found["phase"] = self.optional("Phase", text, "None", "image")
+            settings["phase"] = self.optional("Phase", text, "None", "image")
         text = "A clean image, for an error map, PSNR and SSIM."
-        return found | {"reference": self.optional("Reference", text, "None", "image")}
+        return settings | {"reference": self.optional("Reference", text, "None", "image")}
 
     def set(self, name: str, value: Any) -> None:
         super().set(name, value)
@@ -330,9 +381,9 @@ class DenoiseForm(Form):
             self.front.bench.set_previewing(True)
 
     def keywords(self, image: Image | None = None) -> dict[str, Any]:
-        found = super().keywords(image)
-        # With a model, no method means the model's own.
-        return {"method": self.method, **found} if "model" in found else found
+        keywords = super().keywords(image)
+        # With a model, `denoise` defaults to that model's method, so even the default is named.
+        return {"method": self.method, **keywords} if "model" in keywords else keywords
 
     def actions(self) -> tuple[list[Item], list[Item]]:
         bench, image = self.front.bench, self.image
@@ -342,7 +393,7 @@ class DenoiseForm(Form):
         if image is None:
             return [live], []
         folder = (path := self.front.path(self.given)) and path.parent
-        if path is not None and "measured_noise" in image.settings:
+        if path is not None and "measured_noise" in image.settings:  # the input is a saved result
             ask = Ask("Its recording", "open", name=_recording_of(path), folder=folder)
             text = (
                 "With the recording that it was made from, a saved result has its maps and errors."
@@ -374,12 +425,14 @@ class DenoiseForm(Form):
         self.front.bench.start(Call(DENOISE_TO_DISK.function, [call.first, str(path)], keywords))
 
     def _load(self, path: Path) -> None:
+        """Open the saved result at `path` as a run on the form's input."""
         self.front.follow()
         call = self.calls()[0]
         given = {name: call.kwargs[name] for name in ("phase", "model") if name in call.kwargs}
         self.front.bench.start(Call(LOAD_RESULT.function, [str(path), call.first], given))
 
     def _reopen(self, recording: Path) -> None:
+        """Open a `recording`, and then the form's input as the saved result of that."""
         saved = self.front.path(self.given)
         assert saved is not None
         self.front.drop(self.given)
@@ -388,18 +441,23 @@ class DenoiseForm(Form):
 
 @lru_cache(maxsize=8)
 def _recording_of(result: Path) -> str:
-    """The name of the image beside it whose own name that of the `result` begins with, if any."""
+    """Guess the file name of the recording behind a saved `result`, or return "".
+
+    It is the longest name of an image in the same folder whose stem begins the result's.
+    """
     names = [
-        own.name
-        for own in result.parent.iterdir()
-        if ending_of(own)
-        and stem_of(own) != stem_of(result)
-        and stem_of(result).startswith(stem_of(own))
+        path.name
+        for path in result.parent.iterdir()
+        if ending_of(path)
+        and stem_of(path) != stem_of(result)
+        and stem_of(result).startswith(stem_of(path))
     ]
     return max(names, key=len, default="")
 
 
 class ReconstructForm(Form):
+    """The form of Reconstruct, which adds the sampling choices and a scan's further files."""
+
     plain = (*experiments.SETTINGS, "mask", "strength")
 
     @property
@@ -408,14 +466,16 @@ class ReconstructForm(Form):
 
     @property
     def experiment(self) -> experiments.Experiment:
+        """The `Experiment` on the form's input."""
         if (image := self.image) is None:
             return experiments.Experiment(None, ())
         return experiments.Experiment(image.scan, image.shape[: image.ndim - image.axes.colour])
 
     @property
     def _choices(self) -> dict[str, Any]:
-        usual = {name: own.default for name, own in experiments.SETTINGS.items()}
-        return usual | self.values | {"method": self.method}
+        """The `values` that the methods of an `Experiment` take."""
+        defaults = {name: setting.default for name, setting in experiments.SETTINGS.items()}
+        return defaults | self.values | {"method": self.method}
 
     def start_over(self) -> None:
         pattern = None if self.image is None else self.experiment.usual_pattern
@@ -423,29 +483,31 @@ class ReconstructForm(Form):
 
     def settings(self) -> dict[str, Setting]:
         experiment, labels = self.experiment, self.front.others("labels")
-        found = {name: experiments.SETTINGS[name] for name in experiment.applicable(self._choices)}
-        if isinstance(series := found.get("series"), Choice):
-            found["series"] = replace(series, options=experiment.series_options)
+        settings = {
+            name: experiments.SETTINGS[name] for name in experiment.applicable(self._choices)
+        }
+        if isinstance(series := settings.get("series"), Choice):
+            settings["series"] = replace(series, options=experiment.series_options)
         if labels is not None:
             options = {**experiments.PATTERN.options, "Painted mask": PAINTED}
-            found["pattern"] = replace(experiments.PATTERN, options=options)
+            settings["pattern"] = replace(experiments.PATTERN, options=options)
         if self.values.get("pattern") == PAINTED:
-            found["mask"] = self.optional("Mask", "Painted samples are kept.", "None", "labels")
-        found |= super().settings()
+            settings["mask"] = self.optional("Mask", "Painted samples are kept.", "None", "labels")
+        settings |= super().settings()
         if experiment.scan is not None and experiment.scan.coils > 1:
-            found |= experiments.FILES
+            settings |= experiments.FILES
         text = "The true image, for an error map and scores."
-        return found | {"reference": self.optional("Reference", text, "Automatic", "image")}
+        return settings | {"reference": self.optional("Reference", text, "Automatic", "image")}
 
     def keywords(self, image: Image | None = None) -> dict[str, Any]:
-        found = {k: v for k, v in super().keywords().items() if k not in experiments.SETTINGS}
-        if self.values.get("pattern") == PAINTED and "mask" not in found:
+        keywords = {k: v for k, v in super().keywords().items() if k not in experiments.SETTINGS}
+        if self.values.get("pattern") == PAINTED and "mask" not in keywords:
             raise InputError("Choose a mask layer, or make one to paint.")
-        return self.experiment.keywords(self._choices) | found
+        return self.experiment.keywords(self._choices) | keywords
 
     def restore(self, keywords: Mapping[str, Any], given: Any = None) -> None:
         super().restore(keywords, given)
-        # A result's own settings name its series by number, and have no mask.
+        # "rng" marks the settings of a result, which name its series by number and have no mask.
         self.values |= experiments.values_of({} if "rng" in keywords else keywords)
         if not isinstance(keywords.get("mask"), Call | None):
             self.values["pattern"] = PAINTED
@@ -460,6 +522,7 @@ class ReconstructForm(Form):
 
 
 def form_for(tool: Operation, front: Front) -> Form:
+    """Return a new form for one of the `TOOLS`."""
     forms = {
         DENOISE: DenoiseForm,
         REGISTER: RegisterForm,

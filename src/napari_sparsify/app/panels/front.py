@@ -21,76 +21,90 @@ Kind: TypeAlias = Literal["image", "regions", "labels", "model", "motion"]
 
 
 class Front(ABC):
-    """An *input* is whatever a call takes for an image here: a layer, or a subject."""
+    """The base of a front end, which tells the panels what differs between napari and a notebook.
+
+    An *input* is whatever a call takes for an image there: a layer, or a subject. `forms` has the
+    form of each tool.
+    """
 
     def __init__(self, bench: Workbench) -> None:
         self.bench = bench
         self.forms: dict[Operation, Form] = {tool: form_for(tool, self) for tool in TOOLS}
-        # The label of the way in which results are saved.
+        # The label of the `SaveOption` that the user has chosen.
         self.way = ""
 
     @abstractmethod
     def inputs(self, tool: Operation) -> dict[str, Any]:
-        """What the tool can work on, by name."""
+        """Return the inputs that the tool can work on, by name."""
 
     @abstractmethod
     def suggested(self, tool: Operation) -> Any:
-        """The input that the user has turned to, if any."""
+        """Return the input that the user has last turned to, if it suits the tool; or else None."""
 
     @abstractmethod
     def image(self, given: Any) -> Image:
-        """An input with its axes and any scan. It is asked for often, and reads no pixels."""
+        """Return an input as an `Image`, with its axes and any scan.
+
+        It is called often, and must read no pixels.
+        """
 
     @abstractmethod
     def path(self, given: Any) -> Path | None:
-        """The file that an input was read from."""
+        """Return the file that an input was read from, if any."""
 
     @abstractmethod
     def arguments(self, form: Form) -> list[tuple[Any, Image]]:
-        """For each run that the form's button starts: the call's first argument, and its image."""
+        """Return the first argument and its `Image`, for each call that the form starts."""
 
     @abstractmethod
     def others(self, kind: Kind) -> dict[str, Any] | None:
-        """What can be chosen of that kind, by name; or None where a file is named instead."""
+        """Return the further inputs of that `kind` that a form can offer, by name.
+
+        None means that the user names a file instead.
+        """
 
     @abstractmethod
     def model(self, given: Any) -> Model:
-        """One of the `others` of that kind."""
+        """Return the `Model` behind one of the values of ``others("model")``."""
 
     def argument(self, name: str, value: Any) -> Any:
-        """A keyword's value as a call takes it."""
+        """Convert a form's `value` for the keyword `name` into what the call takes."""
         return value
 
     def drop(self, given: Any) -> None:  # noqa: B027
         """Stop showing an input that a run is about to take the place of."""
 
     def own_items(self, form: Form) -> tuple[list[Item], list[Item]]:
-        """What only this front end has: above a tool's settings, and among the advanced ones."""
+        """Return the items that only this front end adds to a form.
+
+        The first list goes above the tool's settings, and the second among the advanced ones.
+        """
         return [], []
 
     @abstractmethod
     def region_items(self) -> list[Item]:
-        """The controls that draw regions."""
+        """Return the controls with which the user draws regions."""
 
     @abstractmethod
     def add_regions(self, labels: Any, path: Path) -> None:
-        """Those of a file, which fit the chosen run."""
+        """Take up the `labels` that were read from `path`, and are known to fit the chosen run."""
 
     @abstractmethod
     def reveal(self, region: int) -> None:
-        """Point out the measured region of that number in the picture."""
+        """Point out the measured region with this index in the picture."""
 
     @property
     @abstractmethod
     def point(self) -> Shape:
-        """The frame, the channel and the plane of the chosen run that are in view."""
+        """An index for each axis of the chosen run, giving the frame, channel and plane in view."""
 
     @abstractmethod
-    def copy(self, text: str) -> None: ...
+    def copy(self, text: str) -> None:
+        """Put the `text` on the clipboard."""
 
     @property
     def code(self) -> str:
-        """What Copy as code gives."""
+        """The Python code that “Copy as code” gives."""
         return self.bench.code
 
     def restore(self, run: Run) -> None:
@@ -106,17 +120,21 @@ class Front(ABC):
             form.follow()
 
     def point_at(self, point: Shape, *, is_registered: bool) -> None:
-        """The user has clicked a `point` of the chosen run's registered or recorded frames."""
+        """Set the workbench's `pixel` from a click on a `point` of the chosen run.
+
+        `point` has an index for each axis. `is_registered` says whether the picture that was
+        clicked shows the registered frames or the recorded ones.
+        """
         bench = self.bench
         if (run := bench.chosen) is not None:
-            moves = series_of(run.result) is not None and not is_registered
-            point = registered_position(run.result, point) if moves else point
+            if series_of(run.result) is not None and not is_registered:
+                point = registered_position(run.result, point)
             bench.pixel = {axis: point[axis] for axis in run.axes.plane}
             if run.outcome.rebuilt is not None and bench.shown != "error":
-                bench.show("approximation")  # which the patch's code explains
+                bench.show("approximation")  # the picture that the patch's chart explains
 
     def pick_at(self, point: Shape, *, is_registered: bool) -> None:
-        """The same for the measured region there, if there is one."""
+        """Pick the measured region at a clicked `point`, or none. See `point_at` for the rest."""
         run, measuring = self.bench.chosen, self.bench.measuring
         if run is not None and (table := measuring.table) is not None:
             numbers = rois_in_plane(table.rois, run.result, point, is_registered=is_registered)

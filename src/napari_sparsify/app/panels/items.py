@@ -13,7 +13,10 @@ from ..settings import Setting
 
 @dataclass(frozen=True)
 class Field:
-    """A setting with its value. `used` is what the method chose, where it was left to that."""
+    """A control for a setting, with its present `value`. `set` is called with a new value.
+
+    `used` is the value that the method chose in the last run, for a setting that can be automatic.
+    """
 
     setting: Setting
     value: Any
@@ -28,10 +31,18 @@ class Field:
 
 @dataclass(frozen=True)
 class Ask:
-    """A path that a button needs. A file to "resume" may exist, and is not replaced.
+    """A path that the user must give before a button can act.
 
-    `endings` are by the names of their formats. A file to write is proposed with the first, under
-    this `name`. `beside` gives the other files that are written with it.
+    Attributes
+    ----------
+    kind
+        What the path is for. A file to "resume" may exist, and is then not replaced.
+    endings
+        The endings of each format, separated by spaces, by the format's name.
+    name, folder
+        The file name to propose, and the folder to start in.
+    beside
+        Takes the path, and gives the other files that are written with it.
     """
 
     label: str
@@ -43,6 +54,7 @@ class Ask:
 
     @property
     def proposal(self) -> str:
+        """The text to propose: a name with the first ending if it is to be written, or a path."""
         if self.kind not in ("save", "resume"):
             return str((self.folder or Path()) / self.name) if self.name else ""
         return self.name.replace("/", "_") + next(iter(self.endings.values()))
@@ -50,7 +62,7 @@ class Ask:
 
 @dataclass(frozen=True)
 class Button:
-    """`act` gets a path for each of the `asks`. Its `key` is its text."""
+    """A button whose text is its `key`. `act` is called with a path for each of the `asks`."""
 
     key: str
     help: str
@@ -62,7 +74,7 @@ class Button:
 
 @dataclass(frozen=True)
 class Note:
-    """Any text, which stays text. An empty one takes no room."""
+    """A text, which is never read as markup. An empty one takes no room."""
 
     key: str
     text: str
@@ -70,7 +82,7 @@ class Note:
 
 @dataclass(frozen=True)
 class Bar:
-    """How much of a task is done, from 0 to 1."""
+    """A progress bar. `fraction` is how much of a task is done, from 0 to 1."""
 
     fraction: float
     key: str = "progress"
@@ -78,7 +90,10 @@ class Bar:
 
 @dataclass(frozen=True)
 class Table:
-    """`pick` gets the number of the row that is clicked."""
+    """A table, whose `rows` map the columns' names to values.
+
+    `picked` is the index of the selected row, and `pick` is called with that of a clicked one.
+    """
 
     key: str
     help: str
@@ -89,9 +104,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    """`chart` is called off the loop, and only when the `source` has changed.
+    """A chart, which is made off the loop by calling `chart`, and again when `source` changes.
 
-    A line is drawn at the x of the `marker`, and `click` gets an x and a y of the chart.
+    `source` is any value that stands for what the chart depends on. A vertical line is drawn at x =
+    `marker`. `click` is called with the x and y of a click, in the chart's coordinates.
     """
 
     key: str
@@ -103,7 +119,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Group:
-    """A "folded" one is a column under its `key` as a title, which the user opens."""
+    """Items in a column or a row. A "folded" group is a column that opens from its title, `key`."""
 
     key: str
     items: Sequence[Item]
@@ -114,5 +130,5 @@ Item: TypeAlias = Field | Button | Note | Bar | Table | Plot | Group
 
 
 def when(condition: object, *items: Item) -> tuple[Item, ...]:
-    """The items, if they apply."""
+    """Return the `items` if the `condition` is true, and else none, for unpacking into a list."""
     return items if condition else ()

@@ -44,11 +44,13 @@ _REGION_FILES = {"Regions": ".tif .tiff .png .nii .nii.gz .npy .roi .zip"}
 
 
 def measure_panel(front: Front) -> Group:
+    """Return the controls that load, calibrate and measure regions, and save their table."""
     bench, measuring = front.bench, front.bench.measuring
     if (run := bench.chosen) is None or not measuring.is_possible:
         note = Note("measured", "Denoise or reconstruct first: regions are measured in a result.")
         return Group("measuring", [note])
-    table, is_series = measuring.table, series_of(run.result) is not None
+    table = measuring.table
+    is_series = series_of(run.result) is not None
     ask = Ask("Regions file", "open", _REGION_FILES, folder=run.folder)
     text = "Open a label image, or ImageJ's .roi or .zip."
     relative = [
@@ -80,10 +82,11 @@ def measure_panel(front: Front) -> Group:
 
 
 def numbers(front: Front) -> Group:
-    """The table's values in the frame that is in view, and its notes."""
+    """Return the items that show the table's values in the frame in view, and its notes."""
     measuring = front.bench.measuring
     if (table := measuring.table) is None:
-        hint = "Draw or load some regions." * (measuring.is_possible and measuring.regions is None)
+        needs_regions = measuring.is_possible and measuring.regions is None
+        hint = "Draw or load some regions." if needs_regions else ""
         return Group("measured", [Note("numbers", hint)])
     owners, rows = _listed(table, point := front.point)
 
@@ -94,7 +97,7 @@ def numbers(front: Front) -> Group:
     series, axes = table.rois.series, table.rois.axes
     where = [] if series is None else [f"frame {point[series]}"]
     where += place_in(table, point)[: -1 if axes.colour else None]
-    what = "ΔF/F" if "raw_dff" in table.values else "The means"
+    what = "ΔF/F" if table.has_dff else "The means"
     picked = owners.index(measuring.picked) if measuring.picked in owners else None
     text = f"Up to {MOST_LISTED} regions. Click one to find it in the picture."
     items: list[Item] = [
@@ -107,47 +110,50 @@ def numbers(front: Front) -> Group:
 
 @lru_cache(maxsize=1)  # it is drawn far more often than it changes
 def _listed(table: Measurement, point: Shape) -> tuple[list[int], list[dict[str, str]]]:
-    found = numbers_at(table, point)
-    return [owner for owner, _ in found], [row for _, row in found]
+    """Return the index of each listed row's region, and the rows as text."""
+    listed = numbers_at(table, point)
+    return [owner for owner, _ in listed], [row for _, row in listed]
 
 
 def _load(front: Front, run: Run, path: Path) -> None:
-    """A file that does not fit is refused before it takes the place of any region."""
+    """Load regions from a file. One that does not fit the run is refused before any change."""
     rois_of(labels := read_labels(path), choose(run.axes), series_of(run.result))
     front.add_regions(labels, path)
 
 
 def _calibration(run: Run) -> list[Item]:
-    """Each box shows what the result knows until something is typed."""
+    """Return the fields for times and pixel size. An empty one shows what the result knows."""
     series, axes, typed = series_of(run.result), run.result.axes, run.calibration
     pixel = axes[axes.having("x")[0]] if axes.having("x") else axes[-1]
-    size = f"{pixel.step:.4g} {pixel.unit}" if pixel.step and pixel.unit else "Unknown"
-    known = f"{typed['pixel_size']:g} µm" if "pixel_size" in typed else ""
-    usual = "mm" if hasattr(run.result, "scan") or pixel.unit == "mm" else "µm"
+    known = f"{pixel.step:.4g} {pixel.unit}" if pixel.step and pixel.unit else "Unknown"
+    text = f"{typed['pixel_size']:g} µm" if "pixel_size" in typed else ""
+    default_unit = "mm" if hasattr(run.result, "scan") or pixel.unit == "mm" else "µm"
     items: list[Item] = [
-        Field(Text("Pixel size", _SIZE_HELP, size), known, partial(_set_size, run, usual))
+        Field(Text("Pixel size", _SIZE_HELP, known), text, partial(_set_size, run, default_unit))
     ]
     if series is not None:
         times, unit = times_of(axis := axes[series])
-        own = (
-            f"{times[1] - times[0]:.4g} {unit}{', …' * bool(axis.positions)}" if unit else "Unknown"
-        )
-        known = (
+        more = ", …" if axis.positions else ""
+        known = f"{times[1] - times[0]:.4g} {unit}{more}" if unit else "Unknown"
+        text = (
             f"{', '.join(f'{t:.5g}' for t in np.ravel(typed['times']))} {typed['unit']}"
             if "times" in typed
             else ""
         )
-        usual = "ms" if is_echo(axis.name) else "s"
+        default_unit = "ms" if is_echo(axis.name) else "s"
         items.insert(
-            0, Field(Text("Times", _TIMES_HELP, own), known, partial(_set_times, run, usual))
+            0,
+            Field(Text("Times", _TIMES_HELP, known), text, partial(_set_times, run, default_unit)),
         )
     return items
 
 
-def _typed(text: str, units: tuple[str, ...], usual: str) -> tuple[list[float], str]:
-    """Numbers or fractions, and the one of the `units` that follows them."""
+def _parse_quantity(
+    text: str, units: tuple[str, ...], default_unit: str
+) -> tuple[list[float], str]:
+    """Parse a text such as "2, 5, 9 ms" or "1/30 s" into its numbers and one of the `units`."""
     numbers, unit = re.fullmatch(r"(.*?)([^\W\d]*)", text.strip()).groups()  # type: ignore[union-attr]
-    unit = {"um": "µm", "μm": "µm", "hz": "Hz", "fps": "Hz"}.get(unit.lower(), unit) or usual
+    unit = {"um": "µm", "μm": "µm", "hz": "Hz", "fps": "Hz"}.get(unit.lower(), unit) or default_unit
     try:
         values = [float(Fraction(word)) for word in re.split(r"[,;\s]+", numbers.strip())]
     except (ValueError, ZeroDivisionError):
@@ -160,20 +166,20 @@ def _typed(text: str, units: tuple[str, ...], usual: str) -> tuple[list[float], 
     return values, unit
 
 
-def _set_times(run: Run, usual: str, text: str) -> None:
+def _set_times(run: Run, default_unit: str, text: str) -> None:
     given: dict[str, Any] = {"times": None, "unit": None}
     if text.strip():
-        values, unit = _typed(text, ("s", "ms", "Hz"), usual)
+        values, unit = _parse_quantity(text, ("s", "ms", "Hz"), default_unit)
         if unit == "Hz":
-            values, unit = [1 / own if own else 0 for own in values], "s"
+            values, unit = [1 / rate if rate else 0 for rate in values], "s"
         given = {"times": values if values[1:] else values[0], "unit": unit}
     run.calibrate(**given)
 
 
-def _set_size(run: Run, usual: str, text: str) -> None:
+def _set_size(run: Run, default_unit: str, text: str) -> None:
     size = None
     if text.strip():
-        (size, *others), unit = _typed(text, ("µm", "nm", "mm"), usual)
+        (size, *others), unit = _parse_quantity(text, ("µm", "nm", "mm"), default_unit)
         if others:
             raise InputError("Type one number for the side of a pixel.")
         size = convert(size, unit, "µm")

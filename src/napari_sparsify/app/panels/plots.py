@@ -15,12 +15,16 @@ from ..traces import atoms_chart, frames_around, series_of, trace_chart
 from .front import Front
 from .items import Plot
 
-# In seconds, between two plots of a job's progress.
+# The seconds between two plots of a job's progress.
 _LIVE_INTERVAL = 1.5
 
 
 def of_run(front: Front) -> list[Plot]:
-    """Its own charts, or those of the job that is under way. A model's atoms can be clicked."""
+    """Return the plots of the chosen run as a whole, or of the job that is under way.
+
+    For a model these include its atoms, which can be clicked, or else the sparse code of the patch
+    that the user has pointed at.
+    """
     bench, run = front.bench, front.bench.chosen
     if bench.is_running and (task := bench.busy_with) and (snapshot := task.progress.snapshot):
         moment = (task, task.seconds // _LIVE_INTERVAL)
@@ -29,7 +33,7 @@ def of_run(front: Front) -> list[Plot]:
         return []
     outcome, model = run.outcome, run.result
     if outcome.rebuilt is None:
-        keys = ("first", "second")[: 1 + (series_of(run.result) is not None)]
+        keys = ("first",) if series_of(run.result) is None else ("first", "second")
         return [
             Plot(key, (run, id(outcome)), partial(_chart, run, n)) for n, key in enumerate(keys)
         ]
@@ -46,7 +50,8 @@ def of_run(front: Front) -> list[Plot]:
         return [
             Plot("code", (run, run.sparsity, point), partial(code_chart, outcome.rebuilt, point))
         ]
-    return [atoms] * bool(bench.shown) + [Plot("first", run, partial(_chart, run, 0))]
+    history = Plot("first", run, partial(_chart, run, 0))
+    return [atoms, history] if bench.shown else [history]
 
 
 def _chart(run: Run, number: int) -> Chart | None:
@@ -54,14 +59,16 @@ def _chart(run: Run, number: int) -> Chart | None:
 
 
 def of_pixel(front: Front) -> list[Plot]:
-    """A series's values before and after, and the atoms that were learned there."""
+    """Return the plots at the workbench's `pixel`: a series's trace and the atoms learned there."""
     run = front.bench.chosen
     if run is None or not front.bench.pixel or (series := series_of(run.result)) is None:
         return []
-    result, point, marker = run.result, _pointed(front), _marker(front, run)
+    result = run.result
+    point = _pointed(front)
+    marker = _marker(front, run)
     if not getattr(result, "is_at_hand", True):  # any trace would cost the whole run
         return []
-    source = (run, run.axes, _without(point, series), frames_around(result, point[series]))
+    source = (run, run.axes, _in_first_frame(point, series), frames_around(result, point[series]))
     plots = [Plot("first", source, partial(trace_chart, result, run.axes, point), marker)]
     if getattr(result, "has_atoms", False):
         plots.append(Plot("second", source, partial(atoms_chart, result, run.axes, point), marker))
@@ -69,43 +76,52 @@ def of_pixel(front: Front) -> list[Plot]:
 
 
 def of_regions(front: Front) -> list[Plot]:
-    """All their traces, where a click picks one; and that one with its raw values."""
+    """Return the plots of the regions: all traces, and the picked one with its raw values.
+
+    A click on the first plot picks a region.
+    """
     run, measuring = front.bench.chosen, front.bench.measuring
     if run is None or (table := measuring.table) is None:
         return []
-    point, picked, colours = (
-        _without(front.point, table.rois.series),
-        measuring.picked,
-        measuring.colour_of,
-    )
-    shown, marker = regions_at(table, point), _marker(front, run)
+    point = _in_first_frame(front.point, table.rois.series)
+    picked, colours = measuring.picked, measuring.colour_of
+    shown = regions_at(table, point)
+    marker = _marker(front, run)
 
     def pick(x: float, y: float) -> None:
-        places = (
+        distances = (
             table.rois.labels[shown] - x if table.rois.series is None else np.arange(len(shown)) + y
         )
-        measuring.picked = shown[np.abs(places).argmin()]
+        measuring.picked = shown[np.abs(distances).argmin()]
         front.reveal(measuring.picked)
 
-    source, plots = (table, point, picked), []
+    source = (table, point, picked)
+    plots = []
     if len(shown) > 1 or (shown and table.rois.series is None):
         plots.append(
             Plot("all", source, partial(chart_of_all, table, point, picked, colours), marker, pick)
         )
-    if table.rois.series is not None and (one := shown[0] if len(shown) == 1 else picked) in shown:
-        plots.append(Plot("one", source, partial(chart_of_one, table, point, one, colours), marker))
+    if (
+        table.rois.series is not None
+        and (region := shown[0] if len(shown) == 1 else picked) in shown
+    ):
+        plots.append(
+            Plot("one", source, partial(chart_of_one, table, point, region, colours), marker)
+        )
     return plots
 
 
 def _pointed(front: Front) -> Shape:
+    """Return the point in view, moved within its plane to the workbench's `pixel`."""
     return tuple(front.bench.pixel.get(axis, at) for axis, at in enumerate(front.point))
 
 
-def _without(point: Shape, series: int | None) -> Shape:
+def _in_first_frame(point: Shape, series: int | None) -> Shape:
+    """Return the `point` in frame 0, so that a plot's source is the same in every frame."""
     return tuple(0 if axis == series else at for axis, at in enumerate(point))
 
 
 def _marker(front: Front, run: Run) -> float | None:
-    """Where the frame that is in view lies along a chart."""
+    """Return the x in a chart of the frame that is in view, or None with no series."""
     series = series_of(run.result)
     return None if series is None else float(along(run.axes[series])[0][front.point[series]])

@@ -17,7 +17,7 @@ Shown = TypeVar("Shown")
 
 
 class View(Generic[Shown]):
-    """The `widget` of one item."""
+    """The base of the classes that keep one toolkit's `widget` in step with one `item`."""
 
     widget: Any
 
@@ -30,16 +30,20 @@ class View(Generic[Shown]):
         raise NotImplementedError
 
     def update(self, before: Shown | None) -> None:
-        """Make the widget show `item`, where it showed `before`."""
+        """Make the widget show `item`. `before` is the item that it showed, or None at first."""
         raise NotImplementedError
 
     def act(self, act: Callable[[], object]) -> None:
-        """Do what the user has asked for. What drawing does to a widget asks for nothing."""
+        """Do what the user has asked for through the widget, with `Renderer.act`."""
         self.renderer.act(act)
 
 
 class Renderer:
-    """`kinds` has the view for each type of item, and for each type of a field's setting."""
+    """Turns items into a toolkit's widgets, and keeps one `View` for each kind of item and key.
+
+    `kinds` has the class of view for each type of item. For a `Field`, the type of its setting
+    counts.
+    """
 
     def __init__(self, bench: Workbench, kinds: Mapping[type, Callable[..., View[Any]]]) -> None:
         self.bench, self._kinds = bench, kinds
@@ -48,6 +52,7 @@ class Renderer:
 
     @contextmanager
     def drawing(self) -> Iterator[None]:
+        """Return a context in which changes to widgets do not count as the user's actions."""
         before, self.is_drawing = self.is_drawing, True
         try:
             yield
@@ -55,7 +60,7 @@ class Renderer:
             self.is_drawing = before
 
     def draw(self, item: Item) -> Any:
-        """The item's widget, brought up to date."""
+        """Return the item's widget, which is made the first time and brought up to date later."""
         kind = type(item.setting) if isinstance(item, Field) else type(item)
         with self.drawing():
             if (view := self.views.get((kind, item.key))) is None:
@@ -67,12 +72,17 @@ class Renderer:
         return view.widget
 
     def act(self, act: Callable[[], object]) -> None:
+        """Do a user's action on the workbench, unless it was `drawing` that set the widget off."""
         if not self.is_drawing:
             self.bench.attempt(act)
 
 
 class PlotView(View[Plot]):
-    """A toolkit's subclass gives its `sheet`, and shows the `drawing`."""
+    """The base of a plot's view, which draws the chart off the loop.
+
+    A toolkit's subclass implements `sheet` and `show`. `drawing` is the latest picture, and it
+    `is_stale` while that of a newer source is awaited.
+    """
 
     def __init__(self, renderer: Renderer, item: Plot) -> None:
         self.drawing: Drawing | None = None
@@ -84,10 +94,11 @@ class PlotView(View[Plot]):
 
     @property
     def sheet(self) -> Sheet:
+        """The size and the text colour that the widget needs now."""
         raise NotImplementedError
 
     def show(self) -> None:
-        """The `drawing`, dimmed if it `is_stale`, with the item's marker."""
+        """Display the `drawing` with the item's marker, and dim it if it `is_stale`."""
         raise NotImplementedError
 
     def update(self, before: Plot | None) -> None:
@@ -96,37 +107,38 @@ class PlotView(View[Plot]):
         self.redraw()
 
     def redraw(self) -> None:
-        """Also after a change of the sheet."""
+        """Request a new drawing if the chart or the `sheet` has changed, and `show` the last."""
         chart, sheet = self._chart, self.sheet
         if self._requested != (request := (chart, sheet)):
             self._requested = request
-            self._latest.request(lambda: (chart, (own := chart()) and drawn(own, sheet)))
+            self._latest.request(lambda: (chart, (content := chart()) and drawn(content, sheet)))
         self.show()
 
-    def _arrive(self, found: tuple[object, Drawing | None]) -> None:
-        self.drawing, self.is_stale = found[1], found[0] is not self._chart
+    def _arrive(self, finished: tuple[object, Drawing | None]) -> None:
+        chart, self.drawing = finished
+        self.is_stale = chart is not self._chart
         self.show()
 
     def click(self, across: float, down: float) -> None:
-        """At these shares of the sheet."""
+        """Pass on a click at these fractions of the sheet's width and height to the item."""
         if (drawing := self.drawing) is not None and (click := self.item.click) is not None:
             self.act(lambda: click(*drawing.value_at(across, down)))
 
 
 def word_for_zero(field: Field) -> str:
-    """Of a number that can be left to the method, with what that chose."""
+    """Return the text that a number's field shows for 0, such as "Automatic (8)", or "".
+
+    The value in brackets is the one that the method chose.
+    """
     setting = field.setting
-    word = (
-        "Automatic"
-        if isinstance(setting, Count)
-        else setting.unset
-        if isinstance(setting, Number)
-        else ""
-    )
+    if isinstance(setting, Count):
+        word = "Automatic"
+    else:
+        word = setting.unset if isinstance(setting, Number) else ""
     return f"{word} ({field.used})" if word and field.used is not None else word
 
 
 def option_at(field: Field, index: int) -> Any:
-    """The value of a choice's option."""
+    """Return the value of the option with this `index`, in a field whose setting is a `Choice`."""
     assert isinstance(field.setting, Choice)
     return list(field.setting.options.values())[index]

@@ -17,34 +17,38 @@ from ..workbench import Workbench
 from .front import Front
 from .items import Ask, Bar, Button, Field, Group, Item, Note, Table, when
 
+# The value of "Compare with" for no comparison. None stands for the run's input.
 _ALONE = "alone"
 _OFFER_HELP = "Run again with the same settings, and this one change."
 
 
 def questions(bench: Workbench) -> Group:
-    """What a file has left open. An answer reads it, and can be changed."""
+    """Return a field for each question about a file. An answer reads it, and can be changed."""
     items: list[Item] = []
-    for own in bench.questions:
-        first = {} if own.chosen else {"Choose…": None}
-        setting = Choice(own.label, own.text, {**first, **own.answers})
-        items.append(Note(f"question {own.label}", "" if own.chosen else own.text))
-        items.append(Field(setting, own.chosen, partial(bench.answer, own), not bench.is_running))
+    for question in bench.questions:
+        prompt = {} if question.chosen else {"Choose…": None}
+        setting = Choice(question.label, question.text, {**prompt, **question.answers})
+        items.append(Note(f"question {question.label}", "" if question.chosen else question.text))
+        items.append(
+            Field(setting, question.chosen, partial(bench.answer, question), not bench.is_running)
+        )
     return Group("questions", items)
 
 
 def progress(bench: Workbench) -> Group:
-    """It is always there, so that nothing moves when work begins."""
+    """Return the progress bar and Cancel. They are always shown, so that the layout never jumps."""
     task = bench.busy_with
     cancel = Button("Cancel", "Stop computing.", bench.cancel, task is not None)
     return Group("busy", [Bar(round(task.progress.fraction, 3) if task else 0), cancel], "row")
 
 
 def status(bench: Workbench) -> Note:
+    """Return the note with the workbench's progress and news."""
     return Note("status", bench.status)
 
 
 def run_field(front: Front) -> Field:
-    """Choosing a run puts its settings back into its tool's form."""
+    """Return the field that chooses a run, and puts its settings back into its tool's form."""
     bench = front.bench
 
     def choose(run: Run) -> None:
@@ -61,17 +65,20 @@ def run_field(front: Front) -> Field:
 
 
 def show_field(bench: Workbench) -> Field:
+    """Return the field that chooses between the run's result and its details."""
     run = bench.chosen
-    details = {own.title.capitalize(): role for role, own in (run.offered if run else {}).items()}
+    details = {
+        detail.title.capitalize(): role for role, detail in (run.offered if run else {}).items()
+    }
     main = "Atoms" if run is not None and run.tool.result_detail else "Result"
     shown = Choice("Show", "What is shown of the run.", {main: "", **details})
     return Field(shown, bench.shown, bench.show, run is not None and not bench.previewing)
 
 
 def viewing(front: Front) -> Group:
-    """The run, what is shown of it, and what lies beside it."""
+    """Return the fields that choose the run, what is shown of it, and what is shown beside it."""
     bench, run = front.bench, front.bench.chosen
-    rivals = {"Nothing": _ALONE, "Its input": None, **{own.title: own for own in bench.rivals}}
+    rivals = {"Nothing": _ALONE, "Its input": None, **{r.title: r for r in bench.rivals}}
     beside = Choice("Compare with", "What is shown beside it, on one scale.", rivals)
 
     def compare(rival: Run | str | None) -> None:
@@ -84,8 +91,9 @@ def viewing(front: Front) -> Group:
 
 
 def offers(front: Front) -> Group:
-    """What is worth one click after the chosen run."""
-    bench, run, items = front.bench, front.bench.chosen, list[Item]()
+    """Return the controls that follow up the chosen run, such as a rerun with one change."""
+    bench, run = front.bench, front.bench.chosen
+    items: list[Item] = []
 
     def start(call: Call) -> None:
         front.forms[operation_of(call.function)].restore(call.kwargs, call.first)
@@ -106,15 +114,18 @@ def offers(front: Front) -> Group:
 
 
 def summary(bench: Workbench) -> Note:
+    """Return the note that sums up the chosen run. It is empty during a preview."""
     run = None if bench.previewing else bench.chosen
     return Note("summary", "" if run is None else for_the_mouse(run.summary))
 
 
 def saving(front: Front) -> Group:
+    """Return the controls that save the chosen run, and copy its code and its methods paragraph."""
     bench, run = front.bench, front.bench.chosen
     if run is None or not (ways := {way.label: way for way in run.tool.ways(run.result)}):
         return Group("saving", [Note("unsettled", "")])
-    way, is_settled = ways.get(front.way, next(iter(ways.values()))), not bench.unsettled
+    way = ways.get(front.way, next(iter(ways.values())))
+    is_settled = not bench.unsettled
     what = Choice("What to save", "What the file holds.", {label: label for label in ways})
     ask = Ask("File", "save", way.endings, way.file_name(run.image_name), run.folder, way.beside)
     text = "Write the run that is shown. The name's ending chooses the format."
@@ -134,6 +145,8 @@ def saving(front: Front) -> Group:
 
 
 def code_button(front: Front) -> Button:
+    """Return the button that copies the Python code for the chosen run."""
+
     def copy() -> None:
         front.bench.settled()
         front.copy(front.code)
@@ -144,7 +157,7 @@ def code_button(front: Front) -> Button:
 
 
 def listing(front: Front) -> list[Item]:
-    """All runs with their scores, those that were removed too."""
+    """Return the table of all runs and their scores, removed ones too, with its buttons."""
     bench, run = front.bench, front.bench.chosen
     rows, kept = bench.runs.table(), bench.runs.by_row()
 
@@ -152,7 +165,7 @@ def listing(front: Front) -> list[Item]:
         if row in kept:
             run_field(front).set(kept[row])
 
-    picked = next((row for row, own in kept.items() if own is run), None)
+    picked = next((row for row, listed in kept.items() if listed is run), None)
     ask = Ask("List", "save", TABLE_ENDINGS, "runs", run.folder if run else None)
 
     def save(path: Path) -> None:

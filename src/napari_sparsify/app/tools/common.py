@@ -23,4 +23,8 @@ UPDATE_HELP = "How the transform is updated."
 
 
 def method_choice(methods: Mapping[str, Method], text: str, **labels: str) -> Choice:
+    """Return the "Method" setting for these `methods`, with `text` as its help.
+
+    `labels` replace those of `METHOD_LABELS`, by the method's name.
+    """
     return Choice("Method", text, {(METHOD_LABELS | labels)[name]: name for name in methods})

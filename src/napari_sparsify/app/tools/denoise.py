@@ -1,4 +1,4 @@
-"""Denoise."""
+"""The Denoise tool: its settings and details, and how its result is described and saved."""
 
 import math
 from collections.abc import Mapping
@@ -46,14 +46,14 @@ _ROUGH = (
     "These frames are rough: each comes from a few neighbours, and is much noisier than the "
     "result. Press “Denoise all frames”, or for a very long recording “Denoise to disk”."
 )
-# The mean, max and activity images of a series of up to so many values come with its run.
+# The mean, max and activity images of a series of up to this many values come with its run.
 _MOST_SUMMED = 2**29
 _KINDS_OF_NOISE = {"Nothing": None, **{k.replace("_", " ").capitalize(): k for k in KINDS}}
 _MOST_CURVES = 4
 
 
-def _summary(name: str, text: str, look: Look) -> Detail:
-    """One picture of a whole series, which lies on each of its frames."""
+def _summary_image(name: str, text: str, look: Look) -> Detail:
+    """Return the detail for a result's "<name>_image", which is repeated in every frame."""
 
     def values(result: Denoised) -> Array:
         picture = np.expand_dims(getattr(result, f"{name}_image"), result.settings["series_axis"])
@@ -110,18 +110,20 @@ _DETAILS = {
         is_registered=True,
     ),
     "motion": replace(DISTANCES, offered=attrgetter("moves")),
-    "mean": _summary("mean", "The mean of the registered frames, to draw regions on.", "picture"),
-    "max": _summary("max", "Each pixel's largest value in the registered frames.", "picture"),
-    "activity": _summary(
+    "mean": _summary_image(
+        "mean", "The mean of the registered frames, to draw regions on.", "picture"
+    ),
+    "max": _summary_image("max", "Each pixel's largest value in the registered frames.", "picture"),
+    "activity": _summary_image(
         "activity", "Each pixel's standard deviation over the registered frames.", "size"
     ),
 }
 
 
 def _make_ready(result: Denoised) -> None:
-    """Work out all that a look at a series would have to wait for."""
+    """Compute now whatever the user would otherwise wait for when first viewing a series."""
     is_pending = not result.is_at_hand
-    with portion(0.9 * is_pending, "Denoising"):
+    with portion(0.9 if is_pending else 0.0, "Denoising"):
         result.keep(result.image)
     if result.is_at_hand:
         with portion(0.1 if is_pending else 0.9, "Finding the mean image"):
@@ -131,16 +133,19 @@ def _make_ready(result: Denoised) -> None:
 
 
 def is_rough(result: Any) -> bool:
-    """Whether it is a long series that has not been denoised yet, and shows a stand-in."""
+    """Return whether a result is a long series that shows rough frames until it is denoised."""
     return isinstance(result, Denoised) and not result.is_at_hand and result.rough is not None
 
 
-def _in_its_words(text: str, result: Denoised) -> str:
+def _in_modality_terms(text: str, result: Denoised) -> str:
+    """Return the `text` with "grain" called "correlated noise", if the result is MRI."""
     is_mri = result.settings["magnitude"] or result.axes.frame or result.image.dtype.kind == "c"
     return text.replace("grain", "correlated noise") if is_mri else text
 
 
 class Denoise(Operation):
+    """The tool for `denoise`, and for the other functions that take its settings."""
+
     def review(self, result: Denoised, first: Any, keywords: Mapping[str, Any]) -> Outcome:
         # A result that is only being shown must not start any long work unasked.
         if first is not None and result.settings["series_axis"] is not None:
@@ -168,16 +173,17 @@ class Denoise(Operation):
         text = "\n".join([*lines, *filter(None, [outcome.verdict]), *result.notes])
         for finding in result.noise.findings if with_offers else ():
             text = text.replace(finding.note, finding.seen)
-        return _in_its_words(text, result)
+        return _in_modality_terms(text, result)
 
     def offers(self, result: Denoised, keywords: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-        """Each decides the other way about a kind of noise that was seen."""
+        """Offer to keep each kind of noise that was removed, and to remove each that was kept."""
         labels = {
-            own: f"{'Keep' if own.reason else 'Remove'} {own.kind.replace('_', ' ')}"
-            for own in result.noise.findings
+            finding: f"{'Keep' if finding.reason else 'Remove'} {finding.kind.replace('_', ' ')}"
+            for finding in result.noise.findings
         }
         return {
-            _in_its_words(text, result): own.overruled_in(keywords) for own, text in labels.items()
+            _in_modality_terms(text, result): finding.overruled_in(keywords)
+            for finding, text in labels.items()
         }
 
     def details_of(self, outcome: Outcome) -> dict[str, Detail]:
@@ -193,10 +199,10 @@ class Denoise(Operation):
         names = result.noise.legend([channel.name for channel in result.axes.channels])
         ends = (0, 1) if is_lazy(result.image) else contrast(magnitude(result.planes()[1]))
         levels = {
-            name: (own.intensity, own.deviation)
-            if len(own.intensity) > 1
-            else (ends, [own.sigma] * 2)
-            for name, own in zip(names[:_MOST_CURVES], result.noise.profiles, strict=False)
+            name: (profile.intensity, profile.deviation)
+            if len(profile.intensity) > 1
+            else (ends, [profile.sigma] * 2)
+            for name, profile in zip(names[:_MOST_CURVES], result.noise.profiles, strict=False)
         }
         return [*charts, Chart("Noise", "Intensity", "σ", in_colours(levels), from_zero=True)]
 
@@ -205,14 +211,15 @@ class Denoise(Operation):
         if result.settings["series_axis"] is not None:
             is_long = is_lazy(result.image)
             endings = STORE_ENDINGS | endings if is_long else endings | STORE_ENDINGS
-        ways, own = [SaveOption("The result", self.noun, endings)], np.dtype(result.source.dtype)
-        if own.kind in "iu" and own.itemsize < 8:
+        ways = [SaveOption("The result", self.noun, endings)]
+        dtype = np.dtype(result.source.dtype)
+        if dtype.kind in "iu" and dtype.itemsize < 8:
             ways.append(
                 SaveOption(
-                    f"The result, rounded to {own.name}",
+                    f"The result, rounded to {dtype.name}",
                     self.noun,
                     IMAGE_ENDINGS,
-                    {"dtype": own.name},
+                    {"dtype": dtype.name},
                 )
             )
         if result.moves or (not result.is_at_hand and result.settings.get("motion")):
@@ -234,10 +241,10 @@ class Denoise(Operation):
 
 
 def method_for(model: Model, method: str) -> str:
-    """That method if it can use the model, or else the best one that can."""
+    """Return `method` if it can denoise with this `model`, or else the best method that can."""
     if isinstance(model, Union):
         return method if method == "orthonormal" else DEFAULT_METHOD
-    fitting = (own for own in (method, DEFAULT_METHOD) if DENOISERS[own].family is model.family)
+    fitting = (name for name in (method, DEFAULT_METHOD) if DENOISERS[name].family is model.family)
     return next(fitting, model.kind)
 
 
@@ -258,7 +265,11 @@ DENOISE = Denoise(
             "Nonlocal gives the best picture; orthonormal is much faster. "
             "The papers' methods are for comparison.",
             orthonormal="Orthonormal (fast)",
-            **{n: f"Paper: {METHOD_LABELS[n]}" for n, own in DENOISERS.items() if own.published},
+            **{
+                name: f"Paper: {METHOD_LABELS[name]}"
+                for name, denoiser in DENOISERS.items()
+                if denoiser.published
+            },
         ),
         "strength": Factor("Strength", "A factor on the noise level: above 1 smooths more."),
         "sigma": Number(

@@ -1,4 +1,4 @@
-"""Learn."""
+"""The Learn tool: its settings, and how a model is scored, described and saved."""
 
 import math
 from collections.abc import Mapping
@@ -40,11 +40,17 @@ _DETAILS = {
 
 
 def sparsity_label(model: Model) -> str:
-    """An analysis dictionary puts a patch in a subspace, where many more atoms respond to it."""
+    """Return the label for a model's sparsity, which counts either atoms or dimensions.
+
+    An analysis dictionary puts a patch in a subspace, where many more atoms respond to it than the
+    subspace has dimensions.
+    """
     return "Dimensions per patch" if model.family.name == "analysis" else "Atoms per patch"
 
 
 class Learn(Operation):
+    """The tool for `learn`. It scores how well a model rebuilds its image, beside the DCT."""
+
     def review(self, result: Any, first: Any, keywords: Mapping[str, Any]) -> Outcome:
         if isinstance(result, Approximation):
             return super().review(result, first, keywords)
@@ -56,9 +62,9 @@ class Learn(Operation):
         axes = {name: keywords[name] for name in ("axes", "channel_axis") if name in keywords}
         ours, dct = against_dct(result, image, **axes)
         plain = {k: v for k, v in keywords.items() if isinstance(v, str | int | float | tuple)}
-        whole = math.prod(ours.image.shape) == math.prod(image.shape)
+        is_whole = math.prod(ours.image.shape) == math.prod(image.shape)
         settings = {"method": result.kind, **plain}
-        return scored(Outcome(result, settings), ours, dct, is_whole=whole)
+        return scored(Outcome(result, settings), ours, dct, is_whole=is_whole)
 
     def summary(self, outcome: Outcome, took: str, *, with_offers: bool) -> str:
         if not isinstance(model := outcome.result, Model):
@@ -91,9 +97,9 @@ class Learn(Operation):
         return {**self.details, "response": response}
 
     def ways(self, result: Any) -> list[SaveOption]:
-        return [SaveOption("The model", "model", {"Sparsify model": ".npz"})] * isinstance(
-            result, Model
-        )
+        if not isinstance(result, Model):
+            return []
+        return [SaveOption("The model", "model", {"Sparsify model": ".npz"})]
 
 
 LEARN = Learn(

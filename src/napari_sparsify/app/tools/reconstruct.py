@@ -1,4 +1,4 @@
-"""Reconstruct."""
+"""The Reconstruct tool: its settings and details, and how its result is described and saved."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -30,7 +30,11 @@ _PERCENT = "% of the peak"
 
 
 def _percent_of_peak(name: str) -> Callable[[Reconstruction], Array]:
-    """K-space has no unit that means anything. Runs with one reference share its peak."""
+    """Return a function that gives a result's map `name` in % of the peak magnitude.
+
+    K-space has no meaningful unit. The peak is the reference's if there is one, so that runs with
+    the same reference share a scale, and otherwise the image's.
+    """
 
     def values(result: Reconstruction) -> Array:
         peak = np.abs(result.image if result.reference is None else result.reference).max()
@@ -40,12 +44,15 @@ def _percent_of_peak(name: str) -> Callable[[Reconstruction], Array]:
 
 
 def describe_detail(result: Reconstruction) -> str:
-    """A sentence on its `detail_kept` within the body, which costs one more run."""
+    """Return a sentence on the result's `detail_kept` in the body, which costs one more run.
+
+    It is "" if nothing was reconstructed, the reconstruction failed, or the image shows no body.
+    """
     if not result.models or result.failed or not (tissue := tissue_in(result.image)).any():
         return ""
-    least, usual = np.quantile(result.detail_kept[tissue], [0.1, 0.5])
+    tenth, median = np.quantile(result.detail_kept[tissue], [0.1, 0.5])
     return (
-        f"A small, faint lesion keeps about {usual:.0%} of its contrast, and {least:.0%} or less "
+        f"A small, faint lesion keeps about {median:.0%} of its contrast, and {tenth:.0%} or less "
         "in a tenth of the body."
     )
 
@@ -94,7 +101,7 @@ _DETAILS = {
         "phase",
         "The angle of each complex value.",
         "phase",
-        lambda own: np.angle(own.image),
+        lambda result: np.angle(result.image),
         unit="radians",
     ),
     "rss": Detail(
@@ -112,6 +119,8 @@ _DETAILS = {
 
 
 class Reconstruct(Operation):
+    """The tool for `reconstruct`."""
+
     def review(self, result: Reconstruction, first: Any, keywords: Mapping[str, Any]) -> Outcome:
         outcome = super().review(result, first, keywords)
         outcome = replace(outcome, settings=result.saved_settings)
@@ -124,7 +133,7 @@ class Reconstruct(Operation):
             f"The scan was already {first.acceleration:.1f}× undersampled. Only the samples in "
             "both patterns are left."
         )
-        return replace(outcome, notes=(note,) * (first.trajectory is None))
+        return replace(outcome, notes=(note,) if first.trajectory is None else ())
 
     def summary(self, outcome: Outcome, took: str, *, with_offers: bool) -> str:
         if not (result := outcome.result).models:
@@ -147,7 +156,7 @@ class Reconstruct(Operation):
     def offers(
         self, result: Reconstruction, keywords: Mapping[str, Any]
     ) -> dict[str, dict[str, Any]]:
-        """The linear baseline."""
+        """Offer a SENSE run as the linear baseline, if the scan has enough coils for one."""
         if (
             not result.models
             or result.settings["method"] == "sense"

@@ -1,4 +1,4 @@
-"""Register."""
+"""The Register tool: its settings, and how a motion is shown and saved."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -37,29 +37,29 @@ DISTANCES = Detail(
     "pixels",
     lambda result: result.motion.furthest or 1.0,
 )
-_LISTED_CHANNELS = 8
+_OFFERED_CHANNELS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Registered(ImageResult):
-    """A movie with its `motion` taken out."""
+    """The picture of a `motion`: `source` is the movie, and `image` is that movie registered."""
 
     motion: Motion
 
     @classmethod
     def of(cls, movie: Any, motion: Motion) -> "Registered":
-        """With no movie, it shows the motion's distances."""
+        """Register a `movie`. If that is None, both images are the motion's `distances`."""
         source = motion.distances if movie is None else as_source(as_image(movie).data)
         axes = replace(motion.axes, spanned=motion.axes.spanned[1:])
         return cls(source if movie is None else motion.register(source), source, axes, motion)
 
     def save(self, path: Path) -> int:
-        """Write the movie, and return the number of clipped pixels."""
+        """Write the registered movie, and return the number of clipped pixels."""
         return write_image(path, Image(self.image, self.axes), None)
 
 
 def motion_chart(motion: Motion) -> Chart:
-    """The shifts of the first slice, with the frames that could not be placed."""
+    """Return a chart of the first slice's shifts in pixels, with unreliable frames shaded."""
     times, label = along(motion.axes[motion.axes.spanned[0]])
     first = (0,) * (motion.reliable.ndim - 1)
     shifts = zip(motion.names, motion.shifts[first].T, strict=True)
@@ -68,6 +68,8 @@ def motion_chart(motion: Motion) -> Chart:
 
 
 class Register(Operation):
+    """The tool for `register`. A `Motion` has no image, so it is shown as a `Registered` movie."""
+
     def review(self, result: Motion, first: Any, keywords: Mapping[str, Any]) -> Outcome:
         return Outcome(result, picture=Registered.of(first, result))
 
@@ -89,7 +91,7 @@ REGISTER = Register(
         "channel": Choice(
             "Go by channel",
             "The one channel that the motion is taken from, counted from 0.",
-            {"All": None, **{str(number): number for number in range(_LISTED_CHANNELS)}},
+            {"All": None, **{str(number): number for number in range(_OFFERED_CHANNELS)}},
         )
     },
     title="Register",
