@@ -22,13 +22,16 @@ from ..times import with_stored_times
 from .options import ReadingOptions, require_grid
 from .trajectories import coordinates_last, normalised, with_slices
 
+# A longer axis is not guessed to be the coils.
 _MOST_COILS = 64
-# Coils' shadings differ by at least this share, and the detail that is not one picture's stays
-# under this part of that share.
-_LEAST_SHADED = 0.05
-_UNEXPLAINED = 0.7
-# The largest size over the mean: about 2 to 5 in a trajectory, and far more in k-space.
-_PEAKED = 10
+# Coils' smooth images differ: their second singular value is at least this share of the first.
+_MIN_SHADING = 0.05
+# The share of their detail that one shaded picture leaves unexplained stays below this times the
+# measured shading.
+_MAX_UNEXPLAINED = 0.7
+# K-space's largest magnitude is over this many times its mean. A trajectory's is 2 to 5 times.
+_MIN_PEAK_RATIO = 10
+# The names, in lower case, by which a file's variables are recognised.
 _TRAJECTORY_NAMES = {"k", "traj", "trajectory", "ktraj", "coord", "coords", "kloc"}
 _DENSITY_NAMES = {"w", "dcf", "density", "weights"}
 _MASK_NAMES = {"mask", "sampling_mask", "samp", "sampling", "pattern"}
@@ -40,22 +43,30 @@ _TIME_NAMES = {
 
 
 def read_variables(path: Path, variables: Mapping[str, Array], options: ReadingOptions) -> Scan:
-    """Pick the k-space among a file's arrays, with the mask or trajectory that goes with it."""
+    """Make a scan from a file's arrays, which `variables` holds by name.
+
+    The k-space is picked among them, with any mask, trajectory, density weights and times that go
+    with it. `path` is only for the errors that ask the user to choose.
+    """
 
     def called(names: set[str]) -> list[str]:
         return [name for name in variables if name.rpartition(".")[2].lower() in names]
 
-    planes = [
+    complex_names = [
         n for n, v in variables.items() if v.dtype.kind == "c" and sum(np.greater(v.shape, 1)) >= 2
     ]
-    if not planes:
+    if not complex_names:
         raise InputError("it holds no complex array of two or more axes, so no k-space.")
     # A complex variable called k may be k-space too, but only a trajectory has no peak.
-    paths = [n for n in called(_TRAJECTORY_NAMES) if n not in planes or not _has_peak(variables[n])]
-    candidates = [name for name in planes if name not in paths] or planes
+    trajectory_names = [
+        n
+        for n in called(_TRAJECTORY_NAMES)
+        if n not in complex_names or not _has_peak(variables[n])
+    ]
+    candidates = [name for name in complex_names if name not in trajectory_names] or complex_names
     candidates = [name for name in candidates if name in called(_KSPACE_NAMES)] or candidates
-    if options.variable not in planes and (len(candidates) > 1 or options.variable):
-        raise AmbiguousFileError(path, "which variable is the k-space?", "variable", planes)
+    if options.variable not in complex_names and (len(candidates) > 1 or options.variable):
+        raise AmbiguousFileError(path, "which variable is the k-space?", "variable", complex_names)
     name = options.variable or candidates[0]
     data = variables[name]
     trajectory = options.trajectory
@@ -67,7 +78,7 @@ def read_variables(path: Path, variables: Mapping[str, Array], options: ReadingO
         trajectory = variables[trajectory]
     elif trajectory is None:
         trajectory = next(
-            (variables[n] for n in paths if n != name and variables[n].ndim >= 2), None
+            (variables[n] for n in trajectory_names if n != name and variables[n].ndim >= 2), None
         )
     times = {kind: variables[n] for kind, names in _TIME_NAMES.items() for n in called(names)}
     if trajectory is not None:
@@ -79,11 +90,13 @@ def read_variables(path: Path, variables: Mapping[str, Array], options: ReadingO
     masks = (_sampling_mask(variables[n] != 0, data, axes) for n in called(_MASK_NAMES))
     scan = cartesian_scan(path, data, axes, next(masks, None), options)
     scan = options.noting_unused(scan, ("echoes", "encoding"))
-    return with_stored_times(replace(scan if options.axes else _guessed(scan), readout=None), times)
+    return with_stored_times(
+        replace(scan if options.axes else _with_assumed_axes(scan), readout=None), times
+    )
 
 
-def _guessed(scan: Scan) -> Scan:
-    """With batch axes whose names only stand in for ones that are unknown."""
+def _with_assumed_axes(scan: Scan) -> Scan:
+    """Return the `scan` with its batch axes marked as `assumed`: their names are placeholders."""
     geometry = scan.geometry
     for place in geometry.batch_axes:
         geometry = geometry.changed(place, assumed=True)
@@ -92,11 +105,15 @@ def _guessed(scan: Scan) -> Scan:
 
 def _has_peak(values: Array) -> bool:
     sizes = np.abs(values)
-    return bool(sizes.max() > _PEAKED * sizes.mean())
+    return bool(sizes.max() > _MIN_PEAK_RATIO * sizes.mean())
 
 
 def _sampling_mask(mask: Array, data: Array, axes: Sequence[str]) -> Array | None:
-    """A file's mask with the data's axes, unless it is something else, such as a brain mask."""
+    """Reshape a file's `mask` to the axes of `data`, or return None if it is no sampling mask.
+
+    It is one if the data are zero outside it, or if it looks like a pattern that has not been
+    applied yet. A brain mask, for example, is neither.
+    """
     sizes = [size for size in mask.shape if size > 1]
     fits = []
     # MATLAB files lose axes of length 1, so every way of laying the mask along the data is tried.
@@ -114,13 +131,16 @@ def _sampling_mask(mask: Array, data: Array, axes: Sequence[str]) -> Array | Non
 
 
 def _is_pattern(mask: Array, data: Array, axes: Sequence[str]) -> bool:
-    """Unlike an outline of the body, a pattern has many gaps, and they owe nothing to the image."""
+    """True if `mask` looks like a sampling pattern, rather than an outline of the body.
+
+    A pattern has many gaps, and they are not correlated with the image.
+    """
     space = [place for place, name in enumerate(axes) if name in ENCODED]
     edges = [np.count_nonzero(np.diff(mask, axis=a), axis=a) for a in space]
-    counts = [own.sum() for own in edges]
+    counts = [per_line.sum() for per_line in edges]
     # Whole lines have no gaps along one axis, and scattered samples have few neighbours.
     scattered = min(counts) == 0 or sum(counts) > 0.8 * mask.sum()
-    if max(own.max() for own in edges) <= 8 or not scattered:
+    if max(per_line.max() for per_line in edges) <= 8 or not scattered:
         return False
     first = tuple(slice(None) if place in space else 0 for place in range(data.ndim))
     image = np.abs(to_image(np.nan_to_num(data[first]), range(len(space))))
@@ -131,7 +151,10 @@ def _is_pattern(mask: Array, data: Array, axes: Sequence[str]) -> bool:
 
 
 def _are_coils(data: Array, axis: int) -> bool:
-    """Coils see one picture through the same samples, each with a shading of its own."""
+    """True if the images along `axis` look like coils, or if there is nothing to judge by.
+
+    Coils see one picture through the same samples, each with a different smooth shading.
+    """
     kspace = np.nan_to_num(np.moveaxis(data, axis, 0).squeeze())
     if kspace.ndim != 3 or not kspace.any():
         return True
@@ -147,12 +170,15 @@ def _are_coils(data: Array, axis: int) -> bool:
     unexplained = np.sum((images - shadings * whole) ** 2) / np.sum((images - smooth) ** 2)
     strengths = np.linalg.svd(smooth.reshape(len(smooth), -1), compute_uv=False)
     shaded = strengths[1] / strengths[0]
-    return bool(shaded > max(_LEAST_SHADED, unexplained / _UNEXPLAINED))
+    return bool(shaded > max(_MIN_SHADING, unexplained / _MAX_UNEXPLAINED))
 
 
 def _name_axes(path: Path, data: Array, options: ReadingOptions, timed: list[int]) -> list[str]:
-    """The only axis that is as long as one of the file's lists of times, `timed`, is no coils,
-    unless it looks like them: then the user is asked."""
+    """Name each axis of Cartesian `data`, from the `options` or else by guessing.
+
+    `timed` holds the lengths of the file's lists of times. An axis that alone has such a length is
+    not taken for the coils; if it looks like coils all the same, the user is asked.
+    """
     if options.axes is not None:
         return array_names(data.shape, None, options.axes)
     long = [axis for axis in range(data.ndim) if data.shape[axis] > 1]
@@ -176,8 +202,8 @@ def _name_axes(path: Path, data: Array, options: ReadingOptions, timed: list[int
     if len(rest) < 2:
         raise InputError(f"without its coil axis, its shape {data.shape} holds no plane.")
     # A third axis is encoded if its energy gathers in the middle, as along the other two.
-    third = len(rest) > 2 and data.shape[rest[-3]] >= 8 and middle_and_ends(data, rest[-3])[0] > 0.5
-    space = sorted(rest[-3:] if third and options.domain != "image" else rest[-2:])
+    is_3d = len(rest) > 2 and data.shape[rest[-3]] >= 8 and middle_and_ends(data, rest[-3])[0] > 0.5
+    space = sorted(rest[-3:] if is_3d and options.domain != "image" else rest[-2:])
     batch = sorted(set(rest) - set(space))
     known = dict(zip(space, "zyx"[-len(space) :], strict=True))
     known |= dict(zip(batch, batch_names(len(batch)), strict=True))
@@ -204,6 +230,12 @@ def _read_slices(
 def cartesian_scan(
     path: Path, data: Array, axes: Sequence[str], mask: Array | None, options: ReadingOptions
 ) -> Scan:
+    """Make a scan from the chosen slices of Cartesian `data`, whose `axes` are named.
+
+    `mask` broadcasts against `data` with the same number of axes, or is None to infer it from the
+    zeros. Images are transformed to k-space if the `options` say so. K-space that was stored
+    without the usual FFT shifts is centred.
+    """
     data, mask = _read_slices(data, axes, options, mask)
     if not np.isfinite(data).all(where=True if mask is None else mask):
         raise InputError("it holds NaN or infinite samples.")
@@ -253,7 +285,11 @@ def _require_kspace(path: Path, data: Array, space: Sequence[int]) -> None:
 def _with_trajectory(
     path: Path, data: Array, trajectory: Array, density: Array | None, options: ReadingOptions
 ) -> Scan:
-    """Match a trajectory's axes with the data's: samples, shots and any frames."""
+    """Make a non-Cartesian scan, by matching the `trajectory`'s axes with those of `data`.
+
+    The trajectory has samples, and may have shots and frames, in the data's order or its reverse.
+    `density` is used only if it has a weight for each of its points.
+    """
     trajectory, given = coordinates_last(np.squeeze(trajectory)), list(options.axes or ())
     wanted = {"sample"} if trajectory.ndim == 2 else {"shot", "sample"}
     distinct = len(set(given)) == len(given) == data.ndim
@@ -275,24 +311,29 @@ def _with_trajectory(
         shape = trajectory.shape[:-1]
         raise InputError(f"its trajectory of {shape} does not match its data of {data.shape}.")
     places, order = min(fits, key=lambda fit: np.ptp(fit[0]))
-    laid = [size if a in places else 1 for a, size in enumerate(data.shape)]
-    if density is not None and density.size == math.prod(laid) and density.any():
+    aligned_shape = [size if a in places else 1 for a, size in enumerate(data.shape)]
+    if density is not None and density.size == math.prod(aligned_shape) and density.any():
         if density.squeeze().shape == trajectory.shape[-2::-1] != trajectory.shape[:-1]:
             density = density.T
-        density = np.abs(density).reshape(trajectory.shape[:-1]).transpose(order).reshape(laid)
+        density = (
+            np.abs(density).reshape(trajectory.shape[:-1]).transpose(order).reshape(aligned_shape)
+        )
     else:
         density = None
-    trajectory = trajectory.transpose(*order, -1).reshape(*laid, -1)
+    trajectory = trajectory.transpose(*order, -1).reshape(*aligned_shape, -1)
     axes = given or _off_grid_names(path, data, places, options)
     scan = off_grid_scan(path, data, axes, trajectory, density, options)
-    told = given or len(places) > 2 or "slice" in set(scan.axes) - set(axes)
-    return scan if told else _guessed(scan)
+    are_known = given or len(places) > 2 or "slice" in set(scan.axes) - set(axes)
+    return scan if are_known else _with_assumed_axes(scan)
 
 
 def _off_grid_names(
     path: Path, data: Array, places: list[int], options: ReadingOptions
 ) -> list[str]:
-    """`places` are the trajectory's axes: the readout is the longest, with the shots beside it."""
+    """Name each axis of non-Cartesian `data`, given the `places` of the axes of its trajectory.
+
+    The longest of those is the readout, and the one nearest to it holds the shots.
+    """
     sample = max(reversed(places), key=lambda a: data.shape[a])
     shot = min(set(places) - {sample}, key=lambda a: (abs(a - sample), -data.shape[a]))
     names = {sample: "sample", shot: "shot"}
@@ -324,12 +365,17 @@ def off_grid_scan(
     options: ReadingOptions,
     units: str | None = None,
 ) -> Scan:
-    """`trajectory` has the data's axes and then its coordinates, ([z,] y, x)."""
-    stack = trajectory.shape[-1] == 3 and "slice" not in [
+    """Make a non-Cartesian scan from the chosen slices of `data`, whose `axes` are named.
+
+    `trajectory` has the data's axes, some of length 1, and then its coordinates ([z,] y, x).
+    `density` has only the data's axes. `units` is the format's unit for trajectories, if it has
+    one. A stack of stars or spirals becomes slices.
+    """
+    is_3d = trajectory.shape[-1] == 3 and "slice" not in [
         n for n, s in zip(axes, data.shape, strict=True) if s > 1
     ]
     data, points = _read_slices(
-        data, axes, replace(options, slices=None) if stack else options, trajectory
+        data, axes, replace(options, slices=None) if is_3d else options, trajectory
     )
     assert points is not None
     encoded = [axes.index(name) for name in ("shot", "sample")]
@@ -340,4 +386,4 @@ def off_grid_scan(
         "density": density,
     }
     scan = Scan.named(data, np.ones((1,) * data.ndim, bool), axes, matrix=matrix, **fields)
-    return with_slices(unstacked(scan), options) if stack else scan
+    return with_slices(unstacked(scan), options) if is_3d else scan

@@ -17,14 +17,20 @@ from ..scan import Scan
 from .arrays import cartesian_scan, off_grid_scan
 from .options import ReadingOptions
 
-# Where our own files say which way up their image is.
+# Under this heading, the headers that we write give the dimension of each of the axes z, y and x.
 _AXES_HEADING = "# Image axes"
-_SETS, _AVERAGE = 4, 14
+# BART's dimensions for the sets of coil sensitivity maps, and for averages.
+_SETS = 4
+_AVERAGE = 14
+# The dimensions for batch axes that BART has no name for, in order of preference.
 _SPARE = (10, 11, 12, 9, 8, 7, 6, 15)
 
 
 def dimensions_of(scan: Scan) -> dict[str, int]:
-    """BART's dimension for each of the image's axes: the file's own, or else the readout first."""
+    """Return the number of BART's dimension for each of the `scan`'s axes, by the axis's name.
+
+    A scan from a BART file keeps that file's dimensions. In any other, the readout comes first.
+    """
     space = scan.image_axes[len(scan.batch_axes) :]
     first_is_readout = scan.readout == "y" or (scan.readout is None and len(space) == 2)
     places = {name: place for place, name in enumerate(space if first_is_readout else space[::-1])}
@@ -38,7 +44,11 @@ def dimensions_of(scan: Scan) -> dict[str, int]:
 
 
 def read_maps(path: Path, scan: Scan) -> Array:
-    """(*batch, sets, coils, *grid), from a file with the dimensions that the scan has in BART."""
+    """Read coil sensitivity maps (*batch, sets, coils, *grid) for the `scan` from a BART file.
+
+    The file must have the dimensions that the scan has in BART, though a batch axis may have length
+    1.
+    """
     maps, places = read_cfl(path), dimensions_of(scan)
     space = [places[name] for name in scan.image_axes[len(scan.batch_axes) :]]
     if tuple(maps.shape[place] for place in space) != scan.grid:
@@ -53,6 +63,10 @@ def read_maps(path: Path, scan: Scan) -> Array:
 
 
 def read(path: Path, options: ReadingOptions) -> Scan:
+    """Read k-space from a BART pair of files, averaging over its dimension of averages.
+
+    It is non-Cartesian if the `options` hold a trajectory, with its 3 coordinates first.
+    """
     data = read_cfl(path)
     if data.shape[_AVERAGE] > 1:
         acquired = np.count_nonzero(data, axis=_AVERAGE, keepdims=True)
@@ -71,9 +85,9 @@ def read(path: Path, options: ReadingOptions) -> Scan:
                 f"the trajectory must have shape {(3, *data.shape[1:3])}, or frames too."
             )
         names[1:3] = "sample", "shot"
-        flat = not trajectory[2].any()
+        is_2d = not trajectory[2].any()
         # The first coordinate runs down the image, and the third through its planes.
-        points = np.moveaxis(trajectory[[0, 1] if flat else [2, 0, 1]], 0, -1)[None]
+        points = np.moveaxis(trajectory[[0, 1] if is_2d else [2, 0, 1]], 0, -1)[None]
         scan = off_grid_scan(path, data, names, points, None, options, "cycles/fov")
         places |= {"y": 0, "x": 1, "z": 2} | ({"slice": 2} if "slice" not in places else {})
         return replace(scan, bart_dimensions=places)
@@ -90,7 +104,10 @@ def read(path: Path, options: ReadingOptions) -> Scan:
 
 
 def layout_of(scan: Scan, names: Sequence[str]) -> BartLayout:
-    """For its image, among whose axes, the `names`, a "slice" may have turned out a "frame"."""
+    """Return the dimensions and header lines with which the `scan`'s image is written for BART.
+
+    `names` are the image's axes, among which a "slice" of the scan may have become a "frame".
+    """
     batch = [replace(axis, name=name) for axis, name in zip(scan.batch, names, strict=False)]
     space_axes = scan.geometry.items[len(batch) :]
     scan = replace(scan, geometry=replace(scan.geometry, items=(*batch, *space_axes)))
@@ -102,12 +119,16 @@ def layout_of(scan: Scan, names: Sequence[str]) -> BartLayout:
 
 
 def _noted_axes(path: Path) -> dict[str, int]:
+    """Return the spatial axes' dimensions if the header is one that we wrote, or else nothing."""
     noted = (header_line(path, _AXES_HEADING) or "").split()
     return {name: int(place) for name, _, place in (entry.partition("=") for entry in noted)}
 
 
 def read_trajectory(path: Path, name: str | PathLike[str]) -> Array:
-    """For the scan at `path`. A relative name is looked for from here, and then beside that."""
+    """Load a trajectory from the .npy or BART file `name`, for the scan at `path`.
+
+    A relative name is looked for in the working directory, and then beside the scan.
+    """
     given = Path(name).expanduser()
     file = given if given.exists() or Path(f"{given}.cfl").exists() else path.parent / given
     return np.asarray(np.load(file) if file.suffix.lower() == ".npy" else read_cfl(file))

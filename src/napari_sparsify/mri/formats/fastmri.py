@@ -19,20 +19,27 @@ from .readouts import Geometry, remove_oversampling
 
 
 def is_fastmri(file: h5py.File) -> bool:
+    """True if an HDF5 `file` has a data set "kspace", and one of fastMRI's other entries."""
     kspace = file.get("kspace")
     marked = {"ismrmrd_header", "reconstruction_rss", "reconstruction_esc"} & set(file)
     marked |= {"acceleration", "num_low_frequency"} & set(file.attrs)
     return isinstance(kspace, h5py.Dataset) and kspace.ndim in (3, 4) and bool(marked)
 
 
-def _ramp(size: int, kept: int) -> Array:
-    """Moves the image by the pixel that the data set's crop lies before ours, if it does."""
+def _crop_ramp(size: int, kept: int) -> Array:
+    """Return the k-space phase ramp (size,) that aligns our crop to `kept` pixels with fastMRI's.
+
+    For some sizes, the data set's crop starts one pixel before ours.
+    """
     shift = centre_span(size, kept).start - (size - kept) // 2
     return np.asarray(np.exp(-2j * np.pi * shift * (np.arange(size) - size // 2) / size), "c8")
 
 
 def read(path: Path, file: h5py.File, options: ReadingOptions) -> Scan:
-    """The readout stays the first axis of the plane, as in the data set's own images."""
+    """Read the chosen slices of an open fastMRI `file`, without their readout oversampling.
+
+    The readout stays the first axis of the plane, y, as in the data set's images.
+    """
     stored = file["kspace"]
     if stored.dtype.kind != "c" or stored.id.get_storage_size() * 1000 < stored.nbytes:
         raise InputError("its kspace is not complex, or declares more than the file holds.")
@@ -54,7 +61,7 @@ def read(path: Path, file: h5py.File, options: ReadingOptions) -> Scan:
             columns[:first] = columns[first + int(header.number(limits, 0)) + 1 :] = False
     if "mask" in file:
         columns &= np.ravel(file["mask"][()]) != 0
-    ramp = np.outer(_ramp(phases, min(crop[1], phases)), _ramp(readout, geometry.readout))
+    ramp = np.outer(_crop_ramp(phases, min(crop[1], phases)), _crop_ramp(readout, geometry.readout))
     slices = []
     for number in chosen:
         lines = stored[number].swapaxes(-1, -2).astype(np.complex64) * ramp
@@ -73,4 +80,4 @@ def read(path: Path, file: h5py.File, options: ReadingOptions) -> Scan:
     if "ismrmrd_header" in file and all(declared.encoded_fov[1:]):
         spacing = (declared.encoded_fov[2] / readout, declared.encoded_fov[1] / phases)
         scan = scan.with_spacing(spacing, even_spacing(chosen, declared.image_fov[0]))
-    return header.protocol().described(scan) if "ismrmrd_header" in file else scan
+    return header.protocol().recorded_in(scan) if "ismrmrd_header" in file else scan

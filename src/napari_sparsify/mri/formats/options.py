@@ -12,13 +12,14 @@ from ...core.memory import require_memory
 from ...core.types import Array, Shape
 from ..scan import Scan
 
+# The keywords that apply only to bare arrays, since other formats describe themselves.
 FOR_ARRAYS = ("coil_axis", "axes", "domain", "centre")
 FEWER_SLICES = "Read fewer slices with slices=."
 
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    """The keywords of `read_kspace`."""
+    """The keywords of `read_kspace` that the readers of the formats take, as documented there."""
 
     slices: int | slice | Sequence[int] | None = None
     variable: str | None = None
@@ -38,7 +39,7 @@ class ReadingOptions:
                 choice(name, getattr(self, name), dict.fromkeys(known))
 
     def noting_unused(self, scan: Scan, names: Sequence[str]) -> Scan:
-        """With a note for each of these keywords that was given."""
+        """Return the `scan` with a note on each keyword in `names` that was given but not used."""
         given = [
             n for n in names if not np.array_equal(getattr(self, n), getattr(ReadingOptions, n))
         ]
@@ -46,6 +47,7 @@ class ReadingOptions:
         return replace(scan, notes=(*scan.notes, *notes)) if given else scan
 
     def chosen_slices(self, count: int) -> Array:
+        """Return the indices that `slices` picks among a file's `count` slices: by default all."""
         try:
             wanted = slice(None) if self.slices is None else self.slices
             chosen = np.arange(count)[wanted if isinstance(wanted, slice) else np.ravel(wanted)]
@@ -57,10 +59,14 @@ class ReadingOptions:
 
 
 def require_grid(shape: Shape, itemsize: int = 8) -> None:
+    """Raise unless there is memory to read k-space of this `shape`, at `itemsize` bytes a value."""
     require_memory(2.5 * itemsize * float(np.prod(shape, dtype=float)), FEWER_SLICES)
 
 
 def even_spacing(chosen: Array, distance: float | None) -> float | None:
-    """Between some of the slices that lie `distance` apart; None unless it is even."""
+    """Return the distance between the `chosen` slices of a stack whose slices are `distance` apart.
+
+    It is None if they are unevenly spaced, or if `distance` is unknown.
+    """
     gaps = set(np.abs(np.diff(chosen)).tolist()) or {1}
     return distance * gaps.pop() if distance and len(gaps) == 1 else None

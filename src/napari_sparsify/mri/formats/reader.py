@@ -45,7 +45,7 @@ def _read_npz(path: Path, options: ReadingOptions) -> Scan:
 
 
 def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, Array]]:
-    """The numeric arrays in nested structs and cells, under dotted names."""
+    """Yield the numeric arrays in MATLAB's nested structs and cells, under dotted names."""
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flattened(inner, f"{name}.{key}" if name else str(key))
@@ -65,11 +65,12 @@ def _read_mat(path: Path, options: ReadingOptions) -> Scan:
 
 
 def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
-    found: dict[str, h5py.Dataset] = {}
+    """Return all data sets in an HDF5 `file`, at any depth, by their paths."""
+    datasets: dict[str, h5py.Dataset] = {}
     file.visititems(
-        lambda name, item: found.update({name: item} if isinstance(item, h5py.Dataset) else {})
+        lambda name, item: datasets.update({name: item} if isinstance(item, h5py.Dataset) else {})
     )
-    return found
+    return datasets
 
 
 def _read_hdf5(path: Path, options: ReadingOptions) -> Scan:
@@ -90,6 +91,7 @@ def _read_hdf5(path: Path, options: ReadingOptions) -> Scan:
     return read_variables(path, variables, options)
 
 
+# The reader for each file ending.
 READERS: dict[str, Callable[[Path, ReadingOptions], Scan]] = {
     ".npy": _read_npy,
     ".npz": _read_npz,
@@ -104,7 +106,11 @@ READERS: dict[str, Callable[[Path, ReadingOptions], Scan]] = {
 
 
 def holds_kspace(path: Path) -> bool:
-    """A quick look, for files whose ending other readers claim too."""
+    """True if a file seems to hold raw MRI data, judged without reading its samples.
+
+    Endings that image readers claim too (.npy, .npz, .h5, .hdf5) need a complex array or ISMRMRD
+    data. For any other, it is enough that the ending is in `READERS`.
+    """
     suffix = path.suffix.lower()
     if suffix == ".npy":
         with path.open("rb") as file:
@@ -206,7 +212,7 @@ def read_kspace(
 
 
 def _names_a_file(path: Path, trajectory: Any) -> bool:
-    """Text may also name a variable, in a file that has those."""
+    """True if `trajectory` is text that names a file, rather than a variable in the scan's file."""
     if not isinstance(trajectory, str):
         return False
     has_variables = path.suffix.lower() in (".mat", ".npz", ".h5", ".hdf5")

@@ -20,6 +20,7 @@ from .trajectories import coordinates_last, normalised
 
 # No real scan leaves more of its grid empty: a header that says so is damaged.
 _MAX_ACCELERATION = 500
+# The end of the message that refuses an echo-planar scan.
 NO_EPI = (
     "whose ghost correction is not supported. Export the scanner's own images as DICOM or NIfTI, "
     "and denoise those."
@@ -33,7 +34,15 @@ _BIPOLAR = (
 
 @dataclass(frozen=True)
 class Geometry:
-    """The encoded grid (z, y, x) and the image's, each with its field of view in mm, or zeros."""
+    """The sizes that a header declares, all along (z, y, x), where x is the readout.
+
+    Attributes
+    ----------
+    encoded, image
+        The shapes of the k-space grid, with its oversampling, and of the scanner's image.
+    encoded_fov, image_fov
+        Their fields of view in mm, or zeros if unknown.
+    """
 
     encoded: Shape
     encoded_fov: tuple[float, ...]
@@ -47,8 +56,11 @@ class Geometry:
             )
 
     def sizes(self, axis: int) -> tuple[int, int, float]:
-        """The grid that the whole encoded field takes at the image's voxel size, the part of
-        it that is kept, and that voxel size (0 if unknown)."""
+        """Return the full size, the cropped size and the voxel size of the image along one `axis`.
+
+        The full size is the number of voxels in the whole encoded field of view. The voxel size is
+        in mm, or 0 if unknown.
+        """
         encoded, image = self.encoded[axis], self.image[axis]
         if not (0 < self.encoded_fov[axis] < math.inf and 0 < self.image_fov[axis] < math.inf):
             return encoded, min(encoded, image) if image > 1 else encoded, 0.0
@@ -58,22 +70,23 @@ class Geometry:
 
     @property
     def readout(self) -> int:
-        """The samples along x that remain once oversampling is removed."""
+        """The number of samples along x that remain once oversampling is removed."""
         full, kept, _ = self.sizes(2)
         return max(round(self.encoded[2] * kept / full), 1)
 
     @property
     def resolved(self) -> Shape:
-        """Off the grid: the image's size, less any interpolation.
+        """The image's shape (z, y, x) without any interpolation, for a non-Cartesian scan.
 
-        The encoded size often counts spokes or oversampled points, so it can only lower that.
+        The encoded size often counts spokes or oversampled points, so it is only used to lower the
+        image's size.
         """
         finest = self.encoded_fov[2] / self.encoded[2] * self.image[2]
         share = min(self.image_fov[2] / finest, 1) if finest and self.image_fov[2] else 1
         return (self.encoded[0], *(round(size * share) for size in self.image[1:]))
 
     def fields(self) -> dict[str, Any]:
-        """The geometry of a `Scan` whose readout is no longer oversampled."""
+        """Return the sizes and spacings for `Scan.named`, once readout oversampling is removed."""
         axes = (0, 1, 2) if self.encoded[0] > 1 else (1, 2)
         full, kept, spacing = zip(*map(self.sizes, axes), strict=True)
         return {
@@ -85,7 +98,10 @@ class Geometry:
 
 
 def remove_oversampling(kspace: Array, mask: Array, samples: int) -> tuple[Array, Array]:
-    """Shorten the last axis to `samples` by cutting the field of view."""
+    """Shorten the last axis of `kspace` and its `mask` to `samples`, by cropping the field of view.
+
+    The mask broadcasts against the k-space. Both are returned, and the k-space is zero outside it.
+    """
     old = kspace.shape[-1]
     if samples == old:
         return kspace, mask
@@ -99,40 +115,73 @@ def remove_oversampling(kspace: Array, mask: Array, samples: int) -> tuple[Array
     return short, mask
 
 
+def trimmed(
+    centre: Array, length: Array, before: Array, after: Array, backwards: Array
+) -> tuple[Array, Array]:
+    """Return each readout's `centre` and `length` once the samples at its ends are discarded.
+
+    `before` and `after` count those samples as they are stored. A readout that ran `backwards` is
+    turned round later, so its centre moves by `after`.
+    """
+    return centre - np.where(backwards, after, before), length - before - after
+
+
 @dataclass(frozen=True)
 class Readouts:
-    """A table with a row for each readout; `load` yields chosen ones as (coils, samples)."""
+    """A table of a file's readouts, in which every array has one entry for each readout.
+
+    Attributes
+    ----------
+    numbers
+        The numbers by which `load` knows them.
+    counters
+        Their counters along "slice" and the other batch axes, by the axis's name.
+    partition, row
+        Their phase encodings, as indices along z and y of the encoded grid.
+    centre, length, coils
+        The index of the sample at zero frequency, and the numbers of samples and of coils.
+    load
+        Takes some of the `numbers`, and yields each of those readouts as (coils, samples).
+    notes
+        Sentences for the scan's notes.
+    """
 
     numbers: Array
-    counters: dict[str, Array]  # "slice" and the other batch axes
-    partition: Array  # on the encoded grid
+    counters: dict[str, Array]
+    partition: Array
     row: Array
-    centre: Array  # the sample at zero frequency
+    centre: Array
     length: Array
     coils: Array
     load: Callable[[Array], Iterable[Array]]
     notes: tuple[str, ...] = ()
 
     def where(self, chosen: Array) -> "Readouts":
+        """Return the table of the readouts where the boolean array `chosen` is True."""
         names = ("numbers", "partition", "row", "centre", "length", "coils")
         columns = {name: getattr(self, name)[chosen] for name in names}
         counters = {name: values[chosen] for name, values in self.counters.items()}
         return replace(self, counters=counters, **columns)
 
     def batch(self) -> tuple[list[str], Shape, Array]:
-        """The batch axes' names and sizes, and each readout's index (readouts, axes) in them."""
-        found = [np.unique(values, return_inverse=True) for values in self.counters.values()]
-        sizes = tuple(len(values) for values, _ in found)
-        return list(self.counters), sizes, np.stack([index for _, index in found], axis=1)
+        """Return the batch axes' names and sizes, and each readout's index (readouts, axes)."""
+        distinct = [np.unique(values, return_inverse=True) for values in self.counters.values()]
+        sizes = tuple(len(values) for values, _ in distinct)
+        return list(self.counters), sizes, np.stack([index for _, index in distinct], axis=1)
 
-    def straightened(self, backwards: Array, asymmetric: Array) -> "Readouts":
-        """With the readouts that ran `backwards` turned round, as every second bipolar echo did."""
+    def straightened(self, backwards: Array, centre: Array, length: Array) -> "Readouts":
+        """Return the table with the readouts that ran `backwards` turned round.
+
+        That is supported for bipolar echoes, but not for EPI or asymmetric echoes. `centre` and
+        `length` tell which are asymmetric, and are the header's values, before they are `trimmed`.
+        """
         if not backwards.any():
             return self
         echoes = self.counters["echo"]
         if backwards.all() or set(echoes[backwards].tolist()) & set(echoes[~backwards].tolist()):
             raise InputError(f"it has reversed readouts (EPI), {NO_EPI}")
-        if asymmetric[backwards].any():
+        is_asymmetric = np.abs(2 * centre - length) > 2
+        if is_asymmetric[backwards].any():
             raise InputError("its echoes are bipolar and asymmetric, which is not supported.")
         turned = set(self.numbers[backwards].tolist())
 
@@ -143,6 +192,7 @@ class Readouts:
         return replace(self, load=load, notes=(_BIPOLAR,))
 
     def coil_count(self) -> int:
+        """Return the number of coils, which must be the same for all readouts."""
         if len(counts := np.unique(self.coils)) != 1 or not 1 <= counts[0] <= MAX_COILS:
             raise InputError(
                 f"its lines have {counts.tolist()} coils, not one count to {MAX_COILS}."
@@ -151,20 +201,21 @@ class Readouts:
 
 
 def order_slices(counter: Array, height: Array, options: ReadingOptions) -> tuple[Array, Array]:
-    """Number each readout's slice in the order asked for, or -1 if it was not asked for.
+    """Number the slices that the `options` choose, in the order in which they were asked for.
 
-    Slices are often stored interleaved, so they are first sorted by their `height` in mm. Also
-    returns the first readout of each chosen slice.
+    `counter` is each readout's slice in the file, and `height` its position in mm. Slices are often
+    stored interleaved, so they are first sorted by height. Returns each readout's new slice number,
+    or -1 if it was not chosen, and the index of the first readout of each chosen slice.
     """
-    _, first, own = np.unique(counter, return_index=True, return_inverse=True)
+    _, first, slice_of_readout = np.unique(counter, return_index=True, return_inverse=True)
     chosen = np.argsort(height[first], kind="stable")[options.chosen_slices(len(first))]
     numbers = np.full(len(first), -1)
     numbers[chosen] = np.arange(len(chosen))
-    return numbers[own], first[chosen]
+    return numbers[slice_of_readout], first[chosen]
 
 
-def even_step(positions: Array) -> Array | None:
-    """The vector from each slice to the next, if it is the same for all."""
+def _even_step(positions: Array) -> Array | None:
+    """Return the vector between consecutive `positions` (slices, 3) in mm; None unless constant."""
     steps = np.diff(positions, axis=0)
     even = (
         len(steps) and np.linalg.norm(steps[0]) > 1e-3 and np.allclose(steps, steps[0], atol=0.02)
@@ -173,16 +224,20 @@ def even_step(positions: Array) -> Array | None:
 
 
 def noise_covariance(readouts: Iterable[Array], coils: int) -> Array | None:
+    """Return the (coils, coils) covariance of noise `readouts`, which are each (coils, samples).
+
+    Readouts with another number of coils are skipped. It is None for one coil or too few samples.
+    """
     fitting = [noise for noise in readouts if len(noise) == coils > 1]
     noise = np.hstack(fitting).astype(complex) if fitting else np.empty((coils, 0))
-    # With fewer samples the estimate's own error would do more harm than whitening does good.
+    # With fewer samples the estimate's error would do more harm than whitening does good.
     if noise.shape[1] < 10 * coils or not np.isfinite(noise).all() or not noise.any():
         return None
     return np.asarray(noise @ noise.conj().T / noise.shape[1])
 
 
 def _widened(geometry: Geometry, readouts: Readouts) -> Geometry:
-    """With room for samples that lie past the declared grid, which raise the resolution."""
+    """Enlarge the encoded grid for samples that lie outside it, which raise the resolution."""
     middle = [size // 2 for size in geometry.encoded]
     below = (middle[0] - readouts.partition, middle[1] - readouts.row, readouts.centre)
     above = (-below[0], -below[1], readouts.length - readouts.centre - 1)
@@ -198,7 +253,10 @@ def _widened(geometry: Geometry, readouts: Readouts) -> Geometry:
 
 
 def _grid(readouts: Readouts, geometry: Geometry) -> tuple[Array, Array]:
-    """K-space (*batch, coil, z, y, x), with repeated samples averaged, and its mask."""
+    """Return k-space (*batch, coil, z, y, x) and its mask, without readout oversampling.
+
+    Samples that were acquired several times are averaged.
+    """
     _, sizes, index = readouts.batch()
     depth, rows, columns = geometry.encoded
     shape = (*sizes, readouts.coil_count(), depth, rows, columns)
@@ -230,7 +288,12 @@ def _grid(readouts: Readouts, geometry: Geometry) -> tuple[Array, Array]:
 def assemble(
     readouts: Readouts, calibration_only: Array, separate: bool, geometry: Geometry
 ) -> Scan:
-    """Calibration lines join the image's unless they come from a `separate` acquisition."""
+    """Make a Cartesian scan by putting the `readouts` on the grid of the `geometry`.
+
+    `calibration_only` marks the readouts that were acquired only for calibration. They join the
+    image's lines, unless they come from a `separate` acquisition: then they become the scan's
+    `calibration`.
+    """
     apart = calibration_only & (separate and not calibration_only.all())
     wider = _widened(geometry, readouts.where(~apart))
     moves = np.floor_divide(wider.encoded, 2) - np.floor_divide(geometry.encoded, 2)
@@ -257,7 +320,12 @@ def assemble_shots(
     geometry: Geometry | None,
     options: ReadingOptions,
 ) -> Scan:
-    """A scan off the grid, along each readout's own ([z,] y, x), or else the user's trajectory."""
+    """Make a non-Cartesian scan in which each of the `readouts` is a shot.
+
+    `trajectories` yields each readout's positions (samples, axes) along ([z,] y, x), in the file's
+    unit. If it is None, the trajectory in the `options` is used. Without a `geometry`, the image's
+    shape follows from the trajectory. A stack of stars or spirals becomes slices.
+    """
     names, sizes, index = readouts.batch()
     counts, shots = np.zeros(sizes, int), []
     for batch in index:
@@ -276,8 +344,8 @@ def assemble_shots(
     ndim = points.shape[-1]
     declared = None if geometry is None else geometry.resolved[-ndim:]
     points, matrix = normalised(path, points, declared, options)
-    fields = (0.0,) * 3 if geometry is None else geometry.image_fov
-    spacing = tuple(fov / n for fov, n in zip(fields[-ndim:], declared or matrix, strict=True))
+    fovs = (0.0,) * 3 if geometry is None else geometry.image_fov
+    spacing = tuple(fov / n for fov, n in zip(fovs[-ndim:], declared or matrix, strict=True))
     scan = Scan.named(
         kspace,
         mask,
@@ -285,13 +353,16 @@ def assemble_shots(
         trajectory=points,
         matrix=matrix,
         spacing=spacing if all(spacing) else None,
-        slice_spacing=fields[0] or None if ndim == 2 else None,
+        slice_spacing=fovs[0] or None if ndim == 2 else None,
     )
     return unstacked(scan)
 
 
 def _given_lines(options: ReadingOptions, shots: list[int], samples: int) -> Array:
-    """The user's trajectory has a line for each readout, or for each shot of a frame."""
+    """Return the user's trajectory as (readouts, samples, axes), given each readout's shot number.
+
+    The user may give a line for each readout, or one for each shot of a frame.
+    """
     points = coordinates_last(np.asarray(options.trajectory))
     points = points.swapaxes(0, 1) if points.ndim == 3 and points.shape[1] != samples else points
     if points.shape[:-1] not in ((len(shots), samples), (max(shots) + 1, samples)):
@@ -300,18 +371,19 @@ def _given_lines(options: ReadingOptions, shots: list[int], samples: int) -> Arr
 
 
 def placed_in_scanner(scan: Scan, positions: Array, directions: Array) -> Scan:
-    """Add the distance between slices and, where the headers have it, the orientation.
+    """Return the `scan` with its distance between slices and, if the headers allow, its `affine`.
 
-    `positions` are the slices' centres, and `directions` those of x, y and z, in LPS millimetres.
+    `positions` (slices, 3) are the slices' centres in LPS millimetres. The rows of `directions` (3,
+    3) are the unit vectors of the image's x, y and z in LPS, or zeros if unknown.
     """
-    step = even_step(positions)
+    step = _even_step(positions)
     if step is not None:
         scan = scan.with_spacing(scan.spacing, float(np.linalg.norm(step)))
     elif len(positions) > 1 and np.ptp(positions, axis=0).any():
         scan = scan.with_spacing(scan.spacing, None)
     regular = len(positions) == 1 or (step is not None and len(scan.grid) == 2)
-    square = np.allclose(directions @ directions.T, np.eye(3), atol=1e-3)
-    if not (regular and scan.spacing and square):
+    is_orthonormal = np.allclose(directions @ directions.T, np.eye(3), atol=1e-3)
+    if not (regular and scan.spacing and is_orthonormal):
         return scan
     # A stack of stars has its slices, but only one position.
     stacked = (

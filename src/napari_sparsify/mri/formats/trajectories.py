@@ -1,4 +1,4 @@
-"""Trajectories in whatever unit a file uses, brought to cycles a pixel."""
+"""Converting trajectories from whatever unit a file uses to cycles a pixel."""
 
 import math
 from dataclasses import replace
@@ -21,7 +21,12 @@ def normalised(
     options: ReadingOptions,
     units: str | None = None,
 ) -> tuple[Array, Shape]:
-    """The trajectory (..., 2 or 3) in cycles a pixel, and the image's shape."""
+    """Return the `trajectory` in cycles a pixel, and the shape of its image.
+
+    The trajectory is (..., shots, samples, axes) along ([z,] y, x). `matrix` and `units` are the
+    image's shape and the trajectory's unit as the file declares them, or None to infer them. The
+    `options` override both. `path` is only for the error that asks for the unit.
+    """
     if not np.isfinite(trajectory).all() or not trajectory.any():
         raise InputError("its trajectory is all zero or not finite.")
     if options.image_shape is not None:
@@ -48,12 +53,13 @@ def normalised(
 def _in_plane(
     path: Path, trajectory: Array, matrix: Shape | None, options: ReadingOptions, units: str | None
 ) -> tuple[Array, Shape, str]:
+    """Do the work of `normalised` for the coordinates (y, x), and return their unit too."""
     reach = np.abs(trajectory).reshape(-1, 2).max(axis=0)
-    own = tuple(2 * math.ceil(r - 0.01) for r in reach)
+    implied_matrix = tuple(2 * math.ceil(r - 0.01) for r in reach)
     edges = {
         "cycles/pixel": 0.5,
         "radians/pixel": math.pi,
-        "cycles/fov": np.array(matrix or own) / 2,
+        "cycles/fov": np.array(matrix or implied_matrix) / 2,
     }
     units = options.trajectory_units or units
     if units is None:
@@ -72,20 +78,27 @@ def _in_plane(
         )
     return (
         trajectory,
-        matrix or (own if units == "cycles/fov" else _supported_shape(trajectory)),
+        matrix or (implied_matrix if units == "cycles/fov" else _supported_shape(trajectory)),
         units,
     )
 
 
 def _supported_shape(trajectory: Array) -> Shape:
-    """A field of view as large as the readout's steps, or else the number of samples, support."""
+    """Choose a square image for a `trajectory` in cycles a pixel, from 16 to 768 a side.
+
+    It is as large as the readout's steps support, or as the number of samples does if that is more.
+    """
     step = float(np.median(np.linalg.norm(np.diff(trajectory, axis=-2), axis=-1)))
     side = min(max(1 / max(step, 1e-9), 1.4 * math.sqrt(math.prod(trajectory.shape[-3:-1]))), 768)
     return (max(2 * round(side / 2), 16),) * 2
 
 
 def coordinates_last(trajectory: Array) -> Array:
-    """(..., 2), or (..., 3) with the third coordinate first, from complex numbers or either end."""
+    """Return a `trajectory` as real numbers, with its coordinates ([z,] y, x) on the last axis.
+
+    It may be complex, as y + ix, or have 2 or 3 coordinates on its first or last axis. A third
+    coordinate is z, and is dropped if it is all zero.
+    """
     if np.iscomplexobj(trajectory) and trajectory.imag.any():
         return np.stack([trajectory.real, trajectory.imag], axis=-1)
     trajectory = np.squeeze(trajectory.real)
@@ -97,7 +110,10 @@ def coordinates_last(trajectory: Array) -> Array:
 
 
 def with_slices(scan: Scan, options: ReadingOptions) -> Scan:
-    """The chosen slices of a 3D trajectory's scan, which has slices only once it is unstacked."""
+    """Keep the slices that the `options` choose, of a scan that had a 3D trajectory.
+
+    Such a scan has slices only once it is `unstacked`, so they cannot be chosen while reading.
+    """
     if options.slices is None:
         return scan
     if "slice" not in scan.axes:

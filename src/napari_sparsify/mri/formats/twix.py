@@ -26,11 +26,14 @@ from .readouts import (
     noise_covariance,
     order_slices,
     placed_in_scanner,
+    trimmed,
 )
-from .timing import SIEMENS_TICK, SequenceTiming, timed
+from .timing import SIEMENS_TICK, SequenceTiming, with_timing
 
+# Siemens's loop counter for each of our batch axes, apart from "slice".
 _BATCH = {"repetition": "Rep", "set": "Set", "phase": "Phs", "echo": "Eco"}
 _BATCH |= {name.lower(): name for name in ("Ida", "Idb", "Idc", "Idd", "Ide")}
+# A block with any of these flags is no part of the image.
 _NOT_IMAGE = (
     "NOISEADJSCAN",
     "PHASCOR",
@@ -42,18 +45,22 @@ _NOT_IMAGE = (
     "SLICE_ACCEL_REFSCAN",
     "SLICE_ACCEL_PHASCOR",
 )
-# In ticks of 2.5 ms. Only an echo train's readouts follow each other faster.
+# The shortest repetition time, in ticks of 2.5 ms. Only an echo train's readouts come faster.
 _SHORTEST_REPETITION = 0.7
-# Of the protocol's sPrepPulses.ucInversion.
-_NO_INVERSION = 4
 _MOST_ECHOES = 16
-_CARTESIAN, _VOLUME, _INTEGRATED_REFERENCE = 1, 4, 2
+# These are values of the protocol's fields.
+_NO_INVERSION = 4  # sPrepPulses.ucInversion
+_CARTESIAN = 1  # sKSpace.ucTrajectory
+_VOLUME = 4  # sKSpace.ucDimension
+_INTEGRATED_REFERENCE = 2  # sPat.ucRefScanMode
+# No block has fewer bytes than this.
 _LEAST_BLOCK = 128
+# One entry in the table of measurements that a file of version VD or later starts with.
 _ENTRY = np.dtype([("ids", "<u4", 2), ("offset", "<u8"), ("length", "<u8"), ("names", "S128")])
 
 
 def _spans(file: BinaryIO, size: int) -> tuple[list[tuple[int, int]], bool]:
-    """Where each measurement starts and ends, and whether the file is VD or later."""
+    """Return each measurement's start and end in bytes, and whether the file is VD or later."""
     first, count = np.frombuffer(file.read(8).ljust(8, b"\xff"), "<u4").tolist()
     if not (first < 10_000 and 1 <= count <= 64):
         return [(0, size)], False
@@ -62,9 +69,9 @@ def _spans(file: BinaryIO, size: int) -> tuple[list[tuple[int, int]], bool]:
 
 
 def _measurements(path: Path) -> tuple[Any, list[list[Any]]]:
-    """The last measurement's protocol, and the blocks of all.
+    """Return the last measurement's header, and a list of the data blocks of each measurement.
 
-    twixtools parses each part; its own loop over a file never ends if a length is damaged.
+    twixtools parses each part, but its loop over a file never ends if a length is damaged.
     """
     twixtools, size, measurements = optional("twixtools", "mri"), path.stat().st_size, []
     with path.open("rb") as file:
@@ -95,6 +102,7 @@ def _measurements(path: Path) -> tuple[Any, list[list[Any]]]:
 
 
 def read(path: Path, options: ReadingOptions) -> Scan:
+    """Read the last measurement of a twix file, with the noise scans of all its measurements."""
     header, measurements = _measurements(path)
     blocks = measurements[-1]
     protocol = header["MeasYaps"]
@@ -113,6 +121,7 @@ def read(path: Path, options: ReadingOptions) -> Scan:
         raise InputError("it is radial or spiral, and holds no trajectory. Pass trajectory=.")
 
     def column(read_one: Any) -> Array:
+        """Return ``read_one(mdh)`` for the header of each imaging readout."""
         return np.array([read_one(block.mdh) for block in lines])
 
     def counter(name: str) -> Array:
@@ -131,7 +140,7 @@ def read(path: Path, options: ReadingOptions) -> Scan:
     described = "pulseq" not in protocol.get("tSequenceFileName", "").lower() and centres[1].any()
     unlabelled = False
     if not described:
-        # Such a header does not describe the encoding, so every sample is kept as it comes.
+        # A header like Pulseq's does not describe the encoding, so every sample is kept as it is.
         # Without labels, the line's counter stays at 0 or just counts the readouts.
         if unlabelled := on_grid and (not line.any() or set(np.diff(line).tolist()) == {1}):
             line = _unlabelled_lines(counters, column(lambda mdh: mdh.TimeStamp), options)
@@ -159,18 +168,15 @@ def read(path: Path, options: ReadingOptions) -> Scan:
         counters,
         (partition - centres[0] + geometry.encoded[0] // 2) * (geometry.encoded[0] > 1),
         line - centres[1] + geometry.encoded[1] // 2,
-        centres[2] - np.where(backwards, after, before),
-        length - before - after,
+        *trimmed(centres[2], length, before, after, backwards),
         column(lambda mdh: mdh.UsedChannels),
         load,
     )
-    readouts = readouts.straightened(backwards, np.abs(2 * centres[2] - length) > 2).where(
-        slices >= 0
-    )
+    readouts = readouts.straightened(backwards, centres[2], length).where(slices >= 0)
     if on_grid:
         separate = protocol.get("sPat", {}).get("ucRefScanMode", 0) > _INTEGRATED_REFERENCE
-        reference = np.array([not block.is_image_scan() for block in lines])
-        scan = assemble(readouts, reference[slices >= 0], separate, geometry)
+        is_calibration = np.array([not block.is_image_scan() for block in lines])
+        scan = assemble(readouts, is_calibration[slices >= 0], separate, geometry)
     else:
         scan = assemble_shots(path, readouts, None, None, options)
     if unlabelled and options.echoes is None:
@@ -179,30 +185,36 @@ def read(path: Path, options: ReadingOptions) -> Scan:
     scan = replace(scan, noise_covariance=noise_covariance(noise, readouts.coil_count()))
     clocks = (column(lambda mdh, n=n: getattr(mdh, n)) for n in ("TimeStamp", "PMUTimeStamp"))
     settings = _protocol(protocol) if described else SequenceTiming()
-    scan = timed(scan, settings, readouts, *(SIEMENS_TICK * own for own in clocks))
+    scan = with_timing(scan, settings, readouts, *(SIEMENS_TICK * ticks for ticks in clocks))
     return placed_in_scanner(
         scan, positions[firsts], _directions(lines[firsts[0]].mdh.SliceData.Quaternion)
     )
 
 
 def _protocol(yaps: Any) -> SequenceTiming:
-    """Its lists are longer than the scan needs, and its times are in µs."""
+    """Read the times and the flip angle from `yaps`, the header's "MeasYaps" section.
+
+    Its lists are longer than the scan needs, and its times are in µs.
+    """
 
     def times(name: str, count: str) -> list[float]:
-        return [(own or 0) / 1000 for own in yaps.get(name, [])[: int(yaps.get(count, 1))]]
+        return [(time or 0) / 1000 for time in yaps.get(name, [])[: int(yaps.get(count, 1))]]
 
     inversion = yaps.get("sPrepPulses", {}).get("ucInversion")
     return SequenceTiming(
         times("alTE", "lContrasts"),
         times("alTI", "lInvContrasts") if inversion != _NO_INVERSION else [],
-        [(own or 0) / 1000 for own in yaps.get("alTR", [])[:1]],
-        [float(own or 0) for own in yaps.get("adFlipAngleDegree", [])[:1]],
+        [(time or 0) / 1000 for time in yaps.get("alTR", [])[:1]],
+        [float(angle or 0) for angle in yaps.get("adFlipAngleDegree", [])[:1]],
         may_be_stale=inversion is None,
     )
 
 
 def _directions(quaternion: Any) -> Array:
-    """Of the image's x, y and z; or zeros. An inverse FFT has each run against its gradient."""
+    """Return the directions of the image's x, y and z as rows, or zeros for no valid `quaternion`.
+
+    After an inverse FFT, each axis runs against its gradient.
+    """
     if not np.isclose(np.linalg.norm(quaternion), 1, atol=1e-3):
         return np.zeros((3, 3))
     phase, read, through = (
@@ -214,7 +226,11 @@ def _directions(quaternion: Any) -> Array:
 
 
 def _unlabelled_lines(counters: dict[str, Array], times: Array, options: ReadingOptions) -> Array:
-    """Each readout's line, for a scan with no labels. It also fills in the echoes' counter."""
+    """Return each readout's line in a scan with no labels, and set ``counters["echo"]`` in place.
+
+    Readouts with equal `counters` are taken to be consecutive lines, each with the number of echoes
+    that the `options` give. `times` are their time stamps in ticks.
+    """
     if 0 < np.ptp(times) < _SHORTEST_REPETITION * len(times):
         raise InputError(f"it is an echo train such as EPI, {NO_EPI}")
     keys = np.unique(np.column_stack(list(counters.values())), axis=0, return_inverse=True)[1]
@@ -229,7 +245,7 @@ def _unlabelled_lines(counters: dict[str, Array], times: Array, options: Reading
 
 
 def _require_plain_lines(path: Path, scan: Scan) -> None:
-    """Ask, unless the readouts look like one line after another: no echoes, spokes or segments."""
+    """Ask the user, unless the readouts look like plain lines: no echoes, spokes or segments."""
     lines = scan.part(scan.data, (0,) * len(scan.batch_shape))
     lines = np.moveaxis(lines[:, lines.shape[1] // 2] if lines.ndim == 4 else lines, 1, 0)
     shares = line_energy(lines, 0)
@@ -263,7 +279,7 @@ def _require_plain_lines(path: Path, scan: Scan) -> None:
 
 
 def _geometry(header: Any, partitions: int, lines: int) -> Geometry:
-    """From the protocol, widened where the counters reach further than it says."""
+    """Read the protocol's geometry, with at least the `partitions` and `lines` that were used."""
     space, slab = header["MeasYaps"]["sKSpace"], header["MeasYaps"]["sSliceArray"]["asSlice"][0]
 
     def factor(name: str, default: float) -> float:
