@@ -46,7 +46,17 @@ DEFAULT_METHOD = "orthonormal"
 
 @dataclass(frozen=True)
 class Method:
-    """A `Solver`, the keywords that only it takes, and what it does besides single planes."""
+    """What a name of `reconstruct`'s `method` stands for.
+
+    Attributes
+    ----------
+    solve
+        The `Solver`, which also takes the `settings` as keywords.
+    settings
+        The keywords of `reconstruct` that apply only to this method.
+    takes_volumes, takes_series
+        Whether it can solve a 3D volume, and several frames jointly, rather than single planes.
+    """
 
     solve: Callable[..., Solution]
     settings: tuple[str, ...] = ()
@@ -129,7 +139,8 @@ def reconstruct(
         takes the trajectory as it is.
     prior
         Your own ``prior(image, sigma)`` in place of the method's. It takes a complex image,
-        volume or series whose peak is near 1, and returns it without noise of that deviation.
+        volume or series whose peak is near 1, and returns it without noise of the standard
+        deviation `sigma`.
     n_iter
         Rounds of "square" or "ksvd".
     reference
@@ -175,14 +186,16 @@ def reconstruct(
             raise InputError(f"method={method!r} solves frames apart. Leave series_axis out.")
         places = [names.index(name) for name in chosen]
         times = {"echo": echo_times, "inversion": inversion_times, "frame": frame_times}
-        given = with_given(scan, names, chosen, calibration_scan, noise_scan, times)
-        renamed = dict(zip(scan.batch_axes, given.batch_axes, strict=True))
-        scan, names = given, [renamed.get(name, name) for name in names]
+        completed = with_given(scan, names, chosen, calibration_scan, noise_scan, times)
+        renamed = dict(zip(scan.batch_axes, completed.batch_axes, strict=True))
+        scan, names = completed, [renamed.get(name, name) for name in names]
         if not chosen:
             _refuse_unnamed_depth(scan, names)
         with portion(0.02):
-            if (found := delays.gradient_delays(scan) if gradient_delays else None) is not None:
-                scan = delays.corrected(scan, found)
+            if (
+                delay_matrix := delays.gradient_delays(scan) if gradient_delays else None
+            ) is not None:
+                scan = delays.corrected(scan, delay_matrix)
             scan, maps = _with_maps(scan, maps, names)
             repeating, receiver = repeating_axes(scan), Receiver.of(scan)
         reference = _reference(scan.reference if reference is None else reference, shape)
@@ -211,7 +224,7 @@ def reconstruct(
         settings |= {} if gradient_delays else {"gradient_delays": None}
         settings |= {} if maps is None else {"maps": "given"}
         settings |= {"series_axis": places if len(places) > 1 else next(iter(places), None)}
-        return Reconstruction(scan, settings, reference, found, shape, plan, solved, noise)
+        return Reconstruction(scan, settings, reference, delay_matrix, shape, plan, solved, noise)
 
 
 def _is_auto(value: object) -> bool:
@@ -219,7 +232,10 @@ def _is_auto(value: object) -> bool:
 
 
 def _with_maps(scan: Scan, maps: Any, names: Sequence[str]) -> tuple[Scan, Array | None]:
-    """The scan on a grid that holds the body, unless the user's `maps` are for its own."""
+    """Return the scan on a grid that holds the whole body, and the user's `maps` checked for it.
+
+    If the `maps` do not fit the widened grid, the scan keeps its grid.
+    """
     if (wide := widened(scan)) is not scan and maps is not None:
         with suppress(InputError):
             return wide, given_maps(maps, wide, names)
@@ -229,7 +245,10 @@ def _with_maps(scan: Scan, maps: Any, names: Sequence[str]) -> tuple[Scan, Array
 def _as_scan(
     kspace: Any, mask: Any, coil_axis: int | None, axes: Sequence[str] | None
 ) -> tuple[Scan, Sequence[str], Shape]:
-    """The scan, the names of the given axes, and the image's shape with any axes of length 1."""
+    """Return the scan, the names of the axes as given, and the shape of the result's image.
+
+    That shape keeps any axes of length 1 that an array without named axes had.
+    """
     if isinstance(kspace, str | os.PathLike):
         kspace = read_kspace(
             kspace, coil_axis="auto" if coil_axis is None else coil_axis, axes=axes
@@ -266,20 +285,21 @@ def _as_scan(
 
 
 def _refuse_unnamed_depth(scan: Scan, names: Sequence[str]) -> None:
-    """Along a third encoded axis, the energy gathers in the middle as along the other two."""
+    """Raise if an unnamed axis looks like z of 3D k-space, whose energy gathers in the middle."""
     planar = scan.trajectory is None and len(scan.grid) == 2
     if not (planar and scan.batch and scan.batch[-1].assumed) or scan.batch_shape[-1] < 8:
         return
-    last = load(scan.data[tuple(size // 2 for size in scan.batch_shape[:-1])])
-    if middle_and_ends(last, 0)[0] > 0.5:
-        three = tuple("z" if name == scan.batch_axes[-1] else name for name in names)
+    stack = load(scan.data[tuple(size // 2 for size in scan.batch_shape[:-1])])
+    if middle_and_ends(stack, 0)[0] > 0.5:
+        in_3d = tuple("z" if name == scan.batch_axes[-1] else name for name in names)
         raise InputError(
             f"The energy of axis {names.index(scan.batch_axes[-1])} gathers in its middle, as in "
-            f"3D k-space. Pass axes={three} if it is that, or axes={tuple(names)} if it is slices."
+            f"3D k-space. Pass axes={in_3d} if it is that, or axes={tuple(names)} if it is slices."
         )
 
 
 def _reference(reference: Any, shape: Shape) -> Array | None:
+    """Return the user's reference (a file, scan or array) as an image of this `shape`."""
     if reference is None:
         return None
     if isinstance(reference, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""Denoising a reconstruction whose error is mostly the noise of its own samples."""
+"""Denoising a reconstruction whose error is mostly the noise of the measured samples."""
 
 from __future__ import annotations
 
@@ -20,13 +20,14 @@ if TYPE_CHECKING:
 # measured samples bring back is worth more. With one coil, more of the error is aliasing.
 _NOISY_WITH_COILS = 0.0026
 _NOISY_WITH_ONE = 0.006
+# The note on a result that was denoised.
 DENOISED = (
     "The samples are noisy, so the image was denoised afterwards. Its root sum of squares was not."
 )
 
 
 def is_noisy(solved: Solved) -> bool:
-    """Whether a solved scan is worth denoising."""
+    """True if the solutions' median `noisiness` is high enough for denoising to help."""
     levels = [solution.noisiness for solution in solved.solutions.flat if solution]
     limit = _NOISY_WITH_ONE if solved.maps is None else _NOISY_WITH_COILS
     return bool(levels) and float(np.median(levels)) > limit
@@ -35,9 +36,10 @@ def is_noisy(solved: Solved) -> bool:
 def cleaned(
     image: Array, scan: Scan, series: Sequence[str], strength: float, noise: Noise | None = None
 ) -> Denoised:
-    """`denoise` of a complex image on the scan's grid. With no `noise`, that is measured.
+    """Run `denoise` on a complex `image` (*batch, *grid) of this `scan`, and return its result.
 
-    The frames along the longest of the batch axes that `series` names are filtered together.
+    If `noise` is None, it is estimated, and only its grain is removed. The frames along the longest
+    of the batch axes that `series` names are filtered together.
     """
     from ..denoising.api import denoise  # slow to import, and most scans need none
 

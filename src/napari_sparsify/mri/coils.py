@@ -17,26 +17,40 @@ from .fourier import root_sum_of_squares
 from .scan import Scan
 from .screening import coil_variances
 
-MAX_VIRTUAL_COILS = 16
-# Compression keeps this many coils, and more until it loses only this share of the energy.
-_FEWEST_VIRTUAL_COILS, _LOST_ENERGY = 8, 2e-4
-# Of the largest singular value. Lower, and the maps get noise; higher, and they miss signal.
+_MOST_VIRTUAL_COILS = 16
+# Compression keeps this many coils, and more until it loses only `_LOST_ENERGY` of the energy.
+_FEWEST_VIRTUAL_COILS = 8
+_LOST_ENERGY = 2e-4
+# Singular values above this share of the largest are signal. With a lower share the maps get noisy,
+# and with a higher one they miss signal.
 _LEAST_SINGULAR = 0.015
-# The second set of maps fades in between these eigenvalues, if this share of the light passes.
-_FOLDING, _LEAST_FOLDED = (0.6, 0.9), 0.01
+# The second set of maps fades in as its eigenvalue rises through this range.
+_SECOND_EIGENVALUES = (0.6, 0.9)
+# That set is kept if this share of the image's energy lies where it has faded in fully.
+_LEAST_FOLDED = 0.01
+# Maps are computed on a grid of at most this side, and then interpolated.
 _MAP_GRID = 48
-# A volume gets maps for planes this far apart along x, and for at most so many.
+# A volume gets maps for planes this far apart along x, and for at most `_MOST_PLANES`.
 _PLANE_STEP = 2
 _MOST_PLANES = 32
+# A `Receiver` is estimated from this many slices or frames, and about this many samples of each.
 _SAMPLED_PARTS = 8
 _SAMPLES_OF_A_PART = 2**15
 
 
 @dataclass(frozen=True)
 class Receiver:
-    """What all of a scan's parts share: the coils' noise, and a phase reference.
+    """The properties of the coil array that all slices and frames of a scan share.
 
-    Every map's phase is set so that the coils' sum along `direction` is real.
+    Attributes
+    ----------
+    covariance
+        The (coils, coils) covariance of the noise, up to scale, or None to take it as white.
+    direction
+        The phase reference (coils,). Each map's phase is set so that its inner product with this
+        vector is real.
+    noisy_coils
+        The indices of the coils that were found to have far more noise than the others.
     """
 
     covariance: Array | None
@@ -45,10 +59,14 @@ class Receiver:
 
     @classmethod
     def of(cls, scan: Scan) -> Receiver:
+        """Estimate the receiver from a few of the `scan`'s slices and frames.
+
+        The covariance is that of the noise scans. Without those, only noisy coils are allowed for.
+        """
         if scan.coils == 1:
             return cls(None, np.ones(1, np.complex64))
         indices = sample_indices(scan.batch_shape, _SAMPLED_PARTS)
-        parts, radii = zip(*(_some_samples(scan, index) for index in indices), strict=True)
+        parts, radii = zip(*(_subsample(scan, index) for index in indices), strict=True)
         samples = double(np.nan_to_num(np.concatenate(parts, axis=1), posinf=0, neginf=0))
         if not samples.any():
             return cls(None, np.ones(scan.coils, np.complex64))
@@ -64,8 +82,12 @@ class Receiver:
         return cls(covariance, single(direction), tuple(np.flatnonzero(variances > 1).tolist()))
 
 
-def _some_samples(scan: Scan, index: Shape) -> tuple[Array, Array]:
-    """(coils, samples), with all of the centre's, and their distances from it."""
+def _subsample(scan: Scan, index: Shape) -> tuple[Array, Array]:
+    """Return a subset (coils, samples) of one batch `index`, and each sample's radius.
+
+    The radius is the distance from the centre of k-space in cycles a pixel. All central samples are
+    kept.
+    """
     mask = scan.part(scan.mask, index)[0]
     places = (
         (np.argwhere(mask) / mask.shape - 0.5) if scan.trajectory is None else scan.points(index)[0]
@@ -76,9 +98,11 @@ def _some_samples(scan: Scan, index: Shape) -> tuple[Array, Array]:
 
 
 def virtual_coils(frames: Sequence[Array], noise_covariance: Array | None) -> tuple[Array, Array]:
-    """Matrices to and from fewer coils with independent, equal noise and nearly all the signal.
+    """Find fewer, virtual coils with independent, equal noise and nearly all the signal.
 
-    Each frame is (coils, samples).
+    Each of the `frames` is (coils, samples). Without a `noise_covariance` (coils, coils), the noise
+    is taken to be white. Returns the matrix (virtual coils, coils) that compresses samples, and the
+    matrix (coils, virtual coils) that expands them again.
     """
     coils = len(frames[0])
     whitening = np.eye(coils)
@@ -89,20 +113,20 @@ def virtual_coils(frames: Sequence[Array], noise_covariance: Array | None) -> tu
     gram = whitening @ sum(gram_matrix(double(f.T)) for f in frames) @ whitening.conj().T
     strengths, vectors = (part[..., ::-1] for part in np.linalg.eigh(gram))
     needed = np.searchsorted(np.cumsum(strengths) / strengths.sum(), 1 - _LOST_ENERGY) + 1
-    basis = vectors[:, : min(max(needed, _FEWEST_VIRTUAL_COILS), MAX_VIRTUAL_COILS)]
+    basis = vectors[:, : min(max(needed, _FEWEST_VIRTUAL_COILS), _MOST_VIRTUAL_COILS)]
     return single(basis.conj().T @ whitening), single(np.linalg.solve(whitening, basis))
 
 
 def normalised(maps: Array) -> Array:
-    """(sets, coils, ...) with vectors of length 1, but where they are empty."""
+    """Scale `maps` (sets, coils, ...) to length 1 over the coils. Empty pixels stay empty."""
     return np.asarray(maps / np.maximum(root_sum_of_squares(maps, 1)[:, None], 1e-6))
 
 
 def espirit_maps(calibration: Calibration, shape: Shape, direction: Array) -> Array:
-    """Maps (sets, coils, *shape) whose first set has a real sum along `direction`.
+    """Estimate coil sensitivity maps (sets, coils, *shape) from a `calibration`, by ESPIRiT.
 
-    That set covers the whole image, so it cuts no holes. A second is added where the body folds
-    over in a plane.
+    The first set has a real inner product with `direction` (coils,). It covers the whole image, so
+    that it cuts no holes. A second set is added where the body folds over in a 2D scan.
     """
     if len(shape) == 2:
         return _plane_maps(calibration, shape, direction)
@@ -112,28 +136,26 @@ def espirit_maps(calibration: Calibration, shape: Shape, direction: Array) -> Ar
         lambda s: _plane_maps(calibration.plane(s), shape[:2], direction)[0], spans
     )
     middles = [(span.start + span.stop - 1) / 2 for span in spans]
-    weights = [np.interp(range(shape[2]), middles, own) for own in np.eye(len(spans))]
+    weights = [np.interp(range(shape[2]), middles, indicator) for indicator in np.eye(len(spans))]
     return normalised((np.stack(list(planes), axis=-1) @ np.array(weights, np.complex64))[None])
 
 
 def _plane_maps(calibration: Calibration, shape: Shape, direction: Array) -> Array:
+    """Return one or two sets of maps (sets, coils, *shape) for a plane."""
     grid = tuple(min(_MAP_GRID, size) for size in shape)
     values, vectors = np.linalg.eigh(_pixel_operators(calibration, grid))
     checkpoint()
     block = calibration.blocks[0] * calibration.mask
-    rows, columns = (
-        _fourier_matrix(n, size).conj() for n, size in zip(grid, block.shape[1:], strict=True)
-    )
-    brightness = energy(root_sum_of_squares(rows @ block @ columns.T)) + 1e-30
-    first = normalised(_upsample(_aligned(vectors[..., -1], direction), shape)[None])[0]
-    folded = np.interp(values[..., -2], _FOLDING, (0, 1))
-    if np.average(values[..., -2] > _FOLDING[1], weights=brightness) < _LEAST_FOLDED:
+    brightness = energy(root_sum_of_squares(_to_grid(block, grid))) + 1e-30
+    first = normalised(_upsample(_with_smooth_phase(vectors[..., -1], direction), shape)[None])[0]
+    fade = np.interp(values[..., -2], _SECOND_EIGENVALUES, (0, 1))
+    if np.average(values[..., -2] > _SECOND_EIGENVALUES[1], weights=brightness) < _LEAST_FOLDED:
         return np.asarray(first[None])
-    others = (vectors[..., -2] * np.sqrt(folded)[..., None]).reshape(-1, len(block))
-    commonest = np.linalg.eigh(gram_matrix(others))[1][:, -1]
-    second = _upsample(_aligned(vectors[..., -2], commonest), shape)
+    second_vectors = (vectors[..., -2] * np.sqrt(fade)[..., None]).reshape(-1, len(block))
+    second_direction = np.linalg.eigh(gram_matrix(second_vectors))[1][:, -1]
+    second = _upsample(_with_smooth_phase(vectors[..., -2], second_direction), shape)
     second -= first * (first.conj() * second).sum(axis=0)
-    return np.stack([first, normalised(second[None])[0] * _upsample(folded[..., None], shape).real])
+    return np.stack([first, normalised(second[None])[0] * _upsample(fade[..., None], shape).real])
 
 
 def _fourier_matrix(positions: int, frequencies: int) -> Array:
@@ -142,11 +164,22 @@ def _fourier_matrix(positions: int, frequencies: int) -> Array:
     return np.exp(-2j * np.pi * np.outer(places, np.arange(frequencies) - frequencies // 2))
 
 
+def _to_grid(kspace: Array, grid: Shape) -> Array:
+    """Transform the last two axes of centred `kspace` to images of shape `grid`, unnormalised."""
+    rows, columns = (
+        _fourier_matrix(n, size).conj() for n, size in zip(grid, kspace.shape[-2:], strict=True)
+    )
+    return np.asarray(rows @ kspace @ columns.T)
+
+
 def _pixel_operators(calibration: Calibration, grid: Shape) -> Array:
-    """The projection on the calibration's signal space, as a coils x coils matrix at each pixel."""
+    """Return the projection on the calibration's signal space, as (*grid, coils, coils).
+
+    Each pixel's eigenvectors with an eigenvalue near 1 are its coil sensitivities.
+    """
     coils, (high, wide) = calibration.blocks.shape[1], calibration.kernel
     rows = calibration.rows((high, wide))
-    # The right singular vectors, at a third of an SVD's time.
+    # The Gram matrix gives the right singular vectors in a third of an SVD's time.
     squares, vectors = np.linalg.eigh(gram_matrix(rows))
     singular, basis = np.sqrt(np.abs(squares[::-1][: len(rows)])), vectors.T[::-1]
     # The median singular value stands for the noise, which would otherwise fill the space.
@@ -157,19 +190,16 @@ def _pixel_operators(calibration: Calibration, grid: Shape) -> Array:
     for y, x in np.ndindex(high, wide):
         span = np.s_[..., high - 1 - y : 2 * high - 1 - y, wide - 1 - x : 2 * wide - 1 - x]
         lags[span] += projector[..., y, x].transpose(0, 3, 1, 2)
-    rows, columns = (
-        _fourier_matrix(n, size).conj() for n, size in zip(grid, lags.shape[2:], strict=True)
-    )
-    return np.asarray(np.asarray(rows @ lags @ columns.T).transpose(2, 3, 0, 1) / (high * wide))
+    return np.asarray(_to_grid(lags, grid).transpose(2, 3, 0, 1) / (high * wide))
 
 
-def _aligned(vectors: Array, direction: Array) -> Array:
-    """Give the eigenvectors (y, x, coils) a smooth phase."""
+def _with_smooth_phase(vectors: Array, direction: Array) -> Array:
+    """Give eigenvectors (y, x, coils) the phase that makes their product with `direction` real."""
     return vectors * unit_phase(vectors.conj() @ direction)[..., None]
 
 
 def _upsample(coarse: Array, shape: Shape) -> Array:
-    """Periodic linear interpolation from (y, x, coils) to (coils, *shape)."""
+    """Interpolate `coarse` (y, x, coils) to (coils, *shape), linearly and periodically."""
 
     def weights(size: int, known: int) -> Array:
         places = (np.arange(size) - size // 2) * known / size + known // 2

@@ -1,4 +1,4 @@
-"""How images become their samples: through the coils, and on a grid or off it."""
+"""The forward model: coil sensitivity maps, and Fourier sampling on a grid or off it."""
 
 from __future__ import annotations
 
@@ -16,18 +16,21 @@ from ..core.errors import optional
 from ..core.runtime import checkpoint, map_rows, paired_rows, portion
 from ..core.types import Array, Shape
 
-# Of coil images. More leave the cache, and fewer are not worth a thread.
+# Coil images are transformed in chunks of this many values. Larger chunks do not fit the cache, and
+# smaller ones are not worth a thread.
 _VALUES_AT_ONCE = 2**17
 
 
 class Sampler(Protocol):
-    """A Fourier sampling operator F on (coils, *shape), with weights D: ||F^H D F|| <= 1."""
+    """A Fourier sampling operator F of one frame, with weights D such that ||F^H D F|| <= 1."""
 
     @property
-    def shape(self) -> Shape: ...
+    def shape(self) -> Shape:
+        """The shape of one image."""
 
     @property
-    def weights(self) -> Array: ...
+    def weights(self) -> Array:
+        """The density compensation weight D of each sample."""
 
     @property
     def radius(self) -> Array:
@@ -35,15 +38,20 @@ class Sampler(Protocol):
 
     @property
     def frequencies(self) -> Array:
-        """A number for each sample that tells it from those at other places."""
+        """A number for each sample that identifies its position, for comparing frames' samples."""
 
-    def forward(self, images: Array) -> Array: ...
+    def forward(self, images: Array) -> Array:
+        """Apply F to `images` (coils, *shape), which gives samples (coils, samples)."""
 
-    def adjoint(self, samples: Array) -> Array: ...
+    def adjoint(self, samples: Array) -> Array:
+        """Apply F^H to `samples` (coils, samples), without weights, which gives (coils, *shape)."""
 
 
 class GridSampler:
-    """The centred, orthonormal FFT, at the mask's samples in C order."""
+    """A Cartesian `Sampler`: the centred, orthonormal FFT at the `mask`'s samples, in C order.
+
+    Its `frequencies` are flat indices into the unshifted FFT's grid, and its `weights` are all 1.
+    """
 
     def __init__(self, mask: Array) -> None:
         self.mask, self.shape = mask, mask.shape
@@ -78,7 +86,11 @@ class GridSampler:
 
 
 class TrajectorySampler:
-    """The non-uniform FFT at `trajectory` (samples, axes), in cycles a pixel. Up to 3D."""
+    """A non-Cartesian `Sampler`: the non-uniform FFT of images of `shape`, in up to 3D.
+
+    `trajectory` is (samples, axes) in cycles a pixel. `gridding_weights` are the k-space areas of
+    the samples in grid cells: estimated, or a given `density` (samples,) brought to that scale.
+    """
 
     def __init__(self, trajectory: Array, shape: Shape, density: Array | None = None) -> None:
         finufft = optional("finufft", "mri")
@@ -90,7 +102,7 @@ class TrajectorySampler:
         self.radius: Array = 2 * np.linalg.norm(trajectory, axis=1)
         areas = self._sample_areas()
         if density is not None:
-            # Our areas level off at one cell, so only dense samples can give the weights a scale.
+            # Estimated areas level off at one cell, so only dense samples can set the scale.
             dense = (areas <= np.quantile(areas[density > 0], 0.05)) & (density > 0)
             areas = density * (areas[dense].sum() / density[dense].sum())
         self.gridding_weights: Array = areas.astype(np.float32)
@@ -109,7 +121,7 @@ class TrajectorySampler:
         return np.asarray(images).reshape(len(samples), *self.shape)
 
     def _sample_areas(self) -> Array:
-        """The k-space area of each sample in grid cells, by Pipe and Menon's iteration."""
+        """Estimate each sample's k-space area in grid cells, by Pipe and Menon's iteration."""
         # A Gaussian window on twice the field of view is a positive kernel a cell wide.
         shape = tuple(2 * size for size in self.shape)
         places = np.ix_(*((np.arange(n) - n // 2) / n for n in shape))
@@ -126,6 +138,7 @@ class TrajectorySampler:
         return areas
 
     def _largest_gain(self, weights: Array) -> np.float32:
+        """Estimate the norm of F^H D F by power iteration, with a margin of 5%."""
         image = np.random.default_rng(0).standard_normal((1, *self.shape)).astype(np.complex64)
         for _ in range(10):
             image = self.adjoint(weights * self.forward(image / np.linalg.norm(image)))
@@ -133,29 +146,33 @@ class TrajectorySampler:
 
 
 def through_coils(maps: Array | None, images: Array) -> Array:
-    """S: images (sets, *shape) to (coils, *shape). Without `maps`, each coil is its own image."""
+    """Apply the coil sensitivity maps S to `images` (sets, *shape), which gives (coils, *shape).
+
+    `maps` are (sets, coils, *shape). If they are None, the `images` are already the coils' images.
+    """
     if maps is None:
         return images
     coil_images = maps[0] * images[0]
-    for further, image in zip(maps[1:], images[1:], strict=True):
-        coil_images += further * image
+    for map_set, image in zip(maps[1:], images[1:], strict=True):
+        coil_images += map_set * image
     return np.asarray(coil_images)
 
 
 def combined(maps: Array | None, coil_images: Array) -> Array:
-    """The adjoint of `through_coils`."""
+    """Apply S^H, the adjoint of `through_coils`: from (coils, *shape) to (sets, *shape)."""
     if maps is None:
         return coil_images
     conjugate = coil_images.conj()
-    return np.stack([(one * conjugate).sum(axis=0).conj() for one in maps])
+    return np.stack([(map_set * conjugate).sum(axis=0).conj() for map_set in maps])
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """A = F S: images (sets, frames, *shape) to samples (coils, samples), frame after frame.
+    """The operator A = F S, from images (sets, frames, *shape) to samples (coils, samples).
 
-    Each frame has a sampler, and maps (sets, coils, *shape) or None. At each pixel the sets are
-    orthogonal vectors of length at most 1.
+    The frames' samples follow each other along the last axis. Each frame has a sampler, and coil
+    sensitivity maps (sets, coils, *shape) or None. There is one set of maps, or two where the body
+    folds over. At each pixel the sets are orthogonal vectors of length at most 1.
     """
 
     samplers: Sequence[Sampler]
@@ -163,17 +180,17 @@ class Encoding:
 
     @property
     def shape(self) -> Shape:
-        """Of one frame."""
+        """The shape of one frame's image."""
         return self.samplers[0].shape
 
     @property
     def coils(self) -> int:
-        """How many see each image."""
+        """The number of coils that see each image, which is 1 without maps."""
         return 1 if self.maps[0] is None else self.maps[0].shape[1]
 
     @cached_property
     def weights(self) -> Array:
-        """For each sample, so that a gradient step of 1 is stable."""
+        """The weight W of each sample, scaled so that a gradient step of 1 is stable."""
         return np.concatenate([sampler.weights for sampler in self.samplers])
 
     @cached_property
@@ -183,50 +200,56 @@ class Encoding:
 
     @cached_property
     def spans(self) -> list[slice]:
-        """Where each frame's samples lie among all."""
+        """For each frame, the slice of the samples' axis that holds its samples."""
         ends = np.cumsum([0, *(len(sampler.weights) for sampler in self.samplers)]).tolist()
         return list(map(slice, ends, ends[1:]))
 
     @property
     def acceleration(self) -> float:
-        """Pixels over samples."""
+        """The number of pixels in all frames over the number of samples of one coil."""
         return len(self.samplers) * math.prod(self.shape) / max(len(self.weights), 1)
 
     def of_frames(self, frames: Sequence[int]) -> Encoding:
-        """The encoding of some of its frames."""
+        """Return the encoding of only these `frames`."""
         return Encoding([self.samplers[n] for n in frames], [self.maps[n] for n in frames])
 
     def forward(self, images: Array) -> Array:
-        """A x."""
+        """Return A x: the samples (coils, samples) of `images` (sets, frames, *shape)."""
         frames = zip(self.samplers, self.maps, images.swapaxes(0, 1), strict=True)
         return np.hstack([sampler.forward(through_coils(maps, x)) for sampler, maps, x in frames])
 
     def adjoint(self, samples: Array) -> Array:
-        """A^H y."""
+        """Return A^H y: images (sets, frames, *shape) from `samples` (coils, samples)."""
         frames = zip(self.samplers, self.maps, self.spans, strict=True)
         return np.stack([combined(maps, f.adjoint(samples[:, at])) for f, maps, at in frames], 1)
 
     def correction(self, images: Array, samples: Array, weights: Array) -> tuple[Array, Array]:
-        """The gradient step A^H W (y - A x), and each sample's squared error over all coils."""
-        fitting = max(_VALUES_AT_ONCE // math.prod(self.shape), 1)
-        together = len(samples) if self.maps[0] is None else fitting
+        """Return the gradient step A^H W (y - A x), and the squared error of each sample.
+
+        The step has the shape of the `images` x. The errors are summed over the coils, and so are
+        (samples,) like the `weights` W.
+        """
+        most_coils = max(_VALUES_AT_ONCE // math.prod(self.shape), 1)
+        chunk_size = len(samples) if self.maps[0] is None else most_coils
         pieces = [
-            (frame, slice(first, first + together))
+            (frame, slice(first, first + chunk_size))
             for frame in range(len(self.samplers))
-            for first in range(0, len(samples), together)
+            for first in range(0, len(samples), chunk_size)
         ]
 
         def corrected(frame: int, coils: slice) -> tuple[int, Array, Array]:
             sampler, maps, span = self.samplers[frame], self.maps[frame], self.spans[frame]
             maps = None if maps is None else maps[:, coils]
-            missed = samples[coils, span] - sampler.forward(through_coils(maps, images[:, frame]))
-            step = combined(maps, sampler.adjoint(weights[span] * missed))
-            return frame, step, energy(missed).sum(axis=0)
+            residual = samples[coils, span] - sampler.forward(through_coils(maps, images[:, frame]))
+            step = combined(maps, sampler.adjoint(weights[span] * residual))
+            return frame, step, energy(residual).sum(axis=0)
 
         steps, errors = np.zeros_like(images), np.zeros(len(weights), np.float32)
-        count = paired_rows(len(pieces), fitting // min(together, len(samples)))
+        count = paired_rows(len(pieces), most_coils // min(chunk_size, len(samples)))
         with portion(0):
-            parts = map_rows(lambda some: [corrected(*p) for p in pieces[some]], len(pieces), count)
+            parts = map_rows(
+                lambda batch: [corrected(*p) for p in pieces[batch]], len(pieces), count
+            )
             for part in parts:
                 for frame, step, squares in part:
                     steps[:, frame] += step

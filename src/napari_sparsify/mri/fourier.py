@@ -13,25 +13,27 @@ _PHASE_BANDWIDTH = 0.025  # cycles a pixel
 
 
 def to_kspace(image: Array, axes: Sequence[int] = PLANE) -> Array:
+    """Transform an image to centred k-space along `axes`, by default the last two."""
     return np.asarray(
         fft.fftshift(fft.fftn(fft.ifftshift(image, axes), axes=axes, norm="ortho"), axes)
     )
 
 
 def to_image(kspace: Array, axes: Sequence[int] = PLANE) -> Array:
+    """Transform centred k-space to an image along `axes`. This is the inverse of `to_kspace`."""
     return np.asarray(
         fft.fftshift(fft.ifftn(fft.ifftshift(kspace, axes), axes=axes, norm="ortho"), axes)
     )
 
 
 def centre_span(size: int, kept: int) -> slice:
-    """The `kept` samples whose own centre, at kept // 2, is the axis's centre, at size // 2."""
+    """Select `kept` samples of an axis, such that its centre, size // 2, falls at kept // 2."""
     start = size // 2 - kept // 2
     return slice(start, start + kept)
 
 
 def resize(array: Array, shape: Shape) -> Array:
-    """Crop or zero-pad the last axes about their centres."""
+    """Crop or zero-pad the last axes to `shape`, about their centres."""
     leading, old = array.shape[: -len(shape)], array.shape[-len(shape) :]
     common = np.minimum(old, shape).tolist()
     resized = np.zeros((*leading, *shape), array.dtype)
@@ -42,14 +44,15 @@ def resize(array: Array, shape: Shape) -> Array:
 
 
 def root_sum_of_squares(coil_images: Array, axis: int = 0) -> Array:
+    """Combine the coils along `axis` into one magnitude."""
     return np.asarray(np.sqrt(energy(coil_images).sum(axis=axis)))
 
 
 def smooth_phase(images: Array) -> Array:
-    """The phase of each image's lowest frequencies, as unit numbers."""
+    """Return the low-pass phase of `images` (count, *shape), as complex numbers of magnitude 1."""
     axes = range(1, images.ndim)
     spectra = fft.fftn(images, axes=axes)
-    # An echo that is off the centre gives a ramp, which is a smooth phase too.
+    # An echo that is off the centre gives a phase ramp, so the filter is centred on the echo.
     peak = np.unravel_index(np.abs(spectra[0]).argmax(), spectra.shape[1:])
     frequencies = [
         np.roll(fft.fftfreq(n).astype(np.float32), at if 2 < min(at, n - at) < n / 4 else 0)
@@ -60,7 +63,7 @@ def smooth_phase(images: Array) -> Array:
 
 
 def line_energy(array: Array, axis: int) -> Array:
-    """The share of the energy at each position along one axis."""
+    """Return the share of the `array`'s energy at each position along `axis`."""
     magnitude = np.nan_to_num(np.abs(array), posinf=0)
     magnitude /= magnitude.max() or 1.0
     others = tuple(other for other in range(array.ndim) if other != axis % array.ndim)
@@ -69,19 +72,19 @@ def line_energy(array: Array, axis: int) -> Array:
 
 
 def middle_and_ends(array: Array, axis: int) -> tuple[float, float]:
-    """The shares of the energy in the middle eighth of an axis, and in the eighth at its ends."""
+    """Return the shares of the energy in the middle eighth of `axis` and the eighth at its ends."""
     shares = line_energy(array, axis)
     span = centre_span(len(shares), len(shares) // 8 | 1)
     return float(shares[span].sum()), float(fft.fftshift(shares)[span].sum())
 
 
 def corner_axes(kspace: Array, axes: Sequence[int]) -> tuple[int, ...]:
-    """The axes along which zero frequency is at the ends, as an FFT leaves it without a shift."""
+    """Return those `axes` whose zero frequency is at the ends, as an unshifted FFT leaves it."""
     shares = {axis: middle_and_ends(kspace, axis) for axis in axes}
     return tuple(axis for axis, (middle, ends) in shares.items() if ends > max(0.4, 5 * middle))
 
 
 def radii(shape: Shape) -> Array:
-    """Each sample's distance from the centre, where 1 is the edge."""
+    """Return each sample's distance from the centre of k-space of `shape`, where 1 is the edge."""
     places = np.ix_(*((np.arange(size) - size // 2) / (size / 2) for size in shape))
     return np.asarray(functools.reduce(np.hypot, places, np.zeros(())))

@@ -15,7 +15,7 @@ from .naming import is_echo
 
 
 def geometry_of(batch: Sequence[Axis], shape: Shape) -> Axes:
-    """For images of this `shape` along the `batch` axes, with no voxel size yet."""
+    """Make the axes of images of `shape` ([z,] y, x) along the `batch` axes, with no voxel size."""
     space = list(map(Axis.named, "zyx"[-len(shape) :], shape))
     stacked = [replace(a, role="z") if a.name == "slice" and len(shape) == 2 else a for a in batch]
     spanned = tuple(range(len(batch), len(batch) + len(shape)))
@@ -23,9 +23,10 @@ def geometry_of(batch: Sequence[Axis], shape: Shape) -> Axes:
 
 
 def spaced(axes: Axes, spacing: Sequence[float] | None, between: float | None) -> Axes:
-    """With the voxel size along the spanned axes and the distance `between` slices, in mm.
+    """Return the `axes` with a voxel size ([z,] y, x) and a distance `between` slices, in mm.
 
-    A lone slice's thickness becomes an omitted axis. None is for unknown.
+    None means unknown, and `between` is ignored without a `spacing`. For a single slice, `between`
+    is its thickness, which is kept as an omitted z axis.
     """
     steps: dict[int, float | None] = dict.fromkeys(axes.spanned)
     steps |= zip(axes.spanned, spacing or (), strict=False)
@@ -38,7 +39,10 @@ def spaced(axes: Axes, spacing: Sequence[float] | None, between: float | None) -
 
 
 def with_series(axes: Axes, names: Sequence[str]) -> Axes:
-    """With the axes of these `names` as series. One that was assumed to be slices is frames."""
+    """Return the `axes` with those of these `names` marked as series.
+
+    An axis that was only assumed to be "slice" is renamed "frame", unless that name is taken.
+    """
     has_frames = any(axis.name == "frame" for axis in axes)
     for place, axis in enumerate(axes):
         if axis.name in names and axis.role != "series":
@@ -49,8 +53,14 @@ def with_series(axes: Axes, names: Sequence[str]) -> Axes:
     return axes
 
 
-def described(axes: Axes, affine: Array | None, acquisition: Mapping[str, Any]) -> Axes:
-    """Placed by an `affine` from voxels to RAS, with the `acquisition` for a NIfTI's sidecar."""
+def with_affine_and_sidecar(
+    axes: Axes, affine: Array | None, acquisition: Mapping[str, Any]
+) -> Axes:
+    """Return the `axes` as a finished image carries them, with no role left `assumed`.
+
+    They are placed in the scanner by the `affine` from voxels to RAS millimetres, if there is one.
+    The `acquisition` settings are attached as the JSON sidecar of a NIfTI file.
+    """
     axes = replace(axes, items=tuple(replace(axis, assumed=False) for axis in axes))
     if affine is not None:
         if all(axis.role != "z" for axis in axes.every):
@@ -61,6 +71,6 @@ def described(axes: Axes, affine: Array | None, acquisition: Mapping[str, Any]) 
 
 
 def series_axis_of(axes: Axes) -> int | None:
-    """The axis of echoes, or else the first series."""
+    """Return the position of the axis of echoes, or else of the first series, or else None."""
     places = [place for place in axes.having("series") if axes[place].size > 1]
     return max(places, key=lambda place: is_echo(axes[place].name), default=None)

@@ -28,10 +28,11 @@ def with_given(
     noise: Any,
     times: Mapping[str, Any],
 ) -> Scan:
-    """With those keywords of `reconstruct` that are not None.
+    """Return the `scan` with the user's calibration scan, noise scan and times, where not None.
 
-    `names` are the axes of the k-space as the user has it, and `series` those that the user chose.
-    `times` are by "echo", "inversion" and "frame".
+    `calibration` and `noise` are `reconstruct`'s `calibration_scan` and `noise_scan`. `times` has
+    the keys "echo" and "inversion", in ms, and "frame", in seconds. `names` are the axes of the
+    k-space as the user has it, and `series` those that the user chose as series.
     """
     if calibration is not None:
         calibration = _read(calibration, "calibration_scan", scan)
@@ -46,7 +47,7 @@ def with_given(
 
 
 def _read(given: Any, keyword: str, scan: Scan) -> Any:
-    """The array in a .npy file, the `Scan` in a raw file, or else what was given."""
+    """Load the value of a `keyword` if it is a path: an array, or a `Scan` from a raw file."""
     if scan.coils == 1:
         raise InputError(f"{keyword} needs k-space with several coils. Pass coil_axis.")
     if not isinstance(given, str | PathLike):
@@ -67,17 +68,17 @@ def _complex(given: Any, keyword: str) -> Array:
 
 
 def _axes_of(values: Array, scan: Scan, names: Sequence[str]) -> list[str]:
-    """A bare calibration scan has the k-space's axes, but its coils may lie elsewhere."""
+    """Name the axes of a bare calibration array: the k-space's, but its coils may lie elsewhere."""
     inner = scan.axes[len(scan.batch) :]
-    found = [name for name in names if name in inner or values.ndim == len(names)]
+    axes = [name for name in names if name in inner or values.ndim == len(names)]
     if values.shape.count(scan.coils) == 1:
-        found.remove("coil")
-        found.insert(values.shape.index(scan.coils), "coil")
-    return found
+        axes.remove("coil")
+        axes.insert(values.shape.index(scan.coils), "coil")
+    return axes
 
 
 def _calibration(given: Any, scan: Scan, names: Sequence[str]) -> Array:
-    """With the axes of the scan's data, and zero-padded to its grid."""
+    """Return the `given` calibration scan with the axes of the scan's data, resized to its grid."""
     if scan.trajectory is not None:
         raise InputError("A radial or spiral scan calibrates itself. Leave calibration_scan out.")
     values = _complex(given, "calibration_scan")
@@ -105,7 +106,11 @@ def _calibration(given: Any, scan: Scan, names: Sequence[str]) -> Array:
 
 
 def _covariance(values: Array, scan: Scan, names: Sequence[str]) -> Array:
-    """Between the coils, which lie where the k-space has them if several axes have their number."""
+    """Return the (coils, coils) covariance of a noise scan.
+
+    Its coil axis is the one that is as long as there are coils. If several are, it is the one where
+    the k-space has its coils.
+    """
     fitting = [axis for axis, size in enumerate(values.shape) if size == scan.coils]
     usual = names.index("coil") if values.ndim == len(names) else None
     if (

@@ -1,6 +1,6 @@
 """Lines of k-space that disagree with the others, as those after a jolt of the body do.
 
-Less its smooth phase, an image is nearly real, so each line is the conjugate of its mirror image.
+Without its smooth phase an image is nearly real, so each line is the conjugate of its mirror line.
 A line that was acquired while the body lay elsewhere agrees with its mirror only after a shift.
 A body with a rough phase has no such symmetry, and then nothing can be told.
 """
@@ -12,24 +12,25 @@ from ..core.algebra import single
 from ..core.types import Array
 from .fourier import resize, smooth_phase, to_image, to_kspace
 
-# In pixels: the shifts that are tried.
+# The shifts that are tried, in pixels, and the index of the zero shift among them.
 _SHIFTS = np.arange(-16, 17) / 2
-_STILL = len(_SHIFTS) // 2
+_NO_SHIFT = len(_SHIFTS) // 2
+# Axes with fewer lines than this are not checked.
 _LEAST_SIDE = 32
-# A line's agreement is its correlation with its mirror. A shift must give so much of that...
-_AGREEING = 0.3
-# ...and add this many deviations of chance. The best of many shifts is taken.
-_SIGNIFICANT = 6.0
+# A line's agreement is its correlation with its mirror. A shift must give this much agreement.
+_MIN_AGREEMENT = 0.3
+# It must also add this many standard deviations of chance, since the best of many shifts is taken.
+_MIN_Z_SCORE = 6.0
 # A passing twitch spoils fewer lines in a row than this.
 _NEIGHBOURS = 15
 # Where the neighbours agree less than this, as between fat and water, single lines stray anyway.
-_SYMMETRIC = 0.5
+_MIN_NEIGHBOUR_AGREEMENT = 0.5
 
 
 def jolt_error(image: Array) -> Array:
-    """The size of the error that such lines leave in the magnitude of one complex image or volume.
+    """Map the error that lines acquired after a movement leave in one complex image or volume.
 
-    It is 0 if there are none.
+    The map is a magnitude with the `image`'s shape and units. It is 0 if there are no such lines.
     """
     error, unit = np.zeros(image.shape, np.float32), np.abs(image).max()
     if not unit:
@@ -39,9 +40,9 @@ def jolt_error(image: Array) -> Array:
     # With odd sides, each sample has a mirror.
     paired = resize(spectrum, tuple(size - 1 + size % 2 for size in image.shape))
     products = paired * np.flip(paired)
-    # The few strongest samples must not speak for a whole line.
+    # Compress the magnitudes, so that the few strongest samples do not dominate a line.
     products /= np.sqrt(np.abs(products)) + 1e-20
-    # Files do not say in which order their lines were acquired.
+    # Files do not say in which order their lines were acquired, so every axis is tried.
     for axis in (axis for axis in axes if image.shape[axis] >= _LEAST_SIDE):
         lines = np.moveaxis(products, axis, 0)[products.shape[axis] // 2 + 1 :]
         if (lost := _lost_agreement(lines.reshape(len(lines), -1, lines.shape[-1]))).any():
@@ -54,29 +55,33 @@ def jolt_error(image: Array) -> Array:
 
 
 def _lost_agreement(products: Array) -> Array:
-    """The share of its agreement that each line lacks, from the centre outwards.
+    """Return the share of its agreement that each line has lost, from the centre outwards.
 
     `products` (lines, planes, samples) are those of each sample with its mirror.
     """
     count, _, length = products.shape
     products = products / (np.abs(products).sum(axis=(1, 2), keepdims=True) + 1e-20)
-    chance = np.sum(np.abs(products) ** 2, axis=(1, 2))
+    variance = np.sum(np.abs(products) ** 2, axis=(1, 2))
     along = np.outer(np.arange(length) / length - 0.5 + 0.5 / length, _SHIFTS)
     shifted = products.sum(axis=1) @ single(np.exp(-2j * np.pi * along))
-    found = shifted[:, _STILL].real
-    # A twitch: the line would agree as well as its neighbours do, under a shift of its own.
-    around = ndimage.grey_closing(found, (_NEIGHBOURS,))
-    expected = np.minimum(around, np.abs(shifted).max(axis=1))
-    least = np.maximum(_AGREEING, _SIGNIFICANT * np.sqrt(chance / 2))
-    expected = np.where((around > _SYMMETRIC) & (expected - found > least), expected, found)
+    agreement = shifted[:, _NO_SHIFT].real
+    # A twitch: the line would agree as well as its neighbours do, if it alone were shifted.
+    of_neighbours = ndimage.grey_closing(agreement, (_NEIGHBOURS,))
+    expected = np.minimum(of_neighbours, np.abs(shifted).max(axis=1))
+    least = np.maximum(_MIN_AGREEMENT, _MIN_Z_SCORE * np.sqrt(variance / 2))
+    expected = np.where(
+        (of_neighbours > _MIN_NEIGHBOUR_AGREEMENT) & (expected - agreement > least),
+        expected,
+        agreement,
+    )
     # A jolt: all lines from some point on agree under one shift.
     across = np.outer(np.arange(1, count + 1) / (2 * count + 1), _SHIFTS)
     moved = (shifted[:, None] * single(np.exp(-2j * np.pi * across))[..., None]).real
-    beyond = np.cumsum((moved - found[:, None, None])[::-1], axis=0)[::-1]
+    beyond = np.cumsum((moved - agreement[:, None, None])[::-1], axis=0)[::-1]
     first, *shift = np.unravel_index(beyond.argmax(), beyond.shape)
     after = moved[first:, *shift]
-    # Fat gives the outer lines one phase of their own, which is no shift.
-    gain = after.sum() - abs(shifted[first:, _STILL].sum())
-    if after.mean() > _AGREEING and gain > _SIGNIFICANT * np.sqrt(chance[first:].sum()):
+    # Fat gives the outer lines a common phase, which must not be taken for a shift.
+    gain = after.sum() - abs(shifted[first:, _NO_SHIFT].sum())
+    if after.mean() > _MIN_AGREEMENT and gain > _MIN_Z_SCORE * np.sqrt(variance[first:].sum()):
         expected[first:] = np.maximum(expected[first:], after)
-    return np.asarray(np.minimum((expected - found) / np.maximum(expected, _AGREEING), 2))
+    return np.asarray(np.minimum((expected - agreement) / np.maximum(expected, _MIN_AGREEMENT), 2))

@@ -17,58 +17,66 @@ from .interleaving import are_alike
 from .plan import Plan
 from .problems import Problem, needs_solving
 from .scan import Scan
-from .sense import RIDGE, covered, least_squares, normal, solve_sense, unfolded
+from .sense import RIDGE, least_squares, normal_operator, sampled_box, solve_normal, solve_sense
 from .system import System
 
-# Pure noise is reconstructed so often for a g-factor, and its energy averaged over so many pixels.
+# The g-factor comes from reconstructing this many draws of pure noise.
 _REPLICAS = 8
+# The standard deviation in pixels of the Gaussian that smooths their energy.
 _SMOOTHING = 2.0
-# Up to so many ROIs each get a solve of their own. More share these, under random phases.
+# Up to this many ROIs, each gets a solve. More ROIs share this many solves, with random phases.
 _MOST_PROBES = 16
 _VALUES_AT_ONCE = 2**23
-# Samples of all coils for each pixel. Partial Fourier and a disc of k-space leave out a quarter.
+# SENSE needs this many samples a pixel, over all coils. It is under 1 because partial Fourier or a
+# disc of k-space leaves out a quarter.
 _LEAST_EQUATIONS = 0.7
 
 
 def linear_plan(plan: Plan) -> Plan:
-    """The same scan by SENSE."""
+    """Return a plan that reconstructs the same scan by SENSE, frame by frame at strength 1."""
     return replace(
         plan, solver=solve_sense, strength=1.0, series=(), planes_only=False, is_portable=True
     )
 
 
 def has_enough_coils(scan: Scan) -> bool:
-    """Whether a frame's samples are about as many as its pixels, without which none can unfold."""
+    """True if all coils together have about as many samples as there are pixels, as SENSE needs."""
     samples = math.prod(scan.encoded_shape) / scan.acceleration
     return scan.fully_sampled or scan.coils * samples >= _LEAST_EQUATIONS * math.prod(scan.grid)
 
 
 def g_factor(plan: Plan, scan: Scan) -> Array:
-    """(*batch, *grid), by pseudo-replicas (Robson et al. 2008). It is 0 in an empty slice."""
-    found = np.zeros((*scan.batch_shape, *scan.grid), np.float32)
+    """Estimate the g-factor (*batch, *grid) of a SENSE `plan`. It is 0 in an empty slice.
+
+    The method is that of pseudo-replicas (Robson et al. 2008).
+    """
+    factors = np.zeros((*scan.batch_shape, *scan.grid), np.float32)
     for problem, part in plan.over_problems(scan, partial(_g_factors, RIDGE * plan.strength**2)):
-        problem.put(found, part)
-    return found
+        problem.put(factors, part)
+    return factors
 
 
 def _g_factors(ridge: float, problem: Problem, system: System) -> Array:
-    encoding, unsolved = system.encoding, needs_solving(problem)
-    is_one = are_alike(encoding.samplers) and all(m is encoding.maps[0] for m in encoding.maps)
+    """Return the g-factors (frames, *shape) of one problem."""
+    encoding, is_undersampled = system.encoding, needs_solving(problem)
+    all_alike = are_alike(encoding.samplers) and all(m is encoding.maps[0] for m in encoding.maps)
 
     def of_frame(frame: int) -> Array:
-        own = encoding.of_frames([frame])
-        if not unsolved[frame] or not len(own.weights):
-            return np.ones(own.shape)
+        frame_encoding = encoding.of_frames([frame])
+        if not is_undersampled[frame] or not len(frame_encoding.weights):
+            return np.ones(frame_encoding.shape)
         # Partial Fourier and zero padding lower the resolution, and are no acceleration.
-        share = covered(own.samplers[0]).mean()
-        return np.asarray(np.sqrt(_variance(own, ridge) / own.acceleration) / share)
+        share = sampled_box(frame_encoding.samplers[0]).mean()
+        return np.asarray(
+            np.sqrt(_variance(frame_encoding, ridge) / frame_encoding.acceleration) / share
+        )
 
-    found = [of_frame(frame) for frame in steps(range(1 if is_one else len(system.peaks)))]
-    return np.broadcast_to(found, (len(system.peaks), *encoding.shape))
+    factors = [of_frame(frame) for frame in steps(range(1 if all_alike else len(system.peaks)))]
+    return np.broadcast_to(factors, (len(system.peaks), *encoding.shape))
 
 
 def _variance(encoding: Encoding, ridge: float) -> Array:
-    """Of each complex pixel of one frame's SENSE image, under white noise of variance 1."""
+    """Estimate each complex pixel's variance in one frame's SENSE image, for unit white noise."""
 
     def replica(seed: int) -> Array:
         noise = drawn_noise(np.eye(encoding.coils), len(encoding.weights), seed)
@@ -80,36 +88,39 @@ def _variance(encoding: Encoding, ridge: float) -> Array:
     return np.asarray(ndimage.gaussian_filter(mean, _SMOOTHING))
 
 
-def errors_in(
+def standard_errors_in(
     rows: Rows, phase: Array, plan: Plan, scan: Scan, image: Array
 ) -> tuple[Array, Array]:
-    """Each row's standard error, and the share of its ROI's own contrast that SENSE keeps.
+    """Return each row's standard error, and the share of its ROI's contrast that SENSE keeps.
 
-    The rows are means of the SENSE image along a `phase`, which has the shape of the ROIs' axes.
-    `image` is any reconstruction on the scan's grid.
+    A row is the mean over an ROI of the SENSE image's real part, after `phase` is taken out.
+    `phase` holds complex numbers of magnitude 1 and has the shape of the ROIs' axes. `image`
+    (*batch, *grid) is any reconstruction of the `scan`, and helps to tell the noise from the
+    signal. The errors are in the scan's units.
     """
-    codes, sizes = _codes(rows, len(scan.grid)), rows.sizes
+    codes, sizes = _probe_codes(rows, len(scan.grid)), rows.sizes
     # For a mean's weights w, the share that is kept is w^H R w, and the variance w^H C w.
     sums = np.zeros((2, len(rows)))
     count = max(_VALUES_AT_ONCE // image.size, 1)
-    for some in steps([codes[at : at + count] for at in range(0, len(codes), count)]):
-        weights = np.stack([rows.painted(code / sizes) * phase for code in some])
+    for chunk in steps([codes[at : at + count] for at in range(0, len(codes), count)]):
+        weights = np.stack([rows.painted(code / sizes) * phase for code in chunk])
         weights = scan.on_grid(weights.reshape(-1, *scan.image_shape))
         responses = np.zeros((2, *weights.shape), complex)
         for problem, part in plan.over_problems(scan, _responses, weights, image):
             problem.put(responses, part)
         finished = scan.finish(responses).reshape(2, -1, *phase.shape) * phase.conj()
-        for kind, probe in np.ndindex(2, len(some)):
-            sums[kind] += (rows.means_in(finished[kind, probe]) * some[probe].conj()).real
+        for kind, probe in np.ndindex(2, len(chunk)):
+            sums[kind] += (rows.means_in(finished[kind, probe]) * chunk[probe].conj()).real
     # Interpolation makes each pixel of the grid count for several.
     kept = sums[0] * sizes * math.prod(scan.grid) / math.prod(scan.matrix or scan.grid)
     return np.sqrt(np.maximum(sums[1], 0) / 2), kept
 
 
-def _codes(rows: Rows, ndim: int) -> Array:
-    """(probes, rows), with columns of length 1: how much of each row's ROI is in each probe.
+def _probe_codes(rows: Rows, ndim: int) -> Array:
+    """Return the weight of each row's ROI in each probe, as (probes, rows) with unit columns.
 
-    Rows of different frames have independent noise, and so can share a probe.
+    A probe is one image of weights that is sent through SENSE. Rows of different frames have
+    independent noise, and so can share a probe.
     """
     encoded = [at for axis, at in rows.places.items() if axis >= len(rows.rois.axes) - ndim]
     numbers = np.unique([rows.owners, *encoded], axis=1, return_inverse=True)[1].ravel()
@@ -120,13 +131,13 @@ def _codes(rows: Rows, ndim: int) -> Array:
 
 
 def _responses(problem: Problem, system: System, weights: Array, images: Array) -> Array:
-    """R w and C w for each of the `weights` (probes, frames, *shape).
+    """Return R w and C w as (2, probes, frames, *shape), for `weights` w (probes, frames, *shape).
 
     R is SENSE's resolution operator, and C the covariance of its image in the scan's units.
     """
     with portion(0.3):
         covariance = single(noise_covariance(system, images))
-    found = np.zeros((2, *weights.shape), complex)
+    responses = np.zeros((2, *weights.shape), complex)
     if problem.kept is not None:  # a slab's margins are not part of the image
         weights = weights * np.isin(range(weights.shape[-1]), np.r_[problem.kept])
 
@@ -134,19 +145,19 @@ def _responses(problem: Problem, system: System, weights: Array, images: Array) 
         probe, frame = place
         encoding, gains = system.encoding.of_frames([frame]), system.gains(frame)
         unit = complex(system.units[frame])
-        # From the system's first layer to the image, but for the scale.
+        # This factor takes the first set's image to the final one, apart from the scale |unit|.
         gain = np.maximum(gains[0], 1e-6) * (unit / abs(unit))
-        given = np.zeros((len(gains), 1, *encoding.shape), np.complex64)
-        given[0, 0] = weights[probe, frame] * gain.conj()
+        right_hand_side = np.zeros((len(gains), 1, *encoding.shape), np.complex64)
+        right_hand_side[0, 0] = weights[probe, frame] * gain.conj()
         with portion(0.5):
-            inverse = unfolded(encoding, given)
+            inverse = solve_normal(encoding, right_hand_side)
         with portion(0.5):
             noise = encoding.weights * (covariance @ encoding.forward(inverse))
-            spread = least_squares(encoding, noise)
-        found[0, probe, frame] = normal(encoding, inverse)[0, 0] / gain.conj()
-        found[1, probe, frame] = double(spread[0, 0] * gain) * abs(unit) ** 2
+            noise_image = least_squares(encoding, noise)
+        responses[0, probe, frame] = normal_operator(encoding, inverse)[0, 0] / gain.conj()
+        responses[1, probe, frame] = double(noise_image[0, 0] * gain) * abs(unit) ** 2
 
     is_used = weights.reshape(*weights.shape[:2], -1).any(axis=2)
     with portion(0.7):
         list(parallel_map(respond, np.argwhere(is_used).tolist()))
-    return found
+    return responses

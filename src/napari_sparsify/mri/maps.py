@@ -1,4 +1,4 @@
-"""A problem's coil maps: the user's, or else from the best calibration that its frames offer."""
+"""A problem's coil sensitivity maps: the user's, or estimated from its best calibration data."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from ..core.algebra import single
 from ..core.arrays import as_source
 from ..core.errors import InputError
 from ..core.files import reading
-from ..core.slices import sample_indices
+from ..core.slices import spread_over
 from ..core.types import Array
 from ..io.cfl import as_pair
 from .adaptive import solve_uncalibrated
@@ -26,7 +26,7 @@ from .problems import Problem
 from .scan import Scan
 
 _CALIBRATING_FRAMES = 6
-# A frame's own centre of this size is better than a larger one that was averaged over motion.
+# A calibration region of this side in single frames beats a larger one averaged over motion.
 _AMPLE_SIDE = 12
 
 
@@ -38,43 +38,56 @@ def estimated_maps(
     direction: Array,
     one_contrast: bool,
 ) -> Array:
-    """(sets, virtual coils, *shape), whose phase is that of the coils' sum along `direction`."""
+    """Estimate the maps (sets, virtual coils, *shape) that all frames of a `problem` share.
+
+    Each frame has a sampler and `measured` samples (coils, samples), which `compress` takes to the
+    virtual coils. `direction` (virtual coils,) is the phase reference of `espirit_maps`. With
+    `one_contrast`, the frames may pool their samples.
+    """
     frames = [frame for frame, samples in enumerate(measured) if samples.any()]
     samplers, measured = [samplers[n] for n in frames], [measured[n] for n in frames]
     if problem.points is None:
-        found = _on_grid(problem, samplers, measured, compress, one_contrast)
+        calibration = _cartesian_calibration(problem, samplers, measured, compress, one_contrast)
     else:
         sampler, samples = samplers[0], measured[0]
         if one_contrast and len(frames) > 1:
-            # So many frames have spokes enough for the centre.
+            # Frames with four samples a pixel between them have enough spokes for the centre.
             count = max(4 * math.prod(problem.shape) // len(sampler.radius), 1)
-            picked = [n for (n,) in sample_indices((len(frames),), count)]
+            picked = spread_over(range(len(frames)), count)
             points = np.concatenate([problem.points[frames[n]][0] for n in picked])
             sampler = TrajectorySampler(points, problem.shape)
             samples = np.concatenate([measured[n] for n in picked], axis=1)
-        found = _filled_in(sampler, compress @ samples)
-    return espirit_maps(found, problem.shape, direction)
+        calibration = _filled_in(sampler, compress @ samples)
+    return espirit_maps(calibration, problem.shape, direction)
 
 
-def _on_grid(
+def _cartesian_calibration(
     problem: Problem,
     samplers: Sequence[Any],
     measured: Sequence[Array],
     compress: Array,
     one_contrast: bool,
 ) -> Calibration:
+    """Choose the best calibration data of a Cartesian problem.
+
+    In order of preference, they are the frames' calibration lines, a separate reference scan, the
+    mean of the frames, and k-space that is filled in by a rough reconstruction.
+    """
+
     def gridded(frame: int) -> Array:
         kspace = np.zeros((len(compress), *problem.shape), np.complex64)
         kspace[:, samplers[frame].mask] = compress @ measured[frame]
         return kspace
 
-    picked = [n for (n,) in sample_indices((len(measured),), _CALIBRATING_FRAMES)]
+    picked = spread_over(range(len(measured)), _CALIBRATING_FRAMES)
     common: Array = np.stack([samplers[frame].mask for frame in picked]).min(axis=0)
-    own = Calibration.within(np.stack(list(map(gridded, picked))), common)
-    own = own or Calibration.within(gridded(0)[None], samplers[0].mask)
-    if own is not None and (own.side >= _AMPLE_SIDE or not one_contrast or len(measured) == 1):
-        return own
-    if (reference := problem.reference) is not None and reference.any():
+    in_frames = Calibration.within(np.stack(list(map(gridded, picked))), common)
+    in_frames = in_frames or Calibration.within(gridded(0)[None], samplers[0].mask)
+    if in_frames is not None and (
+        in_frames.side >= _AMPLE_SIDE or not one_contrast or len(measured) == 1
+    ):
+        return in_frames
+    if (reference := problem.calibration) is not None and reference.any():
         kspace = np.tensordot(compress, single(reference / np.abs(reference).max()), 1)
         if separate := Calibration.within(kspace[None], np.abs(reference).sum(axis=0) > 0):
             return separate
@@ -82,7 +95,7 @@ def _on_grid(
     frames = range(len(measured) if one_contrast else 1)
     counts = np.sum([samplers[frame].mask for frame in frames], axis=0)
     mean = sum(map(gridded, frames)) / np.maximum(counts, 1).astype(np.float32)
-    if averaged := Calibration.within(mean[None], counts > 0) or own:
+    if averaged := Calibration.within(mean[None], counts > 0) or in_frames:
         return averaged
     if is_regular(counts > 0):
         raise InputError(
@@ -93,39 +106,41 @@ def _on_grid(
 
 
 def _filled_in(sampler: Sampler, samples: Array) -> Calibration:
-    """Each coil is reconstructed by itself, which fills in the centre of k-space."""
+    """Make calibration data by reconstructing each coil alone, which fills in k-space's centre."""
     images = solve_uncalibrated(sampler, samples)
     kspace = to_kspace(images, range(1, images.ndim))
-    found = Calibration.within(kspace[None], np.ones(sampler.shape, bool))
-    assert found is not None
-    return found
+    calibration = Calibration.within(kspace[None], np.ones(sampler.shape, bool))
+    assert calibration is not None
+    return calibration
 
 
 def given_maps(maps: Any, scan: Scan, names: Sequence[str]) -> Array:
-    """As (*batch, sets, coils, *grid). `names` are the axes of the k-space as the user has it."""
+    """Check the user's `maps`, an array or a path, and return them as (*batch, sets, coils, *grid).
+
+    `names` are the axes of the k-space as the user has it.
+    """
     if scan.coils == 1:
         raise InputError("maps need k-space with several coils. Pass coil_axis.")
     if isinstance(maps, str | PathLike):
         with reading(path := as_pair(Path(maps).expanduser()), "coil maps"):
             maps = np.load(path) if path.suffix.lower() == ".npy" else read_maps(path, scan)
-    values, one, batch = (
-        np.asarray(as_source(maps, "maps")),
-        (scan.coils, *scan.grid),
-        scan.batch_shape,
-    )
+    values = np.asarray(as_source(maps, "maps"))
+    set_shape, batch = (scan.coils, *scan.grid), scan.batch_shape
     if not np.isfinite(values).all() or not values.any():
         raise InputError("maps must be finite, and not all zero.")
-    given, sizes = values.shape, dict(zip(scan.axes, scan.data.shape, strict=True))
-    if given == tuple(sizes.get(name, 1) for name in names):
+    given_shape, sizes = values.shape, dict(zip(scan.axes, scan.data.shape, strict=True))
+    if given_shape == tuple(sizes.get(name, 1) for name in names):
         present = [name for name in names if name in sizes]
         values = values.reshape([sizes[name] for name in present])
         values = values.transpose([present.index(name) for name in scan.axes])
-    elif given == (*scan.grid, scan.coils) and names[-1] == "coil":
+    elif given_shape == (*scan.grid, scan.coils) and names[-1] == "coil":
         values = np.moveaxis(values, -1, 0)
-    leading = values.shape[: -len(one)]
+    leading = values.shape[: -len(set_shape)]
     if len(leading) <= len(batch) and broadcasts(leading, batch):
         leading = (*leading, 1)
     fits = broadcasts(leading[:-1], batch) and leading[-1] <= 2
-    if values.shape[-len(one) :] != one or not fits:
-        raise InputError(f"maps of shape {given} do not fit: they need (coils, ...) = {one}.")
-    return np.broadcast_to(values.reshape(*leading, *one), (*batch, leading[-1], *one))
+    if values.shape[-len(set_shape) :] != set_shape or not fits:
+        raise InputError(
+            f"maps of shape {given_shape} do not fit: they need (coils, ...) = {set_shape}."
+        )
+    return np.broadcast_to(values.reshape(*leading, *set_shape), (*batch, leading[-1], *set_shape))

@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 def methods_text(result: Reconstruction, *, was_denoised: bool) -> str:
-    """Only what ran is described. The default denoiser followed if it `was_denoised`."""
+    """Describe for a paper what ran to make this `result`, with its settings and citations.
+
+    `was_denoised` says that the default denoiser ran on the reconstructed image.
+    """
     method, papers = result.settings["method"], list[str]()
     opening = f"The scan ({result.scan.describe()}) was reconstructed with {citations.SOFTWARE}"
     sentences = [f"{opening}."]
@@ -31,7 +34,7 @@ def methods_text(result: Reconstruction, *, was_denoised: bool) -> str:
 
 
 def _prior(method: str, *, is_series: bool) -> tuple[str, list[str]]:
-    """In words, and its papers."""
+    """Return the `method`'s prior in words, and the papers to cite for it."""
     if method not in citations.MODELS:
         return "a prior of the user's own", []
     model, papers = citations.MODELS[method]

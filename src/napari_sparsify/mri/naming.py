@@ -13,18 +13,23 @@ from ..core.types import Array, Shape
 
 
 def is_echo(name: str) -> bool:
+    """True if an axis of this `name` holds echoes or inversions, which differ in contrast."""
     return name.lower() in CONTRAST_WORDS.split()
 
 
 def is_series(axis: Axis) -> bool:
-    """Whether a scan's axis is known to be one along which one anatomy repeats."""
+    """True if one anatomy is known, and not just assumed, to repeat along a scan's `axis`."""
     return axis.role == "series" and not axis.assumed
 
 
 def names_of(
     axis_names: str | Sequence[str] | None, axes: Sequence[str] | None
 ) -> Sequence[str] | None:
-    """From either keyword. Letters are those of `denoise`, with C for the coils."""
+    """Return the axes' names from whichever of the two keywords was given, or None for neither.
+
+    The letters of `axis_names` are those of `denoise`, with C for the coils. They become words,
+    such as "frame" for T.
+    """
     if axis_names is None:
         return axes
     if axes is not None:
@@ -38,7 +43,11 @@ def names_of(
 
 
 def array_names(shape: Shape, coil_axis: int | None, axes: Sequence[str] | None) -> list[str]:
-    """The names of a bare array's axes."""
+    """Return a name for each axis of a bare k-space array of this `shape`.
+
+    Given `axes` are checked and returned. Without them, the last two axes that are not the
+    `coil_axis` are "y" and "x", and the others get `batch_names`.
+    """
     ndim = len(shape)
     coil = (
         None if coil_axis is None else whole_number("coil_axis", coil_axis, -ndim, ndim - 1) % ndim
@@ -69,15 +78,18 @@ def array_names(shape: Shape, coil_axis: int | None, axes: Sequence[str] | None)
 
 
 def batch_names(count: int) -> list[str]:
+    """Return placeholder names for `count` batch axes: "batch0", ..., "frame", "slice"."""
     return [*(f"batch{n}" for n in range(count - 2)), "frame", "slice"][-count:] if count else []
 
 
 def broadcasts(shape: Shape, onto: Shape) -> bool:
+    """True if an array of `shape` can be broadcast to the shape `onto`."""
     pairs = zip(reversed(shape), reversed(onto), strict=False)
     return len(shape) <= len(onto) and all(size in (1, full) for size, full in pairs)
 
 
 def as_mask(mask: Any) -> Array:
+    """Convert a user's sampling mask to booleans, refusing one that is empty or not finite."""
     values = np.asarray(as_source(mask, "mask"))
     if values.ndim == 0 or not np.isfinite(values).all():
         raise InputError("mask must be an array that is nonzero where samples were acquired.")

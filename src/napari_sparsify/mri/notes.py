@@ -12,17 +12,21 @@ from .plan import Plan, Solved
 from .scan import Scan
 from .spokes import is_curved
 
-# A solution's misfit from which its image is wrong to the eye. Sound ones reach 0.1.
-_FAILED = 0.12
-# The same for the error that a jolt leaves, and the most images that are checked for one.
-_JOLTED = 0.03
+# Above this misfit of a solution, its image is visibly wrong. Sound images reach 0.1.
+_MAX_MISFIT = 0.12
+# The same limit for the RMS error that a jolt leaves, as a share of the signal.
+_MAX_JOLT_ERROR = 0.03
+# At most this many images are checked for a jolt.
 _CHECKED_IMAGES = 64
-# In samples.
-_EVEN_ENDS = 2
+# An echo is asymmetric if the gaps at the readout's two ends differ by more samples than this.
+_MAX_ASYMMETRY = 2
 
 
 def failure_of(scan: Scan, plan: Plan, solved: Solved, *, is_linear: bool) -> str:
-    """Why the image is not to be trusted, or "" if the samples show no reason."""
+    """Return a clause on why the image is not to be trusted, or "" if the samples show no reason.
+
+    `is_linear` says that the `scan` was `solved` by SENSE.
+    """
     if is_linear and not has_enough_coils(scan):
         return "SENSE needs at least as many coils as the acceleration"
     if scan.trajectory is None and (copies := _most_copies(scan, plan)) > scan.coils:
@@ -30,13 +34,13 @@ def failure_of(scan: Scan, plan: Plan, solved: Solved, *, is_linear: bool) -> st
             "regular undersampling folds the image into more copies than there are coils to tell "
             f"apart, {copies} for {scan.coils}"
         )
-    if solved.misfit > _FAILED:
+    if solved.misfit > _MAX_MISFIT:
         causes = "the coil maps" if scan.trajectory is None else "the trajectory and its units"
         return (
             f"it misses the samples by {solved.misfit:.0%} of the signal, beyond their noise. "
             f"Check {causes}, and whether the body moved or the acceleration is too high"
         )
-    if scan.trajectory is None and (share := _jolted_share(solved.image, scan)) > _JOLTED:
+    if scan.trajectory is None and (share := _jolted_share(solved.image, scan)) > _MAX_JOLT_ERROR:
         return (
             "some lines of k-space disagree with the others, as when the body moves during the "
             f"scan. That leaves an error of about {share:.0%} of the signal"
@@ -45,7 +49,7 @@ def failure_of(scan: Scan, plan: Plan, solved: Solved, *, is_linear: bool) -> st
 
 
 def _jolted_share(image: Array, scan: Scan) -> float:
-    """The RMS `jolt_error` over the signal's, in the worst of some of the scan's images."""
+    """Return the RMS `jolt_error` over the RMS signal, in the worst of a sample of the images."""
     images = [image[index] for index in sample_indices(scan.batch_shape, _CHECKED_IMAGES)]
     # A slice at the edge of the body has too little signal to be judged by.
     least = max(map(root_mean_square, images)) / 3 or 1.0
@@ -53,7 +57,7 @@ def _jolted_share(image: Array, scan: Scan) -> float:
 
 
 def _most_copies(scan: Scan, plan: Plan) -> int:
-    """Frames that are solved together count with the samples of all."""
+    """Return the most copies that any mask folds an image into. Joint frames pool their masks."""
     masks = scan.mask[(None,) * (len(scan.axes) - scan.mask.ndim)]
     masks = np.max(masks, axis=tuple(map(scan.axes.index, plan.series)))
     distinct = {mask.tobytes(): mask for mask in masks.reshape(-1, *scan.encoded_shape)}
@@ -61,7 +65,7 @@ def _most_copies(scan: Scan, plan: Plan) -> int:
 
 
 def notes_on(scan: Scan, plan: Plan, solved: Solved, failure: str) -> tuple[str, ...]:
-    """The first is on the `failure`, if there is one."""
+    """Return the notes on a reconstruction. The first gives the `failure`, unless that is ""."""
     notes = [f"The reconstruction failed: {failure}. Do not measure from it."] if failure else []
     notes += scan.notes
     if solved.spikes:
@@ -83,7 +87,7 @@ def notes_on(scan: Scan, plan: Plan, solved: Solved, failure: str) -> tuple[str,
             "a quarter of a cycle in one readout, the image is blurred."
         )
     read = np.max(scan.mask.reshape(-1, scan.mask.shape[-1]), axis=0)
-    is_asymmetric = abs(int(read.argmax()) - int(read[::-1].argmax())) > _EVEN_ENDS
+    is_asymmetric = abs(int(read.argmax()) - int(read[::-1].argmax())) > _MAX_ASYMMETRY
     if is_asymmetric and solved.in_slabs:
         notes.append(
             "The missing part of the asymmetric echo was zero-filled, since the volume is "

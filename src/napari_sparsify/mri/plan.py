@@ -27,24 +27,36 @@ from .system import System
 
 Value = TypeVar("Value")
 
-_OUTSHINING = 2.0
-# Of the image's energy. With less, a second set of maps only makes up for errors in the first.
+# A frame whose peak exceeds this many times the median peak is scaled separately from the others.
+_MAX_PEAK_RATIO = 2.0
+# The body folds over if the second set of maps holds this share of the image's energy. With less,
+# that set only makes up for errors in the first.
 _LEAST_FOLDED = 0.005
 
 
 @dataclass(frozen=True)
 class Solved:
-    """A problem's images (frames, *shape), or a whole scan's (*batch, *grid).
+    """The reconstruction of one problem or of a whole scan, on its grid and in the scan's units.
 
     Attributes
     ----------
+    image, rss
+        The complex image and the coil images' root sum of squares: (frames, *shape) for a problem,
+        and (*batch, *grid) for a scan.
     maps
-        (sets, coils, *shape), with the batch axes after the sets; None for one coil.
+        The coil sensitivity maps, or None for one coil: (sets, coils, *shape) for a problem, and
+        (sets, *batch, coils, *grid) for a scan, with length 1 along the axes that share them.
     solutions
-        Of each frame, without their images. None where there was nothing to fill in.
-    misfit, spikes, folded
-        The worst of the solutions' misfits, the samples that were left out as spikes, and whether
-        an image holds two layers.
+        An object array with each frame's `Solution`, without its images. It holds None where there
+        was nothing to fill in.
+    misfit
+        The largest of the solutions' misfits.
+    spikes
+        The number of samples that were left out as spikes.
+    folded
+        True if the body folds over, so that a magnitude holds the images of both sets of maps.
+    in_slabs
+        True if a volume was solved in slabs along its readout.
     """
 
     image: Array
@@ -59,18 +71,24 @@ class Solved:
 
 @dataclass(frozen=True)
 class Plan:
-    """All that is settled before a scan is solved. It serves that scan with other samples too.
+    """All that is settled before a scan is solved. It also serves that scan with other samples.
 
     Attributes
     ----------
-    shared, series
-        The batch axes whose frames share their maps, and those whose frames are solved together.
+    solver, strength, seed
+        The `Solver`, and the strength and the seed of the random generator that it is called with.
+    receiver
+        The coils' noise covariance and phase reference.
+    shared
+        The names of the batch axes whose frames share their coil sensitivity maps.
+    series
+        The names of the batch axes whose frames are solved jointly. They are among the `shared`.
     maps
-        The user's, as (*batch, sets, coils, *grid).
+        The user's coil sensitivity maps (*batch, sets, coils, *grid), or None to estimate them.
     planes_only
-        Whether the solver takes no volumes.
+        True if the solver takes no volumes.
     is_portable
-        Whether it may go to other processes. A user's prior may hold a GPU or a state.
+        True if the work may go to other processes. A user's prior may hold a GPU or a state.
     """
 
     solver: Solver
@@ -85,37 +103,42 @@ class Plan:
 
     @property
     def one_contrast(self) -> bool:
-        """Whether the frames that share their maps can stand in for each other's lines."""
+        """True if the frames that share their maps are not echoes, so that they can pool lines."""
         return not any(map(is_echo, self.shared))
 
     def over_problems(
         self, scan: Scan, function: Callable[..., Value], *arrays: Array, divisible: bool = False
     ) -> Iterator[tuple[Problem, Value]]:
-        """Each problem with ``function(problem, system, *parts)``, on all the workers.
+        """Yield each problem of the `scan` with ``function(problem, system, *parts)``.
 
-        The parts are its own of the `arrays` (..., *batch, *grid). Problems with no signal, or
-        whose first part is all zero, are passed over.
+        The calls run on all the workers. `parts` are the problem's parts of the `arrays` (...,
+        *batch, *grid). Problems with no signal, or whose first part is all zero, are skipped.
+        `divisible` is as for `spread`.
         """
-        problems = list(problems_of(scan, self.shared, self.maps, flat=self.planes_only))
-        each = problems[0].working_bytes
-        require_memory(each, "Compress the coils, or reconstruct fewer frames at once.")
-        problems = [own for own in problems if not arrays or own.part_of(arrays[0]).any()]
+        problems = list(problems_of(scan, self.shared, self.maps, planes_only=self.planes_only))
+        bytes_each = problems[0].working_bytes
+        require_memory(bytes_each, "Compress the coils, or reconstruct fewer frames at once.")
+        problems = [p for p in problems if not arrays or p.part_of(arrays[0]).any()]
         call = offloaded(partial(_with_system, function, self.receiver, self.one_contrast))
         on_cluster = active_client() is not None
 
         def run(problem: Problem) -> Value | None:
             # A cluster's workers read for themselves. Ours may be unable to open the user's array.
-            given = problem if on_cluster else replace(problem, kspace=load(problem.kspace))
-            return call(given, *map(problem.part_of, arrays))
+            loaded = problem if on_cluster else replace(problem, kspace=load(problem.kspace))
+            return call(loaded, *map(problem.part_of, arrays))
 
         with nullcontext() if self.is_portable else only_threads():
-            values = spread(run, problems, each, divisible=divisible, portable=True)
+            values = spread(run, problems, bytes_each, divisible=divisible, portable=True)
             for problem, value in zip(problems, values, strict=True):
                 if value is not None:
                     yield problem, value
 
     def solve(self, scan: Scan, added: Array | None = None) -> Solved:
-        """The whole scan on its grid, as if the body had held the `added` image too."""
+        """Reconstruct the whole `scan` on its grid.
+
+        With an `added` image (*batch, *grid), it is solved as if the body had held that too. Slices
+        in which `added` is all zero are then left empty.
+        """
         image = np.zeros((*scan.batch_shape, *scan.grid), scan.data.dtype)
         rss = np.zeros(image.shape, image.real.dtype)
         solutions = np.full(scan.batch_shape, None, object)
@@ -126,7 +149,7 @@ class Plan:
         groups, sets, misfit, spikes = self.groups_of(scan), 0, 0.0, 0
         folded = in_slabs = False
         function = partial(_solved, replace(self, maps=None), groups)
-        # Frames that are solved apart can be shared out in their turn.
+        # If a problem has several groups of frames, those can be spread over the workers too.
         divisible = len(groups) > math.prod(slices)
         with portion(1, "Reconstructing"):
             arrays = () if added is None else (added,)
@@ -136,28 +159,28 @@ class Plan:
                 if part.maps is not None:
                     problem.put(maps[: len(part.maps)], part.maps)
                     sets = max(sets, len(part.maps))
-                # Of a volume's slabs, the one with its middle speaks for it.
+                # A volume in slabs reports the solutions of the slab that holds its middle.
                 placed = problem.placed
                 if placed is None or placed.start <= scan.grid[-1] // 2 < placed.stop:
                     solutions[(*problem.index, ...)].flat[:] = part.solutions
                 misfit, spikes = max(misfit, part.misfit), spikes + part.spikes
                 folded, in_slabs = folded or part.folded, placed is not None
-        found = np.moveaxis(maps[:sets], 1, 1 + len(slices)) if sets else None
-        return Solved(image, rss, found, solutions, misfit, spikes, folded, in_slabs)
+        used_maps = np.moveaxis(maps[:sets], 1, 1 + len(slices)) if sets else None
+        return Solved(image, rss, used_maps, solutions, misfit, spikes, folded, in_slabs)
 
     def groups_of(self, scan: Scan) -> Array:
-        """Among a problem's frames, each row has the places of those that are solved together."""
+        """Return which of a problem's frames are solved jointly, as indices (groups, frames)."""
         sizes = [axis.size for axis in scan.batch if axis.name in self.shared]
         masks = scan.mask[(None,) * (len(scan.axes) - scan.mask.ndim)]
 
-        def innermost(place: int) -> tuple[bool, ...]:
-            """Frames that take turns at the samples become neighbours."""
-            turned = np.moveaxis(masks, scan.axes.index(self.shared[place]), 0)
-            return self.shared[place] in self.series, bool((turned != turned[0]).any())
+        def sort_key(place: int) -> tuple[bool, ...]:
+            """Sort series axes last, and among them last those whose masks vary, as neighbours."""
+            along_axis = np.moveaxis(masks, scan.axes.index(self.shared[place]), 0)
+            return self.shared[place] in self.series, bool((along_axis != along_axis[0]).any())
 
-        order = sorted(range(len(sizes)), key=innermost)
-        together = math.prod(axis.size for axis in scan.batch if axis.name in self.series)
-        return np.arange(math.prod(sizes)).reshape(sizes).transpose(order).reshape(-1, together)
+        order = sorted(range(len(sizes)), key=sort_key)
+        group_size = math.prod(axis.size for axis in scan.batch if axis.name in self.series)
+        return np.arange(math.prod(sizes)).reshape(sizes).transpose(order).reshape(-1, group_size)
 
 
 def _with_system(
@@ -167,6 +190,7 @@ def _with_system(
     problem: Problem,
     *parts: Array,
 ) -> Value | None:
+    """Build the `problem`'s system and call the `function`, or return None if it has no signal."""
     with portion(0.14):
         system = System.of(problem, receiver, one_contrast)
     with portion(0.86):
@@ -176,52 +200,58 @@ def _with_system(
 def _solved(
     plan: Plan, groups: Array, problem: Problem, system: System, added: Array | None = None
 ) -> Solved:
+    """Solve one problem, whose frames go to the solver in the `groups` of `Plan.groups_of`."""
     system = system if added is None else system.with_added(added)
-    count, unsolved = len(system.peaks), needs_solving(problem)
+    count, is_undersampled = len(system.peaks), needs_solving(problem)
     solutions, put_back = np.full(count, None, object), np.ones(count, bool)
-    wanted = [g for g in groups.tolist() if system.peaks[g].any() and any(unsolved[n] for n in g)]
+    wanted = [
+        g for g in groups.tolist() if system.peaks[g].any() and any(is_undersampled[n] for n in g)
+    ]
     with portion(0.96, "Reconstructing"):
-        each = working_bytes(problem.shape, groups.shape[1], problem.kspace.shape[1])
-        found = spread(offloaded(partial(_solved_together, plan, system)), wanted, each)
-        for group, outcome in zip(wanted, found, strict=True):
+        bytes_each = working_bytes(problem.shape, groups.shape[1], problem.kspace.shape[1])
+        outcomes = spread(offloaded(partial(_solved_together, plan, system)), wanted, bytes_each)
+        for group, outcome in zip(wanted, outcomes, strict=True):
             solutions[group], put_back[group] = outcome
     image = np.zeros((count, *problem.shape), system.units.dtype)
     rss = np.zeros(image.shape, image.real.dtype)
 
     def finish(frame: int) -> Array:
-        """Returns the energy of any further layer."""
+        """Fill in the frame's `image` and `rss`, and return the second set's energy, if any."""
         images = solutions[frame] and solutions[frame].images
         layers, rss[frame] = system.finished(frame, images, put_back[frame])
         image[frame] = layers[0]
         return energy(layers[1:]).sum(axis=0) if len(layers) > 1 else np.zeros(1)
 
     with portion(0.04):
-        beneath = np.stack(list(parallel_map(finish, range(count))))
-    folded = problem.points is None and beneath.sum() > _LEAST_FOLDED * energy(image).sum()
+        second_energy = np.stack(list(parallel_map(finish, range(count))))
+    folded = problem.points is None and second_energy.sum() > _LEAST_FOLDED * energy(image).sum()
     if folded:
-        image = np.sqrt(energy(image) + beneath) * unit_phase(image)
+        image = np.sqrt(energy(image) + second_energy) * unit_phase(image)
     units = (system.units * (system.peaks > 0)).reshape(-1, *[1] * len(problem.shape))
-    solutions[:] = [own and replace(own, images=np.empty(0)) for own in solutions]
-    misfit = max((own.misfit for own in solutions if own), default=0.0)
+    solutions[:] = [s and replace(s, images=np.empty(0)) for s in solutions]
+    misfit = max((s.misfit for s in solutions if s), default=0.0)
     image, rss = image * units, rss * np.abs(units)
     return Solved(image, rss, system.coil_maps, solutions, misfit, system.spikes, bool(folded))
 
 
 def _solved_together(plan: Plan, system: System, group: list[int]) -> tuple[list[Solution], bool]:
-    """Each frame's solution, with images (sets, *shape), and whether its samples go back in."""
+    """Solve a `group` of frames jointly.
+
+    Returns each frame's solution, with images (sets, *shape) in the system's units, and whether the
+    measured samples are still to be put back.
+    """
     encoding, peaks = system.encoding.of_frames(group), system.peaks[group]
-    takes_turns = interleaves(encoding.samplers)
-    # Frames share a threshold, and so a unit; but one that outshines the rest gets its own. Where
-    # they take turns, their peaks only say which of them have the centre line.
-    usual = min(peaks.max(), _OUTSHINING * np.median(peaks[peaks > 0]))
-    units = np.maximum(peaks, peaks.max() if takes_turns else usual).tolist()
+    is_interleaved = interleaves(encoding.samplers)
+    # Frames share a threshold, and so a scale, but a frame far brighter than the rest is scaled to
+    # its peak. Interleaved frames all share one: their peaks only say which have the centre line.
+    usual = min(peaks.max(), _MAX_PEAK_RATIO * np.median(peaks[peaks > 0]))
+    units = np.maximum(peaks, peaks.max() if is_interleaved else usual).tolist()
     samples = np.hstack([system.samples(n) / unit for n, unit in zip(group, units, strict=True)])
-    found = plan.solver(encoding, samples, plan.strength, np.random.default_rng(plan.seed))
-    images = found.images
-    if averaged := takes_turns and plan.one_contrast:
-        # A frame's own few lines would bring back little but their folded noise.
+    solution = plan.solver(encoding, samples, plan.strength, np.random.default_rng(plan.seed))
+    images = solution.images
+    if averaged := is_interleaved and plan.one_contrast:
+        # Putting back one frame's few lines would add little but their aliased noise.
         images = images + time_averaged(encoding, samples - encoding.forward(images))
-        found = replace(found, noisiness=0.0)
-    return [
-        replace(found, images=images[:, n] * unit) for n, unit in enumerate(units)
-    ], not averaged
+        solution = replace(solution, noisiness=0.0)
+    solutions = [replace(solution, images=images[:, n] * unit) for n, unit in enumerate(units)]
+    return solutions, not averaged

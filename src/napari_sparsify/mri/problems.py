@@ -1,4 +1,4 @@
-"""Cutting a scan into the parts that are reconstructed by themselves."""
+"""Cutting a scan into the parts that are reconstructed independently."""
 
 from __future__ import annotations
 
@@ -20,29 +20,32 @@ from .scan import Scan
 # A volume with more values than this is cut into slabs along its readout, where the mask allows.
 _SLAB_VALUES = 2**23
 _THINNEST_SLAB = 8
-# Patches wrap round a slab's ends, so this many planes there belong to its neighbours.
+# Patches wrap round a slab's ends, so it is solved with this many extra planes at each end.
 _SLAB_MARGIN = 2
 _PLANES_ONLY = "This method needs 2D scans, or whole readouts on a grid. Leave method out."
 
 
 @dataclass(frozen=True)
 class Problem:
-    """One slice or volume with all its frames, which share their coil maps.
+    """One slice, volume or slab with all the frames that share its coil sensitivity maps.
 
     Attributes
     ----------
     index
-        Its place in the scan's batch axes, with a whole slice for each series.
+        Its index into the scan's batch axes, with ``slice(None)`` along those of its frames.
     kspace, mask
-        (frames, coils, *encoded) and (frames, *encoded).
+        The samples (frames, coils, *encoded), and which were acquired (frames, *encoded).
+    shape
+        The shape of one frame's image.
     points
-        Off the grid, each frame's trajectory and density weights.
-    reference
-        K-space (coils, *grid) of a separate reference scan.
+        For a non-Cartesian scan, each frame's trajectory and density weights from `Scan.points`.
+    calibration
+        K-space (coils, *shape) of a separate reference scan, if there is one.
     maps
-        The user's, as (frames, sets, coils, *shape).
-    kept, placed, taken
-        Of a slab: its planes that count, where those lie along the volume's x, and where all do.
+        The user's coil sensitivity maps (frames, sets, coils, *shape), if any.
+    taken, placed, kept
+        Only for a slab: the range of the volume's x that it covers with its margins, the range
+        without them, and that second range counted from the slab's first plane.
     """
 
     index: tuple[int | slice, ...]
@@ -50,7 +53,7 @@ class Problem:
     mask: Array
     shape: Shape
     points: list[tuple[Array, Array | None]] | None = None
-    reference: Array | None = None
+    calibration: Array | None = None
     maps: Array | None = None
     kept: slice | None = None
     placed: slice | None = None
@@ -58,17 +61,17 @@ class Problem:
 
     @property
     def working_bytes(self) -> int:
-        """About how much memory it takes to solve."""
+        """The approximate memory in bytes that solving it takes."""
         return working_bytes(self.shape, *self.kspace.shape[:2])
 
     def part_of(self, whole: Array) -> Array:
-        """Its (..., frames, *shape) of an array (..., *batch, *grid), with a slab's margins."""
+        """Cut its part (..., frames, *shape), with any margins, out of (..., *batch, *grid)."""
         leading = whole.shape[: whole.ndim - len(self.index) - self._grid_axes]
         part = whole[(slice(None),) * len(leading) + self.index][..., self.taken or slice(None)]
         return part.reshape(*leading, -1, *self.shape)
 
     def put(self, whole: Array, part: Array) -> None:
-        """Write what counts of its `part` into the `whole`. The shapes are as for `part_of`."""
+        """Write its `part`, without margins, into `whole`. The shapes are as for `part_of`."""
         leading = whole.ndim - len(self.index) - self._grid_axes
         target = whole[(slice(None),) * leading + self.index]
         kept = part.reshape(*target.shape[:-1], -1)[..., self.kept or slice(None)]
@@ -80,14 +83,18 @@ class Problem:
 
 
 def working_bytes(shape: Shape, frames: int, coils: int) -> int:
-    """About how much memory it takes to solve so many frames of this `shape` together."""
+    """Estimate the memory in bytes for solving `frames` images of this `shape` jointly."""
     return math.prod(shape) * (frames * (150 + 16 * coils) + 60 * coils)
 
 
 def problems_of(
-    scan: Scan, shared: tuple[str, ...], maps: Array | None, *, flat: bool
+    scan: Scan, shared: tuple[str, ...], maps: Array | None, *, planes_only: bool
 ) -> Iterator[Problem]:
-    """`shared` names the batch axes whose frames go together. `flat` solvers only take planes."""
+    """Yield the `scan`'s problems: one for each slice or volume, or for each slab of a large one.
+
+    `shared` names the batch axes whose frames go into one problem. `maps` are the user's (*batch,
+    sets, coils, *grid), or None. With `planes_only`, volumes are cut into single planes.
+    """
     if scan.trajectory is None and min(scan.mask_shape) < 6:
         raise InputError(
             f"A plane of {scan.mask_shape} is too small to reconstruct: 6 a side is the least."
@@ -102,33 +109,37 @@ def problems_of(
         mask = masks[(*index, 0) if "coil" in scan.axes else index].reshape(-1, *shape[2:])
         problem = Problem(index, scan.data[index].reshape(shape), mask, scan.grid)
         if maps is not None:
-            own = maps[index]
-            problem = replace(problem, maps=own.reshape(-1, *maps.shape[len(index) :]))
+            frame_maps = maps[index]
+            problem = replace(problem, maps=frame_maps.reshape(-1, *maps.shape[len(index) :]))
         if scan.trajectory is not None:
-            if flat and len(scan.grid) == 3:
+            if planes_only and len(scan.grid) == 3:
                 raise InputError(_PLANES_ONLY)
             frames = np.moveaxis(np.indices(scan.batch_shape), 0, -1)[index].reshape(len(mask), -1)
             yield replace(problem, points=[scan.points(tuple(frame)) for frame in frames])
             continue
         if scan.calibration is not None:
-            problem = replace(problem, reference=scan.part(scan.calibration, place))
-        yield from _slabs(problem, flat)
+            problem = replace(problem, calibration=scan.part(scan.calibration, place))
+        yield from _slabs(problem, planes_only)
 
 
-def _slabs(whole: Problem, flat: bool) -> list[Problem]:
+def _slabs(whole: Problem, planes_only: bool) -> list[Problem]:
+    """Cut a large volume into slabs along its readout, x, or into planes if `planes_only`.
+
+    That needs all readouts to have the same samples along x. Otherwise the problem stays whole.
+    """
     mask, length = whole.mask, whole.shape[-1]
     count = min(math.ceil(math.prod(whole.kspace.shape) / _SLAB_VALUES), length // _THINNEST_SLAB)
-    if len(whole.shape) == 2 or (count <= 1 and not flat):
+    if len(whole.shape) == 2 or (count <= 1 and not planes_only):
         return [whole]
     planes = mask.any(axis=-1, keepdims=True)
     if not np.array_equal(mask, planes & mask.any(axis=(0, 1, 2))):
-        if flat:
+        if planes_only:
             raise InputError(_PLANES_ONLY)
         return [whole]
-    count, margin = (length, 0) if flat else (count, _SLAB_MARGIN)
+    count, margin = (length, 0) if planes_only else (count, _SLAB_MARGIN)
     require_memory(3 * whole.kspace.nbytes, "Compress the coils first.")
     hybrid = to_image(np.where(mask[:, None], load(whole.kspace), 0), (-1,))
-    reference = None if whole.reference is None else to_image(whole.reference, (-1,))
+    reference = None if whole.calibration is None else to_image(whole.calibration, (-1,))
     edges, slabs = np.linspace(0, length, count + 1).astype(int).tolist(), []
     for start, stop in itertools.pairwise(edges):
         taken = slice(max(start - margin, 0), min(stop + margin, length))
@@ -138,22 +149,23 @@ def _slabs(whole: Problem, flat: bool) -> list[Problem]:
             to_kspace(hybrid[..., taken], (-1,)),
             np.broadcast_to(planes, (len(mask), *shape)),
             shape,
-            reference=None if reference is None else to_kspace(reference[..., taken], (-1,)),
+            calibration=None if reference is None else to_kspace(reference[..., taken], (-1,)),
             maps=None if whole.maps is None else whole.maps[..., taken],
             kept=slice(start - taken.start, stop - taken.start),
             placed=slice(start, stop),
             taken=taken,
         )
-        slabs.append(_as_plane(slab) if flat else slab)
+        slabs.append(_as_plane(slab) if planes_only else slab)
     return slabs
 
 
 def _as_plane(slab: Problem) -> Problem:
-    arrays = {name: getattr(slab, name) for name in ("kspace", "mask", "reference", "maps")}
+    """Turn a slab that is one plane thick into a 2D problem."""
+    arrays = {name: getattr(slab, name) for name in ("kspace", "mask", "calibration", "maps")}
     planes = {name: array[..., 0] for name, array in arrays.items() if array is not None}
     return replace(slab, shape=slab.shape[:2], **planes)
 
 
 def needs_solving(problem: Problem) -> list[bool]:
-    """For each frame."""
+    """Return for each frame whether it needs a solver: it is undersampled or non-Cartesian."""
     return [problem.points is not None or not is_full(mask) for mask in problem.mask]

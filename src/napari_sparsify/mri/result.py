@@ -35,7 +35,7 @@ from . import detail, linear
 from .adaptive import solve_adaptive
 from .cleaning import DENOISED, cleaned
 from .formats.bart import layout_of
-from .geometry import described, series_axis_of, with_series
+from .geometry import series_axis_of, with_affine_and_sidecar, with_series
 from .measuring import measurement_of
 from .methods_text import methods_text
 from .notes import failure_of, notes_on
@@ -62,20 +62,25 @@ class Reconstruction(Drawable):
     Attributes
     ----------
     scan
-        With its trajectory corrected, if it had gradient delays.
+        The scan that was reconstructed, with its trajectory corrected for any gradient delays.
+    settings
+        The keywords of `reconstruct` that shaped the result, such as "method" and "strength".
+    reference
+        The fully sampled image that `error_map` and `metrics` compare with, or None.
     gradient_delays
-        Of a radial scan that had some: a symmetric matrix over ([z,] y, x), in samples.
+        The delays that were corrected in a radial scan, as a symmetric matrix over ([z,] y, x) in
+        samples, or None.
     """
 
     scan: Scan
     settings: Mapping[str, Any]
     reference: Array | None
     gradient_delays: Array | None
-    # The image's, with any axes of length 1 that a bare array had.
+    # The image's shape, with any axes of length 1 that a bare array had.
     _shape: Shape
     _plan: Plan
     _solved: Solved
-    # What was taken out of the image after it was solved, if anything.
+    # The noise that was removed from the solved image, or None if that was not denoised.
     _noise: Noise | None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -85,7 +90,7 @@ class Reconstruction(Drawable):
         return self.scan.finish(on_grid).reshape(self._shape)
 
     def _solved_again(self, scan: Scan, added: Array | None = None) -> Array:
-        """The image on the grid, made as this one was. `added` is as for `Plan.solve`."""
+        """Reconstruct `scan` on its grid as this image was made. `added` is as for `Plan.solve`."""
         plan = self._plan
         with portion(1 if self._noise is None else 0.7):
             image = plan.solve(scan, added).image
@@ -96,7 +101,7 @@ class Reconstruction(Drawable):
 
     @cached_property
     def image(self) -> Array:
-        """Complex, with no coil axis, and with one phase reference for the whole scan.
+        """The complex image, with no coil axis and one phase reference for the whole scan.
 
         It is the linear combination of the coil images with the measured samples put back, denoised
         if those are noisy. Where the body folds over, its magnitude holds both layers.
@@ -113,10 +118,10 @@ class Reconstruction(Drawable):
 
     @property
     def maps(self) -> Array | None:
-        """The coil maps (coils, y, x), of length 1 at each pixel, on the grid before any cropping.
+        """The coil sensitivity maps (coils, y, x) on the grid before cropping; None for one coil.
 
-        Slices come first, and a folded body has a second set. None for one coil. Of maps that were
-        given for each frame, these are the first frame's.
+        They have length 1 at each pixel. Slices come first, and a folded body has a second set. Of
+        maps that were given for each frame, these are the first frame's.
         """
         if (maps := self._solved.maps) is None:
             return None
@@ -128,19 +133,19 @@ class Reconstruction(Drawable):
 
     @property
     def models(self) -> tuple[Model | None, ...]:
-        """What each slice and frame learned, in C order: None where there was nothing to fill in.
+        """The model of each slice and frame in C order, or None where it had nothing to fill in.
 
-        A fully sampled scan has none at all.
+        The tuple is empty for a fully sampled scan.
         """
         solutions = self._solved.solutions.ravel().tolist()
-        return tuple(own and own.model for own in solutions) if any(solutions) else ()
+        return tuple(s and s.model for s in solutions) if any(solutions) else ()
 
     @cached_property
     def histories(self) -> tuple[Mapping[str, Array], ...]:
-        """For each of the `models`, its values at each step."""
+        """For each of the `models`, the solver's values at each step, such as "threshold"."""
         solutions = self._solved.solutions.ravel()[: len(self.models)]
-        found: list[dict[str, list[float]]] = [own.history if own else {} for own in solutions]
-        return tuple({name: np.array(values) for name, values in own.items()} for own in found)
+        histories: list[dict[str, list[float]]] = [s.history if s else {} for s in solutions]
+        return tuple({name: np.array(values) for name, values in h.items()} for h in histories)
 
     @property
     def _is_linear(self) -> bool:
@@ -152,12 +157,12 @@ class Reconstruction(Drawable):
 
     @property
     def failed(self) -> bool:
-        """Whether the samples show the image of any slice or series to be wrong."""
+        """True if the samples show the image of any slice or series to be wrong."""
         return bool(self._failure)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        """Whether it has `failed`, what was found wrong with the samples, and what was done."""
+        """Sentences on why it `failed`, if so, on faults in the samples, and on what was done."""
         notes = notes_on(self.scan, self._plan, self._solved, self._failure)
         return notes if self._noise is None else (*notes, DENOISED)
 
@@ -165,11 +170,13 @@ class Reconstruction(Drawable):
     def _geometry(self) -> Axes:
         scan = self.scan
         series = self._plan.shared if self._is_linear else self._plan.series
-        return described(with_series(scan.geometry, series), scan.affine, scan.acquisition)
+        return with_affine_and_sidecar(
+            with_series(scan.geometry, series), scan.affine, scan.acquisition
+        )
 
     @property
     def axes(self) -> Axes:
-        """The scan's geometry, with the axes of length 1 that a bare array had."""
+        """The `image`'s axes: the scan's geometry, with any axes of length 1 of a bare array."""
         axes = self._geometry
         for place, size in enumerate(self._shape):
             if len(axes) < len(self._shape) and axes.shape[place : place + 1] != (size,):
@@ -178,7 +185,7 @@ class Reconstruction(Drawable):
 
     @property
     def reconstruction(self) -> Reconstruction:
-        """Itself. An `Image` and a denoised result that come from it have it under this name."""
+        """This result. An `Image` or a denoised result made from it holds it under this name."""
         return self
 
     @property
@@ -205,8 +212,10 @@ class Reconstruction(Drawable):
         scan = self.scan
         with running():
             image = self.image.reshape(scan.image_shape)
-            found = expected_error(scan, image, lambda own: own.finish(self._solved_again(own)))
-        return found.reshape(self._shape)
+            error = expected_error(
+                scan, image, lambda thinned: thinned.finish(self._solved_again(thinned))
+            )
+        return error.reshape(self._shape)
 
     @cached_property
     def detail_kept(self) -> Array:
@@ -223,7 +232,10 @@ class Reconstruction(Drawable):
 
     @cached_property
     def g_factor(self) -> Array | None:
-        """For "sense": the noise at each pixel over that of a full scan, and over √acceleration."""
+        """The noise amplification at each pixel for "sense", and None for other methods.
+
+        It is the noise's standard deviation over that of a full scan, and over √acceleration.
+        """
         if not self._is_linear:
             return None
         with running(), portion(1, "Finding the g-factor"):
@@ -231,7 +243,7 @@ class Reconstruction(Drawable):
 
     @cached_property
     def _guide(self) -> Array:
-        """An image on the grid with little noise. For SENSE, that takes a run of the default."""
+        """A low-noise image on the grid. If the method is SENSE, it takes a run of "dct"."""
         if not (self._is_linear and self.models):
             return self._solved.image
         plan = replace(self._plan, solver=partial(solve_adaptive, "dct"), strength=1.0)
@@ -239,7 +251,7 @@ class Reconstruction(Drawable):
 
     @cached_property
     def _unbiased(self) -> Array:
-        """The image by SENSE, which takes only what the coils cannot see from the `_guide`."""
+        """The SENSE image, in which only what the coils cannot resolve comes from the `_guide`."""
         if not self.models:
             return self.image
         plan, maps = linear.linear_plan(self._plan), self._solved.maps
@@ -282,21 +294,23 @@ class Reconstruction(Drawable):
         background: Background = None,
         bleaching: bool = False,
     ) -> Measurement:
-        """What `measure` makes its table from."""
+        """Measure the regions as `measure` does, but return the `Measurement` behind its table."""
         rois = rois_of(labels, choose(self.axes), self.series_axis)
         check_dff(dff, rois, bleaching)
         measure = partial(self.measurement_in, self.image)
         return measured(measure, rois, background).with_dff(dff, bleaching)
 
     def measurement_in(self, image: Array, rois: Rois) -> Measurement:
-        """The `rois` in an `image` of this scan: its own, or one that was denoised from that."""
+        """Measure the `rois` in a complex `image`: this result's, or a denoised version of it."""
         plan, rows = linear.linear_plan(self._plan), Rows.of(rois)
-        found = measurement_of(rows, image, self.scan, plan, lambda: (self._guide, self._unbiased))
-        return found.noting(self.notes[0], warns=True) if self.failed else found
+        measurement = measurement_of(
+            rows, image, self.scan, plan, lambda: (self._guide, self._unbiased)
+        )
+        return measurement.noting(self.notes[0], warns=True) if self.failed else measurement
 
     @property
     def series_axis(self) -> int | None:
-        """The image's axis of echoes, or else its first series."""
+        """The position of the image's axis of echoes, or else of its first series, or else None."""
         return series_axis_of(self.axes)
 
     def calibrated(
@@ -322,16 +336,20 @@ class Reconstruction(Drawable):
 
     @property
     def saved_settings(self) -> dict[str, Any]:
-        """`settings`, and whether the image's noise is no longer that of its samples."""
+        """The `settings` that files record, with a flag if missing samples were filled in.
+
+        The flag says that the image's noise is no longer that of its samples.
+        """
         return {**self.settings, **({UNDERSAMPLED: True} if self.models else {})}
 
     def __repr__(self) -> str:
         parts = [self.settings["method"], repr(self.scan), describe_metrics(self.metrics)]
-        parts.insert(0, "FAILED" * self.failed)
+        if self.failed:
+            parts.insert(0, "FAILED")
         return f"Reconstruction({', '.join(filter(None, parts))})"
 
     def plot(self, index: int | Shape | None = None) -> Figure:
-        """One plane, by default the middle one, beside zero filling and the error or history."""
+        """Draw one plane, by default the middle, beside zero filling and the error or history."""
         place = plane_index(list(self.image.shape[:-2]), index)
         magnitude, error_map = np.abs(self.image[place]), self.error_map
         figure, axes = panels(3 if self.history or error_map is not None else 2, repr(self))
@@ -356,13 +374,15 @@ class Reconstruction(Drawable):
         write_image(path, self.as_saved(image_to_save, path, values))
 
     def as_saved(self, image: Image, path: PathLike, values: str | None) -> Image:
-        """An `image` of this scan as `save` writes it to that `path`: with those `values`, and with
-        BART's dimensions in a .cfl file."""
-        known, axes = writer_for(Path(path)), self._geometry
-        part = choice("values", values or ("complex" if known in BARE else "magnitude"), _PARTS)
+        """Convert an `image` of this scan to what `save` would write to `path`.
+
+        The result holds the chosen `values` and, for a .cfl file, has BART's dimensions.
+        """
+        writer, axes = writer_for(Path(path)), self._geometry
+        part = choice("values", values or ("complex" if writer in BARE else "magnitude"), _PARTS)
         if image.axes.items == self.axes.items:
             image = replace(image, data=image.data.reshape(axes.shape), axes=axes)
-        if known is CFL and image.axes == axes:
+        if writer is CFL and image.axes == axes:
             layout = layout_of(self.scan, [axis.name for axis in axes])
             image = replace(image, axes=replace(axes, provenance=layout))
         return replace(image, data=part(image.data))

@@ -10,11 +10,13 @@ import numpy as np
 from ..core.checks import choice, fixed_seed, positive_number, whole_number
 from ..core.errors import InputError
 from ..core.runtime import checkpoint
-from ..core.types import Array, Seed
+from ..core.types import PLANE, Array, Seed
 from .fourier import centre_span, radii
 
 MAX_SIDE = 4096
+# The default side of the fully sampled centre, in samples or lines.
 _CALIBRATION = 24
+# Even patterns move by this fraction of their spacing from one frame to the next.
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -61,9 +63,9 @@ def sampling_mask(
     if np.ndim(shape) != 1 or len(shape) != 2:
         raise InputError(f"shape must be (rows, columns), not {shape}. For a series, add frames=.")
     along = getattr(shape, "readout_axis", 1) if readout_axis is None else readout_axis
-    across = by_lines and whole_number("readout_axis", along, -2, 1) % 2 == 0
+    transposed = by_lines and whole_number("readout_axis", along, -2, 1) % 2 == 0
     sides = [whole_number("A side of shape", side, 2, MAX_SIDE) for side in shape]
-    rows, columns = sides[::-1] if across else sides
+    rows, columns = sides[::-1] if transposed else sides
     if positive_number("acceleration", acceleration) < 1:
         raise InputError(f"acceleration must be at least 1, not {acceleration}.")
     grid = (rows, 1) if by_lines else (rows, columns)
@@ -82,21 +84,23 @@ def sampling_mask(
         calibration = min(_CALIBRATION, budget if by_lines else math.isqrt(count // 2))
     side = whole_number("calibration", calibration, 0, MAX_SIDE)
     centre = np.zeros(grid, bool)
-    centre[
-        tuple(centre_span(size, min(max(side, pattern != "regular"), size)) for size in grid)
-    ] = True
+    kept = side if pattern == "regular" else max(side, 1)
+    centre[tuple(centre_span(size, min(kept, size)) for size in grid)] = True
     if centre.sum() > count and pattern != "regular":
         raise InputError(f"A centre of {side} alone is more than {acceleration}× allows. Lower it.")
     generator, length = np.random.default_rng(fixed_seed(rng)), 1 if frames is None else frames
     numbers = range(whole_number("frames", length, 1, 10**5))
     masks = np.stack([draw(_Budget(centre, count, acceleration, n), generator) for n in numbers])
     masks = np.broadcast_to(masks, (length, rows, columns))
-    masks = masks.mT if across else masks
+    masks = masks.mT if transposed else masks
     return (masks[0] if frames is None else masks).copy()
 
 
 class _Budget(NamedTuple):
-    """`size` samples in all, with the `centre`. Even patterns move on with the `frame`."""
+    """What a pattern is drawn from: `size` samples in all, which include the mask `centre`.
+
+    `centre` has one column for a pattern of whole lines. Even patterns shift with the `frame`.
+    """
 
     centre: Array
     size: int
@@ -105,6 +109,7 @@ class _Budget(NamedTuple):
 
 
 def _highest(priority: Array, count: int) -> Array:
+    """Return a mask of the `count` samples with the highest `priority`."""
     mask = np.zeros(priority.shape, bool)
     mask.flat[np.argsort(-priority, axis=None, kind="stable")[:count]] = True
     return mask
@@ -119,16 +124,10 @@ def _variable_density(budget: _Budget, rng: np.random.Generator) -> Array:
 def _equispaced(budget: _Budget, rng: np.random.Generator) -> Array:
     centre, count = budget[:2]
     outer, wanted = np.flatnonzero(~centre), count - int(centre.sum())
+    offset = (0.5 + _GOLDEN * budget.frame) % 1
+    picked = ((np.arange(wanted) + offset) * len(outer) / max(wanted, 1)).astype(int)
     mask = centre.copy()
-    mask.flat[
-        outer[
-            (
-                (np.arange(wanted) + (0.5 + _GOLDEN * budget.frame) % 1)
-                * len(outer)
-                / max(wanted, 1)
-            ).astype(int)
-        ]
-    ] = True
+    mask.flat[outer[picked]] = True
     return mask
 
 
@@ -152,12 +151,15 @@ def _radial(budget: _Budget, rng: np.random.Generator) -> Array:
 
     numbers = range(1, 4 * max(centre.shape))
     number = 1 + bisect.bisect_left(numbers, count, key=lambda n: spokes(n).sum())
-    # The spokes' outermost samples give way, for an exact count.
+    # The spokes' outermost samples are dropped, for an exact count.
     return _highest(2 * spokes(number) - radii(centre.shape), count)
 
 
 def _poisson_disc(budget: _Budget, rng: np.random.Generator) -> Array:
-    """Dart throwing, where each sample bars a disc that grows with its distance from the centre."""
+    """Draw by dart throwing: each sample bars a disc that grows with its distance from the centre.
+
+    The discs' scale is found by bisection, and surplus samples are then dropped at random.
+    """
     centre, count = budget[:2]
     rows, columns = centre.shape
     order = rng.permutation(np.flatnonzero(~centre)).tolist()
@@ -201,20 +203,21 @@ PATTERNS: dict[str, tuple[Callable[[_Budget, np.random.Generator], Array], bool]
 
 
 def implied_mask(nonzero: Array) -> Array:
-    """What was acquired, judging by where k-space (..., y, x) is not zero.
+    """Infer the sampling mask from where k-space (..., y, x) is `nonzero`.
 
     Integer samples can be zero by chance, so scattered zeros in otherwise whole lines count as
     acquired.
     """
     lines = nonzero.any(axis=-1, keepdims=True) & nonzero.any(axis=-2, keepdims=True)
-    whole = nonzero.sum(axis=(-2, -1), keepdims=True) >= 0.95 * lines.sum(
-        axis=(-2, -1), keepdims=True
-    )
+    whole = nonzero.sum(PLANE, keepdims=True) >= 0.95 * lines.sum(PLANE, keepdims=True)
     return np.where(whole, lines, nonzero)
 
 
 def is_full(mask: Array) -> bool:
-    """Whether a mask holds all of k-space, but for even margins that lower the resolution."""
+    """True if one image's `mask` has no gaps, so that there is nothing to fill in.
+
+    Equal margins at both ends of an axis, up to half of it in all, only lower the resolution.
+    """
     if not mask.any():
         return False
     axes = range(mask.ndim)

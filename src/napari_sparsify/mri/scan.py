@@ -22,7 +22,7 @@ from ..core.runtime import steps
 from ..core.types import Array, Shape, Source
 from .encoding import TrajectorySampler
 from .fourier import resize, root_sum_of_squares, to_image, to_kspace
-from .geometry import described, geometry_of, spaced
+from .geometry import geometry_of, spaced, with_affine_and_sidecar
 from .naming import array_names, as_mask, broadcasts, is_series
 from .sampling import MAX_SIDE, MaskShape, implied_mask, is_full
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_COILS = 256
+# The names of the axes that gradients encode: three on a Cartesian grid, and two off it.
 ENCODED = ("z", "y", "x", "shot", "sample")
 _ROLES: dict[str, Role] = {"coil": "channel", "z": "z", "y": "y", "x": "x"}
 
@@ -46,23 +47,24 @@ class Scan(Drawable):
         Which samples were acquired. It broadcasts against `data`.
     geometry
         The image's axes: batch axes such as "slice" and "echo" with any times, then ([z,] y, x).
-        Batch axes are `assumed` where their names only stand in for ones that are unknown.
+        A batch axis is `assumed` if its meaning is unknown and its name is only a placeholder.
     matrix
         The grid that the image is solved on or interpolated to, before it is cropped to `geometry`.
     trajectory, density
-        For each (shot, sample): (y, x) or (z, y, x) in cycles a pixel, and any gridding weights.
+        For a non-Cartesian scan, the position of each (shot, sample) as (y, x) or (z, y, x) in
+        cycles a pixel, and its density compensation weight if the file has those.
     noise_covariance
-        Between the coils, from the file's noise scans.
+        The (coils, coils) covariance of the noise, from the file's noise scans.
     calibration
         K-space of a separate reference scan, with the axes of `data`.
     affine
-        From voxels (x, y, slice) to RAS millimetres, if the orientation is known.
+        The 4 × 4 matrix from voxels (x, y, slice) to RAS millimetres, if the orientation is known.
     reference
         The fully sampled image, if this scan was made by `undersample`.
     readout
         The axis along which the scanner read each line, if that is known.
     bart_dimensions
-        Where a BART file had each axis.
+        For a scan from a BART file, the number of the dimension that each named axis had there.
     shot_time
         The seconds from one shot to the next.
     acquisition
@@ -108,21 +110,24 @@ class Scan(Drawable):
         guessed: bool = False,
         **fields: Any,
     ) -> Scan:
-        """From arrays that all have these `axes` first. They are ordered, less those of length 1.
+        """Make a scan from arrays whose leading axes have the names `axes`, in any order.
 
-        `crop` is the image's size, and the spacings are in mm.
+        The axes are sorted into (*batch, coil, *encoded), and a batch, coil or z axis of length 1
+        is dropped. If `mask` is None, it is inferred from where `data` is not zero. `crop` is the
+        image's size ([z,] y, x), and the spacings are in mm. `guessed` marks the batch axes as
+        `assumed`. `fields` are further attributes of the scan.
         """
-        last = {name: place for place, name in enumerate(("coil", *ENCODED), start=1)}
-        order = sorted(range(len(axes)), key=lambda axis: last.get(axes[axis], 0))
-        kept = tuple(
+        ranks = {name: place for place, name in enumerate(("coil", *ENCODED), start=1)}
+        order = sorted(range(len(axes)), key=lambda axis: ranks.get(axes[axis], 0))
+        key = tuple(
             slice(None) if data.shape[a] > 1 or axes[a] in ENCODED[1:] else 0 for a in order
         )
-        names = tuple(axes[a] for a, index in zip(order, kept, strict=True) if index != 0)
-        data = data.transpose(order)[kept]
+        names = tuple(axes[a] for a, index in zip(order, key, strict=True) if index != 0)
+        data = data.transpose(order)[key]
         data = data.astype(np.result_type(output_dtype(data.dtype), np.complex64), copy=False)
         for name in ("calibration", "trajectory", "density"):
             if (array := fields.get(name)) is not None:
-                array = array.transpose(*order, *range(len(axes), array.ndim))[kept]
+                array = array.transpose(*order, *range(len(axes), array.ndim))[key]
                 by_coil = name == "calibration" or "coil" not in names
                 fields[name] = array if by_coil else array.take(0, names.index("coil"))
         if mask is None:
@@ -130,18 +135,18 @@ class Scan(Drawable):
             coil = (names.index("coil"),) if "coil" in names else ()
             mask = implied_mask(np.asarray(nonzero.any(axis=coil, keepdims=True)))
         else:
-            mask = mask.transpose(order)[kept]
+            mask = mask.transpose(order)[key]
         encoded = sum(name in ENCODED for name in names)
         mask = np.broadcast_to(mask, (*mask.shape[:-encoded], *data.shape[-encoded:]))
-        first = mask[(0,) * (mask.ndim - encoded)]
+        first_mask = mask[(0,) * (mask.ndim - encoded)]
         fields.setdefault("readout", "x")
         batch = [
             replace(Axis.named(name, size), assumed=guessed)
             for name, size in zip(names, data.shape, strict=True)
-            if name not in last
+            if name not in ranks
         ]
         geometry = geometry_of(batch, crop or fields.get("matrix") or data.shape[-encoded:])
-        mask = np.array(first if np.all(mask == first) else mask)
+        mask = np.array(first_mask if np.all(mask == first_mask) else mask)
         return cls(data, mask, spaced(geometry, spacing, slice_spacing), **fields)
 
     @classmethod
@@ -153,7 +158,7 @@ class Scan(Drawable):
         coil_axis: int | None = None,
         axes: Sequence[str] | None = None,
     ) -> Scan:
-        """Centred Cartesian k-space, whose `axes` are named as for `read_kspace`.
+        """Make a scan from centred Cartesian k-space, whose `axes` are named as for `read_kspace`.
 
         Without names, the last two axes that are not coils are the plane. `mask` broadcasts against
         the k-space, with or without its coil axis. By default it is where the k-space is not zero.
@@ -168,10 +173,10 @@ class Scan(Drawable):
         if mask is not None:
             mask = as_mask(mask)
             if axes is not None and mask.ndim < len(shape):
-                # With the names in a scan's own order, a mask means what it does to `undersample`.
+                # If the axes are already in a scan's order, read the mask as `undersample` does.
                 full = cls.named(data, np.ones((1,) * ndim, bool), names, readout=None)
                 if full.image_axes == tuple(name for name in names if name != "coil"):
-                    return replace(full, mask=full._fitted(mask) & full.mask)
+                    return replace(full, mask=full._aligned_mask(mask) & full.mask)
             if coil is not None and mask.ndim == ndim:
                 mask = mask.any(axis=coil)
             if not broadcasts(mask.shape, shape):
@@ -184,7 +189,7 @@ class Scan(Drawable):
 
     @classmethod
     def from_image(cls, image: Any) -> Scan:
-        """A simulated, fully sampled, single-coil scan of an image's last two axes.
+        """Simulate a fully sampled, single-coil scan of an image's last two axes.
 
         An `Image` passes on its voxel size, and its colour is made grey.
         """
@@ -208,31 +213,38 @@ class Scan(Drawable):
 
     @cached_property
     def axes(self) -> tuple[str, ...]:
-        """The names of the axes of `data`: the batch axes, "coil" if there are several, and then
-        ([z,] y, x) or, off the grid, (shot, sample)."""
+        """The names of the axes of `data`.
+
+        They are the batch axes, "coil" if there are several coils, and then ([z,] y, x) or, for a
+        non-Cartesian scan, (shot, sample).
+        """
         encoded = self.image_axes[len(self.batch) :] if self.trajectory is None else ENCODED[3:]
-        has_coils = self.data.ndim > len(self.batch) + len(encoded)
-        return (*self.batch_axes, *["coil"] * has_coils, *encoded)
+        coil = ("coil",) if self.data.ndim > len(self.batch) + len(encoded) else ()
+        return (*self.batch_axes, *coil, *encoded)
 
     @property
     def coils(self) -> int:
+        """The number of receive coils."""
         return int(self.data.shape[self.axes.index("coil")]) if "coil" in self.axes else 1
 
     @property
     def batch(self) -> tuple[Axis, ...]:
-        """The axes of slices, echoes and frames."""
+        """The batch axes: those that are not encoded, such as slices, echoes and frames."""
         return self.geometry.items[: self.geometry.spanned[0]]
 
     @property
     def batch_axes(self) -> tuple[str, ...]:
+        """The names of the batch axes."""
         return tuple(axis.name for axis in self.batch)
 
     @property
     def batch_shape(self) -> Shape:
+        """The lengths of the batch axes."""
         return self.geometry.batch_shape
 
     @property
     def encoded_shape(self) -> Shape:
+        """The shape of one coil's k-space in one image: ([z,] y, x), or (shots, samples)."""
         return tuple(self.data.shape[len(self.batch) + ("coil" in self.axes) :])
 
     @property
@@ -249,30 +261,35 @@ class Scan(Drawable):
 
     @property
     def mask_shape(self) -> Shape:
-        """The two axes that are usually undersampled: (y, x), or (z, y) of a 3D scan."""
+        """The shape of a mask for `undersample`: (y, x), (z, y) in 3D, or (shots, samples)."""
         shape = MaskShape(self.encoded_shape[:2])
         shape.readout_axis = int(self.readout != "y" or "z" in self.axes)
         return shape
 
     @property
     def grid(self) -> Shape:
-        """On which images are solved for."""
+        """The shape ([z,] y, x) on which images are solved, before interpolation and cropping."""
         return self.encoded_shape if self.trajectory is None else self.matrix or ()
 
     @property
     def image_axes(self) -> tuple[str, ...]:
+        """The names of the image's axes: the batch axes, and then ([z,] y, x)."""
         return tuple(axis.name for axis in self.geometry)
 
     @property
     def image_shape(self) -> Shape:
+        """The shape of the finished image, with its batch axes."""
         return self.geometry.shape
 
     def with_spacing(self, spacing: Sequence[float] | None, between: float | None = None) -> Scan:
-        """With a voxel size along ([z,] y, x) and a distance `between` slices, in mm."""
+        """Return a copy with this voxel size ([z,] y, x) and distance `between` slices, in mm."""
         return replace(self, geometry=spaced(self.geometry, spacing, between))
 
     def with_times(self, name: str, key: str, seconds: Array) -> Scan:
-        """With the time of each index of a batch axis, which BIDS calls `key`."""
+        """Return a copy in which the batch axis `name` is a series at these times in `seconds`.
+
+        The times are also recorded in `acquisition` under the BIDS `key`, such as "EchoTime".
+        """
         unit, scale = ("s", 1) if key == "VolumeTiming" else ("ms", 1000)
         timed = replace(Axis.at(name, np.round(scale * seconds, 6), unit), role="series")
         items = tuple(timed if axis.name == name else axis for axis in self.geometry)
@@ -289,31 +306,43 @@ class Scan(Drawable):
     @cached_property
     def image_geometry(self) -> Axes:
         """The image's axes, with their times, its voxel size and its place in the scanner."""
-        return described(self.geometry, self.affine, self.acquisition)
+        return with_affine_and_sidecar(self.geometry, self.affine, self.acquisition)
 
     def times_at(self, place: Shape) -> str:
-        """For the title of one image: its echo, inversion and frame times."""
+        """Describe the times of the image at batch index `place`, such as ", echo at 5 ms".
+
+        The text is for the end of a title, and is empty if no times are known.
+        """
         pairs = zip(self.batch, place, strict=False)
         known = [(axis, at) for axis, at in pairs if axis.role == "series" and axis.unit]
         return "".join(f", {a.name} at {a.position(at):.4g} {a.unit}" for a, at in known)
 
     @property
     def acceleration(self) -> float:
+        """The undersampling factor: the size of `mask` over the number of samples that it keeps."""
         return self.mask.size / max(int(self.mask.sum()), 1)
 
     @property
     def fully_sampled(self) -> bool:
+        """True if the scan is Cartesian and no image lacks samples, apart from zero padding."""
         masks = self.mask.reshape(-1, *self.encoded_shape)
         return self.trajectory is None and all(map(is_full, masks))
 
     def part(self, array: Source, index: Shape) -> Source:
-        """One batch index of an array that broadcasts against `data`, as (coils, *encoded)."""
+        """Select one batch `index` of an array that broadcasts against `data`.
+
+        The result is (coils, *encoded), with a first axis of length 1 if the array has no coils.
+        """
         array = array[(None,) * (len(self.axes) - array.ndim)]
         array = array[tuple(i % size for i, size in zip(index, array.shape, strict=False))]
         return array if "coil" in self.axes else array[None]
 
     def points(self, index: Shape) -> tuple[Array, Array | None]:
-        """The acquired trajectory (samples, axes) of one batch index, and its density weights."""
+        """Return the acquired k-space positions of one batch `index` of a non-Cartesian scan.
+
+        They are (samples, axes) in cycles a pixel. The second value is their density compensation
+        weights (samples,), or None if the scan has none.
+        """
         assert self.trajectory is not None
         mask = self.part(self.mask, index)[0]
         shape = (*self.batch_shape, *mask.shape, len(self.grid))
@@ -324,7 +353,7 @@ class Scan(Drawable):
         return trajectory[mask], density[mask]
 
     def finish(self, image: Array) -> Array:
-        """Interpolate an image on the encoded grid to `matrix`, and crop it."""
+        """Interpolate an image (..., *grid) to `matrix`, and crop it to the size of `geometry`."""
         if self.matrix is not None and image.shape[-len(self.matrix) :] != self.matrix:
             axes = range(-len(self.matrix), 0)
             gain = math.sqrt(math.prod(self.matrix) / math.prod(image.shape[axes[0] :]))
@@ -333,7 +362,7 @@ class Scan(Drawable):
         return image if image.shape[-len(crop) :] == crop else resize(image, crop)
 
     def on_grid(self, image: Array) -> Array:
-        """The adjoint of `finish`."""
+        """Take a finished image back to (..., *grid), by the adjoint of `finish`."""
         matrix = self.matrix or self.grid
         image = resize(image, matrix)
         if matrix == self.grid:
@@ -343,13 +372,14 @@ class Scan(Drawable):
 
     @cached_property
     def zero_filled(self) -> Array:
-        """The magnitude image with nothing filled in; off the grid, by gridding."""
+        """The magnitude image with missing samples left at zero, by gridding if non-Cartesian."""
         image = np.zeros(self.image_shape, np.finfo(self.data.dtype).dtype)
         for index in steps(list(np.ndindex(self.batch_shape))):
             image[index] = self.zero_filled_at(index)
         return image
 
     def zero_filled_at(self, index: Shape) -> Array:
+        """Compute the `zero_filled` image ([z,] y, x) of one batch `index`."""
         mask = self.part(self.mask, index)[0]
         kspace = np.where(mask, load(self.part(self.data, index)), 0)
         if (scale := root_mean_square(kspace)) == 0:
@@ -363,7 +393,10 @@ class Scan(Drawable):
         return double(root_sum_of_squares(self.finish(coils))) * scale
 
     def log_magnitude(self) -> Array:
-        """log10 of k-space over all coils, for display, with gaps at the faintest level."""
+        """Return log10 of the largest magnitude over the coils, as (*batch, *encoded).
+
+        It is for display: missing samples get the level of the faintest 1% of the acquired ones.
+        """
         magnitude = np.empty((*self.batch_shape, *self.encoded_shape), np.float32)
         for index in steps(list(np.ndindex(self.batch_shape))):
             largest = np.abs(load(self.part(self.data, index))).max(axis=0)
@@ -377,19 +410,19 @@ class Scan(Drawable):
 
         A mask of `mask_shape` serves all frames and slices. A further, first axis is the series.
         """
-        mask = self._fitted(as_mask(mask))
+        mask = self._aligned_mask(as_mask(mask))
         mask = as_mask(mask & self.mask)
         complete = self.fully_sampled or self.trajectory is not None
         reference = self.zero_filled if complete and self.reference is None else self.reference
         # The file's density weights hold only for the whole trajectory.
         return replace(self, data=self.data * mask, mask=mask, density=None, reference=reference)
 
-    def _fitted(self, mask: Array) -> Array:
-        """A user's mask, as one that broadcasts against `data`."""
+    def _aligned_mask(self, mask: Array) -> Array:
+        """Reshape a user's mask so that it broadcasts against `data`."""
         count, whole = len(self.encoded_shape), mask.shape[-3:] == self.encoded_shape
         if "z" in self.axes and mask.shape[-2:] == self.mask_shape and not whole:
             mask = mask[..., None]
-        if mask.ndim == count + 1 and (series := self._frames_place(len(mask))) is not None:
+        if mask.ndim == count + 1 and (series := self._axis_for_frames(len(mask))) is not None:
             mask = np.expand_dims(mask, tuple(range(1, len(self.batch_axes) - series)))
         if not broadcasts(mask.shape, (*self.batch_shape, *self.encoded_shape)):
             raise InputError(
@@ -399,27 +432,32 @@ class Scan(Drawable):
             np.expand_dims(mask, -count - 1) if "coil" in self.axes and mask.ndim > count else mask
         )
 
-    def _frames_place(self, count: int) -> int | None:
-        """The batch axis for a mask's frames: a series, or else the last of that length."""
+    def _axis_for_frames(self, count: int) -> int | None:
+        """Find the batch axis for a mask of `count` frames: the last series of that length.
+
+        Without such a series it is the last batch axis of that length, or None.
+        """
         places = [place for place, size in enumerate(self.batch_shape) if size == count]
-        named = [p for p in places if is_series(self.batch[p])]
-        return max(named or places, default=None)
+        series = [p for p in places if is_series(self.batch[p])]
+        return max(series or places, default=None)
 
     def __repr__(self) -> str:
         return f"Scan({self.describe()})"
 
     def describe(self) -> str:
+        """Describe the k-space's shape, axes and sampling in a few words."""
         sizes = f"{'×'.join(map(str, self.data.shape))} ({', '.join(self.axes)})"
         return f"{sizes}, {self.sampling}"
 
     @property
     def sampling(self) -> str:
+        """The kind of sampling in words, such as "fully sampled" or "4.0× undersampled"."""
         if self.trajectory is not None:
             return "non-Cartesian"
         return "fully sampled" if self.fully_sampled else f"{self.acceleration:.1f}× undersampled"
 
     def plot(self, index: int | Shape | None = None) -> Figure:
-        """K-space and its image, at one index of the leading image axes: by default the middle."""
+        """Draw k-space and its image at one `index` of the leading axes, by default the middle."""
         place = plane_index(list(self.image_shape[:-2]), index)
         kspace = self.log_magnitude()[place[: len(self.batch_shape)]]
         figure, axes = panels(2, repr(self))

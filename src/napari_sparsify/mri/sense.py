@@ -13,20 +13,22 @@ from .solver import Solution, misfit_at_centre
 # and takes under 1% from a pixel whose g-factor is 2.5 at R = 4.
 RIDGE = 3e-4
 _MOST_STEPS = 150
-# Of the ridge: at this relative residual, even the worst-conditioned part has settled.
+# Conjugate gradients stop at a relative residual of this times `RIDGE`. By then even the
+# worst-conditioned part has settled.
 _TOLERANCE = 0.1
 
 
-def normal(encoding: Encoding, images: Array) -> Array:
-    """A^H W A x, for images (sets, frames, *shape)."""
-    nothing = np.zeros((encoding.coils, len(encoding.weights)), np.complex64)
-    return -encoding.correction(images, nothing, encoding.weights)[0]
+def normal_operator(encoding: Encoding, images: Array) -> Array:
+    """Return A^H W A x for `images` x (sets, frames, *shape), where W is the encoding's weights."""
+    zeros = np.zeros((encoding.coils, len(encoding.weights)), np.complex64)
+    return -encoding.correction(images, zeros, encoding.weights)[0]
 
 
-def covered(sampler: Sampler) -> Array:
-    """Which cells of k-space are within the samples' reach, as a box that broadcasts over the grid.
+def sampled_box(sampler: Sampler) -> Array:
+    """Return a mask of the box of k-space that the samples span. It broadcasts over the grid.
 
-    Beyond it lie the margins of partial Fourier and of zero padding.
+    Outside the box lie the margins of partial Fourier and of zero padding. For a non-Cartesian
+    sampler the box is all of k-space.
     """
     box = np.ones((1,) * len(sampler.shape), bool)
     if isinstance(sampler, GridSampler) and sampler.mask.any():
@@ -38,44 +40,44 @@ def covered(sampler: Sampler) -> Array:
     return box
 
 
-def unfolded(encoding: Encoding, folded: Array, ridge: float = RIDGE) -> Array:
-    """(A^H W A + Q + λ)^-1 of images (sets, 1, *shape), by conjugate gradients.
+def solve_normal(encoding: Encoding, folded: Array, ridge: float = RIDGE) -> Array:
+    """Solve (A^H W A + Q + λ) x = `folded` for images x (sets, 1, *shape), by conjugate gradients.
 
-    Q projects on what is not `covered`. That zero-fills it, where the coils would extrapolate into
-    it at a high cost in noise.
+    λ is the `ridge`. Q projects on the k-space outside `sampled_box`. That zero-fills it, where the
+    coils would otherwise extrapolate into it at a high cost in noise.
     """
-    margins, space = ~covered(encoding.samplers[0]), range(2, folded.ndim)
+    margins, space = ~sampled_box(encoding.samplers[0]), range(2, folded.ndim)
 
     def product(first: Array, second: Array) -> float:
         return float(np.vdot(first, second).real)
 
     images, residual, direction = np.zeros_like(folded), folded.copy(), folded
-    size = start = product(residual, residual)
+    squared_residual = initial = product(residual, residual)
     for _ in steps(range(_MOST_STEPS)):
-        if size <= (_TOLERANCE * RIDGE) ** 2 * start:
+        if squared_residual <= (_TOLERANCE * RIDGE) ** 2 * initial:
             break
-        turned = normal(encoding, direction) + ridge * direction
+        applied = normal_operator(encoding, direction) + ridge * direction
         if margins.any():
-            turned += to_image(margins * to_kspace(direction, space), space)
-        length = size / product(direction, turned)
-        images += length * direction
-        residual -= length * turned
-        size, before = product(residual, residual), size
-        direction = residual + size / before * direction
+            applied += to_image(margins * to_kspace(direction, space), space)
+        step_size = squared_residual / product(direction, applied)
+        images += step_size * direction
+        residual -= step_size * applied
+        squared_residual, previous = product(residual, residual), squared_residual
+        direction = residual + squared_residual / previous * direction
     return images
 
 
 def least_squares(encoding: Encoding, samples: Array, ridge: float = RIDGE) -> Array:
-    """The images (sets, 1, *shape) that explain one frame's samples (coils, samples) best."""
-    return unfolded(encoding, encoding.adjoint(encoding.weights * samples), ridge)
+    """Return the images (sets, 1, *shape) that best fit a frame's `samples` (coils, samples)."""
+    return solve_normal(encoding, encoding.adjoint(encoding.weights * samples), ridge)
 
 
 def solve_sense(
     encoding: Encoding, samples: Array, strength: float, rng: np.random.Generator
 ) -> Solution:
-    """A `Solver` that is linear in the samples. `strength` multiplies the square root of λ."""
+    """Solve one frame by SENSE. This `Solver` is linear, and its λ is `RIDGE` × `strength`²."""
     images = least_squares(encoding, samples, RIDGE * strength**2)
     signal, missed = (
-        energy(own).sum(axis=0) for own in (samples, samples - encoding.forward(images))
+        energy(values).sum(axis=0) for values in (samples, samples - encoding.forward(images))
     )
     return Solution(images, misfit=misfit_at_centre(encoding, signal, missed))

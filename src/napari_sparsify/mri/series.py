@@ -17,13 +17,17 @@ from .scan import Scan
 
 SeriesAxes: TypeAlias = int | str | Sequence[int | str] | None
 
+# This many pairs of images, half an axis apart, are compared.
 _PAIRS = 4
-# Of their detail, what frames half the series apart have in common. Slices that far apart do not.
-_ALIKE = 0.5
+# Frames that far apart have this share of their detail in common, and slices do not.
+_MIN_LIKENESS = 0.5
 
 
 def repeating_axes(scan: Scan) -> tuple[str, ...]:
-    """Those that the file names so, or else those that the data clearly show to be."""
+    """Return the names of the batch axes that are series.
+
+    An axis with a known name is judged by its role, and an `assumed` one by its masks and images.
+    """
 
     def repeats(axis: Axis) -> bool:
         if not axis.assumed:
@@ -35,25 +39,33 @@ def repeating_axes(scan: Scan) -> tuple[str, ...]:
 
 
 def _is_interleaved(scan: Scan, name: str) -> bool:
-    """Regular patterns that take turns and have no calibration lines are made for frames."""
+    """True if the masks along this axis are regular, take turns and have no calibration lines.
+
+    Such patterns are only used for frames, never for slices.
+    """
     if scan.trajectory is not None:
         return False
-    indices = [(0,) * len(scan.batch_axes), tuple(int(own == name) for own in scan.batch_axes)]
+    indices = [(0,) * len(scan.batch_axes), tuple(int(axis == name) for axis in scan.batch_axes)]
     first, second = (scan.part(scan.mask, index)[0] for index in indices)
     calibrated = resize(first, np.minimum(LEAST_SIDE, first.shape).tolist()).all()
     return not calibrated and not np.array_equal(first, second) and is_regular(first)
 
 
 def _is_one_anatomy(scan: Scan, name: str) -> bool:
+    """True if zero-filled images that are far apart along this axis show the same detail."""
     place, pairs = scan.batch_axes.index(name), []
     for pair in sample_pairs(scan.batch_shape, place, scan.batch_shape[place] // 2, _PAIRS):
         images = map(scan.zero_filled_at, pair)
         pairs.append([image[len(image) // 2] if image.ndim == 3 else image for image in images])
-    return likeness(pairs)[0] > _ALIKE
+    return likeness(pairs)[0] > _MIN_LIKENESS
 
 
 def chosen_axes(scan: Scan, names: Sequence[str], series_axis: SeriesAxes) -> tuple[str, ...]:
-    """`names` are those of the axes as the user has them, which may be more than the scan's."""
+    """Return the names of the batch axes that the user's `series_axis` picks, in the scan's order.
+
+    `names` are the axes of the k-space as the user has it. They may include axes of length 1 that
+    the scan has dropped.
+    """
     chosen = []
     for axis in () if series_axis is None else np.ravel(np.array(series_axis, object)):
         if not isinstance(axis, str):

@@ -1,4 +1,4 @@
-"""A scan's spokes or other shots: their shape, what they see, and regrouping them."""
+"""The shots of a non-Cartesian scan: regrouping them, their shape, and their field of view."""
 
 import math
 from dataclasses import replace
@@ -15,15 +15,20 @@ from .fourier import to_image
 from .geometry import geometry_of, spaced
 from .scan import Scan
 
-# How much longer than a straight line the path of a curved shot is.
-_WINDING = 2
+# Shots are curved if their paths are over this many times as long as from end to end.
+_MIN_PATH_RATIO = 2
+# Spokes with fewer samples than this are not checked for signal outside the image.
 _FEWEST_SAMPLES = 16
-# The share of the projections' energy beyond the image that calls for a wider grid.
-_OUTSIDE = 1e-3
+# The grid is widened if more than this share of the projections' energy lies outside the image.
+_MAX_ENERGY_OUTSIDE = 1e-3
 
 
 def _with_new_axis(scan: Scan, name: str, shots: Array, used: Array) -> Scan:
-    """A last batch axis, for which `shots` (its length, shots) picks; only `used` ones count."""
+    """Regroup the shots along a new, last batch axis of this `name`.
+
+    `shots` (the axis's length, shots in each) holds their indices. Those where `used`, of the same
+    shape, is False only pad a row, and are masked out.
+    """
     assert scan.trajectory is not None
     shape = (*scan.batch_shape, *scan.encoded_shape)
 
@@ -32,7 +37,7 @@ def _with_new_axis(scan: Scan, name: str, shots: Array, used: Array) -> Scan:
 
     mask = np.broadcast_to(scan.mask, scan.data.shape)
     mask = mask[..., :1, :, :] if "coil" in scan.axes else mask
-    used = used.reshape(len(shots), *[1] * ("coil" in scan.axes), -1, 1)
+    used = used[:, None, :, None] if "coil" in scan.axes else used[:, :, None]
     coordinates = np.moveaxis(np.broadcast_to(scan.trajectory, (*shape, len(scan.grid))), -1, 0)
     batch = [*(replace(axis, assumed=False) for axis in scan.batch), Axis.named(name, len(shots))]
     spacings = scan.spacing, scan.slice_spacing
@@ -47,7 +52,10 @@ def _with_new_axis(scan: Scan, name: str, shots: Array, used: Array) -> Scan:
 
 
 def binned(scan: Scan, spokes_per_frame: int) -> Scan:
-    """Consecutive spokes as frames. Those left over join the last frame."""
+    """Return the `scan` with consecutive spokes binned along a new "frame" axis.
+
+    Spokes that are left over join the last frame. The frames get times if `shot_time` is known.
+    """
     if scan.trajectory is None or "frame" in scan.axes:
         raise InputError("spokes_per_frame is for radial or spiral scans that have no frames yet.")
     total = scan.encoded_shape[0]
@@ -62,7 +70,10 @@ def binned(scan: Scan, spokes_per_frame: int) -> Scan:
 
 
 def unstacked(scan: Scan) -> Scan:
-    """A stack of stars or spirals as slices, if all its partitions have the same shots."""
+    """Turn a stack of stars or spirals into 2D slices, by a Fourier transform along z.
+
+    That needs all partitions to be there, with the same shots. Any other scan is returned as it is.
+    """
     if (
         scan.trajectory is None
         or len(scan.grid) == 2
@@ -73,8 +84,10 @@ def unstacked(scan: Scan) -> Scan:
     depth, heights = scan.grid[0], scan.trajectory[..., 0] * scan.grid[0]
     partition = np.rint(heights.reshape(-1, *scan.encoded_shape)[0, :, 0]).astype(int)
     levels, counts = np.unique(partition, return_counts=True)
-    flat = np.allclose(heights, partition[:, None], atol=1e-3)
-    if not (flat and np.array_equal(levels, np.arange(depth) - depth // 2) and np.ptp(counts) == 0):
+    is_planar = np.allclose(heights, partition[:, None], atol=1e-3)
+    if not (
+        is_planar and np.array_equal(levels, np.arange(depth) - depth // 2) and np.ptp(counts) == 0
+    ):
         return scan
     shots = np.argsort(partition, kind="stable").reshape(depth, -1)
     stack = _with_new_axis(scan, "slice", shots, np.ones(shots.shape, bool))
@@ -93,7 +106,7 @@ def unstacked(scan: Scan) -> Scan:
 
 
 def _first_shots(scan: Scan) -> Array:
-    """The trajectory (shots, samples, axes) of the first frame's whole shots."""
+    """Return the trajectory (shots, samples, axes) of the first frame's complete shots."""
     assert scan.trajectory is not None
     shape = (*scan.batch_shape, *scan.encoded_shape, len(scan.grid))
     first = (0,) * len(scan.batch)
@@ -102,17 +115,20 @@ def _first_shots(scan: Scan) -> Array:
 
 
 def is_curved(scan: Scan) -> bool:
-    """Whether its shots wind through k-space, as spirals do."""
+    """True if the `scan`'s shots wind through k-space, as spirals do."""
     if scan.trajectory is None:
         return False
     shots = _first_shots(scan)
     paths = np.linalg.norm(np.diff(shots, axis=1), axis=2).sum()
-    return bool(paths > _WINDING * np.linalg.norm(shots[:, -1] - shots[:, 0], axis=1).sum())
+    return bool(paths > _MIN_PATH_RATIO * np.linalg.norm(shots[:, -1] - shots[:, 0], axis=1).sum())
 
 
 def widened(scan: Scan) -> Scan:
-    """With the whole field that oversampled spokes see as its grid, if the body lies outside the
-    image. A narrower grid could not explain the samples. The image is cropped from it."""
+    """Enlarge a radial scan's grid to its spokes' field of view, if the body exceeds the image.
+
+    Oversampled spokes see more than the image, and a narrower grid could not explain their samples.
+    The image is later cropped from the wider grid. Any other scan is returned as it is.
+    """
     if scan.trajectory is None or is_curved(scan) or scan.encoded_shape[1] < _FEWEST_SAMPLES:
         return scan
     shots, first = _first_shots(scan), (0,) * len(scan.batch)
@@ -132,7 +148,7 @@ def widened(scan: Scan) -> Scan:
     # In pixels, how far the image reaches along each spoke.
     reach = np.abs(steps[:, 0] / lengths[:, :1]) @ scan.grid / 2
     signal = np.maximum(projections - 2 * np.quantile(projections, 0.05), 0)
-    if signal[places > reach[:, None] + 1].sum() <= _OUTSIDE * signal.sum():
+    if signal[places > reach[:, None] + 1].sum() <= _MAX_ENERGY_OUTSIDE * signal.sum():
         return scan
     matrix = tuple(max(2 * round(field / 2), size) for size in scan.grid)
     note = (

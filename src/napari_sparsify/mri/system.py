@@ -1,4 +1,7 @@
-"""A problem as the linear system y = A x: screened, scaled, compressed and given its coil maps."""
+"""A `Problem` as the linear system y = A x.
+
+Spikes are removed, the samples scaled, the coils compressed and their sensitivity maps estimated.
+"""
 
 from __future__ import annotations
 
@@ -23,22 +26,26 @@ from .screening import spikes_in
 
 @dataclass(frozen=True)
 class System:
-    """A problem's frames, scaled so that the brightest zero-filled one peaks at 1.
+    """The samples and encoding of a problem's frames, ready for a solver.
+
+    The *system's units* are those in which the brightest zero-filled frame peaks at 1.
 
     Attributes
     ----------
     encoding
-        To the virtual coils, whose noise is white if the scan has noise scans.
+        From the images to the virtual coils' samples, whose noise is white if the scan has noise
+        scans.
     measured
-        Each frame's samples (coils, samples) in the real coils.
+        Each frame's samples (coils, samples) in the physical coils, in the system's units.
     compress, expand
-        The matrices to the virtual coils, and back.
+        The matrix (virtual coils, coils) to the virtual coils, and the one back.
     units
-        What each frame's samples were divided by: the scale, and any drift of the phase.
+        The complex number that each frame's samples were divided by: the scale, times any drift of
+        the phase. It converts an image back to the scan's units.
     peaks
-        Of each frame's zero-filled image.
+        The peak of each frame's zero-filled image, from 0 to 1.
     spikes
-        How many samples were left out as such.
+        The number of samples that were left out as spikes.
     """
 
     encoding: Encoding
@@ -51,7 +58,10 @@ class System:
 
     @classmethod
     def of(cls, problem: Problem, receiver: Receiver, one_contrast: bool) -> System | None:
-        """None if all samples are zero. Frames of `one_contrast` can calibrate each other."""
+        """Load a `problem`'s k-space and build its system. Returns None if all samples are zero.
+
+        With `one_contrast`, frames may pool their samples to estimate the coil sensitivity maps.
+        """
         kspace, scale = np.asarray(load(problem.kspace)), 0.0
         for frame, mask in zip(kspace, problem.mask, strict=True):
             if not np.isfinite(acquired := frame[:, mask]).all():
@@ -81,50 +91,63 @@ class System:
             if problem.maps is None:
                 direction = expand.conj().T @ receiver.direction
                 with portion(0.7, "Finding coil maps"):
-                    found = estimated_maps(
+                    shared_maps = estimated_maps(
                         problem, samplers, measured, compress, direction, one_contrast
                     )
-                maps = [found] * len(kspace)
+                maps = [shared_maps] * len(kspace)
             else:
                 maps = _in_virtual_coils(problem.maps, compress)
         units = (drift.astype(complex) * scale * max(peaks)).astype(kspace.dtype)
-        relative = np.array(peaks) / max(peaks)
+        relative_peaks = np.array(peaks) / max(peaks)
         return cls(
-            Encoding(samplers, maps), measured, compress, expand, units, relative, sum(spikes)
+            Encoding(samplers, maps), measured, compress, expand, units, relative_peaks, sum(spikes)
         )
 
     @property
     def coil_maps(self) -> Array | None:
-        """The first frame's (sets, real coils, *shape), of length 1."""
+        """The first frame's maps (sets, physical coils, *shape), normalised; None for one coil."""
         maps = self.encoding.maps[0]
         return None if maps is None else _in_coils(self.expand, maps)
 
     def samples(self, frame: int) -> Array:
-        """(virtual coils, samples)."""
+        """Return a frame's samples (virtual coils, samples), in the system's units."""
         return np.asarray(self.compress @ self.measured[frame])
 
     def gains(self, frame: int) -> Array:
-        """What takes a frame's images (sets, *shape) to those of real maps of length 1."""
+        """Return the factors (sets, *shape) that put a frame's images on the physical coils' scale.
+
+        A solver's images belong to maps that are normalised in the virtual coils. Multiplied by
+        these factors, they belong to maps that are normalised in the physical coils.
+        """
         if (maps := self.encoding.maps[frame]) is None:
             return np.ones((1, *self.encoding.shape), np.float32)
         return root_sum_of_squares(np.tensordot(self.expand, normalised(maps), (1, 1)))
 
     def seen_by_coils(self, frame: int, image: Array) -> Array:
-        """The samples (virtual coils, samples) of an image in the scan's units."""
+        """Simulate a frame's samples (virtual coils, samples) of an `image` (*shape).
+
+        The image is in the scan's units and goes through the first set of maps. The samples are in
+        the system's units.
+        """
         scaled = single(image / self.units[frame]) / np.maximum(self.gains(frame)[:1], 1e-6)
         maps = self.encoding.maps[frame]
         coil_images = through_coils(None if maps is None else maps[:1], scaled)
         return self.encoding.samplers[frame].forward(coil_images)
 
     def with_added(self, images: Array) -> System:
-        """As if the body had also held these images (frames, *shape), in the scan's units."""
-        more = (self.expand @ self.seen_by_coils(*frame) for frame in enumerate(images))
-        return replace(self, measured=list(map(np.add, self.measured, more)))
+        """Return the system with the samples of `images` added, as if the body had also held them.
+
+        `images` are (frames, *shape), in the scan's units.
+        """
+        added = (self.expand @ self.seen_by_coils(*frame) for frame in enumerate(images))
+        return replace(self, measured=list(map(np.add, self.measured, added)))
 
     def finished(self, frame: int, images: Array | None, put_back: bool) -> tuple[Array, Array]:
-        """A frame's images (sets, *shape) and root sum of squares, from a solver's `images`.
+        """Return a frame's final images (sets, *shape) and its coil images' root sum of squares.
 
-        Without those, the samples are only transformed. With them, they may be `put_back`.
+        `images` (sets, *shape) are a solver's, and `put_back` restores the measured samples in
+        them. If `images` is None, the measured samples are only transformed. All are in the
+        system's units.
         """
         sampler, maps = self.encoding.samplers[frame], self.encoding.maps[frame]
         if images is None:
@@ -132,23 +155,23 @@ class System:
         else:
             coil_images = np.tensordot(self.expand, through_coils(maps, images), 1)
             if put_back:
-                missed = self.measured[frame] - sampler.forward(coil_images)
-                coil_images += sampler.adjoint(sampler.weights * missed)
+                residual = self.measured[frame] - sampler.forward(coil_images)
+                coil_images += sampler.adjoint(sampler.weights * residual)
         # The coils are combined where their noise is equal.
         layers = combined(maps, np.tensordot(self.compress, coil_images, 1))
         return layers * self.gains(frame), root_sum_of_squares(coil_images)
 
 
 def _screened(problem: Problem, frame: int, kspace: Array) -> tuple[Sampler, Array, int, float]:
-    """A frame's sampler, samples, number of spikes, and the peak of its zero-filled image."""
+    """Return a frame's sampler and samples without spikes, their count, and its image's peak."""
     mask, spikes = problem.mask[frame], 0
     sampler: Sampler
     if problem.points is not None:
         trajectory, density = problem.points[frame]
         sampler = TrajectorySampler(trajectory, problem.shape, density)
     else:
-        found = spikes_in(kspace, mask)
-        mask, spikes = mask & ~found, int(found.sum())
+        is_spike = spikes_in(kspace, mask)
+        mask, spikes = mask & ~is_spike, int(is_spike.sum())
         sampler = GridSampler(mask)
     samples = kspace[:, mask]
     peak = root_sum_of_squares(sampler.adjoint(samples * sampler.weights)).max()
@@ -156,12 +179,15 @@ def _screened(problem: Problem, frame: int, kspace: Array) -> tuple[Sampler, Arr
 
 
 def _in_virtual_coils(given: Array, compress: Array) -> list[Array]:
-    """Each frame's maps, from the user's (frames, sets, coils, *shape)."""
+    """Convert the user's maps (frames, sets, coils, *shape) to each frame's virtual coils."""
     alike = all(np.array_equal(given[0], maps) for maps in given[1:])
     distinct = given[:1] if alike else given
-    found = [_in_coils(compress, single(maps / (np.abs(maps).max() or 1))) for maps in distinct]
-    return found * (len(given) // len(found))
+    compressed = [
+        _in_coils(compress, single(maps / (np.abs(maps).max() or 1))) for maps in distinct
+    ]
+    return compressed * (len(given) // len(compressed))
 
 
 def _in_coils(matrix: Array, maps: Array) -> Array:
+    """Apply a `matrix` (new coils, coils) to `maps` (sets, coils, *shape), and normalise them."""
     return normalised(np.moveaxis(np.tensordot(matrix, maps, (1, 1)), 0, 1).copy())

@@ -12,18 +12,23 @@ from ..core.types import Array
 from .naming import is_echo, is_series
 from .scan import Scan
 
-# By the kind of times: their key in BIDS, and their keyword's unit.
+# For each kind of times, their key in BIDS and the unit in which `reconstruct` takes them.
 _KINDS = {
     "echo": ("EchoTime", "ms"),
     "inversion": ("InversionTime", "ms"),
     "frame": ("VolumeTiming", "s"),
 }
-# Hardly any sequence's longest time is as short as this in ms, or as long in seconds.
+# Times that are all below this number are probably in seconds. Hardly any sequence's longest time
+# is as short as this in ms, or as long in seconds.
 _LEAST_MILLISECONDS = {"echo": 0.8, "inversion": 20}
 
 
 def with_stored_times(scan: Scan, times: Mapping[str, Array]) -> Scan:
-    """With the "echo" and "inversion" times that a file holds, in seconds or in ms, and a note."""
+    """Return the `scan` with the "echo" and "inversion" `times` that a file holds.
+
+    Their size decides whether they are in seconds or in ms. A note says which, or that they fit no
+    axis and were not used.
+    """
     for kind, values in times.items():
         in_seconds = np.abs(values).max(initial=0) < _LEAST_MILLISECONDS[kind]
         try:
@@ -39,9 +44,11 @@ def with_stored_times(scan: Scan, times: Mapping[str, Array]) -> Scan:
 
 
 def with_given_times(scan: Scan, kind: str, given: Any, series: Sequence[str]) -> Scan:
-    """With a user's "echo" or "inversion" times in ms, or "frame" times in seconds.
+    """Return the `scan` with the user's times, which replace the file's.
 
-    They replace the file's. `series` are the axes that the user chose as such.
+    `kind` is "echo" or "inversion", with `given` in ms, or "frame", with `given` in seconds. A
+    single frame time is the step between frames. `series` names the axes that the user chose as
+    series.
     """
     scan = _timed(scan, kind, given, series)
     notes = [note for note in scan.notes if not note.startswith(f"The file's {kind} times")]
@@ -54,8 +61,12 @@ def with_given_times(scan: Scan, kind: str, given: Any, series: Sequence[str]) -
 
 
 def _timed(scan: Scan, kind: str, given: Any, series: Sequence[str] = ()) -> Scan:
-    """The times go on an axis of their length: of several, the one that is named for them, or else
-    is among the `series`. An axis whose name was only assumed gets theirs, the `kind`."""
+    """Put times, in the unit of their `kind`, on the batch axis of their length.
+
+    Among several such axes, it is the one that is named for them, or else one of the `series`. An
+    axis whose name was only assumed is renamed to the `kind`. A single echo or inversion time with
+    no axis is only recorded in `acquisition`.
+    """
     key, unit = _KINDS[kind]
     try:
         times = np.array(given, float).ravel() / (1000 if unit == "ms" else 1)
@@ -87,12 +98,12 @@ def _timed(scan: Scan, kind: str, given: Any, series: Sequence[str] = ()) -> Sca
 
 
 def key_for(axis: Axis) -> str:
-    """What BIDS calls the times along a series."""
+    """Return the BIDS key for the times along a series `axis`, such as "EchoTime"."""
     return _KINDS[_kind_of(axis) or "frame"][0]
 
 
 def _kind_of(axis: Axis) -> str | None:
-    """The times that an axis's name calls for."""
+    """Return the kind of times that an `axis` takes, by its name and role, or None."""
     if is_echo(axis.name):
         return "inversion" if axis.name.lower().startswith(("inv", "ti")) else "echo"
     return "frame" if axis.role == "series" else None

@@ -22,35 +22,44 @@ from .scan import Scan
 # Takes a scan to its complex image.
 Solve = Callable[[Scan], Array]
 
+# The share of the samples that the second reconstruction goes without.
 _DROPPED = 0.25
-# So many samples across the centre stay, for the coil maps, if they lie in blocks this wide.
-_CENTRE, _BLOCK = 24, 5
+# A centre this many samples across stays for the coil sensitivity maps, wherever it is fully
+# sampled in blocks of `_CALIBRATION_BLOCK` a side.
+_CALIBRATION_SIDE = 24
+_CALIBRATION_BLOCK = 5
+# With fewer shots than this, single samples are dropped instead of whole shots.
 _FEW_SHOTS = 8
-# As a share of k-space's width: how far a dropped sample speaks for unmeasured ones.
+# A dropped sample's error stands for unmeasured samples within this share of k-space's width.
 _REACH = 1 / 16
-_SMOOTHING = 3.0  # pixels
+# The standard deviation in pixels of the Gaussian that smooths the squared errors.
+_SMOOTHING = 3.0
 _SAMPLED_FRAMES = 8
 # The outermost share of the samples, which hold little but noise.
 _OUTERMOST = 0.03
 
 
 def expected_error(scan: Scan, image: Array, solve: Solve) -> Array:
-    """The RMS error of the magnitude at each pixel. All images have the scan's `image_shape`."""
+    """Estimate the RMS error of the magnitude at each pixel of `image`, in the image's units.
+
+    `image` is the complex reconstruction of the `scan`, and `solve` reconstructs a thinned scan in
+    the same way. All images have the scan's `image_shape`.
+    """
     magnitude = np.abs(image)
     unit = root_mean_square(magnitude) or 1.0
     squared = np.zeros(image.shape, np.float32)
     if not scan.fully_sampled:
         fewer = replace(scan, mask=_thinned(scan), density=None)
         with portion(0.95):
-            other_image = solve(fewer)
+            thinned_image = solve(fewer)
         squared = ndimage.gaussian_filter(
-            np.square((magnitude - np.abs(other_image)) / unit, dtype=np.float32),
+            np.square((magnitude - np.abs(thinned_image)) / unit, dtype=np.float32),
             _SMOOTHING,
             axes=(-2, -1),
         )
-        squared *= _unmeasured_over_dropped(scan, fewer, (image - other_image) / unit)
+        squared *= _unmeasured_over_dropped(scan, fewer, (image - thinned_image) / unit)
     for index in np.ndindex(scan.batch_shape):
-        share, noise = _on_grid(scan, index).mean(), _noise_of_a_sample(scan, index, unit)
+        share, noise = _sampled_cells(scan, index).mean(), _noise_of_a_sample(scan, index, unit)
         if not scan.fully_sampled:  # a sample that was measured is no worse than one that was not
             noise = min(noise, squared[index].mean() / max(1 - share, 1e-6))
         squared[index] += share * noise
@@ -61,10 +70,11 @@ def expected_error(scan: Scan, image: Array, solve: Solve) -> Array:
 
 
 def _thinned(scan: Scan) -> Array:
-    """The mask less some whole readouts, or less single samples where it has no readouts."""
+    """Return the mask without some whole readouts, or without single samples if it has no lines."""
     mask, count = scan.mask, len(scan.encoded_shape)
     encoded = tuple(range(mask.ndim - count, mask.ndim))
-    # Seeded by the mask: a plain seed may be the one that made it, and then would spare it.
+    # The mask sets the seed. A fixed seed might be the one that drew the mask, and then hardly any
+    # of its samples would be dropped.
     rng = np.random.default_rng([mask.size, int(mask.sum())])
     if scan.trajectory is not None:
         shape = (*mask.shape[:-1], 1) if mask.shape[-2] >= _FEW_SHOTS else mask.shape
@@ -77,17 +87,17 @@ def _thinned(scan: Scan) -> Array:
             units = np.asarray(lines)
             break
     sizes = units.shape[-count:]
-    block = [1] * encoded[0] + [min(size, _BLOCK) for size in sizes]
+    block = [1] * encoded[0] + [min(size, _CALIBRATION_BLOCK) for size in sizes]
     radius = radii(sizes)
     stays = ndimage.binary_opening(units, np.ones(block, bool)) & (
-        radius < 1.2 * _CENTRE / max(sizes)
+        radius < 1.2 * _CALIBRATION_SIDE / max(sizes)
     )
-    stays |= radius < _BLOCK / max(sizes)
+    stays |= radius < _CALIBRATION_BLOCK / max(sizes)
     return np.asarray(mask & (stays | (rng.random(units.shape) >= _DROPPED)))
 
 
-def _on_grid(scan: Scan, index: Shape) -> Array:
-    """Which cells of the grid hold a sample."""
+def _sampled_cells(scan: Scan, index: Shape) -> Array:
+    """Return a mask (*grid) of the k-space cells that hold a sample at one batch `index`."""
     if scan.trajectory is None:
         return np.asarray(scan.part(scan.mask, index)[0])
     sizes, held = np.array(scan.grid), np.zeros(scan.grid, bool)
@@ -97,7 +107,10 @@ def _on_grid(scan: Scan, index: Shape) -> Array:
 
 
 def _unmeasured_over_dropped(scan: Scan, fewer: Scan, change: Array) -> float:
-    """The energy of the error in what was never measured, over that of the `change`."""
+    """Estimate the error's energy in unmeasured k-space, over the energy of the `change`.
+
+    `change` is the difference between the images of the `scan` and of its thinned copy, `fewer`.
+    """
     grid = scan.grid
     # The image may have been interpolated and cropped.
     sizes = zip(grid, scan.matrix or grid, change.shape[-len(grid) :], strict=True)
@@ -106,18 +119,18 @@ def _unmeasured_over_dropped(scan: Scan, fewer: Scan, change: Array) -> float:
     unmeasured = total = 0.0
     for index in sample_indices(scan.batch_shape, _SAMPLED_FRAMES):
         spectrum = to_kspace(change[index], range(len(grid)))
-        for axis, own in enumerate(cells):
-            spectrum = spectrum.take(own, axis, mode="clip")
-        energy, measured = np.abs(spectrum) ** 2, _on_grid(scan, index)
-        dropped = (measured & ~_on_grid(fewer, index)).astype(np.float32)
-        near, count = (ndimage.gaussian_filter(own, widths) for own in (energy * dropped, dropped))
+        for axis, indices in enumerate(cells):
+            spectrum = spectrum.take(indices, axis, mode="clip")
+        energy, measured = np.abs(spectrum) ** 2, _sampled_cells(scan, index)
+        dropped = (measured & ~_sampled_cells(fewer, index)).astype(np.float32)
+        near, count = (ndimage.gaussian_filter(a, widths) for a in (energy * dropped, dropped))
         unmeasured += float(np.sum(near / (count + 1e-4), where=~measured))
         total += float(energy.sum())
     return unmeasured / total if total else 0.0
 
 
 def _noise_of_a_sample(scan: Scan, index: Shape, unit: float) -> float:
-    """The variance that the noise of a full set of samples would give a magnitude, at most."""
+    """Return an upper bound on the noise variance of a fully sampled magnitude, over `unit`²."""
     mask = scan.part(scan.mask, index)[0]
     if not mask.any():
         return 0.0
