@@ -1,7 +1,9 @@
-"""Set up an environment in .venv if there is none, then run the demo or the tests.
+"""Set up an environment in .venv if there is none, then run the demo, the tests or the benchmarks.
 
-python run.py demo    open napari and run the three jobs; with no screen, save screenshot.png
-python run.py test    run the tests on all cores; further arguments go to pytest
+python run.py demo              open napari and denoise a movie; with no screen, save screenshot.png
+python run.py test              run the tests on all cores; further arguments go to pytest
+python run.py benchmark         check the main claims in a minute or two, with no data to fetch
+python run.py benchmark DATA    install the peers, and print every table of the manual
 """
 
 import hashlib
@@ -17,6 +19,7 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 HEADLESS = sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+VIRTUAL_SCREEN = ("xvfb-run", "--auto-servernum", "--server-args=-screen 0 1400x900x24")
 DEBIAN_PACKAGES = (
     "xvfb xauth libgl1 libegl1 libopengl0 libglx-mesa0 libgl1-mesa-dri libglib2.0-0 "
     "libfontconfig1 libdbus-1-3 libx11-xcb1 libxkbcommon-x11-0 libxcb-cursor0 libxcb-icccm4 "
@@ -71,20 +74,25 @@ def install_project() -> None:
 
 
 def main() -> None:
-    if sys.argv[1:2] not in (["demo"], ["test"]):
+    if sys.argv[1:2] not in (["demo"], ["test"], ["benchmark"]):
         sys.exit(__doc__)
     install_system_packages()
     print("Checking the environment; the first time takes a few minutes.", flush=True)
     install_project()
-    if sys.argv[1] == "test":
+    command, *arguments = sys.argv[1:]
+    screen = VIRTUAL_SCREEN if HEADLESS else ()
+    if command == "test":
         # Many tests start a process, which would compile the package each time.
         run(PYTHON, "-m", "compileall", "-q", "src")
-        run(PYTHON, "-m", "pytest", "-n", "auto", "--dist", "worksteal", *sys.argv[2:])
-    elif HEADLESS:
-        screen = ("xvfb-run", "--auto-servernum", "--server-args=-screen 0 1400x900x24")
-        run(*screen, PYTHON, "tutorials/drive_the_viewer.py", "--screenshot", "screenshot.png")
+        run(PYTHON, "-m", "pytest", "-n", "auto", "--dist", "worksteal", *arguments)
+    elif command == "benchmark":
+        if arguments:
+            arguments[0] = str(Path(arguments[0]).resolve())
+            run(PYTHON, "-m", "pip", "install", "--quiet", "--editable", ".[benchmarks]")
+        run(*screen, PYTHON, "benchmarks", *arguments)
     else:
-        run(PYTHON, "tutorials/drive_the_viewer.py")
+        screenshot = ("--screenshot", "screenshot.png") if HEADLESS else ()
+        run(*screen, PYTHON, "tutorials/drive_the_viewer.py", *screenshot)
 
 
 if __name__ == "__main__":

@@ -122,20 +122,19 @@ def false_events(seeds: int = 10) -> int:
 
 def main(data: Path) -> None:
     movies, images = movies_in(data), {}
-    heading("dB", "Movie", "Input", "Default", "Seconds", "One class", "orthonormal", "Union")
+    heading(
+        "dB", "Movie", "Input", "Default", "Seconds", "One class", "orthonormal", "dct", "Union"
+    )
     for name, (truth, noisy) in movies.items():
         result, seconds = timed(nsp.denoise, noisy, axis_names="TYX")
-        images[name], union = result.image, getattr(result, "union", None)
-        others = [np.nan, np.nan]
-        if union is not None:  # an earlier release has none
-            one = nsp.learn(noisy, method="union", n_classes=1, axis_names="TYX")
-            options = ({"model": one}, {"method": "orthonormal"})
-            others = [
-                score(truth, noisy, nsp.denoise(noisy, axis_names="TYX", **o).image)
-                for o in options
-            ]
+        images[name], union = result.image, result.union
+        one = nsp.learn(noisy, method="union", n_classes=1, axis_names="TYX")
+        others = [
+            score(truth, noisy, nsp.denoise(noisy, axis_names="TYX", **options).image)
+            for options in ({"model": one}, {"method": "orthonormal"}, {"method": "dct"})
+        ]
         scores = (score(truth, noisy, image) for image in (noisy, result.image))
-        row(name, *scores, seconds, *others, union and union.describe())
+        row(name, *scores, seconds, *others, union.describe())
     heading("Measurements and artefacts", "What", "Value")
     for name in ("diffusing", "beads"):
         row(f"D in {name}, over the true one", diffusion_ratio(movies[name][0], images[name]))

@@ -5,19 +5,11 @@ from dataclasses import replace
 import numpy as np
 import sigpy.mri.app
 from common import data_folder, heading, psnr, row
-from mri_cases import cases
+from mri_cases import best_score, cases
 
 import napari_sparsify as nsp
-from napari_sparsify.mri.fourier import root_sum_of_squares, to_image, to_kspace
 
 WEIGHTS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
-
-
-def best_score(coil_images: np.ndarray, full: np.ndarray, mask: np.ndarray) -> float:
-    """A peer's better score: as it is, or with the measured samples put back as ours are."""
-    truth = root_sum_of_squares(to_image(full))
-    restored = to_image(np.where(mask, full, to_kspace(coil_images)))
-    return max(psnr(root_sum_of_squares(c), truth, truth.max()) for c in (coil_images, restored))
 
 
 def sigpy_score(full: np.ndarray, mask: np.ndarray) -> float:

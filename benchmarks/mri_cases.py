@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.io
-from common import timed
+from common import psnr, timed
 
 import napari_sparsify as nsp
 from napari_sparsify.io.cfl import read_cfl
@@ -62,6 +62,13 @@ class Case:
             a.reshape(*self.mask.shape, *a.shape[3:5]).transpose(3, 2, 0, 1) for a in found
         )
         return images, maps, seconds
+
+
+def best_score(coil_images: np.ndarray, full: np.ndarray, mask: np.ndarray) -> float:
+    """A peer's better score: as it is, or with the measured samples put back as ours are."""
+    truth = root_sum_of_squares(to_image(full))
+    restored = to_image(np.where(mask, full, to_kspace(coil_images)))
+    return max(psnr(root_sum_of_squares(c), truth, truth.max()) for c in (coil_images, restored))
 
 
 def real_scans(data: Path) -> dict[str, np.ndarray]:
