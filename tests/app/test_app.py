@@ -16,7 +16,7 @@ from napari_sparsify.app.jobs import Job, Queue
 from napari_sparsify.app.preview import Preview, Previewer
 from napari_sparsify.app.registry import TOOLS, summary_of
 from napari_sparsify.app.runs import Run, Runs
-from napari_sparsify.app.words import for_the_mouse
+from napari_sparsify.app.words import with_control_names
 from napari_sparsify.core import memory
 from napari_sparsify.core.errors import InputError, in_plain_words
 
@@ -42,7 +42,7 @@ def test_settings_are_the_function_s_own(operation):
     ],
 )
 def test_keywords_become_the_names_of_controls(text, expected):
-    assert for_the_mouse(text) == expected
+    assert with_control_names(text) == expected
 
 
 def test_files_become_arguments_and_jobs_take_turns(tmp_path):

@@ -34,7 +34,7 @@ class Checked(Workbench):
 
 
 def check_when_idle(bench):
-    assert (bench.chosen is None) == (not list(bench.runs)) and "unexpectedly" not in bench.news
+    assert (bench.chosen is None) == (not list(bench.runs)) and "unexpectedly" not in bench.message
     for run in filter(None, (bench.chosen, bench.against)):
         if bench.shown in run.offered:
             values = run.offered[bench.shown].values(run.outcome.pictured)
@@ -71,7 +71,7 @@ def test_what_is_shown_is_what_is_saved_measured_and_copied(seed, tmp_path):
     def save():
         path, run = tmp_path / f"{len(saved)}.npy", bench.chosen
         if run and run.tool.title != "Learn":
-            bench.save(run.tool.ways(run.result)[0], path)
+            bench.save(run.tool.save_options(run.result)[0], path)
             saved[path] = run.result.image
 
     def draw():
@@ -92,7 +92,7 @@ def test_what_is_shown_is_what_is_saved_measured_and_copied(seed, tmp_path):
     compared = 0
     for _ in range(120):
         bench.attempt(any_of(actions))
-        assert "unexpectedly" not in bench.news
+        assert "unexpectedly" not in bench.message
         if rng.random() < 0.4:
             continue
         settle(bench)
@@ -114,7 +114,7 @@ def test_nothing_is_saved_or_copied_while_another_picture_is_coming_or_shown(tmp
     bench = Workbench()
     bench.take(Subject(nsp.denoise(IMAGE, method="dct"), "", lambda: "first"))
     way, call = (
-        bench.chosen.tool.ways(bench.chosen.result)[0],
+        bench.chosen.tool.save_options(bench.chosen.result)[0],
         Call(nsp.learn, [bench.subject], {"n_iter": 100_000}),
     )
     for unsettle, said in (
@@ -127,7 +127,7 @@ def test_nothing_is_saved_or_copied_while_another_picture_is_coming_or_shown(tmp
                 act()
     bench.cancel()
     settle(bench)
-    assert bench.code == "result = first" and bench.news == "Cancelled."
+    assert bench.code == "result = first" and bench.message == "Cancelled."
 
 
 def test_a_detail_that_is_cancelled_is_no_longer_said_to_be_shown():

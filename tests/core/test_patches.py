@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from napari_sparsify.core.algebra import inverse_cholesky
 from napari_sparsify.core.axes import Axes
-from napari_sparsify.core.axis_options import choose
+from napari_sparsify.core.axis_options import resolve_axes
 from napari_sparsify.core.metrics import compare
 from napari_sparsify.core.patches import (
     add_patches,
@@ -106,7 +106,7 @@ def test_stacked_inverses(size):
     ],
 )
 def test_default_axes(shape, options, axes, colour):
-    chosen = choose(Axes.unnamed(shape), **options)
+    chosen = resolve_axes(Axes.unnamed(shape), **options)
     assert (chosen.spanned, chosen.colour) == (axes, colour)
 
 
@@ -115,7 +115,7 @@ def test_metrics_agree_with_scikit_image():
     from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
     clean = picture()
-    scores = compare(noisy(clean), clean, choose(Axes.unnamed(clean.shape)))
+    scores = compare(noisy(clean), clean, resolve_axes(Axes.unnamed(clean.shape)))
     assert scores["psnr"] == pytest.approx(
         peak_signal_noise_ratio(clean, noisy(clean), data_range=255)
     )

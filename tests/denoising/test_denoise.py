@@ -219,3 +219,13 @@ def test_scaling_and_shifting_commute_with_denoising(case, scale, shift):
 def test_bad_input_is_named(image, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         nsp.denoise(image, **options)
+
+
+def test_missing_pixels_do_not_raise_the_ssim():
+    clean = picture(64)
+    half = np.where(np.arange(64) < 32, noisy(clean), np.nan)
+    with_gap, cropped = (
+        nsp.denoise(image, strength=0, reference=truth).metrics["ssim"]
+        for image, truth in ((half, clean), (half[:, :32], clean[:, :32]))
+    )
+    assert with_gap == pytest.approx(cropped)

@@ -142,7 +142,7 @@ def test_imagej_s_splines_diagonals_and_a_zip_from_finder(tmp_path):
     result = nsp.denoise(noisy(np.indices((40, 40))[1], 1e-3), method="dct")
     found = result.measurement(tmp_path / "set.zip")
     # Both figures are ImageJ's own.
-    assert np.sum(found.rois.owners == 0) == pytest.approx(308, abs=4)
+    assert np.sum(found.rois.roi_indices == 0) == pytest.approx(308, abs=4)
     assert found.table().raw[1] == pytest.approx(13.24, abs=0.01)
 
 

@@ -12,7 +12,7 @@ from scipy import ndimage, stats
 
 import napari_sparsify as nsp
 from napari_sparsify.cli import main
-from napari_sparsify.io.nifti import names_a_magnitude
+from napari_sparsify.io.nifti import is_magnitude_type
 from napari_sparsify.io.phase import with_phase
 
 Y, X = np.indices((48, 48)) - 23.5
@@ -153,4 +153,4 @@ def test_bids_parts_are_paired_by_folders_and_the_command(diffusion, tmp_path, c
     ],
 )
 def test_scanners_that_do_not_name_the_magnitude(image_type, is_mri, expected):
-    assert names_a_magnitude(image_type.split(), is_mri=is_mri) == expected
+    assert is_magnitude_type(image_type.split(), is_mri=is_mri) == expected

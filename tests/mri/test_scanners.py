@@ -11,7 +11,7 @@ import napari_sparsify as nsp
 from napari_sparsify.app.registry import review
 from napari_sparsify.app.tools.reconstruct import RECONSTRUCT
 from napari_sparsify.io.cfl import read_cfl
-from napari_sparsify.mri.calibration import copies_under
+from napari_sparsify.mri.calibration import aliased_copies
 from napari_sparsify.mri.delays import gradient_delays
 from napari_sparsify.mri.encoding import TrajectorySampler
 from napari_sparsify.mri.fourier import root_sum_of_squares, to_image, to_kspace
@@ -174,4 +174,4 @@ def test_only_a_spiral_is_told_of_off_resonance():
 def test_a_few_random_lines_are_no_lattice():
     for side, seed in np.ndindex(3, 40):
         shape = (48 + 16 * side, 64)
-        assert copies_under(nsp.sampling_mask(shape, "lines", acceleration=4, rng=seed)) == 1
+        assert aliased_copies(nsp.sampling_mask(shape, "lines", acceleration=4, rng=seed)) == 1

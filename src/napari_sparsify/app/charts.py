@@ -104,7 +104,7 @@ def in_colours(curves: Mapping[str, tuple[Any, Any]]) -> list[Curve]:
     ]
 
 
-def along(axis: Axis) -> tuple[Array, str]:
+def frame_axis(axis: Axis) -> tuple[Array, str]:
     """Return the x (frames,) of a series's frames in a chart, and the label of the x axis.
 
     They are times if the series `axis` has those, and frame numbers otherwise.

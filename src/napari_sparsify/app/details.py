@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..core.arrays import as_dask, is_lazy
-from ..core.figures import contrast
+from ..core.figures import contrast_limits
 from ..core.types import Source
 from ..denoising.result import Denoised
 
@@ -91,8 +91,8 @@ class Detail:
                 float(sigmas.max() if channel is None else sigmas.take(channel, mode="clip")) or 1.0
             )
         if self.look == "signed":
-            return (-3 * sigma, 3 * sigma) if sigma else contrast(values, signed=True)
-        return 0.0, sigma if is_lazy(values) else contrast(values)[1]
+            return (-3 * sigma, 3 * sigma) if sigma else contrast_limits(values, signed=True)
+        return 0.0, sigma if is_lazy(values) else contrast_limits(values)[1]
 
 
 def magnitude(values: Source) -> Source:

@@ -15,7 +15,7 @@ import numpy as np
 from ..core.arrays import is_lazy, load
 from ..core.errors import InputTypeError
 from ..core.files import archive_header, reading
-from ..core.image import Image, in_grey, joined
+from ..core.image import Image, in_grey, stack_channels
 from ..core.memory import require_memory
 from ..core.types import Array
 from ..io.formats import format_of, is_pattern, read_image, stem_of
@@ -180,7 +180,7 @@ def as_images(given: Sequence[Input], _: Sequence[Input]) -> Later:
 def as_channels(given: Sequence[Input], _: Sequence[Input]) -> Later:
     """Convert inputs to one `Image`. Several inputs become its channels."""
     images = [item.image() for item in given]
-    return lambda: joined([image() for image in images])
+    return lambda: stack_channels([image() for image in images])
 
 
 def as_noisy(given: Sequence[Input], sources: Sequence[Input]) -> Later:

@@ -137,7 +137,7 @@ class Operation:
         """Return the charts that describe an outcome as a whole."""
         return history_charts(getattr(outcome.result, "history", {}))
 
-    def ways(self, result: Any) -> list[SaveOption]:
+    def save_options(self, result: Any) -> list[SaveOption]:
         """Return the ways in which the result can be saved, with the default first."""
         return []
 

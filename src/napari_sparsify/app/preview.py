@@ -24,7 +24,7 @@ from ..denoising.survey import Survey, survey
 from .calls import Call
 from .tasks import Loop, Task
 from .tools.denoise import DENOISE
-from .words import for_the_mouse
+from .words import with_control_names
 
 # Up to this many pixels, the exact preview comes soon enough without a rough one first.
 _QUICK_PIXELS = 320**2
@@ -34,7 +34,7 @@ _LARGEST_SIDE = 1024
 _MAX_EXACT_VALUES = 2**26
 
 
-def plain(keywords: Mapping[str, Any]) -> dict[str, Any]:
+def plain_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Return those `keywords` of `denoise` whose values are no layer, result, array or file."""
     return {
         name: value
@@ -59,9 +59,9 @@ def previewed_part(visible: Region, plane: Sequence[int]) -> Region:
 class Previewer:
     """Computes what `denoise` would give in one region, and fits again only when settings change.
 
-    `given` returns the keywords that are not `plain`, such as a phase or a model. In its methods,
-    `key` is the region, with a slice for each axis of the `image`, and `settings` are the plain
-    keywords.
+    `given` returns the keywords that are not plain values, such as a phase or a model. In its
+    methods, `key` is the region, with a slice for each axis of the `image`, and `settings` are the
+    `plain_keywords`.
     """
 
     image: Any
@@ -73,8 +73,10 @@ class Previewer:
 
     @classmethod
     def of(cls, image: Any, keywords: Mapping[str, Any]) -> "Previewer":
-        """Return a previewer that takes the non-`plain` inputs among `keywords` as they are now."""
-        others = {name: value for name, value in keywords.items() if name not in plain(keywords)}
+        """Return a previewer that takes the arrays and models among `keywords` as they are now."""
+        others = {
+            name: value for name, value in keywords.items() if name not in plain_keywords(keywords)
+        }
         others.pop("reference", None)
         call = Call(denoise, (), others).resolved()
         return cls(image, cache(lambda: call.computed().kwargs))
@@ -184,7 +186,7 @@ class Preview:
                 begin(True)
                 tell(self.title if error else "rough preview, refining…", "")
             elif error is not None:
-                tell("preview, out of date", for_the_mouse(in_plain_words(error)))
+                tell("preview, out of date", with_control_names(in_plain_words(error)))
             elif task.result() is None:
                 tell(
                     "rough preview",
@@ -196,5 +198,5 @@ class Preview:
         try:
             begin(previewer.is_quick(key, settings))
         except InputError as error:
-            return tell("preview, out of date", for_the_mouse(str(error)))
+            return tell("preview, out of date", with_control_names(str(error)))
         tell("preview, out of date", "")

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.types import Array, Shape
 from ..regions.table import VALUES, Measurement, channel_names, column_of
-from .charts import GREY, Chart, Curve, along
+from .charts import GREY, Chart, Curve, frame_axis
 
 # More regions than this are shown as a heat map.
 _MOST_STACKED = 12
@@ -45,16 +45,20 @@ def _columns(measured: Measurement) -> Array:
 
 def regions_at(measured: Measurement, point: Shape) -> list[int]:
     """Return the indices of the regions in the channel and the plane of a `point`, in order."""
-    return list(np.unique(measured.rows.owners[measured.rows.at(point, all_frames=True)]).tolist())
+    return list(
+        np.unique(measured.rows.roi_indices[measured.rows.at(point, all_frames=True)]).tolist()
+    )
 
 
 def _traces(measured: Measurement, point: Shape, title: str) -> tuple[Chart, Array, Array]:
     """Return a chart with no curves, its x (frames,), and the `VALUES` (3, regions, frames)."""
     rois = measured.rois
     rows = measured.rows.at(point, all_frames=True)
-    x, label = (np.zeros(1), "") if rois.series is None else along(rois.axes[rois.series])
+    x, label = (np.zeros(1), "") if rois.series is None else frame_axis(rois.axes[rois.series])
     values = np.full((len(VALUES), len(rois.labels), len(x)), np.nan)
-    values[:, measured.rows.owners[rows], measured.rows.frames[rows]] = _columns(measured)[:, rows]
+    values[:, measured.rows.roi_indices[rows], measured.rows.frames[rows]] = _columns(measured)[
+        :, rows
+    ]
     doubted = np.zeros(len(x), bool)
     if "reliable" in measured.values:
         doubted[measured.rows.frames[rows]] = ~measured.values["reliable"][rows]
@@ -127,7 +131,7 @@ def numbers_at(measured: Measurement, point: Shape) -> list[tuple[int, dict[str,
             digits = int(np.clip(np.nan_to_num(np.log10(np.max(snr) + 1), nan=2) + 2.5, 3, 9))
             texts = f"{raw[n]:.{digits}g}", f"{error[n]:.2g}", f"{denoised[n]:.{digits}g}"
             values = zip(("raw", "± error", "denoised"), texts, strict=True)
-            owner = int(measured.rows.owners[n])
+            owner = int(measured.rows.roi_indices[n])
             row = {"region": f"{measured.rois.labels[owner]} {name}".strip()}
             listed.append((owner, row | {key: text.replace("nan", "–") for key, text in values}))
     return sorted(listed, key=lambda entry: entry[0])

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..core.axis_options import choose
+from ..core.axis_options import resolve_axes
 from ..core.errors import InputTypeError
 from ..core.image import Image, as_image
 from ..core.results import ImageResult
@@ -108,4 +108,4 @@ class Subject(Input):
     def shown(self) -> Image:
         """Its value as an `Image` to display, whose axes say which of them a patch would span."""
         image = as_image(self.as_picture.value)
-        return replace(image, axes=choose(image.axes))
+        return replace(image, axes=resolve_axes(image.axes))

@@ -110,7 +110,7 @@ class Task:
         return self
 
     @property
-    def heeded(self) -> bool:
+    def is_watched(self) -> bool:
         """Whether anyone listens to the task or waits for it, and so would learn of a failure."""
         return bool(self._listeners or self._waiters)
 

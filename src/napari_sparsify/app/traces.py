@@ -19,7 +19,7 @@ from ..denoising.result import Denoised
 from ..motion.motion import apart_axes
 from ..mri.result import Reconstruction
 from ..regions.rois import Rois
-from .charts import COLOURS, GREY, Chart, Curve, along
+from .charts import COLOURS, GREY, Chart, Curve, frame_axis
 from .details import magnitude
 
 # The most values that are read for a pixel's trace, from a result that is computed on demand.
@@ -83,7 +83,7 @@ def trace_chart(result: Any, axes: Axes, point: Shape) -> Chart:
     series = series_of(result)
     assert series is not None
     frames = frames_around(result, point[series])
-    times, label = along(axes[series])
+    times, label = frame_axis(axes[series])
     # The position that is read in each frame, as (axes, frames).
     places = np.repeat(np.array(point, float)[:, None], frames.stop - frames.start, axis=1)
     places[series] = np.arange(frames.start, frames.stop)
@@ -122,7 +122,7 @@ def atoms_chart(result: Denoised, axes: Axes, point: Shape) -> Chart:
     """Return a chart of the time courses learned around a `point` of the registered movie."""
     series = result.settings["series_axis"]
     frames, atoms = result.series_atoms([*point[:series], *point[series + 1 :]], point[series])
-    times, label = along(axes[series])
+    times, label = frame_axis(axes[series])
     shown = atoms[:_MOST_ATOMS]
     curves = [
         Curve(times[frames], (atom - atom.min()) / np.ptp(atom) - 1.1 * n, "", COLOURS[n])
@@ -151,7 +151,7 @@ def rois_in_plane(rois: Rois, result: Any, point: Shape, *, is_registered: bool)
         in_frame = tuple(frame if axis == rois.series else at for axis, at in enumerate(point))
         for axis, moved in displacements(result, in_frame, centres).items():
             shifts[axis] = shifts.get(axis, 0) + signs * moved
-    places = {axis: at + shifts[axis][rois.owners] for axis, at in rois.places.items()}
+    places = {axis: at + shifts[axis][rois.roi_indices] for axis, at in rois.places.items()}
     seen = np.logical_and.reduce(
         [
             (at >= 0) & (at < rois.axes[axis].size) if axis in plane else at == point[axis]
@@ -159,5 +159,5 @@ def rois_in_plane(rois: Rois, result: Any, point: Shape, *, is_registered: bool)
         ]
     )
     numbers = np.zeros([rois.axes[axis].size for axis in plane], np.min_scalar_type(count))
-    numbers[tuple(places[axis][seen] for axis in plane)] = rois.owners[seen] + 1
+    numbers[tuple(places[axis][seen] for axis in plane)] = rois.roi_indices[seen] + 1
     return numbers

@@ -33,7 +33,7 @@ _KEYWORD = re.compile(
 _SENTENCE = re.compile(r"\S.*?(?:\.(?=\s|$)|$)", re.MULTILINE)
 
 
-def for_the_mouse(text: str) -> str:
+def with_control_names(text: str) -> str:
     """Return a message with its Python keywords replaced by the labels of their controls.
 
     For example, "If it is depth, pass axis_names= with Z." becomes "If it is depth, use “Axis”."

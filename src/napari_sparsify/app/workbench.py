@@ -29,7 +29,7 @@ from .sparse_codes import at_sparsity
 from .subjects import Subject
 from .tasks import Latest, Loop, Task
 from .traces import series_of
-from .words import NEEDS_TRAJECTORY, for_the_mouse
+from .words import NEEDS_TRAJECTORY, with_control_names
 
 # Drawing that takes longer than this gets the progress bar and Cancel.
 _SLOW_SECONDS = 0.5
@@ -62,7 +62,7 @@ class Workbench:
         What the user is asked about the file that is being opened.
     measuring
         The regions, and their table in the chosen run.
-    news
+    message
         The message from the last action, such as its error.
     """
 
@@ -82,7 +82,7 @@ class Workbench:
         self.against: Run | None = None
         self.comparing = launch is None
         self.previewing = False
-        self.shown = self.news = ""
+        self.shown = self.message = ""
         self.pixel: dict[int, int] = {}
         self.questions: list[Question] = []
         self.preview: Preview | None = None
@@ -113,17 +113,17 @@ class Workbench:
                 self._is_notifying = False
 
     def say(self, text: str) -> None:
-        """Make `text` the `news`, and tell the listeners."""
-        self.news = text
+        """Make `text` the `message`, and tell the listeners."""
+        self.message = text
         self.changed()
 
     def attempt(self, act: Callable[[], object]) -> None:
-        """Do a user's action and tell the listeners. Any error becomes the `news`."""
-        self.news = ""
+        """Do a user's action and tell the listeners. Any error becomes the `message`."""
+        self.message = ""
         try:
             act()
         except Exception as error:
-            self.news = _explained(error)
+            self.message = _explained(error)
         self.changed()
 
     def latest(self, show: Callable[[Any], None]) -> Latest:
@@ -161,13 +161,13 @@ class Workbench:
 
     @property
     def status(self) -> str:
-        """The text of the status line: the progress of any task, and the `news`."""
+        """The text of the status line: the progress of any task, and the `message`."""
         task = self.busy_with
-        return "\n".join(filter(None, [describe_progress(task) if task else "", self.news]))
+        return "\n".join(filter(None, [describe_progress(task) if task else "", self.message]))
 
     def cancel(self) -> None:
         """Cancel all jobs, details and measuring, and the drawing too if that has become slow."""
-        self.news = "Cancelled." if self.busy_with and self._jobs.task is None else self.news
+        self.message = "Cancelled." if self.busy_with and self._jobs.task is None else self.message
         self.previewing = False
         for queue in (self._jobs, self._details, self.measuring.queue):
             queue.cancel()
@@ -236,7 +236,7 @@ class Workbench:
             _, then = self._jobs.tag
             then()
         elif task.done() and isinstance(task.result(), str):
-            self.news = task.result()
+            self.message = task.result()
         self.changed()
 
     def _keep(self, job: Job) -> None:
@@ -248,13 +248,16 @@ class Workbench:
         elif self._launch is None:
             path = Path(job.call.first)
             return self.take(Subject(result, path.name, lambda: job.call.code, path=path))
-        lines = [self.news, "" if run in list(self.runs) else summary_of(job.outcome, job.seconds)]
+        lines = [
+            self.message,
+            "" if run in list(self.runs) else summary_of(job.outcome, job.seconds),
+        ]
         if job.trouble is not None:
             lines.append(f"It could not be shown. {_explained(job.trouble)}")
-        self.news = "\n".join(filter(None, lines))
+        self.message = "\n".join(filter(None, lines))
 
     def _fail(self, error: BaseException, tag: tuple[Call, object] | None) -> None:
-        """Turn a job's error into a question about its file, or else into the `news`."""
+        """Turn a job's error into a question about its file, or else into the `message`."""
         call = tag[0] if tag else None
         if isinstance(error, AmbiguousFileError) and call and error.keyword in call.parameters:
             self.questions.append(Question.of(error, call))
@@ -264,7 +267,7 @@ class Workbench:
         first = call and (call.first[0] if isinstance(call.first, list) else call.first)
         name = "" if isinstance(error, CancelledError) else getattr(first, "name", "")
         prefix = f"{name}: " if name else ""
-        self.say(f"{self.news}\n{prefix}{_explained(error)}".strip())
+        self.say(f"{self.message}\n{prefix}{_explained(error)}".strip())
 
     def _fail_quietly(self, error: BaseException, _: object) -> None:
         """Report an error, unless it is only that the work was cancelled."""
@@ -498,7 +501,7 @@ class Workbench:
         self.write(partial(table.save, path), f"the table of “{run.name}”", path)
 
     def write(self, write: Callable[[], object], what: str, path: Path) -> None:
-        """Call `write` in the background, after any job. The news then says `what` was saved."""
+        """Call `write` in the background, after any job. The message then says `what` was saved."""
         self._jobs.add(partial(saving, write, what, path, self.loop))
 
     @property
@@ -517,4 +520,4 @@ def _is_result(value: object) -> bool:
 
 
 def _explained(error: BaseException) -> str:
-    return for_the_mouse(in_plain_words(error))
+    return with_control_names(in_plain_words(error))

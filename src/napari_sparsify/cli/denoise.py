@@ -11,8 +11,8 @@ from ..denoising.api import denoise
 from ..denoising.batch.file_job import FileJob, output_name, paired
 from ..denoising.batch.folder import rows_of
 from ..denoising.files import with_files_read
-from ..io.atom_store import names_atoms
-from ..io.cfl import as_pair
+from ..io.atom_store import has_atoms_ending
+from ..io.cfl import with_cfl_ending
 from ..io.formats import ATOMS, CFL, ENDINGS, ZARR, ending_of, format_of, read_image, stem_of
 from ..io.pixels import STORABLE
 from ..motion.motion import motion_ending
@@ -82,7 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
     """Denoise a file, or each image in a folder, and yield a line on each."""
-    source = as_pair(source)
+    source = with_cfl_ending(source)
     to_file = bool(ending_of(output))
     is_folder = source.is_dir() and not (
         format_of(source) in (ZARR, ATOMS) or (to_file and format_of(source))
@@ -113,7 +113,7 @@ def _denoise_file(source: Path, output: Path, overwrite: bool, given: dict[str, 
         output /= output_name(source, stem_of(source))
     elif format_of(source) is CFL and not ending_of(output):
         output = Path(f"{output}.cfl")
-    if not (names_atoms(output) or (ending_of(output) and ENDINGS[ending_of(output)].write)):
+    if not (has_atoms_ending(output) or (ending_of(output) and ENDINGS[ending_of(output)].write)):
         raise InputError(
             f"{output} must be a folder, or end in .ome.tif, .ome.zarr, .atoms.zarr, .nii(.gz), "
             ".npy or .cfl."

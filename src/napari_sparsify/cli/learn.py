@@ -9,7 +9,7 @@ from typing import Any
 from ..app.tools.learn import LEARN
 from ..core.errors import InputError
 from ..denoising.batch.listing import entries, list_paths
-from ..io.formats import ATOMS, ZARR, format_of, opened, read_image, stem_of
+from ..io.formats import ATOMS, ZARR, format_of, open_scene, read_image, stem_of
 from ..learning.api import learn
 from .options import add_common, add_keywords, name_or_number
 from .running import Line, require_free
@@ -48,7 +48,7 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
                 reason = entry.scene.refusal if entry.scene else entry.note
                 yield Line(entry.file, f"{'' if failed else 'skipped. '}{reason}", failed)
             else:
-                images.append(opened(entry.file, [entry.scene], 0, lazy=True))
+                images.append(open_scene(entry.file, [entry.scene], 0, lazy=True))
         if not images:
             raise InputError("It holds no images.")
     else:

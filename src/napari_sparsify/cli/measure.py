@@ -17,7 +17,7 @@ from ..denoising.files import with_files_read
 from ..denoising.options import Options
 from ..denoising.reopening import load_result
 from ..denoising.stack import Stack
-from ..io.cfl import as_pair
+from ..io.cfl import with_cfl_ending
 from ..io.formats import stem_of
 from ..models.model import Model
 from ..mri.scan import Scan
@@ -87,7 +87,7 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     if not isinstance(baseline, slice | None):
         raise InputError("baseline= must be a range of frames, such as 0:20.")
     dff = baseline or dff
-    source = as_pair(source)
+    source = with_cfl_ending(source)
     saved, background, bleaching = map(given.pop, ("result", "background", "bleaching"))
 
     def check(rois: Rois) -> None:

@@ -13,7 +13,7 @@ from ..app.tools.reconstruct import RECONSTRUCT, describe_detail
 from ..core.errors import InputError
 from ..core.guard import note_input
 from ..core.runtime import portion
-from ..io.cfl import as_pair, read_cfl
+from ..io.cfl import read_cfl, with_cfl_ending
 from ..io.formats import ENDINGS, ending_of
 from ..mri.api import reconstruct
 from ..mri.formats.reader import READERS, holds_kspace, read_kspace
@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _read_mask(path: Path) -> Any:
-    path = as_pair(path)
+    path = with_cfl_ending(path)
     return np.squeeze(read_cfl(path)) if path.suffix.lower() == ".cfl" else read_any(path)
 
 
@@ -75,12 +75,12 @@ def _is_raw(path: Path) -> bool:
 def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
     """Reconstruct a raw file, or each one in a folder, and yield a line on each."""
     values, ending = given.pop("values"), given.pop("format")
-    source = as_pair(source)
+    source = with_cfl_ending(source)
     reading = {name: given.pop(name) for name in keywords_of(read_kspace) if name in given}
     if "mask" in given:
         given["mask"] = np.asarray(_read_mask(given["mask"])) != 0
     if "reference" in given:
-        given["reference"] = read_any(as_pair(given["reference"]))
+        given["reference"] = read_any(with_cfl_ending(given["reference"]))
     sources = [source]
     to_file = output.name.lower().endswith(_WRITABLE_ENDINGS)
     if source.is_dir():

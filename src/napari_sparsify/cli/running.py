@@ -18,7 +18,7 @@ from ..core.errors import InputError, in_plain_words
 from ..core.executor import abandon
 from ..core.guard import guarding, require_not_input
 from ..core.runtime import cancellable, running, steps
-from ..io.cfl import as_pair, pair_of
+from ..io.cfl import pair_of, with_cfl_ending
 from ..io.formats import NUMBERED, ending_of, format_of
 from .options import as_options, doubts_about, path_of
 
@@ -77,7 +77,7 @@ def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
     with warnings.catch_warnings(record=True) as warned, _interruptible() as interrupted:
         warnings.simplefilter("always", UserWarning)
         try:
-            if not (as_pair(source).exists() or format_of(source) is NUMBERED):
+            if not (with_cfl_ending(source).exists() or format_of(source) is NUMBERED):
                 raise InputError("There is no such file or folder.")
             if into_folder and not ending_of(output):
                 output.mkdir(parents=True, exist_ok=True)
@@ -105,7 +105,9 @@ def _named_inputs(source: Path, given: dict[str, Any]) -> list[Path]:
     Readers later add the other files that belong to them.
     """
     named = [value for name, value in given.items() if name != "save_motion"]
-    paths = [as_pair(Path(value)) for value in (source, *named) if isinstance(value, str | Path)]
+    paths = [
+        with_cfl_ending(Path(value)) for value in (source, *named) if isinstance(value, str | Path)
+    ]
     pairs = [
         file for path in paths if path.suffix.lower() in _BART_ENDINGS for file in pair_of(path)
     ]

@@ -112,7 +112,7 @@ def _small_inverse_cholesky(matrices: Array) -> Array:
     return np.ascontiguousarray(work[:, size:].transpose(2, 0, 1))
 
 
-def ramp(values: Array, ends: tuple[float, float]) -> Array:
+def smoothstep(values: Array, ends: tuple[float, float]) -> Array:
     """Map values smoothly from 0 at ``ends[0]`` to 1 at ``ends[1]``, as smoothstep does.
 
     The result is constant beyond the ends.

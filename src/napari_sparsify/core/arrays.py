@@ -116,7 +116,7 @@ class _OpaqueSource:
         return np.asarray(self.source[key])
 
 
-def sides_of(key: Region) -> Shape:
+def region_shape(key: Region) -> Shape:
     """Return the shape of what a region selects."""
     return tuple(span.stop - span.start for span in key)
 
@@ -138,7 +138,7 @@ def overlap(first: Region, second: Region) -> Region:
     return both if all(span.start < span.stop for span in both) else ()
 
 
-def within(inner: Region, outer: Region) -> Region:
+def relative_region(inner: Region, outer: Region) -> Region:
     """Return the region that selects ``array[inner]`` from ``array[outer]``."""
     pairs = zip(inner, outer, strict=True)
     return tuple(slice(i.start - o.start, i.stop - o.start) for i, o in pairs)
@@ -158,7 +158,7 @@ class Cached:
     def __getitem__(self, key: Region) -> Array:
         for held, values in tuple(self._reads):
             if contains(held, key):
-                return values[within(key, held)]
+                return values[relative_region(key, held)]
         values = read(self._source, key)
         self._reads.append((key, values))
         return values

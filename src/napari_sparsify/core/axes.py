@@ -41,11 +41,11 @@ _WORDS_BY_ROLE: dict[Role, str] = {
     "slices": "slice slices position positions scene scenes tile well view batch",
 }
 # Up to this length, an axis is likelier to hold channels than a series.
-FEW = 4
+MAX_CHANNELS_GUESSED = 4
 # Positions count as evenly spaced if they are within this fraction of a step of an even grid.
 _EVEN_TOLERANCE = 1e-3
 # In pixels. A spanned axis that is shorter than this gives way to a longer one in `Axes.plane`.
-THIN = 16
+MIN_PLANE_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Axis:
         roles = [role for role, words in _WORDS_BY_ROLE.items() if word in words.split()]
         role: Role = roles[0] if roles else "unknown"
         factor, unit = parse_unit(unit)
-        if word in _WAVELENGTH_WORDS.split() and size <= FEW:
+        if word in _WAVELENGTH_WORDS.split() and size <= MAX_CHANNELS_GUESSED:
             role = "channel"
         elif role == "colour" and size not in (3, 4):
             role = "unknown"
@@ -284,9 +284,9 @@ class Axes:
     def plane(self) -> tuple[int, ...]:
         """The numbers of the two spanned axes that make a frame, in increasing order.
 
-        They are the last two or, if one of those is shorter than `THIN`, the longest two.
+        They are the last two or, if one of those is shorter than `MIN_PLANE_SIDE`, the longest two.
         """
-        if min(self.spanned_shape[-2:]) >= THIN:
+        if min(self.spanned_shape[-2:]) >= MIN_PLANE_SIDE:
             return self.spanned[-2:]
         return tuple(sorted(sorted(self.spanned, key=lambda place: self.items[place].size)[-2:]))
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .axes import FEW, SPACE, Axes, Axis, Role
+from .axes import MAX_CHANNELS_GUESSED, SPACE, Axes, Axis, Role
 from .checks import choice, positive_number, whole_number
 from .errors import InputError, InputTypeError
 from .units import parse_unit, quantity_of
@@ -45,7 +45,7 @@ def letters_of(axes: Axes) -> str:
     return "".join("?" if a.is_guess else letter[a.role] for a in axes)
 
 
-def choose(
+def resolve_axes(
     known: Axes,
     axes: Sequence[AxisOption] | None = None,
     channel_axis: ChannelAxis = "auto",
@@ -65,7 +65,7 @@ def choose(
     if axes is not None and not isinstance(axes, Sequence | np.ndarray):
         raise InputTypeError(f"axes must list two or three axes, such as (1, 2), not {axes!r}.")
     known = renamed(known, axis_names)
-    spanned = None if axes is None else sorted(position(known, "axes", axis) for axis in axes)
+    spanned = None if axes is None else sorted(axis_number(known, "axes", axis) for axis in axes)
     if spanned is not None and (len(set(spanned)) != len(spanned) or len(spanned) not in (2, 3)):
         raise InputError(f"axes must be two or three different axes, not {axes}.")
     known = _with_channels(known, spanned or [], channel_axis, rgb)
@@ -84,11 +84,11 @@ def choose(
     free = [role for role in SPACE if not known.having(role)]
     for place in reversed(depth_first):
         if known[place].role == "unknown" and free:
-            known = recast(known, place, free.pop())
+            known = with_role(known, place, free.pop())
     return rescaled(known, spacing, unit)
 
 
-def position(known: Axes, name: str, axis: object) -> int:
+def axis_number(known: Axes, name: str, axis: object) -> int:
     """Return the number, from 0, of the `axis` that a user gave by number, name, role or letter.
 
     `name` is the keyword that it was passed as, for error messages.
@@ -98,14 +98,14 @@ def position(known: Axes, name: str, axis: object) -> int:
     for place, candidate in enumerate(known):
         if axis.lower() in (candidate.name.lower(), candidate.role):
             return place
-    role = Axis.named(axis, FEW + 1).role
+    role = Axis.named(axis, MAX_CHANNELS_GUESSED + 1).role
     if len(axis) == 1 and role != "unknown" and known.having(role):
         return known.having(role)[0]
     names = ", ".join(candidate.name or "unnamed" for candidate in known)
     raise InputError(f"{name} has no axis {axis!r} among {names}. Pass its number, or axis_names=.")
 
 
-def recast(known: Axes, place: int, role: Role) -> Axes:
+def with_role(known: Axes, place: int, role: Role) -> Axes:
     """Return the axes with a new `role` for the one numbered `place`, and a name to match.
 
     An axis in a unit of time is never made spatial, and one that becomes a series loses its unit of
@@ -153,7 +153,7 @@ def renamed(known: Axes, axis_names: AxisNames) -> Axes:
         )
     for place, letter in enumerate(letters):
         if letter != "?" or not known[place].assumed:
-            known = recast(known.changed(place, assumed=False), place, LETTERS[letter])
+            known = with_role(known.changed(place, assumed=False), place, LETTERS[letter])
         if not isinstance(axis_names, str) and axis_names[place] not in LETTERS:
             known = known.changed(place, name=axis_names[place])
     return known
@@ -169,7 +169,7 @@ def _with_channels(
     unnamed = known[last].role == "unknown"
     if isinstance(channel_axis, str) and channel_axis == "auto":
         for place in set(known.having("channel", "colour")) & set(spanned):
-            known = recast(known, place, "unknown")
+            known = with_role(known, place, "unknown")
         looks_rgb = (
             len(shape) > 2 and shape[-1] in (3, 4) and min(shape[-3:-1]) > _LEAST_COLOUR_SIDE
         )
@@ -178,7 +178,7 @@ def _with_channels(
         channel: int | None = last
         colour = rgb is None or rgb
     else:
-        channel = None if channel_axis is None else position(known, "channel_axis", channel_axis)
+        channel = None if channel_axis is None else axis_number(known, "channel_axis", channel_axis)
         if rgb and channel != last and not known.colour:
             raise InputError("With rgb=True the channels are the last axis: omit channel_axis.")
         usual = known.colour or (unnamed and shape[-1] == 3)
@@ -189,8 +189,10 @@ def _with_channels(
     if known.colour and (rgb is False or (channel is None and not rgb)):
         displaced.append(last)
     for place in set(displaced) - {channel}:
-        known = recast(known, place, "slices")
-    return known if channel is None else recast(known, channel, "colour" if colour else "channel")
+        known = with_role(known, place, "slices")
+    return (
+        known if channel is None else with_role(known, channel, "colour" if colour else "channel")
+    )
 
 
 def _default_span(known: Axes) -> list[int]:
@@ -209,23 +211,27 @@ def _default_span(known: Axes) -> list[int]:
     return space + long("series", "slices")[::-1][: max(2 - len(space), 0)]
 
 
-def guessed(known: Axes) -> Axes:
+def guess_roles(known: Axes) -> Axes:
     """Guess the plane and the channels of a layer or file whose axes do not name them.
 
     If no axis is y or x, those roles go to the last two unknown axes that are not short. A lone
-    unknown axis of 2 to `FEW` pixels becomes the channels, wherever it is. Otherwise such an axis
-    becomes "slices" if it is the last.
+    unknown axis of 2 to `MAX_CHANNELS_GUESSED` pixels becomes the channels, wherever it is.
+    Otherwise such an axis becomes "slices" if it is the last.
     """
     if not known.having("y", "x"):
         free = known.having("unknown")
-        plane = sorted(sorted(free, key=lambda place: min(known[place].size, 2 * FEW))[-2:])
+        plane = sorted(
+            sorted(free, key=lambda place: min(known[place].size, 2 * MAX_CHANNELS_GUESSED))[-2:]
+        )
         for place, role in zip(reversed(plane), reversed(SPACE), strict=False):
-            known = recast(known, place, role)
-    short = [place for place in known.having("unknown") if 1 < known[place].size <= FEW]
+            known = with_role(known, place, role)
+    short = [
+        place for place in known.having("unknown") if 1 < known[place].size <= MAX_CHANNELS_GUESSED
+    ]
     if len(short) == 1 and not known.having("channel", "colour"):
-        return recast(known, short[0], "channel")
+        return with_role(known, short[0], "channel")
     last = len(known) - 1
-    return recast(known, last, "slices") if last in short else known
+    return with_role(known, last, "slices") if last in short else known
 
 
 def rescaled(known: Axes, spacing: Sequence[float] | None, unit: UnitOption) -> Axes:
@@ -245,7 +251,7 @@ def rescaled(known: Axes, spacing: Sequence[float] | None, unit: UnitOption) -> 
         values = [positive_number("spacing", step) for step in np.ravel(spacing).tolist()]
         if len(values) == 1:  # the side of a square pixel
             steps = dict.fromkeys(
-                known.having("y", "x") or (known if known.spanned else choose(known)).plane,
+                known.having("y", "x") or (known if known.spanned else resolve_axes(known)).plane,
                 values[0],
             )
         else:

@@ -96,7 +96,7 @@ def collecting_warnings() -> Iterator[list[str]]:
         _collected.reset(token)
 
 
-def optional(module: str, extra: str) -> Any:
+def import_optional(module: str, extra: str) -> Any:
     """Import and return `module`. If it is missing, the error names the `extra` that has it."""
     try:
         return importlib.import_module(module)

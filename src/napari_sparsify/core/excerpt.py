@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arrays import along_axis, contains, is_lazy, overlap, read, sides_of, within
+from .arrays import along_axis, contains, is_lazy, overlap, read, region_shape, relative_region
 from .grid import corner
 from .patches import boxes
 from .runtime import parallel_map
@@ -22,7 +22,7 @@ _VALUES_AT_ONCE = 2**23
 
 def chunk_boxes(source: Source, key: Region) -> list[Region]:
     """Split the region `key` into boxes of a bounded size that do not cut the source's chunks."""
-    size, sides = list(chunk_shape(source) or [1] * len(key)), sides_of(key)
+    size, sides = list(chunk_shape(source) or [1] * len(key)), region_shape(key)
     for axis in reversed(range(len(size))):
         count = max(_VALUES_AT_ONCE // math.prod(map(min, size, sides)), 1)
         size[axis] = source.shape[axis] if count * size[axis] >= sides[axis] else count * size[axis]
@@ -65,7 +65,9 @@ class Excerpt:
     @classmethod
     def empty(cls, shape: Shape, dtype: DTypeLike, key: Region, major: int = 0) -> Excerpt:
         """Make an excerpt of an array of `shape` that holds zeros at `key`."""
-        return cls(shape, dtype, [(key, Scratch(sides_of(_axis_first(key, major)), dtype))], major)
+        return cls(
+            shape, dtype, [(key, Scratch(region_shape(_axis_first(key, major)), dtype))], major
+        )
 
     @classmethod
     def holding(cls, shape: Shape, key: Region, values: Array, major: int = 0) -> Excerpt:
@@ -80,7 +82,7 @@ class Excerpt:
     def of(cls, source: Source, key: Region, major: int = 0) -> Excerpt:
         """Make an excerpt of ``source[key]``. A lazy source is read now, each chunk once."""
         shape = tuple(source.shape)
-        if not is_lazy(source) or math.prod(sides_of(key)) <= _VALUES_AT_ONCE:
+        if not is_lazy(source) or math.prod(region_shape(key)) <= _VALUES_AT_ONCE:
             return cls.holding(shape, key, read(source, key), major)
         excerpt = cls.empty(shape, source.dtype, key, major)
         parts = chunk_boxes(source, key)
@@ -111,21 +113,23 @@ class Excerpt:
         pieces = []
         for place, stored in self.parts:
             if part := overlap(place, key):
-                major_first = stored[_axis_first(within(part, place), self.major)]
+                major_first = stored[_axis_first(relative_region(part, place), self.major)]
                 pieces.append((part, np.moveaxis(major_first, 0, self.major)))
-        if sum(values.size for _, values in pieces) != math.prod(sides_of(key)):
+        if sum(values.size for _, values in pieces) != math.prod(region_shape(key)):
             raise IndexError(f"{key} is not all in this excerpt.")
         values = pieces[0][1]
         if len(pieces) > 1:
-            values = np.empty(sides_of(key), self.dtype)
+            values = np.empty(region_shape(key), self.dtype)
             for part, piece in pieces:
-                values[within(part, key)] = piece
+                values[relative_region(part, key)] = piece
         return values if self._mask is None else np.ma.MaskedArray(values, self._mask[key])
 
     def __setitem__(self, key: Region, values: Array) -> None:
         """Write values at `key`. The excerpt must have just one part."""
         ((place, stored),) = self.parts
-        stored[_axis_first(within(key, place), self.major)] = np.moveaxis(values, self.major, 0)
+        stored[_axis_first(relative_region(key, place), self.major)] = np.moveaxis(
+            values, self.major, 0
+        )
 
     def copy_to(self, array: Array) -> None:
         """Copy the parts to their places in `array`, which has the whole `shape`."""
@@ -143,7 +147,7 @@ class Excerpt:
         """Return a hexadecimal SHA-256 of the values at `key`, their mask, and where they start."""
         hashed = hashlib.sha256(np.array(corner(key), "<i8").data)
         span = key[self.major]
-        count = max(_VALUES_AT_ONCE * (span.stop - span.start) // math.prod(sides_of(key)), 1)
+        count = max(_VALUES_AT_ONCE * (span.stop - span.start) // math.prod(region_shape(key)), 1)
         for at in range(span.start, span.stop, count):
             values = self[along_axis(key, self.major, slice(at, min(at + count, span.stop)))]
             hashed.update(np.ascontiguousarray(values).data)

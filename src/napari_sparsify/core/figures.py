@@ -46,7 +46,7 @@ def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
     return figure, list(figure.subplots(1, count, squeeze=False)[0])
 
 
-def contrast(values: Array, *, signed: bool = False) -> tuple[float, float]:
+def contrast_limits(values: Array, *, signed: bool = False) -> tuple[float, float]:
     """Return display limits (low, high) that a few extreme pixels do not decide.
 
     They are the 0.1 and 99.9 percentiles of the finite values, of which up to a million are
@@ -73,11 +73,11 @@ def draw_image(
 ) -> None:
     """Draw an image of (rows, columns), or RGB(A) with the colours last, on a subplot.
 
-    Complex values are shown as magnitudes. `limits` default to the image's `contrast`. Any
+    Complex values are shown as magnitudes. `limits` default to the image's `contrast_limits`. Any
     `colormap` but gray gets a colour bar.
     """
     image = np.abs(image) if np.iscomplexobj(image) else image.astype(float)
-    low, high = limits or contrast(image)
+    low, high = limits or contrast_limits(image)
     if image.ndim == 3:
         axes.imshow(np.nan_to_num(np.clip((image[..., :3] - low) / (high - low), 0, 1)))
     else:

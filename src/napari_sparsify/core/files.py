@@ -23,7 +23,7 @@ from .types import Array, PathLike, Shape
 VERSION = version("napari-sparsify")
 MAX_ARCHIVE_BYTES = 2**29
 # The prefixes of the files that a file manager leaves in any folder that it shows.
-DESKTOP_LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini")
+DESKTOP_FILE_PREFIXES = (".DS_Store", "._", "Thumbs.db", "desktop.ini")
 
 
 @contextmanager

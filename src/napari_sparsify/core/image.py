@@ -130,7 +130,7 @@ def in_grey(image: Image) -> Image:
     return Image(values, image.axes.picked(range(len(image.axes) - 1)), image.name)
 
 
-def joined(images: Sequence[Image]) -> Image:
+def stack_channels(images: Sequence[Image]) -> Image:
     """Stack images as the channels of one image. A single image is returned as it is.
 
     They must have the same shape, steps and origin, and no channel or colour axis. The new axis

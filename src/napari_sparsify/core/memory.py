@@ -43,7 +43,7 @@ def available_memory() -> int:
     return max(min([psutil.virtual_memory().available, *_room_in_control_groups()]), 0)
 
 
-def in_bytes(count: float) -> str:
+def format_bytes(count: float) -> str:
     """Return a number of bytes as text for a message, such as "1.5 GB" or "250 MB"."""
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
 
@@ -52,5 +52,5 @@ def require_memory(needed: float, cure: str) -> None:
     """Refuse work whose `needed` bytes are not free, with the sentence `cure` as advice."""
     if needed > (free := available_memory()):
         raise InputError(
-            f"This needs {in_bytes(needed)} of memory and {in_bytes(free)} are free. {cure}"
+            f"This needs {format_bytes(needed)} of memory and {format_bytes(free)} are free. {cure}"
         )

@@ -31,11 +31,11 @@ def compare(
 ) -> dict[str, float]:
     """Score `image` against a `reference` of the same shape and `axes`, plane by plane.
 
-    Complex values are compared by their magnitudes. A pixel that is not finite in both is set to 0
-    in both, and is not counted for the mean squared error. The result has "psnr" in dB, "ssim",
-    "nmse" (the normalised mean squared error), "hfen" (the relative norm of the error after a
-    Laplacian of Gaussian), and the "peak" that was used, which defaults to the reference's
-    `nominal_peak`. `axes.spanned` must be set.
+    Complex values are compared by their magnitudes. Pixels that are not finite in both are left
+    out, and for SSIM so are the windows that hold any. The result has "psnr" in dB, "ssim", "nmse"
+    (the normalised mean squared error), "hfen" (the relative norm of the error after a Laplacian of
+    Gaussian), and the "peak" that was used, which defaults to the reference's `nominal_peak`.
+    `axes.spanned` must be set.
     """
 
     def planes(source: Source, index: tuple[int, ...]) -> Array:
@@ -48,15 +48,15 @@ def compare(
         ranges = [(np.fmin.reduce(p, None), np.fmax.reduce(p, None)) for p in
                   (planes(reference, index) for index in indices)]  # fmt: skip
         peak = nominal_peak(float(np.nanmin(ranges)), float(np.nanmax(ranges)))
-    sums = np.zeros(6)
+    sums = np.zeros(7)
     for index in indices:
         for plane, truth in zip(planes(image, index), planes(reference, index), strict=True):
             sums += _plane_sums(plane / peak, truth / peak)
-    pixels, error, energy, similarity, edge_error, edge_energy = sums
+    pixels, error, energy, similarity, windows, edge_error, edge_energy = sums
     with np.errstate(divide="ignore", invalid="ignore"):
         return {
             "psnr": psnr(error / pixels, 1.0),
-            "ssim": float(similarity / pixels),
+            "ssim": float(similarity / windows),
             "nmse": float(error / energy),
             "hfen": float(np.sqrt(edge_error / edge_energy)),
             "peak": float(peak),
@@ -64,15 +64,18 @@ def compare(
 
 
 def _plane_sums(image: Array, truth: Array) -> Array:
-    """Return the six sums that `compare` adds up, for one pair of planes whose peak is 1."""
+    """Return the seven sums that `compare` adds up, for one pair of planes whose peak is 1."""
     valid = np.isfinite(image) & np.isfinite(truth)
     image, truth = np.where(valid, image, 0), np.where(valid, truth, 0)
     window = min(7, (min(image.shape) - 1) | 1)
-    similarity = (
-        skimage.metrics.structural_similarity(image, truth, data_range=1.0, win_size=window)
-        if window > 1
-        else math.nan
-    )
+    similarities = np.empty(0)
+    if window > 1:
+        _, local = skimage.metrics.structural_similarity(
+            image, truth, data_range=1.0, win_size=window, full=True
+        )
+        similarities = local[ndimage.minimum_filter(valid, window, mode="constant")]
     edges = [ndimage.gaussian_laplace(plane, 1.5, radius=7) for plane in (image - truth, truth)]
     energies = [np.sum(plane**2) for plane in (image - truth, truth, *edges)]
-    return np.array([valid.sum(), *energies[:2], similarity * valid.sum(), *energies[2:]])
+    return np.array(
+        [valid.sum(), *energies[:2], similarities.sum(), similarities.size, *energies[2:]]
+    )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import sides_of
+from .arrays import region_shape
 from .grid import corner
 from .types import Array, Region, Shape
 
@@ -37,7 +37,7 @@ class RawFile:
 
     def __getitem__(self, key: slice | Region) -> Array:
         first, *others = region = self._region(key)
-        values = np.empty(sides_of(region), self.dtype)
+        values = np.empty(region_shape(region), self.dtype)
         stride = math.prod(self.shape[1:]) * self.dtype.itemsize
         count = max(_MAPPED_BYTES // max(stride, 1), 1)
         for at in range(0, len(values) if values.size else 0, count):
@@ -49,7 +49,7 @@ class RawFile:
     def __setitem__(self, key: slice | Region, values: Array) -> None:
         # A full disk would crash a write through a memory map. A plain write raises an error.
         region = self._region(key)
-        sides = sides_of(region)
+        sides = region_shape(region)
         if not math.prod(sides):
             return
         values = np.ascontiguousarray(np.broadcast_to(values, sides), self.dtype)

@@ -41,7 +41,7 @@ def nearest(image: Array, shape: Shape) -> Array:
 
 
 @lru_cache(maxsize=256)
-def gaussian_rows(size: int, width: float, step: int = 1) -> Array:
+def gaussian_matrix(size: int, width: float, step: int = 1) -> Array:
     """Return the (cells, size) matrix that blurs an axis and samples it every `step` pixels.
 
     Each row is a Gaussian at the centre of its cell, which sums to 1. `width` is the standard
@@ -58,12 +58,12 @@ def blurred(image: Array, width: float, step: int = 1) -> Array:
 
     The result has one value for each cell of `step` × `step` pixels.
     """
-    down, across = (gaussian_rows(size, width, step) for size in image.shape[-2:])
+    down, across = (gaussian_matrix(size, width, step) for size in image.shape[-2:])
     return np.asarray(down @ image @ across.T)
 
 
 @lru_cache(maxsize=256)
-def from_cells(size: int, step: int) -> Array:
+def interpolation_matrix(size: int, step: int) -> Array:
     """Return the (size, cells) matrix that interpolates linearly from cells' centres to pixels.
 
     Each cell is `step` pixels long. The matrix is cached, so do not write to it.
@@ -75,5 +75,5 @@ def from_cells(size: int, step: int) -> Array:
 
 def enlarged(cells: Array, shape: Shape, step: int) -> Array:
     """Interpolate planes of cells of `step` pixels linearly, to the last two sizes in `shape`."""
-    down, across = (from_cells(size, step) for size in shape[-2:])
+    down, across = (interpolation_matrix(size, step) for size in shape[-2:])
     return np.asarray(down @ cells @ across.T)

@@ -12,7 +12,7 @@ from .arrays import MANY_CHUNKS, as_dask, is_lazy, load, read
 from .axes import Axes
 from .checks import whole_number
 from .errors import InputError
-from .figures import Drawable, contrast, draw_image, panels
+from .figures import Drawable, contrast_limits, draw_image, panels
 from .libraries import da, is_dask
 from .types import Array, Shape, Source
 
@@ -56,13 +56,17 @@ class ImageResult(Drawable):
         """
         before, after = self.planes(index)
         figure, axes = panels(3, repr(self))
-        limits = contrast(np.abs(after) if np.iscomplexobj(after) else after)
+        limits = contrast_limits(np.abs(after) if np.iscomplexobj(after) else after)
         draw_image(axes[0], before, "Input", limits)
         draw_image(axes[1], after, "Result", limits)
         residual = difference(before, after)
         residual = residual.mean(axis=-1) if self.axes.colour else residual
         draw_image(
-            axes[2], residual.real, "Residual", contrast(residual.real, signed=True), "RdBu_r"
+            axes[2],
+            residual.real,
+            "Residual",
+            contrast_limits(residual.real, signed=True),
+            "RdBu_r",
         )
         return figure
 

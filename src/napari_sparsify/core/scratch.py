@@ -18,7 +18,7 @@ from loky.backend import resource_tracker
 from numpy.typing import DTypeLike
 
 from .errors import DISK_FULL, InputError
-from .memory import in_bytes
+from .memory import format_bytes
 from .raw_file import RawFile
 from .types import Array, Region, Shape
 
@@ -37,8 +37,8 @@ def require_temporary_space(size: float) -> None:
     """Refuse work that needs more bytes of temporary files than there is room for."""
     if size > (free := free_temporary_space()):
         raise InputError(
-            f"This needs another {in_bytes(size)} of temporary files, and "
-            f"{tempfile.gettempdir()} has {in_bytes(free)} free. {_CURE}"
+            f"This needs another {format_bytes(size)} of temporary files, and "
+            f"{tempfile.gettempdir()} has {format_bytes(free)} free. {_CURE}"
         )
 
 

@@ -22,7 +22,9 @@ _MIN_SHARED_DETAIL = 0.7
 _NOISE_BAND = (1.0, 1.7)
 
 
-def likeness(pairs: Iterable[Iterable[Array]], *, crossed: bool = False) -> tuple[float, float]:
+def shared_detail(
+    pairs: Iterable[Iterable[Array]], *, crossed: bool = False
+) -> tuple[float, float]:
     """Return a lower and an upper bound on the fraction of their detail that paired planes share.
 
     Each pair is two real (rows, columns) planes, which may hold NaN, and all pairs are pooled.

@@ -67,7 +67,7 @@ def sample_indices(shape: Shape, count: int) -> list[Shape]:
     return [tuple(int(i) for i in np.unravel_index(pick, shape)) for pick in picks]
 
 
-def spread_over(items: Sequence[Item], count: int) -> list[Item]:
+def sample_items(items: Sequence[Item], count: int) -> list[Item]:
     """Return up to `count` of the items, in order, from all parts of their list."""
     return [items[at] for (at,) in sample_indices((len(items),), count)]
 

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.arrays import overlap, sides_of, within
+from ..core.arrays import overlap, region_shape, relative_region
 from ..core.excerpt import Excerpt
 from ..core.executor import offloaded, spread
 from ..core.grid import corner
@@ -66,7 +66,7 @@ class Block:
 
     @property
     def length(self) -> int:
-        return sides_of(self.region)[0]
+        return region_shape(self.region)[0]
 
     @cached_property
     def plan(self) -> Plan:
@@ -76,11 +76,11 @@ class Block:
     def runs(self) -> list[slice]:
         if self.stack.series is None:
             return [slice(0, self.length)]
-        return runs_of(self.length, (self.stack.components, *sides_of(self.region[1:])))
+        return runs_of(self.length, (self.stack.components, *region_shape(self.region[1:])))
 
     @property
     def run_bytes(self) -> float:
-        frame = self.stack.components * math.prod(sides_of(self.region[1:]))
+        frame = self.stack.components * math.prod(region_shape(self.region[1:]))
         return float(RUN_BYTES * frame * self.runs[0].stop)
 
     def region_of(self, run: slice) -> Region:
@@ -125,7 +125,7 @@ class Block:
 
         def store(run: slice) -> None:
             part = overlap(self.key_of(run), self.key)
-            output[part] = values_of(run)[within(part, self.key_of(run))]
+            output[part] = values_of(run)[relative_region(part, self.key_of(run))]
 
         runs = [run for run in self.runs if overlap(self.key_of(run), self.key)]
         self.in_space  # noqa: B018  (measured once, before the block is sent to the workers)

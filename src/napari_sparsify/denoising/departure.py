@@ -40,8 +40,8 @@ def measurement_of(
     error = np.sqrt(changing + lasting)
 
     def labels(where: Array) -> str:
-        owners = np.unique(rows.owners[where])
-        found = rois.labels[owners[owners < len(rois.labels) - rois.rings]]
+        roi_indices = np.unique(rows.roi_indices[where])
+        found = rois.labels[roi_indices[roi_indices < len(rois.labels) - rois.rings]]
         return describe_labels(found) if len(found) else ""
 
     lags = max((profile.lags for profile in noise.profiles), key=len)

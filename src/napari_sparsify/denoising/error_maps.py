@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import ndimage
 
-from ..core.algebra import ramp
+from ..core.algebra import smoothstep
 from ..core.types import PLANE, Array
 from ..noise.copies import Copies
 from ..noise.profile import NoiseProfile
@@ -183,7 +183,7 @@ def _picture_in(residual: Array) -> Array:
         excess = smooth / (_BLURRED * whole + 1e-12)
         # The logarithm's tail is near a normal one. A window at the edge holds fewer pixels.
         room = np.outer(*(_inside(size, width) for size in residual.shape[-2:]))
-        evidence = ramp(np.log(excess + 1e-6) * width * np.sqrt(room) / _STRAYS, _CLEARLY)
+        evidence = smoothstep(np.log(excess + 1e-6) * width * np.sqrt(room) / _STRAYS, _CLEARLY)
         share = np.maximum(share, evidence * np.sqrt(1 - 1 / np.maximum(excess, 1)))
     return np.asarray(low * share, np.float32)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from ..core.slices import planes_of, spread_over
+from ..core.slices import planes_of, sample_items
 from ..core.types import Array, Shape
 from ..noise.blanks import fill, unmeasured
 from ..noise.blocks import Blocks
@@ -65,7 +65,7 @@ def fit_conditioner(
         profiles = [profile.in_mean(1) for profile in profiles]
     else:
         blocks, frames = some_frames(blocks, LEAST_SAMPLE_PIXELS), stack.axes.spanned_shape[0]
-    samples = (spread_over(planes_of([b[part] for b in blocks]), 8) for part in range(count))
+    samples = (sample_items(planes_of([b[part] for b in blocks]), 8) for part in range(count))
     grids = [_grid_for(p, planes, frames) for p, planes in zip(profiles, samples, strict=True)]
     fitted = Conditioner(
         tuple(profiles),

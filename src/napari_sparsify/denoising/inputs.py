@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import sides_of
+from ..core.arrays import region_shape
 from ..core.block_array import Schedule
 from ..core.excerpt import Excerpt
 from ..core.executor import in_turn
@@ -99,7 +99,7 @@ class Inputs(Reader):
         axes, indices = self.stack.axes, self.slices_in(outer)
         stack = self.stack.with_source(self.read(outer), indices)
         # A slice's plan comes from a sample of all of it. A worker that has that can do the work.
-        if any(sides_of(outer)[axis] < axes[axis].size for axis in axes.spanned):
+        if any(region_shape(outer)[axis] < axes[axis].size for axis in axes.spanned):
             for index in indices:
                 self.planner.plan_for(self.stack, index)
         return stack, self.planner.limited_to(indices, outer)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.algebra import unit_rows
-from ..core.arrays import sides_of
+from ..core.arrays import region_shape
 from ..core.grid import corner
 from ..core.scratch import Scratch
 from ..core.types import Array, Region, Shape
@@ -66,7 +66,7 @@ class Learned:
 
     def _on_canvas(self, pixels: Region, shift: Shape) -> list[Array]:
         """Along each axis, the places of some `pixels` of a frame that lies at `shift`."""
-        scales = np.divide(self.canvas.sides, sides_of(self.box))
+        scales = np.divide(self.canvas.sides, region_shape(self.box))
         axes = zip(pixels, corner(self.box), scales, shift, self.canvas.shape, strict=True)
         return [
             np.clip(((np.r_[span] - start) * scale).astype(int) + at, 0, size - 1)
@@ -86,7 +86,7 @@ class Learned:
 
     def classes(self, frames: Array, pixels: Region) -> Array:
         """(frames, *axes): the class at some `pixels` of the input, from 1; 0 in other scenes."""
-        found = np.zeros((len(frames), *sides_of(pixels)), np.uint8)
+        found = np.zeros((len(frames), *region_shape(pixels)), np.uint8)
         if self.labels is None:
             return found
         in_time, *in_space = LABEL_CELL[len(pixels)]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import along_axis, is_lazy, sides_of, within
+from ..core.arrays import along_axis, is_lazy, region_shape, relative_region
 from ..core.block_array import BlockArray, excerpt_of
 from ..core.excerpt import Excerpt
 from ..core.executor import offloaded
@@ -163,7 +163,7 @@ def classes(engine: Engine, image: Source) -> BlockArray:
         frames = np.arange(key[series].start, key[series].stop) - first
         box = tuple(key[axis] for axis in space)
         labels = sum(scene.classes(frames, box) for scene in engine.learned_in(key, image))
-        found = np.empty(sides_of(key), np.uint8)
+        found = np.empty(region_shape(key), np.uint8)
         found.transpose(*axes.batch_axes, *[len(axes) - 1] * axes.colour, *axes.spanned)[...] = (
             labels
         )
@@ -189,8 +189,10 @@ def registered(engine: Engine, image: Source) -> BlockArray:
         placements = engine.motion.placements(window)
 
         def block_at(key: Region) -> Excerpt:
-            moved = at_rest(known[key], axes, placements[within(key, window)[series]][slices])
-            return Excerpt.holding(axes.shape, key, moved.reshape(sides_of(key)), series)
+            moved = at_rest(
+                known[key], axes, placements[relative_region(key, window)[series]][slices]
+            )
+            return Excerpt.holding(axes.shape, key, moved.reshape(region_shape(key)), series)
 
         return block_at
 

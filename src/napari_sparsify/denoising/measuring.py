@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core.arrays import along_axis, sides_of
+from ..core.arrays import along_axis, region_shape
 from ..core.block_array import BlockArray, excerpt_of
 from ..core.excerpt import Excerpt
 from ..core.executor import offloaded, spread
 from ..core.runtime import portion
-from ..core.slices import read_slice, spread_over
+from ..core.slices import read_slice, sample_items
 from ..core.types import Array, Region, Shape, Source
 from ..motion.lighting import lighting_of
 from ..motion.motion import Motion
@@ -50,7 +50,7 @@ def sums_in(rows: Rows, engine: Engine, image: Source) -> dict[str, Array]:
     summed = offloaded(_Summer.additions)
 
     def in_batch(batch: Region) -> list[list[_Addition]]:
-        if not len(_inside(rois, batch).owners):
+        if not len(_inside(rois, batch).roi_indices):
             return []
         # Reading all that the result is made from lets both share one reading.
         inputs, placed, placements = (
@@ -71,20 +71,22 @@ def sums_in(rows: Rows, engine: Engine, image: Source) -> dict[str, Array]:
             with portion(1, "Measuring"):
                 return summed(_Summer(block, known, _inside(placed, key), kept_axes))
 
-        keys = [key for key in schedule.blocks.blocks(batch) if len(_inside(placed, key).owners)]
+        keys = [
+            key for key in schedule.blocks.blocks(batch) if len(_inside(placed, key).roi_indices)
+        ]
         return schedule.each_block(in_block, keys)
 
     for blocks in schedule.each_batch(in_batch, schedule.batches.blocks()):
         for additions in blocks:
-            for first, owners, places, values in additions:
-                sums[first : first + len(values), rows.find(owners, places)] += values
+            for first, roi_indices, places, values in additions:
+                sums[first : first + len(values), rows.find(roi_indices, places)] += values
     return dict(zip(names, sums, strict=True))
 
 
 def _in_every_plane(rois: Rois, stack: Stack) -> Rois:
     """Flat ones in a volume, with their pixels listed in each of its planes."""
     for place in set(stack.frames.axes.spanned) - set(rois.places):
-        planes, count = stack.axes[place].size, len(rois.owners)
+        planes, count = stack.axes[place].size, len(rois.roi_indices)
         rois = rois.where(np.tile(np.arange(count), planes))
         rois = replace(rois, places={**rois.places, place: np.arange(planes).repeat(count)})
     return rois
@@ -111,7 +113,7 @@ def _at_rest(rois: Rois, engine: Engine, window: Region) -> Rois:
         drawn = rois.drawn_on == frame
         shifts[:, drawn] = np.rint(moved[:, *centres[:, drawn]])
     pairs = zip(space, shifts, strict=True)
-    places = {axis: rois.places[axis] - shift[rois.owners] for axis, shift in pairs}
+    places = {axis: rois.places[axis] - shift[rois.roi_indices] for axis, shift in pairs}
     return replace(rois, places={**rois.places, **places})
 
 
@@ -203,7 +205,7 @@ class _Summer:
                 p: colour if axes[p].role == "colour" else pixels.planes.get(p, key[p].start)
                 for p in self.kept_axes
             }
-            additions.append((first, pixels.owners, places, found[:, colour]))
+            additions.append((first, pixels.roi_indices, places, found[:, colour]))
         return additions
 
     def _maps(self, run: slice) -> Array:
@@ -235,9 +237,9 @@ class _Summer:
 
     def _light(self, placements: Array) -> Array | None:
         """The `lighting_of` each colour of a movie of planes, from some frames that were placed."""
-        block, values = self.block, math.prod(sides_of(self.block.region[1:]))
+        block, values = self.block, math.prod(region_shape(self.block.region[1:]))
         count = int(np.clip(_LIGHT_VALUES // values, *_LIGHT_FRAMES))
-        chosen = spread_over(np.flatnonzero(placements["reliable"]).tolist(), count)
+        chosen = sample_items(np.flatnonzero(placements["reliable"]).tolist(), count)
         is_camera = len(block.region) == 3 and not (
             block.plan.is_mri_series or block.stack.is_complex
         )

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import fft, ndimage
 
-from ..core.algebra import ramp, unit_phase
+from ..core.algebra import smoothstep, unit_phase
 from ..core.axes import Axes
-from ..core.slices import read_slice, spread_over, whole
+from ..core.slices import read_slice, sample_items, whole
 from ..core.types import PLANE, Array, Region, Shape, Source
 
 # In pixels. Narrower ones follow a rougher phase, and take more of the noise for it.
@@ -46,7 +46,7 @@ class FramePhases:
             count, *depth = self.axes.spanned_shape[:-2]
             middle = (slice(n // 2, n // 2 + 1) for n in depth)
             plane = (*middle, *whole(self.axes.spanned_shape[-2:]))
-            spans = [slice(at, at + 1) for at in (0, *spread_over(range(count), _CANDIDATES))]
+            spans = [slice(at, at + 1) for at in (0, *sample_items(range(count), _CANDIDATES))]
             brightest = max(spans, key=lambda span: np.sum(abs(self._read(index, (span, *plane)))))
             frame = whole(self.axes.spanned_shape[1:])
             self._references[index] = self._read(index, (brightest, *frame))
@@ -79,7 +79,7 @@ def signal_phase(raw: Array, denoised: Array, deviation: Array) -> Array:
     """A phase that owes nothing to a pixel's own noise, so that the part along it has no floor."""
     raw, denoised = np.nan_to_num(raw), np.nan_to_num(denoised)
     around = np.reshape(list(map(_best_phase, raw.reshape(-1, *raw.shape[-2:]))), raw.shape)
-    strong = np.where(deviation > 0, ramp(np.abs(denoised) / (deviation + 1e-30), _STRONG), 1)
+    strong = np.where(deviation > 0, smoothstep(np.abs(denoised) / (deviation + 1e-30), _STRONG), 1)
     return unit_phase(strong * unit_phase(denoised) + (1 - strong) * around)
 
 

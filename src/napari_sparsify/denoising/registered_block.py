@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.arrays import sides_of
+from ..core.arrays import region_shape
 from ..core.executor import offloaded, spread
 from ..core.grid import corner
 from ..core.slices import whole
@@ -76,7 +76,7 @@ class RegisteredBlock:
         findings, details, levels = zip(*spread(register, block.runs, block.run_bytes), strict=True)
         self.findings = {run.start: found for run, found in zip(block.runs, findings, strict=True)}
         frames, level = np.concatenate([found.frames for found in findings]), np.concatenate(levels)
-        groups = scenes_of(np.concatenate(details), level, sides_of(self._compared[-2:]))
+        groups = scenes_of(np.concatenate(details), level, region_shape(self._compared[-2:]))
         self._groups = [(frames[members], level[members]) for members in groups]
 
     def scenes(self) -> list[Scene]:
@@ -99,7 +99,7 @@ class RegisteredBlock:
     def _compared(self) -> Region:
         """Where frames are compared, to sort them into scenes."""
         common, sides = self.canvas.common, self.canvas.sides
-        enough = all(2 * side >= n for side, n in zip(sides_of(common), sides, strict=True))
+        enough = all(2 * side >= n for side, n in zip(region_shape(common), sides, strict=True))
         return common if enough else whole(self.canvas.shape)
 
     def _register(self, run: slice, block: Array) -> tuple[Findings, Array, Array]:
@@ -132,7 +132,7 @@ def _canvas(block: Block, sides: Shape) -> Canvas:
     """On the filters' grid, where the block's frames have these `sides`."""
     assert block.placements is not None
     box, frame = block.region[1:], block.stack.axes.spanned_shape[1:]
-    scales = np.divide(sides, sides_of(box))
+    scales = np.divide(sides, region_shape(box))
     starts = np.rint(scales * corner(box)).astype(int).tolist()
     return Canvas(
         block.placements["field"] * scales.astype(np.float32).reshape(-1, *[1] * len(sides)),

@@ -66,7 +66,7 @@ def load_result(
         if (
             motion is None
             and saved.settings.get("motion") == "given"
-            and atom_store.names_atoms(path)
+            and atom_store.has_atoms_ending(path)
         ):
             given["motion"] = path
         settings = _settings_of(saved, {k: v for k, v in given.items() if v is not None}, path)

@@ -29,7 +29,7 @@ from ..core.results import ImageResult, difference
 from ..core.runtime import ProgressOption, portion, running
 from ..core.slices import whole
 from ..core.types import Array, PathLike, Shape, Source
-from ..io.atom_store import names_atoms
+from ..io.atom_store import has_atoms_ending
 from ..io.formats import write_image
 from ..io.sources import files_behind
 from ..models.model import Model
@@ -37,7 +37,7 @@ from ..models.union import Union
 from ..motion.motion import Motion, lazily_registered
 from ..noise.estimate import Noise
 from ..noise.findings import KINDS
-from ..regions.background import Background, measured
+from ..regions.background import Background, measure_with_background
 from ..regions.baseline import check_dff
 from ..regions.rois import Rois, rois_of
 from ..regions.rows import Rows
@@ -494,7 +494,7 @@ class Denoised(ImageResult):
         "reliable" is False in the frames that registration could not place.
         """
         with self._running(progress, workers):
-            return self.measurement(labels, dff, background, bleaching).for_the_user()
+            return self.measurement(labels, dff, background, bleaching).table_with_warning()
 
     def measurement(
         self,
@@ -521,7 +521,7 @@ class Denoised(ImageResult):
             found = self.reconstruction.measurement_in(np.asarray(self.image), rois)
             return with_reliable(found.noting(_FIXED_REGIONS) if moves else found, self.motion)
 
-        return measured(measure, rois, background).with_dff(dff, bleaching)
+        return measure_with_background(measure, rois, background).with_dff(dff, bleaching)
 
     def series_atoms(self, pixel: Sequence[int], frame: int = 0) -> tuple[range, Array]:
         """What was learned along the series around a pixel, which has every other axis's index.
@@ -605,7 +605,7 @@ class Denoised(ImageResult):
         image = Image(self.image, axes, self.name, settings=self.saved_settings)
         engine, blocks = self._engine, self._blocks
         with self._running(), guarding(self.input_files):
-            if names_atoms(path):
+            if has_atoms_ending(path):
                 require_series(
                     engine.stack, dtype=dtype, registered=registered or None, values=values
                 )

@@ -70,16 +70,18 @@ class FrameSums(NamedTuple):
 class RoiPixels:
     """The ROIs' pixels in a `box` of the axes of `space`, in groups that each add to one row.
 
-    Each group has its ROI among `owners`, and in `planes` its place along the axes kept `apart`.
+    Each group has its ROI in `roi_indices`, and in `planes` its place along the axes `apart`.
     """
 
     def __init__(
         self, rois: Rois, space: Shape, apart: Shape, box: Region, noise: SharedNoise
     ) -> None:
         sizes = (len(rois.labels), *(rois.axes[axis].size for axis in apart))
-        names = np.ravel_multi_index((rois.owners, *(rois.places[a] for a in apart)), sizes, "clip")
+        names = np.ravel_multi_index(
+            (rois.roi_indices, *(rois.places[a] for a in apart)), sizes, "clip"
+        )
         names, self._groups = np.unique(names, return_inverse=True)
-        self.owners, *planes = np.unravel_index(names, sizes)
+        self.roi_indices, *planes = np.unravel_index(names, sizes)
         self.planes = dict(zip(apart, planes, strict=True))
         self._places = np.array([rois.places[a] - s.start for a, s in zip(space, box, strict=True)])
         self._profiles = noise.profiles
@@ -106,7 +108,7 @@ class RoiPixels:
             change = light[:, *self._places] - canvas.register(light, frame)[:, *nearest]
             factors = np.clip(np.exp(change), 1 / _MOST_RELIT, _MOST_RELIT)
             values = values * np.stack([factors, factors, factors, factors**2], axis=1)
-        total, found = partial(np.bincount, self._groups, minlength=len(self.owners)), []
+        total, found = partial(np.bincount, self._groups, minlength=len(self.roi_indices)), []
         for part, (raw, denoised, floor, variance) in enumerate(values):
             profile, (shared, changing, lasting) = self._profiles[part], self._noise[:, part]
             variance = np.maximum(variance, 0) * shared[self._groups]
@@ -122,7 +124,7 @@ class RoiPixels:
     def over_time(self, usual: Array, seen: Array) -> Array:
         """(`SUMS_OVER_TIME`, colours, groups), for each pixel's `usual` value or NaN."""
         parts = (np.isfinite(usual), np.nan_to_num(usual), np.where(seen, usual, 0))
-        total = partial(np.bincount, self._groups, minlength=len(self.owners))
+        total = partial(np.bincount, self._groups, minlength=len(self.roi_indices))
         return np.array([list(map(total, own)) for own in parts])
 
 

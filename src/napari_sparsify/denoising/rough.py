@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..core.arrays import load, within
+from ..core.arrays import load, relative_region
 from ..core.block_array import BlockArray, Schedule
 from ..core.excerpt import Excerpt
 from ..core.grid import Grid
@@ -41,7 +41,7 @@ def rough(stack: Stack, key: Region, settings: Mapping[str, Any]) -> Array:
     own |= {"axes": plane if len(plane) == 2 else None, "magnitude": stack.magnitude}
     small = Stack.of(load(stack.source[tuple(around)]), own)
     image = engine_for(small, Options.of(small, own)).denoised(keeps=False).compute()
-    return image[within(key, tuple(around))]
+    return image[relative_region(key, tuple(around))]
 
 
 def _frames(pixels: int) -> int:

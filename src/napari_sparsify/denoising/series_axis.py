@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..core.arrays import Cached
-from ..core.axes import FEW, THIN, Axes
-from ..core.axis_options import choose, position, recast, renamed
+from ..core.axes import MAX_CHANNELS_GUESSED, MIN_PLANE_SIDE, Axes
+from ..core.axis_options import axis_number, renamed, resolve_axes, with_role
 from ..core.errors import InputError
-from ..core.similarity import likeness
+from ..core.similarity import shared_detail
 from ..core.slices import read_slice, sample_pairs
 from ..core.types import Array, Source
 from ..noise.blanks import unmeasured
@@ -38,21 +38,21 @@ def find_series(
     series_axis: SeriesAxis,
     trusts_names: bool,
 ) -> tuple[Axes, int | None, tuple[str, ...]]:
-    """The axes that `choose` makes of the keywords, their series, and notes on that.
+    """The axes that `resolve_axes` makes of the keywords, their series, and notes on that.
 
     It reads a few frames, to see whether they show one scene, unless it `trusts_names`.
     """
     if series_axis is None:
-        return choose(known, **keywords), None, ()
+        return resolve_axes(known, **keywords), None, ()
     source, series = Cached(source), None
     if isinstance(series_axis, str) and series_axis == "auto":
-        axes = choose(known, **keywords)
+        axes = resolve_axes(known, **keywords)
         named = [place for place in axes.having("series") if place in axes.batch_axes]
         place = max(
             (p for p in named if axes[p].size > 1), key=lambda p: axes[p].size, default=None
         )
     else:
-        place = position(renamed(known, keywords.get("axis_names")), "series_axis", series_axis)
+        place = axis_number(renamed(known, keywords.get("axis_names")), "series_axis", series_axis)
     if place is None:
         axes, series = _unnamed_series(source, known, keywords, axes)
     else:
@@ -95,10 +95,13 @@ def _why_apart(source: Source, axes: Axes, asked: int | None) -> tuple[str, ...]
                 window,
             )
         )
-        for at in range(min(size, _MOST_TURNS + 2) * (size >= 2 * FEW))
+        for at in range(min(size, _MOST_TURNS + 2) * (size >= 2 * MAX_CHANNELS_GUESSED))
     ]
-    for turns in range(2, min(len(frames) - 1, size // FEW + 1)):
-        if likeness(list(zip(frames, frames[turns:], strict=False))[:FEW])[0] > 2 * _ALIKE:
+    for turns in range(2, min(len(frames) - 1, size // MAX_CHANNELS_GUESSED + 1)):
+        if (
+            shared_detail(list(zip(frames, frames[turns:], strict=False))[:MAX_CHANNELS_GUESSED])[0]
+            > 2 * _ALIKE
+        ):
             return (
                 f"{apart} Frames {turns} apart are alike, so {turns} planes or channels seem to "
                 "take turns. Give those an axis of their own, to filter each as a series.",
@@ -111,8 +114,8 @@ def _beside(known: Axes, keywords: dict[str, Any], series: int) -> Axes:
     given = keywords.get("axes")
     channel = keywords.get("channel_axis")
     if known[series].role == "unknown":
-        known = recast(known, series, "series")
-    axes = choose(known, **keywords)
+        known = with_role(known, series, "series")
+    axes = resolve_axes(known, **keywords)
     if given is not None and series in axes.spanned:
         raise InputError(f"Axis {series} is both in axes and the series_axis. Choose one.")
     if axes[series].role == "colour" or (
@@ -120,10 +123,10 @@ def _beside(known: Axes, keywords: dict[str, Any], series: int) -> Axes:
     ):
         raise InputError(f"Axis {series} is both the channels and the series_axis. Choose one.")
     free = [p for p in known.having("unknown") if axes[p].role in ("y", "x", "unknown")]
-    wide = [place for place in free if known[place].size >= THIN]
+    wide = [place for place in free if known[place].size >= MIN_PLANE_SIDE]
     if given is None and len(wide) > 1 and set(axes.spanned) <= set(free):
         keywords = {**keywords, "axes": wide[-2:]}
-        return choose(known, **keywords)
+        return resolve_axes(known, **keywords)
     rest = [place for place in axes.spanned if place != series]
     if len(rest) < 2:
         raise InputError(f"Beside the series_axis, shape {known.shape} leaves no picture.")
@@ -139,7 +142,7 @@ def _unnamed_series(
     places += [p for p in usual.spanned if free and usual[p].is_guess]
     best: tuple[Axes, int | None] = usual, None
     most = -1.0
-    for place in (place for place in places if known[place].size > FEW):
+    for place in (place for place in places if known[place].size > MAX_CHANNELS_GUESSED):
         axes = _beside(known, keywords, place)
         clearly, at_most = _likeness(source, axes, place, 1)
         # Fiji saves a step of 1 µm as it saves a calibrated movie, but a movie's scene lasts.
@@ -149,7 +152,7 @@ def _unnamed_series(
         elif at_most < _ALIKE and usual[place].assumed and best[1] is None:
             best = axes, None
     bare = keywords.get("axis_names") is None and all(axis.role == "unknown" for axis in known)
-    thin = min(usual.spanned_shape) < THIN
+    thin = min(usual.spanned_shape) < MIN_PLANE_SIDE
     if free and bare and places and (thin or most >= 0) and usual[-1].role == "x":
         found = _frames_last(source, known, keywords, thin, most)
         return found or _spectrum_last(source, known, keywords, *best) or best
@@ -166,7 +169,11 @@ def _frames_last(
     """
     last = len(known) - 1
     axes = _beside(known, keywords, last)
-    if known[last].size <= FEW or min(axes.spanned_shape) < THIN or not (thin or rival < 0.5):
+    if (
+        known[last].size <= MAX_CHANNELS_GUESSED
+        or min(axes.spanned_shape) < MIN_PLANE_SIDE
+        or not (thin or rival < 0.5)
+    ):
         return None
     # One read serves all, since this cuts across the chunks of an ordinary movie.
     sides = [
@@ -191,14 +198,14 @@ def _spectrum_last(
     last = len(known) - 1
     if rival is None or last != 2 or known[last].size < 2 * max(known.shape[:2]):
         return None
-    if min(known.shape) < THIN or _lasting(source, usual, rival, crossed=True) > _ALIKE:
+    if min(known.shape) < MIN_PLANE_SIDE or _lasting(source, usual, rival, crossed=True) > _ALIKE:
         return None
     cube = np.nan_to_num(
         source[tuple(slice(max(n - _CUBE, 0) // 2, (n + _CUBE) // 2) for n in known.shape[:2])]
     )
     bands = np.array_split(cube, _FEWEST_PAIRS, axis=-1)
     pairs = [[band[..., start::2].mean(axis=-1) for start in (0, 1)] for band in bands]
-    is_picture = likeness(pairs, crossed=True)[0] > _ALIKE
+    is_picture = shared_detail(pairs, crossed=True)[0] > _ALIKE
     return (_beside(known, keywords, last), last) if is_picture else None
 
 
@@ -229,7 +236,7 @@ def _likeness(
             for start, n in zip(starts, axes.spanned_shape, strict=True)
         )
         pairs.append([_grey(read_slice(source, axes, at, region), outlines) for at in pair])
-    return likeness(pairs, crossed=crossed)
+    return shared_detail(pairs, crossed=crossed)
 
 
 def _grey(parts: Array, outlines: bool = False) -> Array:

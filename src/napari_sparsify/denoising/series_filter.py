@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.algebra import ramp, row_energy
+from ..core.algebra import row_energy, smoothstep
 from ..core.patches import local_means
 from ..core.runtime import portion
 from ..core.types import Array, Shape
 from ..priors.gains import garrote
-from ..priors.lapped import along
+from ..priors.lapped import multiply_axes
 from ..series.estimate import Estimate
 from ..series.prior import SeriesPrior
 from ..series.responses import lost_flashes
@@ -121,5 +121,7 @@ def _spared(estimate: Estimate) -> Array:
         energy = row_energy(images) @ np.sum(tile.traces**2, axis=(1, 2))
         values = images.shape[1] * math.prod(tile.traces.shape[1:])
         missing = math.sqrt(max(_LEAST_LEFT**2 - tile.kept.mean(), 0))
-        shares[place] = missing * ramp(energy, _PRESENT) * (1 - ramp(energy / values, _FAINT))
-    return along(shares, [cover.T for cover in tiling.covers])
+        shares[place] = (
+            missing * smoothstep(energy, _PRESENT) * (1 - smoothstep(energy / values, _FAINT))
+        )
+    return multiply_axes(shares, [cover.T for cover in tiling.covers])

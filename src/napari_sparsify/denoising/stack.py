@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from ..core.algebra import to_parts
 from ..core.arrays import Cached, as_double, read
 from ..core.axes import Axes
-from ..core.axis_options import recast
+from ..core.axis_options import with_role
 from ..core.errors import InputError, InputTypeError
 from ..core.image import Image, as_image
 from ..core.patches import boxes, even_size
@@ -134,7 +134,9 @@ class Stack:
                 "pass axes=, channel_axis= or rgb=True."
             )
         if np.dtype(given.dtype).kind == "c" and axes.colour:
-            axes = recast(axes, len(axes) - 1, "channel" if axes.channel_axis is None else "slices")
+            axes = with_role(
+                axes, len(axes) - 1, "channel" if axes.channel_axis is None else "slices"
+            )
         assumed = keywords.get("unit") is None and not any(axis.unit for axis in given.axes)
         named = keywords.get("axis_names") is not None or not given.name
         unnamed = [p for p in given.axes.having("unknown") if axes[p].role in ("unknown", "series")]

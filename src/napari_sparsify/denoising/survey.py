@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ..core.runtime import Item, parallel_map, portion
-from ..core.slices import planes_of, spread_over
+from ..core.slices import planes_of, sample_items
 from ..core.types import Array, Shape
 from ..noise.detection import measure_noise, signature
 from ..noise.estimate import Noise, NoiseKind
@@ -108,7 +108,7 @@ def _completed(stack: Stack, options: Options, kind: NoiseKind, indices: list[Sh
         if profile.coils or options.sigma is not None:
             return replace(profile, coils=profile.coils or 1.0)
         planes = planes_of([block[part] for block in stack.sample(indices)])
-        return as_magnitude(profile, spread_over(planes, 8))
+        return as_magnitude(profile, sample_items(planes, 8))
 
     return replace(kind, profiles=tuple(with_floor(*own) for own in enumerate(profiles)))
 
@@ -125,7 +125,7 @@ def signature_of(stack: Stack, index: Shape) -> Signature:
 def some_frames(clips: list[Array], pixels: int) -> list[Array]:
     """Frames that hold about `pixels` together."""
     frames = [clip[:, at] for clip in clips for at in range(clip.shape[1])]
-    return spread_over(frames, math.ceil(pixels / frames[0][0].size))
+    return sample_items(frames, math.ceil(pixels / frames[0][0].size))
 
 
 def disagreement(stack: Stack, signature: Signature, other: Signature) -> float:

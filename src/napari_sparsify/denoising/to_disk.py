@@ -43,13 +43,13 @@ def denoise_to_disk(
         As in `denoise`, without `reference`.
     """
     stack = Stack.of(image, settings := with_files_read(settings))
-    options, as_atoms = Options.of(stack, settings), atom_store.names_atoms(path)
+    options, as_atoms = Options.of(stack, settings), atom_store.has_atoms_ending(path)
     slots = None if as_atoms else zarr_writer.slots_of(stack.result_axes)
     if as_atoms:
         require_series(stack)
     with running(progress, workers), claimed(path) as output:
         target, finished = output.target, zarr_writer.job_of(output.target)
-        zarr_writer.require_own_place(target)
+        zarr_writer.require_outside_stores(target)
         if target.exists() and finished is None:
             raise InputError(
                 f"{target} already exists, and nothing is overwritten. Choose a new name."

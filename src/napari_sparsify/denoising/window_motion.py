@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..core.arrays import along_axis, sides_of, within
+from ..core.arrays import along_axis, region_shape, relative_region
 from ..core.block_array import BlockArray
 from ..core.excerpt import Excerpt
 from ..core.executor import in_turn, offloaded
@@ -57,7 +57,9 @@ class WindowMotion:
         if isinstance(self.given, Motion):
             return self.given.placements[tuple(outer[place] for place in self._places)].ravel()
         if self.given is None:
-            return unmoved(self.reader.stack.axes.spanned_shape[1:], sides_of(outer)[self._series])
+            return unmoved(
+                self.reader.stack.axes.spanned_shape[1:], region_shape(outer)[self._series]
+            )
         with in_turn(self, name := corner(window)):
             if name not in self._placements:
                 with portion(0.05, "Correcting the motion"):
@@ -66,7 +68,7 @@ class WindowMotion:
 
     def placements(self, window: Region) -> Array:
         """Of a window's own frames."""
-        frames = within(window, self.reader.with_context(window))[self._series]
+        frames = relative_region(window, self.reader.with_context(window))[self._series]
         return self.with_context(window)[frames]
 
     def _estimated(self, outer: Region, guide: Guide) -> Array:
@@ -122,7 +124,9 @@ class WindowMotion:
             window = whole(axes.shape)
             for place, span in zip(self._places, key, strict=True):
                 window = along_axis(window, place, span)
-            return Excerpt.holding(grid.shape, key, self.placements(window).reshape(sides_of(key)))
+            return Excerpt.holding(
+                grid.shape, key, self.placements(window).reshape(region_shape(key))
+            )
 
         each = 0 if self.is_known else schedule.batch_bytes
         schedule = replace(schedule, blocks=grid, batches=grid, bytes_each=each)

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import sides_of, within
+from ..core.arrays import region_shape, relative_region
 from ..core.axes import Axes
 from ..core.errors import FileError, InputError
-from ..core.files import DESKTOP_LITTER, read_json, reading
+from ..core.files import DESKTOP_FILE_PREFIXES, read_json, reading
 from ..core.image import Image
 from ..core.types import Array, PathLike, Region, Shape
 from ..motion.motion import Motion, apart_axes, axes_of_series, read_motion
@@ -27,7 +27,7 @@ from ..series.placing import placed
 from .ome_zarr import open_watched
 from .record import KEY
 from .scenes import Scene, lazy_array
-from .zarr_writer import require_own_place
+from .zarr_writer import require_outside_stores
 
 ENDING = ".atoms.zarr"
 FORMAT = "atoms"
@@ -40,7 +40,7 @@ _MOST_OPEN_PARTS = 8
 MOTION_ARRAYS = {"field": "motion", "line_offset": "line_offset", "reliable": "reliable"}
 
 
-def names_atoms(path: PathLike) -> bool:
+def has_atoms_ending(path: PathLike) -> bool:
     """Return True if the path has the ending of a store of atoms, whether or not it exists."""
     return Path(path).name.lower().endswith(ENDING)
 
@@ -119,11 +119,11 @@ def check(path: Path) -> None:
     The path must be outside any zarr store, and be new or hold only an earlier store of atoms.
     """
     target = path.resolve()
-    require_own_place(target)
+    require_outside_stores(target)
     if target.exists():
         names = {entry.name for entry in target.iterdir()} if record_of(target) else {""}
         others = names - {"zarr.json", "parts", CHECKSUMS, *MOTION_ARRAYS.values()}
-        if not all(name.startswith((".", *DESKTOP_LITTER)) for name in others):
+        if not all(name.startswith((".", *DESKTOP_FILE_PREFIXES)) for name in others):
             raise InputError(
                 f"{target} already exists, and holds more than atoms. Choose a new name."
             )
@@ -235,8 +235,8 @@ class _Frames:
     def read(self, key: Region) -> Array:
         """Return the values at `key`, which is one frame of one part."""
         layout, part = self._layout, self._layout.part_at(key)
-        frame = within(key, part)[layout.axes.spanned[0]].start
-        out = np.empty(sides_of(key), layout.dtype)
+        frame = relative_region(key, part)[layout.axes.spanned[0]].start
+        out = np.empty(region_shape(key), layout.dtype)
         for imaginary in (False, True) if layout.dtype.kind == "c" else (False,):
             values = self._part(tuple(span.start for span in part), imaginary).frame(frame)
             layout.frames_of(out.imag if imaginary else out.real)[0] = values

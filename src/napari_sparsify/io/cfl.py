@@ -43,7 +43,7 @@ class BartLayout:
     lines: tuple[str, ...] = ()
 
 
-def as_pair(path: Path) -> Path:
+def with_cfl_ending(path: Path) -> Path:
     """Return the .cfl file that a name with no ending stands for, as in BART's commands.
 
     The path is returned unchanged if it exists, or if there is no such file.

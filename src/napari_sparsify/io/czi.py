@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, fromstring
 import numpy as np
 
 from ..core.axes import Axes, Axis, Channel
-from ..core.errors import optional
+from ..core.errors import import_optional
 from ..core.image import Image
 from ..core.types import Array, Region
 from .scenes import Scene, lazy_array, wavelength
@@ -22,7 +22,7 @@ _CHUNK_SIDE = 4096
 
 
 def _open(path: Path) -> Any:
-    return optional("pylibCZIrw.czi", "formats").CziReader(str(path))
+    return import_optional("pylibCZIrw.czi", "formats").CziReader(str(path))
 
 
 def _read(

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import InputError, optional
+from ..core.errors import InputError, import_optional
 from ..core.types import Array
 from .dicom_series import UNEVEN
 
@@ -41,7 +41,7 @@ class Volume:
     @classmethod
     def of(cls, file: Path) -> Volume:
         """Read the header and the sidecars of one of dcm2niix's .nii files."""
-        header = optional("nibabel", "formats").load(file).header
+        header = import_optional("nibabel", "formats").load(file).header
         flip = np.diag([1.0, -1, 1, 1])
         flip[1, 3] = header.get_data_shape()[1] - 1
         description = json.loads(
@@ -76,7 +76,7 @@ class Volume:
 
         The values are a memory map of shape (t, z, y, x), with a last axis for any colours.
         """
-        proxy = optional("nibabel", "formats").load(self.file).dataobj
+        proxy = import_optional("nibabel", "formats").load(self.file).dataobj
         colours = (len(proxy.dtype.names),) if proxy.dtype.names else ()
         dtype = "u1" if colours else proxy.dtype
         stored = np.memmap(self.file, dtype, "r", proxy.offset, (*self.shape, *colours))
@@ -96,7 +96,7 @@ def convert(files: Sequence[Path], planes: int, folder: Path) -> tuple[list[Volu
     # Ignore the user's defaults, and neither crop nor rotate.
     options = ["-g", "i", "-x", "i", "-z", "n", "-b", "y", "-f", "s", "-o", ".", "-s", "y"]
     run = subprocess.run(
-        [optional("dcm2niix", "formats").bin, *options, "files.txt"],
+        [import_optional("dcm2niix", "formats").bin, *options, "files.txt"],
         cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

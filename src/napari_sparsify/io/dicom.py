@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..core.axes import Axes, Axis
-from ..core.errors import InputError, optional
+from ..core.errors import InputError, import_optional
 from ..core.files import reading
 from ..core.image import Image
 from ..core.runtime import steps
@@ -22,7 +22,7 @@ from ..core.scratch import blaming_temporary_folder
 from ..core.types import Array
 from .dcm2niix import Volume, convert
 from .dicom_series import UNEQUAL, Series, is_dicom, series_in, series_of
-from .nifti import Provenance, header_for, names_a_magnitude, placed
+from .nifti import Provenance, header_for, is_magnitude_type, with_affine
 from .scenes import Identity, Scene, lazy_array, plane_chunks, refused
 
 # These fields of dcm2niix's NIfTI header are kept for a NIfTI file of the result.
@@ -113,7 +113,7 @@ def _images(series: Series) -> list[Image]:
 
 
 def _can_decode(syntax: Any) -> bool:
-    pixels = optional("pydicom.pixels", "formats")
+    pixels = import_optional("pydicom.pixels", "formats")
     return bool(not syntax.is_compressed or pixels.get_decoder(syntax).is_available)
 
 
@@ -137,14 +137,14 @@ def _prepared(file: Path, header: Any, number: int | None, colour: int | None, c
 
     The copy has the instance `number` and holds only the one `colour`, where those are given.
     """
-    uid, syntax = optional("pydicom.uid", "formats"), header.file_meta.TransferSyntaxUID
+    uid, syntax = import_optional("pydicom.uid", "formats"), header.file_meta.TransferSyntaxUID
     # dcm2niix takes the sign of JPEG 2000 values from the stream, where some scanners leave it out.
     unpack = syntax in uid.JPEG2000TransferSyntaxes and _can_decode(syntax)
     if number is None and colour is None and not (unpack or syntax.is_deflated):
         # On Windows, dcm2niix opens only names in the system's code page.
         return file if str(file).isascii() else Path(shutil.copyfile(file, copy))
     with reading(file, "DICOM"):
-        dataset = optional("pydicom", "formats").dcmread(file)
+        dataset = import_optional("pydicom", "formats").dcmread(file)
         dataset.pop("IconImageSequence", None)
         if colour is not None or unpack:
             values = dataset.pixel_array if colour is None else dataset.pixel_array[..., colour]
@@ -156,7 +156,7 @@ def _prepared(file: Path, header: Any, number: int | None, colour: int | None, c
         elif syntax.is_deflated:
             dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
         dataset.InstanceNumber = number or dataset.get("InstanceNumber")
-    optional("pydicom", "formats").dcmwrite(copy, dataset)
+    import_optional("pydicom", "formats").dcmwrite(copy, dataset)
     return copy
 
 
@@ -209,7 +209,7 @@ def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
     ]
     axes = Axes.of(items)
     if first.header["sform_code"]:
-        axes = placed(axes, affine, "mm", "scanner")
+        axes = with_affine(axes, affine, "mm", "scanner")
     if len(echoes) > 1:
         description.pop("EchoNumber", None)
         description["EchoTime"] = echoes
@@ -223,7 +223,7 @@ def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
         description.get("Modality") == "MR"
         and first.values()[2] == 0  # the intercept
         and not {"ph", "real", "imaginary", "fieldmaphz"} & set(first.kind.split("_"))
-        and names_a_magnitude(description.get("ImageType", ()), is_mri=True)
+        and is_magnitude_type(description.get("ImageType", ()), is_mri=True)
     )
     return Image(
         data.reshape(axes.shape),

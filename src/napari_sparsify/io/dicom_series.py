@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import InputError, optional
+from ..core.errors import InputError, import_optional
 from ..core.files import reading
 from ..core.types import Array
 
@@ -71,7 +71,9 @@ def series_of(file: Path) -> tuple[Path, str]:
 def _series_uid(file: Path, changed_at: int) -> str:
     """Return a file's series UID. `changed_at` only keeps the cache from giving a stale one."""
     with reading(file, "DICOM"):
-        header = optional("pydicom", "formats").dcmread(file, specific_tags=["SeriesInstanceUID"])
+        header = import_optional("pydicom", "formats").dcmread(
+            file, specific_tags=["SeriesInstanceUID"]
+        )
     return str(header.get("SeriesInstanceUID"))
 
 
@@ -261,7 +263,7 @@ def series_in(files: Sequence[Path]) -> list[Series]:
     seen: dict[str, Path] = {}
     for file in files:
         with reading(file, "DICOM"), file.open("rb") as stream:
-            header = optional("pydicom", "formats").dcmread(stream, None, True, False, _TAGS)
+            header = import_optional("pydicom", "formats").dcmread(stream, None, True, False, _TAGS)
             syntax = header.file_meta.get("TransferSyntaxUID")
             has_pixels = "Rows" in header and (stream.read(1) or (syntax and syntax.is_deflated))
             # A file that was exported twice is not a second time point.

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from ..core.arrays import is_lazy, load
 from ..core.axes import Axes
-from ..core.axis_options import choose
+from ..core.axis_options import resolve_axes
 from ..core.errors import AmbiguousFileError, FileError, InputError, warn
 from ..core.files import parsing, reading
 from ..core.guard import guarding, note_input
@@ -119,7 +119,7 @@ ATOMS = Format("a store of atoms", (atom_store.ENDING,), atom_store.read)
 NPY = Format("NumPy", (".npy",), npy.read, npy.check, npy.write)
 CFL = Format("BART", (".cfl",), cfl.read, cfl.check, cfl.write)
 # These formats hold an array with no voxel size, for programs that expect complex values.
-BARE = (NPY, CFL)
+ARRAY_FORMATS = (NPY, CFL)
 # A name is matched in this order, so ".atoms.zarr" must come before ".zarr".
 FORMATS = (
     ATOMS,
@@ -135,7 +135,7 @@ FORMATS = (
     HDF5,
     Format("MRC", (".mrc", ".mrcs", ".rec", ".st", ".ali"), mrc.read),
     Format("PNG or JPEG", (".png", ".jpg", ".jpeg"), pictures.read),
-    *BARE,
+    *ARRAY_FORMATS,
 )
 ENDINGS = {ending: known for known in FORMATS for ending in known.endings}
 
@@ -180,7 +180,9 @@ def format_of(path: Path) -> Format | None:
     """
     if path.is_dir():
         if ome_zarr.is_store(path):
-            return ATOMS if atom_store.record_of(path) or atom_store.names_atoms(path) else ZARR
+            return (
+                ATOMS if atom_store.record_of(path) or atom_store.has_atoms_ending(path) else ZARR
+            )
         if any(map(is_dicom, path.iterdir())):
             return DICOM
     if path.is_dir() or is_pattern(path):
@@ -222,7 +224,7 @@ def scene_label(scene: Scene, number: int) -> str:
     return scene.image.name or f"scene {number}"
 
 
-def opened(
+def open_scene(
     path: Path,
     scenes: Sequence[Scene],
     number: int,
@@ -300,7 +302,7 @@ def read_image(
     ValueError
         With the file's name and the cause, if it is damaged or not supported.
     """
-    path = cfl.as_pair(Path(path).expanduser())
+    path = cfl.with_cfl_ending(Path(path).expanduser())
     with running(progress), portion(1, "Reading"):
         scenes = read_scenes(path)
         numbers = list(range(len(scenes)))
@@ -316,7 +318,7 @@ def read_image(
             labels = [f"{name}, {size}" for name, size in zip(names, sizes, strict=True)]
             question = f"it holds {len(scenes)} scenes{lacking}. Which one?"
             raise AmbiguousFileError(path, question, "scene", numbers, labels)
-        image = opened(path, scenes, chosen[0], lazy, incomplete)
+        image = open_scene(path, scenes, chosen[0], lazy, incomplete)
     for note in image.notes:
         warnings.warn(note, stacklevel=2)
     return image
@@ -346,10 +348,12 @@ def slots_for(path: PathLike, axes: Axes) -> Slots:
     check = writer_for(path).check
     assert check is not None
     has_plane = axes.spanned or len(axes.having("y", "x")) == 2
-    return check(Path(path).expanduser(), axes if has_plane else choose(axes))
+    return check(Path(path).expanduser(), axes if has_plane else resolve_axes(axes))
 
 
-def type_for(path: PathLike, current: DTypeLike, asked: DTypeLike | None) -> DTypeLike | None:
+def stored_dtype_for(
+    path: PathLike, current: DTypeLike, asked: DTypeLike | None
+) -> DTypeLike | None:
     """Return the dtype in which values of the dtype `current` are stored at `path`.
 
     That is the one that the user `asked` for, or the format's if it has only one. It is None if
@@ -374,7 +378,7 @@ def write_image(
     slots, known = slots_for(path, image.axes), writer_for(path)
     assert known.write is not None
     with running(), portion(1, "Saving"), guarding(files_behind(image)), claimed(path) as output:
-        pixels = Pixels.of(image.data, type_for(path, image.dtype, dtype), slots, work)
+        pixels = Pixels.of(image.data, stored_dtype_for(path, image.dtype, dtype), slots, work)
         settings = {**image.settings, **({HAS_FLOOR: True} if image.magnitude else {})}
         known.write(output, replace(image, axes=slots.axes, settings=settings), pixels)
     has_directions = ".bvec" in getattr(image.axes.provenance, "sidecars", ())

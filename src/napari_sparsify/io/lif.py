@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.axes import Axes, Axis, Channel
-from ..core.errors import InputError, optional
+from ..core.errors import InputError, import_optional
 from ..core.image import Image
 from ..core.types import Array, Region
 from .scenes import Scene, lazy_array, plane_chunks, refused
@@ -20,7 +20,7 @@ _COLOURS |= {"cyan": "#00FFFF", "magenta": "#FF00FF", "yellow": "#FFFF00"}
 
 
 def _open(path: Path) -> Any:
-    return optional("liffile", "formats").LifFile(path)
+    return import_optional("liffile", "formats").LifFile(path)
 
 
 def _images(file: Any) -> list[Any]:
@@ -32,7 +32,7 @@ def _images(file: Any) -> list[Any]:
     return [
         listed[element]
         if element in listed
-        else optional("liffile", "formats").LifImage(file, element, element.get("Name", ""))
+        else import_optional("liffile", "formats").LifImage(file, element, element.get("Name", ""))
         for element in file.xml_element.iter("Element")
         if element in listed or element.find("./Data/Image") is not None
     ]

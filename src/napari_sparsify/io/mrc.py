@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.axes import Axes, Axis
-from ..core.errors import InputError, optional
+from ..core.errors import InputError, import_optional
 from ..core.image import Image
 from ..core.types import Array, Region
 from .scenes import Scene, lazy_array, plane_chunks
@@ -17,7 +17,7 @@ _IMOD_STAMP = 1146047817
 
 def _open(path: Path) -> Any:
     # Many programs leave out the format's stamp, which does not affect the pixels.
-    return optional("mrcfile", "formats").mmap(path, mode="r", permissive=True)
+    return import_optional("mrcfile", "formats").mmap(path, mode="r", permissive=True)
 
 
 def _read(file: Any, key: Region) -> Array:

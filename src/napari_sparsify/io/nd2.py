@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.axes import Axes, Axis, Channel
-from ..core.errors import optional
+from ..core.errors import import_optional
 from ..core.image import Image
 from ..core.types import Array, Region
 from .scenes import Scene, hex_colour, lazy_array, plane_chunks, wavelength
@@ -19,7 +19,7 @@ _MOST_TIME_STAMPS = 2000
 
 
 def _open(path: Path) -> Any:
-    return optional("nd2", "formats").ND2File(path)
+    return import_optional("nd2", "formats").ND2File(path)
 
 
 def _frame_number(loops: Mapping[str, int], place: Mapping[str, int]) -> int:

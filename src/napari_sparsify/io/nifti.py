@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..core.axes import Axes, Axis
-from ..core.errors import InputError, optional, warn
+from ..core.errors import InputError, import_optional, warn
 from ..core.files import VERSION
 from ..core.image import Image
 from ..core.memory import require_memory
@@ -51,7 +51,7 @@ _COMMENT_CODE = 6  # of the header extension that holds our record
 _LONGEST_AXIS = 2**15 - 1  # of NIfTI-1
 
 
-def placed(axes: Axes, affine: Array, unit: str | None, frame: str | None) -> Axes:
+def with_affine(axes: Axes, affine: Array, unit: str | None, frame: str | None) -> Axes:
     """Return the axes with the steps, origins and directions of x, y and z that `affine` gives.
 
     `affine` is 4×4, and maps voxel indices (x, y, z) to the world in `unit`. `frame` is NIfTI's
@@ -71,7 +71,7 @@ def placed(axes: Axes, affine: Array, unit: str | None, frame: str | None) -> Ax
     return replace(axes, items=items, omitted=omitted, frame=frame).directed(matrix)
 
 
-def names_a_magnitude(image_type: Sequence[object], *, is_mri: bool) -> bool:
+def is_magnitude_type(image_type: Sequence[object], *, is_mri: bool) -> bool:
     """Return True if DICOM's Image Type, which BIDS copies, describes an MR magnitude image.
 
     A derived map does not count, since it has another kind of noise. GE and Siemens XA name the
@@ -92,7 +92,7 @@ def _is_magnitude(path: Path, sidecars: dict[str, bytes]) -> bool:
         return "part-mag" in bids.stem_of_nifti(path).split("_")
     is_mri = described.get("Modality", "MR" if "EchoTime" in described else "") == "MR"
     other_part = re.search(r"_part-(?!mag)|_(ph|phase\w*|fieldmap\w*|real|imaginary)\.", path.name)
-    return names_a_magnitude(kinds, is_mri=is_mri) and not other_part
+    return is_magnitude_type(kinds, is_mri=is_mri) and not other_part
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _record_in(extension: Any) -> dict[str, Any] | None:
 
 
 def _open(path: Path) -> Any:
-    return optional("nibabel", "formats").load(path, mmap=False).dataobj
+    return import_optional("nibabel", "formats").load(path, mmap=False).dataobj
 
 
 def _read(proxy: Any, key: Region) -> Array:
@@ -136,7 +136,7 @@ def _read(proxy: Any, key: Region) -> Array:
 
 def read(path: Path) -> list[Scene]:
     """Return a NIfTI file as one scene, whose axes carry its header and its BIDS sidecars."""
-    volume = optional("nibabel", "formats").load(path, mmap=False)
+    volume = import_optional("nibabel", "formats").load(path, mmap=False)
     header, proxy = volume.header, volume.dataobj
     length, duration = header.get_xyzt_units()
     items: list[Axis] = []
@@ -154,7 +154,7 @@ def read(path: Path) -> list[Scene]:
     )
     if codes := [form for form in ("sform_code", "qform_code") if header[form]]:
         unit = Axis.named("x", 1, 1.0, length).unit
-        axes = placed(axes, volume.affine, unit, header.get_value_label(codes[0]))
+        axes = with_affine(axes, volume.affine, unit, header.get_value_label(codes[0]))
     records = list(map(_record_in, header.extensions))
     record = checked(next(filter(None, records), None), _standard_fields(header))
     scaled = (proxy.slope, proxy.inter) != (1, 0)
@@ -187,7 +187,7 @@ def _nearest_unit(unit: str | None) -> str | None:
 
 def _header(slots: Slots, dtype: np.dtype[Any]) -> Any:
     """Return a new header for these axes: NIfTI-1, or NIfTI-2 if an axis is too long for that."""
-    nibabel = optional("nibabel", "formats")
+    nibabel = import_optional("nibabel", "formats")
     count = max("XYZTC".index(letter) for letter in (*slots.places, "Z")) + 1
     shape = [slots[letter].size for letter in "XYZTC"[:count]]
     header = nibabel.Nifti1Header() if max(shape) <= _LONGEST_AXIS else nibabel.Nifti2Header()
@@ -310,7 +310,7 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
     """Write a .nii or .nii.gz file with our record in its header, and the sidecars beside it."""
     header, sidecars = _inherited(slots := pixels.slots, pixels.dtype)
     record = json.dumps(slots.record(image.settings, _standard_fields(header)))
-    nibabel = optional("nibabel", "formats")
+    nibabel = import_optional("nibabel", "formats")
     header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT_CODE, record.encode()))
     with output.partial.open("wb" if pixels.begin(output, image) else "rb+") as file:
         header.write_to(file)

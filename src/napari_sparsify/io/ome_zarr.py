@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.axes import Axes, Axis, Channel
-from ..core.axis_options import recast
+from ..core.axis_options import with_role
 from ..core.errors import AmbiguousFileError, InputError
 from ..core.image import ADAPTERS, Image
 from ..core.libraries import da, zarr
@@ -153,7 +153,7 @@ def _multiscale(
     ]
     axes = Axes.of(items, channels)
     if not axes.having("y", "x"):  # the format has space last, whatever its names
-        axes = recast(recast(axes, len(axes) - 2, "y"), len(axes) - 1, "x")
+        axes = with_role(with_role(axes, len(axes) - 2, "y"), len(axes) - 1, "x")
     record = checked(group.attrs.get(KEY), metadata)
     return Image(data, axes, name or scales.get("name") or "", tuple(coarser)), record
 

@@ -91,7 +91,7 @@ def with_phase(magnitude: Any, phase: Any) -> Image:
     return replace(image, data=data, coarser=(), magnitude=False, notes=(*image.notes, note))
 
 
-def phase_beside(path: Path) -> Path:
+def phase_path_for(path: Path) -> Path:
     """Return the path for the phase of the magnitude image at `path`.
 
     A BIDS name gets "part-phase" for "part-mag", and any other gets "_phase" before its ending.

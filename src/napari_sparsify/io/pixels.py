@@ -19,7 +19,7 @@ from ..core.executor import offloaded, spread
 from ..core.grid import Grid
 from ..core.image import Image
 from ..core.libraries import da, is_dask
-from ..core.memory import in_bytes
+from ..core.memory import format_bytes
 from ..core.output import Output
 from ..core.raw_file import RawFile
 from ..core.runtime import parallel_map, portion, steps
@@ -95,7 +95,8 @@ class Pixels:
         # Compression gains little on computed values, and any amount on others.
         if needed > free * (1 if not compressed else 2 if self.work else math.inf):
             raise InputError(
-                f"{output.target} needs {in_bytes(needed)}, and its disk has {in_bytes(free)} free."
+                f"{output.target} needs {format_bytes(needed)}, and its disk has "
+                f"{format_bytes(free)} free."
             )
         return not self._done
 

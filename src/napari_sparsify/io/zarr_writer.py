@@ -14,8 +14,8 @@ import numpy as np
 
 from ..core.axes import Axes, Channel
 from ..core.errors import InputError
-from ..core.figures import contrast
-from ..core.files import DESKTOP_LITTER
+from ..core.figures import contrast_limits
+from ..core.files import DESKTOP_FILE_PREFIXES
 from ..core.image import Image
 from ..core.libraries import is_dask, zarr
 from ..core.output import PARTIAL, Output
@@ -38,7 +38,7 @@ def slots_of(axes: Axes) -> Slots:
     return Slots.of(axes, "TCZYX", "OME-Zarr")
 
 
-def require_own_place(target: Path) -> None:
+def require_outside_stores(target: Path) -> None:
     """Raise `InputError` if the resolved path `target` lies inside another zarr store."""
     if any(is_store(parent) for parent in target.parents):
         raise InputError(f"{target} is inside another zarr store. Choose a folder outside it.")
@@ -123,7 +123,7 @@ def _omero(slots: Slots, coarsest: Any) -> dict[str, Any]:
     for number, channel in enumerate(channels):
         middle = [number if x == "C" else slots[x].size // 2 for x in list(slots.places)[:-2]]
         plane = coarsest[(*middle, ...)]
-        low, high = contrast(np.abs(plane) if np.iscomplexobj(plane) else plane)
+        low, high = contrast_limits(np.abs(plane) if np.iscomplexobj(plane) else plane)
         entry = {
             "label": channel.name,
             "color": (channel.colour or "#FFFFFF")[1:],
@@ -153,11 +153,13 @@ def check(path: Path, axes: Axes) -> Slots:
 
     The path must be outside any zarr store, and be new or hold only an earlier result of ours.
     """
-    require_own_place(target := path.resolve())
+    require_outside_stores(target := path.resolve())
     if target.exists():
         ours = is_store(target) and KEY in zarr.open(target, mode="r").attrs
         names = [entry.name for entry in target.iterdir()] if ours else [""]
-        if not all(name.isdigit() or name.startswith(MARKERS + DESKTOP_LITTER) for name in names):
+        if not all(
+            name.isdigit() or name.startswith(MARKERS + DESKTOP_FILE_PREFIXES) for name in names
+        ):
             raise InputError(
                 f"{target} already exists, and holds more than a result. Choose a new name."
             )

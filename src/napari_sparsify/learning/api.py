@@ -11,7 +11,7 @@ from ..core.algebra import centre_rows
 from ..core.alignment import reoriented
 from ..core.arrays import as_dask, is_lazy, load, read
 from ..core.axes import Axes
-from ..core.axis_options import AxisNames, AxisOption, ChannelAxis, choose
+from ..core.axis_options import AxisNames, AxisOption, ChannelAxis, resolve_axes
 from ..core.checks import choice, fixed_seed, only_settings, whole_number
 from ..core.errors import InputError
 from ..core.image import Image, as_image
@@ -132,7 +132,7 @@ def learn(
             return union_of(movies, keywords, patch_size, n_classes, n_iter, fixed_seed(rng))
     only_settings(method, {"n_classes": n_classes}, ())
     spec = METHODS[method]
-    chosen = [choose(one.axes, axes, channel_axis, axis_names=axis_names) for one in images]
+    chosen = [resolve_axes(one.axes, axes, channel_axis, axis_names=axis_names) for one in images]
     if axes is None and patch_size is not None and np.shape(patch_size) == (2,):
         chosen = [replace(own, spanned=own.plane) for own in chosen]
     if len({len(own.spanned) for own in chosen}) > 1:
@@ -185,7 +185,7 @@ def _masked(image: Image, mask: Any, axis_names: AxisNames) -> Image:
     """The box around a mask, with NaN outside the mask."""
     if mask is None:
         return image
-    axes = choose(image.axes, axis_names=axis_names)
+    axes = resolve_axes(image.axes, axis_names=axis_names)
     mask = reoriented(as_image(mask, "mask"), axes, "mask").data
     inside, corner, _ = _crop_to_mask(mask, axes)
     box = tuple(slice(at, at + side) for at, side in zip(corner, inside.shape, strict=True))

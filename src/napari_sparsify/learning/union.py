@@ -10,7 +10,7 @@ from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.image import Image
 from ..core.runtime import portion, steps
-from ..core.slices import sample_indices, spread_over
+from ..core.slices import sample_indices, sample_items
 from ..core.types import Array
 from ..denoising.engine import engine_for
 from ..denoising.options import Options
@@ -35,7 +35,7 @@ def union_of(
     seed: int,
 ) -> Union:
     """`keywords` describe the movies' axes, as in `denoise`. The rest is as in `learn`."""
-    stacks = [Stack.of(movie, keywords) for movie in spread_over(movies, _MOST_MOVIES)]
+    stacks = [Stack.of(movie, keywords) for movie in sample_items(movies, _MOST_MOVIES)]
     for stack in stacks:
         if stack.series is None:
             raise InputError(

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from ..core.algebra import energy, root_mean_square, single
 from ..core.arrays import as_double, is_lazy, load, output_dtype, read
-from ..core.axis_options import ChannelAxis, choose
+from ..core.axis_options import ChannelAxis, resolve_axes
 from ..core.errors import InputError
 from ..core.image import Image, as_image
 from ..core.memory import require_memory
@@ -74,7 +74,7 @@ def approximate(
     source = given.data
     if axes is None and len(patch) == len(source.shape) == 3:
         axes = (0, 1, 2)
-    chosen = choose(given.axes, axes, channel_axis)
+    chosen = resolve_axes(given.axes, axes, channel_axis)
     if axes is None and len(patch) == 2:
         chosen = replace(chosen, spanned=chosen.plane)
     if len(chosen.spanned) != len(patch):
@@ -107,7 +107,7 @@ def against_dct(
     """An image rebuilt by a model, and by the DCT at the same sparsity. A large one is sampled."""
     given = as_image(image)
     if is_lazy(given.data) or math.prod(given.shape) > _MOST_PIXELS_SCORED:
-        chosen = choose(given.axes, axes, channel_axis)
+        chosen = resolve_axes(given.axes, axes, channel_axis)
         part = read(given.data, sample_key(chosen))
         given = Image(part, chosen.resized(part.shape))
     dct = type(model).of("dct", dct_matrix(model.patch_shape), model.patch_shape)

@@ -12,7 +12,7 @@ from ..core.axes import Axes
 from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.image import as_image
-from ..core.slices import spread_over
+from ..core.slices import sample_items
 from ..core.types import Array, Shape
 from .reading import copies_of, weights_of
 
@@ -56,7 +56,7 @@ class Guide:
         elif source.shape == frame:
             picture = np.expand_dims(as_double(load(source[...])), series)
         elif (*source.shape[:series], *source.shape[series + 1 :]) == frame:
-            times = spread_over(range(source.shape[series]), _MOST_FRAMES)
+            times = sample_items(range(source.shape[series]), _MOST_FRAMES)
             frames = (load(source[*[slice(None)] * series, at : at + 1]) for at in times)
             picture = np.asarray(sum(map(as_double, frames))) / len(times)
         else:

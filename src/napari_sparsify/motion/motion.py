@@ -24,7 +24,7 @@ from ..core.runtime import running
 from ..core.types import Array, PathLike, Region, Shape, Source
 from ..noise.blanks import fill
 from ..noise.hot_pixels import hot_pixels
-from ..priors.lapped import along
+from ..priors.lapped import multiply_axes
 from .warping import Canvas, nodes_for, tents
 
 if TYPE_CHECKING:
@@ -382,7 +382,7 @@ def _distances(block: Array, axes: Axes, placements: Array) -> Array:
 
 def _at_pixels(field: Array, axes: Axes) -> Array:
     bases = list(map(tents, axes.spanned_shape[1:], field.shape[1:]))
-    return along(np.moveaxis(field, 0, -1), bases)
+    return multiply_axes(np.moveaxis(field, 0, -1), bases)
 
 
 def _at_rest(planes: Array, placed: Array) -> Array:

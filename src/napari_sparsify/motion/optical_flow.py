@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
-from ..core.arrays import overlap, within
+from ..core.arrays import overlap, relative_region
 from ..core.slices import whole
 from ..core.types import Array, Region, Shape
-from ..priors.lapped import along, back_along
+from ..priors.lapped import multiply_axes, multiply_axes_adjoint
 from .shifts import LEAST_MOVING
 from .warping import Canvas, tents
 
@@ -33,8 +33,10 @@ def at_rest(frames: Array, fields: Array) -> tuple[Array, Array]:
     home = tuple(map(slice, canvas.home, canvas.home + sides))
     for number, frame in enumerate(frames):
         if part := overlap(_inner(canvas.view(number), 1), home):
-            own = canvas.register(frame, number)[:, *within(part, canvas.view(number, rim=True))]
-            place = (slice(None), *within(part, home))
+            own = canvas.register(frame, number)[
+                :, *relative_region(part, canvas.view(number, rim=True))
+            ]
+            place = (slice(None), *relative_region(part, home))
             resting[number][place], seen[number][place] = own, 1
     return resting, seen
 
@@ -48,7 +50,10 @@ def as_seen(resting: Array, fields: Array) -> Array:
     for number, frame in enumerate(resting):
         view = canvas.view(number)
         if part := overlap(_inner(view, 1), _inner(home, 2)):
-            placed[:, *on_canvas], inside = frame[:, *within(on_canvas, home)], within(part, view)
+            placed[:, *on_canvas], inside = (
+                frame[:, *relative_region(on_canvas, home)],
+                relative_region(part, view),
+            )
             frames[number][:, *inside] = canvas.unregister(placed, number)[:, *inside]
     return frames
 
@@ -131,7 +136,7 @@ class Flow:
         bases = list(map(tents, resting.shape[2:], fields.shape[2:]))
         pulls = np.stack(
             [
-                np.moveaxis(back_along((departures * slope).sum(axis=1), bases), -1, 0)
+                np.moveaxis(multiply_axes_adjoint((departures * slope).sum(axis=1), bases), -1, 0)
                 for slope in self.slopes.reshape(-1, *self.template.shape)
             ]
         )
@@ -161,7 +166,7 @@ class Flow:
         for axis in range(len(sides)):
             error = errors[:, axis].reshape(len(errors), -1)
             if np.ptp(error, axis=1).max() > 1e-4:
-                error = along(np.moveaxis(errors[:, axis], 0, -1), bases)[:, None]
+                error = multiply_axes(np.moveaxis(errors[:, axis], 0, -1), bases)[:, None]
             else:
                 error = error[:, 0].reshape(-1, *[1] * self.template.ndim)
             found = found + error * (signs * slope_of(self.template, axis + 1))
@@ -194,7 +199,7 @@ def _normal_matrix(weighted: Array, slopes: Array, nodes: Shape) -> Array:
     axes = len(nodes)
     bases = map(tents, slopes.shape[2:], nodes)
     pairs = [(own[:, :, None] * own[:, None]).reshape(len(own), -1).T for own in bases]
-    sums = along(np.einsum("ac...,bc...->...ab", weighted, slopes), pairs)
+    sums = multiply_axes(np.einsum("ac...,bc...->...ab", weighted, slopes), pairs)
     sums = sums.reshape(axes, axes, *np.repeat(nodes, 2))
     order = [0, *range(2, sums.ndim, 2), 1, *range(3, sums.ndim, 2)]
     return np.asarray(sums.transpose(order).reshape(axes * math.prod(nodes), -1), float)

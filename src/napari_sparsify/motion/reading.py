@@ -13,7 +13,7 @@ from ..core.arrays import read
 from ..core.axes import Axes
 from ..core.executor import offloaded, spread
 from ..core.scratch import Scratch
-from ..core.slices import components_first, slice_key, spread_over, whole
+from ..core.slices import components_first, sample_items, slice_key, whole
 from ..core.types import Array, Region, Shape, Source
 from ..noise.blanks import fill, unmeasured
 from ..noise.hot_pixels import hot_pixels, neighbour_extreme
@@ -86,7 +86,8 @@ def copies_of(
     """
     shape, count = axes.spanned_shape[1:], frames.stop - frames.start
     surveys = [
-        _surveyed(_Channel(source, axes, at), frames) for at in spread_over(indices, _MOST_CHANNELS)
+        _surveyed(_Channel(source, axes, at), frames)
+        for at in sample_items(indices, _MOST_CHANNELS)
     ]
     channels, planes = zip(*surveys, strict=True)
     line_offset, sides = line_offset_of(np.concatenate(planes)), reduced_shape(shape)

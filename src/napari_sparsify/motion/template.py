@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft
 
-from ..core.algebra import ramp, unit_rows
+from ..core.algebra import smoothstep, unit_rows
 from ..core.slices import whole
 from ..core.types import Array
 from .copies import reduced
@@ -133,8 +133,8 @@ def _fixed_in(copies: Array, recorded: Array, at_rest: Array, blur: Array) -> Ar
     least = _FIXED_SHARE * np.mean(specimen**2) + _FIXED_NOISE * energies.mean() / len(copies)
     # Least squares parts layers that overlap, but is slow to undo shifts that a rim has held back.
     fixed = picture((recorded - blur.conj() * at_rest) / (1 - np.abs(blur) ** 2 + _RIDGE))
-    fixed *= ramp(local(fixed**2) / least, (0.5, 1.5))
+    fixed *= smoothstep(local(fixed**2) / least, (0.5, 1.5))
     sharp = local(still**2)
     blurred = (sharp - local(specimen**2)) / (sharp + least) / expected
-    is_fixed = ramp(blurred, _BLURRED) * ramp(sharp / local(energies), _STEADY)
+    is_fixed = smoothstep(blurred, _BLURRED) * smoothstep(sharp / local(energies), _STEADY)
     return np.asarray(fixed + (still - fixed) * is_fixed, np.float32)

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import fft, special
 
-from ..core.arrays import within
+from ..core.arrays import relative_region
 from ..core.slices import whole
 from ..core.types import Array, Region, Shape
-from ..priors.lapped import along
+from ..priors.lapped import multiply_axes
 
 # In pixels: the padding over which one edge fades into the other, so that nothing rings.
 _MARGIN = 16
@@ -65,7 +65,7 @@ def warped(frame: Array, field: Array, bases: Sequence[Array], *, inverse: bool 
             continue
         distance = nodes.flat[0] * (-1 if inverse else 1)
         if np.ptp(nodes) > _EVEN:
-            distance = _way_back(nodes, bases, axis) if inverse else along(nodes, bases)
+            distance = _way_back(nodes, bases, axis) if inverse else multiply_axes(nodes, bases)
         frame = _along_axis(frame, axis + 1, distance)
     return frame
 
@@ -90,7 +90,7 @@ def _way_back(nodes: Array, bases: Sequence[Array], axis: int) -> Array:
         finer.append(tents(count, basis.shape[1]))
         spread.append(_tents_at(basis @ np.arange(basis.shape[1]) * _LINES_A_NODE, count))
     finer[axis], places = bases[axis], np.arange(len(bases[axis]))
-    lines = np.moveaxis(along(nodes, finer), axis, -1)
+    lines = np.moveaxis(multiply_axes(nodes, finer), axis, -1)
     back = [np.interp(places, places + line, -line) for line in lines.reshape(-1, len(places))]
     found = np.moveaxis(np.reshape(back, lines.shape).astype(np.float32), -1, axis)
     for other in (number for number in range(nodes.ndim) if number != axis):
@@ -163,7 +163,7 @@ class Canvas:
         self.sides = tuple(span.stop - span.start for span in box)
         bases = map(tents, shape, fields.shape[2:], self._corner, self.sides)
         means = [basis.mean(axis=0, keepdims=True) for basis in bases]
-        usual = along(np.moveaxis(fields, (0, 1), (-2, -1)), means).reshape(len(fields), -1)
+        usual = multiply_axes(np.moveaxis(fields, (0, 1), (-2, -1)), means).reshape(len(fields), -1)
         self._shifts = np.rint(usual).astype(int)
         self._small = fields - self._shifts.reshape(*usual.shape, *[1] * len(shape)).astype("f4")
         self._bends = np.ptp(self._small.reshape(*usual.shape, -1), axis=2).max(axis=1) > _EVEN
@@ -212,7 +212,7 @@ class Canvas:
             bases = self._bases(frame)
             places = np.arange(len(bases[axis]), dtype=np.float32) - float(self._rim[axis])
             places = places.reshape(-1, *[1] * (len(bases) - axis - 1))
-            places = places + along(self._small[frame, axis], bases)
+            places = places + multiply_axes(self._small[frame, axis], bases)
             if axis == len(bases) - 1:
                 rows = np.arange(len(bases[-2]))[:, None] + self._first_row
                 places = places + self._lines[frame] * (rows % 2)
@@ -223,7 +223,9 @@ class Canvas:
         """The inverse of `register`, from the whole canvas."""
         outer = self.view(frame, rim=True)
         own = self._warped(resting[:, *outer], frame, inverse=True)
-        return self._lined_up(own, -self._lines[frame])[:, *within(self.view(frame), outer)]
+        return self._lined_up(own, -self._lines[frame])[
+            :, *relative_region(self.view(frame), outer)
+        ]
 
     @property
     def _first_row(self) -> int:

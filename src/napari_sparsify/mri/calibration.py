@@ -139,7 +139,7 @@ def is_regular(mask: Array) -> bool:
     return bool(point_spread[is_far].max(initial=0) > 0.75 * point_spread.flat[0])
 
 
-def copies_under(mask: Array) -> int:
+def aliased_copies(mask: Array) -> int:
     """Count the exact copies into which a `mask` folds the image, ignoring its calibration lines.
 
     The count is 1 unless the samples outside those lines lie on a lattice.

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
-from ..core.algebra import energy, gram_matrix, ramp, single
+from ..core.algebra import energy, gram_matrix, single, smoothstep
 from ..core.runtime import parallel_map
-from ..core.slices import spread_over
+from ..core.slices import sample_items
 from ..core.types import Array
 from .encoding import Encoding, Sampler
 from .sense import least_squares
@@ -33,7 +33,7 @@ def noise_covariance(system: System, images: Array) -> Array:
     The result is (virtual coils, virtual coils). `images` (frames, *shape) are any reconstruction
     of the system, in the scan's units.
     """
-    frames = spread_over(np.flatnonzero(system.peaks).tolist(), _SAMPLED_FRAMES)
+    frames = sample_items(np.flatnonzero(system.peaks).tolist(), _SAMPLED_FRAMES)
     samplers = system.encoding.samplers
     covariance = np.mean([_in_quiet_pixels(samplers[n], system.samples(n)) for n in frames], axis=0)
     # The body is subtracted, or the part of it that SENSE's ridge holds back would pass for noise.
@@ -54,7 +54,7 @@ def drawn_noise(covariance: Array, count: int, seed: int) -> Array:
 
 def _high_pass(sampler: Sampler, ends: tuple[float, float]) -> Array:
     """Return sample weights that rise from 0 to 1 between these shares of the largest radius."""
-    return single(ramp(sampler.radius / min(np.quantile(sampler.radius, 0.99), 1), ends))
+    return single(smoothstep(sampler.radius / min(np.quantile(sampler.radius, 0.99), 1), ends))
 
 
 def _in_quiet_pixels(sampler: Sampler, samples: Array) -> Array:

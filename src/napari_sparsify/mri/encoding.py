@@ -12,7 +12,7 @@ import numpy as np
 from scipy import fft
 
 from ..core.algebra import energy
-from ..core.errors import optional
+from ..core.errors import import_optional
 from ..core.runtime import checkpoint, map_rows, paired_rows, portion
 from ..core.types import Array, Shape
 
@@ -93,7 +93,7 @@ class TrajectorySampler:
     """
 
     def __init__(self, trajectory: Array, shape: Shape, density: Array | None = None) -> None:
-        finufft = optional("finufft", "mri")
+        finufft = import_optional("finufft", "mri")
         self._spread, self._sample = (getattr(finufft, f"nufft{len(shape)}d{n}") for n in (1, 2))
         self.shape = shape
         self._points = [np.ascontiguousarray(2 * np.pi * k, np.float32) for k in trajectory.T]
@@ -158,7 +158,7 @@ def through_coils(maps: Array | None, images: Array) -> Array:
     return np.asarray(coil_images)
 
 
-def combined(maps: Array | None, coil_images: Array) -> Array:
+def combine_coils(maps: Array | None, coil_images: Array) -> Array:
     """Apply S^H, the adjoint of `through_coils`: from (coils, *shape) to (sets, *shape)."""
     if maps is None:
         return coil_images
@@ -221,7 +221,9 @@ class Encoding:
     def adjoint(self, samples: Array) -> Array:
         """Return A^H y: images (sets, frames, *shape) from `samples` (coils, samples)."""
         frames = zip(self.samplers, self.maps, self.spans, strict=True)
-        return np.stack([combined(maps, f.adjoint(samples[:, at])) for f, maps, at in frames], 1)
+        return np.stack(
+            [combine_coils(maps, f.adjoint(samples[:, at])) for f, maps, at in frames], 1
+        )
 
     def correction(self, images: Array, samples: Array, weights: Array) -> tuple[Array, Array]:
         """Return the gradient step A^H W (y - A x), and the squared error of each sample.
@@ -241,7 +243,7 @@ class Encoding:
             sampler, maps, span = self.samplers[frame], self.maps[frame], self.spans[frame]
             maps = None if maps is None else maps[:, coils]
             residual = samples[coils, span] - sampler.forward(through_coils(maps, images[:, frame]))
-            step = combined(maps, sampler.adjoint(weights[span] * residual))
+            step = combine_coils(maps, sampler.adjoint(weights[span] * residual))
             return frame, step, energy(residual).sum(axis=0)
 
         steps, errors = np.zeros_like(images), np.zeros(len(weights), np.float32)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.axes import Axes, Axis
 from ..core.types import Array, Shape
-from ..io.nifti import Provenance, placed
+from ..io.nifti import Provenance, with_affine
 from .naming import is_echo
 
 
@@ -65,7 +65,7 @@ def with_affine_and_sidecar(
     if affine is not None:
         if all(axis.role != "z" for axis in axes.every):
             axes = replace(axes, omitted=(Axis.named("z", 1),))
-        axes = placed(axes, affine, "mm", "scanner")
+        axes = with_affine(axes, affine, "mm", "scanner")
     sidecars = {".json": json.dumps(acquisition, indent=2).encode()}
     return Provenance(axes, None, sidecars).attached() if acquisition else axes
 

@@ -13,7 +13,7 @@ from ..core.arrays import as_source, load
 from ..core.errors import InputError
 from ..core.files import reading
 from ..core.types import Array
-from ..io.cfl import as_pair, read_cfl
+from ..io.cfl import read_cfl, with_cfl_ending
 from .formats.reader import read_kspace
 from .fourier import corner_axes, resize
 from .scan import Scan
@@ -52,7 +52,7 @@ def _read(given: Any, keyword: str, scan: Scan) -> Any:
         raise InputError(f"{keyword} needs k-space with several coils. Pass coil_axis.")
     if not isinstance(given, str | PathLike):
         return given
-    with reading(path := as_pair(Path(given).expanduser()), keyword):
+    with reading(path := with_cfl_ending(Path(given).expanduser()), keyword):
         if path.suffix.lower() == ".npy":
             return np.load(path)
         if keyword == "noise_scan":

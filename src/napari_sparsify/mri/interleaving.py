@@ -7,7 +7,7 @@ import numpy as np
 from ..core.runtime import parallel_map, portion
 from ..core.types import Array
 from .calibration import is_regular
-from .encoding import Encoding, GridSampler, Sampler, combined
+from .encoding import Encoding, GridSampler, Sampler, combine_coils
 
 # In frames: the longest cycle of patterns, and how many are compared with the first.
 _LONGEST_CYCLE = 16
@@ -59,7 +59,7 @@ def _pooled(encoding: Encoding, samples: Array, weights: Array, shares: Array) -
             sums[:, places] += counts * samples[:, span]
             total[places] += counts
         mean = sums / np.maximum(total, 1e-9).astype(np.float32)
-        return combined(encoding.maps[0], whole.adjoint(mean))
+        return combine_coils(encoding.maps[0], whole.adjoint(mean))
 
     with portion(0):
         return np.stack(list(parallel_map(pooled, shares)), axis=1)

@@ -123,7 +123,7 @@ def _probe_codes(rows: Rows, ndim: int) -> Array:
     independent noise, and so can share a probe.
     """
     encoded = [at for axis, at in rows.places.items() if axis >= len(rows.rois.axes) - ndim]
-    numbers = np.unique([rows.owners, *encoded], axis=1, return_inverse=True)[1].ravel()
+    numbers = np.unique([rows.roi_indices, *encoded], axis=1, return_inverse=True)[1].ravel()
     if (count := numbers.max() + 1) <= _MOST_PROBES:
         return np.asarray(np.eye(count)[:, numbers])
     turns = np.random.default_rng(0).random((_MOST_PROBES, count))

@@ -12,9 +12,9 @@ from ..core.algebra import single
 from ..core.arrays import as_source
 from ..core.errors import InputError
 from ..core.files import reading
-from ..core.slices import spread_over
+from ..core.slices import sample_items
 from ..core.types import Array
-from ..io.cfl import as_pair
+from ..io.cfl import with_cfl_ending
 from .adaptive import solve_uncalibrated
 from .calibration import LEAST_SIDE, Calibration, is_regular
 from .coils import espirit_maps
@@ -53,7 +53,7 @@ def estimated_maps(
         if one_contrast and len(frames) > 1:
             # Frames with four samples a pixel between them have enough spokes for the centre.
             count = max(4 * math.prod(problem.shape) // len(sampler.radius), 1)
-            picked = spread_over(range(len(frames)), count)
+            picked = sample_items(range(len(frames)), count)
             points = np.concatenate([problem.points[frames[n]][0] for n in picked])
             sampler = TrajectorySampler(points, problem.shape)
             samples = np.concatenate([measured[n] for n in picked], axis=1)
@@ -79,7 +79,7 @@ def _cartesian_calibration(
         kspace[:, samplers[frame].mask] = compress @ measured[frame]
         return kspace
 
-    picked = spread_over(range(len(measured)), _CALIBRATING_FRAMES)
+    picked = sample_items(range(len(measured)), _CALIBRATING_FRAMES)
     common: Array = np.stack([samplers[frame].mask for frame in picked]).min(axis=0)
     in_frames = Calibration.within(np.stack(list(map(gridded, picked))), common)
     in_frames = in_frames or Calibration.within(gridded(0)[None], samplers[0].mask)
@@ -122,7 +122,7 @@ def given_maps(maps: Any, scan: Scan, names: Sequence[str]) -> Array:
     if scan.coils == 1:
         raise InputError("maps need k-space with several coils. Pass coil_axis.")
     if isinstance(maps, str | PathLike):
-        with reading(path := as_pair(Path(maps).expanduser()), "coil maps"):
+        with reading(path := with_cfl_ending(Path(maps).expanduser()), "coil maps"):
             maps = np.load(path) if path.suffix.lower() == ".npy" else read_maps(path, scan)
     values = np.asarray(as_source(maps, "maps"))
     set_shape, batch = (scan.coils, *scan.grid), scan.batch_shape

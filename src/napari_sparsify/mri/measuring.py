@@ -45,7 +45,7 @@ def measurement_of(
     is_unfolded = kept >= _MIN_CONTRAST_KEPT
     values["raw"] = np.where(is_unfolded, rows.means_in((raw * phase.conj()).real), np.nan)
     values["standard_error"] = np.where(is_unfolded, errors, np.nan)
-    if len(folded := rows.rois.labels[np.unique(rows.owners[~is_unfolded])]):
+    if len(folded := rows.rois.labels[np.unique(rows.roi_indices[~is_unfolded])]):
         notes = (
             f"The coils cannot unfold {describe_labels(folded)}, because of wide gaps in k-space "
             "or an empty slice. There are no raw means or standard errors there, though a larger "

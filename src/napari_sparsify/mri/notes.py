@@ -5,7 +5,7 @@ import numpy as np
 from ..core.algebra import root_mean_square
 from ..core.slices import sample_indices
 from ..core.types import Array
-from .calibration import copies_under
+from .calibration import aliased_copies
 from .jolts import jolt_error
 from .linear import has_enough_coils
 from .plan import Plan, Solved
@@ -61,7 +61,7 @@ def _most_copies(scan: Scan, plan: Plan) -> int:
     masks = scan.mask[(None,) * (len(scan.axes) - scan.mask.ndim)]
     masks = np.max(masks, axis=tuple(map(scan.axes.index, plan.series)))
     distinct = {mask.tobytes(): mask for mask in masks.reshape(-1, *scan.encoded_shape)}
-    return max(map(copies_under, distinct.values()))
+    return max(map(aliased_copies, distinct.values()))
 
 
 def notes_on(scan: Scan, plan: Plan, solved: Solved, failure: str) -> tuple[str, ...]:

@@ -12,21 +12,28 @@ import numpy as np
 
 from ..core.algebra import unit_phase
 from ..core.axes import Axes, Axis
-from ..core.axis_options import Times, choose, timed_axis
+from ..core.axis_options import Times, resolve_axes, timed_axis
 from ..core.checks import choice, positive_number
 from ..core.errors import InputError
-from ..core.figures import Drawable, contrast, describe_metrics, draw_history, draw_image, panels
+from ..core.figures import (
+    Drawable,
+    contrast_limits,
+    describe_metrics,
+    draw_history,
+    draw_image,
+    panels,
+)
 from ..core.image import Image
 from ..core.libraries import pd
 from ..core.metrics import compare
 from ..core.results import plane_index
 from ..core.runtime import ProgressOption, portion, running
 from ..core.types import Array, PathLike, Shape
-from ..io.formats import BARE, CFL, write_image, writer_for
+from ..io.formats import ARRAY_FORMATS, CFL, write_image, writer_for
 from ..io.record import UNDERSAMPLED
 from ..models.model import Model
 from ..noise.estimate import Noise
-from ..regions.background import Background, measured
+from ..regions.background import Background, measure_with_background
 from ..regions.baseline import check_dff
 from ..regions.rois import Rois, rois_of
 from ..regions.rows import Rows
@@ -264,7 +271,7 @@ class Reconstruction(Drawable):
         """PSNR, SSIM, NMSE and HFEN of the whole magnitude; "peak" is the reference's."""
         if self.reference is None:
             return None
-        planes = choose(Axes.unnamed(self.image.shape), channel_axis=None)
+        planes = resolve_axes(Axes.unnamed(self.image.shape), channel_axis=None)
         truth = np.abs(self.reference)
         return compare(np.abs(self.image), truth, planes, float(np.nanmax(truth)) or 1.0)
 
@@ -285,7 +292,7 @@ class Reconstruction(Drawable):
         NaN where the coils cannot unfold the region, and a note says so.
         """
         with running(progress, workers):
-            return self.measurement(labels, dff, background, bleaching).for_the_user()
+            return self.measurement(labels, dff, background, bleaching).table_with_warning()
 
     def measurement(
         self,
@@ -295,10 +302,10 @@ class Reconstruction(Drawable):
         bleaching: bool = False,
     ) -> Measurement:
         """Measure the regions as `measure` does, but return the `Measurement` behind its table."""
-        rois = rois_of(labels, choose(self.axes), self.series_axis)
+        rois = rois_of(labels, resolve_axes(self.axes), self.series_axis)
         check_dff(dff, rois, bleaching)
         measure = partial(self.measurement_in, self.image)
-        return measured(measure, rois, background).with_dff(dff, bleaching)
+        return measure_with_background(measure, rois, background).with_dff(dff, bleaching)
 
     def measurement_in(self, image: Array, rois: Rois) -> Measurement:
         """Measure the `rois` in a complex `image`: this result's, or a denoised version of it."""
@@ -353,7 +360,7 @@ class Reconstruction(Drawable):
         place = plane_index(list(self.image.shape[:-2]), index)
         magnitude, error_map = np.abs(self.image[place]), self.error_map
         figure, axes = panels(3 if self.history or error_map is not None else 2, repr(self))
-        draw_image(axes[0], self.zero_filled[place], "Zero filled", contrast(magnitude))
+        draw_image(axes[0], self.zero_filled[place], "Zero filled", contrast_limits(magnitude))
         kept = tuple(at for at, n in zip(place, self.image.shape, strict=False) if n > 1)
         draw_image(axes[1], magnitude, "Reconstruction" + self.scan.times_at(kept))
         if error_map is not None:
@@ -379,7 +386,9 @@ class Reconstruction(Drawable):
         The result holds the chosen `values` and, for a .cfl file, has BART's dimensions.
         """
         writer, axes = writer_for(Path(path)), self._geometry
-        part = choice("values", values or ("complex" if writer in BARE else "magnitude"), _PARTS)
+        part = choice(
+            "values", values or ("complex" if writer in ARRAY_FORMATS else "magnitude"), _PARTS
+        )
         if image.axes.items == self.axes.items:
             image = replace(image, data=image.data.reshape(axes.shape), axes=axes)
         if writer is CFL and image.axes == axes:

@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..core.axes import FEW, Axis
+from ..core.axes import MAX_CHANNELS_GUESSED, Axis
 from ..core.checks import whole_number
 from ..core.errors import InputError
-from ..core.similarity import likeness
+from ..core.similarity import shared_detail
 from ..core.slices import sample_pairs
 from .calibration import LEAST_SIDE, is_regular
 from .fourier import resize
@@ -32,7 +32,7 @@ def repeating_axes(scan: Scan) -> tuple[str, ...]:
     def repeats(axis: Axis) -> bool:
         if not axis.assumed:
             return is_series(axis)
-        is_long = axis.size > FEW
+        is_long = axis.size > MAX_CHANNELS_GUESSED
         return _is_interleaved(scan, axis.name) or (is_long and _is_one_anatomy(scan, axis.name))
 
     return tuple(axis.name for axis in scan.batch if repeats(axis))
@@ -57,7 +57,7 @@ def _is_one_anatomy(scan: Scan, name: str) -> bool:
     for pair in sample_pairs(scan.batch_shape, place, scan.batch_shape[place] // 2, _PAIRS):
         images = map(scan.zero_filled_at, pair)
         pairs.append([image[len(image) // 2] if image.ndim == 3 else image for image in images])
-    return likeness(pairs)[0] > _MIN_LIKENESS
+    return shared_detail(pairs)[0] > _MIN_LIKENESS
 
 
 def chosen_axes(scan: Scan, names: Sequence[str], series_axis: SeriesAxes) -> tuple[str, ...]:

@@ -16,7 +16,14 @@ from ..core.errors import InputError
 from ..core.runtime import parallel_map, portion
 from ..core.types import Array
 from .coils import Receiver, normalised, virtual_coils
-from .encoding import Encoding, GridSampler, Sampler, TrajectorySampler, combined, through_coils
+from .encoding import (
+    Encoding,
+    GridSampler,
+    Sampler,
+    TrajectorySampler,
+    combine_coils,
+    through_coils,
+)
 from .fourier import root_sum_of_squares
 from .interleaving import drifted_phases, interleaves
 from .maps import estimated_maps
@@ -158,7 +165,7 @@ class System:
                 residual = self.measured[frame] - sampler.forward(coil_images)
                 coil_images += sampler.adjoint(sampler.weights * residual)
         # The coils are combined where their noise is equal.
-        layers = combined(maps, np.tensordot(self.compress, coil_images, 1))
+        layers = combine_coils(maps, np.tensordot(self.compress, coil_images, 1))
         return layers * self.gains(frame), root_sum_of_squares(coil_images)
 
 

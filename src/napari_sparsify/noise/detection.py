@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from ..core.runtime import concurrently
 from ..core.similarity import aligned
-from ..core.slices import planes_of, spread_over
+from ..core.slices import planes_of, sample_items
 from ..core.types import PLANE, Array
 from .blanks import dropped_rows, fill, unmeasured
 from .blocks import LOW, Blocks
@@ -67,7 +67,7 @@ def measure_noise(
     blocks: Sequence[Array], *, series: bool, flat: bool, magnitude: bool, choices: Choices
 ) -> NoiseProfile:
     """The noise of blocks (*axes), or of a `series`'s (frames, *axes). If `flat`, of one level."""
-    findings, repeats = [], min(map(enlargement, spread_over(blocks, 3)))
+    findings, repeats = [], min(map(enlargement, sample_items(blocks, 3)))
     if repeats > 1:
         findings.append(choices.finding("grain", _REPEATS))
         repeats = repeats if findings[0].reason else 1.0
@@ -80,7 +80,7 @@ def measure_noise(
         profile = _measured(sample, series, flat, magnitude, choices)
         profile = profile.rescaled(sample.scale, sample.offset)
         profile = replace(profile, photon=photons.photon if photons else 0.0)
-    searched = spread_over(planes_of(blocks), _SEARCHED if profile.sigma else 0)
+    searched = sample_items(planes_of(blocks), _SEARCHED if profile.sigma else 0)
     searched = [np.where(unmeasured(plane), np.nan, plane) for plane in searched]
     if "hot_pixels" in choices.remove or any(hot_pixels(own, profile).any() for own in searched):
         findings.append(choices.finding("hot_pixels"))
@@ -93,7 +93,7 @@ def measure_noise(
 def _photons(blocks: Sequence[Array], series: bool) -> tuple[NoiseProfile | None, bool]:
     """Lone photons, and whether there is little else. Points that stay in a series are none."""
     planes = planes_of(blocks)
-    found = measure_photons(spread_over(planes, math.ceil(2**19 / planes[0].size)))
+    found = measure_photons(sample_items(planes, math.ceil(2**19 / planes[0].size)))
     if found and series:
         changes = (
             np.concatenate([np.diff(own[:4], axis=0).ravel() for own in blocks]) / found[0].sigma
@@ -160,11 +160,11 @@ def _measured(
     if magnitude:
         profile = as_magnitude(
             profile.rescaled(1, zero),
-            [plane + zero for plane in spread_over(planes_of(sample.blocks), _SEARCHED)],
+            [plane + zero for plane in sample_items(planes_of(sample.blocks), _SEARCHED)],
             replace(blocks, means=blocks.means + zero),
             clip,
         ).rescaled(1, -zero)
-    some = spread_over(range(len(stacks)), math.ceil(2**18 / stacks[0].size))
+    some = sample_items(range(len(stacks)), math.ceil(2**18 / stacks[0].size))
     profile = with_position(
         profile.rescaled(1, zero),
         [stacks[at] for at in some],
@@ -222,7 +222,7 @@ def _is_still(sample: NoiseSample, lag: int, floor: NoiseProfile) -> bool:
 def _shakes(changes: Sequence[Array], means: Sequence[Array]) -> bool:
     """Whether frames match after a shift, or differ by their own slopes as after a small one."""
     shares = []
-    for pair in spread_over(list(zip(changes, means, strict=True)), 2 * _SEARCHED):
+    for pair in sample_items(list(zip(changes, means, strict=True)), 2 * _SEARCHED):
         change, mean = map(fill, pair)
         if aligned(mean + change * 0.5**0.5, mean - change * 0.5**0.5)[0].shape != mean.shape:
             shares.append(1.0)

@@ -6,7 +6,7 @@ contrast does not, but its frames are still combinations of each other. Noise is
 
 import numpy as np
 
-from ..core.slices import spread_over
+from ..core.slices import sample_items
 from ..core.types import Array
 
 # Each frame that serves to predict the others needs so many pixels, or it would fit their noise.
@@ -31,7 +31,7 @@ def innovations(frames: Array, count: int, lag: int = 1) -> tuple[Array, Array]:
     weights = _weights(whitening)
     # The first frame and the last have neighbours on one side only.
     inner = range(1, len(frames) - 1) if len(frames) > 5 else range(len(frames) - 1)
-    chosen = weights[spread_over(inner, count)].astype(np.float32)
+    chosen = weights[sample_items(inner, count)].astype(np.float32)
     # Each pixel is judged as if the weights had been fitted without it.
     leverage = np.square(whitening.astype(np.float32) @ changes).sum(axis=0)
     found = chosen @ changes / np.maximum(1 - leverage, 0.5)
@@ -60,7 +60,9 @@ def _usable(frames: Array, lag: int) -> list[int]:
     """At least two frames that are not mostly missing, and no more than their pixels can fit."""
     sizes = np.count_nonzero(~np.isnan(frames).reshape(len(frames), -1), axis=1)
     usable = np.flatnonzero(sizes >= np.sort(sizes)[-2] / 2).tolist()
-    return spread_over(usable[:: min(lag, len(usable) - 1)], max(sizes.max() // _PIXELS_A_FRAME, 2))
+    return sample_items(
+        usable[:: min(lag, len(usable) - 1)], max(sizes.max() // _PIXELS_A_FRAME, 2)
+    )
 
 
 def _whitening(changes: Array) -> Array:

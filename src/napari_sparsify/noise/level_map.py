@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from ..core.algebra import ramp
+from ..core.algebra import smoothstep
 from ..core.patches import gather_patches, patch_grid
 from ..core.types import PLANE, Array
 from .blocks import block_dct
@@ -104,7 +104,7 @@ def _correction(powers: Array, freedom: Array, width: float) -> Array:
     excess = np.maximum(bands.max(axis=0) - bands[:2].min(axis=0) - 2 * error * fine, 0)
     # The level moves only as far as texture cannot explain.
     change = np.log(np.maximum(np.clip(1, fine - _LEAK * excess, fine), 1e-4))
-    return np.asarray(np.exp(change * ramp(np.abs(change) / error, _SIGNIFICANT)))
+    return np.asarray(np.exp(change * smoothstep(np.abs(change) / error, _SIGNIFICANT)))
 
 
 def _pooled(values: Array, width: float) -> Array:

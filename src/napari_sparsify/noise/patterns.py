@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.slices import spread_over
+from ..core.slices import sample_items
 from ..core.types import Array
 from .bands import band_offsets, measure_bands
 from .blanks import fill
@@ -28,7 +28,7 @@ def find_patterns(
     With a `clip`, the planes are differences between its frames.
     """
     usable = [p for p in planes if min(p.shape) >= LEAST_SIDE and np.isnan(p).mean() < 0.7]
-    searched = [(fill(plane), ~np.isnan(plane)) for plane in spread_over(usable, _SEARCHED)]
+    searched = [(fill(plane), ~np.isnan(plane)) for plane in sample_items(usable, _SEARCHED)]
     if not searched:
         return Patterns(), Patterns(), []
     found, middle = {}, (len(searched) - 1) // 2

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.slices import planes_of, spread_over
+from ..core.slices import planes_of, sample_items
 from ..core.types import Array
 from .blanks import is_drawing, unmeasured
 from .hot_pixels import hot_pixels
@@ -54,7 +54,7 @@ class NoiseSample:
         changes, means = [], []
         for clip in self.blocks:
             apart, planes = min(lag, len(clip) - 1), clip.reshape(len(clip), -1, *clip.shape[-2:])
-            starts = np.array(spread_over(range(len(clip) - apart), self._compared))
+            starts = np.array(sample_items(range(len(clip) - apart), self._compared))
             a, b = (planes[at].swapaxes(0, 1) for at in (starts, starts + apart))
             changes += list((a - b) * np.float32(0.5**0.5))
             means += list((a + b) / 2)

@@ -9,7 +9,7 @@ columns.
 import numpy as np
 from scipy import fft, ndimage
 
-from ..core.algebra import MEDIAN_SQUARE, ramp
+from ..core.algebra import MEDIAN_SQUARE, smoothstep
 from ..core.types import Array
 
 LEAST_SIDE = 48
@@ -101,7 +101,7 @@ def column_offsets(plane: Array, valid: Array, deviation: float) -> Array:
     spectrum[0] = 0
     # A plane that has no stripes loses nothing.
     own = np.median(spectrum[len(spectrum) // 3 :] ** 2) / MEDIAN_SQUARE
-    variance = deviation**2 * ramp(own / (chance + deviation**2 / 8), (1.3, 2.6))
+    variance = deviation**2 * smoothstep(own / (chance + deviation**2 / 8), (1.3, 2.6))
     # All that a frequency has beyond the offsets' share is the specimen.
     power = ndimage.gaussian_filter1d(np.minimum(spectrum**2, (9 * deviation) ** 2), 6)
     power = np.maximum(np.maximum(power, spectrum**2 / 9) / 1.3, deviation**2)

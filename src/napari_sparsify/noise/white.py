@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from ..core.algebra import ramp
+from ..core.algebra import smoothstep
 from ..core.types import Array
 from .blocks import BLOCK, HIGH, LOW, ORDER, Blocks
 from .profile import NoiseProfile
@@ -55,7 +55,7 @@ def measure_level(blocks: Blocks, *, flat: bool, fit: bool = True) -> NoiseProfi
     texture = np.minimum(excess * leak / (1 - leak), _MOST_TEXTURE)
     # Chance in one bin would be magnified below, so its neighbours must have the texture too.
     texture = np.minimum(texture, ndimage.uniform_filter1d(texture, 3, mode="nearest"))
-    variance *= (1 - texture) * (1 - texture * ramp(texture, _UNSURE)) ** 2
+    variance *= (1 - texture) * (1 - texture * smoothstep(texture, _UNSURE)) ** 2
     return _profile(blocks, flattest, variance, error, fit)
 
 

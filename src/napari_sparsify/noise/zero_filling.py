@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 from scipy import fft
 
-from ..core.slices import spread_over
+from ..core.slices import sample_items
 from ..core.types import PLANE, Array
 from .blanks import fill
 from .blocks import Blocks
@@ -23,7 +23,7 @@ _PASSED = 0.8
 
 def measured_band(planes: Sequence[Array]) -> float | None:
     """The share of the frequencies that were measured along both axes, unless that is all."""
-    usable = [fill(plane) for plane in spread_over(planes, 3) if min(plane.shape) >= _LINE]
+    usable = [fill(plane) for plane in sample_items(planes, 3) if min(plane.shape) >= _LINE]
     band = min(_edge([plane.T for plane in usable]), _edge(usable))
     return band if band < 1 else None
 

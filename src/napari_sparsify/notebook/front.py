@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..app.operation import Operation
-from ..app.panels.forms import Form
+from ..app.panels.forms.base import Form
 from ..app.panels.front import Front, Kind
 from ..app.panels.items import Item
 from ..app.subjects import Subject

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..app.charts import colour_of
-from ..app.preview import Preview, Previewer, plain, previewed_part
+from ..app.preview import Preview, Previewer, plain_keywords, previewed_part
 from ..app.tools.denoise import DENOISE
 from ..app.traces import displacements, rois_in_plane, series_of
 from ..core.errors import InputError
@@ -84,7 +84,7 @@ class Looking:
         key = previewed_part(self.stage.key, self.stage.plane)
         if self._requested != (request := (form.given, key, keywords)):
             self._requested = request
-            settings = plain(keywords)
+            settings = plain_keywords(keywords)
             inputs = (
                 form.given,
                 {name: value for name, value in keywords.items() if name not in settings},

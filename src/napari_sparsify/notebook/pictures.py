@@ -17,8 +17,8 @@ from matplotlib.colors import to_hex, to_rgba_array
 from scipy import ndimage
 
 from ..app.details import magnitude
-from ..core.arrays import contains, load, read, within
-from ..core.figures import contrast
+from ..core.arrays import contains, load, read, relative_region
+from ..core.figures import contrast_limits
 from ..core.libraries import is_dask
 from ..core.types import Array, Region, Source
 
@@ -61,7 +61,7 @@ class Picture:
     title: str
     data: Any
     colormap: str = "gray"
-    limits: Callable[[Array, int], tuple[float, float]] = lambda values, _: contrast(values)
+    limits: Callable[[Array, int], tuple[float, float]] = lambda values, _: contrast_limits(values)
     scale: str = PICTURE_SCALE
     unit: str = ""
     is_registered: bool = False
@@ -121,7 +121,7 @@ class Picture:
             fits = math.prod(s.stop - s.start for s in around) <= _MAX_CACHED_VALUES
             wide = tuple(around) if fits else key
             self._held = held = wide, read(self.data, wide)
-        return held[1][within(key, held[0])]
+        return held[1][relative_region(key, held[0])]
 
 
 def as_plane(values: Array, plane: tuple[int, ...], colour: bool) -> Array:

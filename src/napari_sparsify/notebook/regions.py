@@ -102,5 +102,5 @@ class DrawnRegions:
         places = sorted(known.places)
         values = np.zeros([axes[p].size for p in places], int)
         values[*(drawn.places[p] for p in places)] = known.labels.max() + 1
-        values[*(known.places[p] for p in places)] = known.labels[known.owners]
+        values[*(known.places[p] for p in places)] = known.labels[known.roi_indices]
         self._set(Regions(values, self._code))

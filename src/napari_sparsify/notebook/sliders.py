@@ -7,7 +7,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from ..app.charts import along
+from ..app.charts import frame_axis
 from ..core.axes import Axes, Axis
 from ..regions.table import channel_names, times_of
 from .renderer import NotebookRenderer, labelled
@@ -84,5 +84,5 @@ class Sliders:
 
 def _position(axis: Axis, index: int) -> str:
     if unit := times_of(axis)[1]:
-        return f"{along(axis)[0][index]:.5g} {unit}"
+        return f"{frame_axis(axis)[0][index]:.5g} {unit}"
     return f"{axis.position(index):.5g} {axis.unit or ''}"

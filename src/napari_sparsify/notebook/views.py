@@ -14,7 +14,7 @@ from ..app.subjects import Subject
 from ..app.tools.denoise import is_rough
 from ..app.workbench import Workbench
 from ..core.axes import Axes
-from ..core.axis_options import choose
+from ..core.axis_options import resolve_axes
 from ..core.types import Array
 from ..models.model import Model
 from ..models.union import Union
@@ -70,7 +70,7 @@ def view_of(bench: Workbench) -> View | None:
         given = run.call.first if run.call else None
         coarser = given.shown.coarser if isinstance(given, Subject) else ()
         pictures.insert(0, Picture(title, values, coarser=coarser))
-    return View(choose(run.axes), tuple(pictures), detail.caption if detail else "", run)
+    return View(resolve_axes(run.axes), tuple(pictures), detail.caption if detail else "", run)
 
 
 def _picture(run: Run, role: str) -> Picture:
@@ -128,5 +128,5 @@ def _view_off_image(
         if array.shape == shape[-array.ndim :]
     ]
     names = "TYX" if any(isinstance(value, Union) for value in by_title.values()) else None
-    axes = choose(Axes.unnamed(shape), channel_axis=None, axis_names=names)
+    axes = resolve_axes(Axes.unnamed(shape), channel_axis=None, axis_names=names)
     return View(axes, tuple(pictures), caption)

@@ -16,7 +16,7 @@ from ..core.patches import dct_matrix
 from ..core.types import Array
 
 
-def along(values: Array, matrices: Sequence[Array]) -> Array:
+def multiply_axes(values: Array, matrices: Sequence[Array]) -> Array:
     """Multiply each of the first axes by its matrix. They become the last axes."""
     for matrix in matrices:
         product = values.reshape(len(values), -1).T @ matrix.T
@@ -24,8 +24,8 @@ def along(values: Array, matrices: Sequence[Array]) -> Array:
     return values
 
 
-def back_along(values: Array, matrices: Sequence[Array]) -> Array:
-    """The adjoint of `along`."""
+def multiply_axes_adjoint(values: Array, matrices: Sequence[Array]) -> Array:
+    """The adjoint of `multiply_axes`."""
     for matrix in reversed(matrices):
         product = matrix.T @ values.reshape(-1, values.shape[-1]).T
         values = product.reshape(len(product), *values.shape[:-1])
@@ -82,17 +82,19 @@ class Lapped:
     windows: Sequence[Windows]
 
     def analyse(self, values: Array) -> Array:
-        coefficients = along(values, [own.analysis for own in self.windows])
+        coefficients = multiply_axes(values, [own.analysis for own in self.windows])
         sizes = [(len(own.cover), len(own.analysis) // len(own.cover)) for own in self.windows]
         return coefficients.reshape(-1, *np.ravel(sizes))
 
     def synthesise(self, coefficients: Array) -> Array:
         shape = (len(coefficients), *(len(own.synthesis) for own in self.windows))
-        return back_along(coefficients.reshape(shape), [own.synthesis for own in self.windows])
+        return multiply_axes_adjoint(
+            coefficients.reshape(shape), [own.synthesis for own in self.windows]
+        )
 
     def spread(self, by_window: Array) -> Array:
         """At each pixel, the sum of the values of the windows that cover it."""
-        return back_along(by_window, [own.cover for own in self.windows])
+        return multiply_axes_adjoint(by_window, [own.cover for own in self.windows])
 
     @staticmethod
     def sums(coefficients: Array) -> Array:

@@ -7,7 +7,7 @@ each compact peak or dip gets, by least squares, what the residual still holds o
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core.algebra import ramp, row_energy
+from ..core.algebra import row_energy, smoothstep
 from ..core.patches import patch_sums
 from ..core.runtime import parallel_map
 from ..core.types import Array
@@ -126,16 +126,18 @@ def _features(
     lost, amounts = removed @ _SPOTS.T, removed @ _LIGHT
     picture = None if under is None else around(under)
     heights = lost if picture is None else lost + picture @ _OVER_SURROUND
-    alone = ramp(np.abs(lost) / noise, limits)
-    evidence = np.maximum(alone, ramp(np.abs(heights) / noise, limits))
+    alone = smoothstep(np.abs(lost) / noise, limits)
+    evidence = np.maximum(alone, smoothstep(np.abs(heights) / noise, limits))
     # The width is that of what was lost, more than that of what it sat on.
     fits = np.abs(heights + 2 * lost) / noise * evidence
     if picture is not None:
         uneven = np.sqrt(row_energy(picture @ _UNEVENNESS) / _UNEVENNESS.shape[1])[:, None] + 1e-9
-        evidence = evidence * ramp(
+        evidence = evidence * smoothstep(
             np.abs(heights) * _SPOTS.max(axis=1) / uneven / _WIDTHS.T**0.7, _DISTINCT
         )
-        evidence = np.maximum(evidence * ramp(amounts / (heights + 1e-9), _WORTH_MENDING), alone)
+        evidence = np.maximum(
+            evidence * smoothstep(amounts / (heights + 1e-9), _WORTH_MENDING), alone
+        )
     best = fits.argmax(axis=1)
     amounts = (amounts * evidence).astype(np.float32)[np.arange(len(best)), best]
     used = amounts != 0

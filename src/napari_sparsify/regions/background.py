@@ -25,7 +25,9 @@ _RING_GAP = 2
 _MIN_RING_WIDTH = 3
 
 
-def measured(measure: Callable[[Rois], Measurement], rois: Rois, given: Background) -> Measurement:
+def measure_with_background(
+    measure: Callable[[Rois], Measurement], rois: Rois, given: Background
+) -> Measurement:
     """Return ``measure(rois)`` with the `background` of each of its rows filled in.
 
     `given` is the `background` of `Denoised.measure`: None, a number, a label or "ring". For
@@ -79,7 +81,7 @@ def _with_label(measurement: Measurement, owner: int, *, is_ambiguous: bool) -> 
     rows, label = measurement.rows, measurement.rois.labels[owner]
     background = _values_at(measurement, rows.find(owner, dict(rows.places)))
     is_brighter = np.any(
-        background["denoised"] > measurement.values["denoised"], where=rows.owners != owner
+        background["denoised"] > measurement.values["denoised"], where=rows.roi_indices != owner
     )
     measurement = replace(measurement, background=background)
     note = f"The background is the mean of label {label}."
@@ -93,11 +95,11 @@ def _with_rings(both: Measurement, rois: Rois) -> Measurement:
     """Reduce a measurement of `rois` and their rings to the ROIs, with the rings as background."""
     rows = Rows.of(rois)
     inside, around = (
-        both.rows.find(rows.owners + n, dict(rows.places)) for n in (0, len(rois.labels))
+        both.rows.find(rows.roi_indices + n, dict(rows.places)) for n in (0, len(rois.labels))
     )
     background = _values_at(both, around)
     measurement = replace(both.part(rows, inside), background=background)
-    if len(ringless := rois.labels[np.unique(rows.owners[around < 0])]):
+    if len(ringless := rois.labels[np.unique(rows.roi_indices[around < 0])]):
         return measurement.noting(
             f"Other regions leave no room for a ring around {describe_labels(ringless)}."
         )
@@ -118,8 +120,8 @@ def _ringed(rois: Rois) -> Rois:
     taken[*places] = True
     taken = ndimage.maximum_filter(taken, 2 * _RING_GAP + 1, axes=(-2, -1))
     # An ROI gets a ring in each frame and plane that it is drawn on.
-    parts = np.unique(np.vstack([rois.owners, places[:-2]]), axis=1, return_inverse=True)[1]
-    owners, rings = [rois.owners], [places]
+    parts = np.unique(np.vstack([rois.roi_indices, places[:-2]]), axis=1, return_inverse=True)[1]
+    roi_indices, rings = [rois.roi_indices], [places]
     for (pixels,) in ndimage.value_indices(parts.ravel()).values():
         where, inside = places[:-2, pixels[0]], places[-2:, pixels]
         reach = _RING_GAP + max(math.ceil(math.sqrt(len(pixels) / math.pi)), _MIN_RING_WIDTH)
@@ -129,11 +131,11 @@ def _ringed(rois: Rois) -> Rois:
         outside[*(inside - corner)] = False
         ring = np.nonzero((ndimage.distance_transform_edt(outside) <= reach) & ~near) + corner
         rings.append(np.vstack([where[:, None].repeat(ring.shape[1], axis=1), ring]))
-        owners.append(np.full(ring.shape[1], rois.owners[pixels[0]] + len(rois.labels)))
+        roi_indices.append(np.full(ring.shape[1], rois.roi_indices[pixels[0]] + len(rois.labels)))
     return replace(
         rois,
         labels=np.tile(rois.labels, 2),
-        owners=np.concatenate(owners),
+        roi_indices=np.concatenate(roi_indices),
         places=dict(zip(axes, np.hstack(rings), strict=True)),
         drawn_on=None if rois.drawn_on is None else np.tile(rois.drawn_on, 2),
         rings=len(rois.labels),

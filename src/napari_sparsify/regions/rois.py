@@ -29,7 +29,8 @@ from .outlines import Outline
 class Rois:
     """Regions of interest (ROIs) in an image, as one list of all their pixels.
 
-    Pixel n belongs to ``labels[owners[n]]``, and lies at ``places[axis][n]``. ROIs may overlap.
+    Pixel n belongs to ``labels[roi_indices[n]]``, and lies at ``places[axis][n]``. ROIs may
+    overlap.
 
     Attributes
     ----------
@@ -37,7 +38,7 @@ class Rois:
         The image's axes.
     labels
         (ROIs,): the integer by which the user knows each ROI.
-    owners
+    roi_indices
         (pixels,): the index in `labels` of each pixel's ROI.
     places
         The pixels' indices (pixels,), by the number of the axis. Along an axis that is missing
@@ -57,7 +58,7 @@ class Rois:
 
     axes: Axes
     labels: Array
-    owners: Array
+    roi_indices: Array
     places: Mapping[int, Array]
     series: int | None
     drawn_on: Array | None = None
@@ -79,12 +80,12 @@ class Rois:
     def where(self, chosen: Array) -> Rois:
         """Return the same ROIs with only the `chosen` pixels, given as a mask or as indices."""
         places = {axis: indices[chosen] for axis, indices in self.places.items()}
-        return replace(self, owners=self.owners[chosen], places=places)
+        return replace(self, roi_indices=self.roi_indices[chosen], places=places)
 
     def centres(self, axis: int) -> Array:
         """Return each ROI's mean index (ROIs,) along an `axis` that is in `places`."""
         sums, counts = (
-            np.bincount(self.owners, weights, len(self.labels))
+            np.bincount(self.roi_indices, weights, len(self.labels))
             for weights in (self.places[axis], None)
         )
         return np.asarray(sums / np.maximum(counts, 1))
@@ -115,14 +116,14 @@ def rois_of(labels: Any, axes: Axes, series: int | None) -> Rois:
         rois = _of_outlines(labels, axes, series)
     else:
         rois = _of_array(labels, axes, series)
-    if not len(rois.owners):
+    if not len(rois.roi_indices):
         raise InputError("The regions mark no pixel of the image. Draw or load some first.")
     unnamed = [place for place in axes.having("unknown") if place not in rois.places]
     rois = replace(rois, series=next(iter(unnamed), None)) if series is None else rois
     for place in {rois.series, axes.channel_axis} & {*rois.places}:
         assert place is not None
         # What was drawn on one frame or channel is meant for all of them.
-        if np.array_equal((centres := rois.centres(place))[rois.owners], rois.places[place]):
+        if np.array_equal((centres := rois.centres(place))[rois.roi_indices], rois.places[place]):
             others = {axis: at for axis, at in rois.places.items() if axis != place}
             rois = replace(rois, places=others)
             rois = replace(rois, drawn_on=centres.astype(int)) if place == rois.series else rois
@@ -159,7 +160,7 @@ def _of_array(labels: Any, axes: Axes, series: int | None) -> Rois:
         )
     values = np.ma.filled(load(source[...]), 0).reshape(shape)
     marked = np.nonzero(values)
-    numbers, owners = np.unique(values[marked], return_inverse=True)
+    numbers, roi_indices = np.unique(values[marked], return_inverse=True)
     if (
         values.dtype.kind == "c"
         or not np.all(np.isfinite(numbers))
@@ -168,7 +169,7 @@ def _of_array(labels: Any, axes: Axes, series: int | None) -> Rois:
         raise InputError("labels must be whole numbers, with 0 for the background, or a mask.")
     places = dict(zip(fitting[0], marked, strict=True))
     notes = () if image is given else image.notes
-    return Rois(axes, numbers.astype(np.int64), owners, places, series, notes=notes)
+    return Rois(axes, numbers.astype(np.int64), roi_indices, places, series, notes=notes)
 
 
 def _of_outlines(outlines: Sequence[Outline], axes: Axes, series: int | None) -> Rois:
@@ -186,11 +187,14 @@ def _of_outlines(outlines: Sequence[Outline], axes: Axes, series: int | None) ->
         name = outlines[empty := counts.index(0)].name
         named = f" ({name})" if name else ""
         raise InputError(f"Region {empty + 1}{named} holds no pixel of the image.")
-    owners = np.repeat(np.arange(len(counts)), counts).astype(int)
+    roi_indices = np.repeat(np.arange(len(counts)), counts).astype(int)
     places = dict(zip(plane, map(np.concatenate, zip(*insides, strict=True)), strict=False))
     for place in {place for outline in outlines for place in outline.at}:
         if place == series and not all(place in outline.at for outline in outlines):
-            raise InputError("Some regions lie on a frame and others at rest. Measure them apart.")
+            raise InputError(
+                "Some regions lie on a frame and others on the registered movie. Measure them "
+                "apart."
+            )
         at = np.array([outline.at.get(place, -1) for outline in outlines])
         if (
             place in plane
@@ -198,13 +202,13 @@ def _of_outlines(outlines: Sequence[Outline], axes: Axes, series: int | None) ->
             or not 0 <= min(at) <= max(at) < axes[place].size
         ):
             raise InputError(f"Some regions have no place in the image along axis {place}.")
-        places[place] = at[owners]
+        places[place] = at[roi_indices]
     names = (
         tuple(outline.name for outline in outlines)
         if any(outline.name for outline in outlines)
         else ()
     )
-    return Rois(axes, np.arange(len(counts)) + 1, owners, places, series, names=names)
+    return Rois(axes, np.arange(len(counts)) + 1, roi_indices, places, series, names=names)
 
 
 def read_labels(path: PathLike) -> Any:

@@ -17,13 +17,13 @@ from .rois import Rois
 class Rows:
     """The index of a measurement's table: which ROI, frame, channel and plane each row is for.
 
-    Row n is for the ROI with index ``owners[n]``, at ``places[axis][n]`` along each of the
+    Row n is for the ROI with index ``roi_indices[n]``, at ``places[axis][n]`` along each of the
     `Rois.kept_axes`. Rows are sorted first by ROI and last by frame, so that the rows of one trace
     are consecutive.
     """
 
     rois: Rois
-    owners: Array
+    roi_indices: Array
     places: dict[int, Array]
 
     @classmethod
@@ -32,37 +32,39 @@ class Rows:
         axes = sorted(rois.kept_axes, key=lambda axis: axis == rois.series)
         sizes = (len(rois.labels), *(rois.axes[axis].size for axis in axes))
         firsts = np.unique(
-            np.ravel_multi_index((rois.owners, *(rois.places.get(a, 0) for a in axes)), sizes)
+            np.ravel_multi_index((rois.roi_indices, *(rois.places.get(a, 0) for a in axes)), sizes)
         )
         free = np.ix_(*(np.arange(1 if a in rois.places else rois.axes[a].size) for a in axes))
         steps = np.ravel(np.ravel_multi_index((0, *free), sizes))
-        owners, *places = np.unravel_index(np.sort(np.add.outer(firsts, steps), axis=None), sizes)
-        return cls(rois, owners, dict(zip(axes, places, strict=True)))
+        roi_indices, *places = np.unravel_index(
+            np.sort(np.add.outer(firsts, steps), axis=None), sizes
+        )
+        return cls(rois, roi_indices, dict(zip(axes, places, strict=True)))
 
     def __len__(self) -> int:
-        return len(self.owners)
+        return len(self.roi_indices)
 
     @property
     def frames(self) -> Array:
         """The frame number (rows,) of each row, which is 0 where there is no series."""
-        return 0 * self.owners if self.rois.series is None else self.places[self.rois.series]
+        return 0 * self.roi_indices if self.rois.series is None else self.places[self.rois.series]
 
-    def _numbered(self, owners: Array | int, places: Sequence[Array | int]) -> Array:
+    def _numbered(self, roi_indices: Array | int, places: Sequence[Array | int]) -> Array:
         """Return one integer for each ROI and position, which increases in the rows' order."""
         sizes = (len(self.rois.labels), *(self.rois.axes[axis].size for axis in self.places))
-        return np.asarray(np.ravel_multi_index((owners, *places), sizes))
+        return np.asarray(np.ravel_multi_index((roi_indices, *places), sizes))
 
     @cached_property
     def _numbers(self) -> Array:
-        return self._numbered(self.owners, list(self.places.values()))
+        return self._numbered(self.roi_indices, list(self.places.values()))
 
-    def find(self, owners: Array | int, places: dict[int, Array | int]) -> Array:
+    def find(self, roi_indices: Array | int, places: dict[int, Array | int]) -> Array:
         """Return the index of the row for each ROI and position, or -1 where there is none.
 
-        `owners` are indices of ROIs, and `places` has indices for each kept axis. They are
+        `roi_indices` are indices of ROIs, and `places` has indices for each kept axis. They are
         broadcast against each other, which gives the result's shape.
         """
-        wanted = self._numbered(owners, [places[axis] for axis in self.places])
+        wanted = self._numbered(roi_indices, [places[axis] for axis in self.places])
         rows = np.minimum(np.searchsorted(self._numbers, wanted), len(self) - 1)
         return np.where(self._numbers[rows] == wanted, rows, -1)
 
@@ -93,7 +95,7 @@ class Rows:
         places = {axis: at[:, None] for axis, at in rois.places.items()}
         places |= dict(zip(free, indices, strict=True))
         flat = np.ravel_multi_index([places[axis] for axis in range(len(shape))], shape)
-        rows = np.broadcast_to(self.find(rois.owners[:, None], dict(places)), flat.shape)
+        rows = np.broadcast_to(self.find(rois.roi_indices[:, None], dict(places)), flat.shape)
         return flat.ravel(), rows.ravel()
 
     @property

@@ -181,7 +181,7 @@ class Measurement:
         measurement = replace(self, values={**self.values, **baseline_column, **columns})
         # The label that serves as the background is exactly 0, and needs no note.
         is_dark = np.isnan(level) & (denoised != 0 if self.background else True)
-        if len(dark := self.rois.labels[np.unique(rows.owners[is_dark])]):
+        if len(dark := self.rois.labels[np.unique(rows.roi_indices[is_dark])]):
             measurement = measurement.noting(
                 f"There is no ΔF/F for {describe_labels(dark)}, whose baseline is not above 0."
             )
@@ -214,9 +214,9 @@ class Measurement:
     def table(self) -> pd.DataFrame:
         """Return the rows as a data frame, with "time_unit" and "notes" in its ``attrs``."""
         rows, rois, axes = self.rows, self.rois, self.rois.axes
-        columns: dict[str, Array] = {"label": rois.labels[rows.owners]}
+        columns: dict[str, Array] = {"label": rois.labels[rows.roi_indices]}
         if rois.names:
-            columns["name"] = np.array(rois.names, object)[rows.owners]
+            columns["name"] = np.array(rois.names, object)[rows.roi_indices]
         for place, indices in rows.places.items():
             if place != rois.series and axes[place].size > 1:
                 is_channel = axes[place].role in ("channel", "colour")
@@ -234,7 +234,7 @@ class Measurement:
         table.attrs = {"time_unit": self.times[1], "notes": self.notes}
         return table
 
-    def for_the_user(self) -> pd.DataFrame:
+    def table_with_warning(self) -> pd.DataFrame:
         """Return the `table`, and issue any `warning` at the caller of the public method."""
         if self.warning:
             warnings.warn(self.warning, stacklevel=3)

@@ -10,11 +10,11 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from ..core.algebra import ramp, unit_rows
+from ..core.algebra import smoothstep, unit_rows
 from ..core.patches import dct_matrix
 from ..core.types import Array, Shape
 from ..priors.gains import Gains, hard_threshold, wiener
-from ..priors.lapped import Lapped, along, cosine_windows
+from ..priors.lapped import Lapped, cosine_windows, multiply_axes
 
 # In deviations of the noise.
 _THRESHOLD = 2.9
@@ -83,13 +83,13 @@ def _shrunk(
 def _shrunk_spots(images: Array, lost: Array, skews: Array, shape: Shape) -> Array:
     """From 0 to 1 at each pixel of (images, pixels): whether its spot has `lost` much."""
     blurs = [_blur(side) for side in shape]
-    size, taken = (along(rows.T.reshape(*shape, -1), blurs) for rows in (images, lost))
+    size, taken = (multiply_axes(rows.T.reshape(*shape, -1), blurs) for rows in (images, lost))
     sign, size = np.sign(size), np.abs(size)
     # Cornish and Fisher's allowance for the longer tail of few photons.
     skews = skews.reshape(-1, *[1] * len(shape)) * math.prod(np.sum(b[0] ** 3) for b in blurs)
     allowance = np.maximum(skews * sign, 0) * (_CLEAR[1] ** 2 - 1) / 6
-    spots = ramp(size - allowance, _CLEAR) * ramp(sign * taken, _CLEARLY_SHRUNK)
-    spots *= ramp(sign * taken / (size + 1e-9), _MUCH_SHRUNK)
+    spots = smoothstep(size - allowance, _CLEAR) * smoothstep(sign * taken, _CLEARLY_SHRUNK)
+    spots *= smoothstep(sign * taken / (size + 1e-9), _MUCH_SHRUNK)
     near = ndimage.maximum_filter(spots, 3, axes=tuple(range(1, spots.ndim)))
     return np.asarray(near.reshape(images.shape), np.float32)
 

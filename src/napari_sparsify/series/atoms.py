@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.algebra import row_energy
-from ..core.arrays import within
+from ..core.arrays import relative_region
 from ..core.types import Array, Region, Shape
 from ..priors.lapped import laid_out, taper, window_starts
 
@@ -94,8 +94,8 @@ class Atoms:
         for number in inside:
             region, images, traces = self._faded[number]
             own = traces[..., run].reshape(len(traces), len(total)).T @ images
-            total[:, *within(region, outer)] += own.reshape(-1, *tile)
-        return total.reshape(*depth, *total.shape[1:])[:, :, *within(box, outer)]
+            total[:, *relative_region(region, outer)] += own.reshape(-1, *tile)
+        return total.reshape(*depth, *total.shape[1:])[:, :, *relative_region(box, outer)]
 
     @property
     def kept(self) -> Array:

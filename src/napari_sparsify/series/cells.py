@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..core.resampling import from_cells
+from ..core.resampling import interpolation_matrix
 from ..core.types import Array, Region, Shape
-from ..priors.lapped import along
+from ..priors.lapped import multiply_axes
 
 # By the axes of a frame, with frames first: the cells in which the two filters are weighed, and
 # those in which a union's classes are recorded.
@@ -31,5 +31,5 @@ def cell_sums(values: Array, cell: Shape) -> Array:
 
 def at_pixels(cells: Array, shape: Shape, frames: slice) -> Array:
     """A value for each `CELL` of a scene of this `shape`, interpolated to some of its `frames`."""
-    in_time, *in_space = map(from_cells, shape, CELL[len(shape) - 1])
-    return along(cells, [in_time[frames], *in_space])
+    in_time, *in_space = map(interpolation_matrix, shape, CELL[len(shape) - 1])
+    return multiply_axes(cells, [in_time[frames], *in_space])

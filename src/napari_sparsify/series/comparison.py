@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ..core.arrays import within
+from ..core.arrays import relative_region
 from ..core.executor import offloaded, spread
 from ..core.grid import corner, padded
 from ..core.patches import boxes, even_size
 from ..core.scratch import Scratch
 from ..core.types import PLANE, Array, Region, Shape
 from ..models.union import Union
-from ..priors.lapped import along
+from ..priors.lapped import multiply_axes
 from .atoms import Atoms
 from .cells import CELL, LABEL_CELL, cell_counts, cell_sums, in_cells
 from .registered import LARGEST_HALF, Scene
@@ -71,7 +71,7 @@ def compared(
         values, variance = scene.read_marked(outer[1:], outer[0])
         origin = tuple(np.add(corner(outer), (0, *scene.origin)).tolist())
         done = filtered(union, values, variance, origin, starts, spacing)
-        inside = within(box, outer)
+        inside = relative_region(box, outer)
         residual = values[:, *inside] - atoms.frames(box[0], box[1:]) - picture[:, None, *box[1:]]
         change = (residual - done.removed[:, *inside]) * done.reached[inside]
         counts = cell_sums(np.ones_like(change[0]), cell)
@@ -124,5 +124,5 @@ def _filled(change: Array, reached: Array) -> Array:
 def _kept_by(atoms: Atoms) -> Array:
     in_time, *in_space = CELL[len(atoms.tiling.shape)]
     pairs = zip(atoms.tiling.covers, in_space, strict=True)
-    by_frame = along(atoms.kept, [cell_sums(cover.T, (side,)) for cover, side in pairs])
+    by_frame = multiply_axes(atoms.kept, [cell_sums(cover.T, (side,)) for cover, side in pairs])
     return cell_sums(by_frame, (in_time,))

@@ -12,7 +12,7 @@ import math
 import numpy as np
 from scipy import special
 
-from ..core.algebra import ramp, row_energy, unit_rows
+from ..core.algebra import row_energy, smoothstep, unit_rows
 from ..core.types import Array, Shape
 from .temporal_wavelets import significant_part
 
@@ -64,7 +64,7 @@ def missed_atoms(
         traces, kinds, skews = traces[clearest], kinds[clearest], skews[clearest]
         searching, seeds = searching[going], traces[:, 0].reshape(len(going), parts, -1)
         strictly = _scores(seeds[:, None], kinds[:, :1] * (0, 1), skews[:, :1])
-        found = significant_part(seeds, 1 - ramp(strictly[..., None], _CERTAIN)).reshape(
+        found = significant_part(seeds, 1 - smoothstep(strictly[..., None], _CERTAIN)).reshape(
             len(going), 1, -1
         )
         found = unit_rows(found - (found @ atoms[searching].mT) @ atoms[searching])

@@ -14,12 +14,12 @@ import numpy as np
 from scipy import fft
 
 from ..core.algebra import row_energy
-from ..core.arrays import within
+from ..core.arrays import relative_region
 from ..core.executor import offloaded, spread
 from ..core.patches import boxes, dct_matrix, even_size
 from ..core.runtime import steps
 from ..core.types import Array, Region, Shape
-from ..priors.lapped import back_along
+from ..priors.lapped import multiply_axes_adjoint
 from .atom_images import denoise_images
 from .atoms import Atoms, TileAtoms, Tiling
 from .events import missed_atoms
@@ -181,11 +181,11 @@ class _Changes:
                 tiling.covers, places[0], places[-1], box, tiling.tile, strict=True
             )
         ]
-        self.levels = np.sqrt(back_along(variance, means))
+        self.levels = np.sqrt(multiply_axes_adjoint(variance, means))
 
     def gather(self, places: list[Shape]) -> tuple[_Tiles, Array | None]:
         """Also where their values are out of view, if any are."""
-        regions = [within(self.tiling.region(place), self.box) for place in places]
+        regions = [relative_region(self.tiling.region(place), self.box) for place in places]
 
         def cut(array: Array) -> Array:
             return np.stack([array[:, *own] for own in regions]).reshape(

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.types import Array, Region, Shape
-from ..priors.lapped import along
+from ..priors.lapped import multiply_axes
 
 # The pixels that a value is interpolated from, counted from the one at or before it.
 _TAPS = range(-3, 5)
@@ -29,7 +29,7 @@ def placed(
         places[axis], nodes = places[axis][view[axis]], offsets[axis]
         offset = nodes[(slice(1),) * nodes.ndim]
         if np.ptp(nodes):
-            offset = along(nodes, list(map(_tents, places, frame, nodes.shape)))
+            offset = multiply_axes(nodes, list(map(_tents, places, frame, nodes.shape)))
         resting = _interpolated(resting, axis, view[axis], -offset.astype(resting.dtype))
     return resting
 

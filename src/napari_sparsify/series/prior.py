@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ..core.algebra import ramp
+from ..core.algebra import smoothstep
 from ..core.runtime import portion
 from ..core.types import Array, Shape
 from ..models.model import Model
@@ -90,7 +90,7 @@ class SeriesPrior:
             found = compared(scene, picture, atoms, union, spacing)
         shares = shares_of_union(found, divergences)
         if self.is_mri:
-            shares *= ramp(shares, _LEADING_IN_MRI)
+            shares *= smoothstep(shares, _LEADING_IN_MRI)
         blend = Blend(union, found.change, found.mean_change, found.labels, shares)
         return Estimate(scene, picture, atoms, blend)
 

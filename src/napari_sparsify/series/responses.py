@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
-from ..core.algebra import ramp, row_energy
+from ..core.algebra import row_energy, smoothstep
 from ..core.types import Array
 from ..priors.spot_recovery import lost_signal
 from .atoms import Atoms
@@ -46,10 +46,12 @@ def onsets_in(traces: Array, images: Array) -> Array:
     traces = traces * np.sqrt(row_energy(images))[:, None, None]
     steps = np.abs(np.diff(traces, prepend=traces[..., :1]))
     excess = steps - _ABRUPT * ndimage.uniform_filter1d(steps, _AROUND)
-    onsets = ramp(excess, _ONSET) * (steps >= ndimage.maximum_filter1d(steps, 3))
-    near = ndimage.maximum_filter1d(ramp(excess, _STRONG_ONSET), _SPREAD_FRAMES)
-    fine = ramp(row_energy(np.diff(images)) / (row_energy(images) + 1e-30), _FINE)[:, None, None]
-    clear = ramp(np.mean(traces**2, axis=-1, keepdims=True), _CLEAR)
+    onsets = smoothstep(excess, _ONSET) * (steps >= ndimage.maximum_filter1d(steps, 3))
+    near = ndimage.maximum_filter1d(smoothstep(excess, _STRONG_ONSET), _SPREAD_FRAMES)
+    fine = smoothstep(row_energy(np.diff(images)) / (row_energy(images) + 1e-30), _FINE)[
+        :, None, None
+    ]
+    clear = smoothstep(np.mean(traces**2, axis=-1, keepdims=True), _CLEAR)
     blurred = np.maximum(near, fine * clear) * (1 - onsets)
     return np.asarray(np.rint(_FULL * np.stack([onsets, blurred])), np.uint8)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.resampling import blurred, enlarged, gaussian_rows
+from ..core.resampling import blurred, enlarged, gaussian_matrix
 from ..core.types import PLANE, Array
 
 # In pixels: the blur and the step of the copy that is followed. In the copy's pixels: those of the
@@ -90,7 +90,7 @@ def paths_through(frames: Array) -> Paths:
 
 
 def _steadied(frames: Array, width: float) -> Array:
-    return np.tensordot(gaussian_rows(len(frames), width), frames, 1) if width else frames
+    return np.tensordot(gaussian_matrix(len(frames), width), frames, 1) if width else frames
 
 
 def _fitted_shifts(down: Array, across: Array, changes: Array, steadying: float) -> Array:

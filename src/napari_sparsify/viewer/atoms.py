@@ -14,7 +14,7 @@ from qtpy.QtCore import QTimer
 from ..app.tasks import Task
 from ..core.arrays import load
 from ..core.errors import in_plain_words
-from ..core.figures import contrast
+from ..core.figures import contrast_limits
 from ..core.memory import require_memory
 from ..models.model import Model
 from ..models.union import Union
@@ -162,7 +162,7 @@ def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> None:
         keywords = {
             "colormap": "RdBu_r",
             "opacity": 0.75,
-            "contrast_limits": contrast(response, signed=True),
+            "contrast_limits": contrast_limits(response, signed=True),
         }
         return origin.image(
             response, "response", f"response of atom {atom}", {"is_map": True}, **keywords

@@ -104,7 +104,7 @@ def _read_scenes(path: Path) -> list[Spec]:
             label = formats.scene_label(scene, number)
             show_warning(without_tags(f"{label} in {path.name} was left out: {scene.refusal}"))
             continue
-        image, shown = formats.opened(path, scenes, number), not specs
+        image, shown = formats.open_scene(path, scenes, number), not specs
         for note in image.notes:
             show_warning(without_tags(note))
         of_scene = present(image, _origin_for(image))

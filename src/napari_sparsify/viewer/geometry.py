@@ -14,7 +14,7 @@ from napari.layers import Layer
 from napari.utils.transforms import Affine, CompositeAffine
 
 from ..core.axes import SPACE, Axes, Axis
-from ..core.axis_options import guessed, recast
+from ..core.axis_options import guess_roles, with_role
 from ..core.types import Array
 from ..core.units import UNITS, parse_unit, quantity_of
 
@@ -117,11 +117,11 @@ def as_shown(known: Axes, before: Geometry | None, now: Geometry) -> Axes:
     for place, (was, shown) in enumerate(zip(old, new, strict=True)):
         if shown.label and shown.label != was.label:
             role = Axis.named(shown.label, known[place].size).role
-            known = known if role == "unknown" else recast(known, place, role)
+            known = known if role == "unknown" else with_role(known, place, role)
             known = known.changed(place, name=shown.label)
         if quantity_of(shown.unit) == "time" and known[place].role in (*SPACE, "unknown"):
             known = known.changed(place, role="series")
-    known = guessed(replace(known, items=Axes.of(known.items).items))
+    known = guess_roles(replace(known, items=Axes.of(known.items).items))
     space = [place for place in known.having(*SPACE) if place < n]
     # A scale that repeats the file's pixel size is taken to be in the file's unit. Any other new
     # scale replaces the file's steps along all spatial axes.

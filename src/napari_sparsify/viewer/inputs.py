@@ -18,9 +18,9 @@ from skimage.draw import polygon2mask
 from ..app.inputs import Input, Later, snapshot
 from ..core.arrays import is_lazy
 from ..core.axes import Axes, Channel
-from ..core.axis_options import choose, recast
+from ..core.axis_options import resolve_axes, with_role
 from ..core.errors import InputError, InputTypeError
-from ..core.image import Image, joined
+from ..core.image import Image, stack_channels
 from ..core.types import Array, Shape
 from ..io.formats import format_of, read_scenes
 from ..io.scenes import hex_colour
@@ -39,7 +39,7 @@ def axes_of(layer: Layer) -> Axes:
         known = Axes.of(known.resized(shape).items, known.channels)
     last = len(shape) - 1
     if (rgb := getattr(layer, "rgb", False)) != known.colour:
-        known = recast(known, last, "colour" if rgb else "unknown")
+        known = with_role(known, last, "colour" if rgb else "unknown")
     return as_shown(known, before, geometry_of_layer(layer))
 
 
@@ -108,7 +108,7 @@ def image_of_layers(layers: Sequence[Layer]) -> Callable[[], Image]:
 
     The function may be called on any thread.
     """
-    return partial(joined, list(map(as_channel if len(layers) > 1 else image_of, layers)))
+    return partial(stack_channels, list(map(as_channel if len(layers) > 1 else image_of, layers)))
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class LayerInput(Input):
     def image(self) -> Callable[[], Image]:
         image = as_channel(self.layer) if self.among_others else image_of(self.layer)
         if self.axis_names is not None:
-            image = replace(image, axes=choose(image.axes, axis_names=self.axis_names))
+            image = replace(image, axes=resolve_axes(image.axes, axis_names=self.axis_names))
         return snapshot(image)
 
     def model(self) -> Later:

@@ -101,7 +101,7 @@ class Job(jobs.Job):
         super()._advance()
         if self._error is None and self.trouble is not None and not self._listeners:
             _notify("Sparsify could not show the result.", self.trouble)
-        if self._error is not None and not self.heeded and not self._cancelled.is_set():
+        if self._error is not None and not self.is_watched and not self._cancelled.is_set():
             _notify("Sparsify's job failed.", self._error)
         return True
 

@@ -8,7 +8,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from ..core.figures import contrast
+from ..core.figures import contrast_limits
 from ..core.runtime import Snapshot
 from .layers import KEY, Origin, Spec, add_layer
 from .presentation import present
@@ -43,7 +43,7 @@ class LiveLayers:
             plane = {k: geometry[k][-2:] for k in ("scale", "translate", "units") if k in geometry}
             keywords: dict[str, Any] = {
                 "name": "Working on the image",
-                "contrast_limits": (0, contrast(image)[1]),
+                "contrast_limits": (0, contrast_limits(image)[1]),
             }
             specs = {"image": (image, keywords | plane, "image"), **specs}
         for role, (data, keywords, kind) in specs.items():

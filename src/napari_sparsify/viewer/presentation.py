@@ -19,10 +19,10 @@ from ..app.tools.denoise import is_rough
 from ..app.tools.register import Registered
 from ..core.arrays import as_dask, is_lazy, read
 from ..core.axes import Axes
-from ..core.axis_options import choose
+from ..core.axis_options import resolve_axes
 from ..core.checks import choice
 from ..core.errors import InputError, InputTypeError
-from ..core.figures import contrast
+from ..core.figures import contrast_limits
 from ..core.image import Image, as_image
 from ..core.slices import sample_key
 from ..core.types import Source
@@ -81,7 +81,7 @@ def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
             shown = _in_layer_shape(layer_origin, shown, scan)
         channel = record.get("channel")
         if detail.look == "picture" and scan is not None:
-            keywords = {"contrast_limits": (0, contrast(np.abs(subject.image))[1])}
+            keywords = {"contrast_limits": (0, contrast_limits(np.abs(subject.image))[1])}
         elif detail.look == "picture":
             keywords = _display(layer_origin, shown, record["axes"])
         else:
@@ -203,8 +203,8 @@ def _display(origin: Origin, values: Source, axes: Axes) -> dict[str, Any]:
     """Return the source's display keywords, with contrast limits from `values` if it has none."""
     display = {"rgb": origin.rgb, **origin.display}
     if "contrast_limits" not in display and not (origin.rgb and values.dtype == np.uint8):
-        sample = read(values, sample_key(choose(axes))) if is_lazy(values) else values
-        display["contrast_limits"] = contrast(magnitude(sample))
+        sample = read(values, sample_key(resolve_axes(axes))) if is_lazy(values) else values
+        display["contrast_limits"] = contrast_limits(magnitude(sample))
     return display
 
 
@@ -360,14 +360,17 @@ def _scan(scan: Scan, origin: Origin) -> list[Spec]:
     image, kspace = _in_layer_shape(origin, scan.zero_filled, scan), scan.log_magnitude()
     record: Record = {"scan": scan, "name": origin.name or ""}
     keywords = {**origin.keywords("kspace", "k-space", record), **origin.beside(kspace.shape, -1)}
-    keywords |= {"rgb": False, "contrast_limits": (contrast(kspace)[0], contrast(kspace)[1] + 0.5)}
+    keywords |= {
+        "rgb": False,
+        "contrast_limits": (contrast_limits(kspace)[0], contrast_limits(kspace)[1] + 0.5),
+    }
     return [
         origin.image(
             image,
             "scan",
             title,
             record | _scan_axes(scan, origin),
-            contrast_limits=(0, contrast(image)[1]),
+            contrast_limits=(0, contrast_limits(image)[1]),
         ),
         _mask(scan, origin, visible=False),
         (kspace, keywords, "image"),
@@ -380,5 +383,5 @@ def _reconstruction(result: Reconstruction, origin: Origin) -> list[Spec]:
     origin = _scan_origin(scan, origin, result.image.shape)
     image = np.abs(_in_layer_shape(origin, result.image, scan))
     record = _scan_axes(scan, origin) | {"result": result}
-    limits = (0, contrast(image)[1])
+    limits = (0, contrast_limits(image)[1])
     return [origin.image(image, "image", "reconstruction", record, contrast_limits=limits)]

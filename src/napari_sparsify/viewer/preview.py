@@ -9,8 +9,8 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from ..app.panels.forms import Form
-from ..app.preview import Preview, Previewer, plain, previewed_part
+from ..app.panels.forms.base import Form
+from ..app.preview import Preview, Previewer, plain_keywords, previewed_part
 from ..app.workbench import Workbench
 from ..core.arrays import is_lazy
 from ..core.errors import InputError, InputTypeError
@@ -104,7 +104,7 @@ class PreviewLayer:
             self._stop()
             return self._bench.say("") if is_over else self._bench.changed()
         key = visible_region(self._viewer, source)
-        settings = plain(form.keywords(form.image))
+        settings = plain_keywords(form.keywords(form.image))
         # One channel is previewed, so its phase is one layer too.
         values = {name: value for name, (_, value) in form.current().items()}
         given = {name: values[name] for name in ("phase", "model") if values.get(name) is not None}

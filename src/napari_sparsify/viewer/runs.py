@@ -209,7 +209,7 @@ def point_in(layer: Layer, position: Sequence[float], axes: Axes) -> Shape:
     colour axis is 0. The pixel may lie outside the image.
     """
     point = np.rint(world_to_pixel(layer, position)).astype(int).tolist()
-    if layer.rgb:
+    if getattr(layer, "rgb", False):  # labels have no such attribute
         point.append(0)
     if "channel" in record_of(layer) and axes.channel_axis is not None and len(point) < len(axes):
         point.insert(axes.channel_axis, record_of(layer)["channel"])

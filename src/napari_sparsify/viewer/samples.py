@@ -52,20 +52,21 @@ def camera() -> list[Spec]:
     return _pair("camera", "white noise", clean, noisy)
 
 
-def _head() -> Array:
+def head_slice() -> Array:
+    """Return the real MRI slice of 256×256 pixels that matplotlib ships."""
     with gzip.open(Path(matplotlib.get_data_path(), "sample_data", "s1045.ima.gz")) as file:
         return np.frombuffer(file.read(), ">u2").reshape(256, 256)
 
 
 def head() -> list[Spec]:
     """Return a real MRI slice, whose k-space is simulated and undersampled fourfold."""
-    scan = Scan.from_image(_head()).undersample(sampling_mask((256, 256), acceleration=4))
+    scan = Scan.from_image(head_slice()).undersample(sampling_mask((256, 256), acceleration=4))
     return introduce_soon(present(scan, Origin("head (simulated k-space)")))
 
 
 def echoes() -> list[Spec]:
     """Return the `head` slice as eight simulated echoes, each with another sixth of the lines."""
-    image = _head().reshape(128, 2, 128, 2).mean(axis=(1, 3))
+    image = head_slice().reshape(128, 2, 128, 2).mean(axis=(1, 3))
     y, x = np.ogrid[-1:1:128j, -1:1:128j]
     rate = 0.3 - 0.25 * image / image.max() + 0.6j * (x * y + y**2)
     kspace = to_kspace(image * np.exp(-rate * np.arange(8)[:, None, None])).astype(np.complex64)

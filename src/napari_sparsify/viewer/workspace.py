@@ -82,7 +82,7 @@ class Workspace:
         `written` is its call, for the table of runs. Details that came with the run stay in view. A
         result that its tool has no way of saving, such as an opened image, is not kept as a run.
         """
-        if run.tool.ways(run.result):
+        if run.tool.save_options(run.result):
             self.bench.compare(None, comparing=False)
             self.bench.shown = next(reversed(run.details_in_view), "")
             self._shown = (run, self.bench.shown, [])

@@ -12,9 +12,16 @@ from ...models.model import Model
 from ..operation import Operation
 from ..registry import TOOLS
 from ..runs import Run
+from ..tools.denoise import DENOISE
+from ..tools.learn import LEARN
+from ..tools.reconstruct import RECONSTRUCT
+from ..tools.register import REGISTER
 from ..traces import registered_position, rois_in_plane, series_of
 from ..workbench import Workbench
-from .forms import Form, form_for
+from .forms.base import Form
+from .forms.denoise import DenoiseForm
+from .forms.reconstruct import ReconstructForm
+from .forms.simple import LearnForm, RegisterForm
 from .items import Item
 
 Kind: TypeAlias = Literal["image", "regions", "labels", "model", "motion"]
@@ -29,7 +36,7 @@ class Front(ABC):
 
     def __init__(self, bench: Workbench) -> None:
         self.bench = bench
-        self.forms: dict[Operation, Form] = {tool: form_for(tool, self) for tool in TOOLS}
+        self.forms: dict[Operation, Form] = {tool: _form_for(tool, self) for tool in TOOLS}
         # The label of the `SaveOption` that the user has chosen.
         self.way = ""
 
@@ -74,7 +81,7 @@ class Front(ABC):
     def drop(self, given: Any) -> None:  # noqa: B027
         """Stop showing an input that a run is about to take the place of."""
 
-    def own_items(self, form: Form) -> tuple[list[Item], list[Item]]:
+    def extra_items(self, form: Form) -> tuple[list[Item], list[Item]]:
         """Return the items that only this front end adds to a form.
 
         The first list goes above the tool's settings, and the second among the advanced ones.
@@ -140,3 +147,14 @@ class Front(ABC):
             numbers = rois_in_plane(table.rois, run.result, point, is_registered=is_registered)
             number = int(numbers[*(point[axis] for axis in sorted(table.rois.axes.plane))])
             measuring.picked = number - 1 if number else None
+
+
+def _form_for(tool: Operation, front: Front) -> Form:
+    """Return a new form for one of the `TOOLS`."""
+    forms = {
+        DENOISE: DenoiseForm,
+        REGISTER: RegisterForm,
+        LEARN: LearnForm,
+        RECONSTRUCT: ReconstructForm,
+    }
+    return forms[tool](tool, front)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.axis_options import choose
+from ...core.axis_options import resolve_axes
 from ...core.errors import InputError
 from ...core.types import Shape
 from ...core.units import convert
@@ -22,7 +22,7 @@ from ..runs import Run
 from ..saving import TABLE_ENDINGS
 from ..settings import Flag, Text
 from ..traces import series_of
-from ..words import for_the_mouse
+from ..words import with_control_names
 from .front import Front
 from .items import Ask, Button, Field, Group, Item, Note, Table, when
 
@@ -88,22 +88,22 @@ def numbers(front: Front) -> Group:
         needs_regions = measuring.is_possible and measuring.regions is None
         hint = "Draw or load some regions." if needs_regions else ""
         return Group("measured", [Note("numbers", hint)])
-    owners, rows = _listed(table, point := front.point)
+    roi_indices, rows = _listed(table, point := front.point)
 
     def pick(row: int) -> None:
-        measuring.picked = owners[row]
-        front.reveal(owners[row])
+        measuring.picked = roi_indices[row]
+        front.reveal(roi_indices[row])
 
     series, axes = table.rois.series, table.rois.axes
     where = [] if series is None else [f"frame {point[series]}"]
     where += place_in(table, point)[: -1 if axes.colour else None]
     what = "ΔF/F" if table.has_dff else "The means"
-    picked = owners.index(measuring.picked) if measuring.picked in owners else None
+    picked = roi_indices.index(measuring.picked) if measuring.picked in roi_indices else None
     text = f"Up to {MOST_LISTED} regions. Click one to find it in the picture."
     items: list[Item] = [
         Note("numbers", f"{what} in {', '.join(where)}:" if where else f"{what}:"),
         Table("regions", text, rows, picked, pick),
-        Note("table", for_the_mouse("\n".join(table.notes))),
+        Note("table", with_control_names("\n".join(table.notes))),
     ]
     return Group("measured", items)
 
@@ -117,7 +117,7 @@ def _listed(table: Measurement, point: Shape) -> tuple[list[int], list[dict[str,
 
 def _load(front: Front, run: Run, path: Path) -> None:
     """Load regions from a file. One that does not fit the run is refused before any change."""
-    rois_of(labels := read_labels(path), choose(run.axes), series_of(run.result))
+    rois_of(labels := read_labels(path), resolve_axes(run.axes), series_of(run.result))
     front.add_regions(labels, path)
 
 

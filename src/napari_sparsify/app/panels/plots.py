@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ...core.types import Shape
-from ..charts import Chart, along, history_charts
+from ..charts import Chart, frame_axis, history_charts
 from ..region_charts import chart_of_all, chart_of_one, regions_at
 from ..runs import Run
 from ..sparse_codes import code_chart, mosaic_chart
@@ -124,4 +124,4 @@ def _in_first_frame(point: Shape, series: int | None) -> Shape:
 def _marker(front: Front, run: Run) -> float | None:
     """Return the x in a chart of the frame that is in view, or None with no series."""
     series = series_of(run.result)
-    return None if series is None else float(along(run.axes[series])[0][front.point[series]])
+    return None if series is None else float(frame_axis(run.axes[series])[0][front.point[series]])

@@ -12,7 +12,7 @@ from ..saving import TABLE_ENDINGS
 from ..settings import Choice, Factor
 from ..tools.denoise import is_rough
 from ..tools.learn import sparsity_label
-from ..words import for_the_mouse
+from ..words import with_control_names
 from ..workbench import Workbench
 from .front import Front
 from .items import Ask, Bar, Button, Field, Group, Item, Note, Table, when
@@ -43,7 +43,7 @@ def progress(bench: Workbench) -> Group:
 
 
 def status(bench: Workbench) -> Note:
-    """Return the note with the workbench's progress and news."""
+    """Return the note with the workbench's progress and message."""
     return Note("status", bench.status)
 
 
@@ -116,13 +116,13 @@ def offers(front: Front) -> Group:
 def summary(bench: Workbench) -> Note:
     """Return the note that sums up the chosen run. It is empty during a preview."""
     run = None if bench.previewing else bench.chosen
-    return Note("summary", "" if run is None else for_the_mouse(run.summary))
+    return Note("summary", "" if run is None else with_control_names(run.summary))
 
 
 def saving(front: Front) -> Group:
     """Return the controls that save the chosen run, and copy its code and its methods paragraph."""
     bench, run = front.bench, front.bench.chosen
-    if run is None or not (ways := {way.label: way for way in run.tool.ways(run.result)}):
+    if run is None or not (ways := {way.label: way for way in run.tool.save_options(run.result)}):
         return Group("saving", [Note("unsettled", "")])
     way = ways.get(front.way, next(iter(ways.values())))
     is_settled = not bench.unsettled

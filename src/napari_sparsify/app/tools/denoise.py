@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import is_lazy
-from ...core.figures import contrast, describe_metrics
+from ...core.figures import contrast_limits, describe_metrics
 from ...core.results import difference
 from ...core.runtime import portion
 from ...core.types import Array
@@ -197,7 +197,7 @@ class Denoise(Operation):
         if motion is not None and (motion.found or not motion.reliable.all()):
             charts.append(motion_chart(motion))
         names = result.noise.legend([channel.name for channel in result.axes.channels])
-        ends = (0, 1) if is_lazy(result.image) else contrast(magnitude(result.planes()[1]))
+        ends = (0, 1) if is_lazy(result.image) else contrast_limits(magnitude(result.planes()[1]))
         levels = {
             name: (profile.intensity, profile.deviation)
             if len(profile.intensity) > 1
@@ -206,7 +206,7 @@ class Denoise(Operation):
         }
         return [*charts, Chart("Noise", "Intensity", "σ", in_colours(levels), from_zero=True)]
 
-    def ways(self, result: Denoised) -> list[SaveOption]:
+    def save_options(self, result: Denoised) -> list[SaveOption]:
         endings = IMAGE_ENDINGS
         if result.settings["series_axis"] is not None:
             is_long = is_lazy(result.image)

@@ -96,7 +96,7 @@ class Learn(Operation):
         )
         return {**self.details, "response": response}
 
-    def ways(self, result: Any) -> list[SaveOption]:
+    def save_options(self, result: Any) -> list[SaveOption]:
         if not isinstance(result, Model):
             return []
         return [SaveOption("The model", "model", {"Sparsify model": ".npz"})]

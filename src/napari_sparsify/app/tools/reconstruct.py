@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.figures import describe_metrics
 from ...core.types import Array, Source
-from ...io.phase import phase_beside
+from ...io.phase import phase_path_for
 from ...models.model import Model
 from ...mri.api import METHODS, reconstruct
 from ...mri.detail import tissue_in
@@ -170,7 +170,7 @@ class Reconstruct(Operation):
     def input_of(self, result: Reconstruction) -> tuple[str, Source]:
         return "Zero filled", result.zero_filled
 
-    def ways(self, result: Reconstruction) -> list[SaveOption]:
+    def save_options(self, result: Reconstruction) -> list[SaveOption]:
         images = {"NIfTI": ".nii.gz", **IMAGE_ENDINGS}
         arrays = {"BART": ".cfl", "NumPy": ".npy", "NIfTI": ".nii.gz"}
         both = {"values": "magnitude", "with_phase": True}
@@ -181,7 +181,7 @@ class Reconstruct(Operation):
                 self.noun,
                 images,
                 both,
-                lambda path: [phase_beside(path)],
+                lambda path: [phase_path_for(path)],
             ),
             SaveOption("The complex values", self.noun, arrays, {"values": "complex"}),
             SaveOption("The phase", "phase", images, {"values": "phase"}),
@@ -191,7 +191,7 @@ class Reconstruct(Operation):
         with_phase = options.pop("with_phase", False)
         result.save(path, **options)
         if with_phase:
-            result.save(phase_beside(path), values="phase")
+            result.save(phase_path_for(path), values="phase")
 
 
 RECONSTRUCT = Reconstruct(

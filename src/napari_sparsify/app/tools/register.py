@@ -13,7 +13,7 @@ from ...denoising.registering import register
 from ...io.formats import write_image
 from ...motion.motion import Motion
 from .. import inputs
-from ..charts import Chart, along, in_colours
+from ..charts import Chart, frame_axis, in_colours
 from ..details import Detail
 from ..operation import Operation
 from ..outcomes import Outcome
@@ -30,7 +30,7 @@ MOTION_FILES = SaveOption(
 )
 DISTANCES = Detail(
     "motion in pixels",
-    "How far the scene at each pixel lies from its place at rest.",
+    "How far the scene at each pixel lies from its place in the registered movie.",
     "size",
     attrgetter("motion.distances"),
     attrgetter("motion.found"),
@@ -60,7 +60,7 @@ class Registered(ImageResult):
 
 def motion_chart(motion: Motion) -> Chart:
     """Return a chart of the first slice's shifts in pixels, with unreliable frames shaded."""
-    times, label = along(motion.axes[motion.axes.spanned[0]])
+    times, label = frame_axis(motion.axes[motion.axes.spanned[0]])
     first = (0,) * (motion.reliable.ndim - 1)
     shifts = zip(motion.names, motion.shifts[first].T, strict=True)
     curves = in_colours({name: (times, along_axis) for name, along_axis in shifts})
@@ -79,7 +79,7 @@ class Register(Operation):
     def charts(self, outcome: Outcome) -> list[Chart]:
         return [motion_chart(outcome.result)]
 
-    def ways(self, result: Motion) -> list[SaveOption]:
+    def save_options(self, result: Motion) -> list[SaveOption]:
         movie = SaveOption("The registered movie", self.noun, IMAGE_ENDINGS, of_picture=True)
         return [movie, replace(MOTION_FILES, options={})]
 

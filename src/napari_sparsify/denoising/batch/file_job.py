@@ -16,9 +16,9 @@ from ...core.image import Image
 from ...core.runtime import portion
 from ...core.types import PathLike
 from ...io import bids
-from ...io.atom_store import names_atoms
+from ...io.atom_store import has_atoms_ending
 from ...io.formats import (
-    BARE,
+    ARRAY_FORMATS,
     CFL,
     DICOM,
     ENDINGS,
@@ -30,9 +30,9 @@ from ...io.formats import (
     read_image,
     slots_for,
     stem_of,
-    type_for,
+    stored_dtype_for,
 )
-from ...io.phase import phase_beside, with_bids_phase, with_phase, write_parts
+from ...io.phase import phase_path_for, with_bids_phase, with_phase, write_parts
 from ..api import denoised
 from ..options import Options
 from ..result import Denoised
@@ -92,20 +92,20 @@ class FileJob:
                 "dtype= does not apply to an image with a phase, which is in radians. Leave it "
                 "out, or pass phase=None to denoise the magnitude alone."
             )
-        if names_atoms(self.output):
+        if has_atoms_ending(self.output):
             require_series(self.stack, dtype=self.dtype, registered=self.registered or None)
         else:
             slots_for(self.output, self.stack.result_axes)
-            type_for(self.output, np.dtype(self.stack.source.dtype), self.dtype)
+            stored_dtype_for(self.output, np.dtype(self.stack.source.dtype), self.dtype)
 
     @property
     def outputs(self) -> list[Path]:
         """A magnitude's phase goes beside it, unless the format is one for complex values."""
-        is_whole = names_atoms(self.output) or ENDINGS[ending_of(self.output)] in BARE
+        is_whole = has_atoms_ending(self.output) or ENDINGS[ending_of(self.output)] in ARRAY_FORMATS
         return (
             [self.output]
             if self.phase is None or is_whole
-            else [self.output, phase_beside(self.output)]
+            else [self.output, phase_path_for(self.output)]
         )
 
     def run(

@@ -25,7 +25,7 @@ from ...core.runtime import ProgressOption, portion, running
 from ...core.slices import sample_indices
 from ...core.types import PathLike
 from ...io import bids
-from ...io.formats import ZARR, format_of, opened, read_scenes, stem_of
+from ...io.formats import ZARR, format_of, open_scene, read_scenes, stem_of
 from ...noise.estimate import Noise
 from ..cutting import IMAGE_BYTES
 from ..files import with_files_read
@@ -250,7 +250,7 @@ class _Folder:
         started = time.perf_counter()
         name = entry.file.relative_to(self.source).with_name(output_name(entry.file, entry.name))
         output = self.destination / name
-        image = opened(entry.file, [entry.scene], 0)
+        image = open_scene(entry.file, [entry.scene], 0)
         image = replace(image, name=entry.scene.image.name or stem_of(entry.file))
         phase_file = bids.other_part(entry.file, "mag", "phase")
         files = (*entry.scene.files, *filter(None, [phase_file]))

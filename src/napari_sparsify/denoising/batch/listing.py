@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import in_plain_words
-from ...core.files import DESKTOP_LITTER
+from ...core.files import DESKTOP_FILE_PREFIXES
 from ...core.output import HIDDEN_PREFIX, PARTIAL
 from ...io import bids, cfl, hdf5, numbered, scanimage_parts
 from ...io.formats import CFL, HDF5, RESULT_MARK, TIFF, ending_of, format_of, read_scenes, stem_of
@@ -39,7 +39,9 @@ def list_paths(folder: Path, destination: Path, recursive: bool) -> list[Path]:
     def walk(parent: Path) -> Iterator[Path]:
         seen.add(parent.resolve())
         for path in sorted(parent.iterdir()):
-            is_litter = path.name.startswith(DESKTOP_LITTER) or _BOOKKEEPING.fullmatch(path.name)
+            is_litter = path.name.startswith(DESKTOP_FILE_PREFIXES) or _BOOKKEEPING.fullmatch(
+                path.name
+            )
             if is_litter or (path.is_dir() and path.resolve() in seen):
                 continue
             enter = (recursive or bids.is_dataset(folder)) and path.is_dir()
@@ -108,17 +110,17 @@ def entries(paths: Sequence[Path]) -> Iterator[list[Entry]]:
     stems = Counter(
         (path.parent, stem_of(path).lower()) for path in paths if not reason_to_skip(path)
     )
-    owners: dict[Path, Path] = {}
+    roi_indices: dict[Path, Path] = {}
     joined = _split_recordings(paths)
     for path in paths:
         if reason := reason_to_skip(path):
             yield [Entry(path, note=reason)]
             continue
         found = []
-        if _place(path) not in owners:
+        if _place(path) not in roi_indices:
             try:
                 scenes = joined.get(path) or read_scenes(path)
-                scenes = [own for own in scenes if _place(own.files[0]) not in owners]
+                scenes = [own for own in scenes if _place(own.files[0]) not in roi_indices]
             except (OSError, ValueError, ImportError, MemoryError) as error:
                 yield [Entry(path, status="failed", note=in_plain_words(error))]
                 continue
@@ -134,8 +136,8 @@ def entries(paths: Sequence[Path]) -> Iterator[list[Entry]]:
                 note = f"Scene {number}: {scene.image.name}".strip(": ") if several else ""
                 found.append(Entry(first, scene, name + f".scene{number}" * several, note=note))
                 for file in scene.files:
-                    owners.setdefault(_place(file), first)
-        owner = owners.get(_place(path))
+                    roi_indices.setdefault(_place(file), first)
+        owner = roi_indices.get(_place(path))
         if owner != path:
             note = (
                 f"It is part of {owner.name}'s image."

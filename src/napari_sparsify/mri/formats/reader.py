@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core.axis_options import AxisNames
-from ...core.errors import FileError, InputError, optional
+from ...core.errors import FileError, InputError, import_optional
 from ...core.files import npy_header, npz_headers, reading
 from ...core.libraries import h5py
 from ...core.memory import require_memory
@@ -60,7 +60,7 @@ def _read_mat(path: Path, options: ReadingOptions) -> Scan:
             for dataset in _datasets(file).values():
                 require_grid(dataset.shape, dataset.dtype.itemsize)
     return read_variables(
-        path, dict(_flattened(optional("pymatreader", "mri").read_mat(path))), options
+        path, dict(_flattened(import_optional("pymatreader", "mri").read_mat(path))), options
     )
 
 
@@ -78,9 +78,11 @@ def _read_hdf5(path: Path, options: ReadingOptions) -> Scan:
         for dataset in (datasets := _datasets(file)).values():
             require_codecs(dataset)
         if ismrmrd.raw_groups(file):
-            return options.noting_unused(ismrmrd.read(path, file, options), FOR_ARRAYS)
+            return options.noting_unused(ismrmrd.read(path, file, options), (*FOR_ARRAYS, "echoes"))
         if fastmri.is_fastmri(file):
-            return options.noting_unused(fastmri.read(path, file, options), FOR_ARRAYS)
+            return options.noting_unused(
+                fastmri.read(path, file, options), (*FOR_ARRAYS, "echoes", "encoding")
+            )
         if any(name.endswith("/header") for name in datasets):
             raise InputError(
                 "it holds ISMRMRD images that are already reconstructed, and no raw data."
@@ -101,7 +103,9 @@ READERS: dict[str, Callable[[Path, ReadingOptions], Scan]] = {
     ".mrd": _read_hdf5,
     ".cfl": bart.read,
     ".hdr": bart.read,
-    ".dat": lambda path, options: options.noting_unused(twix.read(path, options), FOR_ARRAYS),
+    ".dat": lambda path, options: options.noting_unused(
+        twix.read(path, options), (*FOR_ARRAYS, "encoding")
+    ),
 }
 
 
@@ -179,7 +183,7 @@ def read_kspace(
     ValueError
         With the file's name and the cause, if it is ambiguous, damaged or not supported.
     """
-    path = cfl.as_pair(Path(path).expanduser())
+    path = cfl.with_cfl_ending(Path(path).expanduser())
     options = ReadingOptions(
         slices,
         variable,

@@ -354,6 +354,7 @@ def assemble_shots(
         matrix=matrix,
         spacing=spacing if all(spacing) else None,
         slice_spacing=fovs[0] or None if ndim == 2 else None,
+        notes=readouts.notes,
     )
     return unstacked(scan)
 

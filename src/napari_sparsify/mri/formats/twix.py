@@ -10,7 +10,7 @@ import scipy
 
 from ...core.algebra import unit_rows
 from ...core.checks import whole_number
-from ...core.errors import AmbiguousFileError, InputError, optional
+from ...core.errors import AmbiguousFileError, InputError, import_optional
 from ...core.runtime import checkpoint
 from ...core.types import Array
 from ..fourier import line_energy, to_image
@@ -73,7 +73,7 @@ def _measurements(path: Path) -> tuple[Any, list[list[Any]]]:
 
     twixtools parses each part, but its loop over a file never ends if a length is damaged.
     """
-    twixtools, size, measurements = optional("twixtools", "mri"), path.stat().st_size, []
+    twixtools, size, measurements = import_optional("twixtools", "mri"), path.stat().st_size, []
     with path.open("rb") as file:
         spans, modern = _spans(file, size)
         for start, end in spans:

@@ -13,7 +13,7 @@ from napari.layers import Labels, Layer, Shapes
 from qtpy.QtWidgets import QApplication
 
 from ...app.operation import Operation
-from ...app.panels.forms import Form
+from ...app.panels.forms.base import Form
 from ...app.panels.front import Front, Kind
 from ...app.panels.items import Item
 from ...app.tools.denoise import DENOISE
@@ -153,7 +153,7 @@ class ViewerFront(Front):
         if given in self.viewer.layers:
             self.viewer.layers.remove(given)
 
-    def own_items(self, form: Form) -> tuple[list[Item], list[Item]]:
+    def extra_items(self, form: Form) -> tuple[list[Item], list[Item]]:
         return self.opening.items(form)
 
     def region_items(self) -> list[Item]:

@@ -10,9 +10,10 @@ import numpy as np
 
 from ...app.calls import Call
 from ...app.operation import Operation
-from ...app.panels.forms import PAINTED, Form, ReconstructForm
+from ...app.panels.forms.base import Form
+from ...app.panels.forms.reconstruct import PAINTED, ReconstructForm
 from ...app.panels.items import Ask, Button, Field, Group, Item, when
-from ...app.preview import plain
+from ...app.preview import plain_keywords
 from ...app.settings import Count, Flag
 from ...app.tools.denoise import DENOISE, DENOISE_FOLDER
 from ...app.tools.learn import LEARN
@@ -138,7 +139,9 @@ class Opening:
     def _denoise_folder(self, form: Form, source: Path, destination: Path) -> None:
         keywords = form.keywords()
         # Of the layers that the form names, only a model suits every file.
-        keywords = {k: v for k, v in keywords.items() if k == "model" or k in plain(keywords)}
+        keywords = {
+            k: v for k, v in keywords.items() if k == "model" or k in plain_keywords(keywords)
+        }
         changed = {
             k: v
             for k, v in self._folder_settings.items()

@@ -16,7 +16,7 @@ from ...app.panels.items import Button, Field, Item
 from ...app.settings import Choice
 from ...core.alignment import reoriented
 from ...core.arrays import load
-from ...core.axis_options import choose
+from ...core.axis_options import resolve_axes
 from ...core.errors import InputError
 from ...core.image import as_image
 from ...regions.table import Measurement
@@ -143,7 +143,7 @@ class LayerRegions:
         points, colours = self.numbers, list(map(measuring.colour_of, range(count)))
         for name, value in geometry_on(run, 2).items():
             setattr(points, name, value)
-        sides = np.sqrt(np.bincount(rois.owners, minlength=count))
+        sides = np.sqrt(np.bincount(rois.roi_indices, minlength=count))
         points.data = centres
         points.editable = False
         points.size = 2 * sides + 4
@@ -212,7 +212,10 @@ class LayerRegions:
         assert run is not None
         if isinstance(labels, list):
             self._add_shapes(
-                run, path.stem, [outline.corners_in(choose(run.axes)) for outline in labels], 2
+                run,
+                path.stem,
+                [outline.corners_in(resolve_axes(run.axes)) for outline in labels],
+                2,
             )
             return
         values = np.squeeze(load(reoriented(as_image(labels), run.axes, "labels").data[...]))
