@@ -1,1 +1,1 @@
-"""The call, its options, the plan and its tiles."""
+"""Denoising an image or a series: the call, its plan, its blocks and its result."""

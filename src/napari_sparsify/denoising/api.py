@@ -21,10 +21,10 @@ from .engine import engine_for
 from .files import with_files_read
 from .methods import DENOISERS
 from .options import Options
-from .result import Denoised, like_input
+from .result import Denoised
 from .series_axis import SeriesAxis
 from .stack import Stack
-from .survey import measured
+from .survey import measure_sample
 
 
 def denoise(
@@ -94,9 +94,9 @@ def denoise(
         over four slices that clearly show one scene. None keeps all slices apart, and so do
         frames that have nothing in common. The result's settings say which was taken.
     motion
-        "auto" estimates a series's rigid and smooth non-rigid motion, and denoises the scene at
-        rest. The result's `image` still lies on the input. None turns that off. It also takes what
-        `register` returns, or the .npz file that that was saved as.
+        "auto" estimates a series's rigid and smooth non-rigid motion, and denoises the registered
+        frames. The result's `image` still lies on the input. None turns that off. It also takes
+        what `register` returns, or the .npz file that that was saved as.
     channel_axis
         Channels each get their own noise estimate and model. "auto" takes a last axis of 3 or 4
         as colour wherever napari would; None means no channels.
@@ -177,7 +177,11 @@ def denoise(
 def denoised(
     stack: Stack, options: Options, reference: Any = None, *, keeps: bool = True
 ) -> Denoised:
-    """`denoise`, once its keywords are checked. A lazy result `keeps` what it has computed."""
+    """Do the work of `denoise`, given its checked input and options, inside `running`.
+
+    A lazy input gives a lazy result, which caches its blocks if it `keeps` them. Pass False for a
+    result that is only to be written to a file.
+    """
     shape = stack.axes.shape
     if reference is not None:
         reference = as_source(read_if_path(reference), "reference")
@@ -186,15 +190,18 @@ def denoised(
     if is_lazy(stack.source):
         engine = engine_for(stack, options, starts_workers=not keeps)
         return Denoised.on_demand(engine, reference, keeps=keeps)
-    size = math.prod(shape) * output_dtype(stack.source.dtype).itemsize
+    result_bytes = math.prod(shape) * output_dtype(stack.source.dtype).itemsize
     cure = "Use denoise_to_disk, or pass a dask array for a lazy result."
-    require_memory(size + min(100 * size, 5e8 if stack.series is None else 8e8), cure)
-    fitting = DENOISERS[options.method].fitting_share
-    fitting /= fitting + (1 - fitting) * max(math.prod(shape) / 2**18, 1)
-    with portion(fitting):
+    require_memory(
+        result_bytes + min(100 * result_bytes, 5e8 if stack.series is None else 8e8), cure
+    )
+    # Fitting uses a bounded sample, so its share of the time falls as the image grows.
+    fitting_share = DENOISERS[options.method].fitting_share
+    fitting_share /= fitting_share + (1 - fitting_share) * max(math.prod(shape) / 2**18, 1)
+    with portion(fitting_share):
         engine = engine_for(stack, options)
-    with portion(1 - fitting, "Denoising"):
-        image = like_input(engine.denoised().compute(), stack)
+    with portion(1 - fitting_share, "Denoising"):
+        image = stack.masked_like_input(engine.denoised().compute())
     engine.release_input()
     return Denoised.of(engine, image, reference)
 
@@ -232,4 +239,4 @@ def estimate_noise(
     choices = Choices.of(remove, keep)
     fixed_seed(rng)
     with running(progress, workers), portion(1, "Measuring noise"):
-        return measured(stack.cached(), choices).noise
+        return measure_sample(stack.cached(), choices).noise

@@ -24,27 +24,31 @@ from .planner import Planner
 from .signal import Signal
 from .stack import Stack
 
-# What a value of a run of frames takes while it is conditioned.
+# The working memory for each value of a run of frames while it is conditioned.
 RUN_BYTES = 60
-# More frames would hardly sharpen a map of the noise.
+# The noise is mapped over space from this many frames. More would hardly sharpen the map.
 _MAPPED_FRAMES = 32
 
 
 @dataclass(frozen=True)
 class Block:
-    """The part `key` of the array is computed from the part `outer`, which has its halo too.
+    """A region of one slice that is computed by itself, with the input that it needs.
 
     It is worked on in `runs`: spans of its first spanned axis, counted from the start of `outer`.
-    For a series those are some frames each, and an image or a volume is one run.
+    In a series each run is a few frames. An image or a volume is one run.
 
     Attributes
     ----------
     stack, planner
-        They hold only excerpts of the user's arrays, which contain `outer`.
+        The input and its plans. They may hold only excerpts of the user's arrays around `outer`.
+    key
+        The region to compute, with a slice for every axis of the array.
+    outer
+        The region that it is computed from: `key` with its halo.
     placements
-        For a series: the `Motion.placements` of the frames of `outer`.
+        For a series, the `Motion.placements` of the frames of `outer`.
     known_in_space
-        Its `in_space`, if that was measured in more frames than it has.
+        The value of `in_space`, if that was measured from more frames than this block has.
     """
 
     stack: Stack
@@ -56,62 +60,74 @@ class Block:
 
     @property
     def index(self) -> Shape:
-        """Of its slice."""
+        """The index of the block's slice: a position on each of the batch axes."""
         return tuple(self.key[axis].start for axis in self.stack.axes.batch_axes)
 
     @property
     def region(self) -> Region:
-        """`outer` along the spanned axes, with any series first."""
+        """The spans of `outer` along the spanned axes, with any series first."""
         return tuple(self.outer[axis] for axis in self.stack.axes.spanned)
 
     @property
     def length(self) -> int:
+        """The size of `outer` along the first spanned axis: in a series, its number of frames."""
         return region_shape(self.region)[0]
 
     @cached_property
     def plan(self) -> Plan:
+        """The plan for the block's slice, which is assigned now if the slice has none yet."""
         return self.planner.plan_for(self.stack, self.index)
 
     @property
     def runs(self) -> list[slice]:
+        """The spans of ``range(length)`` that are worked on at once."""
         if self.stack.series is None:
             return [slice(0, self.length)]
         return runs_of(self.length, (self.stack.components, *region_shape(self.region[1:])))
 
     @property
     def run_bytes(self) -> float:
+        """About how much memory one run takes while it is conditioned."""
         frame = self.stack.components * math.prod(region_shape(self.region[1:]))
         return float(RUN_BYTES * frame * self.runs[0].stop)
 
     def region_of(self, run: slice) -> Region:
+        """Return the spans of a run along the spanned axes, in the array's coordinates."""
         start = self.region[0].start
         return (slice(start + run.start, start + run.stop), *self.region[1:])
 
     def key_of(self, run: slice) -> Region:
-        """What selects a run from the array."""
+        """Return the key that selects a run from the array, with a slice for every axis."""
         return slice_key(self.stack.axes, self.index, self.region_of(run))
 
     def origin(self, run: slice) -> Shape:
-        """Where a run lies in its slice."""
+        """Return the position of a run's first pixel along the spanned axes."""
         return corner(self.region_of(run))
 
     def read(self, run: slice) -> Array:
-        """A new double-precision array (components, *spanned axes), with NaN for no value."""
+        """Read a run as a new float64 array (components, *spanned axes), with NaN for no value."""
         return self.stack.read(self.index, self.region_of(run))
 
     def given(self, run: slice) -> Array | None:
-        """The user's map of the noise's deviation, in the shape that `read` gives."""
+        """Read a run of the user's map of the noise's standard deviation, or return None.
+
+        The map has the shape that `read` gives, and the image's units.
+        """
         if (sigma_map := self.planner.options.sigma_map) is None:
             return None
         return self.stack.deviations(sigma_map, self.index, self.region_of(run))
 
     def signal(self, conditioner: Conditioner, run: slice, values: Array) -> Signal:
-        """A run's `values`, ready for the stages."""
+        """Return the `Signal` for a run's `values`, before any stage of conditioning."""
         return Signal(conditioner, values, self.given(run), self.in_space)
 
     @cached_property
     def in_space(self) -> Array | None:
-        """For a series whose noise varies with position: `Signal.in_space`, from some frames."""
+        """The noise's variance over its profile's, as (components, *axes of a frame).
+
+        It is measured from a sample of the frames. It is None unless the block is of a series whose
+        noise varies with position.
+        """
         conditioner = self.plan.conditioner
         if self.known_in_space is not None or not (conditioner.series and conditioner.is_patchy):
             return self.known_in_space
@@ -120,7 +136,11 @@ class Block:
         return signal.through(stages.MAPPING).in_space
 
     def filled(self, values_of: Callable[[slice], Array], dtype: DTypeLike) -> Excerpt:
-        """The block at `key`, from a function that gives ``array[key_of(run)]`` for each run."""
+        """Compute the block run by run, using the workers, and return an excerpt of `key`.
+
+        ``values_of(run)`` must give the values at ``key_of(run)``, with the array's own order of
+        axes. The halo is cut off, and runs that lie wholly in it are skipped.
+        """
         output = Excerpt.empty(self.stack.axes.shape, dtype, self.key, self.stack.series or 0)
 
         def store(run: slice) -> None:

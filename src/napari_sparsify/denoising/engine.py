@@ -32,7 +32,11 @@ from .window_motion import WindowMotion
 
 
 def engine_for(stack: Stack, options: Options, *, starts_workers: bool = True) -> Engine:
-    """Measure the noise and learn. For large work, the worker processes start meanwhile."""
+    """Measure the noise, fit the plans, and return the engine that computes the result.
+
+    With `starts_workers`, it first checks that there is enough temporary space and, for large work,
+    lets the worker processes start meanwhile.
+    """
     schedule = schedule_of(stack)
     if starts_workers:
         scratch.require_temporary_space(temporary_bytes(stack, schedule))
@@ -41,14 +45,26 @@ def engine_for(stack: Stack, options: Options, *, starts_workers: bool = True) -
 
 
 class Engine:
-    """The source of `Block`s, of which the result, its maps and its ROI sums are all functions."""
+    """The source of `Block`s, of which the result, its maps and its ROI sums are all functions.
+
+    Attributes
+    ----------
+    stack, planner, schedule
+        The input, the plans for its slices, and its grids of blocks and batches.
+    inputs
+        Reads the input for blocks.
+    motion
+        A series's motion, which is estimated for each window when that is first needed.
+    unions
+        By the index of a slice: the union of its `central_block`, once that has been computed.
+    """
 
     def __init__(self, stack: Stack, planner: Planner, schedule: Schedule) -> None:
         self.stack, self.planner, self.schedule = stack, planner, schedule
         self.inputs = Inputs(stack, planner, schedule)
         self.motion = WindowMotion(self.inputs, planner.options.motion)
+        # What was learned of each block of a series, by the block's corner.
         self._learned: dict[Shape, list[Learned]] = {}
-        # By the index of a slice: the union of its `central_block`, once that has been computed.
         self.unions: dict[Shape, Union] = {}
         # A window's blocks may be asked for one by one, and should not each read it again.
         self._last_windows: deque[Excerpt] = deque(maxlen=2)
@@ -59,7 +75,7 @@ class Engine:
 
     @property
     def chunks(self) -> Grid:
-        """What is shown or stored as one: a block, or a few frames of a series's block."""
+        """The grid in which the result is shown and stored: blocks, cut every few frames."""
         blocks, series = self.schedule.blocks, self.stack.series
         if series is None:
             return blocks
@@ -67,7 +83,10 @@ class Engine:
         return blocks.with_edges(series, [*range(0, frames, FRAMES_IN_CHUNK), frames])
 
     def blocks_in(self, region: Region) -> Callable[[Region], Block]:
-        """Read a region of one batch. The function gives the `Block` for any key inside it."""
+        """Read a region of one batch, and return a function from any key in it to its `Block`.
+
+        In a series, this also estimates the window's motion, unless that is known.
+        """
         inputs, series = self.inputs, self.stack.series
         stack, planner = inputs.excerpts(needed := inputs.needed_for(region))
         if series is None:
@@ -84,7 +103,7 @@ class Engine:
 
     @property
     def has_learned(self) -> bool:
-        """Whether it has kept what was learned of any block of a series."""
+        """True if what was learned of any block of a series has been kept."""
         return bool(self._learned)
 
     def release_input(self) -> None:
@@ -92,22 +111,26 @@ class Engine:
         self._last_windows.clear()
 
     def denoised(self, *, keeps: bool = True) -> BlockArray:
-        """The result. If it `keeps` its blocks, what was learned of a series is kept too."""
+        """Return the denoised image as an array whose blocks are computed when they are read.
+
+        If it `keeps` its blocks, the engine also keeps what was learned of each block of a series.
+        """
         return BlockArray(self.schedule, self.planner.dtype, partial(self._prepare, keeps), keeps)
 
     def _prepare(self, keeps: bool, region: Region) -> Callable[[Region], Excerpt]:
         block_at, denoise = self.blocks_in(region), offloaded(denoise_block)
 
         def denoised(key: Region) -> Excerpt:
-            # A series has been through other stages since it was announced.
+            # In a series, the progress has since named the motion's stage, so name this one again.
             with portion(1, None if self.stack.series is None else "Denoising"):
                 image, scenes = denoise(block_at(key))
-            self._note(key, scenes, keeps)
+            self._remember(key, scenes, keeps)
             return image
 
         return denoised
 
-    def _note(self, key: Region, scenes: list[Learned], keeps: bool) -> None:
+    def _remember(self, key: Region, scenes: list[Learned], keeps: bool) -> None:
+        """Keep a central block's union and, if it `keeps` them, the `scenes` of any block."""
         if not scenes:
             return
         index = tuple(key[axis].start for axis in self.stack.axes.batch_axes)
@@ -117,33 +140,45 @@ class Engine:
         if keeps:
             self._learned[corner(key)] = scenes
             size = math.prod(self.stack.axes.shape) * self.planner.dtype.itemsize
-            for scene in scenes if size > scratch.MOST_IN_MEMORY else ():
-                scene.to_disk()
+            if size > scratch.MOST_IN_MEMORY:
+                for scene in scenes:
+                    scene.to_disk()
 
     def central_block(self, index: Shape) -> Region:
-        """Of the series at `index`: the block in the middle of the frame, in the first window."""
+        """Return the key of the first window's central block, in the series at slice `index`."""
         _, *sides = self.stack.axes.spanned_shape
         point = (slice(0, 1), *(slice(side // 2, side // 2 + 1) for side in sides))
         return self.schedule.blocks.around(slice_key(self.stack.axes, index, point))
 
     def learned_in(self, key: Region, image: Source) -> list[Learned]:
-        """What was learned of a block of a series. Its result `image` may have to compute that."""
+        """Return what was learned of each scene in the block `key` of a series.
+
+        If that was not kept, the block is denoised now. `image` is the result, so that a lazy one
+        can cache the block.
+        """
         if corner(key) not in self._learned and isinstance(image, BlockArray) and image.keeps:
             image.visit(key, lambda *_: None)
         with in_turn(self, corner(key)):
             if corner(key) not in self._learned:  # a saved result holds only the image
-                self._note(key, denoise_block(self.blocks_in(key)(key))[1], keeps=True)
+                self._remember(key, denoise_block(self.blocks_in(key)(key))[1], keeps=True)
         return self._learned[corner(key)]
 
     def part(self, key: Region, compute: Callable[[Block], Excerpt]) -> Array:
-        """A function of a block at any small `key` of one window, off the grid. Nothing is kept."""
+        """Return the values at a small `key` within one batch, which need not lie on the grid.
+
+        `compute` is called on one `Block` for each slice that `key` touches. Nothing is cached.
+        """
         axes, block_at = self.stack.axes, self.blocks_in(key)
         region = tuple(key[axis] for axis in axes.spanned)
         keys = [slice_key(axes, index, region) for index in self.inputs.slices_in(key)]
-        return Excerpt.joined([compute(block_at(one)) for one in steps(keys)])[key]
+        return Excerpt.joined([compute(block_at(block_key)) for block_key in steps(keys)])[key]
 
     def atoms_at(self, point: Region) -> tuple[range, Array]:
-        """The frames of the window at a point of a series, and the atoms around it over those."""
+        """Return the frames of the window at a `point` of a series, and the atoms there.
+
+        `point` has a slice of length 1 for every axis. The atoms are (atoms, frames), as
+        `Learned.traces_around` gives them.
+        """
         series, *space = self.stack.axes.spanned
         key = self.schedule.blocks.around(point)
         if (scenes := self._learned.get(corner(key))) is None:

@@ -1,6 +1,6 @@
 """How far a denoised block can be trusted, with no reference: its error, and what it has lost.
 
-Each measure takes a `DenoisedRun`, and returns a map of its values' shape, in the image's units.
+Each `Measure` takes a `DenoisedRun`, and returns a map (components, *axes) in the image's units.
 """
 
 import math
@@ -25,10 +25,18 @@ from .signal import FitStage, Signal
 
 @dataclass(frozen=True)
 class DenoisedRun:
-    """A run of a block: its `values` (components, *axes), and what its plan made of them.
+    """A run of a block, before and after denoising. The arrays are (components, *axes).
 
-    For `uncertainty`, `again` is what the plan made of them once they were `nudged`. The arrays
-    lack the lines and frames that are `copies`.
+    Attributes
+    ----------
+    block, run
+        Where the values lie.
+    values, denoised
+        The input, and what the block's plan made of it.
+    again
+        What the plan made of the `nudged` input. Only `uncertainty` needs it.
+    copies
+        The repeated lines and frames that have been dropped from the arrays, if any.
     """
 
     block: Block
@@ -39,7 +47,10 @@ class DenoisedRun:
     copies: Copies | None = None
 
     def whitened(self, *more: FitStage) -> Signal:
-        """The values with white noise, at its true level whatever the strength."""
+        """Take the values through the whitening stages and any `more`, at a strength of 1.
+
+        The signal's variance is then that of the true noise, whatever strength the user chose.
+        """
         conditioner = replace(self.block.plan.conditioner, strength=1.0)
         signal = self.block.signal(conditioner, self.run, self.values)
         if signal.given is not None and self.copies is not None:
@@ -49,90 +60,107 @@ class DenoisedRun:
 
 Measure: TypeAlias = Callable[[DenoisedRun], Array]
 
-# In deviations of the noise. Less measures the groups' jitter, and more a noisier image.
+# The noise that `nudged` adds, in standard deviations of the input's. Less would measure the jitter
+# of the patch groups, and more would measure the error of a noisier image.
 _NUDGE = 0.35
-# In pixels: the blur on the two measures of one draw's effect.
+# In pixels: the blurs on the nudge's effect times the nudge, and on that effect squared.
 _SMOOTHING = (4.5, 2.0)
-_MARGIN = 1.03
-# Features this clear are too often chance to put back, but can be counted against chance.
-_FAINT = (2.6, 3.8)
-# In deviations of a sum or of a mean: what chance does not reach.
-_BEYOND_CHANCE, _CLEARLY = 3.0, (4.5, 6.0)
-# In pixels: the windows in which a residual is tested for looking like a picture.
+# Stein's estimate takes the noise's variance to be this much higher, as a margin.
+_VARIANCE_MARGIN = 1.03
+# Features with these z-scores are too often chance to put back, but can be counted against chance.
+_FAINT_Z_SCORES = (2.6, 3.8)
+# The energy of such features must be this many standard deviations above chance.
+_MIN_ENERGY_Z_SCORE = 3.0
+# Between these z-scores, a residual's excess of low frequencies goes from chance to certain.
+_PICTURE_Z_SCORES = (4.5, 6.0)
+# In pixels: the Gaussian windows in which a residual is tested for looking like a picture.
 _WINDOWS = (4, 12)
-# The variance that a (1, 2, 1) blur leaves of white noise, and how its local mean strays.
-_BLURRED, _STRAYS = (6 / 16) ** 2, 0.65
+# The share of white noise's variance that a (1, 2, 1) blur along both axes leaves.
+_BLURRED_VARIANCE = (6 / 16) ** 2
+# The standard deviation of that share's logarithm in a window, times the window's width.
+_LOG_SCATTER = 0.65
 
 
-def measured(measure: Measure, done: DenoisedRun) -> Array:
-    """Copied lines and frames are left out of the measuring, and get their originals' values."""
+def apply_measure(measure: Measure, done: DenoisedRun) -> Array:
+    """Return the `measure` of a run, as (components, *axes), with NaN where the input has NaN.
+
+    Repeated lines and frames are left out of the measuring, and get their originals' values.
+    """
     copies = stages.copies_in(done.values, done.block.plan.conditioner)
     values, denoised = map(copies.dropped, (done.values, done.denoised))
     again = None if done.again is None else copies.dropped(done.again)
-    found = measure(DenoisedRun(done.block, done.run, values, denoised, again, copies))
-    return np.where(np.isnan(done.values), np.nan, copies.restored(found))
+    mapped = measure(DenoisedRun(done.block, done.run, values, denoised, again, copies))
+    return np.where(np.isnan(done.values), np.nan, copies.restored(mapped))
 
 
 def nudged(done: DenoisedRun) -> Array:
-    """Its values with a little more of their own kind of noise."""
-    return np.asarray(done.values + _NUDGE * measured(_drawn_noise, done))
+    """Return the run's input with a little more noise of its own kind added."""
+    return np.asarray(done.values + _NUDGE * apply_measure(_drawn_noise, done))
 
 
 def allowing_for_nudge(plan: Plan) -> Plan:
-    """A series's tests for faint events would take the nudge for many more of them."""
-    more = math.hypot(1, _NUDGE) if plan.conditioner.series else 1
-    return plan.with_strength(plan.conditioner.strength * more)
+    """Return the plan for `nudged` values: in a series, with the strength raised to match them.
+
+    Otherwise a series's tests for faint events would take the added noise for many more of those.
+    """
+    factor = math.hypot(1, _NUDGE) if plan.conditioner.series else 1
+    return plan.with_strength(plan.conditioner.strength * factor)
 
 
 def _drawn_noise(done: DenoisedRun) -> Array:
-    """Noise like the run's own. Each place in an image gets the same again."""
-    signal, rng = done.whitened(stages.time), np.random.default_rng(done.block.origin(done.run))
+    """Return random noise like the run's. It is seeded by the run's position, so it repeats."""
+    signal = done.whitened(stages.time)
+    rng = np.random.default_rng(done.block.origin(done.run))
     signs = 2 * rng.integers(2, size=signal.values.shape, dtype=np.int8) - 1
     return signal.inverse(signs * np.sqrt(signal.variance))
 
 
 def noise_map(done: DenoisedRun) -> Array:
-    """The noise's deviation at each pixel, and 0 where a pixel has none."""
+    """Return the noise's standard deviation at each pixel, and 0 where a pixel has no noise."""
     signal = done.whitened()
     return np.where(signal.untouched, 0, signal.deviations(done.denoised))
 
 
 def noise_level(done: DenoisedRun) -> Array:
-    """The size of a draw of all the noise, whose mean square is the input's error."""
+    """Return the size of one random draw of all the noise, with the stripes and the like.
+
+    Its mean square is the input's mean squared error. It does not use `done.denoised`.
+    """
     return np.asarray(np.hypot(_drawn_noise(done), done.whitened().excluded()))
 
 
 def uncertainty(done: DenoisedRun) -> Array:
-    """The RMS error to expect at each pixel.
+    """Return the RMS error to expect at each pixel. It needs `done.again`.
 
     By Tweedie's formula, an ideal denoiser's squared error is the noise's variance times the
     derivative of a pixel's output by its input. Adding a little noise measures that. Its mean with
     the noise that comes through is steadier, and nearer the truth for a real denoiser.
     """
     assert done.again is not None
-    noise, change = _drawn_noise(done), np.nan_to_num(done.again - done.denoised) / _NUDGE
+    noise = _drawn_noise(done)
+    change = np.nan_to_num(done.again - done.denoised) / _NUDGE
     unit = np.abs(noise).max() or 1.0
-    noise, change = ((own / unit).astype(np.float32) for own in (noise, change))
-    # A pixel that the nudge takes across the threshold for hot ones jumps.
-    most = 3 * np.sqrt(np.abs(ndimage.uniform_filter(noise**2, 5, axes=PLANE)))
-    change = np.clip(change, -most, most)
-    follows, passes = (
-        ndimage.gaussian_filter(change * other, width, axes=PLANE, truncate=3)
-        for other, width in zip((noise, change), _SMOOTHING, strict=True)
+    noise, change = ((values / unit).astype(np.float32) for values in (noise, change))
+    # The result jumps where the nudge takes a pixel across the threshold for hot pixels.
+    limit = 3 * np.sqrt(np.abs(ndimage.uniform_filter(noise**2, 5, axes=PLANE)))
+    change = np.clip(change, -limit, limit)
+    covariance, passed_noise = (
+        ndimage.gaussian_filter(change * factor, width, axes=PLANE, truncate=3)
+        for factor, width in zip((noise, change), _SMOOTHING, strict=True)
     )
-    squared = (np.maximum(follows, 0) + passes) / 2
+    squared = (np.maximum(covariance, 0) + passed_noise) / 2
     if done.block.plan.conditioner.strength > 1:
         # The formula knows nothing of smoothing too much. Stein's estimate does, but is noisy.
         residual = np.where(noise == 0, 0, done.values - done.denoised) / unit
         removed, variance = ndimage.gaussian_filter(
             np.stack([residual, noise]) ** 2, _SMOOTHING[0], axes=PLANE
         )
-        squared = np.maximum(squared, removed - _MARGIN * variance + 2 * follows)
+        squared = np.maximum(squared, removed - _VARIANCE_MARGIN * variance + 2 * covariance)
     return np.asarray(np.sqrt(squared) * np.float64(unit))
 
 
 def removed_signal(done: DenoisedRun, whitened: Signal | None = None) -> Array:
-    """The part of the residual that its noise does not explain. Noise alone gives 0.
+    """Return the part of the residual that noise does not explain. Noise alone gives 0.
 
     A caller that has `done.whitened()` already can pass it.
     """
@@ -145,7 +173,7 @@ def removed_signal(done: DenoisedRun, whitened: Signal | None = None) -> Array:
 
 
 def _white_residual(done: DenoisedRun, signal: Signal) -> Array:
-    """What the filters took, as they saw it."""
+    """Return what the filters removed, in the whitened units of `signal`."""
     conditioner, denoised = signal.conditioner, done.denoised.copy()
     if conditioner.has_floor:
         sigmas = signal.deviations(denoised)
@@ -158,11 +186,15 @@ def _white_residual(done: DenoisedRun, signal: Signal) -> Array:
 
 
 def without_lines(residual: Array, profiles: Sequence[NoiseProfile]) -> Array:
-    """The `residual` (components, ...), in place, less the means of the lines that have stripes."""
+    """Subtract the means of rows and columns from a `residual` in place, and return it.
+
+    The residual is (components, ..., rows, columns). Only the directions in which a component's
+    profile has stripes or bands are treated. Zeros count as missing pixels, and stay zero.
+    """
     for part, profile in zip(residual, profiles, strict=True):
-        lines, measured = profile.patterns, part != 0
-        for axis, size in ((-1, lines.rows or lines.bands[0]), (-2, lines.columns)):
-            if size:
+        patterns, measured = profile.patterns, part != 0
+        for axis, stripes in ((-1, patterns.rows or patterns.bands[0]), (-2, patterns.columns)):
+            if stripes:
                 counts = np.maximum(measured.sum(axis, keepdims=True), 1)
                 part -= measured * part.sum(axis, keepdims=True) / counts
     return residual
@@ -175,36 +207,44 @@ def _blurred(planes: Array) -> Array:
 
 
 def _picture_in(residual: Array) -> Array:
-    """Its lower frequencies, wherever they are stronger than in white noise."""
+    """Return the residual's low frequencies, wherever they are stronger than in white noise."""
     low = _blurred(residual)
     share = np.zeros_like(residual)
     for width in _WINDOWS:
-        smooth, whole = ndimage.gaussian_filter(np.stack([low, residual]) ** 2, width, axes=PLANE)
-        excess = smooth / (_BLURRED * whole + 1e-12)
+        smooth, total = ndimage.gaussian_filter(np.stack([low, residual]) ** 2, width, axes=PLANE)
+        excess = smooth / (_BLURRED_VARIANCE * total + 1e-12)
         # The logarithm's tail is near a normal one. A window at the edge holds fewer pixels.
-        room = np.outer(*(_inside(size, width) for size in residual.shape[-2:]))
-        evidence = smoothstep(np.log(excess + 1e-6) * width * np.sqrt(room) / _STRAYS, _CLEARLY)
+        inside = np.outer(*(_share_inside(size, width) for size in residual.shape[-2:]))
+        evidence = smoothstep(
+            np.log(excess + 1e-6) * width * np.sqrt(inside) / _LOG_SCATTER, _PICTURE_Z_SCORES
+        )
         share = np.maximum(share, evidence * np.sqrt(1 - 1 / np.maximum(excess, 1)))
     return np.asarray(low * share, np.float32)
 
 
-def _inside(size: int, width: float) -> Array:
+def _share_inside(size: int, width: float) -> Array:
+    """Return the share of a Gaussian window that lies inside an axis, at each of its pixels."""
     return np.asarray(ndimage.gaussian_filter1d(np.ones(size), width, mode="constant"))
 
 
 def _faint_features(residual: Array) -> Array:
-    """Peaks and dips, as far as there are more of them than in the same pixels shuffled."""
+    """Return the residual's peaks and dips, as far as they exceed those of its pixels shuffled."""
     # Missing pixels stay in their places, or they would thin the others out.
     shuffled, measured = residual.copy(), residual != 0
     shuffled[measured] = np.random.default_rng(0).permutation(residual[measured])
     # The filters keep some of the noise's lower frequencies, which shuffling would give back.
-    spreads = [np.median(np.abs(_blurred(own))) for own in (residual, shuffled)]
+    spreads = [np.median(np.abs(_blurred(planes))) for planes in (residual, shuffled)]
     shuffled *= min(spreads[0] / spreads[1], 1) if spreads[1] else 1
     unit = np.ones_like(residual)
-    found, chance = (lost_signal(own, unit, limits=_FAINT) for own in (residual, shuffled))
+    features, chance = (
+        lost_signal(planes, unit, limits=_FAINT_Z_SCORES) for planes in (residual, shuffled)
+    )
     for sign in (1, -1):
-        energy, usual = (np.sum(np.maximum(sign * own, 0) ** 2) for own in (found, chance))
+        energy, by_chance = (
+            np.sum(np.maximum(sign * peaks, 0) ** 2) for peaks in (features, chance)
+        )
         # Each sum is of features whose energy is about the square of the threshold.
-        excess = energy - usual - _BEYOND_CHANCE * _FAINT[0] * np.sqrt(2 * usual + _FAINT[1] ** 2)
-        found[sign * found > 0] *= np.sqrt((energy - usual) / energy) if excess > 0 else 0
-    return found
+        low, high = _FAINT_Z_SCORES
+        excess = energy - by_chance - _MIN_ENERGY_Z_SCORE * low * np.sqrt(2 * by_chance + high**2)
+        features[sign * features > 0] *= np.sqrt((energy - by_chance) / energy) if excess > 0 else 0
+    return features

@@ -20,7 +20,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def with_files_read(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords of `denoise`, with what each file holds in place of its name."""
+    """Return the keywords of `denoise`, with each file's content in place of its name."""
     return {
         name: _READERS[name](value) if _names_file(name, value) else value
         for name, value in settings.items()
@@ -30,4 +30,5 @@ def with_files_read(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _names_file(name: str, value: Any) -> bool:
     if name not in _READERS or not isinstance(value, str | os.PathLike):
         return False
+    # motion="auto" is a string too.
     return name != "motion" or bool(Path(value).suffix)

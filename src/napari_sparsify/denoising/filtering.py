@@ -1,4 +1,4 @@
-"""The one function of a block: from its input to its denoised values."""
+"""Denoising one block: from its input to its denoised values."""
 
 from __future__ import annotations
 
@@ -15,21 +15,29 @@ from .plan import Plan
 from .series_filter import SeriesFilter
 from .stack import components
 
-# Takes a run of a block and its values (components, *axes), and denoises those in place.
+# It takes a run and its values (components, *axes), denoises those in place, and returns them.
 RunFilter: TypeAlias = Callable[[slice, Array], Array]
 
 
 def filter_for(block: Block, plan: Plan, read: Callable[[slice], Array]) -> RunFilter:
-    """An image's filter is ready. A series's first learns from all the frames that `read` gives."""
+    """Return the function that denoises any run of a block with this `plan`.
+
+    For a series, this first learns from all the block's frames, which is most of the work. `read`
+    gives a run's values, as `Block.read` does.
+    """
     if block.stack.series is not None:
         return SeriesFilter(block, plan, read)
     return lambda run, values: plan.apply(values, block.origin(run), block.given(run))
 
 
 def denoise_block(block: Block) -> tuple[Excerpt, list[Learned]]:
-    """The result at the block's `key`; for a series, also what was learned of each scene."""
-    stack, learning = block.stack, 0 if block.stack.series is None else 0.85
-    with portion(learning):
+    """Return the denoised values at the block's `key`, and what was learned of each scene.
+
+    The list is empty unless the block is of a series.
+    """
+    stack = block.stack
+    learning_share = 0 if stack.series is None else 0.85
+    with portion(learning_share):
         denoise = filter_for(block, block.plan, block.read)
 
     def denoised(run: slice) -> Array:
@@ -43,6 +51,6 @@ def denoise_block(block: Block) -> tuple[Excerpt, list[Learned]]:
         values -= (removed[:1] + 1j * removed[1:]) * phase
         return stack.written_over(raw, values, block.planner.dtype)
 
-    with portion(1 - learning):
+    with portion(1 - learning_share):
         image = block.filled(denoised, block.planner.dtype)
     return image, denoise.learned() if isinstance(denoise, SeriesFilter) else []

@@ -1,4 +1,4 @@
-"""What each block is made from, and reading that once for all who need it."""
+"""Which region of the input each block needs, and reading it once for all blocks that do."""
 
 from __future__ import annotations
 
@@ -19,27 +19,27 @@ from .cutting import ALIGNMENT, FRAMES_IN_CHUNK
 from .planner import Planner
 from .stack import Stack
 
-# A window also learns from up to so many frames of each neighbour, and so meets it smoothly.
-_CONTEXT = 32
+# A window also learns from up to this many frames of each neighbour, so that they join smoothly.
+_CONTEXT_FRAMES = 32
 
 
 class Reader:
-    """Only this reads the user's array for a block, and it does so in the calling process."""
+    """Reads regions of the user's array in the calling process, and shares those still in use."""
 
     def __init__(self, stack: Stack, schedule: Schedule) -> None:
         self.stack, self.schedule = stack, schedule
         self._in_use: weakref.WeakValueDictionary[int, Excerpt] = weakref.WeakValueDictionary()
 
     def with_context(self, region: Region) -> Region:
-        """The window of a series that holds a region, with some frames of its neighbours."""
+        """Return the window of a series that holds `region`, with some frames of each neighbour."""
         series = self.stack.axes.spanned[0]
         window, length = self.schedule.batches.around(region), self.schedule.batches.block_shape
-        context = min(_CONTEXT, length[series] // (4 * FRAMES_IN_CHUNK) * FRAMES_IN_CHUNK)
+        context = min(_CONTEXT_FRAMES, length[series] // (4 * FRAMES_IN_CHUNK) * FRAMES_IN_CHUNK)
         halo = [context if axis == series else 0 for axis in range(len(window))]
         return padded(window, self.stack.axes.shape, halo, [1] * len(window))
 
     def read(self, outer: Region) -> Excerpt:
-        """The input at `outer`, or a larger excerpt that holds it and is still in use."""
+        """Return an excerpt of the input at `outer`: a larger one, if that is still in use."""
         with in_turn(self, corner(outer)):
             for held in [reference() for reference in self._in_use.valuerefs()]:
                 if held is not None and held.holds(outer):
@@ -50,7 +50,7 @@ class Reader:
             return excerpt
 
     def slices_in(self, key: Region) -> list[Shape]:
-        """The indices of the slices that a key touches."""
+        """Return the indices of the slices that `key` touches, in C order."""
         spans = (key[axis] for axis in self.stack.axes.batch_axes)
         return list(itertools.product(*(range(span.start, span.stop) for span in spans)))
 
@@ -59,7 +59,7 @@ class Reader:
 
 
 class Inputs(Reader):
-    """A reader that knows the filters' halos, and reads any map of the noise too."""
+    """A `Reader` that knows the filters' halos, and also reads the user's map of the noise."""
 
     def __init__(self, stack: Stack, planner: Planner, schedule: Schedule) -> None:
         super().__init__(stack, schedule)
@@ -69,7 +69,10 @@ class Inputs(Reader):
         return type(self), (self.stack, self.planner, self.schedule)
 
     def padded(self, key: Region, placements: Array | None = None) -> Region:
-        """`key` with the filters' halo in space, and all that frames so placed bring there."""
+        """Return `key` with the filters' halo in space, aligned and clipped to the array.
+
+        With the `Motion.placements` of its frames, the halo grows by their largest displacement.
+        """
         space = list(self.stack.frames.axes.spanned)
         halo, alignment = np.zeros(len(key), int), np.ones(len(key), int)
         halo[space] = np.max([plan.halo for plan in self.planner.plans], axis=0)
@@ -82,23 +85,28 @@ class Inputs(Reader):
         return padded(key, self.stack.axes.shape, halo.tolist(), alignment.tolist())
 
     def needed_for(self, region: Region) -> Region:
-        """All that the result in a region of one batch is made from."""
+        """Return the region of the input on which the result in a `region` of one batch depends."""
         return self.padded(region) if self.stack.series is None else self.with_context(region)
 
     def read_batch(self, batch: Region) -> tuple[Excerpt, int]:
-        """What is `needed_for` a batch, and a digest of it.
+        """Read what is `needed_for` a batch, and return that with a digest of its values.
 
-        That is a sum over its blocks, so the sum over all batches does not depend on their size.
+        The digest is a sum over the batch's blocks, so its sum over all batches does not depend on
+        their size. A window of a series is digested as one.
         """
         held = self.read(self.needed_for(batch))
         parts = [batch] if self.stack.series is not None else self.schedule.blocks.blocks(batch)
         return held, sum(int(held.digest(self.needed_for(part)), 16) for part in parts)
 
     def excerpts(self, outer: Region) -> tuple[Stack, Planner]:
-        """The stack and the planner for the part `outer` alone, which any process can take."""
+        """Read the region `outer`, and return a stack and a planner that hold only that.
+
+        Both can be sent to another process.
+        """
         axes, indices = self.stack.axes, self.slices_in(outer)
         stack = self.stack.with_source(self.read(outer), indices)
-        # A slice's plan comes from a sample of all of it. A worker that has that can do the work.
+        # A slice's plan comes from a sample of the whole slice. A worker that gets only a part of
+        # the slice cannot choose the plan, so that is done here.
         if any(region_shape(outer)[axis] < axes[axis].size for axis in axes.spanned):
             for index in indices:
                 self.planner.plan_for(self.stack, index)

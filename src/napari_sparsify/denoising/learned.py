@@ -21,16 +21,24 @@ from ..series.estimate import Estimate
 
 @dataclass(frozen=True)
 class Learned:
-    """Of the scene that has these `frames`, counted from the start of its block's `outer`.
+    """What was learned of one scene in one block of a series.
 
     Attributes
     ----------
-    traces, rows
-        The atoms' traces over the frames, and which of them are each tile's, strongest first.
+    frames
+        The numbers of the scene's frames, counted from the start of the block's `outer`.
+    tiling
+        The tiles of the canvas, each of which has its own atoms.
+    traces
+        (atoms, frames): the traces of all tiles' atoms.
+    rows
+        By the position of a tile: its rows of `traces`, strongest first.
     union, labels
         The union, and its class in each `LABEL_CELL` of the canvas. A tiny scene has neither.
-    box, canvas
-        The part of the input's frames that was filtered, and where that lies at rest.
+    box
+        The region of the input's frames that was filtered.
+    canvas
+        Where that region of each frame lies once it is registered.
     """
 
     frames: Array
@@ -44,6 +52,7 @@ class Learned:
 
     @classmethod
     def of(cls, estimate: Estimate, canvas: Canvas, box: Region) -> Learned:
+        """Keep the small parts of a scene's `estimate`, so that the rest can be freed."""
         atoms, blend = estimate.atoms, estimate.blend
         traces = [tile.strongest for tile in atoms.tiles.values()]
         ends = np.cumsum([0, *map(len, traces)]).tolist()
@@ -59,13 +68,13 @@ class Learned:
         )
 
     def to_disk(self) -> None:
-        """Move what grows with the frames to temporary files."""
+        """Move the traces and labels, which grow with the number of frames, to temporary files."""
         self.traces.to_disk()
         if self.labels is not None:
             self.labels.to_disk()
 
     def _on_canvas(self, pixels: Region, shift: Shape) -> list[Array]:
-        """Along each axis, the places of some `pixels` of a frame that lies at `shift`."""
+        """Return the canvas's indices along each axis for `pixels` of a box laid at `shift`."""
         scales = np.divide(self.canvas.sides, region_shape(self.box))
         axes = zip(pixels, corner(self.box), scales, shift, self.canvas.shape, strict=True)
         return [
@@ -74,25 +83,29 @@ class Learned:
         ]
 
     def traces_around(self, pixel: Shape, span: slice) -> Array:
-        """Those of the tile at a `pixel` at rest, with length 1 over a `span` of all frames.
+        """Return the traces (atoms, frames) of the tile at a `pixel` of the registered frames.
 
-        They are 0 in the frames of other scenes.
+        `span` selects frames, which are counted as `frames` is. Each trace has length 1 over that
+        span, and is 0 in the frames of other scenes.
         """
         place = self._on_canvas(tuple(slice(at, at + 1) for at in pixel), tuple(self.canvas.home))
-        found = self.traces[self.rows[self.tiling.nearest(tuple(int(at[0]) for at in place))]]
-        traces = np.zeros((len(found), max(span.stop, self.frames[-1] + 1)), np.float32)
-        traces[:, self.frames] = found
+        in_scene = self.traces[self.rows[self.tiling.nearest(tuple(int(at[0]) for at in place))]]
+        traces = np.zeros((len(in_scene), max(span.stop, self.frames[-1] + 1)), np.float32)
+        traces[:, self.frames] = in_scene
         return unit_rows(traces[:, span])
 
     def classes(self, frames: Array, pixels: Region) -> Array:
-        """(frames, *axes): the class at some `pixels` of the input, from 1; 0 in other scenes."""
-        found = np.zeros((len(frames), *region_shape(pixels)), np.uint8)
+        """Return the union's class (frames, *axes) at some `pixels` of the input, counted from 1.
+
+        It is 0 in those `frames` that belong to other scenes, and everywhere if there is no union.
+        """
+        classes = np.zeros((len(frames), *region_shape(pixels)), np.uint8)
         if self.labels is None:
-            return found
-        in_time, *in_space = LABEL_CELL[len(pixels)]
+            return classes
+        cell_frames, *cell_sides = LABEL_CELL[len(pixels)]
         for number in np.flatnonzero(np.isin(frames, self.frames)):
-            cell = int(np.searchsorted(self.frames, frames[number])) // in_time
+            cell = int(np.searchsorted(self.frames, frames[number])) // cell_frames
             places = self._on_canvas(pixels, corner(self.canvas.view(frames[number])))
-            cells = (along_axis // side for along_axis, side in zip(places, in_space, strict=True))
-            found[number] = self.labels[cell : cell + 1][0][np.ix_(*cells)] + 1
-        return found
+            cells = (indices // side for indices, side in zip(places, cell_sides, strict=True))
+            classes[number] = self.labels[cell : cell + 1][0][np.ix_(*cells)] + 1
+        return classes

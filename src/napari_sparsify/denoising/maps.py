@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.algebra import root_mean_square
 from ..core.arrays import along_axis, is_lazy, region_shape, relative_region
 from ..core.block_array import BlockArray, excerpt_of
 from ..core.excerpt import Excerpt
@@ -28,23 +29,29 @@ from .error_maps import DenoisedRun, Measure
 from .filtering import filter_for
 from .stack import components
 
-# The sides of the part that stands for a result, by the axes of a frame; and in a series.
+# In pixels: the band from which a result's gain is estimated, by the number of a frame's axes.
 _SAMPLE = {2: (64, 512), 3: (4, 32, 128)}
 _SAMPLE_OF_SERIES = {2: (16, 96), 3: (2, 8, 48)}
-# What a value takes while it is mapped.
-_BYTES = 100
+# The working memory for each value while it is mapped.
+_MAPPING_BYTES = 100
 
 
 def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
-    """A `measure` of the denoised `image`, which is an array, a saved result or a `BlockArray`."""
+    """Return a `measure` of the denoised `image`, as a real array that is computed on demand.
+
+    `image` is an array, a saved result or a `BlockArray`. The map has its shape and units.
+    """
     schedule, inputs, series = engine.schedule, engine.inputs, engine.stack.series
-    # Other maps look at a few frames at a time, so that any frame of them comes quickly.
+    # The uncertainty needs a whole window to be denoised again. A series's other maps are made a
+    # few frames at a time, so that any frame of them comes quickly.
     by_runs = series is not None and measure is not error_maps.uncertainty
     in_space: dict[Shape, Array | None] = {}
     if by_runs:
         blocks, batches = (_in_runs(engine, grid) for grid in (schedule.blocks, schedule.batches))
-        each = _BYTES * math.prod(blocks.block_shape)
-        schedule = replace(schedule, blocks=blocks, batches=batches, bytes_each=each, costly=False)
+        bytes_each = _MAPPING_BYTES * math.prod(blocks.block_shape)
+        schedule = replace(
+            schedule, blocks=blocks, batches=batches, bytes_each=bytes_each, costly=False
+        )
 
     def runs_in(region: Region) -> Callable[[Region], Block]:
         # The phase of a complex frame is found from all of it.
@@ -52,8 +59,8 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
         excerpts = inputs.excerpts(inputs.padded(needed))
         return lambda key: Block(*excerpts, key, inputs.padded(key))
 
-    def with_its_window(block: Block) -> Block:
-        """A few frames would map the noise over the frame less well than their window does."""
+    def with_window_levels(block: Block) -> Block:
+        """Give a run its window's `in_space`, which a few frames would measure less well."""
         if not by_runs:
             return block
         window = engine.schedule.blocks.around(block.key)
@@ -64,13 +71,15 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
 
     def prepare(region: Region) -> Callable[[Region], Excerpt]:
         block_at = runs_in(region) if by_runs else engine.blocks_in(region)
-        outer, known = block_at(region).outer, None
-        # An image's block is sooner denoised again with its halo than all its neighbours are.
+        outer = block_at(region).outer
+        known = None
+        # In a lazy image, it is quicker to denoise a block again with its halo than to denoise all
+        # the neighbours that the halo touches.
         if not isinstance(image, BlockArray) or series is not None or outer == region:
             with portion(0):
                 known = excerpt_of(image, outer, series or 0)
         compute = offloaded(partial(map_block, measure, known))
-        return lambda key: compute(with_its_window(block_at(key)))
+        return lambda key: compute(with_window_levels(block_at(key)))
 
     is_derived = isinstance(image, BlockArray) and series is not None
     base = (image, inputs.padded if by_runs else inputs.needed_for) if is_derived else None
@@ -78,7 +87,7 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
 
 
 def _in_runs(engine: Engine, grid: Grid) -> Grid:
-    """With each window cut into the runs in which it is filtered."""
+    """Return the `grid` with each window cut into the runs in which it is filtered."""
     series, sides = engine.stack.axes.spanned[0], engine.schedule.blocks.block_shape
     frame = (engine.stack.components, *(sides[axis] for axis in engine.stack.axes.spanned[1:]))
     starts = [
@@ -90,11 +99,16 @@ def _in_runs(engine: Engine, grid: Grid) -> Grid:
 
 
 def _map_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the real type with the precision of a real or complex `dtype`."""
     return np.finfo(dtype).dtype
 
 
 def map_block(measure: Measure, known: Source | None, block: Block) -> Excerpt:
-    """A `measure` at the block's `key`. Unless the result is `known`, that is computed here."""
+    """Return a `measure` at the block's `key`, as an excerpt of a real array.
+
+    `known` holds the denoised image at the block's `outer`. If it is None, the block is denoised
+    here.
+    """
     stack, plan, dtype = block.stack, block.plan, _map_type(block.planner.dtype)
 
     def unfiltered(run: slice, values: Array) -> DenoisedRun:
@@ -103,37 +117,46 @@ def map_block(measure: Measure, known: Source | None, block: Block) -> Excerpt:
     def nudged(run: slice) -> Array:
         return error_maps.nudged(unfiltered(run, block.read(run)))
 
-    first = again = None
+    denoise = denoise_nudged = None
     if known is None and measure is not error_maps.noise_level:
         with portion(0.4):
-            first = filter_for(block, plan, block.read)
+            denoise = filter_for(block, plan, block.read)
     if measure is error_maps.uncertainty:
         with portion(0.4):
-            again = filter_for(block, error_maps.allowing_for_nudge(plan), nudged)
+            denoise_nudged = filter_for(block, error_maps.allowing_for_nudge(plan), nudged)
 
     def mapped(run: slice) -> Array:
         region = block.region_of(run)
         raw = read_slice(stack.source, stack.axes, block.index, region)
         phase = stack.phase_at(block.index, region, raw)
         done = unfiltered(run, values := components(raw, phase))
-        if again is not None:
-            done = replace(done, again=again(run, error_maps.nudged(done)))
+        if denoise_nudged is not None:
+            done = replace(done, again=denoise_nudged(run, error_maps.nudged(done)))
         if known is not None:
             denoised = components(read_slice(known, stack.axes, block.index, region), phase)
         else:
-            denoised = values if first is None else first(run, values.copy())
-        found = error_maps.measured(measure, replace(done, denoised=denoised))
-        return stack.as_map(block.key_of(run), found, dtype)
+            denoised = values if denoise is None else denoise(run, values.copy())
+        parts = error_maps.apply_measure(measure, replace(done, denoised=denoised))
+        return stack.as_map(block.key_of(run), parts, dtype)
 
     return block.filled(mapped, dtype)
 
 
-def sample_of(engine: Engine, image: Source, measure: Measure) -> Array:
-    """A `measure` in a band across the middle of one slice of each channel, and of one window."""
+def estimated_gain(engine: Engine, image: Source) -> float:
+    """Return by how many dB the RMS error has fallen in a central band of the denoised `image`."""
+    before, after = (
+        root_mean_square(np.nan_to_num(_in_band(engine, image, measure)))
+        for measure in (error_maps.noise_level, error_maps.uncertainty)
+    )
+    return float(20 * np.log10(before / after)) if before and after else 0.0
+
+
+def _in_band(engine: Engine, image: Source, measure: Measure) -> Array:
+    """Return a `measure` in a band across the middle slice of each channel, in one window."""
     axes, series = engine.stack.frames.axes, engine.stack.series
     sides = (_SAMPLE if series is None else _SAMPLE_OF_SERIES)[len(axes.spanned)]
     sizes = dict(zip(axes.spanned, sides, strict=True))
-    # What a narrow image leaves of the band's length goes into its height.
+    # In a narrow image the band is taller, so that it keeps its area.
     sizes[axes.spanned[-2]] = sides[-2] * sides[-1] // min(sides[-1], axes.spanned_shape[-1])
     key = list(whole(axes.shape))
     for place, axis in enumerate(axes):
@@ -142,19 +165,23 @@ def sample_of(engine: Engine, image: Source, measure: Measure) -> Array:
             key[place] = slice((axis.size - side) // 2, (axis.size + side) // 2)
     if series is not None:
         key[series] = engine.schedule.batches.around(tuple(key))[series]
-    # A series learns other atoms from the band alone, so both of its runs must be of the band.
+    # A series learns other atoms from the band alone. So the band is denoised both without the
+    # nudge and with it, and the whole result is not used.
     known = image if series is None and not is_lazy(image) else None
     return engine.part(tuple(key), partial(map_block, measure, known))
 
 
 def in_plane(engine: Engine, image: Source, measure: Measure, key: Region) -> Array:
-    """A `measure` at a `key` in one slice, with no look at anything around it."""
+    """Return a `measure` of the denoised `image` at a `key` in one slice, with no halo."""
     block = Block(engine.stack, engine.planner, key, key)
     return map_block(measure, excerpt_of(image, key), block)[key]
 
 
 def classes(engine: Engine, image: Source) -> BlockArray:
-    """The union's class at each pixel of a series, from 1; and 0 in a frame that has no union."""
+    """Return the union's class at each pixel of a series, as uint8 counted from 1.
+
+    It is 0 in a frame that has no union. `image` is the result, as `Engine.learned_in` takes it.
+    """
     axes, schedule = engine.stack.axes, engine.schedule
     series, *space = axes.spanned
 
@@ -163,19 +190,19 @@ def classes(engine: Engine, image: Source) -> BlockArray:
         frames = np.arange(key[series].start, key[series].stop) - first
         box = tuple(key[axis] for axis in space)
         labels = sum(scene.classes(frames, box) for scene in engine.learned_in(key, image))
-        found = np.empty(region_shape(key), np.uint8)
-        found.transpose(*axes.batch_axes, *[len(axes) - 1] * axes.colour, *axes.spanned)[...] = (
-            labels
-        )
-        return Excerpt.holding(axes.shape, key, found, series)
+        output = np.empty(region_shape(key), np.uint8)
+        colour = (len(axes) - 1,) if axes.colour else ()
+        output.transpose(*axes.batch_axes, *colour, *axes.spanned)[...] = labels
+        return Excerpt.holding(axes.shape, key, output, series)
 
     return BlockArray(schedule, np.dtype(np.uint8), lambda _: block_at)
 
 
 def registered(engine: Engine, image: Source) -> BlockArray:
-    """The denoised `image` with its motion taken out, in blocks of a few whole frames."""
+    """Return the denoised `image` of a series registered, in blocks of a few whole frames."""
     axes, series = engine.stack.axes, engine.stack.axes.spanned[0]
-    size, slices = whole_frames(axes), (None,) * len(apart_axes(axes))
+    size = whole_frames(axes)
+    slice_axes = (None,) * len(apart_axes(axes))
     schedule = replace(
         engine.schedule,
         blocks=Grid.of(axes.shape, size),
@@ -183,15 +210,15 @@ def registered(engine: Engine, image: Source) -> BlockArray:
     )
 
     def prepare(region: Region) -> Callable[[Region], Excerpt]:
-        window, at_rest = schedule.batches.around(region), offloaded(registered_block)
+        window = schedule.batches.around(region)
+        register = offloaded(registered_block)
         with portion(0.9):
             known = excerpt_of(image, region, series)
         placements = engine.motion.placements(window)
 
         def block_at(key: Region) -> Excerpt:
-            moved = at_rest(
-                known[key], axes, placements[relative_region(key, window)[series]][slices]
-            )
+            frames = relative_region(key, window)[series]
+            moved = register(known[key], axes, placements[frames][slice_axes])
             return Excerpt.holding(axes.shape, key, moved.reshape(region_shape(key)), series)
 
         return block_at

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -25,41 +26,85 @@ from ..noise.copies import Copies
 from ..noise.rician import with_floor
 from ..regions.rois import Rois
 from ..regions.rows import Rows
+from ..regions.table import Measurement
 from . import error_maps
 from .block import Block
+from .departure import measurement_of, with_reliable
 from .engine import Engine
 from .phases import signal_phase
 from .roi_pixels import SUMS, SUMS_OVER_TIME, RoiPixels, SharedNoise, registered_pixels
 from .stack import Stack, components
 
-# The light is found from so many values, in at least and at most so many frames.
-_LIGHT_VALUES, _LIGHT_FRAMES = 2**24, (12, 128)
-# The first of the sums, the ROIs and their places along the kept axes, and the values (sums, ROIs)
-# that are to be added there.
+# Uneven light is estimated from about this many values, within these limits on the frames.
+_LIGHT_VALUES = 2**24
+_FEWEST_LIGHT_FRAMES = 12
+_MOST_LIGHT_FRAMES = 128
+_STATIC_REGIONS_NOTE = (
+    "In an undersampled scan the regions stay where they are, though the body moves."
+)
+# What a block adds to the table: the number of the first sum that it adds to, the indices of the
+# ROIs, their positions along the kept axes, and the values (sums, ROIs).
 _Addition: TypeAlias = tuple[int, Array, dict[int, Any], Array]
 
 
+def roi_measurer(
+    engine: Engine,
+    image: Source,
+    blocks: BlockArray | None,
+    reconstruction: Any,
+    get_motion: Callable[[], Motion | None],
+) -> Callable[[Rois], Measurement]:
+    """Return the function that measures ROIs in the denoised `image` and in its input.
+
+    `blocks` computes the image, if that is still to be done. `reconstruction` is the MRI
+    reconstruction that was denoised, or None. The motion comes from a function so that a lazy
+    result can estimate it in the same pass as the sums. An input without raw values is refused.
+    """
+
+    def from_frames(rois: Rois) -> Measurement:
+        rows = Rows.of(rois)
+        sums = sums_in(rows, engine, image if blocks is None else blocks)
+        return measurement_of(rows, sums, engine.planner.noise, get_motion())
+
+    if reconstruction is None:
+        engine.stack.require_raw()
+        return from_frames
+
+    # A scan's samples give its raw means, but only frames can follow a region that moves. The
+    # frames of an undersampled scan are not raw, so there the samples are used all the same.
+    motion = get_motion()
+    moves = motion is not None and motion.found
+
+    def from_samples(rois: Rois) -> Measurement:
+        measurement = reconstruction.measurement_in(np.asarray(image), rois)
+        if moves:
+            measurement = measurement.noting(_STATIC_REGIONS_NOTE)
+        return with_reliable(measurement, motion)
+
+    return from_frames if moves and not engine.stack.is_result else from_samples
+
+
 def sums_in(rows: Rows, engine: Engine, image: Source) -> dict[str, Array]:
-    """Each of `SUMS` and `SUMS_OVER_TIME`, with a value for each of the `rows`.
+    """Return each of the `SUMS` and `SUMS_OVER_TIME` by its name, as an array (rows,).
 
     `image` is the result: an array, a saved one, or a `BlockArray` that is computed on the way.
     """
-    stack, schedule, names = engine.stack, engine.schedule, (*SUMS, *SUMS_OVER_TIME)
-    kept_axes, rois = rows.rois.kept_axes, _in_every_plane(rows.rois, stack)
+    stack, schedule = engine.stack, engine.schedule
+    names = (*SUMS, *SUMS_OVER_TIME)
+    kept_axes = rows.rois.kept_axes
+    rois = _in_every_plane(rows.rois, stack)
     sums = np.zeros((len(names), len(rows)))
     summed = offloaded(_Summer.additions)
 
     def in_batch(batch: Region) -> list[list[_Addition]]:
         if not len(_inside(rois, batch).roi_indices):
             return []
-        # Reading all that the result is made from lets both share one reading.
-        inputs, placed, placements = (
-            engine.inputs.excerpts(engine.inputs.needed_for(batch)),
-            rois,
-            None,
-        )
+        # This reads all that the result is made from, so that denoising shares the same reading.
+        inputs = engine.inputs.excerpts(engine.inputs.needed_for(batch))
+        placed, placements = rois, None
         if stack.series is not None:
-            placed, placements = _at_rest(rois, engine, batch), engine.motion.placements(batch)
+            placed = _registered_rois(rois, engine, batch)
+            placements = engine.motion.placements(batch)
             # Regions that are given frame by frame lie on the input as it is.
             placements = np.zeros_like(placements) if rois.series in rois.places else placements
 
@@ -84,7 +129,7 @@ def sums_in(rows: Rows, engine: Engine, image: Source) -> dict[str, Array]:
 
 
 def _in_every_plane(rois: Rois, stack: Stack) -> Rois:
-    """Flat ones in a volume, with their pixels listed in each of its planes."""
+    """Return the ROIs with their pixels listed in each plane, if they are flat ones in a volume."""
     for place in set(stack.frames.axes.spanned) - set(rois.places):
         planes, count = stack.axes[place].size, len(rois.roi_indices)
         rois = rois.where(np.tile(np.arange(count), planes))
@@ -93,14 +138,17 @@ def _in_every_plane(rois: Rois, stack: Stack) -> Rois:
 
 
 def _inside(rois: Rois, key: Region) -> Rois:
-    """A pixel beyond the frame counts as in the part that is nearest."""
+    """Return the ROIs' pixels that lie in `key`. One beyond the frame counts as on its edge."""
     nearest = {p: np.clip(at, 0, rois.axes[p].size - 1) for p, at in rois.places.items()}
     within = [(key[p].start <= at) & (at < key[p].stop) for p, at in nearest.items()]
     return rois.where(np.logical_and.reduce(within))
 
 
-def _at_rest(rois: Rois, engine: Engine, window: Region) -> Rois:
-    """Each is moved by whole pixels, from the frame on which it was drawn."""
+def _registered_rois(rois: Rois, engine: Engine, window: Region) -> Rois:
+    """Move ROIs that were drawn on single frames into the template's coordinates.
+
+    Each is shifted by whole pixels, by the displacement at its centre in its frame.
+    """
     if rois.drawn_on is None:
         return rois
     axes = engine.stack.axes
@@ -108,10 +156,12 @@ def _at_rest(rois: Rois, engine: Engine, window: Region) -> Rois:
     centres = np.rint([rois.centres(axis) for axis in space]).astype(int)
     shifts = np.zeros(centres.shape, int)
     for frame in np.unique(rois.drawn_on).tolist():
-        holder = engine.schedule.batches.around(along_axis(window, series, slice(frame, frame + 1)))
-        moved = Motion(engine.motion.placements(holder), axes).at(frame - holder[series].start)
+        at_frame = along_axis(window, series, slice(frame, frame + 1))
+        frame_window = engine.schedule.batches.around(at_frame)
+        motion = Motion(engine.motion.placements(frame_window), axes)
+        displacements = motion.at(frame - frame_window[series].start)
         drawn = rois.drawn_on == frame
-        shifts[:, drawn] = np.rint(moved[:, *centres[:, drawn]])
+        shifts[:, drawn] = np.rint(displacements[:, *centres[:, drawn]])
     pairs = zip(space, shifts, strict=True)
     places = {axis: rois.places[axis] - shift[rois.roi_indices] for axis, shift in pairs}
     return replace(rois, places={**rois.places, **places})
@@ -119,7 +169,11 @@ def _at_rest(rois: Rois, engine: Engine, window: Region) -> Rois:
 
 @dataclass(frozen=True)
 class _Summer:
-    """Sums over the `rois` in a block whose result is `known`. Its placements follow the ROIs."""
+    """Sums the input, the result and the noise over the ROIs in one block.
+
+    `known` holds the result at the block's `outer`. In a series, the block's `placements` say how
+    the `rois` are followed from frame to frame.
+    """
 
     block: Block
     known: Excerpt
@@ -127,14 +181,14 @@ class _Summer:
     kept_axes: list[int]
 
     def additions(self) -> list[_Addition]:
-        return (
-            self._in_image()
-            if self.block.placements is None
-            else self._in_series(self.block.placements)
-        )
+        """Return all that the block adds to the sums of the table's rows."""
+        if self.block.placements is None:
+            return self._in_image()
+        return self._in_series(self.block.placements)
 
     def _in_image(self) -> list[_Addition]:
-        block, (run,), conditioner = self.block, self.block.runs, self.block.plan.conditioner
+        block, conditioner = self.block, self.block.plan.conditioner
+        (run,) = block.runs
         maps = self._maps(run)
         # A complex image is measured along its phase, which is its first component.
         profiles = conditioner.profiles[: maps.shape[1]]
@@ -150,66 +204,83 @@ class _Summer:
         canvas = Canvas.of(placements, block.stack.axes.spanned_shape[1:], block.region[1:])
         noise = self._noise_in_series(placements)
         light = self._light(placements) if canvas.shakes else None
-        fixed = None if rois.series in rois.places else self._pixels(rois, noise)
-        if not fixed:
-            order = np.argsort(rois.places[series := block.stack.axes.spanned[0]], kind="stable")
+        # Static ROIs have the same pixels in every frame. Others are sorted by frame.
+        static = None if rois.series in rois.places else self._pixels(rois, noise)
+        if not static:
+            series = block.stack.axes.spanned[0]
+            order = np.argsort(rois.places[series], kind="stable")
             frames = rois.places[series][order] - block.region[0].start
             starts = np.searchsorted(frames, range(block.length + 1))
 
         def in_run(run: slice) -> tuple[list[_Addition], Any, list[Array]]:
-            """Also each pixel's total and count over these frames, and where each frame sees it."""
-            maps, additions, seen = self._maps(run), [], []
+            """Return a run's additions, and two more things if the ROIs are static.
+
+            Those are each pixel's raw total and count over the run, and for each frame a packed
+            mask of the pixels that it shows.
+            """
+            maps = self._maps(run)
+            additions, seen = [], []
             totals: Any = 0
             for number, frame in enumerate(range(run.start, run.stop)):
                 key = block.key_of(slice(frame, frame + 1))
-                pixels = fixed or self._pixels(
+                pixels = static or self._pixels(
                     rois.where(order[slice(*starts[frame : frame + 2])]), noise
                 )
-                found = pixels.summed(maps[:, :, number], canvas, frame, light)
-                additions += self._placed(pixels, key, found.sums)
-                if fixed:
-                    totals += np.array([found.raw, found.seen], float)
-                    seen.append(np.packbits(found.seen))
+                summed = pixels.summed(maps[:, :, number], canvas, frame, light)
+                additions += self._placed(pixels, key, summed.sums)
+                if static:
+                    totals += np.array([summed.raw, summed.seen], float)
+                    seen.append(np.packbits(summed.seen))
             return additions, totals, seen
 
         additions: list[_Addition] = []
         seen: list[Array] = []
         totals: Any = 0
-        for more, total, shown in spread(offloaded(in_run), block.runs, 2 * block.run_bytes):
-            additions += more
-            totals += total
-            seen += shown
-        if fixed:
-            usual = totals[0] / np.where(totals[1], totals[1], np.nan)
+        for run_additions, run_totals, run_seen in spread(
+            offloaded(in_run), block.runs, 2 * block.run_bytes
+        ):
+            additions += run_additions
+            totals += run_totals
+            seen += run_seen
+        if static:
+            time_means = totals[0] / np.where(totals[1], totals[1], np.nan)
             for frame, bits in enumerate(seen):
-                found = fixed.over_time(
-                    usual, np.unpackbits(bits, count=usual.size).reshape(usual.shape)
-                )
+                shown = np.unpackbits(bits, count=time_means.size).reshape(time_means.shape)
+                key = block.key_of(slice(frame, frame + 1))
                 additions += self._placed(
-                    fixed, block.key_of(slice(frame, frame + 1)), found, len(SUMS)
+                    static, key, static.over_time(time_means, shown), len(SUMS)
                 )
         return additions
 
     def _pixels(self, rois: Rois, noise: SharedNoise) -> RoiPixels:
         space: Shape = self.block.stack.frames.axes.spanned
-        apart = tuple(axis for axis in space if axis in self.kept_axes)
-        return RoiPixels(rois, space, apart, tuple(self.block.outer[a] for a in space), noise)
+        separate = tuple(axis for axis in space if axis in self.kept_axes)
+        return RoiPixels(rois, space, separate, tuple(self.block.outer[a] for a in space), noise)
 
     def _placed(
-        self, pixels: RoiPixels, key: Region, found: Array, first: int = 0
+        self, pixels: RoiPixels, key: Region, sums: Array, first: int = 0
     ) -> list[_Addition]:
-        """`found` is (sums, colours, groups), from the `first` of the sums on."""
-        axes, additions = self.rois.axes, []
-        for colour in range(found.shape[1]):
+        """Return the additions for `sums` (sums, colours, groups), which start at sum `first`.
+
+        `key` gives the frame, channel and slice that they belong to.
+        """
+        axes = self.rois.axes
+        additions = []
+        for colour in range(sums.shape[1]):
             places = {
                 p: colour if axes[p].role == "colour" else pixels.planes.get(p, key[p].start)
                 for p in self.kept_axes
             }
-            additions.append((first, pixels.roi_indices, places, found[:, colour]))
+            additions.append((first, pixels.roi_indices, places, sums[:, colour]))
         return additions
 
     def _maps(self, run: slice) -> Array:
-        """(maps, colours, *axes): raw, denoised, the floor, and the noise's variance."""
+        """Return a run's raw values, denoised values, noise floor and noise variance.
+
+        The array is (4, colours, *axes). Complex values are projected on the signal's phase. The
+        floor is what noise adds to a magnitude's mean. Missing pixels and padding are NaN in the
+        raw values.
+        """
         block, stack, region = self.block, self.block.stack, self.block.region_of(run)
         raw, denoised = (
             read_slice(array, stack.axes, block.index, region)
@@ -219,11 +290,12 @@ class _Summer:
         done = error_maps.DenoisedRun(
             block, run, components(raw, phase), np.nan_to_num(components(denoised, phase))
         )
-        deviation, floor = error_maps.measured(error_maps.noise_map, done), np.zeros(raw.shape)
+        deviation = error_maps.apply_measure(error_maps.noise_map, done)
+        floor = np.zeros(raw.shape)
         if phase is not None:
             deviation = np.hypot(*deviation)[None] / np.sqrt(2)
-            turn = signal_phase(raw, denoised, deviation).conj()
-            raw, denoised = (raw * turn).real, (denoised * turn).real
+            unwind = signal_phase(raw, denoised, deviation).conj()
+            raw, denoised = (raw * unwind).real, (denoised * unwind).real
         if deviation.any():
             raw = np.where((deviation == 0) & blank_lines(raw), np.nan, raw)
         for part, profile in enumerate(block.plan.conditioner.profiles):
@@ -231,43 +303,51 @@ class _Summer:
                 sigma, noisy = deviation[part], deviation[part] > 0
                 clean, sigma = denoised[part][noisy], sigma[noisy]
                 mean = with_floor(np.maximum(clean, 0), sigma, profile)
-                floor[part][noisy], level = mean - clean, sigma / profile.deviation[-1]
+                floor[part][noisy] = mean - clean
+                level = sigma / profile.deviation[-1]
                 deviation[part][noisy] = level * profile.deviation_at(mean / level)
         return np.stack([raw, denoised, floor, deviation**2])
 
     def _light(self, placements: Array) -> Array | None:
-        """The `lighting_of` each colour of a movie of planes, from some frames that were placed."""
-        block, values = self.block, math.prod(region_shape(self.block.region[1:]))
-        count = int(np.clip(_LIGHT_VALUES // values, *_LIGHT_FRAMES))
+        """Return the logarithm (colours, rows, columns) of light that stays with the detector.
+
+        It comes from a sample of the reliable frames. It is None for volumes, for MRI, for too few
+        frames, and where `lighting_of` finds none.
+        """
+        block = self.block
+        values = math.prod(region_shape(block.region[1:]))
+        count = int(np.clip(_LIGHT_VALUES // values, _FEWEST_LIGHT_FRAMES, _MOST_LIGHT_FRAMES))
         chosen = sample_items(np.flatnonzero(placements["reliable"]).tolist(), count)
         is_camera = len(block.region) == 3 and not (
             block.plan.is_mri_series or block.stack.is_complex
         )
-        if len(chosen) < _LIGHT_FRAMES[0] or not is_camera:
+        if len(chosen) < _FEWEST_LIGHT_FRAMES or not is_camera:
             return None
         frames = np.stack([block.read(slice(at, at + 1))[:, 0] for at in chosen])
-        frames = np.array([[fill(own, ~np.isfinite(own)) for own in frame] for frame in frames])
+        frames = np.array(
+            [[fill(plane, ~np.isfinite(plane)) for plane in frame] for frame in frames]
+        )
         return lighting_of(frames, shifts_of(placements["field"][chosen]))
 
     def _noise_in_series(self, placements: Array) -> SharedNoise:
+        """Return the noise's covariance between pixels, from the first frames if it has grain."""
         block, profiles = self.block, self.block.plan.conditioner.profiles
         lines = Copies.of(block.read(slice(0, 1)), block.plan.conditioner.repeats > 1, None)
         # An MRI series changes its contrast in every frame, and its profile knows the band.
-        count = (
-            0
-            if block.plan.is_mri_series
-            else min(max(map(needs_frames, profiles)), len(placements))
-        )
+        count = 0
+        if not block.plan.is_mri_series:
+            count = min(max(map(needs_frames, profiles)), len(placements))
         if count < 2:
             return SharedNoise(profiles, [covariance_of(p.spectrum) for p in profiles], lines)
         canvas = Canvas.of(placements[:count], block.stack.axes.spanned_shape[1:], block.region[1:])
         maps = self._maps(slice(0, count))
-        resting: Any = np.full((2, len(profiles), count, *canvas.shape), np.nan)
+        # These are the raw values and their variance, on the canvas.
+        registered: Any = np.full((2, len(profiles), count, *canvas.shape), np.nan)
         for frame in range(count):
             seen = np.isfinite(maps[0, :, frame]) & (maps[-1, :, frame] > 0)
             moved = [
                 registered_pixels(values, seen, canvas, frame) for values in maps[[0, -1], :, frame]
             ]
             shown = canvas.with_rim(seen) & canvas.shown(frame)
-            resting[:, :, frame, *canvas.view(frame, rim=True)] = np.where(shown, moved, np.nan)
-        return SharedNoise(profiles, list(map(covariance_in_series, profiles, *resting)), lines)
+            registered[:, :, frame, *canvas.view(frame, rim=True)] = np.where(shown, moved, np.nan)
+        return SharedNoise(profiles, list(map(covariance_in_series, profiles, *registered)), lines)

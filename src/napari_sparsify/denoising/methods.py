@@ -19,20 +19,35 @@ from ..series import prior as series
 
 @dataclass(frozen=True)
 class Denoiser:
-    """`fit` takes a `Sample` and its own settings; `family` is the kind of model it accepts."""
+    """One `method` of `denoise`.
+
+    Attributes
+    ----------
+    fit
+        Takes a `Sample` and the method's `settings`, and returns the fitted `Prior`.
+    family
+        The kind of model that it accepts as ``model=``.
+    fitting_share
+        The share of the time that fitting takes on an ordinary image, for the progress bar.
+    published
+        True for a paper's method, which is left as published: slow, and with nothing put back.
+    along_series
+        Takes the fitted prior and a series's shape, and returns the prior for that series. It is
+        None for a method that filters frames separately.
+    learns
+        False if the method uses fixed transforms.
+    """
 
     fit: Callable[..., Prior]
     family: Family
-    # The part of the time that fitting takes on an ordinary image, for the progress bar.
     fitting_share: float
-    # A paper's method is left as it was published: slow, and with nothing put back.
     published: bool = True
-    # Makes the prior for a series of this shape, from the fitted one.
     along_series: Callable[[Prior, Shape], series.SeriesPrior] | None = None
     learns: bool = True
 
     @property
     def settings(self) -> tuple[str, ...]:
+        """The names of the keywords that `fit` takes after the sample."""
         return tuple(inspect.signature(self.fit).parameters)[1:]
 
 
@@ -50,7 +65,10 @@ DENOISERS = {
 
 
 def method_of(settings: Mapping[str, Any]) -> str:
-    """The method that these keywords of `denoise` ask for."""
+    """Return the name in `DENOISERS` that these keywords of `denoise` ask for.
+
+    With no "method", it is the default, or else the method that belongs to the given "model".
+    """
     method, model = settings.get("method"), settings.get("model")
     if model is not None and not isinstance(model, Model):
         raise InputTypeError("model must be a Model from learn or load_model.")

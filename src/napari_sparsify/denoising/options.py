@@ -32,10 +32,28 @@ _COMMON = ("method", "sigma", "noise", "remove", "keep", "strength", "model", "m
 
 @dataclass(frozen=True)
 class Options:
-    """The checked keywords of `denoise`. `method_settings` are those that the method's `fit` takes.
+    """The checked keywords of `denoise` that say what to do with the image.
 
-    Where `sigma` is "map", `sigma_map` has the image's shape, and `noise` its overall level. A
-    `union` that was given as the model filters the series, whose mean image learns its own model.
+    Attributes
+    ----------
+    method, method_settings
+        A name in `DENOISERS`, and the keywords for that method's `fit`.
+    sigma
+        The user's standard deviation, one for each channel, "map", or None.
+    sigma_map
+        Where `sigma` is "map", that map in the image's shape.
+    noise
+        The noise that was given, or the white noise that `sigma` stands for. For a map, this has
+        its overall level. None means that the noise is to be measured.
+    choices
+        The kinds of noise to remove and to keep.
+    strength, seed
+        The factor on the noise's standard deviation, and the seed that `rng` gave.
+    motion
+        The motion that was given, a `Guide` for estimating it, or None for no registration.
+    union
+        A union that was given as the model. It filters the series, and the series's mean image
+        still learns a model of its own.
     """
 
     method: str
@@ -51,7 +69,10 @@ class Options:
 
     @classmethod
     def of(cls, stack: Stack, settings: Mapping[str, Any]) -> Options:
-        """Check the keywords of `denoise` that do not describe the image."""
+        """Check the keywords of `denoise` against the image, and return them as options.
+
+        Files must have been read by `with_files_read`. The `IMAGE_KEYWORDS` are ignored.
+        """
         if unknown := sorted(set(settings) - {*IMAGE_KEYWORDS, *LEARNING_SETTINGS, *_COMMON}):
             raise InputTypeError(f"{', '.join(unknown)} is not a setting here. See help(denoise).")
         sigma, noise, model = map(settings.get, ("sigma", "noise", "model"))
@@ -65,6 +86,7 @@ class Options:
         patch_size, update = options["patch_size"], options["update"]
         only_settings(method, {**options, "model": model}, denoiser.settings)
         axes = stack.frames.axes
+        # Users give patch axes in the array's order, but slices are read with their plane last.
         order = [sorted(axes.spanned).index(axis) for axis in axes.spanned]
         if patch_size is not None:
             patch = patch_shape(patch_size, tuple(axes[a].size for a in sorted(axes.spanned)))
@@ -108,26 +130,28 @@ class Options:
 
     @property
     def model(self) -> Model | None:
-        """The one that was given, of either kind."""
+        """The model of patches or the union that the user gave, or None."""
         return self.union or self.method_settings.get("model")
 
     @property
     def motion_setting(self) -> str | None:
-        """ "auto", "given" or None."""
+        """The motion as it is saved in a result's settings: "auto", "given" or None."""
         if self.motion is None:
             return None
         return "given" if isinstance(self.motion, Motion) else "auto"
 
     def settings(self) -> dict[str, Any]:
-        """Plain values, for files and layers."""
-        own = {k: np.asarray(v).tolist() for k, v in self.method_settings.items() if k != "model"}
+        """Return the options as plain values, for files and layers, without noise and motion."""
+        learning = {
+            k: np.asarray(v).tolist() for k, v in self.method_settings.items() if k != "model"
+        }
         return {
             "method": self.method,
             "sigma": self.sigma,
             "strength": self.strength,
             "rng": self.seed,
             **{name: list(kinds) for name, kinds in vars(self.choices).items() if kinds},
-            **own,
+            **learning,
             **({} if self.model is None else {"model": repr(self.model)}),
         }
 
@@ -169,7 +193,7 @@ def _check_union(stack: Stack, union: Union, method: str) -> None:
 
 
 def _oriented(model: Model, order: list[int]) -> Model:
-    """The model with its patch axes in the order in which slices are read."""
+    """Return the model with its patch axes in the `order` in which slices are read."""
     if len(model.patch_shape) != len(order):
         raise InputError(
             f"The model's patches have shape {model.patch_shape}, but patches here span "
@@ -190,7 +214,7 @@ def _check_noise(stack: Stack, noise: Noise, choices: Choices, *, white: bool) -
             f"The noise estimate has {noise.channels * parts} channels, and the image "
             f"{stack.channels * stack.components}. Estimate it with the same channel_axis."
         )
-    kept = any(found.kind == "grain" and not found.reason for found in noise.findings)
+    kept = any(finding.kind == "grain" and not finding.reason for finding in noise.findings)
     if "grain" in choices.remove and white:
         raise InputError(
             "sigma= means white noise, which has no grain. Leave it out to remove that."
@@ -200,7 +224,7 @@ def _check_noise(stack: Stack, noise: Noise, choices: Choices, *, white: bool) -
 
 
 def _sigma_map(stack: Stack, sigma: Any) -> Source | None:
-    """A map of the image's shape, if `sigma` is one for the whole image or for one frame."""
+    """Return `sigma` in the image's shape if it is a map, of the image or of a frame; else None."""
     sigma = as_source(sigma, "sigma") if hasattr(sigma, "shape") or np.ndim(sigma) > 1 else None
     axes = stack.frames.axes
     if sigma is None or len(sigma.shape) < 2 or math.prod(sigma.shape) <= max(stack.channels, 3):
@@ -221,8 +245,9 @@ def _sigma_map(stack: Stack, sigma: Any) -> Source | None:
 
 
 def _levels_of(stack: Stack, sigma_map: Source) -> list[float]:
-    """A map's root mean square in each channel or colour."""
-    maps, levels = replace(stack, source=sigma_map), []
+    """Return the root mean square of a map's positive values, in each channel or colour."""
+    maps = replace(stack, source=sigma_map)
+    levels = []
     for channel in range(stack.channels):
         blocks = maps.sample(maps.sample_indices(channel))
         parts = np.nan_to_num(np.hstack([block.reshape(len(block), -1) for block in blocks]))
@@ -233,6 +258,7 @@ def _levels_of(stack: Stack, sigma_map: Source) -> list[float]:
 
 
 def _white_noise(stack: Stack, sigma: Any) -> Noise:
+    """Return white noise of this `sigma`. A complex image's two parts share its variance."""
     count = 3 if stack.axes.colour else stack.channels
     levels = [positive_number("sigma", s, or_zero=True) for s in np.ravel(sigma).tolist()]
     if len(levels) not in (1, count):
@@ -242,5 +268,5 @@ def _white_noise(stack: Stack, sigma: Any) -> Noise:
     by_channel = [levels] if stack.axes.colour else [[level] for level in levels]
     if stack.is_complex:
         by_channel = [[level / np.sqrt(2)] * 2 for level in levels]
-    profiles = [tuple(map(NoiseProfile.white, own)) for own in by_channel]
-    return Noise(tuple(NoiseKind(channel, own, own) for channel, own in enumerate(profiles)))
+    profiles = [tuple(map(NoiseProfile.white, sigmas)) for sigmas in by_channel]
+    return Noise(tuple(NoiseKind(channel, parts, parts) for channel, parts in enumerate(profiles)))

@@ -19,18 +19,31 @@ from .plan import Plan
 from .stack import Stack
 from .survey import Survey, disagreement, measure_blocks, signature_of, survey
 
-# Single precision must resolve the noise into this many steps.
+# Single precision must resolve the noise's standard deviation into this many steps.
 _STEPS_IN_NOISE = 16
 
 
 class Planner:
-    """One plan for each kind of noise that the sample showed. All learning is over once it exists.
+    """The plans for an image: one for each kind of noise that a sample of its slices showed.
 
-    The sampled slices have theirs in `assigned`. Any other gets one when it is first read.
+    Making it measures the noise and learns the models of patches.
+
+    Attributes
+    ----------
+    options, noise
+        The user's options, and the noise that was measured or given.
+    plans
+        The plan for each of ``noise.kinds``.
+    assigned
+        The plan of each slice, by its index. A slice that is missing gets one from `plan_for`.
+    dtype
+        The type of the result.
+    sample_digest
+        A digest of the sampled values. It identifies data that are too large to read whole.
     """
 
     def __init__(self, whole: Stack, options: Options, found: Survey | None = None) -> None:
-        """`found` saves looking at the noise again, if that has been done."""
+        """Fit the plans to the `whole` image. Pass its survey as `found`, if that is at hand."""
         stack = whole.cached()
         with portion(0.5, "Measuring noise"):
             found = found or survey(stack, options)
@@ -40,25 +53,22 @@ class Planner:
             blocks = stack.sample(found.members[number])
             peak = max(np.nanmax(np.abs(block), initial=0) for block in blocks)
             digest = hashlib.sha256(b"".join(block.tobytes() for block in blocks)).digest()
-            return (
-                fit_plan(stack, options, found.noise.kinds[number].profiles, blocks),
-                peak,
-                digest,
-            )
+            plan = fit_plan(stack, options, found.noise.kinds[number].profiles, blocks)
+            return plan, peak, digest
 
         with portion(0.5, "Learning"):
             self.plans, peaks, digests = zip(
                 *parallel_map(fit, range(len(found.members))), strict=True
             )
-        # Stands for the data, where those are too many to read.
         self.sample_digest = b"".join(digests)
         self.dtype = self._dtype(np.dtype(stack.source.dtype), max(peaks))
         self.assigned: dict[Shape, Plan] = {}
-        for plan, members in zip(self.plans, found.members, strict=True):
-            self.assigned |= dict.fromkeys(members if options.noise is None else (), plan)
+        if options.noise is None:
+            for plan, members in zip(self.plans, found.members, strict=True):
+                self.assigned |= dict.fromkeys(members, plan)
 
     def _dtype(self, given: np.dtype[Any], peak: float) -> np.dtype[Any]:
-        """The result's. Large integers need double precision to hold their noise."""
+        """Return the result's type. Large integers need double precision to hold their noise."""
         if given.kind in "iu" and given.itemsize > 2:
             step, sigma = np.spacing(np.float32(peak)), np.min(self.noise.sigma)
             if step > 1 or 0 < sigma < _STEPS_IN_NOISE * step:
@@ -66,11 +76,11 @@ class Planner:
         return output_dtype(given)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Other threads may be assigning plans while it is pickled."""
+        """Copy `assigned`, since other threads may be adding to it while it is pickled."""
         return vars(self) | {"assigned": dict(self.assigned)}
 
     def limited_to(self, indices: list[Shape], key: Region) -> Planner:
-        """A light copy for the slices at these `indices`, with the user's map at `key` alone."""
+        """Return a light copy for the slices at `indices`, with any noise map cut to `key`."""
         limited = Planner.__new__(Planner)
         vars(limited).update(vars(self))  # copy.copy would copy all that is assigned
         limited.assigned = {at: self.assigned[at] for at in indices if at in self.assigned}
@@ -79,23 +89,30 @@ class Planner:
         return limited
 
     def plan_for(self, stack: Stack, index: Shape) -> Plan:
-        """That of the slice at `index`, which is sampled for it if it has none yet."""
+        """Return the plan for the slice at `index`, sampling it from `stack` if it has none yet."""
         if index not in self.assigned:
             with portion(0):
                 self._assign(stack, index)
         return self.assigned[index]
 
     def _assign(self, stack: Stack, index: Shape) -> None:
-        """The plan whose noise the slice has; or else the nearest, with the slice's own noise."""
-        given, kinds = self.options.noise is not None, self.noise.kinds
-        own = [n for n, kind in enumerate(kinds) if kind.channel == stack.channel_of(index)]
-        apart, best = 0.0, own[0]
-        if not given or len(own) > 1:
+        """Give a slice the plan whose noise is most like its own.
+
+        If they disagree and the noise was not given, the plan is refitted to the slice's measured
+        noise, and keeps its filter.
+        """
+        is_given = self.options.noise is not None
+        kinds = self.noise.kinds
+        candidates = [n for n, kind in enumerate(kinds) if kind.channel == stack.channel_of(index)]
+        distance, best = 0.0, candidates[0]
+        if not is_given or len(candidates) > 1:
             signature = signature_of(stack, index)
-            apart, best = min((disagreement(stack, signature, kinds[n].signature), n) for n in own)
+            distance, best = min(
+                (disagreement(stack, signature, kinds[n].signature), n) for n in candidates
+            )
         plan = self.plans[best]
-        if apart > 1 and not given:
-            # The result's notes are of the sample, so nothing goes that they do not name.
+        if distance > 1 and not is_given:
+            # The result's notes describe the sample, so only the kinds that they name are removed.
             named = {finding.kind for finding in self.noise.findings if finding.reason}
             choices = Choices(
                 tuple(kind for kind in self.options.choices.remove if kind in named),

@@ -47,8 +47,8 @@ def register(
     mask
         Follow only the part of a frame where this is nonzero, be it a single object.
     template
-        Where the specimen is to rest: another recording's mean image or its registered movie, with
-        frames of the same shape. One set of ROIs then serves both.
+        What to register the frames to: another recording's mean image or its registered movie,
+        with frames of the same shape. One set of ROIs then serves both.
     axes
         The two or three axes of a frame.
     series_axis

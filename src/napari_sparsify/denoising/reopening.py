@@ -19,7 +19,7 @@ from .result import Denoised
 from .stack import Stack
 
 # The saved settings that are keywords of `denoise` as they stand.
-_REPEATED = (
+_SAVED_KEYWORDS = (
     *("method", "sigma", "strength", "rng", "remove", "keep", "motion"),
     *("axes", "series_axis", "channel_axis", "rgb", "magnitude"),
     *LEARNING_SETTINGS,
@@ -78,22 +78,26 @@ def load_result(
 
 
 def _settings_of(saved: Image, given: dict[str, Any], path: Path) -> dict[str, Any]:
-    settings = {name: saved.settings[name] for name in _REPEATED if name in saved.settings}
+    """Return the keywords of `denoise` that made a result: those saved, and those `given` again.
+
+    It refuses if one that a file cannot hold, such as a model, was used and is not given.
+    """
+    settings = {name: saved.settings[name] for name in _SAVED_KEYWORDS if name in saved.settings}
     if saved.axes.colour:
         del settings["channel_axis"]
-    left_out = {
+    was_given = {
         "sigma": saved.settings.get("sigma") == "map",
         "noise": "noise" in saved.settings,
         "model": "model" in saved.settings,
         "motion": saved.settings.get("motion") == "given",
     }
-    if needed := [name for name in left_out if left_out[name] and name not in given]:
+    if needed := [name for name in was_given if was_given[name] and name not in given]:
         raise InputError(f"{path.name} was made with a {needed[0]}= of its own. Pass that again.")
     return with_files_read(settings | given)
 
 
 def _stack_of(image: Image, saved: Image, settings: dict[str, Any], path: Path) -> Stack:
-    """The input with the axes' names, steps and units that were saved. Another is refused."""
+    """Return the input with the axes that were saved, or refuse it if it is another image."""
     if saved.shape != image.shape:
         shapes = f"{path.name} has shape {saved.shape}, and the image {image.shape}."
         raise InputError(f"{shapes} Pass the image that it was made from.")
@@ -110,7 +114,10 @@ def _stack_of(image: Image, saved: Image, settings: dict[str, Any], path: Path) 
 
 
 def saved_result(engine: Engine, path: Path) -> Denoised:
-    """The result of this engine that the file at `path` holds."""
+    """Return this engine's result, with its image read lazily from the file at `path`.
+
+    A store of atoms also holds the motion, which the engine then takes as given.
+    """
     stored = read_scenes(path)[0].image
     if atom_store.record_of(path):
         engine.motion.given = atom_store.load_motion(path)

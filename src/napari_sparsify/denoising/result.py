@@ -11,14 +11,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import ndimage
 
 from ..core.algebra import root_mean_square
 from ..core.arrays import as_double, is_lazy, load
-from ..core.axis_options import AxisNames, Times, UnitOption, renamed, rescaled, timed_axis
+from ..core.axis_options import AxisNames, Times, UnitOption, rescaled, timed_axis
 from ..core.block_array import BlockArray
-from ..core.checks import whole_number
-from ..core.errors import InputError, InputTypeError
+from ..core.errors import InputError
 from ..core.executor import abandon
 from ..core.figures import describe_metrics
 from ..core.guard import guarding
@@ -28,51 +26,29 @@ from ..core.metrics import compare
 from ..core.results import ImageResult, difference
 from ..core.runtime import ProgressOption, portion, running
 from ..core.slices import whole
-from ..core.types import Array, PathLike, Shape, Source
+from ..core.types import Array, PathLike, Region, Shape, Source
 from ..io.atom_store import has_atoms_ending
-from ..io.formats import write_image
 from ..io.sources import files_behind
 from ..models.model import Model
 from ..models.union import Union
 from ..motion.motion import Motion, lazily_registered
 from ..noise.estimate import Noise
-from ..noise.findings import KINDS
 from ..regions.background import Background, measure_with_background
 from ..regions.baseline import check_dff
-from ..regions.rois import Rois, rois_of
-from ..regions.rows import Rows
+from ..regions.rois import rois_of
 from ..regions.table import Measurement
 from ..series.prior import can_blend
 from . import error_maps, maps
-from .departure import measurement_of, with_reliable
 from .engine import Engine
-from .measuring import sums_in
+from .measuring import roi_measurer
 from .methods import DENOISERS
 from .methods_text import methods_text
+from .notes import motion_notes, noise_notes
 from .rough import QUICK_VALUES, rough_series
-from .saving import as_blocks, require_series, work_of, write_atoms
-from .stack import Stack
+from .saving import axes_to_save, require_series, save_atoms, save_image
 from .summaries import Summaries, summaries_of
-from .verdict import Verdict, judged
-
-_AS_INPUT = "The denoised image itself still moves as the input does."
-
-
-def _pixel(indices: Array, shape: Shape) -> Shape:
-    if indices.shape != (len(shape),):
-        raise InputError("A pixel needs an index for every axis but the series; a mask is boolean.")
-    pairs = zip(indices.tolist(), shape, strict=True)
-    return tuple(whole_number("An index", at, -size, size - 1) % size for at, size in pairs)
-
-
-def like_input(values: Array, stack: Stack) -> Array:
-    """With the input's mask, if that has one."""
-    if isinstance(stack.source, np.ma.MaskedArray):
-        return np.ma.MaskedArray(values, np.ma.getmaskarray(stack.source).copy())
-    return values
-
-
-_FIXED_REGIONS = "In an undersampled scan the regions stay where they are, though the body moves."
+from .traces import mean_trace, point_key, trace_region
+from .verdict import Verdict, channel_verdicts, describe_worst
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,14 +59,20 @@ class Denoised(ImageResult):
     ----------
     image
         An array, or a dask array if the input was lazy.
+    source
+        The input that it was made from.
     axes
         Each axis's role, step, unit and origin, and the channels, as the input had them.
     noise
         The noise that was found or given.
     settings
         The method and its settings, as plain values. "series_axis" is the one that was taken.
+    reference
+        The clean image that was passed as ``reference=``, or None.
+    name
+        The input's name, if it had one.
     coarser
-        The other levels of a result that is in a store.
+        The lower resolutions of a result that is in a store.
     reconstruction
         The MRI reconstruction that was denoised, if it was one. Its scan has the raw values.
     """
@@ -102,29 +84,26 @@ class Denoised(ImageResult):
     name: str
     _engine: Engine
     coarser: tuple[Source, ...] = ()
-    # What computes and keeps the parts of `image`, if that is still to be done.
+    # This computes and caches the blocks of `image`, if that is still to be done.
     _blocks: BlockArray | None = None
     reconstruction: Any = None
-    # The same for its lazy maps, by their dask names.
+    # These do the same for the lazy maps, by their dask names.
     _maps: dict[str, BlockArray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, engine: Engine, image: Source, reference: Source | None = None) -> Denoised:
-        """The result whose `image` this engine has made."""
+        """Make the result for an `image` that this `engine` has denoised."""
         stack, planner = engine.stack, engine.planner
         settings = planner.options.settings() | stack.settings()
         if stack.series is not None:
             settings["motion"] = planner.options.motion_setting
-        seen = {finding.kind for finding in planner.noise.findings}
-        absent = [KINDS[kind][0] for kind in planner.options.choices.remove if kind not in seen]
-        found = planner.noise.notes if planner.options.strength else ()
         return cls(
             image,
             stack.source,
             stack.result_axes,
             planner.noise,
             settings,
-            (*stack.notes, *found, *(f"Found no sign of {name}." for name in absent)),
+            (*stack.notes, *noise_notes(planner)),
             reference,
             stack.name,
             engine,
@@ -134,7 +113,10 @@ class Denoised(ImageResult):
     def on_demand(
         cls, engine: Engine, reference: Source | None = None, *, keeps: bool = True
     ) -> Denoised:
-        """A lazy result. One that is only to be written to a file `keeps` none of its blocks."""
+        """Make a lazy result, which caches its blocks if it `keeps` them.
+
+        Pass False for one that is only to be written to a file.
+        """
         blocks = engine.denoised(keeps=keeps)
         image = blocks.to_dask("denoise", engine.chunks, engine.planner)
         return replace(cls.of(engine, image, reference), _blocks=blocks)
@@ -145,26 +127,29 @@ class Denoised(ImageResult):
         return self.image if self._blocks is None else self._blocks
 
     def _running(self, progress: ProgressOption = None, workers: int | None = None) -> Any:
-        """Later work on a result has the workers that made it."""
+        """Return the context for later work, by default with the workers that made the result."""
         return running(progress, self._engine.schedule.workers if workers is None else workers)
 
     @property
     def models(self) -> tuple[Model, ...]:
-        """What was learned: a model of patches for each of ``noise.kinds``; then, in a series, the
-        `union` of each channel and slice that has been computed."""
-        planner, known = self._engine.planner, self._engine.unions
-        unions = [known[index] for index in sorted(known) if self.has_union]
+        """The models that were learned or given.
+
+        There is a model of patches for each of ``noise.kinds``. In a series, the `union` of each
+        channel and slice that has been computed follows.
+        """
+        planner, by_slice = self._engine.planner, self._engine.unions
+        unions = [by_slice[index] for index in sorted(by_slice) if self.has_union]
         of_patches = [plan.prior.models[0] for plan in planner.plans]
         return (*of_patches, *([planner.options.union] if planner.options.union else unions))
 
     @property
     def given_model(self) -> Model | None:
-        """The one that was passed as ``model=``."""
+        """The model that was passed as ``model=``, or None."""
         return self._engine.planner.options.model
 
     @property
     def has_union(self) -> bool:
-        """Whether it is of a series that is not tiny, and by a method that learns."""
+        """True for a series that is not tiny and was denoised by a method that learns."""
         stack = self._engine.stack
         is_learned = stack.series is not None and DENOISERS[self.settings["method"]].learns
         return is_learned and can_blend(stack.axes.spanned_shape, stack.components)
@@ -186,48 +171,45 @@ class Denoised(ImageResult):
 
     @cached_property
     def classes(self) -> Source:
-        """At each pixel of a series, the class of its union that was used there, counted from 1."""
+        """The class of the union that was used at each pixel of a series, counted from 1."""
         if not self.has_union:
             raise InputError("This result has no union. That needs a series, and a learned method.")
         return self._like_image(maps.classes(self._engine, self._values))
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Sentences on the series that was taken and its motion, on what was removed beyond white
-        and shot noise, and on what was kept though it may be noise."""
+        """Sentences on what happened to the data.
+
+        They name the series that was taken and its motion, what was removed beyond white and shot
+        noise, and what was kept though it may be noise.
+        """
         if not self.settings.get("motion"):
             return self._notes
-        if (motion := self.known_motion) is None:
-            return (*self._notes, f"Any motion is corrected in the registered movie. {_AS_INPUT}")
-        if not motion.found:
-            return (*self._notes, *motion.notes)
-        corrected = (
-            f"Corrected the motion in the registered movie: {motion.describe()}. {_AS_INPUT}"
-        )
-        return (*self._notes, *motion.notes, corrected)
+        return (*self._notes, *motion_notes(self.known_motion))
 
     @property
     def saved_settings(self) -> dict[str, Any]:
-        """`settings`, with the noise and what tells this result's input from another."""
+        """The `settings` as a file holds them, with the noise and a fingerprint of the input."""
         options = self._engine.planner.options
         given = {"noise": "given"} if options.noise and options.sigma is None else {}
-        found = {"measured_noise": self.noise.summary(), "input": self._engine.stack.fingerprint}
-        return {**self.settings, **given, **found}
+        record = {"measured_noise": self.noise.summary(), "input": self._engine.stack.fingerprint}
+        return {**self.settings, **given, **record}
 
     @property
     def is_computed_on_demand(self) -> bool:
-        """Whether each part of `image` is denoised when it is read."""
+        """True if each part of `image` is denoised when it is first read."""
         return self._blocks is not None
 
     @property
     def is_at_hand(self) -> bool:
-        """Whether all of `image` can be read with no more denoising."""
+        """True if all of `image` can be read with no more denoising."""
         return self._blocks is None or self._blocks.has(whole(self.axes.shape))
 
     def keep(self, values: Source) -> None:
-        """Compute all of a series's lazy `image` or map, if reading one frame would cost a window.
+        """Compute and cache all of `values`, which is the lazy `image` or one of its maps.
 
-        Nothing is done if the temporary folder has no room to keep it.
+        It does so only in a series where reading one frame would compute a whole window, and only
+        if there is room for the cache.
         """
         blocks = (
             self._blocks if values is self.image else self._maps.get(getattr(values, "name", ""))
@@ -238,13 +220,13 @@ class Denoised(ImageResult):
 
     @property
     def has_atoms(self) -> bool:
-        """Whether `series_atoms` has been learned, which a saved result would have to do again."""
+        """True if atoms have been kept for `series_atoms`. A saved result must learn them again."""
         return self._engine.has_learned
 
     def calibrated(
         self, times: Times = None, unit: str = "s", pixel_size: float | None = None
     ) -> Denoised:
-        """The same result with times and a pixel size, for its table and its file.
+        """Return the same result with times and a pixel size, for its table and its file.
 
         `times` has one for each frame, or is the step between frames, in the `unit` "s" or "ms".
         `pixel_size` is in µm.
@@ -257,7 +239,7 @@ class Denoised(ImageResult):
 
     @cached_property
     def rough(self) -> Source | None:
-        """For a lazy series whose first exact frame takes long: a noisier stand-in for `image`.
+        """A noisier stand-in for `image`, if that is a lazy series whose first frame takes long.
 
         Each of its frames takes seconds. For any other result it is None.
         """
@@ -285,7 +267,7 @@ class Denoised(ImageResult):
 
     @property
     def moves(self) -> bool:
-        """Whether motion has been found. A lazy result does not know before it is computed."""
+        """True if motion has been found. A lazy result does not know before it is computed."""
         return (motion := self.known_motion) is not None and motion.found
 
     @cached_property
@@ -294,7 +276,7 @@ class Denoised(ImageResult):
 
         What a frame does not show is filled with the nearest pixel that it does.
         """
-        return self._at_rest(self.image)
+        return self._register(self.image)
 
     @cached_property
     def _summaries(self) -> Summaries:
@@ -308,15 +290,16 @@ class Denoised(ImageResult):
 
     @property
     def max_image(self) -> Array:
-        """Each pixel's largest value in those frames."""
+        """Each pixel's largest value in the reliable frames of `registered`."""
         return self._summaries.maximum
 
     @property
     def activity_image(self) -> Array:
-        """Each pixel's standard deviation over those frames, which shows the cells that respond."""
+        """Each pixel's standard deviation over the reliable frames, which shows active cells."""
         return self._summaries.activity
 
-    def _at_rest(self, movie: Source) -> Source:
+    def _register(self, movie: Source) -> Source:
+        """Register a `movie` of the input's shape: lazily, if the motion is not known yet."""
         engine = self._engine
         if self.settings.get("motion") and not engine.motion.is_known:
             placements = engine.motion.as_array().to_dask("motion", owner=engine.planner)
@@ -331,7 +314,7 @@ class Denoised(ImageResult):
 
     @cached_property
     def metrics(self) -> dict[str, float] | None:
-        """ "psnr", "ssim", "nmse", "hfen" and the "peak" used, if there is a reference."""
+        """The "psnr", "ssim", "nmse", "hfen" and the "peak" used; None with no reference."""
         return None if self.reference is None else compare(self.image, self.reference, self.axes)
 
     @cached_property
@@ -351,52 +334,37 @@ class Denoised(ImageResult):
 
     @cached_property
     def estimated_gain(self) -> float:
-        """By how many dB the error has fallen, as judged from a band across the middle.
+        """The fall in the error, in dB, as estimated from a band across the middle.
 
         It is NaN where the `verdict` says that the data cannot tell.
         """
         if not max(self._verdicts).is_settled:
             return math.nan
         with self._running(), portion(0):
-            before, after = (
-                root_mean_square(np.nan_to_num(maps.sample_of(self._engine, self.image, measure)))
-                for measure in (error_maps.noise_level, error_maps.uncertainty)
-            )
-        return float(20 * np.log10(before / after)) if before and after else 0.0
+            return maps.estimated_gain(self._engine, self.image)
 
     @property
     def verdict(self) -> str:
-        """Whether what was removed from the middle plane is noise, in its worst channel."""
-        worst = max(found := self._verdicts)
-        if min(found) == worst or worst <= Verdict.NOISE_IN_ONE_IMAGE:
-            return worst.sentence
-        channels = [str(channel) for channel, own in enumerate(found) if own == worst]
-        return f"Channel{'s' * (len(channels) > 1)} {', '.join(channels)}: {worst.sentence}"
+        """A sentence on whether the residual is noise, in the worst channel's middle plane."""
+        return describe_worst(self._verdicts)
 
     @cached_property
     def _verdicts(self) -> list[Verdict]:
-        """On the middle plane of each channel, or on four frames there."""
-        key = [slice(at, at + 1) if isinstance(at, int) else at for at in self.plane_key()]
-        if (series := self.settings["series_axis"]) is not None:
-            start = max(self.axes[series].size // 2 - 2, 0)
-            key[series] = slice(start, min(start + 4, self.axes[series].size))
-        channels, found = self._engine.stack.axes.channel_axis, []
-        for channel in range(1 if channels is None else self.axes[channels].size):
-            if channels is not None:
-                key[channels] = slice(channel, channel + 1)
-            with self._running(), portion(0):
-                ranks = maps.in_plane(self._engine, self._values, judged, tuple(key))
-            found.append(Verdict(round(np.nan_to_num(ranks).max())))
-        return found
+        series = self.settings["series_axis"]
+        with self._running(), portion(0):
+            return channel_verdicts(self._engine, self._values, self._plane_region(), series)
+
+    def _plane_region(self, index: int | Shape | None = None) -> Region:
+        """Return `plane_key` with a slice for every axis."""
+        key = self.plane_key(index)
+        return tuple(slice(at, at + 1) if isinstance(at, int) else at for at in key)
 
     def residual_structure(self, index: int | Shape | None = None) -> float:
-        """The RMS of one plane's `removed_signal` over its residual's: 0 for none, 1 for all.
+        """Return the RMS of one plane's `removed_signal` over its residual's, from 0 to 1.
 
-        Noise alone gives 0. Above 0.05, there is lost detail to see.
+        Noise alone gives 0. Above 0.05, there is lost detail to see. `index` is as in `plot`.
         """
-        key = tuple(
-            slice(at, at + 1) if isinstance(at, int) else at for at in self.plane_key(index)
-        )
+        key = self._plane_region(index)
         with self._running(), portion(0):
             lost = maps.in_plane(self._engine, self._values, error_maps.removed_signal, key)
         residual = difference(load(self.source[key]), load(self.image[key]))
@@ -406,23 +374,24 @@ class Denoised(ImageResult):
     def _map(self, measure: error_maps.Measure) -> Source:
         return self._like_image(maps.map_of(self._engine, self._values, measure))
 
-    def _like_image(self, found: BlockArray) -> Source:
+    def _like_image(self, blocks: BlockArray) -> Source:
+        """Return a map as a dask array if `image` is lazy, and otherwise compute it."""
         engine = self._engine
         if is_lazy(self.image):
-            lazy = found.to_dask("map", engine.chunks, engine.planner)
-            self._maps[lazy.name] = found
+            lazy = blocks.to_dask("map", engine.chunks, engine.planner)
+            self._maps[lazy.name] = blocks
             return lazy
         with self._running():
-            return like_input(found.compute(), engine.stack)
+            return engine.stack.masked_like_input(blocks.compute())
 
     @cached_property
     def _both_registered(self) -> tuple[Source, Source]:
-        return self._at_rest(self.source), self.registered
+        return self._register(self.source), self.registered
 
     def traces(
         self, where: Sequence[int] | Array, frames: slice = slice(None), *, registered: bool = False
     ) -> Array:
-        """The input's and the result's values along the series, as two rows.
+        """Return the input's and the result's values along the series, as (2, frames).
 
         Parameters
         ----------
@@ -432,27 +401,12 @@ class Denoised(ImageResult):
         frames
             A part of the series. A lazy result computes only that.
         registered
-            Whether `where` is a place in the scene at rest, which is followed as that moves.
+            Whether `where` is a place in the `registered` movie, and so follows the specimen.
         """
         series = self._series()
-        shape = (*self.axes.shape[:series], *self.axes.shape[series + 1 :])
-        mask = np.asarray(where)
-        if not isinstance(frames, slice):
-            raise InputTypeError(
-                f"frames must be a slice, such as slice(100, 200), not {frames!r}."
-            )
-        if mask.dtype != bool:
-            key = [slice(at, at + 1) for at in _pixel(mask, shape)]
-            mask = np.ones([1] * len(shape), bool)
-        elif mask.shape == shape and mask.any():
-            key = list(ndimage.find_objects(mask.view(np.uint8))[0])
-            mask = mask[tuple(key)]
-        else:
-            raise InputError(f"The mask must have shape {shape}, and mark at least one pixel.")
-        key.insert(series, frames)
+        key, mask = trace_region(self.axes.shape, series, where, frames)
         both = self._both_registered if registered else (self.source, self.image)
-        parts = (np.moveaxis(load(a[tuple(key)]), series, 0) for a in both)
-        return np.stack([as_double(part[:, mask]).mean(axis=1) for part in parts])
+        return np.stack([mean_trace(movie, series, key, mask) for movie in both])
 
     def measure(
         self,
@@ -464,7 +418,7 @@ class Denoised(ImageResult):
         progress: ProgressOption = None,
         workers: int | None = None,
     ) -> pd.DataFrame:
-        """The mean of each region of interest (ROI) in each frame, before and after denoising.
+        """Measure the mean of each region of interest (ROI) in each frame, raw and denoised.
 
         It warns where the denoised mean departs from the raw one by more than noise explains. A
         lazy result is computed and measured in one pass.
@@ -503,49 +457,36 @@ class Denoised(ImageResult):
         background: Background = None,
         bleaching: bool = False,
     ) -> Measurement:
-        """What `measure` makes its table from."""
-        # A scan's samples give its raw means, but only frames can follow a region that moves.
-        moves = self.reconstruction is not None and self.motion is not None and self.motion.found
-        has_samples = self.reconstruction is not None and (
-            self._engine.stack.is_result or not moves
+        """Return the `Measurement` from which `measure` makes its table, and give no warning."""
+        measure = roi_measurer(
+            self._engine, self.image, self._blocks, self.reconstruction, lambda: self.motion
         )
-        if not has_samples:
-            self._engine.stack.require_raw()
         rois = rois_of(labels, self.axes, self.settings["series_axis"])
         check_dff(dff, rois, bleaching)
-
-        def measure(rois: Rois) -> Measurement:
-            if not has_samples:
-                sums = sums_in(rows := Rows.of(rois), self._engine, self._values)
-                return measurement_of(rows, sums, self.noise, self.motion)
-            found = self.reconstruction.measurement_in(np.asarray(self.image), rois)
-            return with_reliable(found.noting(_FIXED_REGIONS) if moves else found, self.motion)
-
         return measure_with_background(measure, rois, background).with_dff(dff, bleaching)
 
     def series_atoms(self, pixel: Sequence[int], frame: int = 0) -> tuple[range, Array]:
-        """What was learned along the series around a pixel, which has every other axis's index.
+        """Return the atoms that were learned along the series around a pixel.
+
+        `pixel` has an index for every axis but the series.
 
         Returns
         -------
         The frames that were filtered together with `frame`, and the atoms over those: one a row,
         of length 1, strongest first. Where nothing changes, there are none.
         """
-        series, shape = self._series(), list(self.axes.shape)
-        frames = shape.pop(series)
-        point = list(_pixel(np.asarray(pixel), tuple(shape)))
-        point.insert(series, whole_number("frame", frame, -frames, frames - 1) % frames)
+        point = point_key(self.axes.shape, self._series(), pixel, frame)
         with self._running():
-            return self._engine.atoms_at(tuple(slice(at, at + 1) for at in point))
+            return self._engine.atoms_at(point)
 
     def methods_text(self) -> str:
-        """A paragraph for a paper: the method, the noise, the settings and what to cite."""
+        """Return a paragraph for a paper: the method, the noise, the settings and what to cite."""
         text = methods_text(self._engine, self.models[0], self.settings, self.known_motion)
         return f"{self.reconstruction.methods_text()} {text}" if self.reconstruction else text
 
     @property
     def input_files(self) -> list[Path]:
-        """The files and stores that it still reads from, and so cannot be saved over."""
+        """The files and stores that the result still reads from, and so cannot be saved over."""
         sigma = self._engine.planner.options.sigma_map
         return files_behind(self.source, self._values, self.reference, sigma)
 
@@ -554,6 +495,7 @@ class Denoised(ImageResult):
         abandon(self._engine.planner)
 
     def _series(self) -> int:
+        """Return the number of the series axis, or raise `InputError` if there is none."""
         if self.settings["series_axis"] is None:
             raise InputError("This result has no series. Denoise it with series_axis=.")
         return int(self.settings["series_axis"])
@@ -597,11 +539,8 @@ class Denoised(ImageResult):
         """
         if values is not None and (self.reconstruction is None or values == "rss"):
             raise InputError(f"values={values!r} is for a reconstruction. Leave it out.")
-        axes = renamed(self.axes, axis_names)
-        if unit is not None and self.settings["unit"] is None:
-            # The steps came with no unit, so this one names theirs and does not convert them.
-            axes = replace(axes, items=tuple(replace(axis, unit=None) for axis in axes))
-        axes = rescaled(axes, spacing, unit)
+        unit_assumed = self.settings["unit"] is None
+        axes = axes_to_save(self.axes, axis_names, spacing, unit, unit_assumed=unit_assumed)
         image = Image(self.image, axes, self.name, settings=self.saved_settings)
         engine, blocks = self._engine, self._blocks
         with self._running(), guarding(self.input_files):
@@ -609,14 +548,12 @@ class Denoised(ImageResult):
                 require_series(
                     engine.stack, dtype=dtype, registered=registered or None, values=values
                 )
-                write_atoms(path, engine, image, work_of(engine, as_blocks(engine, self._values)))
+                save_atoms(path, engine, image, blocks)
                 return 0
             if registered:
-                self._series()
+                self._series()  # refuses a result that has none
                 settings = {**image.settings, "registered": True}
                 image = replace(image, data=self.registered, settings=settings)
-                blocks = blocks and maps.registered(engine, blocks)
             if self.reconstruction is not None:
                 image, blocks = self.reconstruction.as_saved(image, path, values), None
-            work = None if blocks is None else work_of(engine, blocks, registered=registered)
-            return write_image(path, image, dtype, work)
+            return save_image(path, engine, image, blocks, dtype, registered=registered)

@@ -18,49 +18,78 @@ from ..noise.copies import Copies
 from ..noise.profile import NoiseProfile
 from ..regions.rois import Rois
 
-# What is summed over an ROI's pixels. `expected` is the result with a magnitude's floor put back.
-# `changing` and `lasting` are the sum's variance from noise that each frame has anew, and from
-# what all share. `gain` is the size of a photon, and `darkest` what the frame's darkest part reads.
-# `relit` counts the pixels that were corrected for uneven light.
+# What is summed over an ROI in one frame. All but the first are over the pixels that are seen.
 SUMS = (
-    *("pixels", "seen", "raw", "denoised", "expected"),
-    *("changing", "lasting", "gain", "darkest", "relit"),
+    "pixels",  # the number of the ROI's pixels
+    "seen",  # the number that are in view and have a value
+    "raw",
+    "denoised",
+    "expected",  # the denoised values with a magnitude's noise floor put back
+    "changing",  # the raw sum's variance from noise that is new in each frame
+    "fixed",  # its variance from the fixed pattern, which all frames share
+    "gain",  # the size of a photon, times the factor for noise that pixels share
+    "darkest",  # the intensity of the frame's darkest part
+    "relit",  # the number of pixels that were corrected for uneven light
 )
-# Where a frame hides some pixels: how many any frame shows, the sum of their means over time, and
-# that sum for the ones that this frame shows.
-SUMS_OVER_TIME = ("known", "usual", "usual_seen")
+# These correct a mean for the pixels that its frame does not show.
+SUMS_OVER_TIME = (
+    "ever_seen",  # the number of pixels that any frame shows
+    "time_mean",  # the sum of their means over time
+    "time_mean_seen",  # the same sum over the pixels that this frame shows
+)
+# The quantile of a frame that is taken as its darkest part.
 _DARKEST_SHARE = 0.01
-# The largest factor by which a value is corrected for the light.
-_MOST_RELIT = 2.0
+# The largest factor by which a value is corrected for uneven light.
+_MAX_LIGHT_FACTOR = 2.0
 
 
 @dataclass(frozen=True)
 class SharedNoise:
-    """Each colour's noise in a box, its covariance between pixels, and the lines that repeat."""
+    """The noise that the pixels of a block have in common, which averaging does not reduce.
+
+    Attributes
+    ----------
+    profiles
+        The noise of each colour.
+    covariances
+        Each colour's covariance between pixels, as `covariance_of` gives it; None if it is white.
+    lines
+        The rows and columns that repeat others.
+    """
 
     profiles: Sequence[NoiseProfile]
     covariances: Sequence[Array | None]
     lines: Copies
 
     def in_groups(self, places: Array, groups: Array, count: int) -> Array:
-        """(3, colours, groups): how much pixels share, and the variance of each pattern."""
-        found = np.tile(np.reshape([1.0, 0, 0], (3, 1, 1)), (len(self.profiles), count))
-        patterned = any(own.patterns or own.still_patterns for own in self.profiles)
-        if self.lines.axes or patterned or any(own is not None for own in self.covariances):
-            for group, (members,) in ndimage.value_indices(groups).items() if count else ():
-                own = places[:, members]
-                mask, counts = _counted(own), _counted(self.lines.originals_of(own))
+        """Return three terms (3, colours, groups) of the variance of each group's sum.
+
+        They are the factor on the variance that independent pixels would give, the variance from
+        stripes and ripple that change between frames, and that from those which do not. `places`
+        (axes, pixels) are the pixels' positions, and `groups` (pixels,) their groups, from 0 up to
+        `count`.
+        """
+        terms = np.tile(np.reshape([1.0, 0, 0], (3, 1, 1)), (len(self.profiles), count))
+        patterned = any(profile.patterns or profile.still_patterns for profile in self.profiles)
+        correlated = any(covariance is not None for covariance in self.covariances)
+        if count and (self.lines.axes or patterned or correlated):
+            for group, (members,) in ndimage.value_indices(groups).items():
+                pixels = places[:, members]
+                mask, counts = _counted(pixels), _counted(self.lines.originals_of(pixels))
                 for part, profile in enumerate(self.profiles):
-                    found[:, part, group] = (
+                    terms[:, part, group] = (
                         sharing(counts, self.covariances[part]),
                         variance_of_patterns(mask, profile.patterns),
                         variance_of_patterns(mask, profile.still_patterns),
                     )
-        return found
+        return terms
 
 
 class FrameSums(NamedTuple):
-    """`sums` are (`SUMS`, colours, groups). The others are (colours, pixels)."""
+    """One frame's `sums` (`SUMS`, colours, groups), and the pixels that they came from.
+
+    `raw` (colours, pixels) has the raw values, which are 0 where the mask `seen` is False.
+    """
 
     sums: Array
     raw: Array
@@ -68,67 +97,88 @@ class FrameSums(NamedTuple):
 
 
 class RoiPixels:
-    """The ROIs' pixels in a `box` of the axes of `space`, in groups that each add to one row.
+    """The ROIs' pixels in one block, in groups that each add to one row of the table.
 
-    Each group has its ROI in `roi_indices`, and in `planes` its place along the axes `apart`.
+    `space` has the numbers of a frame's axes, and `box` the block's spans along them. An ROI has a
+    group for each of its planes along the axes that are `separate`.
+
+    Attributes
+    ----------
+    roi_indices
+        (groups,): the index of each group's ROI.
+    planes
+        Each group's position (groups,), by the number of each separate axis.
     """
 
     def __init__(
-        self, rois: Rois, space: Shape, apart: Shape, box: Region, noise: SharedNoise
+        self, rois: Rois, space: Shape, separate: Shape, box: Region, noise: SharedNoise
     ) -> None:
-        sizes = (len(rois.labels), *(rois.axes[axis].size for axis in apart))
-        names = np.ravel_multi_index(
-            (rois.roi_indices, *(rois.places[a] for a in apart)), sizes, "clip"
+        sizes = (len(rois.labels), *(rois.axes[axis].size for axis in separate))
+        group_ids = np.ravel_multi_index(
+            (rois.roi_indices, *(rois.places[a] for a in separate)), sizes, "clip"
         )
-        names, self._groups = np.unique(names, return_inverse=True)
-        self.roi_indices, *planes = np.unravel_index(names, sizes)
-        self.planes = dict(zip(apart, planes, strict=True))
+        group_ids, self._groups = np.unique(group_ids, return_inverse=True)
+        self.roi_indices, *planes = np.unravel_index(group_ids, sizes)
+        self.planes = dict(zip(separate, planes, strict=True))
         self._places = np.array([rois.places[a] - s.start for a, s in zip(space, box, strict=True)])
         self._profiles = noise.profiles
-        self._noise = noise.in_groups(self._places, self._groups, len(names))
+        self._noise = noise.in_groups(self._places, self._groups, len(group_ids))
 
     def summed(
         self, maps: Array, canvas: Canvas | None = None, frame: int = 0, light: Array | None = None
     ) -> FrameSums:
-        """Of a frame's raw and denoised values, floor and variance.
+        """Sum one frame over each group of pixels.
 
-        With the logarithm of the `light` (colours, *axes), each pixel is lit as it is at rest.
+        `maps` (4, colours, *axes) are its raw values, denoised values, noise floor and noise
+        variance. With a `canvas`, they are first registered as its `frame`. With the logarithm of
+        the `light` (colours, *axes), each pixel is scaled to the light at its registered position.
         """
         places, seen = self._places, np.isfinite(maps[0])
-        darkest = [_darkest(frame[..., ::3, ::3]) for frame in np.where(seen, maps[1], np.nan)]
+        darkest = [_darkest(colour[..., ::3, ::3]) for colour in np.where(seen, maps[1], np.nan)]
         if canvas is not None and canvas.moves:
             corner = [span.start for span in canvas.view(frame, rim=True)]
             places = places + (canvas.home - corner)[:, None]
-            maps = np.stack([registered_pixels(own, seen, canvas, frame) for own in maps])
+            maps = np.stack([registered_pixels(layer, seen, canvas, frame) for layer in maps])
             seen = canvas.with_rim(seen) & canvas.shown(frame)
         nearest = np.clip(places, 0, np.array(seen.shape[1:])[:, None] - 1)
         seen = seen[:, *nearest] & (nearest == places).all(axis=0)
         values = np.where(seen, maps[:, :, *nearest], 0).swapaxes(0, 1)
         if canvas is not None and light is not None:
             change = light[:, *self._places] - canvas.register(light, frame)[:, *nearest]
-            factors = np.clip(np.exp(change), 1 / _MOST_RELIT, _MOST_RELIT)
+            factors = np.clip(np.exp(change), 1 / _MAX_LIGHT_FACTOR, _MAX_LIGHT_FACTOR)
             values = values * np.stack([factors, factors, factors, factors**2], axis=1)
-        total, found = partial(np.bincount, self._groups, minlength=len(self.roi_indices)), []
+        total = partial(np.bincount, self._groups, minlength=len(self.roi_indices))
+        sums = []
         for part, (raw, denoised, floor, variance) in enumerate(values):
-            profile, (shared, changing, lasting) = self._profiles[part], self._noise[:, part]
+            profile = self._profiles[part]
+            shared, changing, fixed = self._noise[:, part]
             variance = np.maximum(variance, 0) * shared[self._groups]
             if profile.fixed is not None:
-                lasting = lasting + total(variance * profile.fixed_share(denoised))
-            count, means = total(seen[part]), map(total, (raw, denoised, denoised + floor))
+                fixed = fixed + total(variance * profile.fixed_share(denoised))
+            count = total(seen[part])
+            intensities = map(total, (raw, denoised, denoised + floor))
             gain = count * shared * max(profile.gain, profile.photon)
-            errors = total(variance) + changing, lasting
+            variances = total(variance) + changing, fixed
             others = gain, count * darkest[part], count * (light is not None)
-            found.append([total(), count, *means, *errors, *others])
-        return FrameSums(np.array(found).swapaxes(0, 1), values[:, 0], seen)
+            sums.append([total(), count, *intensities, *variances, *others])
+        return FrameSums(np.array(sums).swapaxes(0, 1), values[:, 0], seen)
 
-    def over_time(self, usual: Array, seen: Array) -> Array:
-        """(`SUMS_OVER_TIME`, colours, groups), for each pixel's `usual` value or NaN."""
-        parts = (np.isfinite(usual), np.nan_to_num(usual), np.where(seen, usual, 0))
+    def over_time(self, time_means: Array, seen: Array) -> Array:
+        """Return one frame's sums (`SUMS_OVER_TIME`, colours, groups).
+
+        `time_means` (colours, pixels) has each pixel's mean over time, or NaN if no frame shows it.
+        `seen` is the mask of the pixels that this frame shows.
+        """
+        parts = (np.isfinite(time_means), np.nan_to_num(time_means), np.where(seen, time_means, 0))
         total = partial(np.bincount, self._groups, minlength=len(self.roi_indices))
-        return np.array([list(map(total, own)) for own in parts])
+        return np.array([list(map(total, part)) for part in parts])
 
 
 def registered_pixels(values: Array, seen: Array, canvas: Canvas, frame: int) -> Array:
+    """Register one `frame`'s values (colours, *axes), as `Canvas.register` does.
+
+    Pixels that are not `seen` are first filled from their neighbours, so that they do not ring.
+    """
     if not values.any():
         return canvas.with_rim(values)
     return canvas.register(np.stack(list(map(fill, values, ~seen))), frame)
@@ -142,7 +192,7 @@ def _darkest(values: Array) -> float:
 
 
 def _counted(places: Array) -> Array:
-    """How often each pixel of their bounding box is among the places (axes, pixels)."""
+    """Return how often each pixel of their bounding box is among the `places` (axes, pixels)."""
     places = places - places.min(axis=1, keepdims=True)
     counts = np.zeros(places.max(axis=1) + 1)
     np.add.at(counts, tuple(places), 1)

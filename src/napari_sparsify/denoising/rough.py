@@ -16,47 +16,60 @@ from .engine import Engine, engine_for
 from .options import Options
 from .stack import Stack
 
-_PIXELS, _FEWEST_FRAMES, _LONGEST_SIDE = 2**20, 5, 1024
-# A window of a series with more values than this takes more than some seconds.
+# A quick look at a series uses frames with about this many pixels together.
+_PIXELS = 2**20
+_FEWEST_FRAMES = 5
+# In pixels: larger frames are cut into blocks.
+_LONGEST_SIDE = 1024
+# A window of a series with more values than this takes more than a few seconds to denoise.
 QUICK_VALUES = 2**24
 
 
 def rough(stack: Stack, key: Region, settings: Mapping[str, Any]) -> Array:
-    """By a fast method, in the plane, and with a few frames of a series."""
+    """Denoise the region `key` of one channel quickly, and return the values there.
+
+    It uses a fast method, flat patches and no registration. A series gets a few more frames around
+    `key`. Of the `settings` of `denoise`, only sigma, strength, remove and keep count.
+    """
     names = ("sigma", "strength", "remove", "keep")
-    own = {name: settings[name] for name in names if name in settings}
-    around, method = list(key), "dct"
+    keywords = {name: settings[name] for name in names if name in settings}
+    around = list(key)
+    method = "dct"
     if (axis := stack.series) is not None:
-        size, given = stack.axes[axis].size, key[axis].stop - key[axis].start
-        count = min(max(_frames(math.prod(s.stop - s.start for s in key) // given), given), size)
-        start = min(max(key[axis].start - (count - given) // 2, 0), size - count)
-        around[axis], method = slice(start, start + count), "orthonormal"
-    sigma, channels = own.pop("sigma", None), stack.axes.channel_axis
+        size, wanted = stack.axes[axis].size, key[axis].stop - key[axis].start
+        frame_pixels = math.prod(s.stop - s.start for s in key) // wanted
+        count = min(max(_frames_to_use(frame_pixels), wanted), size)
+        start = min(max(key[axis].start - (count - wanted) // 2, 0), size - count)
+        around[axis] = slice(start, start + count)
+        method = "orthonormal"
+    sigma = keywords.pop("sigma", None)
+    channels = stack.axes.channel_axis
     if isinstance(sigma, list) and channels is not None and len(sigma) > 1:
-        own["sigma"] = sigma[key[channels].start]
+        keywords["sigma"] = sigma[key[channels].start]
     elif isinstance(sigma, list | int | float):  # a map's level is measured again
-        own["sigma"] = sigma
+        keywords["sigma"] = sigma
     plane = [place for place in stack.frames.axes.plane if key[place].stop - key[place].start > 1]
-    own |= {"method": method, "motion": None, "series_axis": axis, "rgb": stack.axes.colour}
-    own |= {"axes": plane if len(plane) == 2 else None, "magnitude": stack.magnitude}
-    small = Stack.of(load(stack.source[tuple(around)]), own)
-    image = engine_for(small, Options.of(small, own)).denoised(keeps=False).compute()
+    keywords |= {"method": method, "motion": None, "series_axis": axis, "rgb": stack.axes.colour}
+    keywords |= {"axes": plane if len(plane) == 2 else None, "magnitude": stack.magnitude}
+    small = Stack.of(load(stack.source[tuple(around)]), keywords)
+    image = engine_for(small, Options.of(small, keywords)).denoised(keeps=False).compute()
     return image[relative_region(key, tuple(around))]
 
 
-def _frames(pixels: int) -> int:
+def _frames_to_use(pixels: int) -> int:
     return max(_PIXELS // pixels, _FEWEST_FRAMES)
 
 
 def rough_series(engine: Engine) -> BlockArray:
-    """Its blocks are each a few frames of one plane."""
+    """Return a series denoised by `rough`, on demand, in blocks of a few frames of one plane."""
     stack, axes, dtype = engine.stack, engine.stack.frames.axes, engine.planner.dtype
     assert stack.series is not None
     sides = {p: even_size((axes[p].size,), [_LONGEST_SIDE])[0] for p in axes.plane}
-    frames = _frames(math.prod(sides.values()))
+    frames = _frames_to_use(math.prod(sides.values()))
     sides[stack.series] = even_size((axes[stack.series].size,), [frames])[0]
     block = [a.size if a.role == "colour" else sides.get(p, 1) for p, a in enumerate(axes)]
-    grid, settings = Grid.of(axes.shape, block), engine.planner.options.settings()
+    grid = Grid.of(axes.shape, block)
+    settings = engine.planner.options.settings()
 
     def look(key: Region) -> Excerpt:
         return Excerpt.holding(axes.shape, key, rough(stack, key, settings).astype(dtype))

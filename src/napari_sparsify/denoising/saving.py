@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..core.arrays import along_axis, is_lazy
+from ..core.axes import Axes
+from ..core.axis_options import AxisNames, UnitOption, renamed, rescaled
 from ..core.block_array import BlockArray
 from ..core.errors import InputError
 from ..core.excerpt import Excerpt
@@ -19,30 +23,83 @@ from ..core.image import Image
 from ..core.output import PARTIAL, claimed
 from ..core.runtime import portion, steps
 from ..core.slices import whole
-from ..core.types import Array, PathLike, Region, Source
+from ..core.types import Array, PathLike, Region
 from ..io import atom_store, atom_writer
 from ..io.atom_store import Layout
+from ..io.formats import write_image
 from ..io.work import Work
 from ..motion.motion import Motion
 from ..noise.profile import NoiseProfile
+from . import maps
 from .block import Block
 from .engine import Engine
 from .error_maps import noise_map
-from .maps import map_block
 from .stack import Stack
 
-# Of the noise's deviation. Rounding to this errs by half of it, which is just under a twentieth.
+# The quantisation step of a store of atoms, in standard deviations of the noise. Rounding errs by
+# half of it, which is just under a twentieth.
 _STEP = 0.098
-# Where it is dark the step follows the noise down, to this share of its overall level.
+# Where it is dark the step follows the noise down, to this share of the noise's overall level.
 _LEAST_NOISE = 0.1
-# With no noise to go by, of the picture's peak.
+# Where there is no noise to go by, the step is this share of the picture's peak.
 _FINEST_STEP = 1e-6
+
+
+def axes_to_save(
+    axes: Axes,
+    axis_names: AxisNames,
+    spacing: Sequence[float] | None,
+    unit: UnitOption,
+    *,
+    unit_assumed: bool,
+) -> Axes:
+    """Return a result's `axes` with the names, steps and unit that `Denoised.save` was given.
+
+    If the steps came with no unit (`unit_assumed`), `unit` names theirs and does not convert them.
+    """
+    axes = renamed(axes, axis_names)
+    if unit is not None and unit_assumed:
+        axes = replace(axes, items=tuple(replace(axis, unit=None) for axis in axes))
+    return rescaled(axes, spacing, unit)
+
+
+def save_image(
+    path: PathLike,
+    engine: Engine,
+    image: Image,
+    blocks: BlockArray | None,
+    dtype: DTypeLike | None,
+    *,
+    registered: bool,
+) -> int:
+    """Write a result's `image` as an image file, and return the number of clipped pixels.
+
+    If the result is still to be computed by `blocks`, the writing can be resumed. Those blocks are
+    registered on the way if `image` is the `registered` movie.
+    """
+    work = None
+    if blocks is not None:
+        blocks = maps.registered(engine, blocks) if registered else blocks
+        work = work_of(engine, blocks, registered=registered)
+    return write_image(path, image, dtype, work)
+
+
+def save_atoms(path: PathLike, engine: Engine, image: Image, blocks: BlockArray | None) -> None:
+    """Write a series's `image` as a store of atoms. `blocks` computes it, if it is not at hand."""
+    if blocks is None:
+        cut = partial(Excerpt.of, image.data, major=engine.stack.series or 0)
+        blocks = BlockArray(engine.schedule, engine.planner.dtype, lambda _: cut, keeps=False)
+    write_atoms(path, engine, image, work_of(engine, blocks))
 
 
 def work_of(
     engine: Engine, array: BlockArray, *, registered: bool = False, keep_partial: bool = False
 ) -> Work:
-    """Writing an `array` of this engine's: its result, or that `registered`."""
+    """Return the `Work` that writes `array`: this engine's result, or that result `registered`.
+
+    Its job is a digest of the version, the settings and the input, so that only the same run can
+    resume it. A lazy input is only sampled for that. `keep_partial` is as in `Work`.
+    """
     stack, options = engine.stack, engine.planner.options
     given = options.noise and options.noise.as_lists()
     described = [VERSION, stack.axes.as_plain(), str(stack.source.dtype), given, registered]
@@ -60,23 +117,18 @@ def work_of(
         if source is not None and not is_lazy(source):
             job.update(Excerpt.of(source, everything).digest(everything).encode())
     if is_lazy(options.sigma_map):
-        maps = replace(stack, source=options.sigma_map, phases=None)
+        sigmas = replace(stack, source=options.sigma_map, phases=None)
         for channel in range(stack.channels):
-            for block in maps.sample(stack.sample_indices(channel)):
+            for block in sigmas.sample(stack.sample_indices(channel)):
                 job.update(block.tobytes())
     return Work(array, engine.chunks, job.hexdigest(), engine.inputs.read_batch, keep_partial)
 
 
-def as_blocks(engine: Engine, image: Source) -> BlockArray:
-    """A result that is at hand, in the blocks in which it was made."""
-    if isinstance(image, BlockArray):
-        return image
-    cut = partial(Excerpt.of, image, major=engine.stack.series or 0)
-    return BlockArray(engine.schedule, engine.planner.dtype, lambda _: cut, keeps=False)
-
-
 def require_series(stack: Stack, **others: object) -> None:
-    """`others` are the keywords that were given for a store of atoms, which has no use for them."""
+    """Raise `InputError` unless the result of this `stack` can be written as a store of atoms.
+
+    `others` are keywords of `save` for which such a store has no use. Each must be None.
+    """
     if wrong := [name for name, value in others.items() if value is not None]:
         raise InputError(f"{wrong[0]}= does not apply to a store of atoms.")
     if stack.series is None:
@@ -104,6 +156,8 @@ def write_atoms(path: PathLike, engine: Engine, image: Image, work: Work) -> Non
 
 @dataclass(frozen=True)
 class _AtomSink:
+    """The `Sink` that packs each block of a series into the store of atoms in `folder`."""
+
     engine: Engine
     layout: Layout
     folder: Path
@@ -122,7 +176,7 @@ class _AtomSink:
         noise = partial(_noise_at, Block(*engine.inputs.excerpts(key), key, key), values)
         given = (self.folder, layout, values, noise, placements["field"])
         write = offloaded(partial(atom_writer.write_part, *given))
-        # Alpha has no noise.
+        # The last profile is for alpha, which has no noise.
         with portion(0.2, "Saving"):
             for colour, profile in zip(
                 steps(colours), (*profiles, NoiseProfile.white(0.0)), strict=False
@@ -132,21 +186,23 @@ class _AtomSink:
         return 0
 
     def has(self, key: Region) -> bool:
-        """The log is trusted: a store that lacks a chunk says so when it is read."""
+        """Trust the log: a store that lacks a chunk says so when it is read."""
         return True
 
     def flush(self) -> None:
-        """Zarr holds nothing back."""
+        """Do nothing, since zarr holds nothing back."""
 
 
 def _noise_at(block: Block, result: Excerpt, key: Region) -> Array:
-    """The result's `noise_map` in some frames of a block."""
+    """Return the `noise_map` of the `result` at `key`, which is some frames of the block."""
     with portion(0):
-        frames = along_axis(block.key, series := block.stack.axes.spanned[0], key[series])
-        return map_block(noise_map, result, replace(block, key=frames))[key]
+        series = block.stack.axes.spanned[0]
+        frames = along_axis(block.key, series, key[series])
+        return maps.map_block(noise_map, result, replace(block, key=frames))[key]
 
 
 def _step_at(profile: NoiseProfile, picture: Array) -> Array:
+    """Return the quantisation step at each pixel of a series's mean `picture`."""
     finest = _FINEST_STEP * float(np.abs(picture).max()) or 1e-30
     if not profile.sigma:
         return np.full(picture.shape, finest)
@@ -155,6 +211,9 @@ def _step_at(profile: NoiseProfile, picture: Array) -> Array:
 
 
 def _allowed_at(profile: NoiseProfile, is_complex: bool, noise: Array) -> Array:
-    """The largest error of a real value, or of each part of a complex one."""
+    """Return the largest error that a stored value may have, for this map of the `noise`.
+
+    For complex values, it is that of each part.
+    """
     local = np.nan_to_num(noise) / np.sqrt(1 + is_complex, dtype=noise.dtype)
     return np.asarray(_STEP / 2 * np.minimum(local, profile.sigma))

@@ -42,59 +42,83 @@ _AXIS_KEYWORDS = (
     "magnitude",
 )
 IMAGE_KEYWORDS = ("phase", *_AXIS_KEYWORDS)
-# A sample takes up to this many slices of each channel, and about this many pixels of them all.
-_SLICES = 16
-_PIXELS = 2**21
+# A sample takes up to this many slices of each channel,
+_SAMPLE_SLICES = 16
+# with about this many pixels together,
+_SAMPLE_PIXELS = 2**21
+# but about this many of each slice at least.
 LEAST_SAMPLE_PIXELS = 2**18
-# A series is sampled in clips of this size, which hold about this many pixels together.
+# A series is sampled in clips of this shape, by the number of a frame's axes,
 _CLIPS = {2: (32, 96, 96), 3: (32, 6, 56, 56)}
+# which hold about this many pixels together.
 _SERIES_PIXELS = 5 * 2**18
 
 
-def _is_magnitude(image: Image, said: object) -> bool:
-    if said is None:
+def _is_magnitude(image: Image, magnitude: object) -> bool:
+    if magnitude is None:
         return image.magnitude
-    if not isinstance(said, bool | np.bool_):
-        raise InputTypeError(f"magnitude must be True, False or None, not {said!r}.")
-    if said and np.dtype(image.dtype).kind == "c":
+    if not isinstance(magnitude, bool | np.bool_):
+        raise InputTypeError(f"magnitude must be True, False or None, not {magnitude!r}.")
+    if magnitude and np.dtype(image.dtype).kind == "c":
         raise InputError("A complex image has no floor of noise to take out. Leave magnitude out.")
-    return bool(said)
+    return bool(magnitude)
 
 
 def components(values: Array, phase: Array | None) -> Array:
-    """A slice's real components. A complex one has a `phase`, which is taken out first."""
+    """Return the real components (components, *axes) of a slice's `values`.
+
+    A complex slice needs its `phase`, as `Stack.phase_at` gives it. That is taken out before the
+    real and imaginary parts are split. Real values are returned as they are.
+    """
     return values if phase is None else to_parts(values * phase.conj())
 
 
 @dataclass(frozen=True)
 class Stack:
-    """A slice is read as (components, *spanned axes), with its plane last.
+    """The image to denoise, seen as a stack of slices.
 
-    Components are the colours, or the real and imaginary parts. If there is a `series`, it is the
-    first of the spanned axes, so that a slice is a whole movie.
+    A slice is read as (components, *spanned axes), with its plane last. Components are the colours,
+    or the real and imaginary parts. Its `index` has a position on each batch axis, and a `region`
+    of it has a span on each spanned axis.
+
+    Attributes
+    ----------
+    source, axes, name
+        The array, its axes as they are worked on, and the image's name.
+    unit_assumed
+        True if the voxel size came with no unit. It is taken as µm until the user says otherwise.
+    series
+        The number of the series axis, or None. It is the first of the spanned axes, so that a
+        slice is a whole movie.
+    described
+        For a series, the axes before the series was added to the spanned ones.
+    magnitude
+        True if the values are magnitudes of complex ones, with a noise floor under them.
+    notes
+        Sentences for the user on how the image was read and which series was chosen.
+    phases
+        The phases of the frames, if it is a complex series.
+    is_result
+        True if the image was denoised before or comes from an undersampled scan, and so is not raw.
     """
 
     source: Source
     axes: Axes
     name: str = ""
-    # A voxel size that came with no unit is taken as µm until the user says otherwise.
     unit_assumed: bool = False
     series: int | None = None
-    # The axes as the result has them, which a series does not change.
     described: Axes | None = None
-    # Whether the values are magnitudes of complex ones, with a floor of noise under them.
     magnitude: bool = False
-    # What the user should know of the choice of a series.
     notes: tuple[str, ...] = ()
     phases: FramePhases | None = None
-    # Whether it is an earlier result, whose noise is gone.
     is_result: bool = False
 
     @classmethod
     def of(cls, image: Any, settings: Mapping[str, Any], *, trusts_names: bool = False) -> Stack:
-        """The image as those keywords of `denoise` describe it.
+        """Make the stack of an `image`, as these keywords of `denoise` describe it.
 
-        If it `trusts_names`, an axis that is named as a series is one whatever its frames show.
+        It may read a few frames to find a series. If it `trusts_names`, an axis that is named as a
+        series is one whatever its frames show.
         """
         given = as_image(image)
         keywords = {name: settings[name] for name in _AXIS_KEYWORDS if name in settings}
@@ -109,7 +133,8 @@ class Stack:
         patch = getattr(settings.get("model"), "patch_shape", settings.get("patch_size"))
         if isinstance(union := settings.get("model"), Union):
             patch = union.patch_shape[1:]
-        series_axis, method = keywords.pop("series_axis", "auto"), method_of(settings)
+        series_axis = keywords.pop("series_axis", "auto")
+        method = method_of(settings)
         if isinstance(motion := settings.get("motion"), Motion):
             if DENOISERS[method].along_series is None or series_axis is None:
                 raise InputError("Frames that are filtered apart have no use for motion=.")
@@ -161,7 +186,7 @@ class Stack:
 
     @property
     def frames(self) -> Stack:
-        """The same with the frames of its series as slices of their own."""
+        """The same image with no series, so that each frame is a slice of its own."""
         if self.series is None:
             return self
         return replace(
@@ -170,9 +195,11 @@ class Stack:
 
     @property
     def result_axes(self) -> Axes:
+        """The axes that the result has, in which a series is not among the spanned ones."""
         return self.described or self.axes
 
     def require_raw(self) -> None:
+        """Raise `InputError` if the image is an earlier result, and so cannot be measured."""
         if self.is_result:
             raise InputError(
                 "The image has been denoised before, or reconstructed from an undersampled scan, "
@@ -181,7 +208,10 @@ class Stack:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the middle of the middle plane. Saved results hold it, so it must never change."""
+        """A digest of the centre of the middle plane, which tells this input from another.
+
+        Saved results hold it, so the way it is computed must never change.
+        """
         sides = [min(a.size, 256 if p in self.axes.plane else 1) for p, a in enumerate(self.axes)]
         pairs = zip(self.axes.shape, sides, strict=True)
         key = tuple(slice((size - side) // 2, (size + side) // 2) for size, side in pairs)
@@ -189,15 +219,16 @@ class Stack:
         return hashlib.sha256(values.astype("<c16").tobytes()).hexdigest()[:16]
 
     def with_source(self, excerpt: Source, indices: list[Shape]) -> Stack:
-        """With an `excerpt` of the slices at these `indices` in place of the user's array."""
+        """Return the stack with an `excerpt` of the slices at `indices` in place of its array."""
         phases = self.phases and self.phases.with_source(excerpt, indices)
         return replace(self, source=excerpt, phases=phases)
 
     def cached(self) -> Stack:
+        """Return the stack with a cache on its array, for reading the same sample repeatedly."""
         return replace(self, source=Cached(self.source))
 
     def settings(self) -> dict[str, Any]:
-        """The axes as keywords of `denoise`, in plain values."""
+        """Return the keywords of `denoise` that describe these axes, as plain values."""
         axes = self.frames.axes
         return {
             "axes": sorted(axes.spanned),
@@ -215,6 +246,7 @@ class Stack:
 
     @property
     def components(self) -> int:
+        """The number of real components of a slice: 2 if complex, 3 if colour, and else 1."""
         return 2 if self.is_complex else 3 if self.axes.colour else 1
 
     @property
@@ -222,13 +254,15 @@ class Stack:
         return 1 if self.axes.channel_axis is None else self.axes[self.axes.channel_axis].size
 
     def channel_of(self, index: Shape) -> int:
+        """Return the channel of the slice at `index`, which is 0 if there are no channels."""
         axis = self.axes.channel_axis
         return 0 if axis is None else index[self.axes.batch_axes.index(axis)]
 
     def phase_at(self, index: Shape, region: Region, values: Array | None = None) -> Array | None:
-        """The smooth phase that is taken out of a complex slice, whose `values` may be at hand.
+        """Return the smooth phase (1, *spanned axes) in a `region` of a slice, or None if real.
 
-        Without it the slice is nearly real, so that one component is nearly empty.
+        The phase is complex, with magnitude 1. Once it is taken out the slice is nearly real, so
+        that one component is nearly empty. Pass the region's `values` if they have been read.
         """
         if not self.is_complex:
             return None
@@ -239,25 +273,45 @@ class Stack:
         )
 
     def read(self, index: Shape, region: Region) -> Array:
+        """Read a `region` of a slice as float64 (components, *spanned axes).
+
+        Masked and infinite values are NaN. A complex slice has its smooth phase taken out.
+        """
         values = read_slice(self.source, self.axes, index, region)
         return components(values, self.phase_at(index, region, values))
 
     def deviations(self, sigma_map: Source, index: Shape, region: Region) -> Array:
-        """A part of a map of the noise, for each component."""
+        """Read a `region` of a map of the noise's standard deviation, in the shape `read` gives.
+
+        A complex image's variance is split evenly between its two components.
+        """
         deviation = read_slice(sigma_map, self.axes, index, region)
         return deviation.repeat(2, 0) / np.sqrt(2) if self.is_complex else deviation
 
     def written_over(self, raw: Array, denoised: Array, dtype: DTypeLike) -> Array:
-        """Starting from the input keeps alpha, infinities and what lies under a mask."""
+        """Return a copy of `raw` as `dtype`, with the `denoised` values where they are not NaN.
+
+        `raw` is a part of one slice with all the array's axes, and `denoised` is as `unpack` gives
+        it. Starting from the input keeps alpha, infinities and what lies under a mask.
+        """
         output = np.array(raw, dtype, subok=False)
         np.copyto(components_first(self.axes, output), denoised, "same_kind", ~np.isnan(denoised))
         return output
 
     def as_map(self, key: Region, parts: Array, dtype: DTypeLike) -> Array:
-        """Sizes for each component, as a part of the array."""
+        """Arrange a map's `parts` (components, *spanned axes) as the region `key` of the array.
+
+        The two parts of a complex image are added in quadrature. Alpha is 0.
+        """
         output = np.zeros([span.stop - span.start for span in key], dtype)
         components_first(self.axes, output)[...] = np.hypot(*parts) if self.is_complex else parts
         return output
+
+    def masked_like_input(self, values: Array) -> Array:
+        """Return `values` of the image's shape with a copy of the input's mask, if it has one."""
+        if isinstance(self.source, np.ma.MaskedArray):
+            return np.ma.MaskedArray(values, np.ma.getmaskarray(self.source).copy())
+        return values
 
     @property
     def _sizes_in_a_channel(self) -> list[int]:
@@ -265,25 +319,30 @@ class Stack:
         return [1 if axis == axes.channel_axis else axes[axis].size for axis in axes.batch_axes]
 
     def sample_indices(self, channel: int) -> list[Shape]:
-        own = [channel * (axis == self.axes.channel_axis) for axis in self.axes.batch_axes]
-        indices = sample_indices(tuple(self._sizes_in_a_channel), _SLICES)
-        return [tuple(a + b for a, b in zip(index, own, strict=True)) for index in indices]
+        """Return the indices of a few slices from all over one `channel`, always the same ones."""
+        offsets = [channel * (axis == self.axes.channel_axis) for axis in self.axes.batch_axes]
+        indices = sample_indices(tuple(self._sizes_in_a_channel), _SAMPLE_SLICES)
+        return [tuple(a + b for a, b in zip(index, offsets, strict=True)) for index in indices]
 
     def _sample_regions(
-        self, indices: Sequence[Shape], pixels: int = _PIXELS
+        self, indices: Sequence[Shape], pixels: int = _SAMPLE_PIXELS
     ) -> list[tuple[Shape, Region]]:
         clip = None if self.series is None else _CLIPS[len(self.axes.spanned) - 1]
         pixels = min(pixels, _SERIES_PIXELS) if clip else pixels
-        each = max(pixels // len(indices), LEAST_SAMPLE_PIXELS)
-        regions = sample_regions(self.axes.spanned_shape, each, clip)
+        per_slice = max(pixels // len(indices), LEAST_SAMPLE_PIXELS)
+        regions = sample_regions(self.axes.spanned_shape, per_slice, clip)
         if clip and regions[0][0].stop - regions[0][0].start > clip[0]:
-            # The series is small enough to be taken whole.
+            # The series is small enough to be taken whole, so it is cut into clips along time.
             spans = boxes(
                 self.axes.spanned_shape[:1], even_size(self.axes.spanned_shape[:1], clip[:1])
             )
             regions = [(*span, *regions[0][1:]) for span in spans]
         return [(index, region) for index in indices for region in regions]
 
-    def sample(self, indices: Sequence[Shape], pixels: int = _PIXELS) -> list[Array]:
-        """Blocks (components, *axes) that hold about `pixels` of these slices together."""
+    def sample(self, indices: Sequence[Shape], pixels: int = _SAMPLE_PIXELS) -> list[Array]:
+        """Read about `pixels` of the slices at `indices`, as arrays (components, *spanned axes).
+
+        Each slice gives about `LEAST_SAMPLE_PIXELS` at least, or all that it has. A series gives
+        short clips.
+        """
         return [self.read(*part) for part in self._sample_regions(indices, pixels)]

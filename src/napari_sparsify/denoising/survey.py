@@ -20,25 +20,27 @@ from ..noise.rician import as_magnitude
 from .options import Options
 from .stack import LEAST_SAMPLE_PIXELS, Stack
 
-# Two measurements of one noise may differ by this in their logarithm: for the content, and for
-# chance, over the root of their pixels.
-_CONTENT_ALLOWS, _CHANCE_ALLOWS = 0.22, 9
+# Two measurements of one noise may differ by this in their logarithm, because of their content,
+_CONTENT_TOLERANCE = 0.22
+# and by chance by this much more, over the square root of their number of pixels.
+_CHANCE_TOLERANCE = 9
 
+# A profile of the noise for each component of a slice.
 Signature = tuple[NoiseProfile, ...]
 
 
 @dataclass(frozen=True)
 class Survey:
-    """`members` has the sampled slices of each of the noise's kinds."""
+    """An image's `noise`, and in `members` the indices of the sampled slices of each kind."""
 
     noise: Noise
     members: Sequence[Sequence[Shape]]
 
 
 def survey(stack: Stack, options: Options) -> Survey:
-    """The noise that the user gave, or else the kinds that a sample of the slices has."""
+    """Return the noise that the user gave, fitted to the channels, or else measure it."""
     if (given := options.noise) is None:
-        return measured(stack, options.choices)
+        return measure_sample(stack, options.choices)
     kinds = [
         replace(kind, channel=channel)
         for channel in range(stack.channels)
@@ -50,57 +52,68 @@ def survey(stack: Stack, options: Options) -> Survey:
     return Survey(Noise(tuple(completed)), members)
 
 
-def measured(stack: Stack, choices: Choices) -> Survey:
+def measure_sample(stack: Stack, choices: Choices) -> Survey:
+    """Sort a sample of each channel's slices into kinds of noise, and measure each kind."""
     indices = [index for c in range(stack.channels) for index in stack.sample_indices(c)]
     with portion(0.3):
-        found = parallel_map(partial(signature_of, stack), indices)
-        signatures = dict(zip(indices, found, strict=True))
+        in_order = parallel_map(partial(signature_of, stack), indices)
+        signatures = dict(zip(indices, in_order, strict=True))
 
     def agree(index: Shape, first: Shape) -> bool:
         same_channel = stack.channel_of(index) == stack.channel_of(first)
         return same_channel and disagreement(stack, signatures[index], signatures[first]) <= 1
 
-    def kind_of(own: list[Shape]) -> NoiseKind:
-        profiles = measure_blocks(stack, stack.sample(own), choices)
-        return NoiseKind(stack.channel_of(own[0]), profiles, signatures[own[0]])
+    def kind_of(group: list[Shape]) -> NoiseKind:
+        profiles = measure_blocks(stack, stack.sample(group), choices)
+        return NoiseKind(stack.channel_of(group[0]), profiles, signatures[group[0]])
 
-    members = by_noise(indices, signatures.__getitem__, agree)
-    members.sort(key=lambda own: (stack.channel_of(own[0]), min(own)))
+    members = group_by_noise(indices, signatures.__getitem__, agree)
+    members.sort(key=lambda group: (stack.channel_of(group[0]), min(group)))
     with portion(0.7):
         return Survey(Noise(tuple(parallel_map(kind_of, members))), members)
 
 
 def measure_blocks(stack: Stack, blocks: list[Array], choices: Choices) -> Signature:
-    """The noise of each component of blocks that are laid out as this stack's."""
+    """Measure the noise of each component of `blocks`, which are as `Stack.sample` gives them."""
 
-    def measure(part: int, own: Choices) -> NoiseProfile:
+    def measure(part: int, part_choices: Choices) -> NoiseProfile:
         return measure_noise(
             [block[part] for block in blocks],
             series=stack.series is not None,
             flat=stack.is_complex,
             magnitude=stack.magnitude,
-            choices=own,
+            choices=part_choices,
         )
 
-    found = [measure(part, choices) for part in range(stack.components)]
-    grainy = [own for own in found if own.removes("grain")]
+    profiles = [measure(part, choices) for part in range(stack.components)]
+    grainy = [profile for profile in profiles if profile.removes("grain")]
     if stack.is_complex and len(grainy) == 1:
-        # Its two parts have one noise, though only one of them may show its grain clearly.
-        return tuple(own if own is grainy[0] else grainy[0].with_patterns_of(own) for own in found)
+        # The two parts have the same noise, though only one of them may show its grain clearly.
+        return tuple(
+            profile if profile is grainy[0] else grainy[0].with_patterns_of(profile)
+            for profile in profiles
+        )
+    # Grain that is removed from one colour is evidence for the grain that another one kept.
     shown = replace(choices, grain_elsewhere=bool(grainy))
     return tuple(
-        measure(part, shown) if shown.grain_elsewhere and Finding("grain") in own.findings else own
-        for part, own in enumerate(found)
+        measure(part, shown)
+        if shown.grain_elsewhere and Finding("grain") in profile.findings
+        else profile
+        for part, profile in enumerate(profiles)
     )
 
 
 def _completed(stack: Stack, options: Options, kind: NoiseKind, indices: list[Shape]) -> NoiseKind:
-    """Given noise, with the floor and the patterns that the call asks for and it does not have."""
+    """Complete a `kind` of noise that the user gave, from the slices at these `indices`.
+
+    It gains the patterns that the call asks to remove and it lacks, and has a noise floor only if
+    the image is a magnitude.
+    """
     profiles = kind.profiles
     if asked := [name for name in options.choices.remove if not profiles[0].removes(name)]:
         only = Choices(tuple(asked), tuple(name for name in KINDS if name not in asked))
-        found = measure_blocks(replace(stack, magnitude=False), stack.sample(indices), only)
-        profiles = tuple(map(NoiseProfile.with_patterns_of, profiles * len(found), found))
+        measured = measure_blocks(replace(stack, magnitude=False), stack.sample(indices), only)
+        profiles = tuple(map(NoiseProfile.with_patterns_of, profiles * len(measured), measured))
 
     def with_floor(part: int, profile: NoiseProfile) -> NoiseProfile:
         if not (stack.magnitude and profile.sigma):
@@ -110,11 +123,11 @@ def _completed(stack: Stack, options: Options, kind: NoiseKind, indices: list[Sh
         planes = planes_of([block[part] for block in stack.sample(indices)])
         return as_magnitude(profile, sample_items(planes, 8))
 
-    return replace(kind, profiles=tuple(with_floor(*own) for own in enumerate(profiles)))
+    return replace(kind, profiles=tuple(with_floor(part, p) for part, p in enumerate(profiles)))
 
 
 def signature_of(stack: Stack, index: Shape) -> Signature:
-    """A quick measurement of one slice's noise, to compare with others'."""
+    """Measure the noise of the slice at `index` quickly, to compare it with other slices'."""
     blocks = stack.sample([index], LEAST_SAMPLE_PIXELS)
     if stack.series is not None:
         blocks = some_frames(blocks, LEAST_SAMPLE_PIXELS // 4)
@@ -123,30 +136,36 @@ def signature_of(stack: Stack, index: Shape) -> Signature:
 
 
 def some_frames(clips: list[Array], pixels: int) -> list[Array]:
-    """Frames that hold about `pixels` together."""
+    """Pick frames with about `pixels` together from `clips` (components, frames, *axes).
+
+    Each frame is (components, *axes).
+    """
     frames = [clip[:, at] for clip in clips for at in range(clip.shape[1])]
     return sample_items(frames, math.ceil(pixels / frames[0][0].size))
 
 
 def disagreement(stack: Stack, signature: Signature, other: Signature) -> float:
-    """Up to 1 where chance and content explain the difference between two slices' noise."""
+    """Return how much two slices' noise differs. Up to 1, chance and content explain that."""
     if len(signature) != len(other):
         return math.inf
     most = LEAST_SAMPLE_PIXELS // (1 if stack.series is None else 4)
     pixels = min(math.prod(stack.axes.spanned_shape), most)
-    allowed = _CONTENT_ALLOWS + _CHANCE_ALLOWS / math.sqrt(pixels)
+    allowed = _CONTENT_TOLERANCE + _CHANCE_TOLERANCE / math.sqrt(pixels)
     return max(map(NoiseProfile.distance, signature, other)) / allowed
 
 
-def by_noise(
+def group_by_noise(
     items: Sequence[Item],
     signature: Callable[[Item], Signature],
     agree: Callable[[Item, Item], bool],
 ) -> list[list[Item]]:
-    """Groups whose members `agree` with their first, which has the widest range of intensities."""
+    """Sort `items` into groups, whose members all `agree` with the first of their group.
+
+    That first member is the one whose `signature` covers the widest range of intensities.
+    """
     groups: list[list[Item]] = []
-    for item in sorted(items, key=lambda own: -len(signature(own)[0].intensity)):
-        if group := next((own for own in groups if agree(item, own[0])), None):
+    for item in sorted(items, key=lambda item: -len(signature(item)[0].intensity)):
+        if group := next((members for members in groups if agree(item, members[0])), None):
             group.append(item)
         else:
             groups.append([item])

@@ -43,21 +43,23 @@ def denoise_to_disk(
         As in `denoise`, without `reference`.
     """
     stack = Stack.of(image, settings := with_files_read(settings))
-    options, as_atoms = Options.of(stack, settings), atom_store.has_atoms_ending(path)
+    options = Options.of(stack, settings)
+    as_atoms = atom_store.has_atoms_ending(path)
     slots = None if as_atoms else zarr_writer.slots_of(stack.result_axes)
     if as_atoms:
         require_series(stack)
     with running(progress, workers), claimed(path) as output:
-        target, finished = output.target, zarr_writer.job_of(output.target)
+        target = output.target
+        finished_job = zarr_writer.job_of(target)
         zarr_writer.require_outside_stores(target)
-        if target.exists() and finished is None:
+        if target.exists() and finished_job is None:
             raise InputError(
                 f"{target} already exists, and nothing is overwritten. Choose a new name."
             )
         with portion(0.02):
-            engine = engine_for(stack, options, starts_workers=finished is None)
+            engine = engine_for(stack, options, starts_workers=finished_job is None)
         work = work_of(engine, engine.denoised(keeps=False), keep_partial=True)
-        if finished is None:
+        if finished_job is None:
             settings = Denoised.of(engine, work.array).saved_settings
             image = Image(work.array, stack.result_axes, stack.name, settings=settings)
             with portion(0.98, "Denoising"):
@@ -69,7 +71,8 @@ def denoise_to_disk(
                     )
         else:
             with portion(0.98, "Checking the input"):
-                if not finished.startswith(work.job) or finished != work.finished_job():
+                # The first test is quick, and the second reads the whole input.
+                if not finished_job.startswith(work.job) or finished_job != work.finished_job():
                     raise InputError(
                         f"{target} holds a run with other data or settings. Choose a new name."
                     )

@@ -11,27 +11,30 @@ from scipy import fft, ndimage
 
 from ..core.algebra import root_mean_square
 from ..core.slices import planes_of
-from ..core.types import PLANE, Array
+from ..core.types import PLANE, Array, Region, Source
 from ..noise.blanks import fill
 from ..noise.blocks import BLOCK, LOW, ORDER, PICTURE, Blocks
 from ..noise.patterns import patterns_in
 from ..noise.profile import NoiseProfile
 from ..noise.white import at_most_linear
+from .engine import Engine
 from .error_maps import DenoisedRun, removed_signal, without_lines
+from .maps import in_plane
 from .signal import Signal
 
-# Noise alone leaves less structure than this in a residual.
-_NOISE_LIKE = 0.05
-# The correlation that a residual may have between pixels up to so far apart.
-_UNCORRELATED, _NEARBY = 0.05, 6
-# The power of the finest detail over the noise's, if that noise is right and is all there is.
-_FINEST = (0.6, 1.2)
+# Noise alone leaves a removed signal whose RMS is under this share of the residual's.
+_MAX_STRUCTURE = 0.05
+# The correlation that a residual may have beyond chance, between pixels up to `_MAX_LAG` apart.
+_MAX_CORRELATION = 0.05
+_MAX_LAG = 6
+# The range of the finest detail's power over the noise's, if the noise is right and is all of it.
+_FINEST_POWER = (0.6, 1.2)
 # A floor is level if it has at most this many times as much power a little below the finest detail.
-_LEVEL = 1.08
+_MAX_FLOOR_RATIO = 1.08
 
 
 class Verdict(IntEnum):
-    """From the best to the worst, so that a result gets the highest of its parts."""
+    """What a residual shows, ordered from best to worst. A result gets the highest of its parts."""
 
     NOTHING_REMOVED = 0
     NOISE = 1
@@ -46,12 +49,12 @@ class Verdict(IntEnum):
 
     @property
     def is_settled(self) -> bool:
-        """Whether the noise is known well enough to estimate a gain."""
+        """True if the noise is known well enough to estimate a gain."""
         return self <= Verdict.SIGNAL_LOST
 
     @property
     def sentence(self) -> str:
-        """What the user reads."""
+        """The verdict in words, for the user."""
         return _SENTENCES[self]
 
 
@@ -87,11 +90,44 @@ _SENTENCES = {
 }
 
 
-def judged(done: DenoisedRun) -> Array:
-    """The `Verdict` on a plane or a few frames, as a map: at each pixel of the first component."""
-    found = np.zeros(done.values.shape)
-    found[0] = _verdict(done)
-    return found
+def channel_verdicts(
+    engine: Engine, image: Source, plane: Region, series: int | None
+) -> list[Verdict]:
+    """Judge the denoised `image` in one `plane` of each channel.
+
+    `plane` has a slice for every axis. Along any `series`, the four middle frames are judged.
+    """
+    axes, key = engine.stack.axes, list(plane)
+    if series is not None:
+        start = max(axes[series].size // 2 - 2, 0)
+        key[series] = slice(start, min(start + 4, axes[series].size))
+    verdicts = []
+    for channel in range(engine.stack.channels):
+        if axes.channel_axis is not None:
+            key[axes.channel_axis] = slice(channel, channel + 1)
+        ranks = in_plane(engine, image, _verdict_map, tuple(key))
+        verdicts.append(Verdict(round(np.nan_to_num(ranks).max())))
+    return verdicts
+
+
+def describe_worst(verdicts: list[Verdict]) -> str:
+    """Return the worst channel's verdict in words. A bad one names the channels that have it.
+
+    They are not named if all channels have the same verdict.
+    """
+    worst = max(verdicts)
+    if min(verdicts) == worst or worst <= Verdict.NOISE_IN_ONE_IMAGE:
+        return worst.sentence
+    channels = [str(channel) for channel, verdict in enumerate(verdicts) if verdict == worst]
+    noun = "Channels" if len(channels) > 1 else "Channel"
+    return f"{noun} {', '.join(channels)}: {worst.sentence}"
+
+
+def _verdict_map(done: DenoisedRun) -> Array:
+    """Return the run's verdict at each pixel of its first component, to serve as a `Measure`."""
+    ranks = np.zeros(done.values.shape)
+    ranks[0] = _verdict(done)
+    return ranks
 
 
 def _verdict(done: DenoisedRun) -> Verdict:
@@ -101,17 +137,18 @@ def _verdict(done: DenoisedRun) -> Verdict:
         return Verdict.NOTHING_REMOVED
     if doubt := _doubt_of_level(signal):
         return doubt
-    conditioner, lost = signal.conditioner, root_mean_square(removed_signal(done, signal))
-    is_lost = lost > _NOISE_LIKE * root_mean_square(residual)
+    conditioner = signal.conditioner
+    lost = root_mean_square(removed_signal(done, signal))
+    is_lost = lost > _MAX_STRUCTURE * root_mean_square(residual)
     if is_lost and all(profile.spectrum is None for profile in conditioner.profiles):
         return Verdict.SIGNAL_LOST
     if _has_patterns_left(done, signal):
         return Verdict.PATTERN_LEFT
     if conditioner.series:
-        # The frames have shown that these are noise.
+        # In a series, the frames have shown that the stripes are noise.
         residual = without_lines(residual, conditioner.profiles)
     planes = residual.reshape(*residual.shape[: 1 + conditioner.series], -1, *residual.shape[-2:])
-    is_white = all(_is_uncorrelated(own[..., 0, :, :], conditioner.series) for own in planes)
+    is_white = all(_is_uncorrelated(part[..., 0, :, :], conditioner.series) for part in planes)
     if is_lost or not is_white:
         return Verdict.SHARED
     is_shown = conditioner.series or not conditioner.estimated
@@ -119,23 +156,26 @@ def _verdict(done: DenoisedRun) -> Verdict:
 
 
 def _doubt_of_level(signal: Signal) -> Verdict | None:
-    """What the input's spectrum says against its noise, if that is white."""
+    """Return a verdict if the input's spectrum casts doubt on the noise's level, or else None.
+
+    Only white noise is tested, and not that of single photons.
+    """
     conditioner = signal.conditioner
     if any(profile.spectrum is not None or profile.photon for profile in conditioner.profiles):
         return None
     white, variance = np.where(signal.gaps.any(axis=0), np.nan, [signal.values, signal.variance])
-    # Blocks have their variance where they would have their mean intensity.
+    # The variance is passed in place of the intensity, so `Blocks.means` is each block's variance.
     parts = [
         Blocks.of(planes_of([a]), planes_of([b])) for a, b in zip(white, variance, strict=True)
     ]
     if not len(parts[0]):
         return Verdict.NO_PICTURE if conditioner.estimated and not conditioner.series else None
     finest = [np.mean(blocks.power(ORDER >= 10) / blocks.means) for blocks in parts]
-    if np.mean(finest) < _FINEST[0]:
+    if np.mean(finest) < _FINEST_POWER[0]:
         return Verdict.TOO_MUCH
     if conditioner.series or not conditioner.estimated:
         return None
-    if max(finest) > _FINEST[1] or not all(map(_has_level_floor, parts)):
+    if max(finest) > _FINEST_POWER[1] or not all(map(_has_level_floor, parts)):
         return Verdict.FINE_TEXTURE
     if not all(map(_is_like_a_detector, conditioner.profiles)):
         return Verdict.UNEVEN
@@ -145,27 +185,28 @@ def _doubt_of_level(signal: Signal) -> Verdict | None:
 
 
 def _is_like_a_detector(profile: NoiseProfile) -> bool:
-    """Whether its variance depends on the intensity alone, and grows no faster than that."""
+    """True if the noise's variance depends on the intensity alone, and grows at most linearly."""
     variance = profile.deviation**2
     linear = at_most_linear(profile.intensity, variance, np.zeros_like(variance))
     return not profile.patchy and bool(profile.coils or np.all(variance < 2 * linear))
 
 
 def _has_level_floor(blocks: Blocks) -> bool:
-    """Whether the spectrum of the flatter half of the blocks has stopped falling at its end."""
+    """True if the spectrum of the flatter half of the blocks has stopped falling at its end."""
     bands = np.array([LOW, (ORDER == 8) | (ORDER == 9), ORDER >= 11])
     coarse, fine, finest = blocks.power(bands) / blocks.means
     flat = coarse <= np.median(coarse)
     chance = np.sqrt(2 * np.sum(1 / bands[1:].sum(axis=1)) / flat.sum() / blocks.independent)
-    return bool(fine[flat].mean() < (_LEVEL + 2 * chance) * finest[flat].mean())
+    return bool(fine[flat].mean() < (_MAX_FLOOR_RATIO + 2 * chance) * finest[flat].mean())
 
 
 def _has_patterns_left(done: DenoisedRun, signal: Signal) -> bool:
-    """Whether the result has over half of the stripes and ripple that the input has."""
+    """True if the result still has over half of the input's stripes and ripple."""
     conditioner = signal.conditioner
     for part, profile in enumerate(conditioner.profiles):
         if profile.patterns:
-            missing, sizes = signal.untouched[part], []
+            missing = signal.untouched[part]
+            sizes = []
             for image in (done.values[part], done.denoised[part]):
                 image = fill((image - signal.units[part][0]).astype(np.float32), missing)
                 image = image - image.mean(axis=0) if conditioner.series else image
@@ -176,7 +217,7 @@ def _has_patterns_left(done: DenoisedRun, signal: Signal) -> bool:
 
 
 def _is_uncorrelated(residual: Array, series: bool) -> bool:
-    """Whether a plane, or frames, are like noise, by a test that knows no model of that.
+    """True if a plane, or some frames, are like noise, by a test that needs no model of it.
 
     What was lost of a specimen is shared by nearby pixels, or by the frames of a `series`.
     """
@@ -184,8 +225,8 @@ def _is_uncorrelated(residual: Array, series: bool) -> bool:
     residual = np.nan_to_num(residual / (np.nanmax(np.abs(residual), initial=0) or 1))
     local = ndimage.gaussian_filter(residual**2, 4, axes=PLANE)
     residual = residual / np.sqrt(np.maximum(local, 1e-12))
-    shared = fft.irfftn(np.abs(fft.rfftn(residual)) ** 2, residual.shape)
-    near = np.roll(shared[0], _NEARBY, 1)[: _NEARBY + 1, : 2 * _NEARBY + 1].ravel()
-    others = np.r_[np.delete(near, _NEARBY), shared[1 : 1 + series, 0, 0]]
+    covariance = fft.irfftn(np.abs(fft.rfftn(residual)) ** 2, residual.shape)
+    near = np.roll(covariance[0], _MAX_LAG, 1)[: _MAX_LAG + 1, : 2 * _MAX_LAG + 1].ravel()
+    others = np.r_[np.delete(near, _MAX_LAG), covariance[1 : 1 + series, 0, 0]]
     chance = 4 / np.sqrt(np.count_nonzero(residual) + 1)
-    return bool(others.max() <= (_UNCORRELATED + chance) * shared[0, 0, 0])
+    return bool(others.max() <= (_MAX_CORRELATION + chance) * covariance[0, 0, 0])

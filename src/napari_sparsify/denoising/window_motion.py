@@ -23,13 +23,17 @@ from ..motion.reading import copies_of
 from .cutting import FRAMES_IN_CHUNK
 from .inputs import Reader
 
-# So many chunks from all over a long recording say where its specimen rests.
+# The windows of a long recording are aligned to a template of this many chunks from all over it.
 _REFERENCE_CHUNKS = 6
 
 
 @dataclass(eq=False)
 class WindowMotion:
-    """The `Motion.placements` of each window. They are `given`, estimated by a `Guide`, or zero."""
+    """The `Motion.placements` of each window of a series, kept once they are estimated.
+
+    `given` is a `Motion` to take them from, a `Guide` by which to estimate them, or None for no
+    motion.
+    """
 
     reader: Reader
     given: Motion | Guide | None
@@ -42,17 +46,20 @@ class WindowMotion:
 
     @property
     def _places(self) -> Shape:
-        """The axes of the image that `Motion.placements` has too."""
+        """The numbers of the image's axes that `Motion.placements` has too."""
         return (*apart_axes(self.reader.stack.axes), self._series)
 
     @property
     def is_known(self) -> bool:
-        """Whether asking for all of it reads nothing."""
+        """True if no window's motion remains to be estimated."""
         windows = math.prod(map(len, self.reader.schedule.batches.chunks))
         return not isinstance(self.given, Guide) or len(self._placements) == windows
 
     def with_context(self, window: Region) -> Array:
-        """Of all frames that a window learns from."""
+        """Return the placements (frames,) of ``reader.with_context(window)``.
+
+        They are estimated at the first call for each window, which reads its frames.
+        """
         outer = self.reader.with_context(window)
         if isinstance(self.given, Motion):
             return self.given.placements[tuple(outer[place] for place in self._places)].ravel()
@@ -67,13 +74,19 @@ class WindowMotion:
             return self._placements[name]
 
     def placements(self, window: Region) -> Array:
-        """Of a window's own frames."""
+        """Return the placements (frames,) of a window's frames, without its neighbours'."""
         frames = relative_region(window, self.reader.with_context(window))[self._series]
         return self.with_context(window)[frames]
 
     def _estimated(self, outer: Region, guide: Guide) -> Array:
+        """Estimate the placements of the frames of `outer`, and align them to a common template.
+
+        That is the user's, or else the whole recording's if it has several windows. If the frames
+        do not match it, none of them is reliable.
+        """
         frames, *sides = self.reader.stack.axes.spanned_shape
-        shape, reference = tuple(sides), guide.template
+        shape = tuple(sides)
+        reference = guide.template
         with portion(0.3):
             copies, line_offset = self._copies(outer, guide)
         with portion(0.7):
@@ -82,9 +95,9 @@ class WindowMotion:
         placements["field"], placements["reliable"] = track.fields, track.reliable
         placements["line_offset"] = line_offset
         if reference is None and len(copies) < frames:
-            of_all = self._reference(outer, guide)
-            if of_all.fields.any() or track.fields.any() or not of_all.reliable.all():
-                reference = of_all.specimen
+            overall = self._reference(outer, guide)
+            if overall.fields.any() or track.fields.any() or not overall.reliable.all():
+                reference = overall.specimen
         if reference is not None:
             bends = guide.template is not None and guide.mask is None
             offset = offset_between(track.specimen, reference, shape, bends)
@@ -95,13 +108,17 @@ class WindowMotion:
         return placements
 
     def _copies(self, key: Region, guide: Guide) -> tuple[Scratch, float]:
+        """Read the frames at `key`, and return their reduced copies and their line offset."""
         axes = self.reader.stack.axes
         indices = guide.chosen(axes, self.reader.slices_in(key))
         source = self.reader.read(key)
         return offloaded(copies_of)(source, axes, indices, key[self._series])
 
     def _reference(self, window: Region, guide: Guide) -> Track:
-        """Of frames from all over the window's slice, so that no dark stretch can spoil it."""
+        """Return the track of frames from all over the recording that this `window` is part of.
+
+        They are spread out so that no dark stretch can spoil the template.
+        """
         chunks = self.reader.stack.axes[self._series].size // FRAMES_IN_CHUNK
         places = (np.arange(_REFERENCE_CHUNKS) + 0.5) * chunks // _REFERENCE_CHUNKS
         keys = [
@@ -116,7 +133,7 @@ class WindowMotion:
             return self._references[name]
 
     def as_array(self) -> BlockArray:
-        """`Motion.placements`, with one block for each window."""
+        """Return all `Motion.placements` as an array that is computed window by window."""
         axes, schedule = self.reader.stack.axes, self.reader.schedule
         grid = Grid(tuple(schedule.batches.edges[place] for place in self._places))
 
@@ -128,11 +145,11 @@ class WindowMotion:
                 grid.shape, key, self.placements(window).reshape(region_shape(key))
             )
 
-        each = 0 if self.is_known else schedule.batch_bytes
-        schedule = replace(schedule, blocks=grid, batches=grid, bytes_each=each)
+        bytes_each = 0 if self.is_known else schedule.batch_bytes
+        schedule = replace(schedule, blocks=grid, batches=grid, bytes_each=bytes_each)
         dtype = unmoved(axes.spanned_shape[1:], 0).dtype
         return BlockArray(schedule, dtype, lambda _: placements_in, keeps=False)
 
     def of_all_frames(self) -> Motion:
-        """It reads the windows that it has not seen yet."""
+        """Return the whole recording's motion, estimating it in the windows that lack it."""
         return Motion(self.as_array().compute(), self.reader.stack.axes)
