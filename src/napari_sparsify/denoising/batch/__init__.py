@@ -1,1 +1,1 @@
-"""Denoising to a store, and whole folders."""
+"""Denoising from file to file: one file, or a whole folder."""

@@ -44,7 +44,10 @@ _ENDINGS = {NIFTI: ".nii.gz", DICOM: ".nii.gz", ZARR: ".ome.zarr", CFL: ".cfl"}
 
 
 def output_name(file: Path, stem: str) -> str:
-    """What the result of an image in a `file` is called in a folder."""
+    """Return the file name for the result of an image in `file`, whose name is to be `stem`.
+
+    A BIDS file gets its derivative's name, unless `stem` differs from its own.
+    """
     if bids.is_bids(file) and stem == stem_of(file):
         return bids.derivative_stem(file) + _ENDINGS[NIFTI]
     return stem + RESULT_MARK + _ENDINGS.get(format_of(file), ".ome.tif")  # type: ignore[arg-type]
@@ -56,9 +59,10 @@ def paired(
     settings: Mapping[str, Any],
     phase_file: Path | Literal["auto"] | None = "auto",
 ) -> tuple[Stack, Image | None]:
-    """The `image` of the file `source`, joined with its phase; and that phase, if it has one.
+    """Return the stack of an `image` joined with any phase, and that phase image or None.
 
-    "auto" looks for the phase by its BIDS name.
+    `source` is the image's file, and `settings` are keywords of `denoise`. A `phase_file` of "auto"
+    looks for the phase by its BIDS name, and None looks for none.
     """
     phase = None
     if phase_file == "auto":
@@ -76,6 +80,8 @@ class FileJob:
     ----------
     stack, phase
         As `paired` gives them.
+    output
+        The file to write.
     dtype, registered
         As in `Denoised.save`.
     """
@@ -100,13 +106,16 @@ class FileJob:
 
     @property
     def outputs(self) -> list[Path]:
-        """A magnitude's phase goes beside it, unless the format is one for complex values."""
-        is_whole = has_atoms_ending(self.output) or ENDINGS[ending_of(self.output)] in ARRAY_FORMATS
-        return (
-            [self.output]
-            if self.phase is None or is_whole
-            else [self.output, phase_path_for(self.output)]
+        """The files that `run` writes: `output`, and then any file for the phase.
+
+        The phase gets a file of its own unless the format holds complex values.
+        """
+        holds_complex = (
+            has_atoms_ending(self.output) or ENDINGS[ending_of(self.output)] in ARRAY_FORMATS
         )
+        if self.phase is None or holds_complex:
+            return [self.output]
+        return [self.output, phase_path_for(self.output)]
 
     def run(
         self,
@@ -114,17 +123,20 @@ class FileJob:
         record: Mapping[str, Any] | None = None,
         claim: PathLike | None = None,
     ) -> Denoised:
-        """Denoise with these keywords of `denoise`, and save the result with any more `record`.
+        """Denoise with these keywords of `denoise`, save the result, and return it.
 
-        `claim` is the output, if the caller already holds its lock.
+        `record` has more entries for the saved settings. `claim` is what `claimed` gave for the
+        output, if the caller already holds its lock.
         """
         settings = dict(settings)
-        reference, target = settings.pop("reference", None), claim or self.output
-        working = 0.05 if is_lazy(self.stack.source) else 0.9
-        with portion(working):
+        reference = settings.pop("reference", None)
+        target = claim or self.output
+        # A lazy image is denoised while it is saved.
+        denoising_share = 0.05 if is_lazy(self.stack.source) else 0.9
+        with portion(denoising_share):
             result = denoised(self.stack, Options.of(self.stack, settings), reference, keeps=False)
         recorded = replace(result, settings={**result.settings, **(record or {})})
-        with portion(1 - working):
+        with portion(1 - denoising_share):
             if self.phase is None or len(self.outputs) == 1:
                 recorded.save(target, dtype=self.dtype, registered=self.registered)
             else:

@@ -36,9 +36,10 @@ from .listing import LOG_NAME, Entry, entries, list_paths, reason_to_skip
 from .movies import notes_on_frames
 from .sharing import SHARING, Shared
 
+# A shared noise estimate or model is fitted to this many files.
 _POOLED_FILES = 12
 _COLUMNS = ("file", "output", "status", "method", "sigma", "seconds", "note")
-# Files are listed so far ahead of their work. Some formats' pixels are read by listing them.
+# Files are listed at most this far ahead of their work, since listing reads some formats' pixels.
 _LISTED_FILES = 1024
 _LISTED_BYTES = 2**29
 
@@ -101,18 +102,23 @@ def rows_of(
     overwrite: bool = False,
     **settings: Any,
 ) -> Iterator[dict[str, Any]]:
-    """The rows of `denoise_folder`, each as soon as its file is done."""
+    """Do the work of `denoise_folder`, and yield its rows in order as their files are done.
+
+    Call it inside `running`.
+    """
     source, destination = (Path(path).expanduser().absolute() for path in (source, destination))
     share_noise, share_model = choice("share", share, SHARING)
     if not source.is_dir():
         raise InputError(f"{source} is not a folder.")
     paths = list_paths(source, destination, recursive)
     if not (images := [path for path in paths if not reason_to_skip(path)]):
-        cure = " Pass recursive=True to enter its subfolders." * any(map(Path.is_dir, paths))
+        has_folders = any(map(Path.is_dir, paths))
+        cure = " Pass recursive=True to enter its subfolders." if has_folders else ""
         raise InputError(f"{source} holds no images.{cure}")
     description = bids.derivative_description(source)
     with guarding():
-        settings, inputs = with_files_read(settings), guarded()
+        settings = with_files_read(settings)
+        inputs = guarded()
     run = _Folder(
         source, destination, settings, Shared(), overwrite, notes_on_frames(images), inputs
     )
@@ -132,7 +138,8 @@ def rows_of(
                 run = replace(run, settings={**settings, "method": options.method}, shared=shared)
     row_for = offloaded(run.row_for)
 
-    def row_or_death(entry: Entry) -> dict[str, Any]:
+    def row_or_failure(entry: Entry) -> dict[str, Any]:
+        """Return the entry's row, which says "failed" if its worker process died."""
         try:
             return run.row_for(entry) if entry.scene is None else row_for(entry)
         except WorkerError as error:
@@ -140,11 +147,13 @@ def rows_of(
 
     # Other processes may not be able to open an array of the user's.
     with only_threads() if any(map(is_lazy, settings.values())) else nullcontext():
-        for group in _in_groups(entry for found in entries(paths) for entry in found):
-            each = max(map(_working_bytes, group))
-            is_small = each < SELF_SUFFICIENT_BYTES
+        for group in _in_groups(entry for of_path in entries(paths) for entry in of_path):
+            bytes_each = max(map(_working_bytes, group))
+            is_small = bytes_each < SELF_SUFFICIENT_BYTES
             with portion(0.95 * len(group) / len(paths)):
-                for row in spread(row_or_death, group, each, divisible=True, portable=is_small):
+                for row in spread(
+                    row_or_failure, group, bytes_each, divisible=True, portable=is_small
+                ):
                     with claimed(log, wait=True):
                         append_csv(log, [row])
                     yield row
@@ -154,11 +163,14 @@ def _working_bytes(entry: Entry) -> int:
     return 0 if entry.scene is None else IMAGE_BYTES * math.prod(entry.scene.image.shape)
 
 
-def _in_groups(found: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """Small images go side by side. A large one is a group by itself, and has all the workers."""
+def _in_groups(listed: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """Yield the groups of entries that are denoised side by side.
+
+    A large image is a group by itself, so that it has all the workers.
+    """
     group: list[Entry] = []
     size = 0
-    for entry in found:
+    for entry in listed:
         is_large = _working_bytes(entry) >= SELF_SUFFICIENT_BYTES
         if group and (is_large or len(group) >= _LISTED_FILES or size >= _LISTED_BYTES):
             yield group
@@ -170,7 +182,7 @@ def _in_groups(found: Iterable[Entry]) -> Iterator[list[Entry]]:
 
 
 def _stacks(files: Sequence[Path], settings: dict[str, Any]) -> Iterator[Stack]:
-    """A scene of each file that can be read. The others are reported in their turn."""
+    """Yield one scene of each file that can be read. The others are reported in their turn."""
     for number, file in enumerate(files):
         try:
             scenes = read_scenes(file)
@@ -182,7 +194,10 @@ def _stacks(files: Sequence[Path], settings: dict[str, Any]) -> Iterator[Stack]:
 
 
 def _checked_options(files: Sequence[Path], settings: dict[str, Any]) -> Options | None:
-    """Settings that suit none of the first files fail once, here."""
+    """Return the options for the first file that the settings suit, or None if none is readable.
+
+    Settings that suit none of the first readable files fail here, once, and not for every file.
+    """
     failure = None
     for stack in _stacks(files[:_POOLED_FILES], settings):
         try:
@@ -196,6 +211,7 @@ def _checked_options(files: Sequence[Path], settings: dict[str, Any]) -> Options
 
 @lru_cache(maxsize=16)  # a file's scenes follow each other
 def _content_digest(files: tuple[tuple[Path, int, int], ...]) -> Any:
+    """Return a SHA-256 object for the files' bytes. Their sizes and times only key the cache."""
     digest = hashlib.sha256()
     for file, _, _ in files:
         with file.open("rb") as stream:
@@ -204,7 +220,7 @@ def _content_digest(files: tuple[tuple[Path, int, int], ...]) -> Any:
 
 
 def _digest(paths: Sequence[Path], settings: dict[str, Any], sidecars: bytes) -> str:
-    """Stands for an image's files and settings, to tell a finished output from a stale one."""
+    """Return a digest of an image's files and settings, to tell if an output is stale."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, Noise):
@@ -220,16 +236,20 @@ def _digest(paths: Sequence[Path], settings: dict[str, Any], sidecars: bytes) ->
 
 @dataclass(frozen=True)
 class _Folder:
+    """What all files of one folder run have in common. It is sent to the workers."""
+
     source: Path
     destination: Path
     settings: dict[str, Any]
     shared: Shared
     overwrite: bool
+    # A note for each file that looks like a frame of a movie.
     notes: dict[Path, str]
     # The files that the settings were read from.
     inputs: frozenset[Path]
 
     def row_for(self, entry: Entry) -> dict[str, Any]:
+        """Denoise an entry if it has a scene, and return its row of the log, with any failure."""
         name = entry.file.relative_to(self.source).as_posix()
         row = dict.fromkeys(_COLUMNS, "") | {
             "file": name,
@@ -262,6 +282,7 @@ class _Folder:
         output.parent.mkdir(parents=True, exist_ok=True)
         with claimed(output, wait=True) as claim:
             job = FileJob(stack, phase, output)
+            # The list checks every output, so that any stale one is refused.
             if all([_is_done(file, digest, self.overwrite) for file in job.outputs]):  # noqa: C419
                 return {"output": name.as_posix(), "status": "already done"}
             record = {"source": entry.file.name, "job": digest}
@@ -279,7 +300,7 @@ class _Folder:
 
 
 def _is_done(output: Path, job: str, overwrite: bool) -> bool:
-    """Whether the output is this job's. Any other is an error, unless it is to be overwritten."""
+    """True if `output` exists and is this `job`'s. Another job's is refused unless `overwrite`."""
     if not (output.exists() or output.is_symlink()):
         return False
     try:

@@ -16,6 +16,7 @@ from ...io.ome_zarr import is_store
 from ...io.scenes import Scene
 
 LOG_NAME = "denoise-log.csv"
+# The files that folder runs themselves leave, other than results.
 _BOOKKEEPING = re.compile(
     rf"{re.escape(HIDDEN_PREFIX)}.*|{LOG_NAME}|shared-.*\.(json|npz)", re.DOTALL
 )
@@ -23,7 +24,11 @@ _BOOKKEEPING = re.compile(
 
 @dataclass(frozen=True)
 class Entry:
-    """A scene to denoise, whose result is called `name`; or else a `status` and its reason."""
+    """One row of a folder run, before any work.
+
+    With a `scene`, it is an image to denoise, and `name` is the stem of its result's name. Without
+    one, `status` and `note` say why the `file` is passed over.
+    """
 
     file: Path
     scene: Scene | None = None
@@ -33,35 +38,43 @@ class Entry:
 
 
 def list_paths(folder: Path, destination: Path, recursive: bool) -> list[Path]:
-    """Files and stores. Subfolders are listed too, unless they are entered, as BIDS's are."""
+    """Return the files, stores and unentered subfolders in a `folder`, in order of their names.
+
+    Subfolders are entered if `recursive`, or if the folder is a BIDS dataset. The `destination`,
+    the desktop's own files and those of earlier runs' bookkeeping are left out.
+    """
     seen = {destination.resolve()}
 
     def walk(parent: Path) -> Iterator[Path]:
         seen.add(parent.resolve())
         for path in sorted(parent.iterdir()):
-            is_litter = path.name.startswith(DESKTOP_FILE_PREFIXES) or _BOOKKEEPING.fullmatch(
-                path.name
-            )
+            name = path.name
+            is_litter = name.startswith(DESKTOP_FILE_PREFIXES) or _BOOKKEEPING.fullmatch(name)
             if is_litter or (path.is_dir() and path.resolve() in seen):
                 continue
             enter = (recursive or bids.is_dataset(folder)) and path.is_dir()
-            yield from walk(path) if enter and not (is_store(path) or _set_aside(path)) else [path]
+            if enter and not (is_store(path) or _reason_to_ignore(path)):
+                yield from walk(path)
+            else:
+                yield path
 
     return list(walk(folder))
 
 
-def _set_aside(path: Path) -> str:
+def _reason_to_ignore(path: Path) -> str:
+    """Return why a path is neither entered nor denoised, or "" if there is no such reason."""
     if path.name.startswith("."):
         return "It is hidden."
     if path.name.endswith(PARTIAL):
         return "It is an unfinished result."
-    return "It holds no raw scans." * (
-        path.name in bids.OTHER_FOLDERS and bids.is_dataset(path.parent)
-    )
+    if path.name in bids.OTHER_FOLDERS and bids.is_dataset(path.parent):
+        return "It holds no raw scans."
+    return ""
 
 
 def reason_to_skip(path: Path) -> str:
-    if reason := _set_aside(path):
+    """Return a sentence on why a path is not denoised, or "" if it should be read as an image."""
+    if reason := _reason_to_ignore(path):
         return reason
     if path.is_dir() and not is_store(path):
         return "It is a subfolder. Pass recursive=True to enter it."
@@ -88,61 +101,66 @@ def reason_to_skip(path: Path) -> str:
     return "" if is_image else "It is not a known kind of image."
 
 
-def _place(file: Path) -> Path:
-    """A link is a file of its own: its name may be all that tells a user what it is."""
+def _identity(file: Path) -> Path:
+    """Resolve a file's folder, but not the file itself.
+
+    A link counts as a file of its own, since its name may be all that tells a user what it is.
+    """
     return file.parent.resolve() / file.name
 
 
 def _split_recordings(paths: Sequence[Path]) -> dict[Path, list[Scene]]:
-    """By their first files: ScanImage's, whose volumes reach from one file into the next."""
-    found = {}
+    """Return ScanImage's recordings whose volumes span several files, by their first files."""
+    recordings = {}
+    tiffs = (path for path in paths if ending_of(path) in TIFF.endings)
     with suppress(OSError, ValueError):  # reading each file names the cause
-        for sequence in numbered.sequences_in(
-            own for own in paths if ending_of(own) in TIFF.endings
-        ):
+        for sequence in numbered.sequences_in(tiffs):
             for scene in scanimage_parts.scenes_of(list(sequence.files.values())):
-                found[scene.files[0]] = [scene]
-    return found
+                recordings[scene.files[0]] = [scene]
+    return recordings
 
 
 def entries(paths: Sequence[Path]) -> Iterator[list[Entry]]:
-    """What each path adds. An image in several files belongs to the first of them."""
+    """Yield a list of entries for each path: its scenes, or the reason that it is passed over.
+
+    An image that lies in several files is listed once, under the first of them.
+    """
     stems = Counter(
         (path.parent, stem_of(path).lower()) for path in paths if not reason_to_skip(path)
     )
-    roi_indices: dict[Path, Path] = {}
+    # For each file of an image that has been listed, that image's first file.
+    owners: dict[Path, Path] = {}
     joined = _split_recordings(paths)
     for path in paths:
         if reason := reason_to_skip(path):
             yield [Entry(path, note=reason)]
             continue
-        found = []
-        if _place(path) not in roi_indices:
+        listed = []
+        if _identity(path) not in owners:
             try:
                 scenes = joined.get(path) or read_scenes(path)
-                scenes = [own for own in scenes if _place(own.files[0]) not in roi_indices]
+                scenes = [scene for scene in scenes if _identity(scene.files[0]) not in owners]
             except (OSError, ValueError, ImportError, MemoryError) as error:
                 yield [Entry(path, status="failed", note=in_plain_words(error))]
                 continue
             counts = Counter(scene.files[0] for scene in scenes)
             for number, scene in enumerate(scenes):
                 first = path.parent / scene.files[0].name
-                name = (
-                    stem_of(first)
-                    if stems[first.parent, stem_of(first).lower()] == 1
-                    else first.name
-                )
-                several = counts[scene.files[0]] > 1
-                note = f"Scene {number}: {scene.image.name}".strip(": ") if several else ""
-                found.append(Entry(first, scene, name + f".scene{number}" * several, note=note))
+                is_unique = stems[first.parent, stem_of(first).lower()] == 1
+                name = stem_of(first) if is_unique else first.name
+                note = ""
+                if counts[scene.files[0]] > 1:
+                    name += f".scene{number}"
+                    note = f"Scene {number}: {scene.image.name}".strip(": ")
+                listed.append(Entry(first, scene, name, note=note))
                 for file in scene.files:
-                    roi_indices.setdefault(_place(file), first)
-        owner = roi_indices.get(_place(path))
+                    owners.setdefault(_identity(file), first)
+        owner = owners.get(_identity(path))
         if owner != path:
             note = (
                 f"It is part of {owner.name}'s image."
                 if owner
                 else "It only describes other files."
             )
-            found.append(Entry(path, note=note))
-        yield found
+            listed.append(Entry(path, note=note))
+        yield listed

@@ -13,12 +13,17 @@ from ...io.formats import ending_of, read_scenes
 from ...io.numbered import sequences_in
 
 _LEAST_FRAMES = 4
-# The correlation of neighbouring frames' detail. Different fields share only their lighting.
-_ALIKE = 0.4
+# The least correlation of neighbouring frames' detail. Different fields share only their lighting.
+_MIN_CORRELATION = 0.4
+# In pixels: the side of the central square in which files are compared.
 _SIDE = 512
 
 
 def notes_on_frames(files: Sequence[Path]) -> dict[Path, str]:
+    """Return a note for each of the `files` that looks like one frame of a movie.
+
+    Those are sequences of numbered files whose two middle ones show the same scene.
+    """
     notes: dict[Path, str] = {}
     for folder in {file.parent for file in files}:
         try:
@@ -27,7 +32,7 @@ def notes_on_frames(files: Sequence[Path]) -> dict[Path, str]:
             continue
         for sequence in sequences:
             frames = list(sequence.files.values())
-            if len(frames) >= _LEAST_FRAMES and _follow(*frames[len(frames) // 2 :][:2]):
+            if len(frames) >= _LEAST_FRAMES and _show_one_scene(*frames[len(frames) // 2 :][:2]):
                 note = (
                     f"It looks like one of {len(frames)} frames of a movie, and was denoised by "
                     f"itself. To filter them together, open {sequence.name} as one image."
@@ -36,18 +41,22 @@ def notes_on_frames(files: Sequence[Path]) -> dict[Path, str]:
     return notes
 
 
-def _follow(one: Path, other: Path) -> bool:
+def _show_one_scene(first: Path, second: Path) -> bool:
+    """True if two files can be read, and their detail correlates as that of one scene does."""
     try:
-        a, b = _detail(one), _detail(other)
+        a, b = _detail(first), _detail(second)
     except (OSError, ValueError, ImportError, MemoryError):  # reported in that file's turn
         return False
     return a.shape == b.shape and bool(
-        np.vdot(a, b) > _ALIKE * np.sqrt(np.vdot(a, a) * np.vdot(b, b))
+        np.vdot(a, b) > _MIN_CORRELATION * np.sqrt(np.vdot(a, a) * np.vdot(b, b))
     )
 
 
 def _detail(file: Path) -> Array:
-    """Of its middle plane. A file with a series of its own has none."""
+    """Return the centre of a file's middle plane, band-pass filtered.
+
+    It is a single zero if the file cannot be one frame, such as one with a series of its own.
+    """
     scene = read_scenes(file)[0]
     axes = scene.image.axes
     if len(scene.files) > 1 or axes.having("series") or len(plane := axes.having("y", "x")) < 2:

@@ -1,4 +1,4 @@
-"""One noise estimate and one model for a folder's files, as far as they stand for each file."""
+"""One noise estimate and one model for a folder's files, as far as they suit each file."""
 
 from __future__ import annotations
 
@@ -22,16 +22,18 @@ from ..fitting import fit_plan
 from ..methods import DENOISERS
 from ..options import LEARNING_SETTINGS, Options
 from ..stack import LEAST_SAMPLE_PIXELS, Stack
-from ..survey import Signature, by_noise, disagreement, measure_blocks, signature_of
+from ..survey import Signature, disagreement, group_by_noise, measure_blocks, signature_of
 
-# Whether the noise estimate and the model are shared.
+# For each value of `share`: whether the noise estimate is shared, and whether the model is.
 SHARING = {
     "none": (False, False),
     "noise": (True, False),
     "model": (False, True),
     "both": (True, True),
 }
-_NOISE_NAME, _SETTINGS_NAME = "shared-noise.npz", "shared-settings.json"
+_NOISE_NAME = "shared-noise.npz"
+_SETTINGS_NAME = "shared-settings.json"
+# A file gives up to this many slices of each channel to the pools.
 _SLICES_A_FILE = 2
 
 
@@ -58,7 +60,8 @@ class _Pool:
 
 
 def _pools(stacks: Iterable[Stack]) -> list[_Pool]:
-    found = []
+    """Sample the images, and pool the slices whose noise agrees: by channel, largest first."""
+    samples = []
     for stack in stacks:
         for channel in range(stack.channels):
             indices = stack.sample_indices(channel)
@@ -66,17 +69,25 @@ def _pools(stacks: Iterable[Stack]) -> list[_Pool]:
                 blocks = stack.sample([index], LEAST_SAMPLE_PIXELS)
                 # The pool needs the image's axes and type, and not its pixels.
                 light = replace(stack, source=np.empty(0, stack.source.dtype))
-                found.append(_Pool(light, channel, signature_of(stack, index), blocks))
+                samples.append(_Pool(light, channel, signature_of(stack, index), blocks))
     pools = [
         replace(group[0], blocks=[block for pool in group for block in pool.blocks])
-        for group in by_noise(found, lambda pool: pool.signature, _Pool.agrees_with)
+        for group in group_by_noise(samples, lambda pool: pool.signature, _Pool.agrees_with)
     ]
     return sorted(pools, key=lambda pool: (pool.channel, -len(pool.blocks)))
 
 
 @dataclass
 class Shared:
-    """`models` has one for flat images and one for volumes, by the axes that their patches span."""
+    """What the files of a folder run share. With no arguments, that is nothing.
+
+    Attributes
+    ----------
+    noise
+        The noise estimate, with a kind for each group of files that differ in their noise.
+    models
+        A model for flat images and one for volumes, by the number of axes that its patches span.
+    """
 
     noise: Noise | None = None
     models: dict[int, Model] = field(default_factory=dict)
@@ -85,7 +96,11 @@ class Shared:
     def fit(
         cls, stacks: Iterable[Stack], options: Options, folder: Path, noise: bool, model: bool
     ) -> Shared:
-        """What an earlier run saved in `folder`, with whatever it lacks fitted to `stacks`."""
+        """Load what an earlier run saved in `folder`, and fit and save the rest from `stacks`.
+
+        `noise` and `model` say which of the two are to be shared. One that the `options` already
+        give is not, and neither is a model for a method that takes none.
+        """
         shared = cls()
         noise &= options.noise is None
         model &= "model" in DENOISERS[options.method].settings and options.model is None
@@ -101,6 +116,7 @@ class Shared:
         return shared
 
     def _fit_models(self, pools: list[_Pool], options: Options, folder: Path) -> None:
+        """Load or learn a model for each number of axes. Saved ones must have the same settings."""
         saved = sorted(folder.glob("shared-model*.npz"))
         self.models = {len(model.patch_shape): model for model in map(load_model, saved)}
         asked = {
@@ -120,21 +136,22 @@ class Shared:
             with replacing(record) as scratch:
                 scratch.write_text(json.dumps(asked))
         for pool in pools:
-            axes = len(pool.stack.frames.axes.spanned)
-            if (
-                axes not in self.models
-                and len(options.method_settings.get("patch_size", [0] * axes)) >= axes
-            ):
+            ndim = len(pool.stack.frames.axes.spanned)
+            patch_size = options.method_settings.get("patch_size")
+            if ndim not in self.models and (patch_size is None or len(patch_size) >= ndim):
                 kind = options.noise.kinds[0] if options.noise else pool.measured(options.choices)
                 plan = fit_plan(
                     pool.stack, replace(options, strength=1.0), kind.profiles, pool.blocks
                 )
-                name = f"shared-model-{axes}d.npz" if self.models else "shared-model.npz"
+                name = f"shared-model-{ndim}d.npz" if self.models else "shared-model.npz"
                 plan.prior.models[0].save(folder / name)
-                self.models[axes] = load_model(folder / name)
+                self.models[ndim] = load_model(folder / name)
 
     def for_image(self, stack: Stack, settings: dict[str, Any]) -> tuple[dict[str, Any], str]:
-        """The settings with what is shared and suits this image, and a note of what does not."""
+        """Return the keywords of `denoise` with whatever shared noise and model suit this image.
+
+        The second value is a note for the log on what did not suit it, or "".
+        """
         notes = []
         if self.noise is not None:
             if (noise := self._noise_for(stack)) is None:
@@ -151,20 +168,22 @@ class Shared:
             if model is None or any(map(int.__gt__, model.patch_shape, shape)):
                 notes.append("No shared model fits its axes, so it learned its own.")
             else:
-                settings = {k: v for k, v in settings.items() if k not in LEARNING_SETTINGS} | {
-                    "model": model
-                }
+                settings = {k: v for k, v in settings.items() if k not in LEARNING_SETTINGS}
+                settings["model"] = model
         return settings, " ".join(notes)
 
     def _noise_for(self, stack: Stack) -> Noise | None:
-        """The shared kinds of noise that the image has, if all its sampled slices have one."""
+        """Return the shared kinds of noise that the image has, or None if a slice has another."""
         assert self.noise is not None
-        kinds, used = self.noise.kinds, set()
+        kinds = self.noise.kinds
+        used = set()
         for channel in range(stack.channels):
             for index in stack.sample_indices(channel):
                 signature = signature_of(stack, index)
-                own = [n for n, kind in enumerate(kinds) if kind.channel == channel]
-                fits = [n for n in own if disagreement(stack, signature, kinds[n].signature) <= 1]
+                candidates = [n for n, kind in enumerate(kinds) if kind.channel == channel]
+                fits = [
+                    n for n in candidates if disagreement(stack, signature, kinds[n].signature) <= 1
+                ]
                 if not fits:
                     return None
                 used.add(fits[0])
