@@ -205,7 +205,7 @@ def dask_task(
 
 
 def abandon(owner: object = None) -> None:
-    """Cancel the running dask tasks of this `owner`, or by default those of all roi_indices."""
+    """Cancel the running dask tasks of this `owner`, or by default those of all owners."""
     for stop, task_owner in list(_under_way.items()):
         if owner is None or task_owner is owner:
             stop.set()

@@ -24,7 +24,7 @@ _ROUNDING = 1e-6
 _NOTED_FLOOR = 0.5
 _LIGHTING_NOTE = (
     "The specimen moves through uneven light, such as vignetting. The means are corrected to the "
-    "light that each region has at rest."
+    "light at each region's registered place."
 )
 
 

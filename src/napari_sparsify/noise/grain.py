@@ -84,14 +84,8 @@ def measure_grain(
     if len(blocks) < _LEAST_BLOCKS or not blocks.energies.any():
         return None
     extent = _extent(blocks, over_floor)
-    if (
-        extent < 0.45
-        and not over_floor
-        and len(wider := Blocks.of(planes, under, 32)) >= _LEAST_BLOCKS
-    ):
-        side, blocks, extent = 32, wider, _extent(wider, over_floor)
     # The level is measured in blocks of a few grains, at the frequencies where the grain ends.
-    small = min(8 if extent > 0.6 else 16 if extent > 0.3 else side, side)
+    small = BLOCK if extent > 0.6 else side
     band, narrow = (
         radii(small) >= max(extent / 2, 1.5 / small),
         Blocks.of(planes, under, small, 2**19),
@@ -118,8 +112,7 @@ def measure_grain(
     levelled, fall = quiet.levelled(extent), quiet.at(rim) / quiet.at(0.8 * extent)
     picture = blocks.means.var() * side**2 / (levelled[0] * variance.mean()) / PICTURE
     even = np.where(usual.rings < _EVEN * emptiest.rings, quiet.rings, quiet.at(rim))
-    coarsest = min(emptiest.at(rim / 5), 2 * dark.at(rim / 5) * quiet.at(rim) / dark.at(rim))
-    coarsest /= levelled.max()
+    coarsest = emptiest.at(rim / 5) / levelled.max()
     most = np.clip(picture / _MOST_COARSE, 1, _MOST_COARSE)
     if coarsest > _VISIBLE:
         # The specimen shows even in the emptiest blocks, so a strong fall is partly its own.

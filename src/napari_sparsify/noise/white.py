@@ -45,11 +45,10 @@ def measure_level(blocks: Blocks, *, flat: bool, fit: bool = True) -> NoiseProfi
     counts = np.array([len(own) for own in flattest])
     table = np.array([powers[:, own].mean(axis=1) for own in flattest]) + 1e-30
     errors = np.sqrt(2 / blocks.independent / np.outer(counts, _CORNERS.sum(axis=1)))
-    # The corner is chosen for all bins together, and a bin's own texture may narrow it further.
+    # The corner is chosen for all bins together.
     pooled = np.average(table / table[:, :1], axis=0, weights=counts)
-    widest = _widest(pooled, np.sum(errors**-2, axis=0) ** -0.5)
-    chosen = widest + _widest(table[:, widest:], 2 * errors[:, widest:])
-    variance, error = (own[np.arange(len(bins)), chosen] for own in (table, errors))
+    chosen = _widest(pooled, np.sum(errors**-2, axis=0) ** -0.5)
+    variance, error = table[:, chosen], errors[:, chosen]
     leak = _leak(bins, middle, powers)[chosen]
     excess = np.maximum([middle[own].mean() for own in flattest] / variance - 1, 0)
     texture = np.minimum(excess * leak / (1 - leak), _MOST_TEXTURE)
@@ -110,10 +109,9 @@ def _profile(
     return NoiseProfile(sigma, intensity, curve.deviation)
 
 
-def _widest(powers: Array, errors: Array) -> Array:
-    """The first band along the last axis that no narrower one is clearly below."""
-    least = np.min(powers * (1 + _TILT + _CONFIDENCE * errors), axis=-1, keepdims=True)
-    return np.asarray(np.argmax(powers <= least, axis=-1))
+def _widest(powers: Array, errors: Array) -> int:
+    """The first band that no narrower one is clearly below."""
+    return int(np.argmax(powers <= np.min(powers * (1 + _TILT + _CONFIDENCE * errors))))
 
 
 def at_most_linear(intensity: Array, variance: Array, error: Array) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.algebra import row_energy
-from ..core.patches import local_means, patch_sums
+from ..core.patches import patch_sums
 from ..core.runtime import portion, steps
 from ..core.types import Array, Shape
 from ..models.model import Model
@@ -38,10 +38,6 @@ _ROUNDS = (
     Round(0.135, 1.25, 0.35),
     Round(0, 1.45, 0.2),
 )
-# The transform's share of the result where it equals the groups' estimate. That falls by e as their
-# squared difference, over so many pixels, grows by the second share of the noise's variance.
-_BLENDED, _AGREEING = 0.55, 0.018
-_COMPARED = 9, 9
 _GROUP_SIZE = 32
 # The side of a patch in a plane, for detail of up to so much of the noise's energy.
 _SIDES = {9: 0.3, 7: 1.1, 6: math.inf}
@@ -102,12 +98,7 @@ class NonlocalPrior(Prior):
         with portion(0.15):
             pilot = self.first(noisy, variance, origin)
         with portion(0.85):
-            grouped = _filter_in_rounds(noisy, pilot, variance, self.grouping, origin)
-        # At edges the groups are right. Where both nearly agree, the area is smooth: there the
-        # coarse scales have averaged more pixels than a group holds, and a blend beats either.
-        change = pilot - grouped
-        apart = local_means(change**2 / variance, _COMPARED)
-        return np.asarray(grouped + _BLENDED * np.exp(-apart / _AGREEING) * change)
+            return _filter_in_rounds(noisy, pilot, variance, self.grouping, origin)
 
 
 def _side_for(sample: Sample) -> int:

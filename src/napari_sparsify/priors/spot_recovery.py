@@ -17,9 +17,8 @@ from ..core.types import Array
 SIGNIFICANT = (4.75, 5.6)
 # What the quick search must see of a feature, as a share of that, for it to be looked at.
 _WORTH_A_LOOK = 0.65
-# Refitting lets noise back in. It is worth that where the filter took this share of a feature...
-_WORTH_MENDING = (0.04, 0.13)
-# ...and where it stands this far above the unevenness around it, as corners and edges do not.
+# Refitting lets noise back in. It is worth that only where a feature stands this far above the
+# unevenness around it, as corners and edges do not.
 # That is for a width of one pixel; a wider feature is more easily mimicked.
 _DISTINCT = (2.9, 5.8)
 # Each scale has half the resolution of the last, and these widths in its own pixels.
@@ -135,9 +134,7 @@ def _features(
         evidence = evidence * smoothstep(
             np.abs(heights) * _SPOTS.max(axis=1) / uneven / _WIDTHS.T**0.7, _DISTINCT
         )
-        evidence = np.maximum(
-            evidence * smoothstep(amounts / (heights + 1e-9), _WORTH_MENDING), alone
-        )
+        evidence = np.maximum(evidence, alone)
     best = fits.argmax(axis=1)
     amounts = (amounts * evidence).astype(np.float32)[np.arange(len(best)), best]
     used = amounts != 0

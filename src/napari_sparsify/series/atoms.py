@@ -50,20 +50,18 @@ class TileAtoms:
     """`images` (atoms, pixels) and their `traces` (atoms, components, frames).
 
     `kept` is the share of the noise's variance that they keep in each frame, by their gains.
-    `onsets` are those of the learned traces, as `onsets_in` gives them.
+    `onsets` are those of the traces, as `onsets_in` gives them.
     """
 
     images: Array
     traces: Array
     kept: Array
-    # How many of the atoms were learned. Any others follow the mean picture.
-    learned: int
     onsets: Array
 
     @property
     def strongest(self) -> Array:
-        """The learned traces in their order, each from its largest component."""
-        images, traces = self.images[: self.learned], self.traces[: self.learned]
+        """The traces in their order, each from its largest component."""
+        images, traces = self.images, self.traces
         energies = row_energy(traces)
         largest = traces[np.arange(len(traces)), energies.argmax(axis=1)]
         # The sign is free: let a trace rise where its image is brightest.

@@ -1,4 +1,4 @@
-"""How far to go from the atoms' estimate towards the union's, place by place.
+"""How far to go from the atoms' estimate towards the union's.
 
 With the atoms' residual r and a change d towards the union, the share of d that errs least is
 ``(r·d - div d) / |d|²``, by Stein's unbiased risk estimate. The divergence is the noise that the
@@ -29,12 +29,6 @@ _MEASURED_VALUES = 2**20
 _FACTORS = (0.5, 50.0)
 # Real noise has longer tails than what is added, and the atoms take more of those for events.
 _LONG_TAILS = 1.15
-# In cells: the Gaussian window of a place's evidence, along time and along the other axes.
-_WINDOW_IN_TIME, _WINDOW = 3.0, 1.2
-# How far a place's share is expected to be from the whole scene's.
-_SPREAD = 0.25
-# The error of the divergence at a place, as a share of the noise that both filters keep there.
-_DIVERGENCE_ERROR = 0.2
 # From this share on, the union takes all. It leads where things move, and there the atoms leave
 # trails, which lower the error a little and slow down whatever is tracked.
 _LEADING = 0.75
@@ -81,18 +75,18 @@ class Probe:
         return cls(part, its_picture, its_atoms, added, float(np.sum(added * change, dtype=float)))
 
     def measured(self, union: Union, spacing: Spacing) -> tuple[Divergences, float]:
-        """Also the union's mean share in this part."""
+        """Also the union's share in this part."""
         found = compared(self.scene, self.picture, self.atoms, union, spacing)
         more = float(np.sum(self.added * found.change[:].swapaxes(0, 1), dtype=float))
         factors = Divergences(
             _factor(_LONG_TAILS * self.atoms_divergence, found.kept_by_atoms),
             _factor(self.atoms_divergence + more, found.kept_by_union),
         )
-        return factors, float(shares_of_union(found, factors).mean())
+        return factors, share_of_union(found, factors)
 
 
-def _factor(divergence: float, kept: Array) -> float:
-    return float(np.clip(divergence / (float(kept.sum()) + 1e-9), *_FACTORS))
+def _factor(divergence: float, kept: float) -> float:
+    return float(np.clip(divergence / (kept + 1e-9), *_FACTORS))
 
 
 def _typical_part(atoms: Atoms, frames: int) -> Region:
@@ -111,19 +105,9 @@ def _typical_part(atoms: Atoms, frames: int) -> Region:
     return tuple(box)
 
 
-def shares_of_union(comparison: Comparison, divergences: Divergences) -> Array:
-    """From 0 to 1 in each `CELL`: its own evidence, weighed against the whole scene's share."""
-    widths = (_WINDOW_IN_TIME, *[_WINDOW] * (comparison.energy.ndim - 1))
-    cells = math.prod(2 * math.sqrt(math.pi) * width for width in widths)
+def share_of_union(comparison: Comparison, divergences: Divergences) -> float:
+    """Return the share of the comparison's change to take, from 0 to 1."""
     by_atoms = divergences.of_atoms * comparison.kept_by_atoms
     by_union = divergences.of_union * comparison.kept_by_union
-    gains = comparison.agreement - by_union + by_atoms
-    overall = np.clip(gains.sum() / (comparison.energy.sum() + 1e-9), 0, 1)
-    gain, energy, kept = (
-        cells * ndimage.gaussian_filter(sums, widths)
-        for sums in (gains, comparison.energy, by_union + by_atoms)
-    )
-    # By chance the gain's variance is the energy, and the divergence's error adds to that.
-    trust = _SPREAD**2 * energy / (energy + (_DIVERGENCE_ERROR * kept) ** 2 + 1e-9)
-    shares = (trust * gain + overall) / (trust * energy + 1)
-    return np.asarray(np.clip(shares / _LEADING, 0, 1), np.float32)
+    best = (comparison.agreement - by_union + by_atoms) / (comparison.energy + 1e-9)
+    return float(np.clip(best / _LEADING, 0, 1))

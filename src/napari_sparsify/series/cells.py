@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from ..core.resampling import interpolation_matrix
 from ..core.types import Array, Region, Shape
-from ..priors.lapped import multiply_axes
 
-# By the axes of a frame, with frames first: the cells in which the two filters are weighed, and
+# By the axes of a frame, with frames first: the cells over which the noise is averaged, and
 # those in which a union's classes are recorded.
 CELL = {2: (4, 8, 8), 3: (4, 4, 8, 8)}
 LABEL_CELL = {2: (2, 4, 4), 3: (2, 2, 4, 4)}
@@ -27,9 +25,3 @@ def cell_sums(values: Array, cell: Shape) -> Array:
     for axis, side in enumerate(cell):
         values = np.add.reduceat(values, range(0, values.shape[axis], side), axis)
     return values
-
-
-def at_pixels(cells: Array, shape: Shape, frames: slice) -> Array:
-    """A value for each `CELL` of a scene of this `shape`, interpolated to some of its `frames`."""
-    in_time, *in_space = map(interpolation_matrix, shape, CELL[len(shape) - 1])
-    return multiply_axes(cells, [in_time[frames], *in_space])

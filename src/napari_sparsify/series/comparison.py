@@ -15,7 +15,6 @@ from ..core.patches import boxes, even_size
 from ..core.scratch import Scratch
 from ..core.types import PLANE, Array, Region, Shape
 from ..models.union import Union
-from ..priors.lapped import multiply_axes
 from .atoms import Atoms
 from .cells import CELL, LABEL_CELL, cell_counts, cell_sums, in_cells
 from .registered import LARGEST_HALF, Scene
@@ -37,24 +36,21 @@ class Comparison:
     ----------
     change
         (frames, components, *axes).
-    mean_change
-        Its mean over the frames.
     labels
         The class that was used in each `LABEL_CELL`.
     agreement, energy
-        Sums over each `CELL`, in units of its noise's variance: of the change times the atoms'
+        Sums over the scene, in units of the noise's variance: of the change times the atoms'
         residual, and of the change's square.
-    kept_by_atoms, kept_by_union
-        Sums over the same cells of the share of the noise that each filter keeps, by its gains.
+    kept_by_union, kept_by_atoms
+        Sums over the scene of the share of the noise that each filter keeps, by its gains.
     """
 
     change: Scratch
-    mean_change: Array
     labels: Scratch
-    agreement: Array
-    energy: Array
-    kept_by_union: Array
-    kept_by_atoms: Array
+    agreement: float
+    energy: float
+    kept_by_union: float
+    kept_by_atoms: float
 
 
 def compared(
@@ -66,7 +62,7 @@ def compared(
     changes = Scratch((shape[0], len(picture), *shape[1:]), np.float16)
     labels = Scratch(cell_counts(shape, label_cell), np.uint8)
 
-    def compare(box: Region) -> tuple[Array, Array]:
+    def compare(box: Region) -> Array:
         starts, outer = _clips_around(box, shape, union, spacing)
         values, variance = scene.read_marked(outer[1:], outer[0])
         origin = tuple(np.add(corner(outer), (0, *scene.origin)).tolist())
@@ -74,30 +70,26 @@ def compared(
         inside = relative_region(box, outer)
         residual = values[:, *inside] - atoms.frames(box[0], box[1:]) - picture[:, None, *box[1:]]
         change = (residual - done.removed[:, *inside]) * done.reached[inside]
+        # A pixel's variance rises and falls with its noise, so that of a whole cell is used.
         counts = cell_sums(np.ones_like(change[0]), cell)
         noise = cell_sums(np.abs(variance[:, *inside]).mean(axis=0), cell) / counts
         sums = [
-            cell_sums(np.sum(residual * change, axis=0), cell) / noise,
-            cell_sums(np.sum(change * change, axis=0), cell) / noise,
-            cell_sums(done.kept[inside], cell) * len(picture),
-            cell_sums(done.reached[inside].astype(np.float32), cell) / counts * len(picture),
+            np.sum(cell_sums(np.sum(residual * change, axis=0), cell) / noise, dtype=float),
+            np.sum(cell_sums(np.sum(change * change, axis=0), cell) / noise, dtype=float),
+            done.kept[inside].sum(dtype=float) * len(picture),
+            done.reached[inside].sum() * len(picture),
         ]
         change = np.clip(_filled(change, done.reached[inside]), -LARGEST_HALF, LARGEST_HALF)
         changes[box[0], :, *box[1:]] = change.swapaxes(0, 1)
         corners = tuple(slice(None, None, side) for side in label_cell)
         labels[in_cells(box, label_cell)] = done.labels[inside][corners]
-        return np.stack(sums), change.sum(axis=1) / shape[0]
+        return np.array(sums)
 
     size = np.multiply(cell_counts(even_size(shape, _BOX[len(shape) - 1]), cell), cell).tolist()
-    parts, sums = list(boxes(shape, size)), np.zeros((4, *cell_counts(shape, cell)), np.float32)
-    found = spread(offloaded(compare), parts, _BYTES * math.prod(size) * len(picture))
-    mean_change = np.zeros_like(picture)
-    for box, (part, of_mean) in zip(parts, found, strict=True):
-        mean_change[:, *box[1:]] += of_mean
-        sums[:, *in_cells(box, cell)] = part
-    agreement, energy, kept, compared_share = sums
-    by_atoms = compared_share * _kept_by(atoms)
-    return Comparison(changes, mean_change, labels, agreement, energy, kept, by_atoms)
+    box_bytes = _BYTES * math.prod(size) * len(picture)
+    by_box = list(spread(offloaded(compare), list(boxes(shape, size)), box_bytes))
+    agreement, energy, kept, count = np.sum(by_box, axis=0).tolist()
+    return Comparison(changes, labels, agreement, energy, kept, count * float(atoms.kept.mean()))
 
 
 def _clips_around(
@@ -119,10 +111,3 @@ def _filled(change: Array, reached: Array) -> Array:
     total = ndimage.uniform_filter(change, 3, axes=PLANE)
     share = ndimage.uniform_filter(reached.astype(np.float32), 3, axes=PLANE)
     return np.where(reached, change, total / np.maximum(share, 0.1))
-
-
-def _kept_by(atoms: Atoms) -> Array:
-    in_time, *in_space = CELL[len(atoms.tiling.shape)]
-    pairs = zip(atoms.tiling.covers, in_space, strict=True)
-    by_frame = multiply_axes(atoms.kept, [cell_sums(cover.T, (side,)) for cover, side in pairs])
-    return cell_sums(by_frame, (in_time,))

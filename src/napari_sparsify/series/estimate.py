@@ -11,27 +11,21 @@ from ..core.slices import whole
 from ..core.types import Array
 from ..models.union import Union
 from .atoms import Atoms
-from .cells import at_pixels
 from .registered import Scene
 from .responses import refitted
-
-# Above this share of the union, things move: the mean picture holds their trails, and the atoms'
-# onsets are their passing by. So those count for less.
-_ATOMS_TRUSTED = 0.75
 
 
 @dataclass(frozen=True)
 class Blend:
-    """What a `union` changes in the atoms' estimate, and the `shares` of that to take.
+    """The `share` to take of what a `union` changes in the atoms' estimate.
 
-    The others are those of a `Comparison`, and `shares` has a value for each `CELL`.
+    `change` and `labels` are those of a `Comparison`.
     """
 
     union: Union
     change: Scratch
-    mean_change: Array
     labels: Scratch
-    shares: Array
+    share: float
 
 
 @dataclass(frozen=True)
@@ -49,13 +43,8 @@ class Estimate:
         frames = self.atoms.frames(run, box) + self.picture[:, None]
         if self.blend is None:
             return np.asarray(frames)
-        shares = at_pixels(self.blend.shares, (len(scene.frames), *scene.deviation.shape), run)
-        trust = np.minimum((1 - shares) / (1 - _ATOMS_TRUSTED), 1)
-        # What stays the same is far better known from all frames than from a patch's few.
-        change = self.blend.change[run].swapaxes(0, 1) - trust * self.blend.mean_change[:, None]
-        change *= shares
+        change = self.blend.change[run].swapaxes(0, 1) * np.float32(self.blend.share)
         frames += change
         values, variance = scene.read_marked(box, run)
         residual = (values - frames) * (variance > 0)
-        frames += trust * refitted(self.atoms, scene.deviation, run, residual, change)
-        return np.asarray(frames)
+        return np.asarray(frames + refitted(self.atoms, scene.deviation, run, residual, change))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import fft
 
-from ..core.algebra import row_energy
+from ..core.algebra import row_energy, unit_rows
 from ..core.arrays import relative_region
 from ..core.executor import offloaded, spread
 from ..core.patches import boxes, dct_matrix, even_size
@@ -84,10 +84,9 @@ class LocalLowRank:
             for place, own, its, shares in zip(batch, images, traces, kept, strict=True):
                 used = own.any(axis=1) & its.any(axis=1)
                 own, its = own[used], its[used].reshape(-1, len(picture), len(shares))
-                learned = int(used[:-2].sum())
-                onsets = onsets_in(its[:learned], own[:learned])
+                onsets = onsets_in(its, own)
                 own = own * scene.deviation[tiling.region(place)].ravel()
-                found[place] = TileAtoms(own, its, shares, learned, onsets)
+                found[place] = TileAtoms(own, its, shares, onsets)
         return found
 
     def _factors(self, tiles: _Tiles) -> tuple[Array, Array, Array]:
@@ -109,16 +108,12 @@ class LocalLowRank:
             images, share = self._images_of(atoms, used, tiles)
             traces, kept = tiles.traces_of(images, used)
         kept = kept.sum(axis=1) / values.shape[1] + np.einsum("ta,taf->tf", share, atoms**2)
-        # Bleaching, flicker and blank frames follow the mean picture down to its finest detail.
-        others = _orthogonal_parts(tiles.known, images)
-        more, _ = tiles.traces_of(others, row_energy(others) > 0.5, optional=True)
-        images, traces = np.hstack([images, others]), np.hstack([traces, more])
         return images, traces, kept.reshape(len(kept), tiles.parts, -1).mean(axis=1)
 
     def _images_of(self, atoms: Array, used: Array, tiles: _Tiles) -> tuple[Array, Array]:
         """Each used atom's denoised image, and the share of the noise that it keeps."""
         images, shares = (atoms / tiles.level) @ tiles.values.mT, np.zeros(used.shape, np.float32)
-        pictures = tiles.known[used.nonzero()[0], 1]
+        pictures = tiles.pictures[used.nonzero()[0]]
         skews = (tiles.skew[:, None] * np.sum(atoms**3, axis=2))[used]
         images[used], shares[used] = denoise_images(
             images[used], pictures, skews, tiles.shape, self.window, self.step
@@ -130,29 +125,27 @@ class LocalLowRank:
 class _Tiles:
     """`values` are (tiles, pixels, frames), with the frames of all `parts` in a row.
 
-    `level` is each frame's noise deviation, and `known` spans a flat image and the mean picture.
+    `level` is each frame's noise deviation, and `pictures` (tiles, pixels) the mean picture.
     """
 
     values: Array
     level: Array
-    known: Array
+    pictures: Array
     shape: Shape
     parts: int
     # Of each tile's noise.
     skew: Array
 
-    def traces_of(self, images: Array, used: Array, optional: bool = False) -> tuple[Array, Array]:
+    def traces_of(self, images: Array, used: Array) -> tuple[Array, Array]:
         """Least squares gives back what shrinking the images took from each transient."""
-        ridge = np.eye(images.shape[1], dtype=np.float32) * (1e-3 if optional else _RIDGE)
+        ridge = np.eye(images.shape[1], dtype=np.float32) * _RIDGE
         inverse = np.linalg.inv(images.astype(float) @ images.mT + ridge).astype(np.float32)
         readers = inverse @ images
         traces = readers @ self.values
         variance = (row_energy(readers)[..., None] + 1e-30) * self.level**2
         kept, count = np.zeros_like(traces), traces.shape[2]
         rows = (a[used].reshape(-1, count // self.parts) for a in (traces, variance))
-        traces[used], kept[used] = (
-            own.reshape(-1, count) for own in denoise_traces(*rows, optional=optional)
-        )
+        traces[used], kept[used] = (own.reshape(-1, count) for own in denoise_traces(*rows))
         return traces * used[..., None], kept
 
 
@@ -173,7 +166,7 @@ class _Changes:
         self.unseen = None if variance.all() else variance == 0
         if self.unseen is not None:
             self.values[self.unseen], variance[self.unseen] = 0, 1
-        self.known = np.stack([np.ones_like(scale), picture[0][box]]) / scale
+        self.flat_and_picture = np.stack([np.ones_like(scale), picture[0][box]]) / scale
         self.skew = scene.photon / scale
         means = [
             (cover[a : b + 1, span] > 0).T / np.float32(side)
@@ -192,13 +185,15 @@ class _Changes:
                 len(regions), len(array), -1
             )
 
-        known = cut(self.known)
+        flat, pictures = cut(self.flat_and_picture).swapaxes(0, 1).astype(float)
+        # The picture's offset is arbitrary, and would add the shape of the noise to it.
+        pictures -= flat * (np.vecdot(flat, pictures) / row_energy(flat))[:, None]
         tiles = _Tiles(
             cut(self.values).mT,
             np.stack(
                 [self.levels[tuple(np.subtract(place, self.first))][None] for place in places]
             ),
-            _orthogonal_parts(known, known[:, :0]),
+            unit_rows(pictures).astype(np.float32),
             self.tiling.tile,
             self.parts,
             cut(self.skew[None]).mean(axis=(1, 2)),
@@ -284,16 +279,3 @@ def _sparsest_rotation(images: Array, used: Array, steps: int = 5) -> Array:
         rotation = _nearest_orthonormal(pull / (_lengths(pull) ** 0.5 + 1e-30), used)
         turned = rotation @ images
     return rotation
-
-
-def _orthogonal_parts(known: Array, images: Array) -> Array:
-    """Orthonormal images that span what `images` lack of the `known` ones; or else zeros."""
-    others = known.astype(float)
-    gram = images.astype(float) @ images.mT + 1e-3 * np.eye(images.shape[1])
-    others -= np.linalg.solve(gram, images @ others.mT).mT @ images
-    for number in range(others.shape[1]):
-        own, before = others[:, number : number + 1], others[:, :number]
-        own -= own @ before.mT @ before
-        new = _lengths(own) > 1e-4 * _lengths(known[:, number : number + 1])
-        own *= new / (_lengths(own) + 1e-30)
-    return others.astype(np.float32)

@@ -16,7 +16,7 @@ from ..models.union import Union
 from ..priors.prior import Prior
 from ..priors.spot_recovery import lost_signal
 from .atoms import Atoms
-from .balance import Probe, shares_of_union
+from .balance import Probe, share_of_union
 from .comparison import compared
 from .estimate import Blend, Estimate
 from .low_rank import LocalLowRank
@@ -88,11 +88,10 @@ class SeriesPrior:
             divergences, _ = probe.measured(union, spacing)
         with portion(0.3):
             found = compared(scene, picture, atoms, union, spacing)
-        shares = shares_of_union(found, divergences)
+        share = share_of_union(found, divergences)
         if self.is_mri:
-            shares *= smoothstep(shares, _LEADING_IN_MRI)
-        blend = Blend(union, found.change, found.mean_change, found.labels, shares)
-        return Estimate(scene, picture, atoms, blend)
+            share *= float(smoothstep(np.array(share), _LEADING_IN_MRI))
+        return Estimate(scene, picture, atoms, Blend(union, found.change, found.labels, share))
 
     def _with_atoms(
         self, scene: Scene, variance_factor: float, pattern: Array | float = 0.0

@@ -67,7 +67,7 @@ def refitted(atoms: Atoms, deviation: Array, run: slice, residual: Array, change
         marks = tile.onsets[..., run] / np.float32(_FULL)
         if not (used := marks.any(axis=(0, 2, 3))).any():
             continue
-        region, images = atoms.tiling.region(place), tile.images[: tile.learned][used]
+        region, images = atoms.tiling.region(place), tile.images[used]
         readers = images / deviation[region].ravel() ** 2
         readers /= np.vecdot(readers, images)[:, None] + 1e-30
         lost, blurred = (

@@ -38,12 +38,10 @@ def _synthesised(bands: list[Array]) -> Array:
     return smooth[..., : smooth.shape[-1] // 2]
 
 
-def denoise_traces(
-    traces: Array, variance: Array, *, optional: bool = False
-) -> tuple[Array, Array]:
-    """The traces along the last axis, and the share of the noise that each point keeps.
+def denoise_traces(traces: Array, variance: Array) -> tuple[Array, Array]:
+    """Denoise `traces` (..., frames), whose noise has this `variance` at each point.
 
-    An `optional` trace may be nothing but noise, so its smooth part has to stand out too.
+    Also returns the share of the noise that each point keeps. The smoothest band is not shrunk.
     """
     count = traces.shape[-1]
     levels = min(_LEVELS, count.bit_length() - 1)
@@ -52,15 +50,14 @@ def denoise_traces(
     for level in range(levels):
         noise.append((noise[-1] + np.roll(noise[-1], 2**level, axis=-1)) / 4)
     noise = [*noise[1:], noise[-1]]
-    shrunk = levels + optional
     clear = [
-        _discoveries(band, own) if level < shrunk else band
+        _discoveries(band, own) if level < levels else band
         for level, (band, own) in enumerate(zip(bands, noise, strict=True))
     ]
     pilots, kept = _analysed(_synthesised(clear), levels), np.zeros_like(traces)
     for level, (band, own, pilot) in enumerate(zip(bands, noise, pilots, strict=True)):
         energy = pilot * pilot
-        gains = energy / (energy + _WIENER_NOISE * own) if level < shrunk else np.ones_like(band)
+        gains = energy / (energy + _WIENER_NOISE * own) if level < levels else np.ones_like(band)
         band *= gains
         kept += gains[..., :count] / 2 ** min(level + 1, levels)
     return _synthesised(bands), kept

@@ -26,6 +26,8 @@ from ...core.slices import sample_indices
 from ...core.types import PathLike
 from ...io import bids
 from ...io.formats import ZARR, format_of, open_scene, read_scenes, stem_of
+from ...models.union import Union
+from ...motion.motion import Motion
 from ...noise.estimate import Noise
 from ..cutting import IMAGE_BYTES
 from ..files import with_files_read
@@ -225,6 +227,10 @@ def _digest(paths: Sequence[Path], settings: dict[str, Any], sidecars: bytes) ->
     def plain(value: Any) -> Any:
         if isinstance(value, Noise):
             return value.as_lists()
+        if isinstance(value, Motion):
+            return value.placements.tobytes().hex()
+        if isinstance(value, Union):
+            return value.arrays
         return np.asarray(getattr(value, "matrices", value)).astype(str).tolist()
 
     files = [f for path in paths for f in (path, *sorted(path.rglob("*"))) if f.is_file()]
