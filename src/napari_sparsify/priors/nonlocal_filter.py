@@ -42,7 +42,7 @@ _GROUP_SIZE = 32
 # The side of a patch in a plane, for detail of up to so much of the noise's energy.
 _SIDES = {9: 0.3, 7: 1.1, 6: math.inf}
 # In a plane: references are at most this far apart, and look at least this far for their groups.
-_LONGEST_STEP, _RADIUS = 7, 14
+_LONGEST_STEP, _RADIUS = 7, 11
 # In a volume: across the planes, and within them.
 _RADII_IN_VOLUME = 4, 5
 # Over the noise's. A few bright edges must not stand for all of the detail.
