@@ -1,4 +1,4 @@
-"""What a user tells registration to go by: a channel, a mask, or another recording's picture."""
+"""What a user tells registration to follow: a channel, a mask, or another recording's image."""
 
 from __future__ import annotations
 
@@ -16,13 +16,25 @@ from ..core.slices import sample_items
 from ..core.types import Array, Shape
 from .reading import copies_of, weights_of
 
-# Of a movie that is given as a template.
+# A movie that is given as a template is averaged over at most so many frames.
 _MOST_FRAMES = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Guide:
-    """`mask` weights a copy's pixels, and `template` is the copy (channels, *axes) to rest on."""
+    """The checked `channel`, `mask` and `template` of `register`. Each is None if it was not given.
+
+    The arrays are on the grid of the downsampled copies in which motion is estimated.
+
+    Attributes
+    ----------
+    channel
+        The number of the one channel to estimate the motion from.
+    mask
+        (*axes): the weight of each pixel of a copy.
+    template
+        (channels, *axes): the copy of the image that the frames are to be registered to.
+    """
 
     channel: int | None = None
     mask: Array | None = None
@@ -30,23 +42,27 @@ class Guide:
 
     @classmethod
     def of(cls, axes: Axes, channel: int | str | None, mask: Any, template: Any) -> Guide:
-        """For a series with these `axes`, from the arguments of `register`."""
+        """Check the arguments of `register` for a series with these `axes`, and make a guide."""
         guide = cls(None if channel is None else _channel_number(axes, channel))
         if mask is not None:
             guide = replace(guide, mask=weights_of(_mask_of(axes, mask)))
         if template is not None:
-            guide = replace(guide, template=guide._copy_of(axes, template))
+            guide = replace(guide, template=guide._template_copy(axes, template))
         return guide
 
     def chosen(self, axes: Axes, indices: list[Shape]) -> list[Shape]:
-        """Those of some slices' `indices` that the motion is taken from."""
+        """Return the slices' `indices` that lie in the chosen channel, or all if there is none."""
         if self.channel is None or axes.channel_axis is None:
             return indices
         return [
             at for at in indices if at[axes.batch_axes.index(axes.channel_axis)] == self.channel
         ]
 
-    def _copy_of(self, axes: Axes, template: Any) -> Array:
+    def _template_copy(self, axes: Axes, template: Any) -> Array:
+        """Return the copy (channels, *axes) of the user's `template`.
+
+        That may be one image for all channels, a frame with its channels, or a movie to average.
+        """
         source, (series, *space) = as_image(template, "template").data, axes.spanned
         frame = (*axes.shape[:series], *axes.shape[series + 1 :])
         if source.shape == tuple(axes[place].size for place in sorted(space)):
@@ -84,13 +100,14 @@ def _channel_number(axes: Axes, channel: int | str) -> int:
 
 
 def _mask_of(axes: Axes, mask: Any) -> Array:
+    """Return the user's `mask` as 0 and 1 in a frame's shape. One plane may serve a volume."""
     marked = np.ma.filled(load(as_image(mask, "mask").data[...]), 0) != 0
     space, shape = axes.spanned[1:], axes.spanned_shape[1:]
     for places in (sorted(space), sorted(axes.plane)):
         if marked.squeeze().shape == tuple(axes[place].size for place in places):
             if not marked.any():
                 raise InputError("The mask marks no pixel. Mark the part that is to be followed.")
-            turned = marked.squeeze().transpose([places.index(p) for p in space if p in places])
-            return np.broadcast_to(turned, shape).astype(np.float32)
+            transposed = marked.squeeze().transpose([places.index(p) for p in space if p in places])
+            return np.broadcast_to(transposed, shape).astype(np.float32)
     sides = tuple(axes[place].size for place in sorted(space))
     raise InputError(f"The mask has shape {marked.shape}, and it needs one frame's, {sides}.")

@@ -33,18 +33,25 @@ if TYPE_CHECKING:
 _FRAMES_AT_ONCE = 8
 MOTION_ENDINGS = (".csv", ".npy", ".npz")
 _FILE_VERSION = 1
+# A note names at most so many runs of frames that are not reliable.
 _NAMED_RUNS = 4
-# What a value takes while it is registered.
+# The working memory for each value of an image while it is registered.
 REGISTERING_BYTES = 20
 
 
 def apart_axes(axes: Axes) -> Shape:
-    """Those whose slices each move in their own way. Channels move together."""
+    """Return the numbers of the axes whose slices each move separately, as stage positions do.
+
+    Those are the batch axes other than the channels', since channels move together.
+    """
     return tuple(axis for axis in axes.batch_axes if axis != axes.channel_axis)
 
 
 def unmoved(shape: Shape, *counts: int) -> Array:
-    """The `Motion.placements` of so many frames of this `shape` that are known not to move."""
+    """Return the `Motion.placements` of frames of this `shape` that are known not to move.
+
+    `counts` is the shape of the result, which ends with the number of frames.
+    """
     field = (len(shape), *nodes_for(shape))
     placements = np.zeros(
         counts, [("field", "f4", field), ("line_offset", "f4"), ("reliable", "?")]
@@ -55,15 +62,18 @@ def unmoved(shape: Shape, *counts: int) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Motion(Drawable):
-    """How far the scene lies from its place at rest, in pixels. ``np.asarray`` gives `fields`.
+    """The displacement of each frame of a movie from the registered movie, in pixels.
+
+    ``np.asarray`` gives its `fields`. If the image has slices that move separately, such as stage
+    positions, their axes come before the frames' in every array that has a value for each frame.
 
     Attributes
     ----------
     placements
-        A record for each frame, with its "field", its "line_offset" and whether it is "reliable".
-        If the image has separate slices, such as stage positions, their axes come first.
+        A structured array with a record for each frame: its "field", its "line_offset" and whether
+        it is "reliable".
     axes
-        The image's. Its `spanned` ones are the series, and then those of a frame.
+        The image's `Axes`. The `spanned` ones are the series, and then those of a frame.
     """
 
     placements: Array
@@ -71,7 +81,10 @@ class Motion(Drawable):
 
     @classmethod
     def of(cls, axes: Axes, **columns: Array) -> Motion:
-        """From arrays that are named as the parts of the `placements`. Any may be left out."""
+        """Make a motion for an image with these `axes` from its "field", "line_offset" and so on.
+
+        The keywords are the parts of the `placements`. By default, frames are reliable and unmoved.
+        """
         frames = (axes[place].size for place in (*apart_axes(axes), axes.spanned[0]))
         placements = unmoved(axes.spanned_shape[1:], *frames)
         for name, values in columns.items():
@@ -80,15 +93,16 @@ class Motion(Drawable):
 
     @property
     def fields(self) -> Array:
-        """(frames, axes, *nodes): what rests at a node is seen that much further along each axis.
+        """The displacements at a coarse grid of nodes, as (frames, axes, *nodes).
 
-        The nodes are spread evenly from a frame's first pixel to its last.
+        What lies at a node in the registered movie is seen that much further along each axis in the
+        frame. The nodes are spread evenly from a frame's first pixel to its last.
         """
         return self.placements["field"]
 
     @property
     def reliable(self) -> Array:
-        """False for a frame that could not be placed: dark, scrambled, blurred or out of reach."""
+        """False for each frame that could not be placed, such as a dark, blurred or distant one."""
         return self.placements["reliable"]
 
     @property
@@ -101,6 +115,7 @@ class Motion(Drawable):
 
     @property
     def shape(self) -> Shape:
+        """The shape of the `fields`."""
         return tuple(self.fields.shape)
 
     @property
@@ -110,74 +125,88 @@ class Motion(Drawable):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the axes along which the displacements are."""
-        own = self.axes.spanned[1:]
-        letters = [self.axes[axis].role for axis in own]
-        return tuple(letters if {*letters} <= {*"zyx"} else "zyx"[-len(own) :])
+        """The letters of the axes along which the displacements are given, such as ("y", "x")."""
+        spatial = self.axes.spanned[1:]
+        letters = [self.axes[axis].role for axis in spatial]
+        return tuple(letters if {*letters} <= {*"zyx"} else "zyx"[-len(spatial) :])
 
     @property
     def shifts(self) -> Array:
-        """(frames, axes): the rigid part, which is each field's mean."""
-        return np.asarray(self.fields.mean(axis=self._nodes))
+        """The rigid part of the motion, as (frames, axes). It is the mean of each field."""
+        return np.asarray(self.fields.mean(axis=self._node_axes))
 
     @property
     def warping(self) -> Array:
-        """For each frame, the RMS length of what its field has beyond the shift."""
-        beyond = self.fields - self.fields.min(axis=self._nodes, keepdims=True)
-        return np.asarray(np.sqrt(beyond.var(axis=self._nodes).sum(axis=-1)))
+        """For each frame, the RMS length of the non-rigid part: its field less its shift."""
+        beyond = self.fields - self.fields.min(axis=self._node_axes, keepdims=True)
+        return np.asarray(np.sqrt(beyond.var(axis=self._node_axes).sum(axis=-1)))
 
     @property
     def furthest(self) -> float:
-        return float(np.linalg.norm(self.fields, axis=self._nodes[0] - 1).max())
+        """The length of the largest displacement, at any place in any frame."""
+        return float(np.linalg.norm(self.fields, axis=self._node_axes[0] - 1).max())
 
     @property
     def in_view(self) -> Region:
-        """For each of the `names`, the pixels at rest that every frame shows."""
-        along_each = np.moveaxis(self.fields, self._nodes[0] - 1, 0).reshape(len(self._nodes), -1)
+        """The part of the registered movie that every frame shows: a slice for each of `names`."""
+        along_each = np.moveaxis(self.fields, self._node_axes[0] - 1, 0).reshape(
+            len(self._node_axes), -1
+        )
         return tuple(
-            slice(max(int(np.ceil(-own.min())), 0), n - max(int(np.ceil(own.max())), 0))
-            for own, n in zip(along_each, self.axes.spanned_shape[1:], strict=True)
+            slice(
+                max(int(np.ceil(-displacements.min())), 0),
+                n - max(int(np.ceil(displacements.max())), 0),
+            )
+            for displacements, n in zip(along_each, self.axes.spanned_shape[1:], strict=True)
         )
 
     @property
-    def _nodes(self) -> Shape:
+    def _node_axes(self) -> Shape:
+        """The numbers of the nodes' axes in `fields`, counted from the end."""
         return tuple(range(1 - len(self.axes.spanned), 0))
 
     def on_image(self, values: Array) -> Array:
-        """A value for each frame, with axes of length 1 added to line it up with the image."""
+        """Arrange `values`, one for each frame, so that they broadcast against the image."""
         places = (*apart_axes(self.axes), self.axes.spanned[0])
         others = [axis for axis in range(len(self.axes)) if axis not in places]
         return np.expand_dims(values.transpose(np.argsort(places)), others)
 
     def shows(self, frames: slice) -> Array:
-        """Lines up with those `frames` of the registered image: True where they are to be trusted.
+        """Return a mask that is True where these `frames` of the registered image can be trusted.
 
-        That is at the pixels which a frame has in view, if it is reliable or none is.
+        That is at the pixels which a frame has in view, if it is reliable or no frame is. The mask
+        broadcasts against those frames of the image.
         """
         trusted = self.reliable | ~self.reliable.any(axis=-1, keepdims=True)
-        found, shifts = self.on_image(trusted[..., frames]), self.shifts[..., frames, :]
+        shown, shifts = self.on_image(trusted[..., frames]), self.shifts[..., frames, :]
         for number, axis in enumerate(self.axes.spanned[1:]):
             size, behind = self.axes[axis].size, len(self.axes) - axis - 1
             places = np.arange(size).reshape(-1, *[1] * behind) + self.on_image(shifts[..., number])
-            found = found & (places > -1) & (places < size)
-        return found
+            shown = shown & (places > -1) & (places < size)
+        return shown
 
     def at(self, *index: int) -> Array:
-        """(axes, *pixels): one frame's field at every pixel. Any slice's index comes first."""
+        """Return one frame's displacement at every pixel, as (axes, *pixels).
+
+        `index` is the frame's number, after the indices of its slice if there are several.
+        """
         field = self.fields[index]
         if field.ndim != len(self.axes.spanned):
             raise InputError(f"This needs {self.shifts.ndim - 1} indices, the frame's last.")
         return _at_pixels(field, self.axes)
 
     def of_place(self, index: Shape, place: Shape) -> Array:
-        """(frames, axes): the displacements of one pixel at rest, in the slice at `index`."""
-        found = self.fields[index]
+        """Return the displacements (frames, axes) of the registered movie's pixel at `place`.
+
+        `index` is the slice's position along the axes whose slices move separately.
+        """
+        displacements = self.fields[index]
         for at, size in zip(place[::-1], self.axes.spanned_shape[:0:-1], strict=True):
-            found = found @ tents(size, found.shape[-1], at, 1)[0]
-        return np.asarray(found)
+            displacements = displacements @ tents(size, displacements.shape[-1], at, 1)[0]
+        return np.asarray(displacements)
 
     def register(self, image: Any) -> Source:
-        """Bring an image of the input's shape to rest, such as the raw movie. A lazy one stays so.
+        """Register an image of the input's shape, such as the raw movie. A lazy one stays lazy.
 
         What a frame does not show is filled with the nearest pixel that it does: see `in_view`.
         """
@@ -190,15 +219,13 @@ class Motion(Drawable):
             return image
         if is_lazy(image):
             return lazily_registered(image, self.axes, da.from_array(self.placements, name=False))
-        out, places = (
-            np.empty(image.shape, output_dtype(image.dtype)),
-            (*apart_axes(self.axes), self.axes.spanned[0]),
-        )
-
-        at_rest, size = offloaded(registered_block), whole_frames(self.axes)
+        out = np.empty(image.shape, output_dtype(image.dtype))
+        places = (*apart_axes(self.axes), self.axes.spanned[0])
+        registered = offloaded(registered_block)
+        size = whole_frames(self.axes)
 
         def register(key: Region) -> None:
-            out[key] = at_rest(image[key], self.axes, self.placements[*(key[p] for p in places)])
+            out[key] = registered(image[key], self.axes, self.placements[*(key[p] for p in places)])
 
         with running():
             list(spread(register, boxes(image.shape, size), REGISTERING_BYTES * math.prod(size)))
@@ -206,16 +233,16 @@ class Motion(Drawable):
 
     @property
     def distances(self) -> da.Array:
-        """A lazy array of the image's shape: how far the scene at each pixel has moved."""
+        """The length of the displacement at each pixel, as a lazy array of the image's shape."""
         empty = da.empty(self.axes.shape, dtype=np.float32, chunks=whole_frames(self.axes))
         return _by_frames(_distances, empty, self.axes, da.from_array(self.placements, name=False))
 
     def describe(self) -> str:
-        """What was found, as a phrase."""
+        """Return a phrase that says what motion was found."""
         parts = []
         if self.fields.any():
             lengths = np.linalg.norm(self.shifts, axis=-1)
-            rms, warping = (np.sqrt(np.mean(own**2)) for own in (lengths, self.warping))
+            rms, warping = (np.sqrt(np.mean(sizes**2)) for sizes in (lengths, self.warping))
             parts.append(f"shifts of {rms:.2g} pixels RMS and at most {lengths.max():.2g}")
             if warping >= 0.01:
                 parts.append(f"non-rigid motion of {warping:.2g}")
@@ -231,7 +258,7 @@ class Motion(Drawable):
     @property
     def notes(self) -> tuple[str, ...]:
         """A sentence on the frames that could not be placed, if there are any."""
-        return _doubts_about(
+        return _unreliable_note(
             np.asarray(self.reliable.all(axis=tuple(range(self.reliable.ndim - 1))))
         )
 
@@ -239,7 +266,7 @@ class Motion(Drawable):
         return f"Motion({self.describe()})"
 
     def plot(self) -> Figure:
-        """The shifts and the non-rigid motion, frame by frame."""
+        """Plot the shifts and the non-rigid motion, frame by frame, and return the figure."""
         figure, (panel,) = panels(1, repr(self))
         figure.set_size_inches(7, 2.8)
         panel.set_axis_on()
@@ -257,9 +284,10 @@ class Motion(Drawable):
         return figure
 
     def _table(self) -> dict[str, Array]:
-        *slices, frames = (own.ravel() for own in np.indices(self.warping.shape))
+        """Return the columns of the .csv file, with a row for each frame of each slice."""
+        *slices, frames = (indices.ravel() for indices in np.indices(self.warping.shape))
         series, apart = self.axes[self.axes.spanned[0]], apart_axes(self.axes)
-        table = {f"axis_{axis}": own for axis, own in zip(apart, slices, strict=True)}
+        table = {f"axis_{axis}": indices for axis, indices in zip(apart, slices, strict=True)}
         table["frame"] = frames
         if series.step:
             table["time"] = np.array([series.position(at) for at in range(series.size)])[frames]
@@ -269,7 +297,7 @@ class Motion(Drawable):
         return table | {k: v.ravel() for k, v in (others | {"reliable": self.reliable}).items()}
 
     def save(self, path: PathLike) -> None:
-        """Write all of it as .npz, for `load_motion`; a table as .csv; or the `fields` as .npy."""
+        """Write the motion as .npz for `load_motion`, a table as .csv, or the `fields` as .npy."""
         ending, table = motion_ending(path), self._table()
         if ending == ".npz":
             columns = {name: self.placements[name] for name in self.placements.dtype.names or ()}
@@ -286,7 +314,7 @@ class Motion(Drawable):
 
 
 def read_motion(path: Path) -> Motion:
-    """The one that `Motion.save` wrote to this .npz file."""
+    """Read the motion that `Motion.save` wrote to an .npz file."""
     header, columns = read_archive(path, "motion", _FILE_VERSION)
     if not all(np.isfinite(values).all() for values in columns.values()):
         raise InputError("it is damaged: some displacements are not numbers.")
@@ -294,14 +322,14 @@ def read_motion(path: Path) -> Motion:
 
 
 def axes_of_series(record: Mapping[str, Any]) -> Axes:
-    """From a file's "axes", with the "roles" and "spanned" axes that a series gave them."""
+    """Rebuild a series's `Axes` from the "axes", "roles" and "spanned" in a file's header."""
     axes = Axes.from_plain(record["axes"])
     items = (replace(axis, role=role) for axis, role in zip(axes, record["roles"], strict=True))
     return replace(axes, items=tuple(items), spanned=tuple(record["spanned"]))
 
 
-def _doubts_about(reliable: Array) -> tuple[str, ...]:
-    """A sentence that names the frames which are not `reliable`, or none."""
+def _unreliable_note(reliable: Array) -> tuple[str, ...]:
+    """Return a sentence that names the frames which are not `reliable`, or none if all are."""
     if reliable.all():
         return ()
     if not reliable.any():
@@ -320,7 +348,7 @@ def _doubts_about(reliable: Array) -> tuple[str, ...]:
 
 
 def motion_ending(path: PathLike) -> str:
-    """That of a file that a `Motion` can be saved as. Any other is refused."""
+    """Return the ending of `path` in lower case, or raise unless a `Motion` can be saved so."""
     if (ending := Path(path).suffix.lower()) not in MOTION_ENDINGS:
         raise InputError(
             f"{Path(path).name} must end in .csv for shifts, .npy for fields, or .npz for all."
@@ -329,7 +357,7 @@ def motion_ending(path: PathLike) -> str:
 
 
 def whole_frames(axes: Axes) -> Shape:
-    """The shape of a few frames of one slice, with all their channels."""
+    """Return the shape of a chunk that is registered at once: a few frames with all channels."""
     sides = dict.fromkeys(apart_axes(axes), 1) | {axes.spanned[0]: _FRAMES_AT_ONCE}
     return tuple(min(sides.get(place, n), n) for place, n in enumerate(axes.shape))
 
@@ -337,13 +365,15 @@ def whole_frames(axes: Axes) -> Shape:
 def _by_frames(
     work: Callable[[Array, Axes, Array], Array], image: Source, axes: Axes, placements: da.Array
 ) -> da.Array:
-    places, image = (*apart_axes(axes), axes.spanned[0]), as_dask(image, whole_frames(axes))
-    own = tuple(range(image.ndim))
+    """Apply ``work(block, axes, placements)`` lazily to each chunk of whole frames of `image`."""
+    places = (*apart_axes(axes), axes.spanned[0])
+    image = as_dask(image, whole_frames(axes))
+    all_axes = tuple(range(image.ndim))
     placements = placements.rechunk(tuple(image.chunks[place] for place in places))
     return da.blockwise(
-        lambda block, its: work(block, axes, its),
-        own,
-        *(image, own),
+        lambda block, block_placements: work(block, axes, block_placements),
+        all_axes,
+        *(image, all_axes),
         *(placements, places),
         meta=np.empty((0,) * image.ndim, output_dtype(image.dtype)),
         name=f"{work.__name__}-{uuid.uuid4().hex}",
@@ -351,12 +381,15 @@ def _by_frames(
 
 
 def lazily_registered(image: Source, axes: Axes, placements: da.Array) -> da.Array:
-    """`registered_block` for a whole image, each part of which is registered when it is read."""
+    """Return an `image` with these `axes` as a dask array that is registered as it is read.
+
+    `placements` are the `Motion.placements` of all its frames.
+    """
     return _by_frames(registered_block, image, axes, placements)
 
 
 def _frames_in(block: Array, axes: Axes) -> Iterator[tuple[Shape, Array]]:
-    """Views of each frame with all its channels, and its index among the placements."""
+    """Yield each frame's index among the placements, and a view of it with all its channels."""
     apart = apart_axes(axes)
     together = [axis for axis in range(block.ndim) if axis not in (*apart, *axes.spanned)]
     frames = block.transpose(*apart, axes.spanned[0], *together, *axes.spanned[1:])
@@ -364,16 +397,21 @@ def _frames_in(block: Array, axes: Axes) -> Iterator[tuple[Shape, Array]]:
 
 
 def registered_block(block: Array, axes: Axes, placements: Array) -> Array:
-    """Some whole frames of an image with these `axes`, registered by their `placements`."""
+    """Return a registered copy of a `block` of whole frames from an image with these `axes`.
+
+    `placements` are the `Motion.placements` of the block's frames. Masked values become NaN, and
+    what a frame does not show is filled with the nearest pixel that it does.
+    """
     block = np.array(np.ma.filled(block.astype(output_dtype(block.dtype), copy=False), np.nan))
     for index, frame in _frames_in(block, axes):
-        if (placed := placements[index])["field"].any() or placed["line_offset"]:
+        if (placement := placements[index])["field"].any() or placement["line_offset"]:
             planes = frame.reshape(-1, *axes.spanned_shape[1:])
-            frame[...] = _at_rest(planes, np.array([placed])).reshape(frame.shape)
+            frame[...] = _registered_frame(planes, np.array([placement])).reshape(frame.shape)
     return block
 
 
 def _distances(block: Array, axes: Axes, placements: Array) -> Array:
+    """Return an array like `block` with the length of the displacement at each pixel."""
     block = np.empty_like(block)
     for index, frame in _frames_in(block, axes):
         frame[...] = np.linalg.norm(_at_pixels(placements["field"][index], axes), axis=0)
@@ -381,15 +419,21 @@ def _distances(block: Array, axes: Axes, placements: Array) -> Array:
 
 
 def _at_pixels(field: Array, axes: Axes) -> Array:
+    """Interpolate one frame's field from (axes, *nodes) to (axes, *pixels)."""
     bases = list(map(tents, axes.spanned_shape[1:], field.shape[1:]))
     return multiply_axes(np.moveaxis(field, 0, -1), bases)
 
 
-def _at_rest(planes: Array, placed: Array) -> Array:
+def _registered_frame(planes: Array, placement: Array) -> Array:
+    """Register one frame (channels, *axes) by its `placement`, an array of one record."""
     if np.iscomplexobj(planes):
-        return np.asarray(_at_rest(planes.real, placed) + 1j * _at_rest(planes.imag, placed))
+        return np.asarray(
+            _registered_frame(planes.real, placement)
+            + 1j * _registered_frame(planes.imag, placement)
+        )
+    canvas = Canvas.of(placement, planes.shape[1:])
     # A hot pixel would ring, so like a missing one it moves by whole pixels.
-    canvas, missing = Canvas.of(placed, planes.shape[1:]), ~np.isfinite(planes)
+    missing = ~np.isfinite(planes)
     missing |= hot_pixels(np.where(missing, np.nan, planes))
     moved = canvas.register(np.stack(list(map(fill, planes, missing))), 0)
     np.copyto(moved, canvas.with_rim(planes), where=canvas.with_rim(missing))

@@ -1,4 +1,8 @@
-"""How a series is followed: by shifts or by a flow, and with a fixed layer or without."""
+"""Choosing the model of a series's motion: shifts or a flow, with a fixed layer or without.
+
+The models are compared on copies of the frames, which are downsampled and band-pass filtered.
+Fields (frames, axes, *nodes) are in a copy's pixels.
+"""
 
 from __future__ import annotations
 
@@ -8,30 +12,40 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.types import Array
-from .evidence import accepted, across_halves, evidence, is_one_sided, is_simpler_registered
-from .optical_flow import Flow, as_seen, at_rest, strain_of
+from .evidence import accepted, across_halves, evidence, is_simpler_registered, is_unidirectional
+from .optical_flow import Flow, register_frames, strain_of, unregister_frames
 from .warping import shifts_of
 
-# In standard errors: the mean evidence for a flow over shifts alone or for two layers over a flow,
-# and for shifts across the halves of the frames.
-_BENDS = 1.8
-_CONFIRMED = 0.8
+# In standard errors: the mean evidence needed to prefer a flow to shifts, or two layers to a flow.
+_LEAST_EVIDENCE_FOR_MODEL = 1.8
+# In standard errors: the mean evidence that shifts need from `across_halves`.
+_LEAST_EVIDENCE_ACROSS_HALVES = 0.8
 # A flow that stretches the frames by more than this leaves their noise far from white.
 _MOST_STRAIN = 0.15
-# Of the frames' energy. A fixed layer with more may be a part of the specimen that bends.
-_MUCH_FIXED = 0.05
-# In a scene that changes, distant frames share less than this of what neighbours do.
-_LASTING = 0.8
-# Of the frames that are corrected, so many are enough to try the halves on.
+# A fixed layer with over this share of the frames' energy may be a part of the specimen that bends.
+_LARGE_FIXED_SHARE = 0.05
+# In a scene that changes, distant frames share less than this of what neighbouring frames do.
+_STEADY_SHARE = 0.8
+# `across_halves` is run on at most so many frames that are corrected, and as many that are not.
 _FRAMES_IN_HALVES = 48
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """It follows copies of frames, and tests what it finds. It is learned from the `members`.
+    """A model that refines the fields of copies (frames, channels, *axes), and tests them.
 
-    `fixed` is what stays with the detector, and `still` the members' mean without that and with no
-    correction; both are (channels, *axes). `whole_frame` is as in `evidence`.
+    Attributes
+    ----------
+    flow
+        The solver, whose template is the mean of the registered members.
+    members
+        The numbers of the frames that it was learned from.
+    fixed
+        (channels, *axes): the layer that stays with the detector.
+    still
+        (channels, *axes): the mean of the unregistered members, without the fixed layer.
+    whole_frame
+        As in `evidence`.
     """
 
     flow: Flow
@@ -41,35 +55,40 @@ class Predictor:
     whole_frame: bool
 
     def followed(self, copies: Array, numbers: Array, fields: Array) -> tuple[Array, Array, Array]:
-        """Better `fields` for the frames with these `numbers`, a draw of their errors, and each
-        one's evidence."""
+        """Refine the `fields` of the `copies` of the frames with these `numbers`.
+
+        Returns the new fields, a random draw of their errors, and each frame's `evidence`.
+        """
         copies = copies - self.fixed
         fields, errors = self.flow.followed(copies, fields)
         corrected = self.predicted(copies, numbers, fields, errors)
         return fields, errors, self.tested(copies, numbers, corrected)
 
     def predicted(self, copies: Array, numbers: Array, fields: Array, errors: Array) -> Array:
-        """Copies without the fixed layer, as the other frames and the other half predict them."""
-        moved = as_seen(self.flow.held_out(errors), fields)
-        return np.asarray(moved - self._own_part(copies, numbers) * (moved != 0))
+        """Predict each half of each copy from the other frames and from its other half's motion.
+
+        `copies` and the result lack the fixed layer. The result is 0 where it has no prediction.
+        """
+        moved = unregister_frames(self.flow.held_out(errors), fields)
+        return np.asarray(moved - self._part_in_means(copies, numbers) * (moved != 0))
 
     def tested(self, copies: Array, numbers: Array, corrected: Array) -> Array:
-        """The `evidence` for such a prediction, against that with no correction."""
-        uncorrected = self.still - self._own_part(copies, numbers)
+        """Return each frame's `evidence` for the prediction `corrected` over no correction."""
+        uncorrected = self.still - self._part_in_means(copies, numbers)
         return evidence(copies, corrected, uncorrected, whole_frame=self.whole_frame)
 
-    def _own_part(self, copies: Array, numbers: Array) -> Array:
-        """What a member has put into the means itself, and must not be predicted by."""
+    def _part_in_means(self, copies: Array, numbers: Array) -> Array:
+        """Return what each member adds to the means, which must not help to predict that frame."""
         shares = np.isin(numbers, self.members) / np.float32(len(self.members))
         return np.asarray(copies * shares.reshape(-1, *[1] * (copies.ndim - 1)))
 
 
 class _Fit(NamedTuple):
-    """A predictor, with its members' `fields`, their copies at rest and its `prediction`."""
+    """A predictor with its members' `fields`, `registered` copies and held-out `prediction`."""
 
     predictor: Predictor
     fields: Array
-    resting: Array
+    registered: Array
     prediction: Array
     bends: bool
 
@@ -77,19 +96,21 @@ class _Fit(NamedTuple):
 def predictor_for(
     sample: Array, members: Array, fields: Array, fixed: Array, least: Array, *, whole_frame: bool
 ) -> Predictor | None:
-    """The one that predicts a `sample` of copies best; None if none is worth using.
+    """Return the predictor that suits a `sample` best, or None if no correction is worth making.
 
-    The sample has the frames numbered `members`, whose `fields` are roughly known. Motion whose RMS
-    is under the `least`, which is given for each axis in the copies' pixels, is none.
+    `sample` has the copies (frames, channels, *axes) of the frames numbered `members`, whose
+    `fields` are roughly known. `fixed` is the `Template.fixed` layer. Motion counts as none if its
+    RMS is under `least`, which is given for each axis in a copy's pixels. `whole_frame` is as in
+    `evidence`.
     """
     if (fit := _fitted(sample, members, fields, fixed, whole_frame)) is None:
         return None
-    if np.mean(fixed**2) > _MUCH_FIXED * np.mean(sample**2):
+    if np.mean(fixed**2) > _LARGE_FIXED_SHARE * np.mean(sample**2):
         rival = _fitted(sample, members, fields, 0 * fixed, whole_frame)
         if rival is not None and rival.bends:
             both = (fit.prediction + fixed) * (fit.prediction != 0) * (rival.prediction != 0)
             gain = evidence(sample, both, rival.prediction, whole_frame=True).mean()
-            fit = fit if gain > _BENDS else rival
+            fit = fit if gain > _LEAST_EVIDENCE_FOR_MODEL else rival
     predictor, shifts = fit.predictor, shifts_of(fit.fields)
     sample = sample - predictor.fixed
     used = accepted(predictor.tested(sample, members, fit.prediction), shifts, np.zeros((), bool))
@@ -99,38 +120,50 @@ def predictor_for(
     if not is_simpler_registered(sample, (fit.fields.T * used).T):
         return None
     # A flow around no shifts has had no search to be misled by, and a mask leaves no halves.
-    if whole_frame or (fit.bends and np.abs(shifts).max() < 1) or not _changes(fit.resting):
+    if (
+        whole_frame
+        or (fit.bends and np.abs(shifts).max() < 1)
+        or not _scene_changes(fit.registered)
+    ):
         return predictor
-    some = np.flatnonzero(used)[:: -(-used.sum() // _FRAMES_IN_HALVES)]
-    some = np.union1d(some, np.flatnonzero(~used)[:: -(-len(used) // _FRAMES_IN_HALVES)])
-    confirmed = across_halves(sample[some], members[some])[used[some]].mean()
-    return predictor if confirmed > _CONFIRMED else None
+    picks = np.flatnonzero(used)[:: -(-used.sum() // _FRAMES_IN_HALVES)]
+    picks = np.union1d(picks, np.flatnonzero(~used)[:: -(-len(used) // _FRAMES_IN_HALVES)])
+    confirmed = across_halves(sample[picks], members[picks])[used[picks]].mean()
+    return predictor if confirmed > _LEAST_EVIDENCE_ACROSS_HALVES else None
 
 
 def _fitted(
     sample: Array, members: Array, fields: Array, fixed: Array, whole_frame: bool
 ) -> _Fit | None:
-    """Shifts, or a flow if that clearly predicts better. None if the sample can place nothing."""
+    """Fit shifts, or a flow if that clearly predicts better.
+
+    Returns None if the sample has detail along one direction only.
+    """
     sample = sample - fixed
-    resting, seen = at_rest(sample, fields)
-    if is_one_sided(resting):
+    registered, in_view = register_frames(sample, fields)
+    if is_unidirectional(registered):
         return None
     fits = []
     for bends, rounds in ((False, 1), (True, 2)):
         for _ in range(rounds):
-            flow = Flow.fit(resting, seen, fields, rigid=not bends)
-            fields, errors = flow.stepped(resting, seen, fields)
-            resting, seen = at_rest(sample, fields)
-        flow = replace(flow, template=resting.sum(axis=0) / np.maximum(seen.sum(axis=0), 1))
+            flow = Flow.fit(registered, in_view, fields, rigid=not bends)
+            fields, errors = flow.stepped(registered, in_view, fields)
+            registered, in_view = register_frames(sample, fields)
+        flow = replace(flow, template=registered.sum(axis=0) / np.maximum(in_view.sum(axis=0), 1))
         predictor = Predictor(flow, members, fixed, sample.mean(axis=0), whole_frame)
         prediction = predictor.predicted(sample, members, fields, errors)
-        fits.append(_Fit(predictor, fields, resting, prediction, bends))
+        fits.append(_Fit(predictor, fields, registered, prediction, bends))
     shifted, bent = fits
     gain = evidence(sample, bent.prediction, shifted.prediction, whole_frame=whole_frame).mean()
-    return bent if gain > _BENDS and strain_of(fields, sample.shape[2:]) < _MOST_STRAIN else shifted
+    return (
+        bent
+        if gain > _LEAST_EVIDENCE_FOR_MODEL and strain_of(fields, sample.shape[2:]) < _MOST_STRAIN
+        else shifted
+    )
 
 
-def _changes(resting: Array) -> bool:
-    rows = resting.reshape(len(resting), -1)
+def _scene_changes(registered: Array) -> bool:
+    """Return whether distant frames are clearly less alike than neighbours, once registered."""
+    rows = registered.reshape(len(registered), -1)
     near, far = (np.vecdot(rows[lag:], rows[:-lag]).mean() for lag in (1, len(rows) // 2))
-    return bool(far < _LASTING * near)
+    return bool(far < _STEADY_SHARE * near)

@@ -1,4 +1,4 @@
-"""From frames as the user has them to the copies in which their motion is looked for."""
+"""Reading frames into the downsampled, band-pass filtered copies in which motion is estimated."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ from .warping import with_odd_rows_shifted
 
 _MOST_CHANNELS = 4
 _VALUES_AT_ONCE = 2**21
-# The planes that show a channel's range and its line offset: at least, and at most.
+# The least and the most planes from which a channel's range and the line offset are measured.
 _SAMPLED_PLANES = (4, 32)
-# In pixels.
+# In pixels: the standard deviation of the blur over gaps that have been filled.
 _FILL_BLUR = 3
-# Beyond these quantiles lie spikes.
-_ORDINARY = (1e-4, 1 - 1e-4)
+# Values beyond these quantiles are spikes, and are clipped.
+_RANGE_QUANTILES = (1e-4, 1 - 1e-4)
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class _Channel:
     has_hot_pixels: bool = False
 
     def grey(self, region: Region) -> Array:
+        """Read a `region` (frames, *axes) as real values: magnitudes, or the mean of colours."""
         raw = components_first(
             self.axes, read(self.source, slice_key(self.axes, self.index, region))
         )
@@ -51,12 +52,15 @@ class _Channel:
         return np.asarray(values[0] if len(values) == 1 else values.mean(axis=0))
 
     def tidied(self, planes: Array) -> Array:
-        """From 0 to 1, with no gaps, and without what would hold every frame in its place."""
-        # What registration leaves at the edges moves while the scene stays.
+        """Scale planes from 0 to 1, fill their gaps, and clip their hot pixels.
+
+        Hot pixels stay with the detector, and would hold every frame in its place.
+        """
+        # The blank borders of an earlier registration move while the scene stays.
         gaps = np.isinf(planes) | unmeasured(planes)
         if self.has_hot_pixels:
             planes = np.clip(
-                planes, *(neighbour_extreme(planes, way) for way in (np.fmin, np.fmax))
+                planes, *(neighbour_extreme(planes, extreme) for extreme in (np.fmin, np.fmax))
             )
         planes = (np.clip(planes, self.low, self.high) - self.low) / (self.high - self.low or 1)
         planes = np.asarray(planes, np.float32)
@@ -67,8 +71,10 @@ class _Channel:
         return planes
 
     def copies(self, run: slice, line_offset: float) -> Array:
+        """Return the copies (frames, *axes) of a `run` of frames, with the line offset undone."""
         shape = self.axes.spanned_shape[1:]
-        sides, depth = reduced_shape(shape), max(_VALUES_AT_ONCE // math.prod(shape[-2:]), 1)
+        sides = reduced_shape(shape)
+        depth = max(_VALUES_AT_ONCE // math.prod(shape[-2:]), 1)
         slabs = [(slice(at, min(at + depth, shape[0])),) for at in range(0, shape[0], depth)]
         parts = []
         for slab in slabs if len(shape) == 3 else [()]:
@@ -80,9 +86,11 @@ class _Channel:
 def copies_of(
     source: Source, axes: Axes, indices: Sequence[Shape], frames: slice
 ) -> tuple[Scratch, float]:
-    """The copies (frames, channels, *axes) of some `frames` of a series, and its line offset.
+    """Return the copies of some `frames` of a series, and their line offset in the frames' pixels.
 
-    `indices` are those of its channels.
+    `source` is the whole array with these `axes`, and `indices` are those of the slices that are
+    its channels. At most four of them are used. The copies are (frames, channels, *axes), with the
+    `reduced_shape` of a frame, and the line offset is undone in them.
     """
     shape, count = axes.spanned_shape[1:], frames.stop - frames.start
     surveys = [
@@ -90,12 +98,13 @@ def copies_of(
         for at in sample_items(indices, _MOST_CHANNELS)
     ]
     channels, planes = zip(*surveys, strict=True)
-    line_offset, sides = line_offset_of(np.concatenate(planes)), reduced_shape(shape)
+    line_offset = line_offset_of(np.concatenate(planes))
+    sides = reduced_shape(shape)
     copies = Scratch((count, len(channels), *sides), np.float32)
 
-    def copy(own: slice) -> None:
-        run = slice(frames.start + own.start, min(frames.start + own.stop, frames.stop))
-        copies[own] = np.stack([c.copies(run, line_offset) for c in channels], axis=1)
+    def copy(span: slice) -> None:
+        run = slice(frames.start + span.start, min(frames.start + span.stop, frames.stop))
+        copies[span] = np.stack([c.copies(run, line_offset) for c in channels], axis=1)
 
     length = max(_VALUES_AT_ONCE // math.prod(shape), 1)
     runs = [slice(at, at + length) for at in range(0, count, length)]
@@ -104,13 +113,16 @@ def copies_of(
 
 
 def weights_of(mask: Array) -> Array:
-    """A `mask` of one frame's shape, on a copy's pixels and with soft edges."""
+    """Downsample a `mask` of one frame's shape to weights for a copy's pixels, with soft edges."""
     sides = reduced_shape(mask.shape)
     return np.asarray(_thinned(reduced(mask[None], sides[-2:], 1.0), sides)[0])
 
 
 def _surveyed(channel: _Channel, frames: slice) -> tuple[_Channel, Array]:
-    """With its range and its hot pixels known; and the middle planes that have shown those."""
+    """Measure a channel's range and look for hot pixels, in the middle planes of some `frames`.
+
+    Returns the channel with those filled in, and the `tidied` planes (planes, rows, columns).
+    """
     shape = channel.axes.spanned_shape[1:]
     count = np.clip(_VALUES_AT_ONCE // 2 // math.prod(shape[-2:]), *_SAMPLED_PLANES)
     times = np.unique(np.linspace(frames.start, frames.stop - 1, count).astype(int)).tolist()
@@ -119,14 +131,17 @@ def _surveyed(channel: _Channel, frames: slice) -> tuple[_Channel, Array]:
     values = np.where(np.isfinite(planes), planes, np.nan)
     if not np.isnan(values).all():
         hot = hot_pixels(values)
-        low, high = np.nanquantile(values[~hot], _ORDINARY).tolist()
+        low, high = np.nanquantile(values[~hot], _RANGE_QUANTILES).tolist()
         has_hot_pixels = bool(np.any(hot.mean(axis=0) > 0.75))
         channel = replace(channel, low=low, high=high, has_hot_pixels=has_hot_pixels)
     return channel, channel.tidied(planes)
 
 
 def _thinned(small: Array, sides: Shape) -> Array:
-    """Volumes (frames, planes, rows, columns) with as many planes as these `sides` have."""
+    """Downsample volumes (frames, planes, rows, columns) to ``sides[0]`` planes.
+
+    Frames that are single planes with these `sides` are returned as they are.
+    """
     if small.shape[1] == sides[0]:
         return small
     return np.asarray(np.einsum("az,tzyx->tayx", reducing(small.shape[1], sides[0]), small))

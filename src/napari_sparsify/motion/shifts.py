@@ -1,4 +1,8 @@
-"""Rigid shifts of copies of frames: the peaks of their correlation, and a path through those."""
+"""Rigid shifts: the peaks of each frame's correlation with a template, and a path through those.
+
+The frames here are the downsampled, band-pass filtered copies, and shifts are in their pixels. A
+*match* is a correlation in standard deviations of what chance gives between unrelated copies.
+"""
 
 from __future__ import annotations
 
@@ -10,81 +14,92 @@ from scipy import fft
 
 from ..core.types import Array, Shape
 
-# Along no shorter axis is motion corrected.
-LEAST_MOVING = 8
-# In deviations of the correlation that chance gives: the least match that places a frame, and what
-# chance adds to the best of several peaks.
-PLACED, _BY_CHANCE = 5.0, 3.0
+# In pixels: motion is not corrected along an axis that is shorter than this.
+LEAST_MOVING_SIDE = 8
+# The least match that places a frame.
+LEAST_MATCH = 5.0
+# What chance adds to the match of the best of several peaks.
+_CHANCE_MATCH = 3.0
 # The share of a copy's frequencies that its noise fills.
-_IN_BAND = 0.6
-# Of a frame's side: the furthest shift that is looked for.
+_IN_BAND_SHARE = 0.6
+# The furthest shift that is looked for, as a share of a frame's side.
 _REACH = 0.42
 # In a copy's pixels. Without padding, the ends of a regular pattern would meet out of step.
 _MOST_PADDING = 24
-# A regular pattern has many peaks, and those within this share of the highest are as good.
-_PEAKS = 64
-_AS_GOOD = 0.65
-# Among those, a higher one is worth this share of its lead.
-_TIE = 0.03
+# So many peaks are kept for each frame, since a regular pattern has many.
+_MOST_PEAKS = 64
+# Peaks that reach this share of the highest are nearly as good.
+_AS_GOOD_SHARE = 0.65
+# Among those, a lower peak costs only this share of its shortfall.
+_TIE_WEIGHT = 0.03
 # In a copy's pixels: a longer step between frames starts to count as a jump.
-_STEP = 1.5
-# In deviations of chance, for each factor of e in a jump's square.
+_LONGEST_STEP = 1.5
+# In the units of a match: the cost of each factor of e in a jump's squared length.
 _JUMP_COST = 3.0
 
 
-def grid_of(sides: Shape) -> Shape:
-    """That of the spectra of copies with these `sides`."""
+def padded_shape(sides: Shape) -> Shape:
+    """Return the shape to which copies with these `sides` are padded for their spectra."""
     return tuple(fft.next_fast_len(n + min(int(_REACH * n), _MOST_PADDING), True) for n in sides)
 
 
 def spectra_of(copies: Array) -> Array:
-    """The half spectra of (frames, channels, *axes), on their `grid_of`."""
-    return np.asarray(fft.rfftn(copies, grid_of(copies.shape[2:]), range(2, copies.ndim)))
+    """Return the half spectra of copies (frames, channels, *axes), padded to `padded_shape`."""
+    return np.asarray(fft.rfftn(copies, padded_shape(copies.shape[2:]), range(2, copies.ndim)))
 
 
-def turns(shifts: Array, sides: Shape) -> Array:
-    """The factors that bring such spectra to rest, for `shifts` (frames, axes)."""
-    *others, last = grid_of(sides)
-    found = np.ones((len(shifts), 1), np.complex64)
+def phase_ramps(shifts: Array, sides: Shape) -> Array:
+    """Return the factors that undo `shifts` (frames, axes) in the `spectra_of` copies.
+
+    The copies have these `sides`, and the factors are (frames, 1, *frequencies).
+    """
+    *others, last = padded_shape(sides)
+    ramps = np.ones((len(shifts), 1), np.complex64)
     for along_axis, cycles in zip(
         shifts.T, [*map(fft.fftfreq, others), fft.rfftfreq(last)], strict=True
     ):
         factors = np.exp(2j * np.pi * np.outer(along_axis, cycles)).astype(np.complex64)
-        found = found[..., None] * factors.reshape(len(shifts), *[1] * (found.ndim - 1), -1)
-    return found
+        ramps = ramps[..., None] * factors.reshape(len(shifts), *[1] * (ramps.ndim - 1), -1)
+    return ramps
 
 
-def chance_of(spectra: Array, others: Array, sides: Shape) -> Array:
-    """For each frame, the deviation of the product of two unrelated copies with these spectra."""
-    size = math.prod(grid_of(sides))
-    rows = (own.reshape(len(own), -1) for own in (spectra, others))
-    first, second = (2 / size * np.vecdot(own, own).real.astype(float) for own in rows)
+def chance_level(spectra: Array, others: Array, sides: Shape) -> Array:
+    """Return the standard deviation of the inner product of unrelated copies, for each frame.
+
+    The copies have these `sides`, and the energies of `spectra` and `others`, which are both from
+    `spectra_of`. `others` may have one frame for all.
+    """
+    size = math.prod(padded_shape(sides))
+    rows = (array.reshape(len(array), -1) for array in (spectra, others))
+    first, second = (2 / size * np.vecdot(flat, flat).real.astype(float) for flat in rows)
     return np.asarray(
-        np.sqrt(first * second / (_IN_BAND * math.prod(sides) * spectra.shape[1])) + 1e-30
+        np.sqrt(first * second / (_IN_BAND_SHARE * math.prod(sides) * spectra.shape[1])) + 1e-30
     )
 
 
 def peaks_of(spectra: Array, templates: Array, sides: Shape) -> tuple[Array, Array]:
-    """Where each frame may lie from its template, which may also be one for all.
+    """Find the shifts by which each frame may be displaced from its template.
 
-    Returns the shifts (frames, peaks, axes), and their matches in deviations of chance, which are 0
-    where a frame has fewer peaks.
+    `spectra` and `templates` are the `spectra_of` copies with these `sides`, and one template may
+    serve all frames. Returns the shifts (frames, peaks, axes) and their matches (frames, peaks),
+    the best first. Both are 0 where a frame has fewer peaks.
     """
-    grid, count = grid_of(sides), len(spectra)
+    grid, count = padded_shape(sides), len(spectra)
     maps = fft.irfftn((spectra * templates.conj()).sum(axis=1), grid, range(1, len(grid) + 1))
-    across = (-1, *[1] * len(grid))
-    maps /= chance_of(spectra, templates, sides).astype(np.float32).reshape(across)
+    per_frame = (-1, *[1] * len(grid))
+    maps /= chance_level(spectra, templates, sides).astype(np.float32).reshape(per_frame)
     lags = [fft.fftfreq(n, 1 / n) for n in grid]
     near = functools.reduce(
         np.multiply.outer, [np.abs(lag) <= _REACH * n for lag, n in zip(lags, sides, strict=True)]
     )
-    for axis in np.flatnonzero(np.less(sides, LEAST_MOVING)).tolist():
+    for axis in np.flatnonzero(np.less(sides, LEAST_MOVING_SIDE)).tolist():
         # With few planes, losing one would hide a shift. Planes that are all alike still tie at 0.
         overlaps = np.maximum(1 - np.abs(lags[axis]) / sides[axis], 0.1).astype(np.float32)
         maps /= overlaps.reshape(-1, *[1] * (len(grid) - axis - 1)) ** 0.75
-    least = np.maximum(0.3 * maps.reshape(count, -1).max(axis=1), _BY_CHANCE).reshape(across)
+    least = np.maximum(0.3 * maps.reshape(count, -1).max(axis=1), _CHANCE_MATCH).reshape(per_frame)
     frames, *places = np.unravel_index(np.flatnonzero((maps > least) & near), maps.shape)
-    heights, is_peak, found = maps[frames, *places], np.ones(len(frames), bool), []
+    heights = maps[frames, *places]
+    is_peak, positions = np.ones(len(frames), bool), []
     tops = heights.copy()
     for axis, (place, lag) in enumerate(zip(places, lags, strict=True)):
         before, after = (
@@ -92,37 +107,40 @@ def peaks_of(spectra: Array, templates: Array, sides: Shape) -> tuple[Array, Arr
             for step in (-1, 1)
         )
         is_peak &= (heights >= before) & (heights >= after)
+        # A parabola through three values gives the peak's place and height between pixels.
         between = (after - before) / np.maximum(2 * (2 * heights - before - after), 1e-9)
         tops += between * (after - before) / 4
-        found.append(lag[place] + between * (sides[axis] >= LEAST_MOVING))
+        positions.append(lag[place] + between * (sides[axis] >= LEAST_MOVING_SIDE))
     order = np.flatnonzero(is_peak)[np.lexsort([-heights[is_peak], frames[is_peak]])]
     ranks = np.arange(len(order)) - np.searchsorted(frames[order], frames[order])
-    order, ranks = order[ranks < _PEAKS], ranks[ranks < _PEAKS]
-    shifts, matches = np.zeros((count, _PEAKS, len(grid)), "f4"), np.zeros((count, _PEAKS), "f4")
-    shifts[frames[order], ranks] = np.transpose(found)[order]
+    order, ranks = order[ranks < _MOST_PEAKS], ranks[ranks < _MOST_PEAKS]
+    shifts = np.zeros((count, _MOST_PEAKS, len(grid)), "f4")
+    matches = np.zeros((count, _MOST_PEAKS), "f4")
+    shifts[frames[order], ranks] = np.transpose(positions)[order]
     matches[frames[order], ranks] = tops[order]
     return shifts, matches
 
 
 def likeliest_path(shifts: Array, matches: Array, sides: Shape) -> tuple[Array, Array]:
-    """One of each frame's `peaks_of`, by Viterbi's algorithm. A jump costs more than a step.
+    """Choose one of each frame's `peaks_of` by Viterbi's algorithm. A jump costs more than a step.
 
-    Returns the shifts (frames, axes) and their matches. Both are 0 if a frame matches nowhere.
-    One that has moved along an axis that is too short to correct gets a negative match.
+    Returns the shifts (frames, axes) and their matches (frames,). Both are 0 if a frame matches
+    nowhere. A frame that has moved along an axis that is too short to correct gets a negative
+    match.
     """
-    is_short = np.less(sides, LEAST_MOVING)
+    is_short = np.less(sides, LEAST_MOVING_SIDE)
     overlaps = np.prod(1 - np.abs(shifts) / sides * ~is_short, axis=2)
-    merits = (matches - _BY_CHANCE) / overlaps
+    merits = (matches - _CHANCE_MATCH) / overlaps
     best = merits.max(axis=1, keepdims=True)
-    costs = np.maximum(_AS_GOOD * best - merits, 0) + _TIE * (best - merits)
+    costs = np.maximum(_AS_GOOD_SHARE * best - merits, 0) + _TIE_WEIGHT * (best - merits)
     costs[matches == 0] = np.inf
-    frames = np.flatnonzero(matches.max(axis=1) > PLACED)
+    frames = np.flatnonzero(matches.max(axis=1) > LEAST_MATCH)
     total, last, choices = np.zeros(1), np.zeros((1, len(sides))), []
     for frame in frames:
         squares = np.sum((shifts[frame, :, None] - last) ** 2, axis=2)
-        ways = total + _JUMP_COST * np.log1p(squares / _STEP**2)
-        choices.append(ways.argmin(axis=1))
-        total, last = ways.min(axis=1) + costs[frame], shifts[frame]
+        path_costs = total + _JUMP_COST * np.log1p(squares / _LONGEST_STEP**2)
+        choices.append(path_costs.argmin(axis=1))
+        total, last = path_costs.min(axis=1) + costs[frame], shifts[frame]
     peak = int(total.argmin())
     path, heights = np.zeros_like(shifts[:, 0]), np.zeros_like(matches[:, 0])
     for frame, earlier in zip(frames[::-1], choices[::-1], strict=True):

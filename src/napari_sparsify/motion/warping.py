@@ -19,87 +19,102 @@ from ..priors.lapped import multiply_axes
 
 # In pixels: the padding over which one edge fades into the other, so that nothing rings.
 _MARGIN = 16
-# The error that is allowed at the highest frequency. Lower ones have far less.
+# The relative error that is allowed at the highest frequency. Lower ones have far less.
 _TOLERANCE = 0.02
 # In pixels: a field that varies by less, as rounding makes one do, is a plain shift.
-_EVEN = 1e-3
+_RIGID_TOLERANCE = 1e-3
 # In pixels: a field that is this near its mean needs no rim.
-_RIGID = 0.2
-# More lines undo a warp more exactly, which shows in a very bright specimen, and take longer.
-_LINES_A_NODE = 4
-# In pixels, and by the axes of a frame.
-_NODE_SPACING, _MOST_NODES = 14, {2: 17, 3: 7}
+_RIM_TOLERANCE = 0.2
+# A field is inverted on so many lines for each node. More lines undo a warp more exactly, which
+# shows in a very bright specimen, and take longer.
+_LINES_PER_NODE = 4
+# In pixels.
+_NODE_SPACING = 14
+# A field has at most so many nodes along an axis. The key is the number of a frame's axes.
+_MOST_NODES = {2: 17, 3: 7}
 
 
 def nodes_for(shape: Shape) -> Shape:
-    """How many nodes a field of displacements has along each axis of frames of this `shape`."""
+    """Return how many nodes a field of displacements has along each axis of frames of `shape`."""
     return tuple(min(round(n / _NODE_SPACING) + 1, _MOST_NODES[len(shape)]) for n in shape)
 
 
 def shifts_of(fields: Array) -> Array:
-    """(frames, axes): the means of fields (frames, axes, *nodes)."""
+    """Return the rigid part (frames, axes) of fields (frames, axes, *nodes): their means."""
     return np.asarray(fields.mean(axis=tuple(range(2, fields.ndim))))
 
 
 def tents(size: int, nodes: int, start: float = 0.0, count: int | None = None) -> Array:
-    """(pixels, nodes): linear interpolation between nodes that span an axis of `size` evenly.
+    """Return the matrix (pixels, nodes) that interpolates linearly from nodes to pixels.
 
-    The pixels are `count` from `start`, by default all.
+    The `nodes` span an axis of `size` pixels evenly. The rows are for `count` pixels from `start`,
+    and by default for all. A pixel beyond either end takes the nearest node's value.
     """
     places = (start + np.arange(size if count is None else count)) * (nodes - 1) / max(size - 1, 1)
     return _tents_at(places, nodes)
 
 
 def _tents_at(places: Array, nodes: int) -> Array:
+    """Return the weights (places, nodes) of linear interpolation at `places`, in units of nodes."""
     distance = np.abs(np.clip(places, 0, nodes - 1)[:, None] - np.arange(nodes))
     return np.asarray(np.maximum(1 - distance, 0), np.float32)
 
 
 def warped(frame: Array, field: Array, bases: Sequence[Array], *, inverse: bool = False) -> Array:
-    """(components, *axes) read at each pixel's place plus the `field` (axes, *nodes).
+    """Return a `frame` (components, *axes) as read at each pixel's position plus a `field`.
 
-    `bases` take the nodes to the pixels. The axes are resampled in turn.
+    `field` is (axes, *nodes), in pixels. `bases` are the `tents` of each axis, which a plain shift
+    does not need. The axes are resampled in turn. With `inverse`, that warp is undone instead.
     """
     for axis in range(len(field))[:: -1 if inverse else 1]:
         if not (nodes := field[axis]).any():
             continue
         distance = nodes.flat[0] * (-1 if inverse else 1)
-        if np.ptp(nodes) > _EVEN:
-            distance = _way_back(nodes, bases, axis) if inverse else multiply_axes(nodes, bases)
-        frame = _along_axis(frame, axis + 1, distance)
+        if np.ptp(nodes) > _RIGID_TOLERANCE:
+            distance = (
+                _inverse_distances(nodes, bases, axis) if inverse else multiply_axes(nodes, bases)
+            )
+        frame = _shifted_along(frame, axis + 1, distance)
     return frame
 
 
 def with_odd_rows_shifted(values: Array, distance: float, first_row: int = 0) -> Array:
-    """Planes whose odd rows are read `distance` further along. Rows count from `first_row`."""
+    """Return planes (..., rows, columns) whose odd rows are read `distance` pixels further along.
+
+    `first_row` is the number of their first row in the whole frame.
+    """
     if not distance:
         return values
     values, rows = values.copy(), slice((first_row + 1) % 2, None, 2)
-    values[..., rows, :] = _along_axis(values[..., rows, :], values.ndim - 1, np.array(distance))
+    values[..., rows, :] = _shifted_along(values[..., rows, :], values.ndim - 1, np.array(distance))
     return values
 
 
-def _way_back(nodes: Array, bases: Sequence[Array], axis: int) -> Array:
-    """The distances along one axis that undo those of the `nodes`.
+def _inverse_distances(nodes: Array, bases: Sequence[Array], axis: int) -> Array:
+    """Return the displacement along `axis` at each pixel that undoes that of the `nodes`.
 
-    They bend between the nodes, so they are worked out on more lines than the nodes have.
+    The inverse is not linear between the nodes, so it is computed on more lines than they have.
     """
     finer, spread = [], []
     for basis in bases:
-        count = _LINES_A_NODE * (basis.shape[1] - 1) + 1
+        count = _LINES_PER_NODE * (basis.shape[1] - 1) + 1
         finer.append(tents(count, basis.shape[1]))
-        spread.append(_tents_at(basis @ np.arange(basis.shape[1]) * _LINES_A_NODE, count))
+        spread.append(_tents_at(basis @ np.arange(basis.shape[1]) * _LINES_PER_NODE, count))
     finer[axis], places = bases[axis], np.arange(len(bases[axis]))
     lines = np.moveaxis(multiply_axes(nodes, finer), axis, -1)
     back = [np.interp(places, places + line, -line) for line in lines.reshape(-1, len(places))]
-    found = np.moveaxis(np.reshape(back, lines.shape).astype(np.float32), -1, axis)
+    distances = np.moveaxis(np.reshape(back, lines.shape).astype(np.float32), -1, axis)
     for other in (number for number in range(nodes.ndim) if number != axis):
-        found = np.moveaxis(np.moveaxis(found, other, -1) @ spread[other].T, -1, other)
-    return np.ascontiguousarray(found)
+        distances = np.moveaxis(np.moveaxis(distances, other, -1) @ spread[other].T, -1, other)
+    return np.ascontiguousarray(distances)
 
 
-def _along_axis(values: Array, axis: int, distance: Array) -> Array:
-    """A Fourier shift whose distance varies, expanded in Chebyshev polynomials (Jacobi-Anger)."""
+def _shifted_along(values: Array, axis: int, distance: Array) -> Array:
+    """Return `values` as read `distance` pixels further along an `axis`, by sinc interpolation.
+
+    `distance` may vary from pixel to pixel. The Fourier shift is then expanded in Chebyshev
+    polynomials of the distance (the Jacobi-Anger expansion).
+    """
     size, low, high = values.shape[axis], float(distance.min()), float(distance.max())
     middle, reach = (high + low) / 2, (high - low) / 2
     length = fft.next_fast_len(size + _MARGIN + 4 * math.ceil(abs(middle) + reach), real=True)
@@ -127,15 +142,16 @@ def _along_axis(values: Array, axis: int, distance: Array) -> Array:
 
 
 def _periodic(values: Array, axis: int, length: int) -> Array:
+    """Pad an `axis` to `length`, so that its end runs smoothly into its start."""
     *mirrored, fade = _padding(values.shape[axis], length)
-    after, before = (values.take(own, axis) for own in mirrored)
+    after, before = (values.take(indices, axis) for indices in mirrored)
     fade = fade.reshape(-1, *[1] * (values.ndim - axis - 1))
     return np.concatenate([values, after + fade * (before - after)], axis)
 
 
 @functools.lru_cache(maxsize=64)
 def _padding(size: int, length: int) -> tuple[Array, Array, Array]:
-    """The mirror images of an axis's end and of its start, and the fade from one to the other."""
+    """Return the indices that mirror an axis's end and its start, and the fade between the two."""
     spare = length - size
     mirrored = np.pad(np.arange(size), spare, "symmetric")
     fade = np.sin(np.pi / 2 * (np.arange(spare, dtype=np.float32) + 0.5) / spare) ** 2
@@ -143,11 +159,34 @@ def _padding(size: int, length: int) -> tuple[Array, Array, Array]:
 
 
 class Canvas:
-    """All that a box in the frames shows of the scene at rest, at one time or another.
+    """A grid in the template's coordinates that holds all that a box of the frames ever shows.
 
-    A frame is resampled by the small part of its displacements, and then laid on the canvas at the
-    whole pixels of the rest. `fields` are (frames, axes, *nodes), for frames of `shape`. A frame's
-    odd rows lie further along by its one of the `line_offsets`.
+    Each frame's displacements are split into a shift by whole pixels and a small remainder. The
+    frame is resampled by the remainder, and then laid on the canvas at the shift. A *rim* around
+    the box holds what the non-rigid part pushes out of it.
+
+    Parameters
+    ----------
+    fields
+        (frames, axes, *nodes): the displacements, in pixels.
+    shape
+        The shape of a whole frame.
+    box
+        The part of each frame that is to be registered. By default it is all.
+    line_offsets
+        (frames,): by how many pixels each frame's odd rows lie further along than its even ones.
+
+    Attributes
+    ----------
+    shape, sides
+        The shapes of the canvas and of the box.
+    home
+        (axes,): where on the canvas the box's first pixel lies, for a frame that has not moved.
+    moves
+        Whether any frame has a displacement or a line offset.
+    shakes
+        Whether the fields differ between frames. A canvas that `moves` may resample all frames in
+        the same way, as for a line offset.
     """
 
     def __init__(
@@ -158,34 +197,42 @@ class Canvas:
         line_offsets: Array | None = None,
     ) -> None:
         box = box or whole(shape)
-        self._lines = np.zeros(len(fields)) if line_offsets is None else line_offsets
-        self._whole, self._corner = shape, [span.start for span in box]
+        self._line_offsets = np.zeros(len(fields)) if line_offsets is None else line_offsets
+        self._frame_shape = shape
+        self._corner = [span.start for span in box]
         self.sides = tuple(span.stop - span.start for span in box)
         bases = map(tents, shape, fields.shape[2:], self._corner, self.sides)
         means = [basis.mean(axis=0, keepdims=True) for basis in bases]
-        usual = multiply_axes(np.moveaxis(fields, (0, 1), (-2, -1)), means).reshape(len(fields), -1)
-        self._shifts = np.rint(usual).astype(int)
-        self._small = fields - self._shifts.reshape(*usual.shape, *[1] * len(shape)).astype("f4")
-        self._bends = np.ptp(self._small.reshape(*usual.shape, -1), axis=2).max(axis=1) > _EVEN
-        self.moves = bool(fields.any() or self._lines.any())
-        # A frame may be resampled in the same way as all others, as for a line offset.
+        mean_shifts = multiply_axes(np.moveaxis(fields, (0, 1), (-2, -1)), means).reshape(
+            len(fields), -1
+        )
+        self._shifts = np.rint(mean_shifts).astype(int)
+        self._remainders = fields - self._shifts.reshape(
+            *mean_shifts.shape, *[1] * len(shape)
+        ).astype("f4")
+        self._bends = (
+            np.ptp(self._remainders.reshape(*mean_shifts.shape, -1), axis=2).max(axis=1)
+            > _RIGID_TOLERANCE
+        )
+        self.moves = bool(fields.any() or self._line_offsets.any())
         self.shakes = bool(np.ptp(fields, axis=0).any())
-        # Room on all sides for what the non-rigid part pushes out of the box.
-        beyond = np.abs(fields - usual.reshape(self._small.shape[:2] + (1,) * len(shape)))
+        # The rim is room on all sides for what the non-rigid part pushes out of the box.
+        beyond = np.abs(
+            fields - mean_shifts.reshape(self._remainders.shape[:2] + (1,) * len(shape))
+        )
         reach = beyond.max(axis=(0, *range(2, fields.ndim)))
-        reach[-1] += np.abs(self._lines).max()
-        self._rim = np.ceil(reach - _RIGID).astype(int)
-        # Where the box lies in a frame that has not moved.
+        reach[-1] += np.abs(self._line_offsets).max()
+        self._rim = np.ceil(reach - _RIM_TOLERANCE).astype(int)
         self.home = self._shifts.max(axis=0) + self._rim
         self.shape = tuple((self.sides + np.ptp(self._shifts, axis=0) + 2 * self._rim).tolist())
 
     @classmethod
     def of(cls, placements: Array, shape: Shape, box: Region | None = None) -> Canvas:
-        """For frames with these `Motion.placements`."""
+        """Make the canvas for a `box` of frames of `shape` with these `Motion.placements`."""
         return cls(placements["field"], shape, box, placements["line_offset"])
 
     def view(self, frame: int, *, rim: bool = False) -> Region:
-        """The part of the canvas that a frame's box lies on; with a `rim`, all that it may show."""
+        """Return the part of the canvas that a frame's box lies on, with or without the `rim`."""
         corner = self.home - self._shifts[frame] - rim * self._rim
         return tuple(
             map(slice, corner.tolist(), (corner + self.sides + 2 * rim * self._rim).tolist())
@@ -193,53 +240,64 @@ class Canvas:
 
     @property
     def common(self) -> Region:
-        """The part that all frames show."""
+        """The part of the canvas that all frames show."""
         starts = np.subtract(self.shape, self.sides)
         return tuple(map(slice, starts.tolist(), self.sides))
 
     def with_rim(self, values: Array) -> Array:
+        """Pad a box's `values` (components, *axes) with their mirror image, to fill the rim."""
         margins = [(0, 0), *((n, n) for n in self._rim)]
         return np.pad(values, margins, "symmetric") if self._rim.any() else values
 
     def register(self, values: Array, frame: int) -> Array:
-        """A frame's (components, *axes), as its `view` of the canvas with the rim."""
-        return self._warped(self._lined_up(self.with_rim(values), self._lines[frame]), frame)
+        """Register the `values` (components, *axes) of the box in the frame with this number.
+
+        The result belongs at ``view(frame, rim=True)`` on the canvas.
+        """
+        return self._warped(self._lined_up(self.with_rim(values), self._line_offsets[frame]), frame)
 
     def shown(self, frame: int) -> Array:
-        """Which pixels of that are from inside the box."""
-        found = np.ones((), bool)
+        """Return a mask of the pixels that `register` takes from the box, not its mirror image.
+
+        It broadcasts against the result of `register`.
+        """
+        inside = np.ones((), bool)
         for axis in np.flatnonzero(self._rim):
             bases = self._bases(frame)
             places = np.arange(len(bases[axis]), dtype=np.float32) - float(self._rim[axis])
             places = places.reshape(-1, *[1] * (len(bases) - axis - 1))
-            places = places + multiply_axes(self._small[frame, axis], bases)
+            places = places + multiply_axes(self._remainders[frame, axis], bases)
             if axis == len(bases) - 1:
                 rows = np.arange(len(bases[-2]))[:, None] + self._first_row
-                places = places + self._lines[frame] * (rows % 2)
-            found = found & (places > -0.75) & (places < self.sides[axis] - 0.25)
-        return found
+                places = places + self._line_offsets[frame] * (rows % 2)
+            inside = inside & (places > -0.75) & (places < self.sides[axis] - 0.25)
+        return inside
 
-    def unregister(self, resting: Array, frame: int) -> Array:
-        """The inverse of `register`, from the whole canvas."""
+    def unregister(self, registered: Array, frame: int) -> Array:
+        """Return the box (components, *axes) as the frame with this number would record it.
+
+        `registered` (components, *axes) covers the whole canvas. This is the inverse of `register`.
+        """
         outer = self.view(frame, rim=True)
-        own = self._warped(resting[:, *outer], frame, inverse=True)
-        return self._lined_up(own, -self._lines[frame])[
-            :, *relative_region(self.view(frame), outer)
-        ]
+        values = self._warped(registered[:, *outer], frame, inverse=True)
+        values = self._lined_up(values, -self._line_offsets[frame])
+        return values[:, *relative_region(self.view(frame), outer)]
 
     @property
     def _first_row(self) -> int:
+        """The number in the whole frame of the rim's first row."""
         return int(self._corner[-2] - self._rim[-2])
 
     def _lined_up(self, with_rim: Array, offset: float) -> Array:
         return with_odd_rows_shifted(with_rim, float(offset), self._first_row)
 
     def _warped(self, values: Array, frame: int, inverse: bool = False) -> Array:
-        if not (field := self._small[frame]).any():
+        if not (field := self._remainders[frame]).any():
             return values
         bases = self._bases(frame) if self._bends[frame] else []
         return warped(values, field, bases, inverse=inverse)
 
     def _bases(self, frame: int) -> list[Array]:
+        """Return the `tents` of each axis for the pixels of a frame's `view` with its rim."""
         starts, sides = self._corner - self._shifts[frame] - self._rim, self.sides + 2 * self._rim
-        return list(map(tents, self._whole, self._small.shape[2:], starts, sides))
+        return list(map(tents, self._frame_shape, self._remainders.shape[2:], starts, sides))
