@@ -8,8 +8,8 @@ from ..core.types import Array, Shape
 from ..noise.profile import NoiseProfile
 from ..noise.whitening import FULL_GRID, Whitener
 
-# Between neighbours. Noise below this counts as white.
-_CORRELATED = 0.3
+# Noise counts as white if neighbouring pixels have at most this correlation.
+_WHITE_CORRELATION = 0.3
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,10 @@ class Conditioner:
     excess
         For each rotated component, a factor on its variance, from noise that they have in common.
     strength
-        Multiplies the noise's deviation.
+        A factor on the noise's standard deviation.
     grid_scale
-        How many grid_scale of the frequencies along rows and columns the filters' grid keeps.
+        The size of the filters' grid in eighths of the image's, along rows and along columns. A
+        coarser grid keeps that many eighths of the frequencies.
     frames
         The length of the series, or 1 if there is none.
     estimated
@@ -49,13 +50,13 @@ class Conditioner:
     def is_gaussian(self) -> bool:
         """Whether the noise is white and the same at any intensity, as no microscope's is."""
         return all(
-            len(profile.intensity) == 1 and max(profile.correlation) <= _CORRELATED
+            len(profile.intensity) == 1 and max(profile.correlation) <= _WHITE_CORRELATION
             for profile in self.profiles
         )
 
     @property
     def repeats(self) -> float:
-        """By how much the image was enlarged by repeating its lines."""
+        """The factor by which the image was enlarged by repeating its lines, or 1."""
         return max(profile.repeats for profile in self.profiles)
 
     @property
@@ -75,32 +76,35 @@ class Conditioner:
 
     @property
     def grid(self) -> Whitener:
-        """For moving shapes and maps to the filters' grid, and back."""
+        """A `Whitener` for moving shapes and maps to the filters' grid, and back."""
         return Whitener(self.profiles[0], self.grid_scale)
 
     @property
     def series(self) -> bool:
-        """Whether blocks are (components, frames, *axes)."""
+        """Whether the blocks are of a series, and so are (components, frames, *axes)."""
         return self.frames > 1
 
     def keeps(self, kind: str) -> bool:
         """True if this kind of pattern was detected and none of it is to be removed."""
-        found = [f for profile in self.profiles for f in profile.findings if f.kind == kind]
-        return bool(found) and not any(finding.reason for finding in found)
+        findings = [f for profile in self.profiles for f in profile.findings if f.kind == kind]
+        return bool(findings) and not any(finding.reason for finding in findings)
 
     def shape_on_grid(self, shape: Shape) -> Shape:
+        """Return the shape that an array (..., rows, columns) has on the filters' grid."""
         return (*shape[:-2], *self.grid.shape(shape))
 
     def place_on_grid(self, origin: Shape) -> Shape:
+        """Convert a position (..., row, column) from the image's pixels to the filters' grid."""
         plane = (at * n // 8 for at, n in zip(origin[-2:], self.grid_scale, strict=True))
         return (*origin[:-2], *plane)
 
     def spacing_on_grid(self, spacing: tuple[float, ...]) -> tuple[float, ...]:
+        """Convert the distances between the image's pixels, along each axis, to the grid's."""
         plane = (8 * step / n for step, n in zip(spacing[-2:], self.grid_scale, strict=True))
         return (*spacing[:-2], *plane)
 
     def reach(self, halo: Shape) -> Shape:
-        """A distance on the grid, in the image's pixels."""
+        """Convert distances along each axis from the grid's pixels to the image's, rounding up."""
         return (
             *halo[:-2],
             *(-(-8 * h // n) for h, n in zip(halo[-2:], self.grid_scale, strict=True)),

@@ -28,14 +28,18 @@ from .stack import LEAST_SAMPLE_PIXELS, Stack
 from .stages import WHITENING
 from .survey import some_frames
 
-# A component with under this much of the mean variance has only chance to blame.
-_EVEN_COMPONENTS = 1.25
+# If no component has over this many times the mean variance, they differ only by chance.
+_CHANCE_EXCESS = 1.25
 
 
 def fit_plan(
     stack: Stack, options: Options, profiles: Sequence[NoiseProfile], blocks: list[Array]
 ) -> Plan:
-    """`blocks` (components, *spanned axes) are a sample of the slices that have this noise."""
+    """Fit the conditioning and learn the filter for the slices of `stack` that have one noise.
+
+    `profiles` has that noise, for each component or once for all. `blocks` are a sample of those
+    slices, each (components, *spanned axes) in the image's units.
+    """
     denoiser = DENOISERS[options.method]
     conditioner = fit_conditioner(stack, options, profiles, blocks)
     blocks = _originals(blocks, profiles)
@@ -43,11 +47,11 @@ def fit_plan(
         return Plan(
             conditioner, _prior(stack, options, conditioner, blocks), not denoiser.published
         )
-    # The patches' model serves the mean picture, so that is what it learns from.
+    # In a series, the patches' model denoises the mean image, so it learns from that.
     in_mean = (profile.in_mean(blocks[0].shape[1]) for profile in conditioner.profiles)
-    still = replace(conditioner, profiles=tuple(in_mean), frames=1, estimated=False)
+    for_mean = replace(conditioner, profiles=tuple(in_mean), frames=1, estimated=False)
     prior = denoiser.along_series(
-        _prior(stack, options, still, [block.mean(axis=1) for block in blocks]),
+        _prior(stack, options, for_mean, [block.mean(axis=1) for block in blocks]),
         conditioner.shape_on_grid(stack.axes.spanned_shape),
     )
     is_mri = stack.magnitude or stack.is_complex
@@ -58,13 +62,18 @@ def fit_plan(
 def fit_conditioner(
     stack: Stack, options: Options, profiles: Sequence[NoiseProfile], blocks: list[Array]
 ) -> Conditioner:
-    """The filters' grid and the rotation of the components, for a sample as in `fit_plan`."""
-    blocks, count, frames = _originals(blocks, profiles), stack.components, 1
+    """Choose the filters' grid and the rotation of the components, and return the conditioner.
+
+    The arguments are those of `fit_plan`.
+    """
+    blocks = _originals(blocks, profiles)
+    count, frames = stack.components, 1
     profiles = list(profiles) * (count // len(profiles))
     if stack.series is None:
         profiles = [profile.in_mean(1) for profile in profiles]
     else:
-        blocks, frames = some_frames(blocks, LEAST_SAMPLE_PIXELS), stack.axes.spanned_shape[0]
+        blocks = some_frames(blocks, LEAST_SAMPLE_PIXELS)
+        frames = stack.axes.spanned_shape[0]
     samples = (sample_items(planes_of([b[part] for b in blocks]), 8) for part in range(count))
     grids = [_grid_for(p, planes, frames) for p, planes in zip(profiles, samples, strict=True)]
     fitted = Conditioner(
@@ -83,6 +92,7 @@ def fit_conditioner(
 
 
 def _originals(blocks: list[Array], profiles: Sequence[NoiseProfile]) -> list[Array]:
+    """Return the blocks without the rows and columns that only repeat others."""
     lines = any(profile.repeats > 1 for profile in profiles)
     return [Copies.of(block, lines, None).dropped(block) for block in blocks]
 
@@ -92,7 +102,7 @@ def _whitened(conditioner: Conditioner, blocks: list[Array]) -> Iterator[Signal]
 
 
 def _mixing(signals: Iterator[Signal]) -> Array:
-    """The principal axes of the components' detail, strongest first."""
+    """Return the principal axes of the components' detail as rows, the strongest first."""
     details = [np.diff(signal.values, axis=-1) for signal in signals]
     details = [ndimage.uniform_filter(d, 3, axes=(-2, -1)).reshape(len(d), -1) for d in details]
     _, vectors = np.linalg.eigh(sum(d.astype(float) @ d.T for d in details))
@@ -100,19 +110,20 @@ def _mixing(signals: Iterator[Signal]) -> Array:
 
 
 def _excess(signals: Iterator[Signal]) -> Array:
-    """Each rotated component's variance over the mean of all."""
+    """Return each rotated component's noise variance over the mean of all."""
     units = [np.where(s.gaps.any(0), np.nan, s.values / np.sqrt(s.variance)) for s in signals]
     levels = [
         measure_level(Blocks.of(planes_of([unit[part] for unit in units])), flat=True).sigma ** 2
         for part in range(len(units[0]))
     ]
     shares = np.array(levels) / (np.mean(levels) or 1.0)
-    if shares.max() <= _EVEN_COMPONENTS:
+    if shares.max() <= _CHANCE_EXCESS:
         return np.ones(len(shares), np.float32)
     return np.asarray(np.maximum(shares, 0.01), np.float32)
 
 
 def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:
+    """Return the `grid_scale` for one component, from some `planes` of a series of `frames`."""
     if profile.sigma == 0 or (profile.spectrum is None and not profile.photon):
         return FULL_GRID
     offset, sample = profile.intensity[0], []
@@ -127,7 +138,7 @@ def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:
 
 
 def _prior(stack: Stack, options: Options, conditioner: Conditioner, images: list[Array]) -> Prior:
-    """The method's filter, learned from the first component of these images or volumes."""
+    """Learn the method's filter from the first component of these images or volumes."""
     axes, values, variances = stack.frames.axes, [], []
     for signal in _whitened(conditioner, images):
         # Lone missing pixels are filled well enough to learn from; areas are not.

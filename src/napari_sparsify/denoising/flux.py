@@ -1,4 +1,4 @@
-"""Keeping the total intensity of each neighbourhood, which filters that follow the data do not.
+"""Keeping the total intensity (flux) of each neighbourhood, which adaptive filters do not.
 
 Stripes and waves that are to stay are kept in the same way: what was removed may hold none of them.
 """
@@ -13,21 +13,27 @@ from ..core.types import PLANE, Array, Shape
 from ..noise.ripple import spectral_peaks
 from .conditioner import Conditioner
 
-# In the image's pixels, but no fewer than so many of the filters' grid.
+# The side of a neighbourhood is this many of the image's pixels, but no fewer than so many pixels
+# of the filters' grid.
 _WINDOW = 45
 _WINDOW_ON_GRID = (13, 13)
-# Of that window's spectrum. The later ones pass under 1%.
+# So many lobes of that window's spectrum are kept. The later ones pass under 1%.
 _LOBES = 3
-# Three phases of five orientations, as in structured illumination, and their harmonics.
+# These allow for three phases of five orientations, as in structured illumination, and their
+# harmonics.
 _PLANES_SEARCHED = 15
 _MOST_WAVES = 10
-# Chance reaches this now and then, but a false wave keeps only four values of a plane's noise.
+# A wave has this many times the power of the frequencies around it. Chance reaches that now and
+# then, but a false wave keeps only four values of a plane's noise.
 _LEAST_PEAK = 17
 
 
 def without_flux(valid: Array, conditioner: Conditioner, removed: Array) -> Array:
-    """What a filter `removed` from (components, *axes), less its local mean over `valid` pixels."""
-    # Filters would take a part of stripes that are all to stay for noise.
+    """Return what a filter `removed`, less its local mean over the `valid` pixels.
+
+    Both are (components, *axes). If stripes are to stay, the means of rows and columns go too.
+    """
+    # The filters take a part of any stripes for noise, even if all of them are to stay.
     if conditioner.keeps("stripes"):
         removed = removed.copy()
         for axis in PLANE:
@@ -38,25 +44,28 @@ def without_flux(valid: Array, conditioner: Conditioner, removed: Array) -> Arra
 
 
 def without_waves(noisy: Array, valid: Array, removed: Array) -> Array:
-    """What a filter `removed` from `noisy` (components, *axes), less any waves in that.
+    """Return what a filter `removed` from `noisy`, less any plane waves that it holds.
 
-    A wave is fitted to each plane at an even height and in proportion to the picture, which is how
-    structured illumination shows. Planes share their frequencies, as each alone may miss one.
+    All arrays are (components, *axes), and the waves are fitted to the `valid` pixels. In each
+    plane, a wave has one part of constant amplitude and one in proportion to the image, which is
+    how structured illumination shows. Planes share their frequencies, as each alone may miss one.
     """
     shape = noisy.shape[-2:]
     masks, rest = valid.reshape(-1, *shape), removed.reshape(-1, *shape).copy()
     pictures = ndimage.gaussian_filter(noisy.reshape(rest.shape) - rest, 1, axes=PLANE)
     pictures -= np.quantile(pictures, 0.1, axis=PLANE, keepdims=True)
-    found: list[Array] = []
+    frequencies: list[Array] = []
     for (number,) in sample_indices((len(rest),), _PLANES_SEARCHED):
         weighted = rest[number] * pictures[number], rest[number]
         for new in (peak for plane in weighted for peak in spectral_peaks(plane, _LEAST_PEAK)):
-            apart = (np.abs(new - sign * old) * shape for old in found for sign in (1, -1))
-            if len(found) < _MOST_WAVES and all(bins.max() > 1 for bins in apart):
-                found.append(new)
-    if not found:
+            apart = (np.abs(new - sign * old) * shape for old in frequencies for sign in (1, -1))
+            if len(frequencies) < _MOST_WAVES and all(bins.max() > 1 for bins in apart):
+                frequencies.append(new)
+    if not frequencies:
         return removed
-    angles = 2 * np.pi * np.tensordot(found, np.indices(shape), 1).reshape(len(found), -1)
+    angles = (
+        2 * np.pi * np.tensordot(frequencies, np.indices(shape), 1).reshape(len(frequencies), -1)
+    )
     carriers = np.vstack([np.cos(angles), np.sin(angles)]).astype(np.float32)
     for picture, mask, left in zip(pictures, masks, rest, strict=True):
         waves = np.vstack([carriers, carriers * picture.ravel()]) * mask.ravel()
@@ -66,6 +75,7 @@ def without_waves(noisy: Array, valid: Array, removed: Array) -> Array:
 
 
 def _local_mean(values: Array, valid: Array, window: Shape) -> Array:
+    """Return the tent-weighted mean of each plane around each pixel, over the `valid` pixels."""
     (down, rows), (across, columns) = map(_tent_blur, values.shape[-2:], window)
 
     def blur(image: Array) -> Array:
@@ -78,7 +88,11 @@ def _local_mean(values: Array, valid: Array, window: Shape) -> Array:
 
 @lru_cache(maxsize=16)
 def _tent_blur(size: int, side: int) -> tuple[Array, Array]:
-    """Two running means of `side` in turn, as the few cosines that pass, and those weighted."""
+    """Return two factors of the blur that two running means of `side` make on an axis of `size`.
+
+    Both are (cosines, size): the few cosines that pass, and the same times their gains. The blur's
+    matrix is ``first.T @ second``.
+    """
     orders = np.arange(min(_LOBES * 2 * size // side + 1, size))
     cosines = np.cos(np.pi * np.outer(orders, np.arange(size) + 0.5) / size)
     gains = (np.sinc(orders * side / 2 / size) / np.sinc(orders / 2 / size)) ** 2

@@ -14,40 +14,47 @@ from .methods import DENOISERS
 def methods_text(
     engine: Engine, model: Model, settings: Mapping[str, Any], motion: Motion | None
 ) -> str:
-    """`motion` is what was found, if any was."""
+    """Return a paragraph on how an image was denoised, with the settings and the papers to cite.
+
+    `model` is the patches' model, and `settings` are the result's. `motion` is None if it is not
+    known, as for a lazy result that has not read all its frames.
+    """
     what, papers = citations.MODELS[model.kind]
     learned = (
         "learned from the image"
         if "model" not in engine.planner.options.method_settings
         else "learned beforehand"
     )
-    grouped = settings["method"] == "nonlocal"
-    shrinkage = (
-        f"by shrinkage in {what} of {'×'.join(map(str, model.patch_shape))} "
-        f"patches{f' {learned}' * (model.kind != 'dct')}"
-        f"{', followed by filtering groups of similar patches' * grouped}."
-    )
+    shrinkage = f"by shrinkage in {what} of {'×'.join(map(str, model.patch_shape))} patches"
+    if model.kind != "dct":
+        shrinkage += f" {learned}"
+    if settings["method"] == "nonlocal":
+        shrinkage += ", followed by filtering groups of similar patches"
+    shrinkage += "."
     sentences = [f"Images were denoised with {citations.SOFTWARE}, {shrinkage}"]
     if engine.stack.series is not None:
-        sentences = _of_series(engine, shrinkage, settings, motion)
-    sentences += [
+        sentences = _series_sentences(engine, shrinkage, settings, motion)
+    sentences.append(
         f"The noise was {'measured from the image' if settings['sigma'] is None else 'taken'} "
-        f"as: {engine.planner.noise.describe()}.",
-        "The noise floor of the magnitudes was taken out." * settings["magnitude"],
-        "Hot pixels were replaced." * ("hot_pixels" in settings.get("remove", ())),
-    ]
+        f"as: {engine.planner.noise.describe()}."
+    )
+    if settings["magnitude"]:
+        sentences.append("The noise floor of the magnitudes was taken out.")
+    if "hot_pixels" in settings.get("remove", ()):
+        sentences.append("Hot pixels were replaced.")
     described = ("spacing", "unit", "rgb", "magnitude")
-    own = {name: value for name, value in settings.items() if name not in described}
+    listed = {name: value for name, value in settings.items() if name not in described}
     if engine.stack.series is not None and DENOISERS[settings["method"]].learns:
         papers = papers + citations.MODELS["union"][1]
     return citations.paragraph(
-        sentences, own, papers + citations.DENOISERS.get(settings["method"], [])
+        sentences, listed, papers + citations.DENOISERS.get(settings["method"], [])
     )
 
 
-def _of_series(
+def _series_sentences(
     engine: Engine, shrinkage: str, settings: Mapping[str, Any], motion: Motion | None
 ) -> list[str]:
+    """Return the sentences on a series. `shrinkage` says how its mean image was denoised."""
     frames, *frame_shape = engine.stack.axes.spanned_shape
     window = engine.schedule.batches.block_shape[engine.stack.axes.spanned[0]]
     prior = engine.planner.plans[0].prior
@@ -73,12 +80,13 @@ def _of_series(
         else "the temporal cosines that stood above the noise, whose images were denoised"
     )
     blended = [
-        f"That estimate was blended, by Stein's unbiased risk estimate, with {_second(engine)}.",
+        f"That estimate was blended, by Stein's unbiased risk estimate, with "
+        f"{_blended_filter(engine)}.",
         "At abrupt onsets in the traces, amplitudes were refitted to the raw frames.",
     ]
+    in_windows = f", {window} at a time" if window < frames else ""
     return [
-        f"The {frames} frames were filtered jointly with {citations.SOFTWARE}"
-        f"{f', {window} at a time' * (window < frames)}.",
+        f"The {frames} frames were filtered jointly with {citations.SOFTWARE}{in_windows}.",
         followed,
         f"In overlapping tiles of {tile} pixels, changes were fitted by {atoms}.",
         *(blended if can_blend(engine.stack.axes.spanned_shape, engine.stack.components) else ()),
@@ -87,8 +95,8 @@ def _of_series(
     ]
 
 
-def _second(engine: Engine) -> str:
-    """The filter that a series's atoms are blended with."""
+def _blended_filter(engine: Engine) -> str:
+    """Return a phrase for the filter that a series's atoms are blended with."""
     options, what = engine.planner.options, citations.MODELS["union"][0]
     if not DENOISERS[options.method].learns:
         return "thresholding in the discrete cosine transform of space-time patches"
@@ -96,7 +104,7 @@ def _second(engine: Engine) -> str:
         return (
             f"Wiener filtering in {what} that was learned beforehand ({options.union.describe()})"
         )
-    # Each block learns its own, so only a series of one block can be described by that one.
+    # Each block learns a separate union, so it is described only if there is one block.
     is_alone = len(engine.schedule.blocks.blocks()) == 1
     known = [f" ({union.describe()})" for union in engine.unions.values() if is_alone]
     return f"Wiener filtering in {what} that was learned from the series{''.join(known)}"

@@ -1,4 +1,4 @@
-"""A plan, which is the stages of conditioning and a filter; and applying one to an image."""
+"""A plan, which is the stages of conditioning and a filter, and how it denoises an image."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from . import stages
 from .conditioner import Conditioner
 from .signal import FitStage, Signal
 
-# In deviations of the noise. Where that is a billionth of the image, filters are lost in rounding.
+# No more than so many standard deviations of the noise are removed from a value. Where the noise is
+# a billionth of the image, the filters' rounding errors would be larger.
 _MOST_REMOVED = 30
 
 
@@ -26,7 +27,15 @@ _MOST_REMOVED = 30
 class Plan:
     """All that is needed to denoise the slices that it was fitted to.
 
-    Unless it is one of the papers' methods, it `keeps_flux` and puts back the spots that it lost.
+    Attributes
+    ----------
+    conditioner
+        The settings of the stages that make the noise white.
+    prior
+        The filter that removes the white noise.
+    keeps_flux
+        Whether each neighbourhood keeps its total intensity, and spots that the filter lost are put
+        back. It is False for the papers' methods.
     """
 
     conditioner: Conditioner
@@ -35,6 +44,7 @@ class Plan:
 
     @property
     def stages(self) -> list[FitStage]:
+        """The stages of conditioning that denoising runs, in order."""
         return [fit for fit in stages.DENOISING if self.keeps_flux or fit is not stages.flux]
 
     @property
@@ -45,32 +55,38 @@ class Plan:
 
     @property
     def variance_factor(self) -> float:
-        """For testing whether a spot is significant.
+        """The factor on the noise's variance when a spot is tested for significance.
 
-        Lone photons pass that test more often than Gaussian noise. And a low strength must not
-        make spots of the noise that it leaves.
+        Lone photons pass that test more often than Gaussian noise. And a low strength must not make
+        spots of the noise that it leaves.
         """
         tails = 2 if any(profile.photon for profile in self.conditioner.profiles) else 1
         return tails / min(self.conditioner.strength or 1, 1) ** 2
 
     @property
     def is_mri_series(self) -> bool:
+        """Whether the plan is for a series of MRI magnitudes or of complex values."""
         return isinstance(self.prior, SeriesPrior) and self.prior.is_mri
 
     def with_strength(self, strength: float) -> Plan:
+        """Return the same plan with another factor on the noise's standard deviation."""
         return replace(self, conditioner=replace(self.conditioner, strength=strength))
 
     def mend(self, block: Array) -> Array:
-        """Replace a block's hot pixels in place, if they are to be removed."""
+        """Replace any hot pixels that are to go in a `block` (components, *axes), and return it.
+
+        The block is changed in place.
+        """
         for part, profile in zip(block, self.conditioner.profiles, strict=True):
             if profile.removes("hot_pixels") and self.conditioner.strength:
                 mend_hot_pixels(part, profile)
         return block
 
     def apply(self, block: Array, origin: Shape, given: Array | None = None) -> Array:
-        """Denoise, in place, an image or volume (components, *axes) that lies at `origin`.
+        """Denoise an image or volume `block` (components, *axes) in place, and return it.
 
-        `given` is the user's map of its noise's deviation.
+        The block is in the image's units, and its first pixel lies at `origin` in the whole slice.
+        `given` is the user's map of the noise's standard deviation, in the block's shape.
         """
         assert isinstance(self.prior, Prior)
         signal = Signal(self.conditioner, self.mend(block), given).through(self.stages)
@@ -86,11 +102,15 @@ class Plan:
 
 
 def subtracted(block: Array, signal: Signal, residual: Array, variance: Array) -> Array:
-    """Take a white `residual`, whose noise has this `variance`, off the block in place.
+    """Subtract what a filter removed from a `block` (components, *axes) in place, and return it.
 
-    Blank lines that are to go are then filled from the denoised rows.
+    `residual` is the filter's input less its output, and `variance` is that of its noise. Both are
+    in the shape and units of ``signal.values``. The residual goes back through the signal's stages,
+    and the noise that those excluded is subtracted with it. Blank lines that are to go are then
+    filled from the denoised rows.
     """
-    conditioner, most = signal.conditioner, _MOST_REMOVED * np.sqrt(variance)
+    conditioner = signal.conditioner
+    most = _MOST_REMOVED * np.sqrt(variance)
     filled = [
         (part, dropped_rows(part, conditioner.series))
         for part, profile in zip(block, conditioner.profiles, strict=True)

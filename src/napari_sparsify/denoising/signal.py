@@ -37,25 +37,32 @@ class Signal:
 
     Attributes
     ----------
+    conditioner
+        The settings of the stages.
     values
         (components, *axes). They start in the image's units, in double precision, with NaN where
         there is no value. They end in units of the noise, on the filters' grid.
     given
-        The user's map of the noise's deviation, in the shape and units that `values` start in.
+        The user's map of the noise's standard deviation, in the shape and units that `values` start
+        in.
     in_space
-        (components, *axes of a frame): the variance over the profile's, if it varies with position.
+        (components, *axes of a frame): the noise's variance over its profile's, if that varies with
+        position.
     copies
         The lines and frames that repeat others.
     untouched
-        The pixels that hold no noise. They go back out as they came in.
+        A mask of the pixels that hold no noise. They go back out as they came in.
     units
-        Each component's offset and unit.
+        Each component's offset and unit, in the image's units.
     unwhitened
         The values on the filters' grid, before their spectrum was shaped.
     variance
-        That of the white noise in the final `values`.
+        The variance of the white noise at each of the final `values`.
     levels
-        Each component's variance over its profile's, on the grid; None where they are the same.
+        Each component's variance over its profile's, on the filters' grid. It is None for a
+        component in which they are the same.
+    stages
+        The stages that have been applied, in order.
     """
 
     conditioner: Conditioner
@@ -71,7 +78,7 @@ class Signal:
     stages: list[Stage] = field(default_factory=list)
 
     def through(self, fits: Iterable[FitStage]) -> Signal:
-        """Fit and apply each stage in turn. One that has nothing to do gives None."""
+        """Fit and apply each of the stages `fits` in turn, and return this signal."""
         self.stages += [stage for fit in fits if (stage := fit(self)) is not None]
         return self
 
@@ -81,13 +88,17 @@ class Signal:
         return self.conditioner.grid.on_grid(self.untouched)
 
     def forward(self, difference: Array) -> Array:
-        """A difference in the image's units, as the filters would see it."""
+        """Take a `difference` from the image's shape and units to those of the filters."""
         for stage in self.stages:
             difference = stage.forward(difference)
         return difference
 
     def inverse(self, white: Array, *, with_excluded: bool = False) -> Array:
-        """The reverse. `with_excluded`, it is all that goes from the block if `white` does."""
+        """Take a difference in the filters' shape and units back to those of the image.
+
+        If `with_excluded` is true, the noise that the stages took out themselves is added. The
+        result is then all that is to be subtracted from the block when a filter removes `white`.
+        """
         for stage in reversed(self.stages):
             white = stage.inverse(white)
             if with_excluded and stage.excluded is not None:
@@ -95,11 +106,11 @@ class Signal:
         return white
 
     def excluded(self) -> Array:
-        """The noise that the stages took out themselves, in the image's units."""
+        """Return the noise that the stages took out themselves, in the image's shape and units."""
         return self.inverse(np.zeros_like(self.values), with_excluded=True)
 
     def deviations(self, denoised: Array) -> Array:
-        """The noise's at each pixel; for a magnitude, that of the complex parts under it."""
+        """Return the noise's standard deviation at each pixel, as `noise_deviations` does."""
         return noise_deviations(self.conditioner, self.levels, denoised)
 
 
@@ -109,13 +120,18 @@ FitStage: TypeAlias = Callable[[Signal], Stage | None]
 def noise_deviations(
     conditioner: Conditioner, levels: list[Array | None], denoised: Array
 ) -> Array:
-    """For a `denoised` block (components, *axes) whose signal has these `levels`."""
-    found, shape = np.zeros(denoised.shape), conditioner.shape_on_grid(denoised.shape[1:])
+    """Return the noise's standard deviation at each pixel of a `denoised` block.
+
+    Both are (components, *axes), in the image's units, and `levels` are the block's
+    `Signal.levels`. For a magnitude image, it is the noise of the real and imaginary parts under
+    it.
+    """
+    deviations, shape = np.zeros(denoised.shape), conditioner.shape_on_grid(denoised.shape[1:])
     for part, profile, level, picture in zip(
-        found, conditioner.profiles, levels, denoised, strict=True
+        deviations, conditioner.profiles, levels, denoised, strict=True
     ):
         if profile.sigma:
             part += profile.deviation[-1] if profile.coils else profile.deviation_at(picture)
         if level is not None:
             part *= conditioner.grid.off_grid(np.broadcast_to(np.sqrt(level), shape), part.shape)
-    return found
+    return deviations

@@ -1,7 +1,8 @@
 """The stages from an image's units and noise to the white noise that filters expect.
 
 Each function fits its stage to a `Signal`, replaces the signal's values, and returns the `Stage`
-that undoes it. No stage refers back to the signal, so that its arrays go as soon as it does.
+that undoes it, or None if there is nothing to undo. No `Stage` refers back to the signal, so that
+the signal's arrays are freed as soon as it is.
 """
 
 from __future__ import annotations
@@ -30,11 +31,12 @@ from .flux import without_flux, without_waves
 from .signal import Signal, Stage, noise_deviations
 
 _PIXELS_AT_ONCE = 2**17
+# A series of at most so many frames may be the raw frames of structured illumination.
 _FEW_FRAMES = 32
 
 
 def copies_in(block: Array, conditioner: Conditioner) -> Copies:
-    """The lines and frames of a block (components, *axes) that repeat others."""
+    """Find the lines and frames of a `block` (components, *axes) that repeat others."""
     frames = 1 if conditioner.series and conditioner.estimated else None
     return Copies.of(block, conditioner.repeats > 1, frames)
 
@@ -50,15 +52,18 @@ def duplicates(signal: Signal) -> Stage | None:
 
 
 def mask(signal: Signal) -> None:
-    """Find the pixels that hold no noise, unless they are known. It changes no values."""
+    """Mark the pixels that hold no noise as `untouched`, unless they are known already.
+
+    Those are hot and unmeasured pixels, and any whose noise or strength is 0. No values change.
+    """
     if signal.untouched.size:
         return
     block, conditioner = signal.values, signal.conditioner
     untouched = _by_frames(
         signal, lambda part, run: hot_pixels(block[part, run], conditioner.profiles[part]), bool
     )
-    for found, image, profile in zip(untouched, block, conditioner.profiles, strict=True):
-        found |= unmeasured(image, conditioner.series) if profile.sigma else True
+    for marked, image, profile in zip(untouched, block, conditioner.profiles, strict=True):
+        marked |= unmeasured(image, conditioner.series) if profile.sigma else True
     untouched |= conditioner.strength == 0 or (signal.given is not None and ~(signal.given > 0))
     signal.untouched = untouched
 
@@ -85,7 +90,11 @@ def shift_floor(
     untouched: Array,
     conditioner: Conditioner,
 ) -> None:
-    """Take the floor out of a block of magnitudes, or put it back, in place."""
+    """Take the Rician floor out of a `block` of magnitudes, or put it back, in place.
+
+    `shift` is `without_floor` or `with_floor`. `sigmas` are the noise's standard deviations, and
+    `untouched` marks the pixels to skip. All arrays are (components, *axes).
+    """
     for part, profile, sigma, kept in zip(
         block, conditioner.profiles, sigmas, untouched, strict=True
     ):
@@ -93,42 +102,46 @@ def shift_floor(
 
 
 def units(signal: Signal) -> Stage:
-    """Go to single precision, about zero and in units of the noise."""
+    """Convert the values to single precision, centred on zero and in units of the noise."""
     block, untouched, conditioner = signal.values, signal.untouched, signal.conditioner
-    found = signal.units = conditioner.units or units_of(block, untouched, conditioner)
+    pairs = signal.units = conditioner.units or units_of(block, untouched, conditioner)
     signal.values = _by_frames(
         signal,
         lambda part, run: (
-            np.where(untouched[part, run], 0, block[part, run] - found[part][0]) / found[part][1]
+            np.where(untouched[part, run], 0, block[part, run] - pairs[part][0]) / pairs[part][1]
         ),
     )
-    scales = np.reshape([scale for _, scale in found], (-1, *[1] * (block.ndim - 1)))
+    scales = np.reshape([scale for _, scale in pairs], (-1, *[1] * (block.ndim - 1)))
     return Stage(lambda change: (change / scales).astype(np.float32), partial(np.multiply, scales))
 
 
 def units_of(
     block: Array, untouched: Array, conditioner: Conditioner
 ) -> tuple[tuple[float, float], ...]:
-    """The offset and the unit that suit each component of a block."""
-    found = []
+    """Return the offset and the unit for each component of a `block` (components, *axes).
+
+    The offset is about the median of the pixels that are not `untouched`. The unit is the noise's
+    standard deviation times the strength.
+    """
+    pairs = []
     for image, skipped, profile in zip(block, untouched, conditioner.profiles, strict=True):
         valid = image[~skipped] if skipped.any() else image.ravel()
         offset = float(np.quantile(valid[::17], 0.5, method="lower")) if valid.size else 0.0
         # Single precision cannot resolve noise far below the image's range.
         least = 1e-7 * np.ptp(valid) if valid.size else 0
-        found.append((offset, max(conditioner.strength * profile.sigma, least) or 1.0))
-    return tuple(found)
+        pairs.append((offset, max(conditioner.strength * profile.sigma, least) or 1.0))
+    return tuple(pairs)
 
 
 def flux(signal: Signal) -> Stage:
-    """On the way back, leave each neighbourhood its total intensity, and waves that are to stay."""
+    """On the way back, keep each neighbourhood's total intensity, and waves that are to stay."""
     conditioner, noisy, valid = signal.conditioner, signal.values, ~signal.untouched
     keep_flux = partial(without_flux, valid, conditioner)
     # The few raw frames of structured illumination may have fringes too faint for the survey.
-    is_unknown = 1 < conditioner.frames <= _FEW_FRAMES and not any(
+    may_have_fringes = 1 < conditioner.frames <= _FEW_FRAMES and not any(
         p.findings for p in conditioner.profiles
     )
-    if not (is_unknown or conditioner.keeps("ripple")):
+    if not (may_have_fringes or conditioner.keeps("ripple")):
         return Stage(inverse=keep_flux)
     return Stage(inverse=lambda removed: without_waves(noisy, valid, keep_flux(removed)))
 
@@ -154,17 +167,19 @@ def patterns(signal: Signal) -> Stage | None:
         return None
     values, untouched = signal.values, signal.untouched
     noises = [noise.scaled(signal.conditioner.strength) for noise in _noises(signal)]
-    means, still = np.zeros((2, len(values), *values.shape[1 + signal.conditioner.series :]), "f4")
+    means, shared = np.zeros((2, len(values), *values.shape[1 + signal.conditioner.series :]), "f4")
     for part, noise in enumerate(noises if signal.conditioner.series else ()):
-        # Frames show their own patterns better without the picture, which is their mean.
+        # A frame's patterns show better without the specimen, which is the mean of the frames.
         counts = (~untouched[part]).sum(axis=0)
         total = np.sum(values[part], axis=0, where=~untouched[part], dtype=float)
         means[part] = fill((total / np.maximum(counts, 1)).astype(np.float32), counts == 0)
-        still[part] = patterns_in(means[part], counts == 0, noise.in_mean(values.shape[1]).patterns)
-    found = _by_frames(
+        shared[part] = patterns_in(
+            means[part], counts == 0, noise.in_mean(values.shape[1]).patterns
+        )
+    fitted = _by_frames(
         signal,
         lambda part, run: (
-            still[part]
+            shared[part]
             + patterns_in(
                 values[part, run] - means[part], untouched[part, run], noises[part].patterns
             )
@@ -172,15 +187,18 @@ def patterns(signal: Signal) -> Stage | None:
     )
     for part, (noise, (offset, unit)) in enumerate(zip(noises, signal.units, strict=True)):
         if signal.conditioner.series and noise.patterns.bands[0]:
-            changes = values[part] - found[part] + still[part] - means[part]
+            changes = values[part] - fitted[part] + shared[part] - means[part]
             offsets = frame_offsets(changes, means[part] + offset / unit, noise.patterns.bands[0])
-            found[part] += offsets.reshape(-1, *[1] * means[part].ndim)
-    signal.values = values - found
-    return Stage(excluded=found)
+            fitted[part] += offsets.reshape(-1, *[1] * means[part].ndim)
+    signal.values = values - fitted
+    return Stage(excluded=fitted)
 
 
 def places(signal: Signal) -> None:
-    """Measure the noise's level from place to place, unless a whole series has shown it."""
+    """Measure how the noise's level varies with position, and store it as ``signal.in_space``.
+
+    Nothing is done if that is known already, from a whole series.
+    """
     conditioner = signal.conditioner
     if not conditioner.is_patchy or signal.in_space is not None:
         return
@@ -190,12 +208,12 @@ def places(signal: Signal) -> None:
     ):
         if profile.patchy and min(levels.shape[-2:]) >= CELL:
             planes = np.where(signal.untouched[part], np.nan, signal.values[part])
-            planes = under = planes.reshape(-1, *levels.shape[1:])
+            planes = intensity = planes.reshape(-1, *levels.shape[1:])
             if len(planes) > 1:
-                planes, under = innovations(planes, len(planes), len(profile.lags) + 1)
+                planes, intensity = innovations(planes, len(planes), len(profile.lags) + 1)
             zero = offset / unit if profile.coils else 0
             noise = profile.rescaled(1 / unit, zero - offset / unit)
-            levels[part] = level_map(planes, under + zero, noise)
+            levels[part] = level_map(planes, intensity + zero, noise)
     signal.in_space = levels
 
 
@@ -242,7 +260,7 @@ def spectrum(signal: Signal) -> Stage | None:
 
 
 def level(signal: Signal) -> None:
-    """Find the noise's variance at each pixel, from its intensity, place and frame."""
+    """Set the signal's `variance` and `levels`, from each pixel's intensity, place and frame."""
     conditioner, noises, holes = signal.conditioner, _noises(signal), signal.gaps
     whiteners = [Whitener(n.scaled(conditioner.strength), conditioner.grid_scale) for n in noises]
     intensity = _by_frames(
@@ -254,26 +272,27 @@ def level(signal: Signal) -> None:
     for part, (profile, (offset, scale)) in enumerate(
         zip(conditioner.profiles, signal.units, strict=True)
     ):
-        values, variance, found = signal.values[part], signal.variance[part], None
+        values, variance = signal.values[part], signal.variance[part]
+        factor = None
         if signal.given is not None and profile.sigma:
-            found = np.nan_to_num(signal.given[part] / profile.sigma).astype(np.float32) ** 2
+            factor = np.nan_to_num(signal.given[part] / profile.sigma).astype(np.float32) ** 2
         elif conditioner.estimated and min(values.shape[-2:]) >= CELL and not holes[part].all():
             if signal.in_space is not None:
-                found = conditioner.grid.on_grid(signal.in_space[part])
-            if found is not None and profile.coils:
+                factor = conditioner.grid.on_grid(signal.in_space[part])
+            if factor is not None and profile.coils:
                 # Near the floor, how much a magnitude varies depends on the level itself.
-                magnitudes = (intensity[part] + offset / scale) / np.sqrt(found)
+                magnitudes = (intensity[part] + offset / scale) / np.sqrt(factor)
                 variance[...] = profile.rescaled(1 / scale).variance(magnitudes)
             if conditioner.series:
-                expected = variance * (1 if found is None else found)
+                expected = variance * (1 if factor is None else factor)
                 by_frame = frame_levels(np.where(holes[part], np.nan, values), expected)
-                found = by_frame.reshape(-1, *[1] * (values.ndim - 1)) * (
-                    1 if found is None else found
+                factor = by_frame.reshape(-1, *[1] * (values.ndim - 1)) * (
+                    1 if factor is None else factor
                 )
-        variance *= np.float32(conditioner.strength**2) * (1 if found is None else found)
+        variance *= np.float32(conditioner.strength**2) * (1 if factor is None else factor)
         variance += whiteners[part].allowance(volume=values.ndim - conditioner.series == 3)
         np.maximum(variance, 1e-4, out=variance)
-        signal.levels.append(found)
+        signal.levels.append(factor)
 
 
 def colours(signal: Signal) -> Stage | None:
@@ -289,7 +308,7 @@ def colours(signal: Signal) -> Stage | None:
 
 
 def time(signal: Signal) -> Stage | None:
-    """Make noise that lasts over several frames independent between them."""
+    """Make noise that is correlated from frame to frame independent between the frames."""
     if not (lags := signal.conditioner.lags):
         return None
     stage = Stage(lambda a: shaped_along(a, lags, -0.5), lambda a: shaped_along(a, lags, 0.5))
@@ -298,9 +317,11 @@ def time(signal: Signal) -> Stage | None:
     return stage
 
 
-# What makes the noise of a frame white. Its stages are linear, so maps can use them both ways.
+# These make the noise of a frame white. They are linear, so maps can use them both ways.
 WHITENING = (mask, units, gaps, patterns, places, coarse_grid, spectrum, level, colours)
+# These are enough to measure `Signal.in_space`.
 MAPPING = (duplicates, mask, units, gaps, patterns, places)
+# These run before the filter.
 DENOISING = (
     duplicates,
     mask,
@@ -319,7 +340,7 @@ DENOISING = (
 
 
 def _noises(signal: Signal) -> list[NoiseProfile]:
-    """Each component's noise in the signal's units."""
+    """Return each component's noise profile in the signal's units."""
     pairs = zip(signal.conditioner.profiles, signal.units, strict=True)
     return [profile.rescaled(1 / scale, -offset / scale) for profile, (offset, scale) in pairs]
 
@@ -330,15 +351,19 @@ def _by_frames(
     dtype: DTypeLike = np.float32,
     shape: Shape | None = None,
 ) -> Array:
-    """``function(component, run)`` of each whole image; in a series, of runs that fit the cache."""
-    found = np.empty(shape or signal.values.shape, dtype)
+    """Fill an array with ``function(component, run)``, by default in the shape of the values.
+
+    A run is a slice of the first axis after the components. In a series it is a few frames that fit
+    the cache, and otherwise the whole axis.
+    """
+    output = np.empty(shape or signal.values.shape, dtype)
     length, pixels = signal.values.shape[1], signal.values[0, 0].size
     count = max(_PIXELS_AT_ONCE // pixels, 1) if signal.conditioner.series else length
 
     def store(part: int, run: slice) -> None:
-        found[part, run] = function(part, run)
+        output[part, run] = function(part, run)
 
     with portion(0):
-        for part in range(len(found)):
+        for part in range(len(output)):
             list(map_rows(partial(store, part), length, count))
-    return found
+    return output
