@@ -1,7 +1,7 @@
 """Denoising the atoms' images by shrinkage in overlapping windows.
 
-What changes in a place often has the shape of the mean picture there, as when a cell fires or
-bleaches. So each window's transform has that shape beside its cosines.
+A local change often has the shape of the mean image there, as when a cell fires or bleaches. So
+each window's transform has that shape, the *guide*, as well as its cosines.
 """
 
 import functools
@@ -16,46 +16,49 @@ from ..core.types import Array, Shape
 from ..priors.gains import Gains, hard_threshold, wiener
 from ..priors.lapped import Lapped, cosine_windows, multiply_axes
 
-# In deviations of the noise.
+# The hard threshold of the first pass, in standard deviations of the noise.
 _THRESHOLD = 2.9
+# The share of the noise's variance that the second pass's Wiener filter assumes.
 _WIENER_NOISE = 0.8
 # In pixels. Windows are too small to see a faint response that is wider, so that is not shrunk.
-_WIDE = 8
-# A spot of a few pixels is spread over all cosines. So it stays as it is, from not at all to fully:
-# as it reaches so many deviations of the noise, and would lose so many, and such a share of itself.
-_CLEAR = (4.5, 6.0)
-_CLEARLY_SHRUNK = (1.8, 2.8)
-_MUCH_SHRUNK = (0.08, 0.16)
+_MAX_SHRUNK_WIDTH = 8
+# A spot of a few pixels is spread over all cosines, and shrinkage dims it. So it is restored if it
+# passes three tests, each of which goes from 0 to 1 between a pair of values: its height and its
+# loss in standard deviations of the noise, and its loss as a share of its height.
+_SPOT_Z_SCORES = (4.5, 6.0)
+_LOSS_Z_SCORES = (1.8, 2.8)
+_LOSS_SHARES = (0.08, 0.16)
 _COEFFICIENTS_AT_ONCE = 2**17
 
 
 def denoise_images(
-    images: Array, pictures: Array, skews: Array, shape: Shape, window: Shape, step: int
+    images: Array, mean_images: Array, skews: Array, shape: Shape, window: Shape, step: int
 ) -> tuple[Array, Array]:
-    """Denoise (images, pixels) of tiles of this `shape`, whose noise is 1.
+    """Denoise `images` (images, pixels), which are flattened tiles of `shape` with unit noise.
 
-    `pictures` has the mean picture of each one's tile, at any scale, and `skews` the skewness
-    of each one's noise. Windows lie every `step` pixels.
-    Also returns the share of the noise that each image keeps.
+    `mean_images` (images, pixels) has the mean image of each one's tile, at any scale, and `skews`
+    (images,) the skewness of each one's noise. Windows of the shape `window` lie every `step`
+    pixels. Returns the denoised images, and the share of the noise's variance that each keeps,
+    (images,).
     """
     sides = zip(shape, window, strict=True)
     lapped = Lapped([cosine_windows(size, side, min(step, side)) for size, side in sides])
     count = max(_COEFFICIENTS_AT_ONCE // math.prod(len(w.analysis) for w in lapped.windows), 1)
     denoised, shares = np.empty_like(images), np.empty(len(images), np.float32)
     for start in range(0, len(images), count):
-        some = slice(start, start + count)
+        batch = slice(start, start + count)
         noisy, guide = (
-            lapped.analyse(rows[some].T.reshape(*shape, -1)) for rows in (images, pictures)
+            lapped.analyse(rows[batch].T.reshape(*shape, -1)) for rows in (images, mean_images)
         )
         guide[np.s_[:,] + np.s_[:, 0] * len(shape)] = 0  # a window's mean has its own cosine
         guide /= np.sqrt(lapped.sums(guide * guide)) + 1e-9
         pilot, _ = _shrunk(lapped, noisy, noisy, guide, hard_threshold(_THRESHOLD))
-        found, shares[some] = _shrunk(
+        estimate, shares[batch] = _shrunk(
             lapped, noisy, lapped.analyse(pilot), guide, wiener(_WIENER_NOISE)
         )
-        denoised[some] = found.reshape(-1, len(noisy)).T
+        denoised[batch] = estimate.reshape(-1, len(noisy)).T
     lost = images - denoised
-    denoised += lost * _shrunk_spots(images, lost, skews, shape)
+    denoised += lost * _share_to_restore(images, lost, skews, shape)
     widest = _widest_cosines(shape)
     return denoised + ((images - denoised) @ widest.T) @ widest, shares
 
@@ -63,9 +66,10 @@ def denoise_images(
 def _shrunk(
     lapped: Lapped, noisy: Array, pilot: Array, guide: Array, gains_for: Gains
 ) -> tuple[Array, Array]:
-    """Images (*shape, images) from coefficients, and the share of the noise that each keeps.
+    """Shrink the coefficients `noisy`, with gains from the energies of those of the `pilot`.
 
-    The part along the unit `guide` and the rest each get the gains of the `pilot`'s energies.
+    The part along the `guide`, which has norm 1 in each window, and the rest get separate gains.
+    Returns the images (*shape, images), and the share of the noise that each keeps.
     """
     amount, pilot_amount = (lapped.sums(guide * values) for values in (noisy, pilot))
     gain = gains_for(pilot_amount**2, 1.0)
@@ -80,29 +84,33 @@ def _shrunk(
     return total / lapped.spread(by_window), kept.reshape(len(kept), -1).sum(axis=1) / gains[0].size
 
 
-def _shrunk_spots(images: Array, lost: Array, skews: Array, shape: Shape) -> Array:
-    """From 0 to 1 at each pixel of (images, pixels): whether its spot has `lost` much."""
-    blurs = [_blur(side) for side in shape]
-    size, taken = (multiply_axes(rows.T.reshape(*shape, -1), blurs) for rows in (images, lost))
-    sign, size = np.sign(size), np.abs(size)
+def _share_to_restore(images: Array, lost: Array, skews: Array, shape: Shape) -> Array:
+    """Return how much of what shrinkage has `lost` goes back at each pixel, from 0 to 1.
+
+    It is 1 in and next to a significant spot that was clearly dimmed. `images`, `lost` and the
+    result are (images, pixels).
+    """
+    blurs = [_blur_matrix(side) for side in shape]
+    height, loss = (multiply_axes(rows.T.reshape(*shape, -1), blurs) for rows in (images, lost))
+    sign, height = np.sign(height), np.abs(height)
     # Cornish and Fisher's allowance for the longer tail of few photons.
     skews = skews.reshape(-1, *[1] * len(shape)) * math.prod(np.sum(b[0] ** 3) for b in blurs)
-    allowance = np.maximum(skews * sign, 0) * (_CLEAR[1] ** 2 - 1) / 6
-    spots = smoothstep(size - allowance, _CLEAR) * smoothstep(sign * taken, _CLEARLY_SHRUNK)
-    spots *= smoothstep(sign * taken / (size + 1e-9), _MUCH_SHRUNK)
+    allowance = np.maximum(skews * sign, 0) * (_SPOT_Z_SCORES[1] ** 2 - 1) / 6
+    spots = smoothstep(height - allowance, _SPOT_Z_SCORES) * smoothstep(sign * loss, _LOSS_Z_SCORES)
+    spots *= smoothstep(sign * loss / (height + 1e-9), _LOSS_SHARES)
     near = ndimage.maximum_filter(spots, 3, axes=tuple(range(1, spots.ndim)))
     return np.asarray(near.reshape(images.shape), np.float32)
 
 
 @functools.lru_cache(maxsize=16)
-def _blur(side: int) -> Array:
-    """By (1, 2, 1), with rows that keep the noise's deviation."""
+def _blur_matrix(side: int) -> Array:
+    """Return the matrix that blurs an axis by (1, 2, 1), scaled to keep the noise's variance."""
     places = np.arange(side, dtype=np.float32)
     return unit_rows(np.maximum(2 - np.abs(places[:, None] - places), 0))
 
 
 @functools.lru_cache(maxsize=16)
 def _widest_cosines(shape: Shape) -> Array:
-    """Orthonormal rows: a tile's cosines whose half periods are longer than `_WIDE`."""
-    factors = [dct_matrix((side,))[: max(side // _WIDE, 1)] for side in shape]
+    """Return a tile's cosines with half periods over `_MAX_SHRUNK_WIDTH`, as orthonormal rows."""
+    factors = [dct_matrix((side,))[: max(side // _MAX_SHRUNK_WIDTH, 1)] for side in shape]
     return np.asarray(functools.reduce(np.kron, factors), np.float32)

@@ -1,9 +1,10 @@
-"""How far to go from the atoms' estimate towards the union's.
+"""Choosing the union's share in its blend with the atoms. There is one share for a whole scene.
 
-With the atoms' residual r and a change d towards the union, the share of d that errs least is
-``(r·d - div d) / |d|²``, by Stein's unbiased risk estimate. The divergence is the noise that the
-union keeps, less what the atoms keep. A filter's gains tell where it keeps noise, but not how much,
-because they were chosen by that same noise. So that is measured, on a small part with noise added.
+Let r be the residual of the atoms' estimate, and d the change from that estimate to the union's. By
+Stein's unbiased risk estimate, the share of d with the least error is ``(r·d - div d) / |d|²``. The
+divergence is the noise that the union keeps, less what the atoms keep. A filter's gains tell where
+it keeps noise, but not how much, because they were chosen by that same noise. So the divergences
+are measured on a small part of the scene with noise added, the *probe*.
 """
 
 from __future__ import annotations
@@ -23,20 +24,22 @@ from .comparison import Comparison, compared
 from .registered import ADDED_NOISE, Scene
 from .union_filter import Spacing
 
-# The most values in the part that is measured, unless two tiles over all frames hold more.
-_MEASURED_VALUES = 2**20
-# What a factor is kept within, since a part in which nothing happens says little.
-_FACTORS = (0.5, 50.0)
-# Real noise has longer tails than what is added, and the atoms take more of those for events.
-_LONG_TAILS = 1.15
-# From this share on, the union takes all. It leads where things move, and there the atoms leave
-# trails, which lower the error a little and slow down whatever is tracked.
-_LEADING = 0.75
+# The most values in the probe, unless two tiles along each axis, over all frames, hold more.
+_MAX_PROBE_VALUES = 2**20
+# The factors of `Divergences` are kept in this range, since a probe in which nothing happens says
+# little.
+_FACTOR_RANGE = (0.5, 50.0)
+# Real noise has longer tails than the added noise, and the atoms take more of those for events. So
+# their measured divergence is raised by this factor.
+_LONG_TAIL_FACTOR = 1.15
+# From this best share on, the union takes all. It leads where things move, and there the atoms
+# leave trails, which lower the error a little and slow down whatever is tracked.
+_LEADING_SHARE = 0.75
 
 
 @dataclass(frozen=True)
 class Divergences:
-    """The noise that each filter truly keeps, over what its gains say."""
+    """For each filter, the noise that it truly keeps divided by what its gains say it keeps."""
 
     of_atoms: float
     of_union: float
@@ -44,14 +47,21 @@ class Divergences:
 
 @dataclass(frozen=True)
 class Probe:
-    """A typical part of a scene with noise added, and what the atoms made of it.
+    """A typical part of a scene with noise added, on which divergences are measured.
 
-    `added` is that noise over its variance, (components, frames, *axes). Its product with a change
-    in an estimate is the change's divergence.
+    Attributes
+    ----------
+    scene, mean_image, atoms
+        The noisier part, and its denoised mean image and atoms.
+    added
+        (components, frames, *axes): the added noise divided by its variance. Its inner product with
+        the change that the noise makes in an estimate is that estimate's divergence.
+    atoms_divergence
+        The measured divergence of the mean image and the atoms together.
     """
 
     scene: Scene
-    picture: Array
+    mean_image: Array
     atoms: Atoms
     added: Array
     atoms_divergence: float
@@ -60,43 +70,52 @@ class Probe:
     def of(
         cls,
         scene: Scene,
-        picture: Array,
+        mean_image: Array,
         atoms: Atoms,
         denoise: Callable[[Scene], tuple[Array, Atoms]],
         rng: np.random.Generator,
     ) -> Probe:
-        """`denoise` is what gave the scene its mean `picture` and its `atoms`."""
-        box, frames = _typical_part(atoms, len(scene.frames)), slice(0, len(scene.frames))
+        """Add noise to a typical part of `scene`, and denoise that part again.
+
+        `denoise` is the function that gave the scene its `mean_image` and its `atoms`.
+        """
+        box = _typical_part(atoms, len(scene.frames))
+        frames = slice(0, len(scene.frames))
         part, draw, deviation = scene.noisier(box, rng)
         added = np.divide(draw, ADDED_NOISE * deviation, out=0 * draw, where=deviation > 0)
-        its_picture, its_atoms = denoise(part)
-        change = its_atoms.frames(frames, whole(part.deviation.shape)) - atoms.frames(frames, box)
-        change += (its_picture - picture[:, *box])[:, None]
-        return cls(part, its_picture, its_atoms, added, float(np.sum(added * change, dtype=float)))
+        part_mean, part_atoms = denoise(part)
+        change = part_atoms.frames(frames, whole(part.deviation.shape)) - atoms.frames(frames, box)
+        change += (part_mean - mean_image[:, *box])[:, None]
+        return cls(part, part_mean, part_atoms, added, float(np.sum(added * change, dtype=float)))
 
     def measured(self, union: Union, spacing: Spacing) -> tuple[Divergences, float]:
-        """Also the union's share in this part."""
-        found = compared(self.scene, self.picture, self.atoms, union, spacing)
-        more = float(np.sum(self.added * found.change[:].swapaxes(0, 1), dtype=float))
-        factors = Divergences(
-            _factor(_LONG_TAILS * self.atoms_divergence, found.kept_by_atoms),
-            _factor(self.atoms_divergence + more, found.kept_by_union),
+        """Filter the probe with `union`. Return the `Divergences`, and the union's share in it."""
+        comparison = compared(self.scene, self.mean_image, self.atoms, union, spacing)
+        change_divergence = float(
+            np.sum(self.added * comparison.change[:].swapaxes(0, 1), dtype=float)
         )
-        return factors, share_of_union(found, factors)
+        factors = Divergences(
+            _factor(_LONG_TAIL_FACTOR * self.atoms_divergence, comparison.kept_by_atoms),
+            _factor(self.atoms_divergence + change_divergence, comparison.kept_by_union),
+        )
+        return factors, share_of_union(comparison, factors)
 
 
 def _factor(divergence: float, kept: float) -> float:
-    return float(np.clip(divergence / (kept + 1e-9), *_FACTORS))
+    return float(np.clip(divergence / (kept + 1e-9), *_FACTOR_RANGE))
 
 
 def _typical_part(atoms: Atoms, frames: int) -> Region:
-    """Around the tile such that half of the noise that the atoms keep is in busier ones."""
+    """Return the probe's box, which lies around a tile of typical activity.
+
+    Half of all the noise that the atoms keep is in tiles that are busier than that one.
+    """
     tiling = atoms.tiling
     kept = ndimage.uniform_filter(atoms.kept.mean(axis=-1), 3).ravel()
     order = np.argsort(kept, kind="stable")
     middle = order[np.searchsorted(np.cumsum(kept[order]), kept.sum() / 2)]
     tile = tiling.region(tuple(map(int, np.unravel_index(middle, tiling.counts))))
-    pixels = min(_MEASURED_VALUES / frames, math.prod(tiling.shape) / 3)
+    pixels = min(_MAX_PROBE_VALUES / frames, math.prod(tiling.shape) / 3)
     box = []
     for span, size, least in zip(tile, tiling.shape, tiling.tile, strict=True):
         side = min(max(int(pixels ** (1 / len(tile))), 2 * least), size)
@@ -106,8 +125,8 @@ def _typical_part(atoms: Atoms, frames: int) -> Region:
 
 
 def share_of_union(comparison: Comparison, divergences: Divergences) -> float:
-    """Return the share of the comparison's change to take, from 0 to 1."""
+    """Return the union's share in the blend, from 0 to 1: how much of the change to take."""
     by_atoms = divergences.of_atoms * comparison.kept_by_atoms
     by_union = divergences.of_union * comparison.kept_by_union
     best = (comparison.agreement - by_union + by_atoms) / (comparison.energy + 1e-9)
-    return float(np.clip(best / _LEADING, 0, 1))
+    return float(np.clip(best / _LEADING_SHARE, 0, 1))

@@ -20,12 +20,12 @@ from .cells import CELL, LABEL_CELL, cell_counts, cell_sums, in_cells
 from .registered import LARGEST_HALF, Scene
 from .union_filter import Spacing, filtered
 
-# By the axes of a frame: the boxes that are filtered at once, frames first, and their margins in a
-# frame. Following motion takes twice those.
+# By the number of a frame's axes: the shape of the boxes that are filtered at once, frames first,
+# and their margins in pixels. Following motion doubles the margins.
 _BOX = {2: (96, 176, 176), 3: (48, 16, 64, 64)}
 _MARGIN = {2: (8, 8), 3: (4, 8, 8)}
-# What a value of a box takes while it is filtered.
-_BYTES = 80
+# The working memory that filtering a box takes.
+_BYTES_PER_VALUE = 80
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Comparison:
     Attributes
     ----------
     change
-        (frames, components, *axes).
+        (frames, components, *axes): the union's estimate less the atoms', in half precision.
     labels
         The class that was used in each `LABEL_CELL`.
     agreement, energy
@@ -54,39 +54,45 @@ class Comparison:
 
 
 def compared(
-    scene: Scene, picture: Array, atoms: Atoms, union: Union, spacing: Spacing
+    scene: Scene, mean_image: Array, atoms: Atoms, union: Union, spacing: Spacing
 ) -> Comparison:
-    """The `atoms` hold what the scene has beyond its mean `picture` (components, *axes)."""
-    shape = (len(scene.frames), *picture.shape[1:])
+    """Filter `scene` with `union`, and compare the result with the atoms' estimate.
+
+    That estimate is the sum of the `mean_image` (components, *axes) and the `atoms`.
+    """
+    shape = (len(scene.frames), *mean_image.shape[1:])
     cell, label_cell = CELL[len(shape) - 1], LABEL_CELL[len(shape) - 1]
-    changes = Scratch((shape[0], len(picture), *shape[1:]), np.float16)
+    changes = Scratch((shape[0], len(mean_image), *shape[1:]), np.float16)
     labels = Scratch(cell_counts(shape, label_cell), np.uint8)
 
     def compare(box: Region) -> Array:
+        """Store a box's change and labels. Return its terms of the `Comparison`'s four sums."""
         starts, outer = _clips_around(box, shape, union, spacing)
         values, variance = scene.read_marked(outer[1:], outer[0])
         origin = tuple(np.add(corner(outer), (0, *scene.origin)).tolist())
-        done = filtered(union, values, variance, origin, starts, spacing)
+        by_union = filtered(union, values, variance, origin, starts, spacing)
         inside = relative_region(box, outer)
-        residual = values[:, *inside] - atoms.frames(box[0], box[1:]) - picture[:, None, *box[1:]]
-        change = (residual - done.removed[:, *inside]) * done.reached[inside]
+        residual = (
+            values[:, *inside] - atoms.frames(box[0], box[1:]) - mean_image[:, None, *box[1:]]
+        )
+        change = (residual - by_union.removed[:, *inside]) * by_union.reached[inside]
         # A pixel's variance rises and falls with its noise, so that of a whole cell is used.
         counts = cell_sums(np.ones_like(change[0]), cell)
         noise = cell_sums(np.abs(variance[:, *inside]).mean(axis=0), cell) / counts
         sums = [
             np.sum(cell_sums(np.sum(residual * change, axis=0), cell) / noise, dtype=float),
             np.sum(cell_sums(np.sum(change * change, axis=0), cell) / noise, dtype=float),
-            done.kept[inside].sum(dtype=float) * len(picture),
-            done.reached[inside].sum() * len(picture),
+            by_union.kept[inside].sum(dtype=float) * len(mean_image),
+            by_union.reached[inside].sum() * len(mean_image),
         ]
-        change = np.clip(_filled(change, done.reached[inside]), -LARGEST_HALF, LARGEST_HALF)
+        change = np.clip(_filled(change, by_union.reached[inside]), -LARGEST_HALF, LARGEST_HALF)
         changes[box[0], :, *box[1:]] = change.swapaxes(0, 1)
         corners = tuple(slice(None, None, side) for side in label_cell)
-        labels[in_cells(box, label_cell)] = done.labels[inside][corners]
+        labels[in_cells(box, label_cell)] = by_union.labels[inside][corners]
         return np.array(sums)
 
     size = np.multiply(cell_counts(even_size(shape, _BOX[len(shape) - 1]), cell), cell).tolist()
-    box_bytes = _BYTES * math.prod(size) * len(picture)
+    box_bytes = _BYTES_PER_VALUE * math.prod(size) * len(mean_image)
     by_box = list(spread(offloaded(compare), list(boxes(shape, size)), box_bytes))
     agreement, energy, kept, count = np.sum(by_box, axis=0).tolist()
     return Comparison(changes, labels, agreement, energy, kept, count * float(atoms.kept.mean()))
@@ -95,7 +101,7 @@ def compared(
 def _clips_around(
     box: Region, shape: Shape, union: Union, spacing: Spacing
 ) -> tuple[Array, Region]:
-    """The first frames of the clips that reach a box, and what has to be read for them."""
+    """Return the first frames of the clips that reach `box`, and the box to read for them."""
     length = union.patch_shape[0]
     starts = spacing.clip_starts(shape[0], length)
     starts = starts[(starts + length > box[0].start) & (starts < box[0].stop)]
@@ -105,7 +111,7 @@ def _clips_around(
 
 
 def _filled(change: Array, reached: Array) -> Array:
-    """Pixels that lie between the paths of all clips get the mean of their neighbours."""
+    """Give the pixels that lie on no clip's paths the mean change of their neighbours."""
     if reached.all():
         return change
     total = ndimage.uniform_filter(change, 3, axes=PLANE)

@@ -17,9 +17,10 @@ from .responses import refitted
 
 @dataclass(frozen=True)
 class Blend:
-    """The `share` to take of what a `union` changes in the atoms' estimate.
+    """A `union`'s part in a scene's estimate.
 
-    `change` and `labels` are those of a `Comparison`.
+    `change` and `labels` are those of a `Comparison`. `share`, from 0 to 1, is how much of that
+    change is added to the atoms' estimate, and is the same in the whole scene.
     """
 
     union: Union
@@ -30,17 +31,23 @@ class Blend:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A `scene`'s denoised mean `picture` and its `atoms`. A tiny scene has no `blend`."""
+    """A denoised `scene`: its `mean_image` (components, *axes), its `atoms` and their `blend`.
+
+    The blend is None if the scene is too small for a union.
+    """
 
     scene: Scene
-    picture: Array
+    mean_image: Array
     atoms: Atoms
     blend: Blend | None
 
     def frames(self, run: slice) -> Array:
-        """(components, frames, *axes) for a run of the scene's own frames."""
-        scene, box = self.scene, whole(self.picture.shape[1:])
-        frames = self.atoms.frames(run, box) + self.picture[:, None]
+        """Return denoised, registered frames (components, frames, *axes).
+
+        `run` is a slice of ``scene.frames``, and not of the whole series.
+        """
+        scene, box = self.scene, whole(self.mean_image.shape[1:])
+        frames = self.atoms.frames(run, box) + self.mean_image[:, None]
         if self.blend is None:
             return np.asarray(frames)
         change = self.blend.change[run].swapaxes(0, 1) * np.float32(self.blend.share)

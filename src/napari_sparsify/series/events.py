@@ -1,7 +1,9 @@
 """Atoms for what principal components miss: rare events, small patches and slow, faint changes.
 
 The longer a series, the more energy a component needs to stand out of all its noise. But a change
-that is compact in space and time stands out by itself, in a blob's trace over a run of frames.
+that is compact in space and time stands out by itself: in the trace of a Gaussian *blob*, summed
+over a run of frames. A trace's *score* is its evidence divided by the threshold for that evidence,
+so a score above 1 is significant.
 """
 
 from __future__ import annotations
@@ -16,35 +18,50 @@ from ..core.algebra import row_energy, smoothstep, unit_rows
 from ..core.types import Array, Shape
 from .temporal_wavelets import significant_part
 
-# In pixels of the coarse tile: the blobs' widths, and how far apart those of each width lie.
+# In pixels of the coarse tile: the blobs' standard deviations, and how far apart those of each lie.
 _WIDTHS = (0.55, 1.2, 2.5)
 _SPACINGS = (1.4, 1.5, 3.0)
-# For each width and each length of run: how often noise alone gives a tile an atom. A false one
-# shows as a blob that comes and goes, so it must be rare unless it is faint. It is the fainter the
-# more values it is spread over, and from this length times squared width on, the rate rises.
-_FALSE_ALARMS = (0.002, 1.5)
-_FAINT_FROM = 9.0
-# The chance that a blob's runs pass by their energy. Such an atom is faint in every frame.
-_FALSE_ENERGY = 1e-3
-# For an error in the noise's variance, which a long trace would otherwise show.
+# The lowest and highest rate at which noise alone gives a tile an atom, for each width and each
+# length of run. A false atom shows as a blob that comes and goes, so it must be rare unless it is
+# faint.
+_FALSE_ALARM_RATES = (0.002, 1.5)
+# A false atom is the fainter, the more values it is spread over. So the rate rises once the run's
+# length times the blob's squared width is above this.
+_FAINT_VOLUME = 9.0
+# The chance that noise alone passes the test of all runs' energy. Such an atom is faint in every
+# frame.
+_ENERGY_FALSE_ALARM_RATE = 1e-3
+# This factor allows for an error in the noise's variance, which a long trace would otherwise show.
 _ENERGY_MARGIN = 1.05
-# At the lowest of those rates, noise reaches the first of these scores, and not the second.
-_CERTAIN = (1.05, 1.25)
-# After the first look, only so many of a tile's blobs are followed.
+# Between these scores, at the lowest rate of false alarms, an event goes from doubtful to certain.
+# Noise reaches the first, and not the second.
+_CERTAIN_SCORES = (1.05, 1.25)
+# After the first round, only so many of a tile's blobs are tested again.
 _CANDIDATES = 40
-_MOST_FOUND = 9
-# In a short series, no test passes noise more often than this.
-_LIKELIEST = 0.01
-# In the tile's own pixels, a coarse one's side is about this long.
-_COARSENESS = 2.2
+_MAX_NEW_ATOMS = 9
+# In a short series, no single test passes noise more often than this.
+_MAX_P_VALUE = 0.01
+# The side of a coarse pixel, roughly, in pixels of the full tile.
+_COARSE_PIXEL_SIDE = 2.2
 
 
 def missed_atoms(
-    coarse: Array, atoms: Array, used: Array, sides: Shape, parts: int, skew: Array
+    coarse: Array, atoms: Array, used: Array, sides: Shape, components: int, skew: Array
 ) -> tuple[Array, Array]:
-    """More orthonormal `atoms` (tiles, atoms, frames) for tiles (pixels, frames) with noise of 1.
+    """Return `atoms` and `used`, extended by the significant events that the atoms leave.
 
-    Tiles have these `sides`, and the frames of their `parts` in a row. Shot noise has a `skew`.
+    Parameters
+    ----------
+    coarse
+        (tiles, pixels, frames): tiles at a lower resolution, with unit noise. The last axis has the
+        frames of all `components`, one component after another.
+    atoms, used
+        Orthonormal traces (tiles, atoms, frames), and the mask (tiles, atoms) of those that are in
+        use. The others are zero.
+    sides
+        The shape of a coarse tile.
+    skew
+        (tiles,): the skewness of the shot noise in a pixel of the full tile.
     """
     blobs = np.vstack(_blobs(sides))
     traces = blobs @ coarse
@@ -53,31 +70,32 @@ def missed_atoms(
     # Each blob's width, and its share of the false alarms of that width.
     kinds = np.repeat(np.column_stack([_WIDTHS, np.divide(1, counts)]), counts, axis=0)
     kinds = np.tile(kinds, (len(coarse), 1, 1))
-    skews = skew[:, None] * np.sum(blobs**3, axis=1) / _COARSENESS ** (len(sides) / 2)
+    skews = skew[:, None] * np.sum(blobs**3, axis=1) / _COARSE_PIXEL_SIDE ** (len(sides) / 2)
     searching = np.arange(len(coarse))
-    for _ in range(_MOST_FOUND):
-        scores = _scores(traces.reshape(*traces.shape[:2], parts, -1), kinds, skews)
-        going = np.flatnonzero(scores.max(axis=1) > 1)
-        if not len(going):
+    for _ in range(_MAX_NEW_ATOMS):
+        scores = _scores(traces.reshape(*traces.shape[:2], components, -1), kinds, skews)
+        significant = np.flatnonzero(scores.max(axis=1) > 1)
+        if not len(significant):
             break
-        clearest = going[:, None], np.argsort(-scores[going], axis=1)[:, :_CANDIDATES]
+        clearest = significant[:, None], np.argsort(-scores[significant], axis=1)[:, :_CANDIDATES]
         traces, kinds, skews = traces[clearest], kinds[clearest], skews[clearest]
-        searching, seeds = searching[going], traces[:, 0].reshape(len(going), parts, -1)
-        strictly = _scores(seeds[:, None], kinds[:, :1] * (0, 1), skews[:, :1])
-        found = significant_part(seeds, 1 - smoothstep(strictly[..., None], _CERTAIN)).reshape(
-            len(going), 1, -1
-        )
-        found = unit_rows(found - (found @ atoms[searching].mT) @ atoms[searching])
-        traces -= (traces @ found.mT) @ found
+        searching = searching[significant]
+        seeds = traces[:, 0].reshape(len(significant), components, -1)
+        # A width of 0 gives the score at the lowest rate of false alarms.
+        strict_scores = _scores(seeds[:, None], kinds[:, :1] * (0, 1), skews[:, :1])
+        doubts = 1 - smoothstep(strict_scores[..., None], _CERTAIN_SCORES)
+        new_atoms = significant_part(seeds, doubts).reshape(len(significant), 1, -1)
+        new_atoms = unit_rows(new_atoms - (new_atoms @ atoms[searching].mT) @ atoms[searching])
+        traces -= (traces @ new_atoms.mT) @ new_atoms
         atoms = np.pad(atoms, [(0, 0), (0, 1), (0, 0)])
-        atoms[searching, -1:] = found
+        atoms[searching, -1:] = new_atoms
         used = np.column_stack([used, row_energy(atoms[:, -1]) > 0.5])
     return atoms, used
 
 
 @functools.lru_cache(maxsize=16)
 def _blobs(sides: Shape) -> list[Array]:
-    """For each width, Gaussian bells all over a tile: one a row, of length 1."""
+    """Return, for each width, Gaussians all over a tile: (blobs, pixels), with rows of norm 1."""
 
     def bells(side: int, width: float, spacing: float) -> Array:
         count = math.ceil(side / spacing)
@@ -91,17 +109,18 @@ def _blobs(sides: Shape) -> list[Array]:
 
 
 def _scores(traces: Array, kinds: Array, skews: Array) -> Array:
-    """(tiles, blobs): each trace's clearest evidence, over what chance would allow.
+    """Return the best score (tiles, blobs) of the `traces` (tiles, blobs, components, frames).
 
-    At each length of run that is its largest run, which shows a rare event, or the energy of all
-    its runs, which shows a faint one that repeats.
+    There are two tests at each length of run: of the largest run, which shows a rare event, and of
+    the energy of all runs, which shows a faint one that repeats. `kinds` (tiles, blobs, 2) has each
+    blob's width and share of the false alarms, and `skews` (tiles, blobs) its noise's skewness.
     """
     scores, length = np.zeros(traces.shape[:2]), 1
     widths, shares = np.moveaxis(kinds, -1, 0)
     while True:
-        faintness = length * widths**2 / _FAINT_FROM
-        rates = np.clip(_FALSE_ALARMS[0] * faintness**3, *_FALSE_ALARMS)
-        limit = -special.ndtri(np.minimum(rates * shares / 2 / traces[0, 0].size, _LIKELIEST))
+        faintness = length * widths**2 / _FAINT_VOLUME
+        rates = np.clip(_FALSE_ALARM_RATES[0] * faintness**3, *_FALSE_ALARM_RATES)
+        limit = -special.ndtri(np.minimum(rates * shares / 2 / traces[0, 0].size, _MAX_P_VALUE))
         # Cornish and Fisher's allowance for the longer upper tail.
         upper = limit + skews / math.sqrt(length) * (limit**2 - 1) / 6
         highest, lowest = traces.max(axis=(2, 3)), traces.min(axis=(2, 3))
@@ -111,9 +130,11 @@ def _scores(traces: Array, kinds: Array, skews: Array) -> Array:
         if length > 1:
             # Overlapping runs are not independent.
             freedom = traces[0, 0].size / 1.5
-            most = _ENERGY_MARGIN * special.chdtri(freedom, _FALSE_ENERGY) / freedom
+            max_energy = (
+                _ENERGY_MARGIN * special.chdtri(freedom, _ENERGY_FALSE_ALARM_RATE) / freedom
+            )
             energy = row_energy(traces).mean(axis=2) / (traces.shape[-1] * length)
-            scores = np.maximum(scores, np.sqrt(np.maximum(energy - 1, 0) / (most - 1)))
+            scores = np.maximum(scores, np.sqrt(np.maximum(energy - 1, 0) / (max_energy - 1)))
         # Runs double in length, and overlap by half.
         gap, step = (1, 1) if length == 1 else (2, 2)
         if traces.shape[-1] < 2 * gap + 1:

@@ -1,7 +1,7 @@
-"""Moving a frame of the store of atoms from rest to where it was recorded.
+"""Moving a registered frame of the store of atoms back to where it was recorded.
 
-This is part of the store's format, which the manual gives in full. It must not change with the
-registration, and so shares no resampling with that.
+This is part of the store's format, which docs/own-formats.md gives in full. It must not change when
+the registration does, and so shares no resampling with that.
 """
 
 import math
@@ -17,31 +17,38 @@ _TAPS = range(-3, 5)
 
 
 def placed(
-    resting: Array, offsets: Array, view: Region, start: Sequence[int], frame: Shape
+    registered: Array, offsets: Array, view: Region, start: Sequence[int], frame: Shape
 ) -> Array:
-    """The `view` of a canvas, `resting`, with each pixel read from its own place less its offset.
+    """Return the box `view` of the canvas `registered`, moved by `offsets`.
 
-    `offsets` are (axes, *nodes) in pixels, at nodes that span a whole frame of the shape `frame`.
-    The canvas's first pixel is at `start` in that.
+    Each pixel is read from its position less its offset. `offsets` are (axes, *nodes) in pixels, at
+    nodes that evenly span a whole frame of the shape `frame`. The canvas's first pixel is at
+    `start` in that frame.
     """
-    places = [at + np.arange(size) for at, size in zip(start, resting.shape, strict=True)]
-    for axis in reversed(range(resting.ndim)):
+    places = [at + np.arange(size) for at, size in zip(start, registered.shape, strict=True)]
+    for axis in reversed(range(registered.ndim)):
         places[axis], nodes = places[axis][view[axis]], offsets[axis]
         offset = nodes[(slice(1),) * nodes.ndim]
         if np.ptp(nodes):
             offset = multiply_axes(nodes, list(map(_tents, places, frame, nodes.shape)))
-        resting = _interpolated(resting, axis, view[axis], -offset.astype(resting.dtype))
-    return resting
+        registered = _interpolated(registered, axis, view[axis], -offset.astype(registered.dtype))
+    return registered
 
 
 def _tents(places: Array, size: int, count: int) -> Array:
-    """(places, nodes): linear interpolation between `count` nodes that span `size` pixels."""
+    """Return the matrix (places, nodes) that interpolates linearly between `count` nodes.
+
+    The nodes evenly span an axis of `size` pixels.
+    """
     nodes = np.linspace(0, size - 1, count)
-    return np.array([np.interp(places, nodes, own) for own in np.eye(count)], np.float32).T
+    return np.array([np.interp(places, nodes, unit) for unit in np.eye(count)], np.float32).T
 
 
 def _interpolated(values: Array, axis: int, span: slice, distance: Array) -> Array:
-    """The pixels in `span` along an axis, each read so far on by Lagrange's polynomial."""
+    """Return the pixels in `span` along `axis`, each read from `distance` pixels further on.
+
+    They are interpolated by Lagrange's polynomial through the `_TAPS`.
+    """
     if not distance.any():
         return values[*[slice(None)] * axis, span]
     whole = np.floor(distance)
@@ -58,7 +65,7 @@ def _interpolated(values: Array, axis: int, span: slice, distance: Array) -> Arr
         after.insert(0, after[0] * factor)
     total, before = np.zeros(first.shape, values.dtype), np.ones_like(distance)
     for number, tap in enumerate(_TAPS):
-        scale = 1 / math.prod(tap - other for other in _TAPS if other != tap)
+        scale = 1 / math.prod(tap - other_tap for other_tap in _TAPS if other_tap != tap)
         total += (
             before * after[number] * scale * padded.ravel()[number * strides[axis] :].take(first)
         )

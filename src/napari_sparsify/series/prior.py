@@ -1,4 +1,4 @@
-"""Denoising a series at rest: its mean picture, its atoms, and a union of transforms."""
+"""Denoising a registered series: its mean image, its atoms, and a union of transforms."""
 
 from __future__ import annotations
 
@@ -24,26 +24,41 @@ from .registered import Scene
 from .union_filter import DENSE, SPARSE, Spacing
 from .union_learning import UnionSettings, fixed_union, learn_union, sample_of
 
-# A pattern of this share of the noise in the mean picture goes with that noise.
-_UNNOTICED = 0.5
-# By the axes of a frame.
+# A fixed pattern with up to this share of the noise's variance in the mean image needs no
+# allowance. It is removed with that noise.
+_NEGLIGIBLE_PATTERN = 0.5
+# In pixels, by the number of a frame's axes.
 _HALO = {2: (16, 16), 3: (4, 8, 8)}
 # A union would learn the few patches of a smaller scene by heart, noise and all.
-_FEWEST_VALUES = 2**10
-# Under this share, a quick union does as well as any. In a scene of over so many values it is then
-# applied sparsely too, which costs about 0.04 dB.
+_MIN_VALUES_FOR_UNION = 2**10
+# If its share in the blend is under this, a quick union does as well as any.
 _MINOR_SHARE = 0.6
-_LARGE = 2**24
-# In MRI the union comes in only between these shares. Less gains little, and lets an activation
-# leak into the voxels beside it.
-_LEADING_IN_MRI = (0.5, 0.75)
+# In a scene of more values, such a union is applied sparsely too, which costs about 0.04 dB.
+_MAX_DENSE_VALUES = 2**24
+# In MRI the union is faded in between these shares. A smaller share gains little, and lets an
+# activation leak into the voxels beside it.
+_MRI_FADE_IN_SHARES = (0.5, 0.75)
 
 
 @dataclass(frozen=True)
 class SeriesPrior:
-    """`still` denoises a scene's mean picture. The `union` is given, or learned for each scene.
+    """The denoiser of a series. Call it with a `Scene` to get that scene's `Estimate`.
 
-    `seed` is that of all random draws.
+    Attributes
+    ----------
+    still
+        The prior for single images, which denoises the scene's mean image.
+    low_rank
+        The denoiser that finds the atoms.
+    union
+        A union to use, or the settings with which one is learned for each scene.
+    spacing
+        With `SPARSE`, only a quick union is learned, and it is applied sparsely. With `DENSE`, the
+        effort depends on the union's share in the blend.
+    seed
+        The seed of the random draws.
+    is_mri
+        If true, the union is used only in scenes in which it leads.
     """
 
     still: Prior
@@ -59,25 +74,28 @@ class SeriesPrior:
 
     @property
     def halo(self) -> Shape:
-        """Along each axis of a frame."""
+        """The margin that a block needs along each axis of a frame, in pixels."""
         return _HALO[len(self.low_rank.tile)]
 
     def __call__(self, scene: Scene, fixed: Array | float, variance_factor: float) -> Estimate:
-        """`fixed` is the variance of a pattern that all frames have, as a share of the noise's.
+        """Denoise `scene`.
 
-        Spots in the mean picture are tested against `variance_factor` times its noise's variance.
+        `fixed` is the variance of a fixed pattern, divided by that of the noise in one frame: one
+        number, or one for each pixel. Spots in the mean image are tested against `variance_factor`
+        times its noise's variance.
         """
-        pattern = np.maximum(fixed * len(scene.frames) - _UNNOTICED, 0, dtype=np.float32)
+        pattern = np.maximum(fixed * len(scene.frames) - _NEGLIGIBLE_PATTERN, 0, dtype=np.float32)
         with portion(0.45):
-            picture, atoms = self._with_atoms(scene, variance_factor, pattern)
-        if not can_blend((len(scene.frames), *picture.shape[1:]), len(picture)):
-            return Estimate(scene, picture, atoms, None)
-        scene = replace(scene, pattern=(scene.mean - picture) * pattern / (1 + pattern))
+            mean_image, atoms = self._with_atoms(scene, variance_factor, pattern)
+        if not can_blend((len(scene.frames), *mean_image.shape[1:]), len(mean_image)):
+            return Estimate(scene, mean_image, atoms, None)
+        # The pattern is estimated as its share of what denoising took from the mean image.
+        scene = replace(scene, pattern=(scene.mean - mean_image) * pattern / (1 + pattern))
         rng = np.random.default_rng(self.seed)
         with portion(0.05):
             probe = Probe.of(
                 scene,
-                picture,
+                mean_image,
                 atoms,
                 partial(self._with_atoms, variance_factor=variance_factor),
                 rng,
@@ -87,30 +105,35 @@ class SeriesPrior:
         with portion(0.05):
             divergences, _ = probe.measured(union, spacing)
         with portion(0.3):
-            found = compared(scene, picture, atoms, union, spacing)
-        share = share_of_union(found, divergences)
+            comparison = compared(scene, mean_image, atoms, union, spacing)
+        share = share_of_union(comparison, divergences)
         if self.is_mri:
-            share *= float(smoothstep(np.array(share), _LEADING_IN_MRI))
-        return Estimate(scene, picture, atoms, Blend(union, found.change, found.labels, share))
+            share *= float(smoothstep(np.array(share), _MRI_FADE_IN_SHARES))
+        return Estimate(
+            scene, mean_image, atoms, Blend(union, comparison.change, comparison.labels, share)
+        )
 
     def _with_atoms(
         self, scene: Scene, variance_factor: float, pattern: Array | float = 0.0
     ) -> tuple[Array, Atoms]:
-        """The denoised mean picture, whose noise a fixed `pattern` raises, and the atoms."""
+        """Return the scene's denoised mean image (components, *axes), and its atoms.
+
+        `pattern` is the variance of a fixed pattern, divided by that of the mean image's noise.
+        """
         with portion(0.1):
-            in_mean = scene.in_mean * (1 + pattern)
-            picture = self.still(scene.mean, in_mean, scene.origin)
+            mean_variance = scene.mean_variance * (1 + pattern)
+            mean_image = self.still(scene.mean, mean_variance, scene.origin)
             with portion(0):
-                picture = picture + lost_signal(
-                    scene.mean - picture, variance_factor * in_mean, picture
+                mean_image = mean_image + lost_signal(
+                    scene.mean - mean_image, variance_factor * mean_variance, mean_image
                 )
         with portion(0.9):
-            return picture, self.low_rank(scene, picture)
+            return mean_image, self.low_rank(scene, mean_image)
 
     def _union_for(
         self, scene: Scene, probe: Probe, rng: np.random.Generator
     ) -> tuple[Union, Spacing]:
-        """A union, and how densely to apply it: with less effort where the atoms lead."""
+        """Return a union and how densely to apply it. Both take less effort if the atoms lead."""
         asked = self.union
         sample = [] if isinstance(asked, Union) else sample_of(scene)
         with portion(0.2):
@@ -120,14 +143,16 @@ class SeriesPrior:
         with portion(0):
             is_minor = probe.measured(union, SPARSE)[1] < _MINOR_SHARE
         if is_minor:
-            return union, SPARSE if len(scene.frames) * scene.mean.size > _LARGE else DENSE
+            return union, SPARSE if len(
+                scene.frames
+            ) * scene.mean.size > _MAX_DENSE_VALUES else DENSE
         with portion(0.8):
             return union if isinstance(asked, Union) else learn_union(sample, asked, rng), DENSE
 
 
 def can_blend(shape: Shape, components: int) -> bool:
-    """Whether a scene of this `shape`, frames first, is large enough for a union."""
-    return shape[0] > 1 and components * math.prod(shape) >= _FEWEST_VALUES
+    """Return whether a scene of this `shape`, frames first, is large enough for a union."""
+    return shape[0] > 1 and components * math.prod(shape) >= _MIN_VALUES_FOR_UNION
 
 
 def _low_rank(shape: Shape, rounds: int, step: int) -> LocalLowRank:
@@ -137,15 +162,19 @@ def _low_rank(shape: Shape, rounds: int, step: int) -> LocalLowRank:
 
 
 def best_series(still: Prior, shape: Shape) -> SeriesPrior:
-    """`shape` is the whole series's, frames first."""
+    """Return the default prior for a series of `shape`, frames first.
+
+    `still` denoises the mean image. The atoms get two rounds of learning, and the union as much
+    effort as it is worth.
+    """
     return SeriesPrior(still, _low_rank(shape, 2, 2), UnionSettings(), DENSE)
 
 
 def fast_series(still: Prior, shape: Shape) -> SeriesPrior:
-    """With one round for the atoms, and only a quick union."""
+    """Return a faster `best_series`, with one round for the atoms and only a quick union."""
     return SeriesPrior(still, _low_rank(shape, 1, 3), UnionSettings(), SPARSE)
 
 
 def fixed_series(still: Prior, shape: Shape) -> SeriesPrior:
-    """The same with nothing learned."""
+    """Return a prior like `fast_series`, with cosines in place of all that is learned."""
     return SeriesPrior(still, _low_rank(shape, 0, 3), fixed_union(shape), SPARSE)

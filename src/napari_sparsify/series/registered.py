@@ -1,4 +1,4 @@
-"""A series at rest and in units of its noise, as the filters read it."""
+"""A series as the filters read it: registered, in units of its noise, and divided into scenes."""
 
 from __future__ import annotations
 
@@ -15,85 +15,132 @@ from ..core.types import Array, Region, Shape
 from ..noise.blanks import fill
 
 _VALUES_IN_RUN = 2**22
-# In frames: what a run is a multiple of, and the most that it has.
-_STEP, _LONGEST = 8, 256
-# The deviation of the noise that is added to test a filter, over that of the recording's own.
+# A run's number of frames is a multiple of the first, and at most about the second.
+_RUN_MULTIPLE = 8
+_LONGEST = 256
+# The standard deviation of the noise that is added to test a filter, as a share of the recording's.
 ADDED_NOISE = 0.5
 # The largest value that is stored in half precision.
 LARGEST_HALF = 6e4
 
 
 class RegisteredFrames:
-    """`values` and their noise's `deviation`, both (frames, components, *axes).
+    """The registered frames of a series, which the caller writes into `values` and `deviation`.
 
-    The deviation is 0 or negative where a frame does not show a pixel. The first pixel is at
-    `origin` in the whole image, and one photon adds `photon` to a value.
+    Attributes
+    ----------
+    values, deviation
+        Arrays of `shape`, (frames, components, *axes): the values, and their noise's standard
+        deviation. That is 0 or negative where a frame does not show a pixel.
+    origin
+        The position of the first pixel in the whole image.
+    photon
+        What one photon adds to a value.
     """
 
     def __init__(self, shape: Shape, origin: Shape, photon: float) -> None:
-        self.values, self.deviation = Scratch(shape, np.float32), Scratch(shape, np.float16)
+        self.values = Scratch(shape, np.float32)
+        self.deviation = Scratch(shape, np.float16)
         self.origin, self.photon = origin, photon
 
     def read(self, frames: Array, box: Region) -> tuple[Array, Array]:
-        """New arrays (components, frames, *axes) of the values and their variance."""
-        span, some = slice(frames[0], frames[-1] + 1), frames - frames[0]
-        own = slice(None) if some[-1] + 1 == len(some) else some
-        values = self.values[span, :, *box][own].swapaxes(0, 1).copy()
-        variance = self.deviation[span, :, *box][own].swapaxes(0, 1).astype(np.float32, "C")
+        """Return copies (components, frames, *axes) of the values and their variance in `box`.
+
+        `frames` are the frames' numbers, in ascending order. The variance is 0 out of view.
+        """
+        span = slice(frames[0], frames[-1] + 1)
+        in_span = frames - frames[0]
+        chosen = slice(None) if in_span[-1] + 1 == len(in_span) else in_span
+        values = self.values[span, :, *box][chosen].swapaxes(0, 1).copy()
+        variance = self.deviation[span, :, *box][chosen].swapaxes(0, 1).astype(np.float32, "C")
         return values, np.square(np.maximum(variance, 0, out=variance), out=variance)
 
 
 @dataclass(frozen=True)
 class Scene:
-    """Some `frames` of a series, their `mean` (components, *axes), and the variance `in_mean`.
+    """The frames of a series that show one view.
 
-    `deviation` is the noise's in one frame, as an RMS over the frames and components.
+    Attributes
+    ----------
+    registered
+        All frames of the series.
+    frames
+        The numbers of this scene's frames among those, in ascending order.
+    mean, mean_variance
+        (components, *axes): the frames' weighted mean, and the variance of the noise in it.
+    deviation
+        (*axes): the noise's standard deviation in one frame, as an RMS over frames and components.
+    pattern
+        (components, *axes): the estimate of a fixed pattern, once one has been made.
     """
 
-    resting: RegisteredFrames
+    registered: RegisteredFrames
     frames: Array
     mean: Array
-    in_mean: Array
+    mean_variance: Array
     deviation: Array
-    # (components, *axes): noise that all frames share, if that has been found.
     pattern: Array | None = None
 
     @classmethod
-    def of(cls, resting: RegisteredFrames, frames: Array, levels: Array) -> Scene:
-        """A frame whose noise has a higher variance, among the `levels`, counts for less."""
-        box, weights = whole(resting.values.shape[2:]), (levels.min() / levels).astype(np.float32)
+    def of(cls, registered: RegisteredFrames, frames: Array, levels: Array) -> Scene:
+        """Make the scene of these `frames`, whose noise has the variances `levels` (frames,).
+
+        The mean weighs each frame by the inverse of its level. Pixels that no frame shows are
+        filled in from their surroundings.
+        """
+        box = whole(registered.values.shape[2:])
+        weights = (levels.min() / levels).astype(np.float32)
 
         def sums(run: slice) -> Array:
-            (values, variance), own = resting.read(frames[run], box), weights[run]
-            seen, ones = (variance > 0).astype(np.float32), np.ones_like(own)
+            values, variance = registered.read(frames[run], box)
+            run_weights = weights[run]
+            seen, ones = (variance > 0).astype(np.float32), np.ones_like(run_weights)
             values *= seen
-            pairs = (own, values), (own**2, variance), (own, seen), (ones, variance), (ones, seen)
-            rows = [by @ array.reshape(len(array), len(by), -1) for by, array in pairs]
+            pairs = (
+                (run_weights, values),
+                (run_weights**2, variance),
+                (run_weights, seen),
+                (ones, variance),
+                (ones, seen),
+            )
+            rows = [
+                factors @ array.reshape(len(array), len(factors), -1) for factors, array in pairs
+            ]
             return np.reshape(rows, (len(pairs), -1, *values.shape[2:])).astype(float)
 
-        runs = runs_of(len(frames), shape := resting.values.shape[1:])
+        runs = runs_of(len(frames), shape := registered.values.shape[1:])
         total = sum(spread(offloaded(sums), runs, 20 * runs[0].stop * math.prod(shape)))
         assert isinstance(total, np.ndarray)
-        values, in_sum, weight, variance, count = total
+        values, sum_variance, weight, variance, count = total
         with np.errstate(invalid="ignore"):
-            found = values / weight, in_sum / weight**2, np.sqrt(np.mean(variance / count, 0))
-        mean, in_mean, deviation = (fill(array).astype(np.float32) for array in found)
-        return cls(resting, frames, mean, in_mean, deviation)
+            statistics = (
+                values / weight,
+                sum_variance / weight**2,
+                np.sqrt(np.mean(variance / count, 0)),
+            )
+        mean, mean_variance, deviation = (fill(array).astype(np.float32) for array in statistics)
+        return cls(registered, frames, mean, mean_variance, deviation)
 
     @property
     def origin(self) -> Shape:
-        return self.resting.origin
+        return self.registered.origin
 
     @property
     def photon(self) -> float:
-        return self.resting.photon
+        return self.registered.photon
 
     def read(self, box: Region, run: slice = slice(None)) -> tuple[Array, Array]:
-        """New arrays (components, frames, *axes): values, and a variance that is 0 out of view."""
-        return self.resting.read(self.frames[run], box)
+        """Return copies (components, frames, *axes) of the values and their variance in `box`.
+
+        `run` is a slice of `frames`. The variance is 0 where a pixel is out of view.
+        """
+        return self.registered.read(self.frames[run], box)
 
     def read_marked(self, box: Region, run: slice) -> tuple[Array, Array]:
-        """The same, but what is out of view has the mean, and minus the usual variance."""
+        """Return what `read` does, less the fixed `pattern` and with the gaps filled and marked.
+
+        A pixel that is out of view gets the scene's mean, and the negative of its usual variance.
+        """
         values, variance = self.read(box, run)
         if not variance.all():
             np.copyto(values, self.mean[:, None, *box], where=variance == 0)
@@ -103,10 +150,10 @@ class Scene:
         return values, variance
 
     def noisier(self, box: Region, rng: np.random.Generator) -> tuple[Scene, Array, Array]:
-        """A part with `ADDED_NOISE`, as a scene of its own.
+        """Return the part in `box` as a separate scene, with `ADDED_NOISE` on top of its noise.
 
-        Also returns the standard normal draw, and the deviation of the noise that it had, which is
-        0 out of view. Both are (components, frames, *axes).
+        Also returns the standard normal draw that was used, and the standard deviation of the
+        original noise, which is 0 out of view. Both are (components, frames, *axes).
         """
         values, variance = self.read_marked(box, slice(None))
         deviation = np.sqrt(np.maximum(variance, 0))
@@ -121,8 +168,11 @@ class Scene:
 
 
 def runs_of(frames: int, shape: Shape) -> list[slice]:
-    """Runs of frames of this `shape` that are worked on at once, in whole steps but the last."""
-    most = int(np.clip(_VALUES_IN_RUN // math.prod(shape), _STEP, _LONGEST))
-    length = math.ceil(frames / math.ceil(frames / most) / _STEP) * _STEP
-    starts = list(range(0, max(frames - _STEP // 2, 1), length))
+    """Split so many `frames`, each of `shape`, into runs that are small enough to work on at once.
+
+    All runs but the last have the same length, which is a multiple of 8.
+    """
+    most = int(np.clip(_VALUES_IN_RUN // math.prod(shape), _RUN_MULTIPLE, _LONGEST))
+    length = math.ceil(frames / math.ceil(frames / most) / _RUN_MULTIPLE) * _RUN_MULTIPLE
+    starts = list(range(0, max(frames - _RUN_MULTIPLE // 2, 1), length))
     return list(map(slice, starts, [*starts[1:], frames]))

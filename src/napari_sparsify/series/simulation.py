@@ -10,12 +10,14 @@ from ..core.types import Array
 
 
 def firing_neurons(shake: float = 0.0) -> tuple[Array, Array, Array]:
-    """Calcium imaging at about three photons a pixel: the clean movie, the noisy one, and labels.
+    """Simulate calcium imaging of 25 cells, at about three photons a pixel.
 
-    The movies are (160, 112, 112), and the labels mark each of 25 cells at rest. The scene
-    moves by `shake` pixels RMS along each axis.
+    Returns the clean movie and the noisy one, both (160, 112, 112), and the cells' labels
+    (112, 112) in the coordinates of the scene before it moves. It moves by `shake` pixels RMS along
+    each axis.
     """
-    frames, side, rng = 160, 112, np.random.default_rng(0)
+    frames, side = 160, 112
+    rng = np.random.default_rng(0)
     centres = 12 + 22 * np.argwhere(np.ones((5, 5))) + rng.uniform(-5, 5, (25, 2))
     offsets = np.indices((side, side)) - centres[..., None, None]
     distance = np.hypot(*np.moveaxis(offsets / rng.uniform(3.5, 5.5, (25, 2, 1, 1)), 1, 0))
@@ -32,7 +34,10 @@ def firing_neurons(shake: float = 0.0) -> tuple[Array, Array, Array]:
             np.random.default_rng(1).normal(size=(frames, 2)), 1.5, axis=0
         )
         shifts = (shifts - np.median(shifts, axis=0)) * (shake / shifts.std())
-        moved = [ndimage.shift(*own, mode="reflect") for own in zip(clean, shifts, strict=True)]
+        moved = [
+            ndimage.shift(frame, shift, mode="reflect")
+            for frame, shift in zip(clean, shifts, strict=True)
+        ]
         clean = np.clip(moved, 0, None)
     labels = (distance.argmin(axis=0) + 1) * (distance.min(axis=0) < 1)
     return clean, rng.poisson(clean).astype(np.uint16), labels.astype(np.uint8)

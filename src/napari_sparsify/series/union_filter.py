@@ -13,49 +13,55 @@ from ..models.union import Union
 from ..priors.lapped import window_starts
 from .clips import Clip, PatchGrid, taper
 
-# In deviations of the noise. A cosine that the union does not model stays if it is above this.
+# A cosine that the union does not model stays if it exceeds so many standard deviations of the
+# noise.
 _THRESHOLD = 3.8
 
 
 @dataclass(frozen=True)
 class Spacing:
-    """Patches lie every `stride` pixels, and each frame is in about so many `clips`."""
+    """How densely a union is applied.
+
+    Patches lie every `stride` pixels, and each frame is in about so many `clips`.
+    """
 
     stride: int
     clips: int
 
     def hop(self, length: int) -> int:
-        """The frames from one clip of this `length` to the next."""
+        """Return the number of frames between the starts of clips of this `length`."""
         return max(length // self.clips, 1)
 
     def clip_starts(self, frames: int, length: int) -> Array:
-        """The first frame of each clip of a series.
+        """Return the first frame of each clip of this `length`, in a series of so many `frames`.
 
         The first and last frames lie in one clip only, whose grid of patches would show there. So
-        those clips are repeated, on other grids.
+        those clips are listed several times, and `filtered` gives each repeat another grid.
         """
-        starts, more = window_starts(frames, length, self.hop(length)), self.clips - 1
-        return np.pad(starts, (more, more * (len(starts) > 1)), "edge")
+        starts = window_starts(frames, length, self.hop(length))
+        repeats = self.clips - 1
+        return np.pad(starts, (repeats, repeats if len(starts) > 1 else 0), "edge")
 
 
-DENSE = Spacing(3, 3)
-SPARSE = Spacing(4, 2)
+DENSE = Spacing(stride=3, clips=3)
+SPARSE = Spacing(stride=4, clips=2)
 
 
 @dataclass(frozen=True)
 class Filtered:
-    """What a union made of some frames. All but the first are (frames, *axes).
+    """The result of filtering some frames with a union.
 
     Attributes
     ----------
     removed
-        (components, frames, *axes): what it takes for noise.
+        (components, frames, *axes): what the filter takes for noise. The estimate is the values
+        less this.
     kept
-        The share of the noise's variance that stays, as a mean over the components.
+        (frames, *axes): the share of the noise's variance that stays, averaged over the components.
     reached
-        False at the few pixels that lie on no clip's paths, or were not seen.
+        (frames, *axes): false at the few pixels that lie on no clip's paths, or are out of view.
     labels
-        The class of the nearest patch of the first component.
+        (frames, *axes): the class of the nearest patch of the first component.
     """
 
     removed: Array
@@ -67,10 +73,11 @@ class Filtered:
 def filtered(
     union: Union, values: Array, variance: Array, origin: Shape, starts: Array, spacing: Spacing
 ) -> Filtered:
-    """Filter (components, frames, *axes), which lie at `origin` in a series, frames first.
+    """Filter `values` (components, frames, *axes), a box of a series, with `union`.
 
-    The noise's `variance` is negative where nothing was seen. Clips begin at the frames `starts`
-    of the series.
+    The noise's `variance` has the same shape, and is negative where a pixel is out of view.
+    `origin` is the box's position in the series, frames first. `starts` are the clips' first frames
+    in the series, from `Spacing.clip_starts`, and the box must hold those clips.
     """
     length, shape = min(union.patch_shape[0], values.shape[1]), values.shape[1:]
     removed, labels = np.zeros_like(values), np.zeros(shape, np.uint8)
@@ -89,11 +96,11 @@ def filtered(
         for total, noisy, deviation in zip(removed, clip.values, clip.deviation, strict=True):
             cosines = grid.cosines(noisy)
             share, chosen = _shrink(union, cosines)
-            total[frames] += clip.in_place((noisy - grid.rebuilt(cosines)) * (deviation * window))
+            total[frames] += clip.scattered((noisy - grid.rebuilt(cosines)) * (deviation * window))
             shares.append(share)
             classes.append(chosen)
-        weights[frames] += clip.in_place(window)
-        kept[frames] += clip.in_place(window * grid.spread(np.mean(shares, axis=0)))
+        weights[frames] += clip.scattered(window)
+        kept[frames] += clip.scattered(window * grid.spread(np.mean(shares, axis=0)))
         first = 0 if start == starts[0] else frames.start + (length - hop) // 2
         labels[first : frames.stop] = grid.nearest(classes[0])
     reached = weights > 0
@@ -103,16 +110,19 @@ def filtered(
 
 
 def _shrink(union: Union, cosines: Array) -> tuple[Array, Array]:
-    """Denoise (values of a patch, patches) in place. Returns their shares of noise and classes."""
+    """Denoise `cosines` (cosines, patches) in place.
+
+    Returns the share of the noise's variance that each patch keeps, and its class.
+    """
     modelled, labels = union.classes.denoised(cosines[union.rows].T)
     cosines[union.rows] = 0
     # The few other cosines that stand out are sharp edges, or events too rare to have a class.
     places = np.flatnonzero(np.abs(cosines) > _THRESHOLD)
-    clear = cosines.flat[places]
+    large = cosines.flat[places]
     cosines[:] = 0
-    cosines.flat[places] = clear * (1 - (_THRESHOLD / clear) ** 4)
+    cosines.flat[places] = large * (1 - (_THRESHOLD / large) ** 4)
     cosines[union.rows] = modelled.T
-    others = np.bincount(places % len(labels), minlength=len(labels))
+    unmodelled = np.bincount(places % len(labels), minlength=len(labels))
     # Choosing a class counts as keeping one more coefficient.
-    kept = union.classes.gains.sum(axis=1)[labels] + 1 + others.astype(np.float32)
+    kept = union.classes.gains.sum(axis=1)[labels] + 1 + unmodelled.astype(np.float32)
     return kept / math.prod(union.patch_shape), labels
