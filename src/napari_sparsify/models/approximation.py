@@ -36,6 +36,10 @@ class Approximation(ImageResult):
 
     Attributes
     ----------
+    image, source, axes
+        The rebuilt image, the input that it was made from, and the `Axes` of both.
+    model
+        The `Model` that gave the codes.
     kept
         The fraction of all coefficients that are not zero.
     """
@@ -45,11 +49,12 @@ class Approximation(ImageResult):
 
     @cached_property
     def metrics(self) -> dict[str, float]:
+        """The scores against the input: "psnr", "ssim", "nmse", "hfen", "peak" and "kept"."""
         return {**compare(self.image, self.source, self.axes), "kept": self.kept}
 
     @property
     def psnr(self) -> float:
-        """The recovery PSNR."""
+        """The recovery PSNR: that of the rebuilt image against the input, in dB."""
         return self.metrics["psnr"]
 
     @property
@@ -61,6 +66,7 @@ class Approximation(ImageResult):
         return np.sqrt(np.maximum(ndimage.uniform_filter(energy(residual), window.tolist()), 0))
 
     def methods_text(self) -> str:
+        """Return a paragraph for a paper: the model, its settings and what to cite."""
         return self.model.methods_text()
 
     def __repr__(self) -> str:
@@ -70,14 +76,18 @@ class Approximation(ImageResult):
 def approximate(
     model: Model, image: Any, sparsity: int, axes: Sequence[int] | None, channel_axis: ChannelAxis
 ) -> Approximation:
+    """Rebuild `image` from codes of this `sparsity` for its non-overlapping patches.
+
+    This is the work of `Model.approximate`. Patches with a missing pixel come back unchanged.
+    """
     given, patch = as_image(image), model.patch_shape
     source = given.data
     if axes is None and len(patch) == len(source.shape) == 3:
         axes = (0, 1, 2)
-    chosen = resolve_axes(given.axes, axes, channel_axis)
+    resolved = resolve_axes(given.axes, axes, channel_axis)
     if axes is None and len(patch) == 2:
-        chosen = replace(chosen, spanned=chosen.plane)
-    if len(chosen.spanned) != len(patch):
+        resolved = replace(resolved, spanned=resolved.plane)
+    if len(resolved.spanned) != len(patch):
         raise InputError(
             f"The model's patches have shape {patch}, so axes must name {len(patch)} axes. "
             "A model of plain signals works through encode and decode."
@@ -85,17 +95,17 @@ def approximate(
     require_memory(24 * math.prod(source.shape), "Approximate a part of the image.")
     dtype = output_dtype(source.dtype)
     output = np.array(load(source[...]), np.result_type(dtype, single(model.matrix)), subok=False)
-    region = whole(chosen.spanned_shape)
+    region = whole(resolved.spanned_shape)
     nonzero = total = 0
-    for index in steps(list(np.ndindex(chosen.batch_shape))):
-        target = components_first(chosen, output[slice_key(chosen, index, region)])
-        for plane, out in zip(read_slice(source, chosen, index, region), target, strict=True):
+    for index in steps(list(np.ndindex(resolved.batch_shape))):
+        target = components_first(resolved, output[slice_key(resolved, index, region)])
+        for plane, out in zip(read_slice(source, resolved, index, region), target, strict=True):
             rebuilt, codes = _rebuild(model, plane, sparsity)
             np.copyto(out, rebuilt, where=np.isfinite(rebuilt), casting="same_kind")
             nonzero, total = nonzero + int(np.count_nonzero(codes)), total + codes.size
     if dtype.kind != "c":
         output = output.real
-    return Approximation(output, source, chosen, model, nonzero / max(total, 1))
+    return Approximation(output, source, resolved, model, nonzero / max(total, 1))
 
 
 def against_dct(
@@ -104,19 +114,25 @@ def against_dct(
     axes: Sequence[int] | None = None,
     channel_axis: ChannelAxis = "auto",
 ) -> tuple[Approximation, Approximation]:
-    """An image rebuilt by a model, and by the DCT at the same sparsity. A large one is sampled."""
+    """Return `image` as rebuilt by `model`, and as rebuilt by the DCT at the same sparsity.
+
+    Of a large or lazy image, only a part is rebuilt.
+    """
     given = as_image(image)
     if is_lazy(given.data) or math.prod(given.shape) > _MOST_PIXELS_SCORED:
-        chosen = resolve_axes(given.axes, axes, channel_axis)
-        part = read(given.data, sample_key(chosen))
-        given = Image(part, chosen.resized(part.shape))
+        resolved = resolve_axes(given.axes, axes, channel_axis)
+        part = read(given.data, sample_key(resolved))
+        given = Image(part, resolved.resized(part.shape))
     dct = type(model).of("dct", dct_matrix(model.patch_shape), model.patch_shape)
-    ours = model.approximate(given, axes=axes, channel_axis=channel_axis)
-    return ours, approximate(dct, given, model.sparsity, axes, channel_axis)
+    by_model = model.approximate(given, axes=axes, channel_axis=channel_axis)
+    return by_model, approximate(dct, given, model.sparsity, axes, channel_axis)
 
 
 def _rebuild(model: Model, plane: Array, sparsity: int) -> tuple[Array, Array]:
-    """Patches with a missing pixel come back as NaN."""
+    """Return a plane or volume rebuilt from its patches' codes, and those codes.
+
+    Patches with a missing pixel have no codes, and come back as NaN.
+    """
     patch, n = model.patch_shape, plane.ndim
     spare = [(0, -size % side) for size, side in zip(plane.shape, patch, strict=True)]
     padded = np.pad(plane, spare, "symmetric")
@@ -140,6 +156,10 @@ def _rebuild(model: Model, plane: Array, sparsity: int) -> tuple[Array, Array]:
 
 
 def atom_response(model: Model, image: Array, atom: int) -> Array:
+    """Return the inner product of atom number `atom` with the patch around each pixel of `image`.
+
+    Patches span the image's last axes. The result has its shape, in single precision.
+    """
     values = as_double(np.asanyarray(image))
     if not 2 <= len(model.patch_shape) <= values.ndim:
         raise InputError(f"Patches of {model.patch_shape} do not fit an image of {values.shape}.")

@@ -40,7 +40,7 @@ SENSE = (
     'k-space trajectories", Magn. Reson. Med. 46(4), 2001'
 )
 
-# What each kind of model is, and where it is from.
+# By the kind of model: a phrase that describes it, and the papers that it comes from.
 MODELS = {
     "orthonormal": ("an orthonormal sparsifying transform", [TRANSFORMS]),
     "square": ("a square sparsifying transform", [TRANSFORMS]),
@@ -51,7 +51,7 @@ MODELS = {
     "ksvd": ("an overcomplete dictionary (K-SVD)", [K_SVD]),
     "union": ("a union of orthonormal space-time transforms", [TRANSFORMS, K_PLANE, UNION]),
 }
-# By method: the papers that put its model to this use.
+# By method: the papers that use its model for denoising, and for MRI reconstruction.
 DENOISERS = {
     "nonlocal": [GROUPS],
     "ksvd": [
@@ -75,7 +75,10 @@ SOFTWARE = f"napari-sparsify {VERSION}"
 
 
 def paragraph(sentences: Iterable[str], settings: Mapping[str, Any], papers: Iterable[str]) -> str:
-    """Empty sentences and settings that are None are left out."""
+    """Join `sentences`, `settings` and the `papers` to cite into one paragraph.
+
+    Empty sentences, settings that are None and repeated papers are left out.
+    """
     given = ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
     cited = "; ".join(dict.fromkeys(papers))
     parts = [*sentences, given and f"Settings: {given}.", cited and f"References: {cited}."]

@@ -34,10 +34,11 @@ def learn_signals(
     workers: int | None = None,
     rng: Seed = 0,
 ) -> Model:
-    """Learn a sparse model of your own matrix, one signal a row, taken as it is.
+    """Learn a sparse model of your own matrix, which has one signal in each row.
 
-    `patch_shape` says how a row folds into a patch, for the DCT start, mosaics and denoising.
-    The other parameters are those of `learn`.
+    The signals are taken as they are, and keep their means. `patch_shape` says how a row folds into
+    a patch, for the DCT start, mosaics and denoising. The other parameters are those of `learn`.
+    Returns a `Model`.
     """
     choice("method", method, METHODS)
     rows = as_rows(signals, "signals")
@@ -52,7 +53,10 @@ def learn_signals(
 
 
 def patch_shape(size: int | Sequence[int], within: Shape) -> Shape:
-    """Check a user's patch size against the image and the limits."""
+    """Return the patch's shape for a user's `size`: one side for all axes, or one for each.
+
+    Raises `InputError` if the patch is too small, too large, or does not fit in the shape `within`.
+    """
     sides = list(size) if isinstance(size, Sequence | np.ndarray) else [size] * len(within)
     if len(sides) != len(within):
         raise InputError(f"A patch of {size} does not fit {len(within)} axes. Check axes=.")
@@ -65,6 +69,8 @@ def patch_shape(size: int | Sequence[int], within: Shape) -> Shape:
 
 
 class LearningSettings(NamedTuple):
+    """The user's settings, as `learn` describes them. None stands for the method's default."""
+
     method: str
     sparsity: int | None
     n_iter: int | None
@@ -83,9 +89,14 @@ def learn_from(
     mean_removed: bool,
     grey_level: float = 0.0,
 ) -> Model:
+    """Check the `options`, and learn a model of `signals` (signals, pixels of a `patch`).
+
+    `mean_removed` is recorded in the model, and does not change the signals. `grey_level` is one
+    step of an 8-bit scale in the signals' units, which some published constants need.
+    """
     method, sparsity, n_iter, n_atoms, init, regularization, update = options
     spec, n = METHODS[method], signals.shape[1]
-    # The control ignores n_iter, so that one loop over methods can include it.
+    # "dct" accepts and ignores n_iter, so that one loop over methods can include it.
     given = {"n_atoms": None if n_atoms == n and spec.family is TRANSFORM else n_atoms,
              "init": init, "regularization": regularization, "update": update}  # fmt: skip
     only_settings(method, given, spec.settings)
@@ -93,12 +104,12 @@ def learn_from(
         raise InputTypeError(
             f"{method!r} takes real data. Use 'square' or 'ksvd' for complex data."
         )
-    fewest = n if spec.family is ANALYSIS else 1
+    min_atoms = n if spec.family is ANALYSIS else 1
     atoms = whole_number(
-        "n_atoms", spec.atoms(n) if n_atoms is None else n_atoms, fewest, MAX_ATOMS
+        "n_atoms", spec.atoms(n) if n_atoms is None else n_atoms, min_atoms, MAX_ATOMS
     )
-    most = min(n - (spec.family is ANALYSIS), atoms)
-    sparsity = min(spec.default_sparsity(n), most) if sparsity is None else sparsity
+    max_sparsity = min(n - (spec.family is ANALYSIS), atoms)
+    sparsity = min(spec.default_sparsity(n), max_sparsity) if sparsity is None else sparsity
     scale = root_mean_square(signals)
     if scale == 0 or (mean_removed and not np.any(signals != signals[:, :1])):
         raise InputError("The data are constant, so there is nothing to learn.")
@@ -107,7 +118,7 @@ def learn_from(
     problem = LearningProblem(
         signals,
         start.astype(np.result_type(start, signals)),
-        whole_number("sparsity", sparsity, 1, most),
+        whole_number("sparsity", sparsity, 1, max_sparsity),
         rng,
         grey_level=grey_level / scale,
     )
@@ -130,7 +141,11 @@ def run_learner(
     *,
     mean_removed: bool = True,
 ) -> Model:
-    """Advance a learner, recording its history. `scale` restores the objective's units."""
+    """Run the learner of `method` on `problem`, and return the model with its history.
+
+    The model is published as a snapshot after each iteration. `scale` is what the signals were
+    divided by, and restores the objective's units.
+    """
     history: dict[str, list[float]] = {"objective": [], "nse": [], "condition": []}
     model = Model(method, problem.start[None], patch, problem.sparsity, mean_removed)
     learner = METHODS[method].learner(problem)

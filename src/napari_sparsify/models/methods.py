@@ -12,7 +12,15 @@ from ..papers.problem import Iterate, LearningProblem
 
 @dataclass(frozen=True)
 class Family:
-    """How a matrix turns signals (rows) into codes, and the matrix that turns them back."""
+    """A kind of sparse model, which says how its matrix (atoms, pixels) is used.
+
+    Attributes
+    ----------
+    encode
+        Takes the matrix, signals (signals, pixels) and a sparsity. Returns codes (signals, atoms).
+    decoder
+        Takes the matrix, and returns the one (atoms, pixels) that turns codes back into signals.
+    """
 
     name: str
     encode: Callable[[Array, Array, int], Array]
@@ -28,7 +36,21 @@ SYNTHESIS = Family("synthesis", ksvd.matching_pursuit, lambda atoms: atoms)
 
 @dataclass(frozen=True)
 class Method:
-    """A learner and its published defaults. Fractions are of a patch's pixels."""
+    """A learner and its published defaults.
+
+    Attributes
+    ----------
+    settings
+        The keywords of `learn` that it takes, among those that only some methods take.
+    n_iter, patch_size, init
+        The defaults for those keywords of `learn`.
+    redundancy, sparsity
+        The default numbers of atoms and of nonzeros in a code, divided by a patch's pixels.
+    overlapping
+        Whether it learns from patches at stride 1 by default.
+    keeps_means
+        Whether `learn` gives it patches with their means, and not less them.
+    """
 
     learner: Callable[[LearningProblem], Iterator[Iterate]]
     family: Family
@@ -42,17 +64,29 @@ class Method:
     keeps_means: bool = False
 
     def atoms(self, pixels: int) -> int:
+        """Return the default number of atoms for a patch of so many `pixels`."""
         return round(self.redundancy * pixels)
 
     def default_sparsity(self, pixels: int) -> int:
+        """Return the default number of nonzeros in the code of a patch of so many `pixels`."""
         return max(round(self.sparsity * pixels), 1)
 
 
 def _analysis(
     learner: Callable[[LearningProblem], Iterator[Iterate]], n_iter: int, keeps_means: bool = False
 ) -> Method:
-    settings = ("n_iter", "init", "n_atoms")
-    return Method(learner, ANALYSIS, settings, n_iter, 7, 9 / 7, 1 / 7, "random", True, keeps_means)
+    return Method(
+        learner,
+        ANALYSIS,
+        ("n_iter", "init", "n_atoms"),
+        n_iter,
+        patch_size=7,
+        redundancy=9 / 7,
+        sparsity=1 / 7,
+        init="random",
+        overlapping=True,
+        keeps_means=keeps_means,
+    )
 
 
 METHODS = {

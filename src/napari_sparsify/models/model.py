@@ -42,15 +42,16 @@ class Model(Drawable):
     kind
         The method that learned it.
     matrices
-        (classes, atoms, pixels). Only a union has more than one class.
+        The atoms, as (classes, atoms, pixels). Only a union has more than one class.
     patch_shape
         The shape that a row unfolds to, in C order.
     sparsity
-        The default for `encode` and `approximate`.
+        The default sparsity of `encode` and `approximate`.
     mean_removed
         Whether it models patches less their means.
     history
-        Arrays with one value for each iteration of learning.
+        The "objective", the normalised sparsification error "nse" and the "condition" number, each
+        with one value for each iteration of learning. It is empty if they were not recorded.
     energy_share
         Each atom's share of the training signals' energy, where known.
     """
@@ -65,18 +66,19 @@ class Model(Drawable):
 
     @classmethod
     def of(cls, kind: str, matrix: Array, patch: Shape, *, mean_removed: bool = True) -> Model:
-        """A model that a denoiser or reconstruction learned on its way."""
+        """Make a model of a `matrix` that the method `kind` gave, with its default sparsity."""
         n = math.prod(patch)
         matrices = matrix.reshape(-1, *matrix.shape[-2:])
         return cls(kind, matrices, patch, METHODS[kind].default_sparsity(n), mean_removed)
 
     @property
     def matrix(self) -> Array:
-        """(atoms, pixels of a patch): one atom a row."""
+        """The atoms as one matrix, (atoms, pixels of a patch)."""
         return self.matrices.reshape(-1, self.matrices.shape[2])
 
     @property
     def family(self) -> Family:
+        """How the model codes signals: as a transform, or an analysis or synthesis dictionary."""
         return METHODS[self.kind].family
 
     def __repr__(self) -> str:
@@ -85,12 +87,12 @@ class Model(Drawable):
         return f"Model({self.kind}, {len(self.matrix)} atoms of {patch}{nse})"
 
     def methods_text(self) -> str:
-        """A paragraph for a paper: the model, its settings and what to cite."""
+        """Return a paragraph for a paper: the model, its settings and what to cite."""
         what, papers = citations.MODELS[self.kind]
+        learned = "" if self.kind == "dct" else ", learned from the data"
         sentence = (
             f"Patches of {'×'.join(map(str, self.patch_shape))} pixels were modelled with "
-            f"{citations.SOFTWARE} by {what} of {len(self.matrix)} atoms"
-            f"{', learned from the data' * (self.kind != 'dct')}."
+            f"{citations.SOFTWARE} by {what} of {len(self.matrix)} atoms{learned}."
         )
         rounds = len(next(iter(self.history.values()), ())) or None
         settings = {"method": self.kind, "sparsity": self.sparsity, "n_iter": rounds}
@@ -104,10 +106,11 @@ class Model(Drawable):
         progress: ProgressOption = None,
         workers: int | None = None,
     ) -> Array:
-        """Sparse codes (signals, atoms) of the signals (rows), taken as they are.
+        """Return the sparse codes (signals, atoms) of `signals` (signals, pixels).
 
-        `sparsity` is the number of nonzeros in a code or, for an analysis dictionary, the
-        dimension of the subspace that each signal is projected on.
+        The signals are taken as they are, and keep their means. `sparsity` is the number of
+        nonzeros in a code or, for an analysis dictionary, the dimension of the subspace that each
+        signal is projected on.
         """
         rows = as_rows(signals, "signals", self.matrix.shape[1])
         count = self.checked_sparsity(sparsity)
@@ -123,7 +126,7 @@ class Model(Drawable):
         return np.asarray(codes[0] if np.ndim(signals) == 1 else codes)
 
     def decode(self, codes: ArrayLike) -> Array:
-        """The signals (rows) that the codes stand for."""
+        """Return the signals (signals, pixels) that `codes` (signals, atoms) stand for."""
         rows = as_rows(codes, "codes", len(self.matrix))
         precise = output_dtype(rows.dtype) in (np.float64, np.complex128)
         signals = rows @ (self._decoder if precise else single(self._decoder))
@@ -134,6 +137,7 @@ class Model(Drawable):
         return self.family.decoder(double(self.matrix))
 
     def checked_sparsity(self, sparsity: int | None) -> int:
+        """Return `sparsity` if the model allows it, or its default for None. Raise otherwise."""
         if sparsity is None:
             return self.sparsity
         return whole_number("sparsity", sparsity, 1, min(self.matrix.shape))
@@ -148,23 +152,25 @@ class Model(Drawable):
         progress: ProgressOption = None,
         workers: int | None = None,
     ) -> Approximation:
-        """Rebuild the image from the sparse codes of its non-overlapping patches."""
+        """Rebuild `image` from the codes of its non-overlapping patches, as an `Approximation`."""
         with running(progress, workers):
             return approximate(self, image, self.checked_sparsity(sparsity), axes, channel_axis)
 
     def response(self, image: Array, atom: int) -> Array:
-        """The atom's coefficient in the patch around each pixel, over the last axes."""
+        """Return an atom's coefficient in the patch around each pixel, over the last axes."""
         return atom_response(self, image, whole_number("atom", atom, 0, len(self.matrix) - 1))
 
     @property
     def grid(self) -> Mosaic:
+        """The layout of the atoms in the `mosaic`."""
         return Mosaic(len(self.matrix), self.patch_shape)
 
     def mosaic(self) -> Array:
-        """The atoms as one image, each scaled to a peak of 1."""
+        """Return the atoms as one image, each scaled to a peak of 1."""
         return self.grid.draw(self.matrix)
 
     def plot(self) -> Figure:
+        """Return a figure of the atoms, and of the history of learning if there is one."""
         figure, axes = panels(2 if self.history else 1, repr(self))
         draw_image(axes[0], self.mosaic(), self.grid.caption.capitalize() or "Atoms", (-1, 1))
         if self.history:
@@ -172,7 +178,7 @@ class Model(Drawable):
         return figure
 
     def save(self, path: PathLike) -> None:
-        """Write one file, atomically. Its name must end in .npz."""
+        """Write the model to one file, atomically. Its name must end in .npz."""
         fields = {
             "kind": self.kind,
             "patch_shape": self.patch_shape,
@@ -187,7 +193,11 @@ class Model(Drawable):
 
 
 def model_from(header: Mapping[str, Any], arrays: dict[str, Array]) -> Model:
-    """The model whose `save` wrote this header and these arrays."""
+    """Return the model whose `save` wrote this `header` and these `arrays`.
+
+    Entries are removed from `arrays`. The message of an `InputError` continues a sentence about the
+    file.
+    """
     matrices = arrays.pop("matrices")
     patch = tuple(whole_number("a side", n, 1, MAX_PATCH_PIXELS) for n in header["patch_shape"])
     if header["kind"] not in METHODS:
@@ -205,6 +215,10 @@ def model_from(header: Mapping[str, Any], arrays: dict[str, Array]) -> Model:
 
 
 def as_rows(values: ArrayLike, name: str, length: int | None = None) -> Array:
+    """Return `values` as a finite floating-point matrix, with rows of `length` if that is given.
+
+    A vector becomes one row. Anything else raises an error that calls the values `name`.
+    """
     rows = np.atleast_2d(np.asarray(values))
     if rows.dtype.kind not in "biufc":
         raise InputTypeError(f"{name} must hold numbers, not {rows.dtype}.")

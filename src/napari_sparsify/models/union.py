@@ -27,9 +27,10 @@ if TYPE_CHECKING:
 
 # Only a union needs this version of the model file, so other models are still written as version 1.
 FILE_VERSION = 2
-# Classes are recorded in bytes, from 1.
+# A map of classes is stored in bytes, and counts them from 1.
 MAX_CLASSES = 255
 MAX_PATCH_VALUES = 8192
+# So many of each class's strongest atoms are in `matrices` and the mosaic.
 _SHOWN_ATOMS = 24
 _PLOTTED_FRAMES = 3
 
@@ -53,7 +54,7 @@ class Union(Model):
     Attributes
     ----------
     classes
-        The whole transforms, and what each class expects of a patch.
+        The `Classes`: the whole transforms, and each class's mean patch and variances.
     follows_motion
         Whether patches lie along the paths of what moves, and not at one place in every frame.
     """
@@ -63,7 +64,7 @@ class Union(Model):
 
     @classmethod
     def of_classes(cls, classes: Classes, patch: Shape, follows_motion: bool) -> Union:
-        """For `classes` whose cosines are those of this `patch`, frames first."""
+        """Make a union of `classes` whose cosines are those of this `patch`, frames first."""
         shown = (classes.transforms * (classes.variances > 0)[..., None])[:, :_SHOWN_ATOMS]
         spectra = np.zeros((*shown.shape[:2], *patch), np.float32)
         spectra[:, :, *classes.cosines.T] = shown
@@ -80,15 +81,16 @@ class Union(Model):
 
     @property
     def family(self) -> Family:
+        """The family of all unions, which refuses to encode or decode."""
         return UNION
 
     @cached_property
     def rows(self) -> Array:
-        """Where the modelled cosines lie among all those of a patch."""
+        """The flat indices of the modelled cosines among all those of a patch."""
         return np.asarray(np.ravel_multi_index(tuple(self.classes.cosines.T), self.patch_shape))
 
     def describe(self) -> str:
-        """Its classes and patches, as a phrase."""
+        """Return a phrase that gives the number of classes and the shape of the patches."""
         count, (frames, *sides) = len(self.classes), self.patch_shape
         classes = f"{count} {'class' if count == 1 else 'classes'}"
         patches = f"patches of {frames} frames and {'×'.join(map(str, sides))} pixels"
@@ -98,7 +100,7 @@ class Union(Model):
         return f"Model(union, {self.describe()})"
 
     def methods_text(self) -> str:
-        """A paragraph for a paper: the model, its settings and what to cite."""
+        """Return a paragraph for a paper: the model, its settings and what to cite."""
         what, papers = citations.MODELS[self.kind]
         sentence = (
             f"The series was modelled with {citations.SOFTWARE} by {what}, learned from the data, "
@@ -107,6 +109,7 @@ class Union(Model):
         return citations.paragraph([sentence], {"method": self.kind}, papers)
 
     def checked_sparsity(self, sparsity: int | None) -> NoReturn:
+        """Raise `TypeError`, since a union gives no codes by itself."""
         _refuse_codes()
 
     @property
@@ -115,12 +118,15 @@ class Union(Model):
         return Mosaic(len(self.matrix), self.patch_shape[1:], self.matrices.shape[1])
 
     def mosaic(self) -> Array:
-        """The atoms as a movie, (frames, rows, columns): a row for each class, strongest first."""
+        """Return the atoms as a movie (frames, height, width), with a row for each class.
+
+        Each row begins with its strongest atom.
+        """
         atoms = scaled_to_peaks(self.matrix).reshape(len(self.matrix), self.patch_shape[0], -1)
         return np.stack([self.grid.laid_out(frame) for frame in atoms.swapaxes(0, 1)])
 
     def plot(self) -> Figure:
-        """The first, middle and last frames of the `mosaic`."""
+        """Return a figure of the first, middle and last frames of the `mosaic`."""
         movie = self.mosaic()
         shown = np.unique(np.linspace(0, len(movie) - 1, _PLOTTED_FRAMES).astype(int))
         figure, axes = panels(len(shown), repr(self))
@@ -130,11 +136,11 @@ class Union(Model):
 
     @property
     def arrays(self) -> dict[str, Array]:
-        """All that was learned, by name."""
+        """The arrays of the `classes` by name, as the file holds them."""
         return {entry.name: getattr(self.classes, entry.name) for entry in fields(Classes)}
 
     def save(self, path: PathLike) -> None:
-        """Write one file, atomically. Its name must end in .npz."""
+        """Write the union to one file, atomically. Its name must end in .npz."""
         header = {
             "kind": self.kind,
             "patch_shape": self.patch_shape,
@@ -144,7 +150,10 @@ class Union(Model):
 
 
 def union_from(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Union:
-    """The union whose `save` wrote this header and these arrays."""
+    """Return the union whose `save` wrote this `header` and these `arrays`.
+
+    The message of an `InputError` continues a sentence about the file.
+    """
     patch = tuple(whole_number("a side", n, 1, MAX_PATCH_VALUES) for n in header["patch_shape"])
     cosines, *learned = (arrays[entry.name] for entry in fields(Classes))
     count, size = len(learned[0]), len(cosines)
