@@ -26,14 +26,16 @@ from ..models.methods import METHODS
 from ..models.model import Model
 from .union import union_of
 
+# The most pixels that are read from all images together, and the most slices of a large image.
 _SAMPLED_PIXELS = 2**23
 _SAMPLED_SLICES = 32
+# A transform's patches overlap if there would otherwise be fewer than this.
 _ENOUGH_PATCHES = 4096
-_USUAL_PATCHES = 20_000
+_DEFAULT_MAX_PATCHES = 20_000
 
 
 class Learner(NamedTuple):
-    """The `settings` of `learn` that a method takes, of those that not all do."""
+    """The keywords of `learn` that a method takes, among those that only some methods take."""
 
     settings: tuple[str, ...]
 
@@ -66,7 +68,7 @@ def learn(
     workers: int | None = None,
     rng: Seed = 0,
 ) -> Model:
-    """Learn a sparse model of an image's patches, less their means.
+    """Learn a sparse model of an image's patches, less their means, and return the `Model`.
 
     Parameters
     ----------
@@ -112,56 +114,66 @@ def learn(
     """
     choice("method", method, LEARNERS)
     several = isinstance(image, list | tuple) and len(image) > 0 and not _is_row(image[0])
-    images = [as_image(one) for one in (image if several else [image])]
-    sources = [one.data for one in images]
+    images = [as_image(item) for item in (image if several else [image])]
+    sources = [item.data for item in images]
     masks = mask if several and isinstance(mask, list | tuple) else [mask] * len(sources)
     if len(masks) != len(sources):
         raise InputError(f"There are {len(sources)} images but {len(masks)} masks.")
     if method == "union":
-        others: dict[str, object] = {
+        unsupported: dict[str, object] = {
             "stride": stride,
             "sparsity": sparsity,
             "n_atoms": n_atoms,
             "init": init,
+            "regularization": regularization,
+            "update": update,
+            "max_patches": max_patches,
         }
-        others |= {"regularization": regularization, "update": update, "max_patches": max_patches}
-        only_settings(method, others, ())
+        only_settings(method, unsupported, ())
         keywords = {"axes": axes, "channel_axis": channel_axis, "axis_names": axis_names}
-        movies = [_masked(one, its, axis_names) for one, its in zip(images, masks, strict=True)]
+        movies = [
+            _masked(movie, movie_mask, axis_names)
+            for movie, movie_mask in zip(images, masks, strict=True)
+        ]
         with running(progress, workers):
             return union_of(movies, keywords, patch_size, n_classes, n_iter, fixed_seed(rng))
     only_settings(method, {"n_classes": n_classes}, ())
     spec = METHODS[method]
-    chosen = [resolve_axes(one.axes, axes, channel_axis, axis_names=axis_names) for one in images]
+    layouts = [
+        resolve_axes(item.axes, axes, channel_axis, axis_names=axis_names) for item in images
+    ]
     if axes is None and patch_size is not None and np.shape(patch_size) == (2,):
-        chosen = [replace(own, spanned=own.plane) for own in chosen]
-    if len({len(own.spanned) for own in chosen}) > 1:
-        deep = next(
-            one.name for one, own in zip(images, chosen, strict=True) if len(own.spanned) == 3
+        layouts = [replace(layout, spanned=layout.plane) for layout in layouts]
+    if len({len(layout.spanned) for layout in layouts}) > 1:
+        volume_name = next(
+            item.name
+            for item, layout in zip(images, layouts, strict=True)
+            if len(layout.spanned) == 3
         )
+        example = f", such as {volume_name}" if volume_name else ""
         raise InputError(
-            f"Some images are flat and some are volumes{f', such as {deep}' * bool(deep)}. Learn "
+            f"Some images are flat and some are volumes{example}. Learn "
             "from one kind, or from all their planes with patch_size=(8, 8)."
         )
-    smallest = tuple(np.min([own.spanned_shape for own in chosen], axis=0).tolist())
-    usual = spec.patch_size if len(smallest) == 2 else tuple(min(4, n) for n in smallest)
-    patch = patch_shape(usual if patch_size is None else patch_size, smallest)
+    smallest = tuple(np.min([layout.spanned_shape for layout in layouts], axis=0).tolist())
+    default_size = spec.patch_size if len(smallest) == 2 else tuple(min(4, n) for n in smallest)
+    patch = patch_shape(default_size if patch_size is None else patch_size, smallest)
     count = whole_number(
-        "max_patches", _USUAL_PATCHES if max_patches is None else max_patches, 1, 10**8
+        "max_patches", _DEFAULT_MAX_PATCHES if max_patches is None else max_patches, 1, 10**8
     )
     generator = np.random.default_rng(fixed_seed(rng))
     with running(progress, workers):
         with portion(0.02, "Sampling patches"):
             blocks = [
                 block
-                for source, own, own_mask in zip(sources, chosen, masks, strict=True)
-                for block in _sample_blocks(source, own, own_mask, len(sources))
+                for source, layout, source_mask in zip(sources, layouts, masks, strict=True)
+                for block in _sample_blocks(source, layout, source_mask, len(sources))
                 if all(np.greater_equal(block.shape, patch))
             ]
             pixels = sum(int(np.isfinite(block).sum()) for block in blocks)
             if stride is None:
-                sparse = int((pixels / _ENOUGH_PATCHES) ** (1 / len(patch)) + 1e-9)
-                stride = 1 if spec.overlapping else max(min(sparse, *patch), 1)
+                widest = int((pixels / _ENOUGH_PATCHES) ** (1 / len(patch)) + 1e-9)
+                stride = 1 if spec.overlapping else max(min(widest, *patch), 1)
             stride = whole_number("stride", stride, 1, 10**6)
             needed = 40 * math.prod(patch) * min(count, pixels // stride ** len(patch))
             require_memory(needed, "Lower max_patches.")
@@ -182,7 +194,7 @@ def learn(
 
 
 def _masked(image: Image, mask: Any, axis_names: AxisNames) -> Image:
-    """The box around a mask, with NaN outside the mask."""
+    """Return `image` cropped to the box around `mask`, with NaN outside the mask."""
     if mask is None:
         return image
     axes = resolve_axes(image.axes, axis_names=axis_names)
@@ -194,7 +206,7 @@ def _masked(image: Image, mask: Any, axis_names: AxisNames) -> Image:
 
 
 def _is_row(item: Any) -> bool:
-    """Whether a list's item is a row of pixels, and not an image of its own."""
+    """Return whether a list's item is a row of pixels, and not a whole image."""
     if isinstance(item, str):
         return False
     return (
@@ -204,16 +216,19 @@ def _is_row(item: Any) -> bool:
     )
 
 
-def _sample_blocks(source: Any, axes: Axes, mask: Any, images: int) -> Iterator[Array]:
-    """Parts of the image, with NaN outside the mask."""
+def _sample_blocks(source: Any, axes: Axes, mask: Any, image_count: int) -> Iterator[Array]:
+    """Yield parts of planes or volumes from `source`, with NaN outside the `mask`.
+
+    The image is one of `image_count`, which share the pixels that may be read.
+    """
     corner = (0,) * len(axes.shape)
     if mask is not None:
         mask = reoriented(as_image(mask, "mask"), axes, "mask").data
         mask, corner, axes = _crop_to_mask(mask, axes)
-    budget = _SAMPLED_PIXELS // images
-    whole = not is_lazy(source) and math.prod(axes.shape) <= budget
-    indices = sample_indices(axes.batch_shape, 2**16 if whole else _SAMPLED_SLICES)
-    if mask is not None and not whole:
+    budget = _SAMPLED_PIXELS // image_count
+    reads_all = not is_lazy(source) and math.prod(axes.shape) <= budget
+    indices = sample_indices(axes.batch_shape, 2**16 if reads_all else _SAMPLED_SLICES)
+    if mask is not None and not reads_all:
         occupied = np.argwhere(mask.any(axis=tuple(set(range(mask.ndim)) - set(axes.batch_axes))))
         indices = [tuple(i) for i in occupied[:: math.ceil(len(occupied) / _SAMPLED_SLICES)]]
     for index in indices:
@@ -230,6 +245,10 @@ def _sample_blocks(source: Any, axes: Axes, mask: Any, images: int) -> Iterator[
 
 
 def _crop_to_mask(mask: Any, axes: Axes) -> tuple[Array, Shape, Axes]:
+    """Check `mask`, broadcast it to the image of `axes`, and crop it to the box around its pixels.
+
+    Returns the boolean mask in that box, the box's first corner, and the box's axes.
+    """
     require_memory(2 * math.prod(mask.shape), "Pass a mask of one plane: it repeats over the rest.")
     inside = load(mask[...]) != 0
     if axes.colour and inside.shape != axes.shape:

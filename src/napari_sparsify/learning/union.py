@@ -1,4 +1,4 @@
-"""Learning a union of transforms from movies, whose noise is measured as `denoise` does that."""
+"""Learning a union of transforms from movies, which are first prepared as in `denoise`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,10 +19,10 @@ from ..denoising.stack import Stack
 from ..models.union import MAX_CLASSES, Union
 from ..series.union_learning import MOST_BOXES, UnionSettings, learn_union, sample_of
 
-# Of a list of movies, and of one movie's channels and slices.
-_MOST_MOVIES = 8
-_MOST_SLICES = 4
-# By the axes of a frame, with the frames first.
+# The most movies of a list that are sampled, and the most channels and slices of each.
+_MAX_MOVIES = 8
+_MAX_SLICES = 4
+# The largest patch, frames first, by the number of a frame's axes.
 _LARGEST_PATCH = {2: (24, 16, 16), 3: (12, 6, 8, 8)}
 
 
@@ -34,8 +34,12 @@ def union_of(
     n_iter: int | None,
     seed: int,
 ) -> Union:
-    """`keywords` describe the movies' axes, as in `denoise`. The rest is as in `learn`."""
-    stacks = [Stack.of(movie, keywords) for movie in sample_items(movies, _MOST_MOVIES)]
+    """Learn one union of transforms from samples of `movies`.
+
+    `keywords` describe the movies' axes, as in `denoise`. `seed` is that of all random draws, and
+    the other parameters are as in `learn`.
+    """
+    stacks = [Stack.of(movie, keywords) for movie in sample_items(movies, _MAX_MOVIES)]
     for stack in stacks:
         if stack.series is None:
             raise InputError(
@@ -64,7 +68,10 @@ def union_of(
 def _with_patch(
     settings: UnionSettings, size: int | Sequence[int], within: list[int]
 ) -> UnionSettings:
-    """One number is the side in a frame, and leaves the length to the data."""
+    """Return `settings` with a user's patch `size`, checked against the shape `within`.
+
+    One number is the side within a frame, and leaves the length to the data.
+    """
     has_length = np.ndim(size) > 0
     given = np.ravel(size).tolist() * (1 if has_length else len(within) - 1)
     if has_length and len(given) != len(within):
@@ -79,15 +86,19 @@ def _with_patch(
 
 
 def _samples(stack: Stack, seed: int) -> list[Sequence[tuple[Array, Array]]]:
-    """For some of a movie's slices: boxes of the longest scene of its central block."""
+    """Return a sample for each of some of a movie's slices.
+
+    Each has boxes from the longest scene of that slice's central block, registered and with white
+    noise.
+    """
     with portion(0.1):
         engine = engine_for(stack, Options.of(stack, {"method": "dct", "rng": seed}))
-    found = []
+    samples = []
     with portion(0.9):
-        for index in steps(sample_indices(stack.axes.batch_shape, _MOST_SLICES)):
+        for index in steps(sample_indices(stack.axes.batch_shape, _MAX_SLICES)):
             block = engine.blocks_in(key := engine.central_block(index))(key)
             with portion(0.9):
-                at_rest = RegisteredBlock(block, block.plan, block.read)
+                registered = RegisteredBlock(block, block.plan, block.read)
             with portion(0.1):
-                found.append(sample_of(max(at_rest.scenes(), key=lambda s: len(s.frames))))
-    return found
+                samples.append(sample_of(max(registered.scenes(), key=lambda s: len(s.frames))))
+    return samples
