@@ -17,7 +17,11 @@ from ..core.types import Array
 
 
 def multiply_axes(values: Array, matrices: Sequence[Array]) -> Array:
-    """Multiply each of the first axes by its matrix. They become the last axes."""
+    """Multiply each leading axis of `values` by its matrix, and move those axes to the end.
+
+    With matrices (p, m) and (q, n), values (m, n, *rest) give (*rest, p, q). Because the axes
+    rotate, each step is a single matrix product.
+    """
     for matrix in matrices:
         product = values.reshape(len(values), -1).T @ matrix.T
         values = product.reshape(*values.shape[1:], len(matrix))
@@ -25,7 +29,10 @@ def multiply_axes(values: Array, matrices: Sequence[Array]) -> Array:
 
 
 def multiply_axes_adjoint(values: Array, matrices: Sequence[Array]) -> Array:
-    """The adjoint of `multiply_axes`."""
+    """Apply the adjoint of `multiply_axes`, for real matrices.
+
+    With matrices (p, m) and (q, n), values (*rest, p, q) give (m, n, *rest).
+    """
     for matrix in reversed(matrices):
         product = matrix.T @ values.reshape(-1, values.shape[-1]).T
         values = product.reshape(len(product), *values.shape[:-1])
@@ -33,18 +40,25 @@ def multiply_axes_adjoint(values: Array, matrices: Sequence[Array]) -> Array:
 
 
 def window_starts(length: int, side: int, step: int, origin: int = 0) -> Array:
-    """A grid that stays put when the axis starts at `origin`, and windows flush with both ends."""
+    """Return the sorted starts of windows of `side` pixels along an axis of `length` pixels.
+
+    They lie every `step` pixels, and one more window is flush with each end. If the axis is the
+    part of a longer one that begins at `origin`, they lie on the longer axis's grid.
+    """
     last = max(length - side, 0)
     return np.unique(np.r_[0, np.arange(-origin % step, last, step), last])
 
 
 def taper(side: int) -> Array:
-    """Its squares, half a side apart, add up to 1."""
+    """Return a sine window of `side` pixels. The squares of half-overlapping copies add up to 1."""
     return np.sin(np.pi * (np.arange(side) + 0.5) / side)
 
 
 def laid_out(rows: Array, starts: Array, length: int) -> Array:
-    """(windows, rows, length): `rows` at each start."""
+    """Place a copy of `rows` (rows, side) at each of the `starts` along an axis of `length`.
+
+    The result is float32 (starts, rows, length), and zero outside each copy.
+    """
     placed = np.zeros((len(starts), len(rows), length), rows.dtype)
     for window, start in zip(placed, starts, strict=True):
         window[:, start : start + rows.shape[1]] = rows
@@ -53,9 +67,17 @@ def laid_out(rows: Array, starts: Array, length: int) -> Array:
 
 @dataclass(frozen=True)
 class Windows:
-    """The windows along one axis. White noise keeps its variance in each coefficient.
+    """The matrices that transform the overlapping windows along one axis.
 
-    Synthesis after analysis gives each pixel its sum of `cover`, whose rows add up to 1.
+    Attributes
+    ----------
+    analysis
+        (windows * atoms, length). White noise keeps its variance in each coefficient.
+    synthesis
+        The same shape, and applied transposed. Synthesis after analysis multiplies each pixel by
+        the sum of its column of `cover`.
+    cover
+        (windows, length): 1 / side at the pixels of each window, and 0 elsewhere.
     """
 
     analysis: Array
@@ -65,7 +87,7 @@ class Windows:
 
 @lru_cache(maxsize=64)
 def cosine_windows(length: int, side: int, step: int) -> Windows:
-    """The DCT of `side` pixels, every `step` along an axis of this `length`."""
+    """Return the DCT of windows of `side` pixels, every `step` pixels along an axis of `length`."""
     side = min(side, length)
     starts, atoms = window_starts(length, side, step), dct_matrix((side,))
     analysis, synthesis, cover = (
@@ -77,28 +99,41 @@ def cosine_windows(length: int, side: int, step: int) -> Windows:
 
 @dataclass(frozen=True)
 class Lapped:
-    """Takes arrays (*axes, images), and gives coefficients (images, window, atom, window, ...)."""
+    """A separable transform of overlapping windows, with one `Windows` for each axis of an image.
+
+    Images are (*axes, images). Their coefficients are (images, windows, atoms, windows, atoms,
+    ...), with a pair of axes for each axis of an image.
+    """
 
     windows: Sequence[Windows]
 
     def analyse(self, values: Array) -> Array:
-        coefficients = multiply_axes(values, [own.analysis for own in self.windows])
-        sizes = [(len(own.cover), len(own.analysis) // len(own.cover)) for own in self.windows]
+        """Return the coefficients of every window of the images `values` (*axes, images)."""
+        coefficients = multiply_axes(values, [axis.analysis for axis in self.windows])
+        sizes = [(len(axis.cover), len(axis.analysis) // len(axis.cover)) for axis in self.windows]
         return coefficients.reshape(-1, *np.ravel(sizes))
 
     def synthesise(self, coefficients: Array) -> Array:
-        shape = (len(coefficients), *(len(own.synthesis) for own in self.windows))
+        """Invert each window's transform, and add the windows up into images (*axes, images).
+
+        To get a weighted mean, weight each window's coefficients and divide the result by the
+        `spread` of the weights.
+        """
+        shape = (len(coefficients), *(len(axis.synthesis) for axis in self.windows))
         return multiply_axes_adjoint(
-            coefficients.reshape(shape), [own.synthesis for own in self.windows]
+            coefficients.reshape(shape), [axis.synthesis for axis in self.windows]
         )
 
     def spread(self, by_window: Array) -> Array:
-        """At each pixel, the sum of the values of the windows that cover it."""
-        return multiply_axes_adjoint(by_window, [own.cover for own in self.windows])
+        """Share each window's value equally among its pixels, and return each pixel's total.
+
+        `by_window` is (images, *windows along each axis), and the result is (*axes, images).
+        """
+        return multiply_axes_adjoint(by_window, [axis.cover for axis in self.windows])
 
     @staticmethod
     def sums(coefficients: Array) -> Array:
-        """Over each window's atoms."""
+        """Return the sum of each window's coefficients. The atoms' axes stay, with length 1."""
         for axis in range(2, coefficients.ndim, 2):
             shape = coefficients.shape
             rows = coefficients.reshape(math.prod(shape[:axis]), shape[axis], -1)

@@ -16,8 +16,9 @@ from ..core.patches import (
 from ..core.runtime import parallel_map
 from ..core.types import Array, Region, Shape
 
-# Takes the patches of each image, one a column, and each patch's mean noise variance.
-# Returns the estimates times their weights, and the weights.
+# A patch filter takes each image's patches as (pixels in a patch, patches), and the noise's mean
+# variance in each patch, or one number for all. It returns the estimated patches, already
+# multiplied by their weights, and those weights (patches,).
 PatchFilter = Callable[[list[Array], Array], tuple[Array, Array]]
 
 
@@ -30,41 +31,56 @@ def filter_patches(
     values_per_band: int = 2**18,
     shifts: Sequence[Shape] = (),
 ) -> Array:
-    """The weighted average of every patch's estimate, computed band by band.
+    """Estimate the patches of an image, and return the weighted average of the estimates.
 
-    `variance` is the noise's at each pixel, or one number for all. The patches lie on a grid of
-    this `stride`; or on several, each moved back by one of the `shifts`.
+    Parameters
+    ----------
+    images
+        The image to filter, and then any others of its shape that `estimate` needs.
+    variance
+        The noise's variance at each pixel, or one number for all.
+    patch
+        The shape of a patch.
+    estimate
+        The filter, which is called for one band of patches at a time, on several threads.
+    stride
+        The distance between patches in pixels. The image is mirrored where they overhang it.
+    values_per_band
+        The most values that the patches of one band may hold, so that they fit the CPU's cache.
+    shifts
+        If given, the patches lie on several grids, each of which begins so many pixels before the
+        image along each axis. They must differ from each other, and be less than `stride`.
     """
-    even, shifts = np.ndim(variance) == 0, shifts or [(0,) * len(patch)]
-    first, sizes = np.max(shifts, axis=0), np.array(images[0].shape)
-    covers = [
-        tuple(
-            map(
-                slice, (first - s).tolist(), (first + sizes + (patch - sizes - s) % stride).tolist()
-            )
-        )
-        for s in shifts
-    ]
-    spare = np.max([[span.stop for span in cover] for cover in covers], axis=0) - first - sizes
-    if first.any() or spare.any():
-        margins = np.transpose([first, spare])
+    is_uniform = np.ndim(variance) == 0
+    shifts = shifts or [(0,) * len(patch)]
+    before, sizes = np.max(shifts, axis=0), np.array(images[0].shape)
+    # Each grid covers a region of the padded image, which ends where its last patch does.
+    covers: list[Region] = []
+    for shift in shifts:
+        stops = before + sizes + (patch - sizes - shift) % stride
+        covers.append(tuple(map(slice, (before - shift).tolist(), stops.tolist())))
+    after = np.max([[span.stop for span in cover] for cover in covers], axis=0) - before - sizes
+    if before.any() or after.any():
+        margins = np.transpose([before, after])
         images = [np.pad(image, margins, "symmetric") for image in images]
-        variance = variance if even else np.pad(variance, margins, "symmetric")
+        variance = variance if is_uniform else np.pad(variance, margins, "symmetric")
     shape = images[0].shape
-    noise = variance if even else patch_sums(variance, patch) / math.prod(patch)
+    noise = variance if is_uniform else patch_sums(variance, patch) / math.prod(patch)
+    # A piece is one band of one grid: the grid's pixels and patches within the padded image, and
+    # then the band's patches and pixels within those.
     pieces: list[tuple[Region, ...]] = []
     for cover in covers:
         spans = zip(cover, patch, strict=True)
         corners = tuple(slice(s.start, s.stop - side + 1, stride) for s, side in spans)
         grid = patch_grid(images[0][cover].shape, patch, stride)
-        own = bands(grid, patch, stride, values_per_band // math.prod(patch))
-        pieces += [(cover, corners, *band) for band in own]
+        grid_bands = bands(grid, patch, stride, values_per_band // math.prod(patch))
+        pieces += [(cover, corners, *band) for band in grid_bands]
 
     def filter_band(piece: tuple[Region, ...]) -> tuple[Array, Array]:
         cover, corners, box, pixels = piece
         parts = [image[cover][pixels] for image in images]
         columns = [gather_patches(part, patch, stride) for part in parts]
-        estimates, weights = estimate(columns, noise if even else noise[corners][box].ravel())
+        estimates, weights = estimate(columns, noise if is_uniform else noise[corners][box].ravel())
         band = add_patches(estimates, parts[0].shape, patch, stride)
         return band, weights.reshape(patch_grid(band.shape, patch, stride))
 
@@ -74,5 +90,5 @@ def filter_patches(
     for (cover, corners, box, pixels), (band, weights) in zip(pieces, filtered, strict=True):
         total[cover][pixels] += band
         patch_weights[corners][box] = weights
-    inside = tuple(map(slice, first, first + sizes))
+    inside = tuple(map(slice, before, before + sizes))
     return np.asarray(total[inside] / spread_over_patches(patch_weights, patch)[inside])

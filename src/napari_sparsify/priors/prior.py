@@ -21,36 +21,57 @@ class Prior(ABC):
     @property
     @abstractmethod
     def models(self) -> tuple[Model, ...]:
-        """What it has learned; the model of patches, if it has one, comes first."""
+        """The models that the prior uses. The model of patches, if there is one, comes first."""
 
     @abstractmethod
     def __call__(self, noisy: Array, variance: Array, origin: Shape) -> Array:
-        """Filter real (components, *axes), whose first pixel is at `origin` in the whole image.
+        """Return a denoised copy of the real block `noisy` (components, *axes).
 
-        `variance` is the noise's at each pixel.
+        `variance` has the same shape, and is the noise's variance at each pixel. `origin` is the
+        position of the block's first pixel in the whole image.
         """
 
     @property
     @abstractmethod
     def halo(self) -> Shape:
-        """How far beyond a block, along each axis, the input affects it noticeably."""
+        """The margin around a block, in pixels along each axis, that affects it noticeably."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """What a prior may learn from: blocks of the first component, and their noise's variance."""
+    """The data that a prior is fitted to.
 
-    images: list[Array]  # NaN where there is nothing to learn from
+    Attributes
+    ----------
+    images
+        Blocks of the image's first component, after its noise was made white. They are NaN where
+        there is nothing to learn from.
+    variances
+        The noise's variance at each pixel of each block.
+    shape
+        The shape of the whole image.
+    spacing
+        The relative distance between pixels along each axis.
+    is_gaussian
+        Whether the noise was white and of one level before it was conditioned.
+    rng
+        The source of all random choices in fitting.
+    """
+
+    images: list[Array]
     variances: list[Array]
-    # Of the whole image, and the relative distance between its pixels along each axis.
     shape: Shape
     spacing: tuple[float, ...]
-    # Whether the noise was white and of one level before it was conditioned.
     is_gaussian: bool
     rng: np.random.Generator
 
     def patches(self, patch: Shape, count: int, *, keep_means: bool = False) -> Array:
-        """Up to `count` patches at random places, one a row, each scaled to noise of 1."""
+        """Draw up to `count` random patches, as the rows of (patches, pixels in a patch).
+
+        Each is in units of its noise's standard deviation, and has its mean subtracted. With
+        `keep_means`, the low end of `value_range` is subtracted instead.
+        """
+        # With one seed, the images and the variances are drawn at the same places.
         seed = self.rng.integers(2**63)
         fits = [all(np.greater_equal(image.shape, patch)) for image in self.images]
         if not any(fits):
@@ -61,9 +82,9 @@ class Sample:
             return sample_patches(blocks, patch, count, np.random.default_rng(seed))
 
         rows = draw(self.images)
-        # In place and by a product, this takes half the time of `centre_rows`.
-        evenly = np.full((rows.shape[1], 1), 1 / rows.shape[1], rows.dtype)
-        rows -= self.value_range[0] if keep_means else rows @ evenly
+        # Subtracting the means in place, from a matrix product, takes half of `centre_rows`'s time.
+        averaging = np.full((rows.shape[1], 1), 1 / rows.shape[1], rows.dtype)
+        rows -= self.value_range[0] if keep_means else rows @ averaging
         if self.is_gaussian:
             rows /= np.sqrt(max(np.nanmax(v, initial=1e-4) for v in self.variances))
         else:
@@ -72,6 +93,7 @@ class Sample:
 
     @property
     def value_range(self) -> tuple[float, float]:
+        """The lowest and highest value, widened so that low <= 0 and high >= low + 1."""
         low = min(float(np.nanmin(image, initial=0)) for image in self.images)
         return low, max(float(np.nanmax(image, initial=low + 1)) for image in self.images)
 
@@ -82,7 +104,12 @@ class Sample:
         return (high - low) / 255
 
     def patch(self, side: int, cube: int, chosen: int | Sequence[int] | None = None) -> Shape:
-        """The `chosen` patch; else a square, or a cube that is shallower where planes are apart."""
+        """Return the shape of a patch that fits the image: the user's `chosen` size, or a default.
+
+        The default in 2D is a square of `side` pixels. With more axes it is a cube of `cube`
+        pixels a side, shortened along axes whose pixels are further apart. If the first axis
+        loses two pixels or more, the others gain one.
+        """
         shape = self.shape
         if chosen is not None:
             return patch_shape(chosen, shape)

@@ -28,21 +28,23 @@ from ..papers.transform_learning import UPDATES
 from .patch_filter import filter_patches
 from .prior import Prior, Sample
 
-# The patches that each method learns from: in each round of (P3), and in all for the others.
+# How many patches each method learns from: (P3) in each round, and the others in all.
 _P3_PATCHES = 32_000
 _ANALYSIS_PATCHES = 20_000
 _KSVD_PATCHES = 60_000
-# In deviations of the noise: the RMS error at which a patch's pursuit stops.
+# The RMS error at which a patch's pursuit stops, in standard deviations of the noise.
 _PURSUIT_GAIN = 1.15
-# In the same units: the contrast of a patch that has enough detail to teach an analysis dictionary.
-_DETAILED = 1.5
+# The RMS contrast, in the same units, that a patch needs to teach an analysis dictionary.
+_LEAST_CONTRAST = 1.5
 
 
 @dataclass(frozen=True)
 class PatchAverager(Prior):
-    """Estimates each mean-free patch (rows, with noise of 1) and averages them equally.
+    """A prior that estimates every overlapping patch, and averages the estimates equally.
 
-    `noisy_weight` counts the noisy pixel as that many patches, as K-SVD denoising does.
+    `estimate` takes and returns (patches, pixels in a patch), with their means removed and in
+    units of the noise's standard deviation. It gets at most `patches_at_once`. In the average, the
+    noisy pixel counts as `noisy_weight` patches, as it does in K-SVD denoising.
     """
 
     model: Model
@@ -87,7 +89,7 @@ def fit_square(
     n_iter: int = 11,
     update: str = "closed_form",
 ) -> PatchAverager:
-    """The prior of (P3), with a transform that is the `model` or is learned in `n_iter` rounds."""
+    """Return the prior of (P3), whose transform is the `model` or is learned in `n_iter` rounds."""
     tau = tau_for(sample.grey_level)
     choice("update", update, UPDATES)
     if model is None:
@@ -113,6 +115,7 @@ def _learn_dictionary(
     sparsity: int,
     tolerance: float = 0.0,
 ) -> Model:
+    """Learn from `patches` by `method`. With too few of them, return the initial dictionary."""
     spec, n = METHODS[method], math.prod(patch)
     atoms = whole_number("n_atoms", spec.atoms(n) if n_atoms is None else n_atoms, n, MAX_ATOMS)
     start = STARTS[spec.init](patches, patch, atoms, sample.rng)
@@ -132,13 +135,13 @@ def fit_analysis(
     n_atoms: int | None = None,
     n_iter: int | None = None,
 ) -> PatchAverager:
-    """The prior that denoises by co-sparse pursuit, in the `model` or one that `method` learns."""
+    """Return the prior that does co-sparse pursuit, in the `model` or one that `method` learns."""
     if model is None:
         spec = METHODS[method]
         patch = sample.patch(spec.patch_size, 4, patch_size)
         patches = sample.patches(patch, 6 * _ANALYSIS_PATCHES, keep_means=spec.keeps_means)
         patches = sample.rng.permutation(patches)
-        detailed = patches[row_energy(centre_rows(patches)) > _DETAILED**2 * patches.shape[1]]
+        detailed = patches[row_energy(centre_rows(patches)) > _LEAST_CONTRAST**2 * patches.shape[1]]
         if not spec.keeps_means and len(detailed) >= 20 * patches.shape[1]:
             patches = detailed
         sparsity = spec.default_sparsity(patches.shape[1])
@@ -167,7 +170,10 @@ def fit_ksvd(
     n_atoms: int | None = None,
     n_iter: int = 12,
 ) -> PatchAverager:
-    """The prior of Elad and Aharon (2006): matching pursuit, in the `model` or one from K-SVD."""
+    """Return the prior of Elad and Aharon (2006), which codes each patch by matching pursuit.
+
+    Its dictionary is the `model`, or else is learned from the `sample` by K-SVD.
+    """
     patch = model.patch_shape if model else sample.patch(8, 4, patch_size)
     n = math.prod(patch)
     tolerance = _PURSUIT_GAIN**2 * n
@@ -182,4 +188,4 @@ def fit_ksvd(
     def estimate(rows: Array) -> Array:
         return matching_pursuit(atoms, rows, min(n // 2, len(atoms)), tolerance) @ atoms
 
-    return PatchAverager(model, estimate, 2048, noisy_weight=30 * sample.grey_level)
+    return PatchAverager(model, estimate, patches_at_once=2048, noisy_weight=30 * sample.grey_level)

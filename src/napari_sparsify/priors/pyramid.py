@@ -7,28 +7,33 @@ from ..core.resampling import resampled
 from ..core.types import PLANE, Array
 
 
-def _even(image: Array) -> Array:
+def _padded_to_even(image: Array) -> Array:
     spare = [(0, 0)] * (image.ndim - 2) + [(0, size % 2) for size in image.shape[-2:]]
     return np.pad(image, spare, "symmetric")
 
 
 def coarser(image: Array, variance: Array) -> tuple[Array, Array]:
-    """Half the size in the plane. White noise stays white, at a quarter of the variance."""
-    variance = _even(variance)
+    """Return an `image` (..., rows, columns) at half the resolution, and its noise's variance.
+
+    Only the last two axes are halved, and odd sizes are rounded up. White noise stays white, at a
+    quarter of the `variance`, which is given for each pixel.
+    """
+    variance = _padded_to_even(variance)
     variance = variance[..., ::2, :] + variance[..., 1::2, :]
     variance = (variance[..., ::2] + variance[..., 1::2]) / 16
-    return resampled(_even(image), variance.shape[-2:]), variance
+    return resampled(_padded_to_even(image), variance.shape[-2:]), variance
 
 
 def merge(fine: Array, coarse: Array, reach: float) -> Array:
-    """Blend the low frequencies of `coarse` into `fine`, fading out so that nothing rings.
+    """Return `fine` (..., rows, columns) with its low frequencies taken from `coarse`.
 
-    The fade ends at `reach` times the highest frequency of `coarse`.
+    `coarse` has the shape that `coarser` gives. Its share fades out smoothly so that nothing rings,
+    and is zero at `reach` times its highest frequency along an axis.
     """
     rows, columns = coarse.shape[-2:]
     radius = np.hypot(*np.ix_(*(np.arange(n, dtype=np.float32) / n for n in (rows, columns))))
     blend = np.cos(np.pi / 2 * np.minimum(radius / reach, 1)) ** 2
-    spectrum = fft.dctn(_even(fine), axes=PLANE, norm="forward")
+    spectrum = fft.dctn(_padded_to_even(fine), axes=PLANE, norm="forward")
     low = spectrum[..., :rows, :columns]
     low += blend * (fft.dctn(coarse, axes=PLANE, norm="forward") - low)
     merged = fft.idctn(spectrum, axes=PLANE, norm="forward")

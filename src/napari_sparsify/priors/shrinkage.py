@@ -11,13 +11,13 @@ from ..core.types import Array, Shape
 from .gains import Gains
 from .patch_filter import filter_patches
 
-# Takes a guide's coefficients, one patch a column, and each patch's noise variance. Returns a gain
-# for each coefficient, and how much noise those leave in each patch.
+# A rule takes coefficients (atoms, patches) and each patch's noise variance. It returns a gain for
+# each coefficient, and a positive measure of the noise that the gains leave in each patch.
 Rule = Callable[[Array, Array], tuple[Array, Array]]
 
 
 def keeping_the_mean(rule: Gains) -> Rule:
-    """For a transform whose first coefficient is the patch's mean."""
+    """Make a `Rule` that spares the first coefficient, which must be the patch's mean."""
 
     def applied(coefficients: Array, noise: Array) -> tuple[Array, Array]:
         gains = rule(np.square(coefficients), noise)
@@ -27,7 +27,9 @@ def keeping_the_mean(rule: Gains) -> Rule:
     return applied
 
 
-def of_all(rule: Gains) -> Rule:
+def shrinking_all(rule: Gains) -> Rule:
+    """Make a `Rule` that shrinks every coefficient, for noise that is the same in all patches."""
+
     def applied(coefficients: Array, noise: Array) -> tuple[Array, Array]:
         gains = rule(np.square(coefficients), noise)
         return gains, 1 + gains.sum(axis=0)
@@ -37,7 +39,11 @@ def of_all(rule: Gains) -> Rule:
 
 @dataclass(frozen=True)
 class Shrinker:
-    """Analyses every patch, scales its coefficients by a rule, and averages what they give."""
+    """Transforms overlapping patches, shrinks their coefficients, and averages the estimates.
+
+    `analysis` is (atoms, pixels in a patch), with rows of unit norm, and `synthesis` is its
+    (pseudo-)inverse. Patches of the shape `patch` lie `stride` pixels apart.
+    """
 
     analysis: Array
     synthesis: Array
@@ -46,7 +52,11 @@ class Shrinker:
 
     @classmethod
     def keeping_means(cls, transform: Array, patch: Shape) -> Shrinker:
-        """For any transform. The first coefficient is the patch's mean, and no other has any."""
+        """Make a shrinker for `keeping_the_mean` from any `transform` (atoms, pixels in a patch).
+
+        A constant atom is put first, and the other atoms have their means removed. The real and
+        imaginary parts of a complex atom become two atoms.
+        """
         n = transform.shape[1]
         if np.iscomplexobj(transform):
             transform = np.vstack([transform.real, transform.imag])
@@ -55,7 +65,8 @@ class Shrinker:
         norms = np.linalg.norm(centred, axis=1)
         used = norms > 1e-3 * norms.max()
         analysis = np.vstack([np.full(n, n**-0.5), centred[used] / norms[used, None]])
-        # The pseudo-inverse. LAPACK's SVD can fail where all singular values are nearly equal.
+        # This is the pseudo-inverse without an SVD, since LAPACK's can fail where all singular
+        # values are nearly equal.
         synthesis = np.linalg.solve(analysis.T @ analysis + 1e-10 * np.eye(n), analysis.T)
         return cls(analysis.astype(np.float32), synthesis.astype(np.float32), patch)
 
@@ -67,7 +78,11 @@ class Shrinker:
         pilot: Array | None = None,
         shifts: Sequence[Shape] = (),
     ) -> Array:
-        """The gains follow the pilot's coefficients if there is one, and else the image's own."""
+        """Return the image `noisy` (*axes) with its patches' coefficients shrunk by `rule`.
+
+        The gains are computed from the coefficients of `pilot`, an earlier estimate, or else from
+        those of `noisy`. `variance` and `shifts` are as in `filter_patches`.
+        """
 
         def estimate(columns: list[Array], noise: Array) -> tuple[Array, Array]:
             coefficients = self.analysis @ columns[0]

@@ -21,36 +21,62 @@ from .pyramid import coarser, merge
 from .shrinkage import Shrinker, keeping_the_mean
 
 _COARSE_SCALES = 2
-# A pilot has lost some signal, so its gains trust it more than Wiener's formula would.
+# The share of the noise's variance in the Wiener gains. It is under 1 because the thresholded
+# estimate that guides them has lost some signal.
 _WIENER_NOISE = 0.7
 # With half as many patches, strong noise costs 0.05 dB more.
-_LEARNING_PATCHES, _LEARNING_BATCH = 24_000, 3000
-# The least energy of a patch that is learned from, over the noise's, and the threshold in learning.
-# With lower ones the transform learns the noise, and sooner if that has a microscope's long tails.
-_LEARNING_IF_GAUSSIAN, _LEARNING = (1.3, 3.0), (3.0, 5.0)
+_LEARNING_PATCHES = 24_000
+# The most patches in one step of learning.
+_LEARNING_BATCH = 3000
+# Each pair is the least variance of a patch that is learned from, over the noise's variance, and
+# the threshold in learning, in standard deviations of the noise. With lower values the transform
+# learns the noise, and it does so sooner if that has a microscope's long tails.
+_LEARNING_IF_GAUSSIAN = (1.3, 3.0)
+_LEARNING_OTHERWISE = (3.0, 5.0)
 
 
 class Smoothing(NamedTuple):
-    """The hard threshold in deviations of the noise; and at the coarser scales, the side of a patch
-    and how far past their highest frequency they count."""
+    """How strongly a `TransformPrior` smooths.
+
+    Attributes
+    ----------
+    threshold
+        The hard threshold, in standard deviations of the noise.
+    coarse_side
+        The longest side of a patch at the coarser scales.
+    coarse_reach
+        Where a coarser scale's share in `merge` ends, as a multiple of its highest frequency.
+    """
 
     threshold: float
     coarse_side: int
     coarse_reach: float
 
 
-# A pilot gains from being smoother. As the result, that would take 5% more of a wide, faint spot.
-_AS_RESULT, _AS_PILOT = Smoothing(2.7, 6, 1.1), Smoothing(2.85, 8, 1.2)
+_AS_RESULT = Smoothing(threshold=2.7, coarse_side=6, coarse_reach=1.1)
+# A pilot gains from being smoother. A final result would lose 5% more of a wide, faint spot by it.
+_AS_PILOT = Smoothing(threshold=2.85, coarse_side=8, coarse_reach=1.2)
 
 
 @dataclass(frozen=True)
 class TransformPrior(Prior):
-    """Hard thresholding, then Wiener filtering guided by it. `fit` takes `n_iter` steps of (P2)."""
+    """Thresholds patches in a transform, and then applies a Wiener filter guided by that estimate.
+
+    The same is done with the DCT at two coarser scales, which supply the low frequencies.
+
+    Attributes
+    ----------
+    model
+        The transform at the image's full resolution.
+    n_iter
+        How many steps of transform learning, (P2), `fit` takes.
+    is_pilot
+        Whether the estimate only starts another filter. It is then smoother, from fewer patches.
+    """
 
     model: Model
     n_iter: int = 0
-    # Whether its estimate is only a pilot, which can do with fewer patches.
-    rough: bool = False
+    is_pilot: bool = False
 
     @property
     def models(self) -> tuple[Model, ...]:
@@ -62,16 +88,22 @@ class TransformPrior(Prior):
         return (*(2 * side for side in patch[:-2]), *(max(32, 2 * side) for side in patch[-2:]))
 
     def fit(self, sample: Sample) -> TransformPrior:
+        """Return this prior with its transform learned further on the `sample`'s detailed patches.
+
+        The transform stays as it is if there are too few of those.
+        """
         if self.n_iter == 0:
             return self
         transform, patch = self.model.matrix, self.model.patch_shape
-        least_energy, threshold = _LEARNING_IF_GAUSSIAN if sample.is_gaussian else _LEARNING
+        least_energy, threshold = (
+            _LEARNING_IF_GAUSSIAN if sample.is_gaussian else _LEARNING_OTHERWISE
+        )
         patches = sample.patches(patch, _LEARNING_PATCHES)
-        busy = np.flatnonzero(row_energy(patches) / patches.shape[1] > least_energy)
-        if len(busy) >= 4 * patches.shape[1]:
-            batches = -(-len(busy) // _LEARNING_BATCH)
+        detailed = np.flatnonzero(row_energy(patches) / patches.shape[1] > least_energy)
+        if len(detailed) >= 4 * patches.shape[1]:
+            batches = -(-len(detailed) // _LEARNING_BATCH)
             for step in steps(range(self.n_iter)):
-                batch = patches.take(busy[step % batches :: batches], axis=0)
+                batch = patches.take(detailed[step % batches :: batches], axis=0)
                 transform = threshold_step(transform, batch, threshold)
                 publish(Snapshot(Model.of("orthonormal", transform, patch)))
         return replace(self, model=Model.of("orthonormal", transform, patch))
@@ -82,11 +114,11 @@ class TransformPrior(Prior):
 
     @property
     def _smoothing(self) -> Smoothing:
-        return _AS_PILOT if self.rough else _AS_RESULT
+        return _AS_PILOT if self.is_pilot else _AS_RESULT
 
     @cached_property
     def _shrinkers(self) -> tuple[Shrinker, Shrinker]:
-        """For the image's own scale, and for the coarser ones."""
+        """The shrinker for the full resolution, and the one for the coarser scales."""
         patch = self.model.patch_shape
         coarse = tuple(min(side, self._smoothing.coarse_side) for side in patch)
         return (
@@ -95,36 +127,39 @@ class TransformPrior(Prior):
         )
 
     def _grids(self, shape: Shape, origin: Shape) -> tuple[int, list[Shape], list[Shape]]:
-        """The stride, and each pass's shifts: its own diagonals of the whole image's patches.
+        """Return the patches' stride, and the grid shifts of the thresholding and Wiener passes.
 
-        Every second diagonal gives 0.01 dB less than all, and every third 0.03. A shifted grid
-        mirrors the borders, which is too much of a thin image.
+        To save time, each pass takes only every second or third diagonal of the grid of all
+        patches, which costs 0.01 or 0.03 dB. The two passes take different diagonals, counted in
+        the whole image. A pilot takes just one grid of stride 2 for each pass.
         """
         patch = self.model.patch_shape
+        # A shifted grid mirrors the borders, and those would be too much of a thin image.
         if min(patch) == 1 or any(np.less(shape, np.multiply(patch, 2))):
-            return min(2, *patch) if self.rough else 1, [], []
-        if self.rough:
+            return (min(2, *patch) if self.is_pilot else 1), [], []
+        if self.is_pilot:
             return 2, [(0,) * len(patch)], [(1,) * len(patch)]
         stride = 3 if min(patch) >= 6 else 2
         shifts = list(np.ndindex((stride,) * len(patch)))
-        first, second = (
+        threshold_shifts, wiener_shifts = (
             [shift for shift in shifts if (sum(shift) - sum(origin)) % stride == diagonal]
             for diagonal in (0, 1)
         )
-        return stride, first, second
+        return stride, threshold_shifts, wiener_shifts
 
     def _denoise(self, noisy: Array, variance: Array, origin: Shape, level: int) -> Array:
-        stride, first, second = self._grids(noisy.shape, origin)
+        """Denoise one component (*axes), whose resolution has been halved `level` times."""
+        stride, threshold_shifts, wiener_shifts = self._grids(noisy.shape, origin)
         shrink = replace(self._shrinkers[level > 0], stride=stride)
         with portion(0.3):
             rule = keeping_the_mean(hard_threshold(self._smoothing.threshold))
-            pilot = shrink(noisy, variance, rule, None, first)
+            pilot = shrink(noisy, variance, rule, None, threshold_shifts)
         with portion(0.45):
             denoised = shrink(
-                noisy, variance, keeping_the_mean(wiener(_WIENER_NOISE)), pilot, second
+                noisy, variance, keeping_the_mean(wiener(_WIENER_NOISE)), pilot, wiener_shifts
             )
-        room = all(np.greater_equal(noisy.shape[-2:], np.multiply(shrink.patch[-2:], 2)))
-        if level == _COARSE_SCALES or not room:
+        has_room = all(np.greater_equal(noisy.shape[-2:], np.multiply(shrink.patch[-2:], 2)))
+        if level == _COARSE_SCALES or not has_room:
             return denoised
         with portion(0.25):
             halved = (*origin[:-2], *(at // 2 for at in origin[-2:]))
@@ -133,6 +168,7 @@ class TransformPrior(Prior):
 
 
 def fit_dct(sample: Sample, patch_size: int | Sequence[int] | None = None) -> TransformPrior:
+    """Return the prior with a fixed DCT, whose patches have `patch_size` or suit the `sample`."""
     patch = sample.patch(8, 5, patch_size)
     return TransformPrior(Model.of("dct", dct_matrix(patch), patch))
 
@@ -143,6 +179,10 @@ def fit_orthonormal(
     patch_size: int | Sequence[int] | None = None,
     n_iter: int = 12,
 ) -> TransformPrior:
+    """Return the prior whose transform is the `model`, or is learned from the `sample`.
+
+    Learning starts from the DCT of patches of `patch_size`, and takes `n_iter` steps.
+    """
     if model is not None:
         return TransformPrior(model)
     return replace(fit_dct(sample, patch_size), n_iter=n_iter).fit(sample)
