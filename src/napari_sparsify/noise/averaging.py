@@ -1,6 +1,7 @@
 """How much noise is left in the sum over a region, where its pixels share some of it.
 
-Denoising removes no more grain than it is sure of, so its spectrum errs low. An error bar must not.
+Denoising removes no more grain than it is sure of, so a profile's spectrum errs low. An error bar
+must not, so the covariance between pixels is measured again here.
 """
 
 from __future__ import annotations
@@ -17,29 +18,39 @@ from .profile import NoiseProfile, Patterns
 
 
 def _has_grain(profile: NoiseProfile) -> bool:
-    seen = any(own.kind == "grain" for own in profile.findings)
+    seen = any(finding.kind == "grain" for finding in profile.findings)
     return profile.spectrum is not None or (seen and profile.repeats == 1)
 
 
 def covariance_in_series(profile: NoiseProfile, frames: Array, variance: Array) -> Array | None:
-    """From the differences between some frames at rest, whether or not their grain was removed."""
+    """Return the noise's covariance between pixels, as `covariance_of` does, for a series.
+
+    It is measured from the differences between registered `frames` (frames, *axes), whether or not
+    their grain was removed. `variance` is each value's, and both are NaN where a pixel is missing.
+    """
     if not needs_frames(profile):
         return covariance_of(profile.spectrum)
     lag = len(profile.lags) + 1
     usual = (variance[lag:] + variance[:-lag]) / 2
     unit = np.nanmax(usual, initial=0) or 1
     changes = (frames[lag:] - frames[:-lag]) / np.sqrt(2 * unit)
-    found = flattest_spectrum(*(planes_of([own.astype("f4")]) for own in (changes, usual / unit)))
-    return covariance_of(profile.spectrum if found is None else found)
+    spectrum = flattest_spectrum(
+        *(planes_of([stack.astype("f4")]) for stack in (changes, usual / unit))
+    )
+    return covariance_of(profile.spectrum if spectrum is None else spectrum)
 
 
 def needs_frames(profile: NoiseProfile) -> int:
-    """How many `covariance_in_series` should get; 0 where the profile says enough."""
-    return (len(profile.lags) + 16) * (_has_grain(profile) and profile.repeats == 1)
+    """Return how many frames `covariance_in_series` should get, or 0 if the profile is enough."""
+    return len(profile.lags) + 16 if _has_grain(profile) and profile.repeats == 1 else 0
 
 
 def covariance_in_image(profile: NoiseProfile, image: Array, variance: Array) -> Array | None:
-    """Grain that was kept counts as noise if it has no white floor under it."""
+    """Return the noise's covariance between pixels, as `covariance_of` does, for a single image.
+
+    `image` is raw, and `variance` is each pixel's. Grain that was kept counts as noise if it has no
+    white floor under it.
+    """
     spectrum = profile.spectrum
     if spectrum is None and _has_grain(profile) and (usual := np.nanmean(variance)) > 0:
         planes = planes_of([((image - np.nanmean(image)) / np.sqrt(usual)).astype(np.float32)])
@@ -50,16 +61,21 @@ def covariance_in_image(profile: NoiseProfile, image: Array, variance: Array) ->
 
 
 def covariance_of(spectrum: Array | None) -> Array | None:
-    """At distances of (rows, columns), over a pixel's variance. None stands for white noise."""
+    """Return the covariance between pixels, for noise with this relative DCT power `spectrum`.
+
+    Element ``[i, j]`` is for pixels that are `i` rows and `j` columns apart, up to half the
+    spectrum's side, and the unit is a pixel's variance. None stands for white noise, in both the
+    argument and the result.
+    """
     if spectrum is None:
         return None
-    down, across = map(_unmixing, spectrum.shape)
+    down, across = map(_powers_to_covariances, spectrum.shape)
     return np.asarray(down @ spectrum @ across.T)
 
 
 @functools.cache
-def _unmixing(side: int) -> Array:
-    """From a block's DCT powers to the covariances that give them, up to half a block apart."""
+def _powers_to_covariances(side: int) -> Array:
+    """Return the matrix from DCT powers along an axis to covariances up to half a block apart."""
     cosines = fft.dct(np.eye(side), axis=0, norm="ortho")
     apart = np.abs(np.subtract.outer(range(side), range(side)))
     powers = [np.diag(cosines @ (apart == at) @ cosines.T) for at in range(side // 2 + 1)]
@@ -67,9 +83,10 @@ def _unmixing(side: int) -> Array:
 
 
 def sharing(counts: Array, covariance: Array | None) -> float:
-    """The variance of a sum, over what independent pixels would give.
+    """Return the variance of a sum of pixels, over the variance that independent ones would give.
 
-    `counts` (*planes, rows, columns) says how often each original pixel is in the sum.
+    `counts` (*planes, rows, columns) says how often each original pixel is in the sum, and
+    `covariance` is from `covariance_of`.
     """
     if covariance is None:
         return float(np.square(counts).sum() / counts.sum())
@@ -81,13 +98,18 @@ def sharing(counts: Array, covariance: Array | None) -> float:
 
 
 def variance_of_patterns(mask: Array, patterns: Patterns) -> float:
-    """What stripes and ripple of a random phase add to the sum over a mask."""
+    """Return the variance that stripes, bands and ripple add to the sum over a region.
+
+    `mask` (*planes, rows, columns) is 1 in the region. Ripple has a random phase, and each plane
+    has independent patterns.
+    """
     variance = patterns.rows**2 * np.square(mask.sum(axis=-1)).sum()
     variance += patterns.columns**2 * np.square(mask.sum(axis=-2)).sum()
     if (size := patterns.bands[0]) > 0:
         apart = np.abs(np.subtract.outer(*[np.arange(mask.shape[-2])] * 2))
-        # A Gaussian correlation of this size has that `width`, as `measure_bands` defines it.
-        shared, rows = np.exp(-np.pi / 2 * (apart / patterns.bands[1]) ** 2), mask.sum(axis=-1)
+        # This Gaussian correlation has the bands' width, as `measure_bands` defines it.
+        shared = np.exp(-np.pi / 2 * (apart / patterns.bands[1]) ** 2)
+        rows = mask.sum(axis=-1)
         variance += size**2 * np.sum(rows @ shared * rows)
     for down, across, height in patterns.waves:
         rows, columns = (

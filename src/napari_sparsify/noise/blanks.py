@@ -1,7 +1,8 @@
 """Pixels that carry no measurement: NaN, blank lines, stamps, padding, masks and saturation.
 
 They are found from the values alone, so every stage gets the same answer before the noise is known.
-Noise does not repeat a value for long. Only darkness does, where no photon arrived.
+Noise does not repeat a value for long. Only darkness does, where no photon arrived. A *stamp* is a
+frame counter or clock that a camera writes into the image.
 """
 
 import numpy as np
@@ -11,38 +12,45 @@ from ..core.patches import local_means, patch_sums, spread_over_patches
 from ..core.types import PLANE, Array
 from .hot_pixels import neighbour_extreme
 
-# In pixels: a run along an edge, and the side of a square, that noise does not leave constant.
-_RUN, _SQUARE = 24, 16
-# A value that would repeat so often with less than this probability was not measured.
-_CHANCE = 1e-7
-# A stamp lies within so many pixels of a corner, and departs from the next row by this many times
-# what that row does from the one after.
-_STAMP, _STAMP_STEP = 32, 12
+# Noise does not leave a run of so many pixels along an edge constant,
+_MIN_RUN = 24
+# nor a square with this side.
+_MIN_SQUARE = 16
+# A value was not measured if noise would repeat it so often with less than this probability.
+_MAX_PROBABILITY = 1e-7
+# A stamp lies within so many pixels of a corner,
+_MAX_STAMP_LENGTH = 32
+# and differs from the next row by this many times what that row differs from the one after.
+_MIN_STAMP_STEP = 12
 
 
 def unmeasured(image: Array, series: bool = False) -> Array:
-    """Which pixels of (..., rows, columns) carry no measurement. A `series` has frames first."""
+    """Return the mask of the pixels in `image` (..., rows, columns) that carry no measurement.
+
+    In a `series`, the first axis is the frames, and pixels that never change count too.
+    """
     edges = _borders(image)
-    found = edges | _plateaus(image, _SQUARE)
+    blank = edges | _plateaus(image, _MIN_SQUARE)
     if series and len(image) > 2:
-        found |= _frozen(image)
-    if found.any():
-        found &= ~_darkness(image)
-    if (edges := edges & found).any():
+        blank |= _frozen(image)
+    if blank.any():
+        blank &= ~_darkness(image)
+    if (edges := edges & blank).any():
         # A mask reaches from the border into every bay of its outline.
         masked = image == image[edges].min()
         for at in np.ndindex(image.shape[:-2]):
-            found[at] |= ndimage.binary_propagation(edges[at], mask=masked[at])
-    return np.asarray(found | blank_lines(image) | _stamps(image) | np.isnan(image))
+            blank[at] |= ndimage.binary_propagation(edges[at], mask=masked[at])
+    return np.asarray(blank | blank_lines(image) | _stamps(image) | np.isnan(image))
 
 
 def blank_lines(image: Array) -> Array:
-    """Whole rows and columns of one value, which the lines beside them seldom have.
+    """Return the mask of whole rows and columns of a value that is rare in the lines beside them.
 
-    Registration leaves them along the edges and, if it moves each line, inside the frame.
+    `image` is (..., rows, columns). Registration leaves such lines along the edges and, if it moves
+    each line, inside the frame.
     """
-    found = np.zeros(image.shape, bool)
-    for turned, marks in ((image, found), (image.mT, found.mT)):
+    blank = np.zeros(image.shape, bool)
+    for turned, marks in ((image, blank), (image.mT, blank.mT)):
         # A few pixels rule most lines out.
         constant = ~np.isnan(_only_value(turned[..., :: turned.shape[-1] // 8 + 1]))
         for at in map(tuple, np.argwhere(constant.any(axis=-1))):
@@ -53,20 +61,27 @@ def blank_lines(image: Array) -> Array:
                     same = plane[run] == value
                     length = same.sum(axis=1).min()
                     share = np.sum(plane[beside] == value, axis=1).max() / length
-                    # Squared, because a frame has many lines, and a recording many frames.
-                    if min(share, 1) ** length < _CHANCE**2 and length > plane.shape[1] / 2:
+                    # The limit is squared, as a frame has many lines and a recording many frames.
+                    if (
+                        min(share, 1) ** length < _MAX_PROBABILITY**2
+                        and length > plane.shape[1] / 2
+                    ):
                         marks[at][run] |= same
-    return found
+    return blank
 
 
 def _only_value(lines: Array) -> Array:
-    """Of each line along the last axis, whatever pixels it lacks; NaN if it has several."""
+    """Return the one value of each line along the last axis, or NaN if it has several."""
     lowest = np.fmin.reduce(lines, axis=-1)
     return np.where(lowest == np.fmax.reduce(lines, axis=-1), lowest, np.nan)
 
 
 def dropped_rows(frames: Array, series: bool = True) -> Array:
-    """The (..., rows) that are blank inside their plane, and in a `series` only in some frames."""
+    """Return the (..., rows) mask of the dark, blank rows inside `frames` (..., rows, columns).
+
+    Blank rows that reach the top or bottom edge do not count. In a `series`, whose first axis is
+    the frames, neither do rows that are blank in most frames.
+    """
     # A row that a flash saturated is not blank.
     dark = (frames == 0) | (frames <= np.fmin.reduce(frames, PLANE, keepdims=True))
     rows = np.asarray((blank_lines(frames) & dark).mean(axis=-1) > 0.5)
@@ -76,7 +91,10 @@ def dropped_rows(frames: Array, series: bool = True) -> Array:
 
 
 def interpolate_rows(planes: Array, rows: Array) -> None:
-    """Replace the `rows` (..., rows) of the planes, in place, from the nearest that are not."""
+    """Replace rows of `planes` in place, by linear interpolation between the nearest other rows.
+
+    `planes` is (..., rows, columns), and `rows` (..., rows) marks those to replace. NaN stays NaN.
+    """
     for at in map(tuple, np.argwhere(rows.any(axis=-1))):
         plane, known = planes[at], np.flatnonzero(~rows[at])
         places = np.interp(np.flatnonzero(rows[at]), known, np.arange(len(known)))
@@ -87,7 +105,7 @@ def interpolate_rows(planes: Array, rows: Array) -> None:
 
 
 def _plateaus(image: Array, side: int) -> Array:
-    """Pixels inside a square of `side` whose values are all the same."""
+    """Return the mask of pixels that lie in a constant square of `side` × `side` pixels."""
     if min(image.shape[-2:]) < side:
         return np.zeros(image.shape, bool)
     depth = (1,) * (image.ndim - 2)
@@ -99,29 +117,34 @@ def _plateaus(image: Array, side: int) -> Array:
 
 
 def _borders(image: Array) -> Array:
-    """From each long run of one value along an edge, inwards for as long as that value lasts."""
-    found, depth = np.zeros(image.shape, bool), (1,) * (image.ndim - 1)
-    for turned, marks in ((image, found), (image.mT, found.mT)):
-        for inwards in (np.s_[..., :, :], np.s_[..., ::-1, :]) * (turned.shape[-1] >= _RUN):
+    """Return the mask of each long run of one value along an edge, and inwards while it lasts."""
+    border = np.zeros(image.shape, bool)
+    depth = (1,) * (image.ndim - 1)
+    for turned, marks in ((image, border), (image.mT, border.mT)):
+        if turned.shape[-1] < _MIN_RUN:
+            continue
+        for inwards in (np.s_[..., :, :], np.s_[..., ::-1, :]):
             edge = turned[inwards][..., :1, :]
-            varies = patch_sums(edge[..., 1:] != edge[..., :-1], (*depth, _RUN - 1))
+            varies = patch_sums(edge[..., 1:] != edge[..., :-1], (*depth, _MIN_RUN - 1))
             if not varies.all():
                 same = np.logical_and.accumulate(turned[inwards] == edge, axis=-2)
-                marks[inwards] |= same & spread_over_patches(~varies, (*depth, _RUN))
-    return found
+                marks[inwards] |= same & spread_over_patches(~varies, (*depth, _MIN_RUN))
+    return border
 
 
 def _frozen(frames: Array) -> Array:
-    """Pixels that never change, while those around them seldom repeat a value."""
+    """Return the mask of pixels that never change, while their neighbours seldom repeat a value."""
     repeats = np.mean(frames[1:] == frames[:-1], axis=0, dtype=np.float32)
     if not (frozen := repeats == 1).any():
         return np.asarray(frozen)
-    total, count = (local_means(own * ~frozen, (5, 5)) for own in (repeats, np.float32(1)))
-    return np.asarray(frozen & ((total / np.maximum(count, 1e-3)) ** (len(frames) - 1) < _CHANCE))
+    total, count = (local_means(values * ~frozen, (5, 5)) for values in (repeats, np.float32(1)))
+    return np.asarray(
+        frozen & ((total / np.maximum(count, 1e-3)) ** (len(frames) - 1) < _MAX_PROBABILITY)
+    )
 
 
 def _darkness(image: Array) -> Array:
-    """The pixels at the lowest value, if they are so because they caught no photon.
+    """Return the mask of pixels at the lowest value, if that is because they caught no photon.
 
     A mask ends at its outline. Darkness goes on behind the photons that lie beside it, and many of
     those come singly.
@@ -130,31 +153,39 @@ def _darkness(image: Array) -> Array:
     single = image == np.fmin.reduce(
         image, axis=None, where=~lowest, initial=np.fmax.reduce(image, None)
     )
-    areas, counts = lowest & _plateaus(image, 4), np.zeros(3)
-    for area, dark, one in ((areas, lowest, single), (areas.mT, lowest.mT, single.mT)):
+    areas = lowest & _plateaus(image, 4)
+    # These count the lit pixels that follow a dark area, those of them with darkness behind them,
+    # and those that hold a single photon, which is the second lowest value.
+    counts = np.zeros(3)
+    for area, dark, photon in ((areas, lowest, single), (areas.mT, lowest.mT, single.mT)):
         lit = area[..., :-2] & ~dark[..., 1:-1]
-        counts += lit.sum(), (lit & dark[..., 2:]).sum(), (lit & one[..., 1:-1]).sum()
+        counts += lit.sum(), (lit & dark[..., 2:]).sum(), (lit & photon[..., 1:-1]).sum()
     beside, behind, singly = counts
     return lowest & (behind > beside / 12 or singly > beside / 5)
 
 
 def _stamps(image: Array) -> Array:
-    """A camera's frame counter or clock, which it writes over the first pixels of the top row."""
-    found = np.zeros(image.shape, bool)
-    if min(image.shape[-2:]) < _RUN:
-        return found
+    """Return the mask of stamps, which lie at either end of the top or the bottom row."""
+    stamped = np.zeros(image.shape, bool)
+    if min(image.shape[-2:]) < _MIN_RUN:
+        return stamped
     for corner in (np.s_[..., ::down, ::across] for down in (1, -1) for across in (1, -1)):
-        steps = np.abs(np.diff(np.nan_to_num(image[corner][..., :4, :_STAMP]) * 1.0, axis=-2))
+        steps = np.abs(
+            np.diff(np.nan_to_num(image[corner][..., :4, :_MAX_STAMP_LENGTH]) * 1.0, axis=-2)
+        )
         steps = steps.reshape(-1, *steps.shape[-2:]).mean(axis=0)
-        wild = np.flatnonzero(steps[0] > _STAMP_STEP * np.quantile(steps[1:], 0.9))
-        # A photon is wild too, but it is alone, or in darkness where most steps are zero.
-        if len(wild) > max(wild, default=0) / 2 + 0.5 and np.median(steps[1:]) > 0:
-            found[corner][..., 0, : wild[-1] + 1] = True
-    return found
+        outliers = np.flatnonzero(steps[0] > _MIN_STAMP_STEP * np.quantile(steps[1:], 0.9))
+        # A photon is an outlier too, but it is alone, or in darkness where most steps are zero.
+        if len(outliers) > max(outliers, default=0) / 2 + 0.5 and np.median(steps[1:]) > 0:
+            stamped[corner][..., 0, : outliers[-1] + 1] = True
+    return stamped
 
 
 def is_drawing(plane: Array) -> bool:
-    """Whether the plane is flat areas and their edges, like a mask: noise leaves lone extremes."""
+    """True if a plane has only constant areas and their edges, as a mask or a label image has.
+
+    Noise would leave lone maxima.
+    """
     changes = np.count_nonzero(np.abs(np.diff(plane)) > 0)
     if changes > 0.3 * plane.size:
         return False
@@ -163,7 +194,11 @@ def is_drawing(plane: Array) -> bool:
 
 
 def fill(image: Array, missing: Array | None = None) -> Array:
-    """Replace the missing pixels, by default NaN, by a smooth continuation of those around."""
+    """Return `image` with its missing pixels replaced by a smooth continuation of those around.
+
+    `missing` is a mask of the image's shape, and by default marks NaN. Values spread along all
+    axes. If no pixel is missing, `image` itself is returned, and if all are, zeros.
+    """
     missing = np.isnan(image) if missing is None else missing
     if not missing.any():
         return image
@@ -178,6 +213,7 @@ def fill(image: Array, missing: Array | None = None) -> Array:
 
 
 def _continued(image: Array, missing: Array) -> Array:
+    """Fill in a Gaussian mean of the valid pixels, or beyond its reach the nearest such mean."""
     weight = ndimage.gaussian_filter((~missing).astype(image.dtype), 1.5)
     total = ndimage.gaussian_filter(np.where(missing, 0, image), 1.5)
     reached = weight > 0.05

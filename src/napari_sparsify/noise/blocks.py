@@ -1,4 +1,7 @@
-"""What noise is measured from: the DCT of small blocks of some planes."""
+"""The DCT of small square blocks of some planes, from which noise is measured.
+
+A *band* is a boolean mask over a block's flattened DCT coefficients.
+"""
 
 from __future__ import annotations
 
@@ -12,29 +15,37 @@ from ..core.patches import dct_matrix, sample_patches
 from ..core.runtime import checkpoint
 from ..core.types import Array
 
+# A block's side, in pixels.
 BLOCK = 8
+# For each DCT coefficient, the sum of its frequency indices down and across.
 ORDER = np.add.outer(np.arange(BLOCK), np.arange(BLOCK)).ravel()
-# A specimen is mostly in the first. Straight edges put nothing in the second.
-LOW, HIGH = (ORDER >= 1) & (ORDER <= 5), ORDER >= 8
-# A picture stands above the noise if its blocks' means vary this many times as much as noise's.
+# The band that holds most of a specimen.
+LOW = (ORDER >= 1) & (ORDER <= 5)
+# The band of the finest detail, in which straight edges have no power.
+HIGH = ORDER >= 8
+# A picture stands above the noise if its blocks' means have this many times the variance that noise
+# alone would give them.
 PICTURE = 8
 
 
 def radii(side: int) -> Array:
-    """Each DCT frequency's distance from zero, where 1 is the Nyquist frequency of one axis."""
+    """Return each DCT frequency's distance from zero, as (side²,). 1 is an axis's Nyquist limit."""
     return np.asarray(np.hypot(*np.indices((side, side))).ravel() / side)
 
 
 @cache
 def block_dct(side: int) -> Array:
+    """Return the (pixels, frequencies) matrix of a square block's orthonormal DCT. It is cached."""
     return dct_matrix((side, side)).T.astype(np.float32)
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """Each block's mean intensity, and its squared DCT coefficients.
+    """A sample of square blocks, as their mean intensities and squared DCT coefficients.
 
-    Blocks overlap, so each is worth only a share of an `independent` one.
+    `means` is (blocks,) and `energies` is (blocks, frequencies), where the energy at frequency 0
+    has no meaning. Blocks overlap, so each is worth only the fraction `independent` of an
+    independent one.
     """
 
     means: Array
@@ -49,38 +60,44 @@ class Blocks:
         side: int = BLOCK,
         values: int = 2**20,
     ) -> Blocks:
-        """Blocks with no NaN, that hold up to so many `values` together.
+        """Draw blocks of `side` × `side` pixels with no NaN from the (rows, columns) `planes`.
 
-        If the planes are differences between frames, `under` has the intensity that lay under each.
+        They hold up to `values` values in all, and there may be none. If the planes are differences
+        between frames, `under` has the intensity under each, with NaN in the same places, and gives
+        the `means`.
         """
         pixels = sum(np.count_nonzero(~np.isnan(plane)) for plane in planes)
-        # Odd, so that blocks fall in every way on JPEG's grid.
+        # The stride is odd, so that blocks fall at every offset from JPEG's grid.
         stride = (side // 2 if pixels > 1024 * side**2 else side // 4) + 1
 
-        def draw(own: Sequence[Array]) -> Array:
-            if not (own := [plane for plane in own if min(plane.shape) >= side]):
+        def draw(sources: Sequence[Array]) -> Array:
+            if not (large := [plane for plane in sources if min(plane.shape) >= side]):
                 return np.empty((0, side**2), np.float32)
             rng = np.random.default_rng(0)
-            return sample_patches(own, (side, side), values // side**2, rng, stride)
+            return sample_patches(large, (side, side), values // side**2, rng, stride)
 
         checkpoint()
         blocks = draw(planes)
         means = (blocks if under is None else draw(under)).mean(axis=1, dtype=np.float64)
         blocks -= blocks[:, :1]
         energies = np.square(blocks @ block_dct(side))
-        # Overlapping blocks split the same pixels in other ways, which is worth half as many again.
+        # Overlapping blocks split the same pixels in other ways, which is worth 50% more pixels.
         return cls(means, energies, min(1.5 * pixels / max(blocks.size, 1), 1.0))
 
     def __len__(self) -> int:
         return len(self.means)
 
     def power(self, band: Array) -> Array:
-        """Each block's mean energy in a band of frequencies, or in each of several."""
+        """Return each block's mean energy in a `band` as (blocks,), or as (bands, blocks)."""
         weights = (band / band.sum(axis=-1, keepdims=True)).astype(np.float32)
         return np.asarray(weights @ self.energies.T, float)
 
     def by_intensity(self, most: int, least: int = 100) -> list[Array]:
-        """Bins that are even on a square-root scale, merged until each has `least` blocks."""
+        """Return the blocks' indices in up to `most` bins of intensity, from dark to bright.
+
+        Bins are even on a square-root scale, and are merged until each has `least` blocks. The last
+        may have half as many.
+        """
         order = np.argsort(self.means, kind="stable")
         roots = np.sqrt(self.means[order] - self.means[order[0]])
         top = roots[max(len(roots) - least, 0)]

@@ -12,43 +12,53 @@ from ..core.algebra import MEDIAN_SQUARE
 from ..core.types import Array
 from .profile import NoiseProfile
 
-# Bright pixels lie so many deviations of the noise above this share of the image.
-_ABOVE, _MOST_PIXELS = 3.0, 0.85
-_ORDERS = (1, 2, 3)
-_FEWEST_PIXELS = 30
-# The relative error of a variance that one difference gives, by its median. Neighbours overlap.
+# Bright pixels lie so many standard deviations of the noise above the base level,
+_MIN_BRIGHTNESS = 3.0
+# which is this quantile of the image.
+_BASE_QUANTILE = 0.85
+_DIFFERENCE_ORDERS = (1, 2, 3)
+_MIN_PIXELS = 30
+# A variance from the median of n overlapping differences has a relative error of this over √n.
 _SCATTER = 2.8
-# In standard errors: how far the differences must disagree with the profile to replace it.
-_SIGNIFICANT = 2.5
+# The differences replace the profile if they disagree with it by so many standard errors.
+_MIN_Z_SCORE = 2.5
 
 
 def with_bright_pixels_checked(
     profile: NoiseProfile, raw: Array, denoised: Array, variance: Array
 ) -> Array:
-    """The `variance`; where that is wrong for the bright pixels, a line as shot noise has."""
+    """Return the noise's `variance` at each pixel, corrected if it is wrong for the bright pixels.
+
+    `raw`, `denoised` and `variance` are (..., rows, columns). The corrected variance grows linearly
+    with the intensity above the base level, as that of shot noise does. Grain, magnitudes and
+    repeated pixels are not checked.
+    """
     noisy = np.isfinite(raw) & (variance > 0)
     if profile.spectrum is not None or profile.coils or profile.repeats > 1 or not noisy.any():
         return variance
-    level = np.quantile(denoised[noisy], _MOST_PIXELS)
-    base = np.quantile(variance[noisy], _MOST_PIXELS)
+    level = np.quantile(denoised[noisy], _BASE_QUANTILE)
+    base = np.quantile(variance[noisy], _BASE_QUANTILE)
     excess = np.where(noisy, np.maximum(denoised - level, 0), np.nan)
-    least = _ABOVE * np.sqrt(base)
-    if (count := np.count_nonzero(bright := excess > least)) < _FEWEST_PIXELS:
+    least = _MIN_BRIGHTNESS * np.sqrt(base)
+    if (count := np.count_nonzero(bright := excess > least)) < _MIN_PIXELS:
         return variance
-    slope = max(min(_slope(raw, excess, base, least, order) for order in _ORDERS), 0)
+    slope = max(min(_slope(raw, excess, base, least, order) for order in _DIFFERENCE_ORDERS), 0)
     if not np.isfinite(slope):
         return variance
     line = base + slope * excess
     disagreement = abs(np.log(line[bright].mean() / variance[bright].mean()))
     return (
         np.where(excess > 0, line, variance)
-        if disagreement > _SIGNIFICANT * _SCATTER / count**0.5
+        if disagreement > _MIN_Z_SCORE * _SCATTER / count**0.5
         else variance
     )
 
 
 def _slope(raw: Array, excess: Array, base: float, least: float, order: int) -> float:
-    """The variance that each unit of `excess` adds, by differences of this order."""
+    """Return the variance that each unit of `excess` adds to `base`, by differences of an `order`.
+
+    Only pixels with an excess over `least` count. The result is infinite if there are too few.
+    """
     taps = special.binom(order, np.arange(order + 1)) * (-1.0) ** np.arange(order + 1)
     taps /= np.linalg.norm(taps)
     bright = excess > least
@@ -58,6 +68,6 @@ def _slope(raw: Array, excess: Array, base: float, least: float, order: int) -> 
             ndimage.correlate1d(raw, taps, axis),
             ndimage.correlate1d(excess, taps**2, axis),
         )
-    if np.count_nonzero(bright) < _FEWEST_PIXELS:
+    if np.count_nonzero(bright) < _MIN_PIXELS:
         return np.inf
     return float(np.median((raw[bright] ** 2 / MEDIAN_SQUARE - base) / excess[bright]))

@@ -28,8 +28,9 @@ FILE_VERSION = 4
 class NoiseKind:
     """The noise that some slices of one channel share.
 
-    `profiles` has one entry for each colour, or for the real and imaginary parts. `signature`
-    is the quick measurement by which other slices are matched to it.
+    `profiles` has one entry for each component: one for a grey image, three for colours, or two for
+    real and imaginary parts. `signature` is a quick measurement of the same components, by which
+    other slices are matched to this kind.
     """
 
     channel: int
@@ -39,53 +40,60 @@ class NoiseKind:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Noise(Drawable):
-    """What `estimate_noise` found, in the image's units."""
+    """An image's noise as `estimate_noise` measured it, in the image's units."""
 
+    # There is at least one for each channel, and more if its slices differ in their noise.
     kinds: tuple[NoiseKind, ...]
 
     @property
     def channels(self) -> int:
+        """The number of channels that the estimate covers."""
         return max(kind.channel for kind in self.kinds) + 1
 
     @property
     def profiles(self) -> tuple[NoiseProfile, ...]:
+        """The `NoiseProfile` of each colour or complex part, for each channel and set of slices."""
         return tuple(profile for kind in self.kinds for profile in kind.profiles)
 
     @property
     def sigma(self) -> float | Array:
-        """The noise's root mean square: one number, or one for each channel or colour."""
+        """The noise's RMS standard deviation: one number, or one for each channel or colour.
+
+        For a complex image, it covers the real and imaginary parts together.
+        """
         levels = []
         for channel in range(self.channels):
-            own = np.array(
+            sigmas = np.array(
                 [[p.sigma for p in k.profiles] for k in self.kinds if k.channel == channel]
             )
-            parts = [root_mean_square(part) for part in own.T]
+            parts = [root_mean_square(part) for part in sigmas.T]
             levels += [math.hypot(*parts)] if len(parts) == 2 else parts
         return levels[0] if len(levels) == 1 else np.array(levels)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """One for each kind that is removed anywhere, and then one for each that is only kept."""
-        found = [finding for profile in self.profiles for finding in profile.findings]
-        each = [[own for own in found if own.kind == kind] for kind in KINDS]
-        chosen = [max(own, key=lambda finding: bool(finding.reason)) for own in each if own]
+        """One finding for each kind that is removed anywhere, then for each that is only kept."""
+        every = [finding for profile in self.profiles for finding in profile.findings]
+        by_kind = [[finding for finding in every if finding.kind == kind] for kind in KINDS]
+        chosen = [max(group, key=lambda f: bool(f.reason)) for group in by_kind if group]
         return tuple(sorted(chosen, key=lambda finding: not finding.reason))
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What goes beyond white and shot noise, and what stays though it may be noise."""
-        frames = max(len(profile.lags) for profile in self.profiles) + 1
-        lasting = f"Removed noise that lasts for {frames} frames, as after a running mean."
-        coils = max(profile.coils for profile in self.profiles)
-        floor = (
-            f"Removed the magnitudes' noise floor, as of {coils:.0f} coil{'s' * (coils >= 1.5)}."
-        )
-        return (*[lasting] * (frames > 1), *[floor] * (coils > 0), *(f.note for f in self.findings))
+        """Notes on what is removed beyond white and shot noise, and what may be noise but stays."""
+        notes = []
+        if (frames := max(len(profile.lags) for profile in self.profiles) + 1) > 1:
+            notes.append(f"Removed noise that lasts for {frames} frames, as after a running mean.")
+        if (coils := max(profile.coils for profile in self.profiles)) > 0:
+            noun = "coils" if coils >= 1.5 else "coil"
+            notes.append(f"Removed the magnitudes' noise floor, as of {coils:.0f} {noun}.")
+        return (*notes, *(finding.note for finding in self.findings))
 
     def without(self, kinds: Collection[str]) -> Noise:
+        """Return the estimate for a user who keeps these `kinds` of noise, such as "stripes"."""
         return Noise(
             tuple(
-                replace(kind, profiles=tuple(own.without(kinds) for own in kind.profiles))
+                replace(kind, profiles=tuple(profile.without(kinds) for profile in kind.profiles))
                 for kind in self.kinds
             )
         )
@@ -94,6 +102,7 @@ class Noise(Drawable):
         return f"Noise({self.describe()})"
 
     def describe(self) -> str:
+        """Return one line with the noise's level, what it varies with, and its patterns."""
         levels = ", ".join(f"{level:.3g}" for level in np.atleast_1d(self.sigma))
         varies = any(len(profile.intensity) > 1 for profile in self.profiles)
         correlation = max(max(profile.correlation) for profile in self.profiles)
@@ -105,7 +114,7 @@ class Noise(Drawable):
             parts.append(f"lone photons of about {photon:.2g}")
         if any(profile.repeats > 1 for profile in self.profiles):
             parts.append("in repeated pixels")
-        patterns = [(own.patterns + own.still_patterns).describe() for own in self.profiles]
+        patterns = [(p.patterns + p.still_patterns).describe() for p in self.profiles]
         parts += sorted(patterns, key=len)[-1]
         if lag := max(len(profile.lags) for profile in self.profiles):
             parts.append(f"shared by {lag + 1} frames")
@@ -116,7 +125,7 @@ class Noise(Drawable):
         return ", ".join(parts)
 
     def summary(self) -> dict[str, Any]:
-        """Plain values, for a saved result."""
+        """Return the level, curves and notes as values that JSON can hold, for a saved result."""
         curves = [
             {
                 "channel": kind.channel,
@@ -140,18 +149,22 @@ class Noise(Drawable):
         }
 
     def legend(self, channels: Sequence[str] = ()) -> list[str]:
-        """For each profile: whose it is, and its gain, which for shot noise is a photon's size."""
+        """Return a label for each of `profiles`, with its channel and its gain or else its σ.
+
+        `channels` are the channels' names. For shot noise, the gain is the size of one photon.
+        """
         parts = {1: [""], 2: ["real", "imaginary"], 3: ["red", "green", "blue"]}
         entries = []
         for kind in self.kinds:
             name = "".join(channels[kind.channel : kind.channel + 1]) or f"channel {kind.channel}"
             for part, profile in zip(parts[len(kind.profiles)], kind.profiles, strict=True):
                 level = f"gain {profile.gain:.2g}" if profile.gain else f"σ {profile.sigma:.3g}"
-                whose = f"{name * (self.channels > 1)} {part}".strip()
-                entries.append(f"{whose}: {level}" if whose else level)
+                label = f"{name} {part}".strip() if self.channels > 1 else part
+                entries.append(f"{label}: {level}" if label else level)
         return entries
 
     def draw_curves(self, axes: Axes) -> None:
+        """Draw each profile's standard deviation against intensity on Matplotlib `axes`."""
         for number, (profile, label) in enumerate(zip(self.profiles, self.legend(), strict=True)):
             if len(profile.intensity) > 1:
                 axes.plot(profile.intensity, profile.deviation, f"C{number}.-", label=label)
@@ -162,6 +175,7 @@ class Noise(Drawable):
         axes.set_ylim(0, 1.1 * max(profile.deviation.max() for profile in self.profiles) or 1)
 
     def plot(self) -> Figure:
+        """Return a figure of the noise against intensity, and of the first profile's spectrum."""
         figure, axes = panels(2, repr(self))
         self.draw_curves(axes[0])
         power = np.log2(self.profiles[0].power(16, 16))
@@ -169,10 +183,12 @@ class Noise(Drawable):
         return figure
 
     def save(self, path: PathLike) -> None:
-        """Write one .npz file, atomically, for `load_noise`."""
+        """Write the estimate to one .npz file, atomically. `load_noise` reads it."""
         write_archive(path, "noise estimate", FILE_VERSION, {"groups": self.as_lists()}, {})
 
     def as_lists(self) -> list[dict[str, Any]]:
+        """Return the whole estimate as lists and dictionaries, as its file stores it."""
+
         def plain(profile: NoiseProfile) -> dict[str, Any]:
             fields = asdict(profile).items()
             return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in fields}
@@ -187,7 +203,7 @@ class Noise(Drawable):
         ]
 
 
-def _patterns(fields: dict[str, Any] | None) -> Patterns:
+def _read_patterns(fields: dict[str, Any] | None) -> Patterns:
     if fields is None:
         return Patterns()
     waves = np.array(fields["waves"], float).reshape(-1, 3).tolist()
@@ -196,8 +212,8 @@ def _patterns(fields: dict[str, Any] | None) -> Patterns:
     return Patterns(*lines, tuple(map(tuple, waves)), (size, width))
 
 
-def _profile(fields: dict[str, Any]) -> NoiseProfile:
-    """From a file of any version."""
+def _read_profile(fields: dict[str, Any]) -> NoiseProfile:
+    """Return the profile that has these `fields` in a file of any version."""
     intensity, deviation = np.array([fields["intensity"], fields["deviation"]], float)
     profile = NoiseProfile(
         float(fields["sigma"]),
@@ -206,15 +222,15 @@ def _profile(fields: dict[str, Any]) -> NoiseProfile:
         spectrum=None if fields["spectrum"] is None else np.array(fields["spectrum"], float),
         lags=tuple(map(float, fields.get("lags", ()))),
         fixed=fields.get("fixed") and np.array([fields["fixed"], deviation], float)[0],
-        patterns=_patterns(fields.get("patterns")),
-        still_patterns=_patterns(fields.get("still_patterns")),
+        patterns=_read_patterns(fields.get("patterns")),
+        still_patterns=_read_patterns(fields.get("still_patterns")),
         patchy=bool(fields.get("patchy")),
         photon=float(fields.get("photon", 0)),
         repeats=float(fields.get("repeats", 1)),
         coils=float(fields.get("coils", 0)),
     )
     if "findings" in fields:
-        return profile.noting(*(Finding(**own) for own in fields["findings"]))
+        return profile.noting(*(Finding(**finding) for finding in fields["findings"]))
     # Before version 3, all that was seen was removed, and no reason was recorded.
     has = {
         "grain": profile.spectrum is not None,
@@ -226,8 +242,7 @@ def _profile(fields: dict[str, Any]) -> NoiseProfile:
 
 
 def load_noise(path: PathLike) -> Noise:
-    """Read a file written by `Noise.save`."""
-
+    """Read a noise estimate from a file that `Noise.save` wrote."""
     path = Path(path).expanduser()
     with reading(path, "a noise estimate"):
         header, _ = read_archive(path, "noise estimate", FILE_VERSION)
@@ -235,8 +250,8 @@ def load_noise(path: PathLike) -> Noise:
             tuple(
                 NoiseKind(
                     int(kind["channel"]),
-                    tuple(map(_profile, kind["profiles"])),
-                    tuple(map(_profile, kind["signature"])),
+                    tuple(map(_read_profile, kind["profiles"])),
+                    tuple(map(_read_profile, kind["signature"])),
                 )
                 for kind in header["groups"]
             )

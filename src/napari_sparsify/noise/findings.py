@@ -1,6 +1,7 @@
-"""The kinds of noise that may also be specimen, the user's word on them, and what to say of each.
+"""The kinds of noise that may also be specimen, the user's choices, and the notes about each.
 
-White and shot noise always go. Any other kind goes only on evidence, or when the user asks.
+White and shot noise are always removed. Any other kind is removed only on evidence, or when the
+user asks.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import Any
 
 from ..core.errors import InputError, InputTypeError
 
-# Each kind's name in a sentence, and what to say where it was seen and stays.
+# For each kind: its name in a sentence, and the note to give if it was seen and is kept.
 KINDS = {
     "grain": (
         "grain",
@@ -38,27 +39,33 @@ ASKED = "you asked for that"
 
 @dataclass(frozen=True)
 class Finding:
-    """A kind that was seen. It is removed if there is a `reason`, which follows "because"."""
+    """A kind of noise that was seen, and whether it is removed.
+
+    `kind` is a key of `KINDS`. `reason` completes "Removed ..., because", and is empty if the kind
+    is kept.
+    """
 
     kind: str
     reason: str = ""
 
     @property
     def seen(self) -> str:
+        """A sentence that says that the kind was kept, or that it was removed and why."""
         name, kept = KINDS[self.kind]
         return f"Removed {name}, because {self.reason}." if self.reason else kept
 
     @property
     def note(self) -> str:
-        """With the keyword that decides the other way."""
+        """`seen`, followed by the keyword that overrules it unless the user asked for removal."""
         if not self.reason:
             return f"{self.seen} If that is noise, pass remove=['{self.kind}']."
-        undo = f" If that is wrong, pass keep=['{self.kind}']."
-        return self.seen + undo * (self.reason != ASKED)
+        if self.reason == ASKED:
+            return self.seen
+        return f"{self.seen} If that is wrong, pass keep=['{self.kind}']."
 
     def overruled_in(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
-        """The keywords of the call that found this, changed to decide the other way."""
-        lists = {name: _kinds(name, keywords.get(name)) for name in ("remove", "keep")}
+        """Return a call's `keywords`, with `remove` and `keep` changed to overrule this finding."""
+        lists = {name: _checked_kinds(name, keywords.get(name)) for name in ("remove", "keep")}
         lists = {name: tuple(k for k in kinds if k != self.kind) for name, kinds in lists.items()}
         lists["keep" if self.reason else "remove"] += (self.kind,)
         rest = {name: value for name, value in keywords.items() if name not in lists}
@@ -67,6 +74,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Choices:
+    """The kinds of noise that the user asked to `remove` or to `keep`, whatever the evidence."""
+
     remove: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     # Whether another colour, or the other complex part, has shown that its grain is noise.
@@ -74,17 +83,24 @@ class Choices:
 
     @classmethod
     def of(cls, remove: Any, keep: Any) -> Choices:
-        choices = cls(_kinds("remove", remove), _kinds("keep", keep))
+        """Check the user's `remove` and `keep`, which are each None, a kind or a list of kinds."""
+        choices = cls(_checked_kinds("remove", remove), _checked_kinds("keep", keep))
         if both := [kind for kind in choices.remove if kind in choices.keep]:
             raise InputError(f"{both[0]!r} is both in remove and in keep. Choose one.")
         return choices
 
     def finding(self, kind: str, evidence: str = "") -> Finding:
-        """What becomes of a kind that was seen, with this `evidence` that it is noise."""
-        return Finding(kind, ASKED if kind in self.remove else evidence * (kind not in self.keep))
+        """Decide whether a `kind` that was seen is removed. The user's choice comes first.
+
+        `evidence` is the reason to think that it is noise, and is empty if there is none.
+        """
+        if kind in self.remove:
+            return Finding(kind, ASKED)
+        return Finding(kind, "" if kind in self.keep else evidence)
 
 
-def _kinds(name: str, given: Any) -> tuple[str, ...]:
+def _checked_kinds(name: str, given: Any) -> tuple[str, ...]:
+    """Return the kinds `given` for the keyword `name`, in the order of `KINDS`."""
     given = [] if given is None else [given] if isinstance(given, str) else given
     if not isinstance(given, Iterable):
         raise InputTypeError(f"{name} must list kinds of noise, such as ['ripple'], not {given!r}.")

@@ -14,37 +14,43 @@ from .profile import NoiseProfile
 from .temporal_correlation import persistence
 from .white import level_in, measure_level
 
-# As a share of the variance that is left in a clip's mean. Less may be an error of measuring.
-_FAINTEST = 0.3
-# Texture whose deviation falls by this towards the finest detail is the specimen's.
-_FALLS = 1.1
-# Where a specimen has most of its detail.
+# A pattern has at least this fraction of the variance that the changing noise leaves in a clip's
+# mean. Less may be an error of measuring.
+_MIN_VARIANCE = 0.3
+# Texture is the specimen's if its standard deviation falls by this factor at the finest detail.
+_MAX_FALL = 1.1
+# The band in which a specimen has most of its detail.
 _DETAIL = (ORDER >= 2) & (ORDER <= 5)
-# What stays is white if it has at most this many times as much of that detail as of the finest.
-_WHITE = 2.0
+# What frames share is white if its power in that band is at most this times that in `HIGH`.
+_MAX_DETAIL_RATIO = 2.0
 
 
 def measure_fixed_pattern(
     means: Sequence[Array], frames: int, noise: NoiseProfile, *, only_white: bool
 ) -> Array | None:
-    """White noise in the planes' means over `frames`, beyond what averaging leaves of `noise`.
+    """Return a fixed pattern's standard deviation at each of ``noise.intensity``, or None.
 
-    Returns its deviation at each of the noise's intensities.
+    `means` are (rows, columns) planes, each averaged over `frames` frames. The pattern is their
+    white noise, beyond what averaging leaves of the changing `noise`. With `only_white`, texture
+    whose spectrum still falls at the highest frequencies gives None.
     """
     blocks, flat = Blocks.of(means, values=2**18), len(noise.intensity) == 1
-    found = measure_level(blocks, flat=flat)
-    if only_white and level_in(blocks, flat=flat).sigma > _FALLS * found.sigma:
+    floor = measure_level(blocks, flat=flat)
+    if only_white and level_in(blocks, flat=flat).sigma > _MAX_FALL * floor.sigma:
         return None
     finest = float(noise.power(BLOCK, BLOCK).ravel()[HIGH].mean())
     left = persistence(noise.lags, frames) / frames
-    beyond = found.variance(noise.intensity) / finest / noise.deviation**2 - left
-    if np.median(beyond) < _FAINTEST * left:
+    beyond = floor.variance(noise.intensity) / finest / noise.deviation**2 - left
+    if np.median(beyond) < _MIN_VARIANCE * left:
         return None
     return np.asarray(np.sqrt(np.maximum(beyond, 0)) * noise.deviation)
 
 
 def stays_while_all_moves(first: Sequence[Array], last: Sequence[Array]) -> bool:
-    """Whether planes from distant frames share white texture, and nothing of their detail."""
+    """True if planes from distant frames share white texture, and none of the specimen's detail.
+
+    `first` and `last` are the same (rows, columns) planes at two times.
+    """
     pairs = list(zip(first, last, strict=True))
     sums, changes = (
         Blocks.of([(a + sign * b) / 2 for a, b in pairs], values=2**18).power(
@@ -54,8 +60,10 @@ def stays_while_all_moves(first: Sequence[Array], last: Sequence[Array]) -> bool
     )
     if not sums.size:
         return False
-    (detail, finest), (moving, noise) = (sums - changes).mean(axis=1), changes.mean(axis=1)
+    # These are the powers in the two bands of what the frames share, and of what differs.
+    detail, finest = (sums - changes).mean(axis=1)
+    moving, noise = changes.mean(axis=1)
     # Chance alone makes a moving picture seem to share a little.
     chance = 2 * np.std(sums[0] - changes[0]) / np.sqrt(sums.shape[1] / 8)
-    white = finest > 0 and abs(detail) < _WHITE * finest + min(chance, moving / 4)
+    white = finest > 0 and abs(detail) < _MAX_DETAIL_RATIO * finest + min(chance, moving / 4)
     return bool(white and moving - noise > max(finest, detail) / 2)

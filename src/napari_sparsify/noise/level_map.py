@@ -1,8 +1,9 @@
-"""The noise's variance from place to place and from frame to frame, over what its curve says.
+"""The noise's variance from place to place and from frame to frame, relative to its profile's.
 
-Shading correction, stitching, warping, a g-factor and the ratio of two images all make it vary. The
-evidence is the finest detail of small cells. Noise has as much power in their coarser detail, and a
-specimen has more, which shows how much of the finest may be the specimen's too.
+That ratio is the *level*. Shading correction, stitching, warping, a g-factor and the ratio of two
+images all make it vary. The evidence is the finest detail of small cells. Noise has as much power
+in their coarser detail, and a specimen has more, which shows how much of the finest may be the
+specimen's too.
 """
 
 from __future__ import annotations
@@ -20,25 +21,26 @@ from .blocks import block_dct
 from .innovations import unpredicted
 from .profile import NoiseProfile
 
-# In pixels. Cells lie every two pixels.
+# A cell's side, in pixels. The map's cells overlap, and lie two pixels apart.
 CELL = 4
-# In cells: the deviations of the Gaussian windows that make the map.
-_WINDOWS = (16, 8, 4, 2)
-# The share of the specimen's power in the coarser detail that it may have in the finest.
-_LEAK = 0.25
-# In standard errors: a window replaces the wider one as their difference grows from one to three.
-_SIGNIFICANT = (1.0, 3.0)
+# The standard deviations of the Gaussian windows that make the map, in steps between cells.
+_WINDOW_WIDTHS = (16, 8, 4, 2)
+# A specimen may have this fraction of its power in the coarser detail in the finest too.
+_TEXTURE_LEAK = 0.25
+# A window replaces the wider one as their difference grows between these many standard errors.
+_Z_SCORES = (1.0, 3.0)
 # Variances within this factor of each other, beyond chance, count as one level.
 _SAME_LEVEL = 1.18
 
 
 @dataclass(frozen=True)
 class _Cells:
-    """Planes (samples, ..., rows, columns) that share one level, cut into cells.
+    """Planes (samples, ..., rows, columns) that share one map of the level, cut into cells.
 
-    `powers` are `_band_powers`. `under` is each cell's mean intensity, and `whole` says which
-    cells have noise and no missing pixel. `freedom` is what a cell's samples add to a band's
-    degrees of it.
+    `powers` are from `_band_powers`, as (4, samples, ..., cells down, cells across). For each
+    sample, `under` is each cell's mean intensity, and `whole` marks the cells that have noise and
+    no missing pixel. `freedom` is the degrees of freedom that all of a cell's samples give each
+    band.
     """
 
     powers: Array
@@ -48,6 +50,7 @@ class _Cells:
 
     @classmethod
     def of(cls, planes: Array, intensity: Array, profile: NoiseProfile) -> _Cells:
+        """Cut `planes`, which have this `intensity` under them, into cells."""
         powers = _band_powers(planes, profile, CELL // 2)
         # A cell that caught no photon would pull the level around it down without limit.
         whole = powers.sum(axis=0) > 0
@@ -56,7 +59,10 @@ class _Cells:
         return cls(np.nan_to_num(powers), under[..., 2:-1:2, 2:-1:2], whole, freedom)
 
     def expected(self, profile: NoiseProfile, level: Array | float = 1.0) -> Array:
-        """The variance that the profile gives each cell of each sample, before any `level`."""
+        """Return the variance that the profile gives each cell of each sample.
+
+        It is not multiplied by `level`, which only says how near the floor a magnitude is.
+        """
         if not profile.coils:
             return np.asarray(profile.variance(self.under) * self.whole)
         # Near the floor, how much a magnitude varies depends on the level itself. Chance puts half
@@ -67,20 +73,22 @@ class _Cells:
         return np.asarray((profile.variance(under) + below) * self.whole)
 
     def level(self, profile: NoiseProfile) -> Array:
-        """Each cell's variance over the profile's."""
-        level, powers = np.ones(self.freedom.shape), self.powers.sum(axis=1)
-        for width in np.repeat(_WINDOWS, 3 if profile.coils else 1):
+        """Estimate each cell's variance over the profile's, in ever narrower windows."""
+        level = np.ones(self.freedom.shape)
+        powers = self.powers.sum(axis=1)
+        for width in np.repeat(_WINDOW_WIDTHS, 3 if profile.coils else 1):
             expected = level * self.expected(profile, level).sum(axis=0) + 1e-30
             level *= _correction(powers / expected, self.freedom, width)
         return level
 
 
 def level_map(planes: Array, intensity: Array, profile: NoiseProfile) -> Array:
-    """The variance at each pixel over the profile's, as (..., rows, columns).
+    """Estimate the noise's variance at each pixel over the profile's, as (..., rows, columns).
 
-    `planes` (samples, ..., rows, columns) share that level, and are NaN where they have no noise.
-    `intensity` lies under them. Each window, from wide to narrow, corrects the one before it only
-    where it clearly differs. So the map is smooth where the data are few, and follows a jump.
+    `planes` (samples, ..., rows, columns) share that map, and are NaN where they have no noise.
+    `intensity` is the intensity under them, in the same shape. Each window, from wide to narrow,
+    corrects the one before it only where it clearly differs. So the map is smooth where the data
+    are few, and follows a jump.
     """
     level = _Cells.of(planes, intensity, profile).level(profile).astype(np.float32)
     # A pixel gets the least of the cells that it lies in.
@@ -91,20 +99,24 @@ def level_map(planes: Array, intensity: Array, profile: NoiseProfile) -> Array:
 
 
 def _correction(powers: Array, freedom: Array, width: float) -> Array:
-    """A factor on each cell's level, from the `powers` over that level in a window around it."""
-    loudness, known = _pooled(np.stack([powers.mean(axis=0) * freedom, freedom]), 1)
-    loudness = loudness / (known + 1e-30) + 1e-9
-    # Beside an edge or a jump, too little noise does least harm. So a cell that is far quieter than
-    # its level counts for more, and one that is far louder for less.
-    weights = freedom * (np.clip(loudness, 0.5, 2) / loudness) ** 1.5
+    """Return a factor on each cell's level, from the `powers` in a window of `width` around it.
+
+    `powers` (4, ..., cells down, cells across) are relative to the level so far.
+    """
+    local, pooled_freedom = _pooled(np.stack([powers.mean(axis=0) * freedom, freedom]), 1)
+    local = local / (pooled_freedom + 1e-30) + 1e-9
+    # Beside an edge or a jump, too low a level does least harm. So a cell with far less power than
+    # its level counts for more, and one with far more for less.
+    weights = freedom * (np.clip(local, 0.5, 2) / local) ** 1.5
     sums = _pooled(np.stack([weights, weights**2 / (freedom + 1e-9), *(weights * powers)]), width)
     total = sums[0] + 1e-30
-    bands, error = sums[2:] / total, _error(total**2 / (sums[1] + 1e-60), width)
+    bands = sums[2:] / total
+    error = _relative_error(total**2 / (sums[1] + 1e-60), width)
     fine = bands[:2].mean(axis=0)
     excess = np.maximum(bands.max(axis=0) - bands[:2].min(axis=0) - 2 * error * fine, 0)
     # The level moves only as far as texture cannot explain.
-    change = np.log(np.maximum(np.clip(1, fine - _LEAK * excess, fine), 1e-4))
-    return np.asarray(np.exp(change * smoothstep(np.abs(change) / error, _SIGNIFICANT)))
+    change = np.log(np.maximum(np.clip(1, fine - _TEXTURE_LEAK * excess, fine), 1e-4))
+    return np.asarray(np.exp(change * smoothstep(np.abs(change) / error, _Z_SCORES)))
 
 
 def _pooled(values: Array, width: float) -> Array:
@@ -113,20 +125,25 @@ def _pooled(values: Array, width: float) -> Array:
     )
 
 
-def _error(freedom: Array, width: float) -> Array:
-    """The relative error of a band's power in a window whose cells have so much `freedom` each."""
+def _relative_error(freedom: Array, width: float) -> Array:
+    """Return the relative standard error of a band's power in a Gaussian window of `width` cells.
+
+    `freedom` is each cell's degrees of freedom.
+    """
     return np.asarray(np.sqrt(2 / (4 * np.pi * width**2 * freedom + 1e-6)))
 
 
 def _band_powers(planes: Array, profile: NoiseProfile, stride: int) -> Array:
-    """(4, ..., cells down, cells across): each band's power, as the variance of noise that has it.
+    """Return four bands' power in cells `stride` pixels apart, as (4, ..., cells down, across).
 
-    The bands are the finest detail in two directions, and then the coarser. Order 1 is in neither,
-    since it is a gradient of light.
+    Each is given as the variance of noise that has that power. The bands are the finest detail in
+    two directions, and then the coarser detail in the same two. Order 1 is in neither, since it is
+    a gradient of light.
     """
     down, across = np.indices((CELL, CELL)).reshape(2, -1)
     # Grain has next to nothing at the highest frequencies.
-    finest, order = CELL if profile.spectrum is None else CELL - 1, down + across
+    finest = CELL if profile.spectrum is None else CELL - 1
+    order = down + across
     bands = np.array(
         [
             orders * (1 + sign * np.sign(down - across))
@@ -146,7 +163,7 @@ def _band_powers(planes: Array, profile: NoiseProfile, stride: int) -> Array:
 
 
 def _spectrum_in_cells(profile: NoiseProfile) -> Array:
-    """The share of the noise's variance that each of a cell's DCT coefficients has."""
+    """Return the noise's power in each of a cell's DCT coefficients, over a pixel's variance."""
     atoms = block_dct(CELL)[:CELL, :CELL].T
     responses = np.abs(np.fft.rfft(atoms, 32)[:, :16]) ** 2
     responses /= responses.sum(axis=1, keepdims=True)
@@ -154,12 +171,14 @@ def _spectrum_in_cells(profile: NoiseProfile) -> Array:
 
 
 def frame_levels(frames: Array, variance: Array) -> Array:
-    """The noise of each of (frames, *axes) over the usual frame's; 1 unless it clearly differs.
+    """Estimate each frame's noise variance over a typical frame's, as (frames,).
 
-    `variance` is what each pixel is expected to have. Missing pixels are NaN.
+    It is 1 unless the frame clearly differs. `frames` are (frames, *axes) with NaN for missing
+    pixels, and `variance` is what each pixel is expected to have.
     """
     picture = np.nan_to_num(frames).sum(axis=0) / np.maximum(np.isfinite(frames).sum(axis=0), 1)
-    changes, deviation = frames - picture, np.sqrt(variance)
+    changes = frames - picture
+    deviation = np.sqrt(variance)
     levels = _levels_of((changes / deviation).astype(np.float32))
     if levels.max() > 1:
         # Fine anatomy that decays departs from the picture too, but other frames predict it.
@@ -169,8 +188,9 @@ def frame_levels(frames: Array, variance: Array) -> Array:
 
 
 def _levels_of(departures: Array) -> Array:
-    """`frame_levels`, from the finest detail of frames whose noise should have a variance of 1."""
-    count, powers = len(departures), _band_powers(departures, NoiseProfile.white(1.0), CELL)
+    """Return `frame_levels` from the finest detail of `departures` whose variance should be 1."""
+    count = len(departures)
+    powers = _band_powers(departures, NoiseProfile.white(1.0), CELL)
     fine, coarse = powers.reshape(2, 2, count, -1).mean(axis=1)
     if count < 3 or not (fine > 0).any():
         return np.ones(count, np.float32)
@@ -180,18 +200,20 @@ def _levels_of(departures: Array) -> Array:
     levels[levels == 0] = np.median(levels[levels > 0])
     # Each departure holds a little of every other frame's noise.
     levels = np.maximum(levels - levels.mean() / (count - 1), levels / 4)
-    # The profile stands for the frames that are nearest to it, leaving out a few.
+    # The typical level is the one nearest to 1 that lies between the frames' outer deciles.
     levels /= np.clip(1, *np.quantile(levels, [0.1, 0.9]))
-    allowed = np.log(_SAME_LEVEL) + _SIGNIFICANT[1] / np.sqrt(np.isfinite(fine).sum(axis=1) + 1)
+    allowed = np.log(_SAME_LEVEL) + _Z_SCORES[1] / np.sqrt(np.isfinite(fine).sum(axis=1) + 1)
     return np.where(np.abs(np.log(levels)) > allowed, levels, 1).astype(np.float32)
 
 
 def with_position(
     profile: NoiseProfile, stacks: Sequence[Array], under: Sequence[Array]
 ) -> NoiseProfile:
-    """The profile, marked as `patchy` if its level varies within or between the `stacks`.
+    """Return the profile, marked as `patchy` if its level varies within or between the `stacks`.
 
-    Each is (samples, rows, columns), as for `level_map`, and has its intensity in `under`.
+    Each stack is (samples, rows, columns), as for `level_map`, and has its intensity in `under`. A
+    patchy profile gets the `sigma` of its map, and loses its dependence on intensity if position
+    alone fits better.
     """
     pairs = zip(stacks, under, strict=True)
     cells = [_Cells.of(*pair, profile) for pair in pairs if min(pair[0].shape[-2:]) >= 2 * CELL]
@@ -202,48 +224,52 @@ def with_position(
         # Place and intensity go together in most images, so the curve may have followed the place.
         even = NoiseProfile.white(profile.sigma, float(profile.intensity.mean()))
         curves.append(replace(profile, intensity=even.intensity, deviation=even.deviation))
-    _, sigma, curve = min((_fit(cells, curve) for curve in curves), key=lambda fit: fit[0])
+    _, sigma, curve = min((_fit_map(cells, curve) for curve in curves), key=lambda fit: fit[0])
     # A magnitude's curve stays at the level of the air, whose coils were counted.
     curve = curve if curve.coils else curve.scaled(sigma / curve.sigma)
     return replace(curve, sigma=sigma, patchy=True)
 
 
 def _varies(cells: Sequence[_Cells], profile: NoiseProfile) -> bool:
-    """Whether the least noise that some area can have is more than the most that another can."""
-    found, width = [], 3
-    for own in cells:
+    """True if the lower bound on one area's level is above the upper bound on another's."""
+    width = 3
+    by_stack = []
+    for stack in cells:
         sums = [
-            *own.powers.sum(axis=1),
-            own.expected(profile).sum(0),
-            own.whole.mean(0),
-            own.freedom,
+            *stack.powers.sum(axis=1),
+            stack.expected(profile).sum(0),
+            stack.whole.mean(0),
+            stack.freedom,
         ]
         *powers, expected, share, freedom = _pooled(np.stack(sums), width)
         measured = share > 0.4
         bands = np.array(powers)[:, measured] / expected[measured]
-        found.append(np.vstack([bands, _error(freedom[measured], width)]))
-    measures = np.hstack(found)
+        by_stack.append(np.vstack([bands, _relative_error(freedom[measured], width)]))
+    measures = np.hstack(by_stack)
     if not measures.size:
         return False
     bands, error = measures[:-1], measures[-1]
     least = bands[:2].min(axis=0)
     # To start a map takes stronger evidence than to refine one.
-    loud = np.quantile(least - 2 * _LEAK * (bands.max(axis=0) - least), 0.95)
-    return bool(
-        loud
-        > _SAME_LEVEL * np.quantile(bands[:2].mean(axis=0) * (1 + _SIGNIFICANT[1] * error), 0.1)
-    )
+    highest = np.quantile(least - 2 * _TEXTURE_LEAK * (bands.max(axis=0) - least), 0.95)
+    lowest = np.quantile(bands[:2].mean(axis=0) * (1 + _Z_SCORES[1] * error), 0.1)
+    return bool(highest > _SAME_LEVEL * lowest)
 
 
-def _fit(cells: Sequence[_Cells], curve: NoiseProfile) -> tuple[float, float, NoiseProfile]:
-    """With this curve and its map: how unlikely the finest detail is, and the noise's RMS."""
-    found = []
-    for own in cells:
-        level = own.level(curve)
-        found.append(
-            np.stack([own.powers[:2].mean(0), level * own.expected(curve, level)])[:, own.whole]
+def _fit_map(cells: Sequence[_Cells], curve: NoiseProfile) -> tuple[float, float, NoiseProfile]:
+    """Fit a map of the level for a `curve`, and return its cost, the noise's RMS and the curve.
+
+    The cost says how unlikely the finest detail is with that curve and map.
+    """
+    by_stack = []
+    for stack in cells:
+        level = stack.level(curve)
+        by_stack.append(
+            np.stack([stack.powers[:2].mean(0), level * stack.expected(curve, level)])[
+                :, stack.whole
+            ]
         )
-    fine, variance = np.hstack(found)
-    # Student's likelihood, so that a few edges do not decide.
+    fine, variance = np.hstack(by_stack)
+    # The likelihood is Student's, so that a few edges do not decide.
     cost = np.mean(np.log(variance) + 4 * np.log1p(fine / variance / 3))
     return float(cost), float(np.sqrt(variance.mean())), curve

@@ -1,4 +1,4 @@
-"""Stripes and ripple together: finding them in a sample, and in each plane that is filtered."""
+"""Stripes, bands and ripple together: detecting them in a sample, and fitting them to a plane."""
 
 from collections.abc import Sequence
 
@@ -13,8 +13,10 @@ from .profile import Patterns
 from .ripple import Wave, find_waves, rolls
 from .stripes import LEAST_SIDE, column_offsets, cross_dark_parts, measure_stripes
 
-# Planes that are searched, and frames in which ripple is watched.
-_SEARCHED, _WATCHED = 3, 8
+_SEARCHED_PLANES = 3
+# The number of frames over which ripple's phase is followed.
+_RIPPLE_FRAMES = 8
+# Reasons for removing a pattern, as the notes give them.
 _CHANGE = "they change from frame to frame"
 _CROSS = "they cross dark and bright parts unchanged"
 _ROLLS = "its phase changes from frame to frame while the scene stays"
@@ -23,68 +25,80 @@ _ROLLS = "its phase changes from frame to frame while the scene stays"
 def find_patterns(
     planes: Sequence[Array], choices: Choices, clip: Array | None = None
 ) -> tuple[Patterns, Patterns, list[Finding]]:
-    """What most of the planes have, and what of that goes.
+    """Return the patterns that most `planes` have, those of them to remove, and their findings.
 
-    With a `clip`, the planes are differences between its frames.
+    `planes` are (rows, columns), with NaN for missing pixels. In a series they are differences
+    between frames, and `clip` (frames, *axes) holds such frames, with 0 for darkness.
     """
     usable = [p for p in planes if min(p.shape) >= LEAST_SIDE and np.isnan(p).mean() < 0.7]
-    searched = [(fill(plane), ~np.isnan(plane)) for plane in sample_items(usable, _SEARCHED)]
+    # Each is a plane with its gaps filled, and the mask of its valid pixels.
+    searched = [(fill(plane), ~np.isnan(plane)) for plane in sample_items(usable, _SEARCHED_PLANES)]
     if not searched:
         return Patterns(), Patterns(), []
-    found, middle = {}, (len(searched) - 1) // 2
-    seen = Patterns(waves=sorted((find_waves(*own) for own in searched), key=len)[middle])
+    # The findings are keyed by the fields of `Patterns`.
+    findings = {}
+    median = (len(searched) - 1) // 2
+    seen = Patterns(waves=sorted((find_waves(*pair) for pair in searched), key=len)[median])
     if seen:
-        rolling = clip is not None and _roll(clip[:_WATCHED], seen)
-        found["waves"] = choices.finding("ripple", _ROLLS * rolling)
+        rolling = clip is not None and _all_waves_roll(clip[:_RIPPLE_FRAMES], seen)
+        findings["waves"] = choices.finding("ripple", _ROLLS if rolling else "")
         searched = [(plane - patterns_in(plane, ~valid, seen), valid) for plane, valid in searched]
-    if clip is not None and (bands := _bands(clip, seen))[0]:
+    if clip is not None and (bands := _bands_in(clip, seen))[0]:
         seen += Patterns(bands=bands)
-        found["bands"] = choices.finding("stripes", _CHANGE)
+        findings["bands"] = choices.finding("stripes", _CHANGE)
         searched = [(p - patterns_in(p, ~v, Patterns(bands=bands)), v) for p, v in searched]
     for lines, turned in (("rows", [(p.T, v.T) for p, v in searched]), ("columns", searched)):
-        if size := sorted(measure_stripes(*own) for own in turned)[middle]:
+        if size := sorted(measure_stripes(*pair) for pair in turned)[median]:
             seen += Patterns(rows=size) if lines == "rows" else Patterns(columns=size)
-            crossing = clip is None and sorted(cross_dark_parts(*own) for own in turned)[middle]
-            found[lines] = choices.finding(
-                "stripes", _CROSS * crossing if clip is None else _CHANGE
-            )
-    going = Patterns(**{name: getattr(seen, name) for name in found if found[name].reason})
-    return seen, going, list(found.values())
+            if clip is None:
+                crossing = sorted(cross_dark_parts(*pair) for pair in turned)[median]
+                evidence = _CROSS if crossing else ""
+            else:
+                evidence = _CHANGE
+            findings[lines] = choices.finding("stripes", evidence)
+    removed = Patterns(**{name: getattr(seen, name) for name in findings if findings[name].reason})
+    return seen, removed, list(findings.values())
 
 
 def _fullest_plane(clip: Array) -> Array:
+    """Return (frames, rows, columns) of the plane in `clip` that has the most valid pixels."""
     frames = clip.reshape(len(clip), -1, *clip.shape[-2:])
     return np.asarray(frames[:, np.isfinite(frames).sum(axis=(0, 2, 3)).argmax()])
 
 
-def _bands(clip: Array, waves: Patterns) -> tuple[float, float]:
+def _bands_in(clip: Array, waves: Patterns) -> tuple[float, float]:
+    """Return `measure_bands` of a `clip`, after subtracting the ripple in `waves`."""
     frames = _fullest_plane(clip)
     frames = frames[np.isfinite(frames).any(axis=(1, 2))]
     filled = fill(frames)
     return measure_bands(filled - patterns_in(filled, np.isnan(frames), waves))
 
 
-def _roll(clip: Array, patterns: Patterns) -> bool:
+def _all_waves_roll(clip: Array, patterns: Patterns) -> bool:
     frames = _fullest_plane(clip)
     valid = np.logical_or.reduce(np.isfinite(frames))
     return all(rolls(fill(frames), valid, wave[:2]) for wave in patterns.waves)
 
 
 def patterns_in(image: Array, missing: Array, patterns: Patterns) -> Array:
-    """The patterns as each plane has them. Its `missing` pixels have been filled in."""
-    found = np.zeros_like(image)
+    """Fit the `patterns` to each plane of `image` (..., rows, columns), and return their sum.
+
+    The result has the image's shape, and is what to subtract from it. The image holds no NaN:
+    `missing` marks the pixels that were filled in. Planes with a side under `LEAST_SIDE` get zeros.
+    """
+    fitted = np.zeros_like(image)
     if not patterns or min(image.shape[-2:]) < LEAST_SIDE:
-        return found
+        return fitted
     for at in np.ndindex(image.shape[:-2]):
-        plane, own, valid = image[at], found[at], ~missing[at]
+        plane, total, valid = image[at], fitted[at], ~missing[at]
         if not valid[::4, ::4].any():
             continue
         for *frequency, height in patterns.waves:
-            own += Wave(plane - own, valid, frequency).fitted(2 * height)
+            total += Wave(plane - total, valid, frequency).fitted(2 * height)
         if patterns.bands[0]:
-            own += band_offsets(plane - own, patterns.bands[0])[:, None]
+            total += band_offsets(plane - total, patterns.bands[0])[:, None]
         if patterns.columns:
-            own += column_offsets(plane - own, valid, patterns.columns)
+            total += column_offsets(plane - total, valid, patterns.columns)
         if patterns.rows:
-            own += column_offsets((plane - own).T, valid.T, patterns.rows)[:, None]
-    return found
+            total += column_offsets((plane - total).T, valid.T, patterns.rows)[:, None]
+    return fitted

@@ -9,83 +9,115 @@ from ..core.types import Array
 from .hot_pixels import neighbour_extreme
 from .profile import NoiseProfile
 
-# Fewer bright pixels are defects of the detector. With more, noise is measured like any other.
-_LEAST_LIT, _MOST_LIT = 0.004, 0.35
-# A pixel is lit from this many deviations of the read noise.
-_LIT = 4.5
-# Photons have lit neighbours as often as lit pixels a little further off; spots have more.
-_MOST_CLUSTERED = 1.4
-_FURTHER = 3
-# Photons crowd where this share of a window is lit.
-_CROWDED, _WINDOW = 0.55, 9
-# A pixel with the light of this many photons is not one.
+# If a smaller fraction of the pixels is lit, those are defects of the detector.
+_MIN_LIT = 0.004
+# If a larger fraction is lit, the noise is measured like any other.
+_MAX_LIT = 0.35
+# A pixel is lit if it is so many standard deviations of the read noise above the floor.
+_LIT_Z_SCORE = 4.5
+# Photons have lit neighbours about as often as they have lit pixels a little further off. Spots
+# have them over this many times as often.
+_MAX_CLUSTERING = 1.4
+# That further distance, in pixels.
+_FAR_DISTANCE = 3
+# Photons crowd where this fraction of a window is lit.
+_CROWDED_FRACTION = 0.55
+# That window's side, in pixels.
+_CROWD_WINDOW = 9
+# A pixel with this many times the light of the median lit pixel is not a photon.
 _BRIGHTEST_PHOTON = 30
+# The upper quartile of a standard normal variable.
 _NORMAL_QUARTILE = 0.6745
 
 
 def measure_photons(planes: Sequence[Array]) -> tuple[NoiseProfile, bool] | None:
-    """The noise of lone photons on a level floor, if most of the planes is that.
+    """Measure the noise of lone photons on a constant floor, if that is most of the `planes`.
 
-    Also returns whether the rest, where photons crowd, holds too little light to matter.
+    `planes` are (rows, columns), with NaN for missing pixels. Returns None if they are not like
+    that. Otherwise it returns the profile, and whether the areas where photons crowd hold too
+    little light to matter.
     """
     values = np.concatenate([plane[np.isfinite(plane)][::7] for plane in planes])
     if values.size == 0:
         return None
     # Light only adds, so the lower part of the values is the floor and its read noise.
     low, floor = np.quantile(values, [0.25, 0.5], method="lower")
-    read = (floor - low) / _NORMAL_QUARTILE
-    lit = values > floor + _LIT * read
-    if not _LEAST_LIT <= lit.mean() <= _MOST_LIT:
+    read_noise = (floor - low) / _NORMAL_QUARTILE
+    threshold = _LIT_Z_SCORE * read_noise
+    lit = values > floor + threshold
+    if not _MIN_LIT <= lit.mean() <= _MAX_LIT:
         return None
-    if np.count_nonzero(values < floor - _LIT * read) > 0.1 * lit.sum():
+    if np.count_nonzero(values < floor - threshold) > 0.1 * lit.sum():
         return None
     brightest = _BRIGHTEST_PHOTON * np.median(values[lit] - floor)
-    light = [_uncrowded(plane - floor, _LIT * read, brightest) for plane in planes]
-    each = np.concatenate([plane[plane > _LIT * read] for plane in light]).astype(float)
+    light = [_uncrowded(plane - floor, threshold, brightest) for plane in planes]
+    pulses = np.concatenate([plane[plane > threshold] for plane in light]).astype(float)
     pixels = sum(np.count_nonzero(np.isfinite(plane)) for plane in light)
-    if len(each) <= _LEAST_LIT * pixels or np.sum(each**2) < 2 * read**2 * pixels:
-        return None  # defects, or the tail of ordinary noise
+    if len(pulses) <= _MIN_LIT * pixels or np.sum(pulses**2) < 2 * read_noise**2 * pixels:
+        return None  # The lit pixels are defects, or the tail of ordinary noise.
     steps = np.concatenate([np.diff(plane).ravel() for plane in light]).astype(float)
     steps = steps[np.isfinite(steps)]
-    if not steps.size or np.median(np.abs(steps)) < 0.7 * np.sqrt(2) * _NORMAL_QUARTILE * read:
-        return None  # the floor is a picture
-    if not _scattered([plane > _LIT * read for plane in light]):
+    if (
+        not steps.size
+        or np.median(np.abs(steps)) < 0.7 * np.sqrt(2) * _NORMAL_QUARTILE * read_noise
+    ):
+        return None  # The floor's spread comes from a picture, and not from read noise.
+    if not _is_scattered([plane > threshold for plane in light]):
         return None
-    mean, variance = each.sum() / pixels, np.mean(steps**2) / 2
-    gain = max(variance - read**2, 0.1 * variance) / mean
+    mean = pulses.sum() / pixels
+    variance = np.mean(steps**2) / 2
+    gain = max(variance - read_noise**2, 0.1 * variance) / mean
+    # Unlike `mean`, this includes the light where photons crowd.
     overall = np.mean(np.clip(values - floor, 0, brightest), where=lit) * lit.mean()
     levels = mean * np.array([0.1, 1, 10])
     profile = NoiseProfile(
-        float(np.sqrt(read**2 + gain * max(overall, mean) if overall > 1.5 * mean else variance)),
+        float(
+            np.sqrt(read_noise**2 + gain * max(overall, mean) if overall > 1.5 * mean else variance)
+        ),
         floor + levels,
-        np.sqrt(read**2 + gain * levels),
-        photon=_size(light, _LIT * read) or float(np.median(each)),
+        np.sqrt(read_noise**2 + gain * levels),
+        photon=_photon_height(light, threshold) or float(np.median(pulses)),
     )
     return profile, bool(overall < 2 * mean)
 
 
-def _size(light: list[Array], lit: float) -> float:
-    """Of the pulses with no lit neighbour, so no part of an object. Large ones count most."""
-    lone = [own[(own > lit) & (neighbour_extreme(own, np.maximum) <= lit)] for own in light]
+def _photon_height(light: list[Array], threshold: float) -> float:
+    """Return the height of the pulses that have no lit neighbour, and so are part of no object.
+
+    Large pulses count most. The result is 0 if there are none.
+    """
+    lone = [
+        plane[(plane > threshold) & (neighbour_extreme(plane, np.maximum) <= threshold)]
+        for plane in light
+    ]
     energies = np.concatenate(lone).astype(float) ** 2
     return float(np.sqrt(energies @ energies / (energies.sum() or 1)))
 
 
-def _uncrowded(light: Array, lit: float, brightest: float) -> Array:
-    crowded = ndimage.uniform_filter((light > lit).astype(np.float32), _WINDOW) > _CROWDED
+def _uncrowded(light: Array, threshold: float, brightest: float) -> Array:
+    """Return a plane's `light` above the floor, with NaN where it is crowded or too bright."""
+    crowded = (
+        ndimage.uniform_filter((light > threshold).astype(np.float32), _CROWD_WINDOW)
+        > _CROWDED_FRACTION
+    )
     # The rim of a solid object would look scattered.
-    crowded = ndimage.maximum_filter(crowded, _WINDOW // 2 + 1)
+    crowded = ndimage.maximum_filter(crowded, _CROWD_WINDOW // 2 + 1)
     return np.where(crowded | (light > brightest), np.nan, light)
 
 
-def _scattered(masks: list[Array]) -> bool:
+def _is_scattered(masks: list[Array]) -> bool:
+    """True if lit pixels are about as often adjacent as a little apart, along rows and columns."""
+
     def pairs(distance: int) -> Array:
         turned = [(mask, mask.T) for mask in masks]
-        counts = [[np.count_nonzero(m[distance:] & m[:-distance]) for m in own] for own in turned]
+        counts = [
+            [np.count_nonzero(m[distance:] & m[:-distance]) for m in both_ways]
+            for both_ways in turned
+        ]
         return np.asarray(np.sum(counts, axis=0))
 
-    near, far = pairs(1), pairs(_FURTHER)
-    if near.max() > _MOST_LIT * sum(map(np.count_nonzero, masks)):
+    near, far = pairs(1), pairs(_FAR_DISTANCE)
+    if near.max() > _MAX_LIT * sum(map(np.count_nonzero, masks)):
         return False
     chance = 3 * np.sqrt(near + far + 1)
-    return bool(np.all(near < _MOST_CLUSTERED * far + chance) and np.all(near > far / 2 - chance))
+    return bool(np.all(near < _MAX_CLUSTERING * far + chance) and np.all(near > far / 2 - chance))

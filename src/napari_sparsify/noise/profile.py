@@ -1,4 +1,7 @@
-"""The noise of one channel: its level against intensity, and its spectrum."""
+"""The noise of one component: its level against intensity, its spectrum and its patterns.
+
+A *component* is a channel, one colour of an RGB image, or the real or imaginary part of an image.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +17,16 @@ from .findings import Finding
 
 @dataclass(frozen=True)
 class Patterns:
-    """The deviation of the rows' and columns' offsets, and each wave of ripple.
+    """The sizes of stripes, bands and ripple, in the image's units. It is false if there are none.
 
-    A wave is its cycles a pixel down and across, and its amplitude. `bands` are offsets that
-    several rows share, as their deviation and that number of rows.
+    Attributes
+    ----------
+    rows, columns
+        The standard deviation of the rows' offsets, and of the columns'.
+    waves
+        For each wave of ripple: its cycles per pixel down and across the image, and its amplitude.
+    bands
+        For offsets that neighbouring rows share: their standard deviation, and their width in rows.
     """
 
     rows: float = 0.0
@@ -29,15 +38,18 @@ class Patterns:
         return bool(self.rows or self.columns or self.waves or self.bands[0])
 
     def __add__(self, other: Patterns) -> Patterns:
+        """Combine independent patterns. Of two sets of bands, only the stronger is kept."""
         lines = math.hypot(self.rows, other.rows), math.hypot(self.columns, other.columns)
         return Patterns(*lines, self.waves + other.waves, max(self.bands, other.bands))
 
     def scaled(self, factor: float) -> Patterns:
+        """Return the same patterns, `factor` times as strong."""
         waves = tuple((down, across, height * factor) for down, across, height in self.waves)
         bands = self.bands[0] * factor, self.bands[1]
         return Patterns(self.rows * factor, self.columns * factor, waves, bands)
 
     def describe(self) -> list[str]:
+        """Return a phrase for each pattern that is present, such as "row stripes of 2.1"."""
         lines = {"row stripes": self.rows, "column stripes": self.columns, "bands": self.bands[0]}
         return [f"{name} of {size:.2g}" for name, size in lines.items() if size] + [
             f"ripple of {height:.2g} every {1 / np.hypot(down, across):.1f} pixels"
@@ -47,33 +59,35 @@ class Patterns:
 
 @dataclass(frozen=True, eq=False)
 class NoiseProfile:
-    """Noise of one channel, in the image's units.
+    """The noise of one channel, colour or complex part, in the image's units.
 
     Attributes
     ----------
     sigma
         The standard deviation, as a root mean square over the pixels.
     intensity, deviation
-        Points of the standard deviation against intensity. Variance is linear between them.
+        The curve of the noise: intensities in rising order, and the standard deviation at each. The
+        variance is linear between them.
     spectrum
-        Relative power, with mean 1, at the frequencies of a square DCT. None for white noise.
+        The relative power, with mean 1, at the frequencies of a square DCT. None for white noise.
     lags
-        In a series, its correlation with the next frame, the one after, and so on while it has any.
+        In a series, the noise's correlation between frames that are 1, 2, ... apart. It is empty if
+        the frames have independent noise.
     fixed
-        In a series, the deviation at each `intensity` of a further pattern that is the same in
-        all frames; or None.
+        In a series, the standard deviation at each `intensity` of a fixed pattern, which is the
+        same in all frames and is not part of `sigma`. None if no such pattern is removed.
     patterns, still_patterns
-        Stripes and ripple that each frame has of its own, and those that all frames of a series
-        share. They are not part of `sigma`.
+        The stripes and ripple that are removed: those of a single image or that change from frame
+        to frame, and those that all frames of a series share. They are not part of `sigma`.
     patchy
         Whether the level also varies with position. It is then measured around each pixel.
     photon
-        Where most pixels have no light, the height of one photon; else 0.
+        The height of one photon's pulse if most pixels have no light, and otherwise 0.
     repeats
-        How many times the image was enlarged by repeating rows and columns. The rest describes
-        the noise without those copies.
+        The factor by which the image was enlarged by repeating rows and columns. The other fields
+        describe the noise without those copies.
     coils
-        For a magnitude image, how many coils' noise makes its floor; else 0.
+        For a magnitude image, the number of coils whose noise makes its floor, and otherwise 0.
     findings
         The kinds of noise that were seen, and why each is removed, if it is.
     """
@@ -94,10 +108,11 @@ class NoiseProfile:
 
     @classmethod
     def white(cls, sigma: float, intensity: float = 0.0) -> NoiseProfile:
+        """Return white noise with a standard deviation of `sigma` at all intensities."""
         return cls(sigma, np.full(1, intensity), np.full(1, sigma))
 
     def scaled(self, factor: float) -> NoiseProfile:
-        """Noise `factor` times as strong, on the same image."""
+        """Return noise that is `factor` times as strong, at the same intensities."""
         fixed = None if self.fixed is None else self.fixed * factor
         return replace(
             self,
@@ -110,7 +125,11 @@ class NoiseProfile:
         )
 
     def in_mean(self, frames: int) -> NoiseProfile:
-        """All the noise in the mean of so many frames. In one frame, the pattern is noise too."""
+        """Return the noise of the mean of `frames` frames, taken as a single image.
+
+        What changes between frames falls with the square root of their number. The fixed pattern
+        does not fall and joins the curve, and `still_patterns` join `patterns`.
+        """
         changing = self.scaled(frames**-0.5)
         deviation = np.hypot(changing.deviation, 0 if self.fixed is None else self.fixed)
         ratio = np.mean(deviation / changing.deviation) if self.fixed is not None else 1.0
@@ -120,20 +139,25 @@ class NoiseProfile:
             deviation=deviation,
             lags=(),
             fixed=None,
-            # One picture cannot tell bands from its specimen.
+            # In a single image, bands cannot be told from the specimen.
             patterns=replace(changing.patterns, bands=(0.0, 0.0)) + self.still_patterns,
             still_patterns=Patterns(),
             photon=self.photon / frames,
         )
 
     def noting(self, *findings: Finding) -> NoiseProfile:
+        """Return the profile with these `findings` appended."""
         return replace(self, findings=self.findings + findings)
 
     def removes(self, kind: str) -> bool:
-        return any(found.kind == kind and found.reason for found in self.findings)
+        """Return True if this `kind` of noise, such as "grain", was seen and is to be removed."""
+        return any(finding.kind == kind and finding.reason for finding in self.findings)
 
     def with_patterns_of(self, other: NoiseProfile) -> NoiseProfile:
-        """With the stripes, ripple and fixed pattern that the other removes as well."""
+        """Return the profile with the stripes, ripple and fixed pattern that `other` removes added.
+
+        It also gains the findings of all kinds that `other` removes.
+        """
         fixed = self.fixed
         if other.fixed is not None:
             fixed = np.interp(self.intensity, other.intensity, other.fixed)
@@ -142,47 +166,51 @@ class NoiseProfile:
             patterns=self.patterns + other.patterns,
             still_patterns=self.still_patterns + other.still_patterns,
             fixed=fixed,
-        ).noting(*(found for found in other.findings if found.reason))
+        ).noting(*(finding for finding in other.findings if finding.reason))
 
     def without(self, kinds: Collection[str]) -> NoiseProfile:
-        """The profile for a user who keeps these kinds. Under grain, its floor is left."""
-        own = self
-        if "grain" in kinds and self.spectrum is not None:
-            own = replace(own.scaled(float(np.sqrt(self.spectrum.min()))), spectrum=None)
+        """Return the profile for a user who keeps these `kinds` of noise, so that they stay.
 
-        def left(patterns: Patterns) -> Patterns:
+        If grain is kept, white noise at the lowest power of its spectrum is still removed.
+        """
+        profile = self
+        if "grain" in kinds and self.spectrum is not None:
+            profile = replace(profile.scaled(float(np.sqrt(self.spectrum.min()))), spectrum=None)
+
+        def left_to_remove(patterns: Patterns) -> Patterns:
             waves = () if "ripple" in kinds else patterns.waves
             return replace(Patterns() if "stripes" in kinds else patterns, waves=waves)
 
         return replace(
-            own,
-            patterns=left(self.patterns),
-            still_patterns=left(self.still_patterns),
+            profile,
+            patterns=left_to_remove(self.patterns),
+            still_patterns=left_to_remove(self.still_patterns),
             fixed=None if "fixed_pattern" in kinds else self.fixed,
             repeats=1.0 if "grain" in kinds else self.repeats,
             findings=tuple(Finding(f.kind) if f.kind in kinds else f for f in self.findings),
         )
 
     def fixed_share(self, intensity: Array) -> Array:
-        """The fixed pattern's variance over the changing noise's."""
+        """Return the fixed pattern's variance over the changing noise's, at each `intensity`."""
         shares = 0 * self.deviation if self.fixed is None else (self.fixed / self.deviation) ** 2
         return np.asarray(np.interp(intensity, self.intensity, shares))
 
     def distance(self, other: NoiseProfile) -> float:
-        """The mean log ratio of the two variances, over this profile's intensities."""
+        """Return the mean absolute log ratio of the variances, at this profile's intensities."""
         if self.sigma == 0 or other.sigma == 0:
             return 0.0 if self.sigma == other.sigma else np.inf
-        own, other = self.rescaled(1 / self.sigma), other.rescaled(1 / self.sigma)
+        first, second = self.rescaled(1 / self.sigma), other.rescaled(1 / self.sigma)
         with np.errstate(divide="ignore", over="ignore"):
-            return float(np.abs(np.log(other.variance(own.intensity) / own.deviation**2)).mean())
+            ratios = second.variance(first.intensity) / first.deviation**2
+            return float(np.abs(np.log(ratios)).mean())
 
     def rescaled(self, factor: float, shift: float = 0.0) -> NoiseProfile:
-        """The noise of ``image * factor + shift``."""
+        """Return the noise of ``image * factor + shift``."""
         return replace(self.scaled(factor), intensity=self.intensity * factor + shift)
 
     @property
     def gain(self) -> float:
-        """The rise of variance with intensity: for shot noise, the size of one photon."""
+        """The slope of variance against intensity, or 0. For shot noise it is one photon's size."""
         top = int(np.argmax(self.deviation))
         if top == 0 or self.deviation[-1] <= self.deviation[0]:
             return 0.0
@@ -190,7 +218,11 @@ class NoiseProfile:
         return float((high - low) * ((high + low) / (self.intensity[top] - self.intensity[0])))
 
     def variance(self, intensity: Array) -> Array:
-        """The variance at each intensity; past the ends it follows the curve's overall slope."""
+        """Return the noise's variance at each `intensity`, as float32 of the same shape.
+
+        Beyond its ends, the curve goes on with a slope of `gain`, down to half of its lowest
+        variance.
+        """
         known, variance = self.intensity, self.deviation**2
         if len(known) == 1:
             return np.full(intensity.shape, variance[0], np.float32)
@@ -199,18 +231,25 @@ class NoiseProfile:
         return np.asarray(np.maximum(values, variance.min() / 2).astype(np.float32))
 
     def deviation_at(self, intensity: Array) -> Array:
-        """The same as a deviation, for values of any size."""
+        """Return the noise's standard deviation at each `intensity`, as float64.
+
+        Unlike `variance`, it cannot overflow with very large values. `sigma` must not be 0.
+        """
         unit = self.rescaled(1 / self.sigma)
         return self.sigma * np.sqrt(unit.variance(intensity / self.sigma), dtype=float)
 
     def power(self, rows: int, columns: int, grid_scale: Sequence[float] = (8, 8)) -> Array:
-        """The spectrum at so many DCT frequencies, in each axis's lowest `grid_scale` eighths."""
+        """Return the noise's relative power at the DCT frequencies of a (rows, columns) plane.
+
+        White noise has 1 everywhere. For a plane on a coarse grid, `grid_scale` is that grid's size
+        in eighths of the image's, along rows and columns: it holds only the lowest frequencies.
+        """
         if self.spectrum is None:
             return np.ones((rows, columns), np.float32)
         known = np.arange(len(self.spectrum))
         down, across = (
-            np.minimum(np.arange(count) * len(known) * own / 8 / count, known[-1])
-            for count, own in zip((rows, columns), grid_scale, strict=True)
+            np.minimum(np.arange(count) * len(known) * eighths / 8 / count, known[-1])
+            for count, eighths in zip((rows, columns), grid_scale, strict=True)
         )
         down, across = (np.maximum(1 - np.abs(at[:, None] - known), 0) for at in (down, across))
         return np.asarray(np.exp(down @ np.log(self.spectrum) @ across.T, dtype=np.float32))

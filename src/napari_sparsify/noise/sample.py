@@ -15,13 +15,17 @@ from .hot_pixels import hot_pixels
 from .innovations import innovations
 from .profile import NoiseProfile
 
-# In the differences that a series's noise is measured from.
+# A series's noise is measured from differences between frames with about this many pixels in all.
 _COMPARED_PIXELS = 2**18
 
 
 @dataclass(frozen=True)
 class NoiseSample:
-    """Blocks as ``(values - offset) / scale``, with NaN wherever a pixel has no ordinary noise."""
+    """Blocks of one component, normalised, with NaN wherever a pixel has no ordinary noise.
+
+    `blocks` hold ``(values - offset) / scale`` as float32, where `offset` is about the median and
+    `scale` about the range. Each is (*axes), or in a series a *clip* of (frames, *axes).
+    """
 
     blocks: list[Array]
     offset: float
@@ -31,48 +35,65 @@ class NoiseSample:
     def of(
         cls, blocks: Sequence[Array], photons: NoiseProfile | None, series: bool
     ) -> NoiseSample | None:
-        """None if nothing is left."""
+        """Blank out unmeasured pixels, hot pixels and drawn planes, and normalise the rest.
+
+        `photons` is the noise of lone photons, if there are any, so that they are not taken for hot
+        pixels. Returns None if no pixels are left, or if they all have one value.
+        """
         cleaned = []
         for block in blocks:
             blank = unmeasured(block, series) | hot_pixels(block, photons)
             for at in np.ndindex(block.shape[:-2]):
                 blank[at] |= is_drawing(block[at])
             cleaned.append(np.where(blank, np.nan, block))
-        values = np.concatenate([own[np.isfinite(own)][::7] for own in cleaned])
+        values = np.concatenate([block[np.isfinite(block)][::7] for block in cleaned])
         if values.size == 0 or (scale := float(np.ptp(values))) == 0:
             return None
         offset = float(np.quantile(values, 0.5, method="lower"))
-        return cls([((own - offset) / scale).astype(np.float32) for own in cleaned], offset, scale)
+        normalised = [((block - offset) / scale).astype(np.float32) for block in cleaned]
+        return cls(normalised, offset, scale)
 
     @property
-    def _compared(self) -> int:
-        """How many changes between frames each clip gives."""
+    def _pairs_per_clip(self) -> int:
+        """How many differences between frames to take from each clip."""
         return max(math.ceil(_COMPARED_PIXELS / sum(clip[0].size for clip in self.blocks)), 2)
 
     def differences(self, lag: int) -> tuple[list[Array], list[Array]]:
-        """For each plane of each clip, differences with one frame's noise; and the pairs' means."""
+        """Return the differences between frames that are `lag` apart, and those pairs' means.
+
+        Both lists have a (pairs, rows, columns) stack for each plane of each clip. The differences
+        are divided by √2, so that they have one frame's noise.
+        """
         changes, means = [], []
         for clip in self.blocks:
             apart, planes = min(lag, len(clip) - 1), clip.reshape(len(clip), -1, *clip.shape[-2:])
-            starts = np.array(sample_items(range(len(clip) - apart), self._compared))
+            starts = np.array(sample_items(range(len(clip) - apart), self._pairs_per_clip))
             a, b = (planes[at].swapaxes(0, 1) for at in (starts, starts + apart))
             changes += list((a - b) * np.float32(0.5**0.5))
             means += list((a + b) / 2)
         return changes, means
 
     def innovations(self, lag: int) -> tuple[list[Array], list[Array]]:
-        """As `differences`, but of what is new in each frame, and the intensity under that."""
-        found = zip(*(innovations(clip, self._compared, lag) for clip in self.blocks), strict=True)
+        """Return the part of some frames that the others do not predict, and the intensity there.
+
+        The lists are laid out as those of `differences`. Frames that are `lag` apart share no
+        noise.
+        """
+        results = [innovations(clip, self._pairs_per_clip, lag) for clip in self.blocks]
         new, under = (
             [stack for a in arrays for stack in a.reshape(len(a), -1, *a.shape[-2:]).swapaxes(0, 1)]
-            for arrays in found
+            for arrays in zip(*results, strict=True)
         )
         return new, under
 
     def mean_planes(self) -> tuple[list[Array], int]:
-        """Of the longer clips, and how many frames those have."""
-        frames, means = max(map(len, self.blocks)), []
-        for clip in (own for own in self.blocks if len(own) > frames / 2):
+        """Return the planes of each clip's mean over time, and the length of the longest clip.
+
+        Clips of up to half that length are left out. A pixel is NaN unless most frames have it.
+        """
+        frames = max(map(len, self.blocks))
+        means = []
+        for clip in (block for block in self.blocks if len(block) > frames / 2):
             counts = np.isfinite(clip).sum(axis=0, dtype=np.float32)
             means.append(np.nansum(clip, axis=0) / np.where(counts > len(clip) / 2, counts, np.nan))
         return planes_of(means), frames

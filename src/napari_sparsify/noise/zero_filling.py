@@ -14,28 +14,36 @@ from .blocks import Blocks
 from .profile import NoiseProfile
 from .white import measure_level
 
-# In lines of so many pixels, a band's edge drops by the second factor within three frequencies,
-# after four that differ by less than the third. Optics and anatomy make only slopes.
-_LINE, _CLIFF, _LEVEL = 64, 3.0, 1.8
-# A window or an interpolator dims the band beyond this share of it.
-_PASSED = 0.8
+# Spectra are measured in segments of so many pixels.
+_SEGMENT = 64
+# At a band's edge the power drops by this factor within three frequencies. Optics and anatomy make
+# only slopes.
+_MIN_DROP = 3.0
+# The four frequencies before the edge differ in power by less than this factor.
+_MAX_VARIATION = 1.8
+# A window or an interpolator dims the band beyond this fraction of it.
+_PASSBAND = 0.8
 
 
 def measured_band(planes: Sequence[Array]) -> float | None:
-    """The share of the frequencies that were measured along both axes, unless that is all."""
-    usable = [fill(plane) for plane in sample_items(planes, 3) if min(plane.shape) >= _LINE]
-    band = min(_edge([plane.T for plane in usable]), _edge(usable))
+    """Return the fraction of an axis's frequencies that were measured, or None if all were.
+
+    `planes` are (rows, columns), with NaN for missing pixels. If rows and columns differ, the
+    smaller fraction is returned.
+    """
+    usable = [fill(plane) for plane in sample_items(planes, 3) if min(plane.shape) >= _SEGMENT]
+    band = min(_band_along_rows([plane.T for plane in usable]), _band_along_rows(usable))
     return band if band < 1 else None
 
 
-def _edge(planes: list[Array]) -> float:
-    power = np.ravel(sum(scipy.signal.welch(own, nperseg=_LINE)[1].mean(axis=0) for own in planes))[
-        :-1
-    ]
-    for at in range(_LINE // 7, len(power) - 3):
+def _band_along_rows(planes: list[Array]) -> float:
+    """Return where the rows' spectrum has a sharp edge, over the Nyquist frequency, or else 1."""
+    spectra = (scipy.signal.welch(plane, nperseg=_SEGMENT)[1].mean(axis=0) for plane in planes)
+    power = np.ravel(sum(spectra))[:-1]
+    for at in range(_SEGMENT // 7, len(power) - 3):
         before, beyond = power[at - 3 : at + 1], power[at + 3 :]
-        if before.min() > _CLIFF * beyond.max() and before.max() < _LEVEL * before.min():
-            return float(2 * (at + np.argmax(power[at:] < before.min() / 2) - 0.5) / _LINE)
+        if before.min() > _MIN_DROP * beyond.max() and before.max() < _MAX_VARIATION * before.min():
+            return float(2 * (at + np.argmax(power[at:] < before.min() / 2) - 0.5) / _SEGMENT)
     return 1.0
 
 
@@ -47,10 +55,15 @@ def at_floor_of_band(
     *,
     flat: bool,
 ) -> NoiseProfile:
-    """The grain, cut down to the white floor that the planes had before they were filled."""
-    band *= _PASSED
-    small, levels = ([_shrunk(plane, band) for plane in own or ()] for own in (planes, under))
-    floor = measure_level(Blocks.of(small, levels or None), flat=flat)
+    """Return the `grain`, limited to the white floor that the `planes` had before zero filling.
+
+    `band` is from `measured_band`. `planes`, `under` and `flat` are as for `measure_grain`.
+    """
+    band *= _PASSBAND
+    small, intensities = (
+        [_shrunk(plane, band) for plane in group or ()] for group in (planes, under)
+    )
+    floor = measure_level(Blocks.of(small, intensities or None), flat=flat)
     if floor.sigma == 0 or grain.spectrum is None:
         return grain
     power = np.minimum(grain.spectrum * (grain.sigma / floor.sigma) ** 2, band**-2)
@@ -58,6 +71,7 @@ def at_floor_of_band(
 
 
 def _shrunk(plane: Array, band: float) -> Array:
+    """Return the plane on a grid that holds only the lowest `band` of its frequencies."""
     rows, columns = (max(int(size * band), 1) for size in plane.shape)
     kept = fft.dctn(fill(plane), axes=PLANE, norm="forward")[:rows, :columns]
     nearest = (np.arange(n) * was // n for n, was in zip(kept.shape, plane.shape, strict=True))
