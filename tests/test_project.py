@@ -3,6 +3,7 @@
 import ast
 import importlib.resources
 import os
+import runpy
 import subprocess
 import sys
 import zipfile
@@ -99,9 +100,11 @@ def test_a_wheel_built_from_the_sdist_is_a_plugin_that_runs(tmp_path):
     assert printed.startswith(str(tmp_path)) and "Denoised(dct" in printed
 
 
-def test_the_reference_names_everything_public():
+def test_the_reference_is_that_of_the_docstrings_and_names_everything_public():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in nsp.__all__ if f"`{name}" not in reference] == []
+    made = runpy.run_path(ROOT / "docs" / "reference.py")["page"]()
+    assert reference == made, "Run python docs/reference.py."
+    assert [name for name in nsp.__all__ if f"`{name}`" not in reference] == []
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tutorials/*.ipynb")), ids=lambda path: path.stem)

@@ -24,7 +24,7 @@ from napari_sparsify.core.patches import dct_matrix
 from napari_sparsify.core.slices import sample_indices
 from napari_sparsify.denoising import cutting, engine
 from napari_sparsify.denoising.series_filter import SeriesFilter
-from napari_sparsify.series import resting
+from napari_sparsify.series import registered
 
 STACK = noisy(np.stack([picture(64)] * 12)).astype(np.float32)
 FAST = {"method": "orthonormal"}
@@ -226,7 +226,7 @@ def test_a_cluster_gives_the_same_results_though_a_worker_dies(tmp_path):
 
 def test_a_cluster_denoises_each_window_once_for_a_map(monkeypatch):
     monkeypatch.setattr(cutting, "MOST_FRAMES", 24)
-    monkeypatch.setattr(resting, "_LONGEST", 8)
+    monkeypatch.setattr(registered, "_MAX_RUN_FRAMES", 8)
     movie, learned, learn = noisy(np.stack([picture(64)] * 48)), [], SeriesFilter.__init__
     expected = nsp.denoise(movie, **FAST).noise_map
     monkeypatch.setattr(SeriesFilter, "__init__", lambda *a: learned.append(1) or learn(*a))

@@ -29,7 +29,7 @@ import napari_sparsify as nsp
 from napari_sparsify.core import executor, processes
 from napari_sparsify.denoising import cutting
 from napari_sparsify.denoising.batch import folder
-from napari_sparsify.series import resting
+from napari_sparsify.series import registered
 
 FAST = {"method": "orthonormal"}
 MOVIE = shot(shaken(cortex(40), tremor(40)))
@@ -56,7 +56,7 @@ def sent(in_processes, monkeypatch):
     """All work counts as large, and none stays here. The list grows with each piece."""
     monkeypatch.setattr(executor, "LARGE_BYTES", 0)
     monkeypatch.setattr(cutting, "LARGEST_PLANE", (64, 64))
-    monkeypatch.setattr(resting, "_LONGEST", 16)
+    monkeypatch.setattr(registered, "_MAX_RUN_FRAMES", 16)
     monkeypatch.setattr(processes._pool, "busy_here", True)
     pieces, call = [], processes._Process.call
     monkeypatch.setattr(processes._Process, "call", lambda *a: pieces.append(1) or call(*a))
@@ -67,7 +67,7 @@ def sent(in_processes, monkeypatch):
 def test_images_their_maps_and_their_measurements(sent, kind, monkeypatch):
     image, options = IMAGES[kind]()
     if "positions" in kind:  # whole blocks are sent, and the workers cut them into runs
-        monkeypatch.setattr(resting, "_LONGEST", 256)
+        monkeypatch.setattr(registered, "_MAX_RUN_FRAMES", 256)
     one, two = (nsp.denoise(image, workers=workers, **FAST, **options) for workers in (1, 2))
     assert sent and one.notes == two.notes
     for name in ("image", "noise_map", "uncertainty", "registered"):

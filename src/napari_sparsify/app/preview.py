@@ -18,7 +18,7 @@ from ..denoising.filtering import denoise_block
 from ..denoising.methods import DENOISERS, method_of
 from ..denoising.options import Options
 from ..denoising.planner import Planner
-from ..denoising.rough import rough
+from ..denoising.rough import quick_denoise
 from ..denoising.stack import Stack
 from ..denoising.survey import Survey, survey
 from .calls import Call
@@ -111,10 +111,10 @@ class Previewer:
         """Return a quick approximation of the denoised region."""
         with running(progress), only_threads():
             keywords = {**settings, **self.given()}
-            return rough(Stack.of(self.image, keywords), key, keywords)
+            return quick_denoise(Stack.of(self.image, keywords), key, keywords)
 
     def is_quick(self, key: Region, settings: Mapping[str, Any]) -> bool:
-        """Return whether `exact` is fast enough to need no `rough` preview before it.
+        """Return whether `exact` is fast enough to need no `quick_denoise` preview before it.
 
         It reads no pixels, so whatever may be a series counts as slow.
         """

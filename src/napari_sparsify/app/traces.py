@@ -16,7 +16,7 @@ from ..core.arrays import as_double, is_lazy, read
 from ..core.axes import Axes
 from ..core.types import Array, Shape, Source
 from ..denoising.result import Denoised
-from ..motion.motion import apart_axes
+from ..motion.motion import separately_moving_axes
 from ..mri.result import Reconstruction
 from ..regions.rois import Rois
 from .charts import COLOURS, GREY, Chart, Curve, frame_axis
@@ -47,7 +47,9 @@ def displacements(result: Any, point: Shape, places: Mapping[int, Any]) -> dict[
     if not getattr(result, "moves", False):
         return {}
     axes = result.motion.axes
-    moved = result.motion.at(*(point[axis] for axis in (*apart_axes(axes), axes.spanned[0])))
+    moved = result.motion.at(
+        *(point[axis] for axis in (*separately_moving_axes(axes), axes.spanned[0]))
+    )
     at = [np.clip(places.get(a, point[a]), 0, axes[a].size - 1) for a in axes.spanned[1:]]
     return dict(zip(axes.spanned[1:], np.rint(moved[:, *at]).astype(int), strict=True))
 
@@ -91,7 +93,7 @@ def trace_chart(result: Any, axes: Axes, point: Shape) -> Chart:
     title = f"Pixel {', '.join(str(point[axis]) for axis in sorted(axes.plane))}"
     if getattr(result, "moves", False):
         motion, space = result.motion, list(result.motion.axes.spanned[1:])
-        index = tuple(point[axis] for axis in apart_axes(motion.axes))
+        index = tuple(point[axis] for axis in separately_moving_axes(motion.axes))
         places[space] += motion.of_place(index, tuple(point[axis] for axis in space))[frames].T
         doubted = ~motion.reliable[*index, frames]
         title = f"{title}, followed as it moves"

@@ -8,7 +8,7 @@ from typing import Any
 from ..core.errors import InputError
 from ..core.runtime import portion
 from ..denoising.api import denoise
-from ..denoising.batch.file_job import FileJob, output_name, paired
+from ..denoising.batch.file_job import FileJob, output_name, stack_with_phase
 from ..denoising.batch.folder import rows_of
 from ..denoising.files import with_files_read
 from ..io.atom_store import has_atoms_ending
@@ -130,7 +130,7 @@ def _denoise_file(source: Path, output: Path, overwrite: bool, given: dict[str, 
     given = with_files_read(given)
     with portion(0.05):
         image = read_image(source, **reading)
-        stack, phase = paired(
+        stack, phase = stack_with_phase(
             image, source, given, None if phase_file == Path("none") else phase_file
         )
     if (registered or motion_file) and (stack.series is None or not given.get("motion", "auto")):

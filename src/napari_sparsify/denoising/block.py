@@ -47,8 +47,8 @@ class Block:
         The region that it is computed from: `key` with its halo.
     placements
         For a series, the `Motion.placements` of the frames of `outer`.
-    known_in_space
-        The value of `in_space`, if that was measured from more frames than this block has.
+    known_spatial_level
+        The value of `spatial_level`, if that was measured from more frames than this block has.
     """
 
     stack: Stack
@@ -56,7 +56,7 @@ class Block:
     key: Region
     outer: Region
     placements: Array | None = None
-    known_in_space: Array | None = None
+    known_spatial_level: Array | None = None
 
     @property
     def index(self) -> Shape:
@@ -119,21 +119,23 @@ class Block:
 
     def signal(self, conditioner: Conditioner, run: slice, values: Array) -> Signal:
         """Return the `Signal` for a run's `values`, before any stage of conditioning."""
-        return Signal(conditioner, values, self.given(run), self.in_space)
+        return Signal(conditioner, values, self.given(run), self.spatial_level)
 
     @cached_property
-    def in_space(self) -> Array | None:
+    def spatial_level(self) -> Array | None:
         """The noise's variance over its profile's, as (components, *axes of a frame).
 
         It is measured from a sample of the frames. It is None unless the block is of a series whose
         noise varies with position.
         """
         conditioner = self.plan.conditioner
-        if self.known_in_space is not None or not (conditioner.series and conditioner.is_patchy):
-            return self.known_in_space
+        if self.known_spatial_level is not None or not (
+            conditioner.series and conditioner.is_patchy
+        ):
+            return self.known_spatial_level
         frames = (slice(at, at + 1) for (at,) in sample_indices((self.length,), _MAPPED_FRAMES))
         signal = Signal(conditioner, np.hstack([self.read(at) for at in frames]))
-        return signal.through(stages.MAPPING).in_space
+        return signal.through(stages.MAPPING).spatial_level
 
     def filled(self, values_of: Callable[[slice], Array], dtype: DTypeLike) -> Excerpt:
         """Compute the block run by run, using the workers, and return an excerpt of `key`.
@@ -148,6 +150,6 @@ class Block:
             output[part] = values_of(run)[relative_region(part, self.key_of(run))]
 
         runs = [run for run in self.runs if overlap(self.key_of(run), self.key)]
-        self.in_space  # noqa: B018  (measured once, before the block is sent to the workers)
+        self.spatial_level  # noqa: B018  (measured once, before the block is sent to the workers)
         list(spread(offloaded(store), runs, self.run_bytes))
         return output

@@ -12,7 +12,7 @@ from ..core.grid import Grid
 from ..core.patches import even_size
 from ..core.runtime import worker_count
 from ..core.types import Shape
-from ..motion.motion import apart_axes
+from ..motion.motion import separately_moving_axes
 from .block import RUN_BYTES
 from .stack import Stack
 
@@ -61,7 +61,9 @@ def schedule_of(stack: Stack) -> Schedule:
         for axis in reversed(axes.batch_axes):
             batch[axis] = max(min(chunk[axis], VALUES_IN_BATCH // math.prod(batch)), 1)
     else:
-        batch = [1 if place in apart_axes(axes) else n for place, n in enumerate(axes.shape)]
+        batch = [
+            1 if place in separately_moving_axes(axes) else n for place, n in enumerate(axes.shape)
+        ]
         block[stack.series] = batch[stack.series] = _window_length(stack)
     values = math.prod(block) * (1 + stack.is_complex)
     series_bytes = _SERIES_BYTES * values + min(RUN_BYTES * values, _MAX_BYTES_FOR_RUNS)

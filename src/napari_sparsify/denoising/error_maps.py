@@ -16,7 +16,7 @@ from ..core.types import PLANE, Array
 from ..noise.copies import Copies
 from ..noise.profile import NoiseProfile
 from ..noise.rician import with_floor
-from ..priors.spot_recovery import lost_signal
+from ..priors.spot_recovery import lost_spots
 from . import stages
 from .block import Block
 from .plan import Plan
@@ -237,7 +237,7 @@ def _faint_features(residual: Array) -> Array:
     shuffled *= min(spreads[0] / spreads[1], 1) if spreads[1] else 1
     unit = np.ones_like(residual)
     features, chance = (
-        lost_signal(planes, unit, limits=_FAINT_Z_SCORES) for planes in (residual, shuffled)
+        lost_spots(planes, unit, limits=_FAINT_Z_SCORES) for planes in (residual, shuffled)
     )
     for sign in (1, -1):
         energy, by_chance = (

@@ -14,7 +14,7 @@ from ..noise.blanks import fill, unmeasured
 from ..noise.blocks import Blocks
 from ..noise.copies import Copies
 from ..noise.hot_pixels import hot_pixels
-from ..noise.patterns import patterns_in
+from ..noise.patterns import fit_patterns
 from ..noise.profile import NoiseProfile
 from ..noise.white import measure_level
 from ..noise.whitening import FULL_GRID, choose_grid
@@ -26,7 +26,7 @@ from .plan import Plan
 from .signal import Signal
 from .stack import LEAST_SAMPLE_PIXELS, Stack
 from .stages import WHITENING
-from .survey import some_frames
+from .survey import sample_frames
 
 # If no component has over this many times the mean variance, they differ only by chance.
 _CHANCE_EXCESS = 1.25
@@ -72,7 +72,7 @@ def fit_conditioner(
     if stack.series is None:
         profiles = [profile.in_mean(1) for profile in profiles]
     else:
-        blocks = some_frames(blocks, LEAST_SAMPLE_PIXELS)
+        blocks = sample_frames(blocks, LEAST_SAMPLE_PIXELS)
         frames = stack.axes.spanned_shape[0]
     samples = (sample_items(planes_of([b[part] for b in blocks]), 8) for part in range(count))
     grids = [_grid_for(p, planes, frames) for p, planes in zip(profiles, samples, strict=True)]
@@ -133,7 +133,9 @@ def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:
         sample.append(fill(units.astype(np.float32), gaps))
     unit = profile.rescaled(1 / profile.sigma, -offset / profile.sigma)
     patterns = unit.patterns + unit.still_patterns
-    sample = [plane - patterns_in(plane, np.zeros(plane.shape, bool), patterns) for plane in sample]
+    sample = [
+        plane - fit_patterns(plane, np.zeros(plane.shape, bool), patterns) for plane in sample
+    ]
     return choose_grid(unit, sample, frames)
 
 

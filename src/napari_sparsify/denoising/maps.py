@@ -20,7 +20,12 @@ from ..core.grid import Grid, corner
 from ..core.runtime import portion
 from ..core.slices import read_slice, whole
 from ..core.types import Array, Region, Shape, Source
-from ..motion.motion import REGISTERING_BYTES, apart_axes, registered_block, whole_frames
+from ..motion.motion import (
+    REGISTERING_BYTES,
+    frame_chunk_shape,
+    registered_block,
+    separately_moving_axes,
+)
 from ..series.registered import runs_of
 from . import error_maps
 from .block import Block
@@ -45,7 +50,7 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
     # The uncertainty needs a whole window to be denoised again. A series's other maps are made a
     # few frames at a time, so that any frame of them comes quickly.
     by_runs = series is not None and measure is not error_maps.uncertainty
-    in_space: dict[Shape, Array | None] = {}
+    spatial_level: dict[Shape, Array | None] = {}
     if by_runs:
         blocks, batches = (_in_runs(engine, grid) for grid in (schedule.blocks, schedule.batches))
         bytes_each = _MAPPING_BYTES * math.prod(blocks.block_shape)
@@ -60,14 +65,16 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
         return lambda key: Block(*excerpts, key, inputs.padded(key))
 
     def with_window_levels(block: Block) -> Block:
-        """Give a run its window's `in_space`, which a few frames would measure less well."""
+        """Give a run its window's `spatial_level`, which a few frames would measure less well."""
         if not by_runs:
             return block
         window = engine.schedule.blocks.around(block.key)
-        if corner(window) not in in_space:
+        if corner(window) not in spatial_level:
             outer = along_axis(block.outer, series or 0, inputs.needed_for(window)[series or 0])
-            in_space[corner(window)] = Block(engine.stack, engine.planner, window, outer).in_space
-        return replace(block, known_in_space=in_space[corner(window)])
+            spatial_level[corner(window)] = Block(
+                engine.stack, engine.planner, window, outer
+            ).spatial_level
+        return replace(block, known_spatial_level=spatial_level[corner(window)])
 
     def prepare(region: Region) -> Callable[[Region], Excerpt]:
         block_at = runs_in(region) if by_runs else engine.blocks_in(region)
@@ -201,8 +208,8 @@ def classes(engine: Engine, image: Source) -> BlockArray:
 def registered(engine: Engine, image: Source) -> BlockArray:
     """Return the denoised `image` of a series registered, in blocks of a few whole frames."""
     axes, series = engine.stack.axes, engine.stack.axes.spanned[0]
-    size = whole_frames(axes)
-    slice_axes = (None,) * len(apart_axes(axes))
+    size = frame_chunk_shape(axes)
+    slice_axes = (None,) * len(separately_moving_axes(axes))
     schedule = replace(
         engine.schedule,
         blocks=Grid.of(axes.shape, size),

@@ -19,9 +19,14 @@ from ..core.types import Array, Region, Shape, Source
 from ..motion.lighting import lighting_of
 from ..motion.motion import Motion
 from ..motion.warping import Canvas, shifts_of
-from ..noise.averaging import covariance_in_image, covariance_in_series, covariance_of, needs_frames
+from ..noise.averaging import (
+    covariance_in_image,
+    covariance_in_series,
+    covariance_of,
+    frames_needed,
+)
 from ..noise.blanks import blank_lines, fill
-from ..noise.bright_pixels import with_bright_pixels_checked
+from ..noise.bright_pixels import correct_bright_variance
 from ..noise.copies import Copies
 from ..noise.rician import with_floor
 from ..regions.rois import Rois
@@ -194,7 +199,7 @@ class _Summer:
         profiles = conditioner.profiles[: maps.shape[1]]
         covariances = list(map(covariance_in_image, profiles, maps[0], maps[-1]))
         if conditioner.estimated and not block.stack.is_complex:
-            maps[-1] = list(map(with_bright_pixels_checked, profiles, *maps[[0, 1, -1]]))
+            maps[-1] = list(map(correct_bright_variance, profiles, *maps[[0, 1, -1]]))
         lines = Copies.of(block.read(run), conditioner.repeats > 1, None)
         pixels = self._pixels(self.rois, SharedNoise(profiles, covariances, lines))
         return self._placed(pixels, block.key, pixels.summed(maps).sums)
@@ -336,7 +341,7 @@ class _Summer:
         # An MRI series changes its contrast in every frame, and its profile knows the band.
         count = 0
         if not block.plan.is_mri_series:
-            count = min(max(map(needs_frames, profiles)), len(placements))
+            count = min(max(map(frames_needed, profiles)), len(placements))
         if count < 2:
             return SharedNoise(profiles, [covariance_of(p.spectrum) for p in profiles], lines)
         canvas = Canvas.of(placements[:count], block.stack.axes.spanned_shape[1:], block.region[1:])

@@ -64,11 +64,9 @@ def _series_sentences(
     if settings["motion"] is None:
         followed = "Motion was not corrected."
     elif motion is None:
-        followed += ", and frames were denoised at rest wherever any was found."
+        followed += ", and frames were registered for denoising wherever any was found."
     elif motion.found:
-        followed += (
-            f" ({motion.describe()}), and frames were denoised at rest, by sinc interpolation."
-        )
+        followed += f" ({motion.describe()}), and frames were registered by sinc interpolation."
     elif motion.reliable.all():
         followed += ", and none was found."
     else:

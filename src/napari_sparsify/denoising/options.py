@@ -18,8 +18,8 @@ from ..models.learning import patch_shape
 from ..models.model import MAX_ATOMS, Model
 from ..models.union import Union
 from ..motion.guide import Guide
-from ..motion.motion import Motion, apart_axes
-from ..noise.estimate import Noise, NoiseKind
+from ..motion.motion import Motion, separately_moving_axes
+from ..noise.estimate import Noise, NoiseGroup
 from ..noise.findings import Choices
 from ..noise.profile import NoiseProfile
 from ..papers.transform_learning import UPDATES
@@ -164,7 +164,7 @@ def _motion_for(stack: Stack, motion: Any) -> Motion | Guide | None:
                 f"The motion is for a movie of shape {axes.shape} whose frames span axes "
                 f"{axes.spanned[1:]}. Pass that movie, with the same axes as to register."
             )
-        if apart_axes(axes) != apart_axes(stack.axes):
+        if separately_moving_axes(axes) != separately_moving_axes(stack.axes):
             raise InputError(
                 "The motion was found with other channels. Pass the same channel_axis."
             )
@@ -269,4 +269,4 @@ def _white_noise(stack: Stack, sigma: Any) -> Noise:
     if stack.is_complex:
         by_channel = [[level / np.sqrt(2)] * 2 for level in levels]
     profiles = [tuple(map(NoiseProfile.white, sigmas)) for sigmas in by_channel]
-    return Noise(tuple(NoiseKind(channel, parts, parts) for channel, parts in enumerate(profiles)))
+    return Noise(tuple(NoiseGroup(channel, parts, parts) for channel, parts in enumerate(profiles)))

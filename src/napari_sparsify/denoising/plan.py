@@ -12,7 +12,7 @@ from ..core.types import Array, Shape
 from ..noise.blanks import dropped_rows, interpolate_rows
 from ..noise.hot_pixels import mend_hot_pixels
 from ..priors.prior import Prior
-from ..priors.spot_recovery import lost_signal
+from ..priors.spot_recovery import lost_spots
 from ..series.prior import SeriesPrior
 from . import stages
 from .conditioner import Conditioner
@@ -97,7 +97,7 @@ class Plan:
         residual = signal.values - denoised
         if self.keeps_flux:
             with portion(0):
-                residual -= lost_signal(residual, self.variance_factor * signal.variance, denoised)
+                residual -= lost_spots(residual, self.variance_factor * signal.variance, denoised)
         return subtracted(block, signal, residual, signal.variance)
 
 

@@ -20,7 +20,7 @@ from ..motion.warping import Canvas
 from ..noise.copies import Copies
 from ..noise.hot_pixels import hot_pixels
 from ..noise.temporal_correlation import persistence
-from ..series.registered import LARGEST_HALF, RegisteredFrames, Scene
+from ..series.registered import MAX_FLOAT16, RegisteredFrames, Scene
 from ..series.scenes import detail_of, scenes_of
 from . import stages
 from .block import Block
@@ -87,7 +87,7 @@ class RegisteredBlock:
             conditioner.profiles[0].gain / units[0][1] * math.sqrt(area),
         )
         self.fixed_share = _fixed_share(conditioner, sample)
-        block.in_space  # noqa: B018  (measured once, before the block is sent to the workers)
+        block.spatial_level  # noqa: B018  (measured once, before the block is sent to the workers)
         register = offloaded(lambda run: self._register(run, read(run)))
         findings, details, levels = zip(*spread(register, block.runs, block.run_bytes), strict=True)
         self.findings = dict(zip((run.start for run in block.runs), findings, strict=True))
@@ -143,7 +143,7 @@ class RegisteredBlock:
         for number, frame in enumerate(frames):
             place = (frame - run.start, slice(None), *canvas.view(frame, rim=True))
             values[place] = canvas.register(white[:, number], frame)
-            sigma = canvas.with_rim(np.minimum(np.sqrt(variance[:, number]), LARGEST_HALF))
+            sigma = canvas.with_rim(np.minimum(np.sqrt(variance[:, number]), MAX_FLOAT16))
             # A negative sign marks the pixels of the rim that the frame does not show.
             deviation[place] = np.negative(sigma, out=sigma, where=~canvas.shown(frame))
         self.frames_on_canvas.values[run] = values

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from ..core.types import Array, Region, Shape
 from ..motion.warping import Canvas
-from ..noise.averaging import sharing, variance_of_patterns
+from ..noise.averaging import variance_inflation, variance_of_patterns
 from ..noise.blanks import fill
 from ..noise.copies import Copies
 from ..noise.profile import NoiseProfile
@@ -78,7 +78,7 @@ class SharedNoise:
                 mask, counts = _counted(pixels), _counted(self.lines.originals_of(pixels))
                 for part, profile in enumerate(self.profiles):
                     terms[:, part, group] = (
-                        sharing(counts, self.covariances[part]),
+                        variance_inflation(counts, self.covariances[part]),
                         variance_of_patterns(mask, profile.patterns),
                         variance_of_patterns(mask, profile.still_patterns),
                     )

@@ -25,7 +25,7 @@ _LONGEST_SIDE = 1024
 QUICK_VALUES = 2**24
 
 
-def rough(stack: Stack, key: Region, settings: Mapping[str, Any]) -> Array:
+def quick_denoise(stack: Stack, key: Region, settings: Mapping[str, Any]) -> Array:
     """Denoise the region `key` of one channel quickly, and return the values there.
 
     It uses a fast method, flat patches and no registration. A series gets a few more frames around
@@ -61,7 +61,7 @@ def _frames_to_use(pixels: int) -> int:
 
 
 def rough_series(engine: Engine) -> BlockArray:
-    """Return a series denoised by `rough`, on demand, in blocks of a few frames of one plane."""
+    """Return a series that `quick_denoise` computes on demand, in blocks of a few frames."""
     stack, axes, dtype = engine.stack, engine.stack.frames.axes, engine.planner.dtype
     assert stack.series is not None
     sides = {p: even_size((axes[p].size,), [_LONGEST_SIDE])[0] for p in axes.plane}
@@ -72,7 +72,7 @@ def rough_series(engine: Engine) -> BlockArray:
     settings = engine.planner.options.settings()
 
     def look(key: Region) -> Excerpt:
-        return Excerpt.holding(axes.shape, key, rough(stack, key, settings).astype(dtype))
+        return Excerpt.holding(axes.shape, key, quick_denoise(stack, key, settings).astype(dtype))
 
     return BlockArray(
         Schedule(grid, grid, 0, False, engine.schedule.workers), dtype, lambda _: look

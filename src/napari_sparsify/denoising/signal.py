@@ -45,7 +45,7 @@ class Signal:
     given
         The user's map of the noise's standard deviation, in the shape and units that `values` start
         in.
-    in_space
+    spatial_level
         (components, *axes of a frame): the noise's variance over its profile's, if that varies with
         position.
     copies
@@ -68,7 +68,7 @@ class Signal:
     conditioner: Conditioner
     values: Array
     given: Array | None = None
-    in_space: Array | None = None
+    spatial_level: Array | None = None
     copies: Copies | None = None
     untouched: Array = field(default_factory=lambda: np.zeros(0, bool))
     units: tuple[tuple[float, float], ...] = ()

@@ -21,10 +21,10 @@ from ..noise.copies import Copies
 from ..noise.hot_pixels import hot_pixels
 from ..noise.innovations import innovations
 from ..noise.level_map import CELL, frame_levels, level_map
-from ..noise.patterns import patterns_in
+from ..noise.patterns import fit_patterns
 from ..noise.profile import NoiseProfile
 from ..noise.rician import without_floor
-from ..noise.temporal_correlation import persistence, shaped_along
+from ..noise.temporal_correlation import filter_in_time, persistence
 from ..noise.whitening import FULL_GRID, Whitener
 from .conditioner import Conditioner
 from .flux import without_flux, without_waves
@@ -173,14 +173,14 @@ def patterns(signal: Signal) -> Stage | None:
         counts = (~untouched[part]).sum(axis=0)
         total = np.sum(values[part], axis=0, where=~untouched[part], dtype=float)
         means[part] = fill((total / np.maximum(counts, 1)).astype(np.float32), counts == 0)
-        shared[part] = patterns_in(
+        shared[part] = fit_patterns(
             means[part], counts == 0, noise.in_mean(values.shape[1]).patterns
         )
     fitted = _by_frames(
         signal,
         lambda part, run: (
             shared[part]
-            + patterns_in(
+            + fit_patterns(
                 values[part, run] - means[part], untouched[part, run], noises[part].patterns
             )
         ),
@@ -195,12 +195,12 @@ def patterns(signal: Signal) -> Stage | None:
 
 
 def places(signal: Signal) -> None:
-    """Measure how the noise's level varies with position, and store it as ``signal.in_space``.
+    """Measure how the noise's level varies with position, and store it as ``signal.spatial_level``.
 
     Nothing is done if that is known already, from a whole series.
     """
     conditioner = signal.conditioner
-    if not conditioner.is_patchy or signal.in_space is not None:
+    if not conditioner.is_patchy or signal.spatial_level is not None:
         return
     levels = np.ones((len(signal.values), *signal.values.shape[1 + conditioner.series :]), "f4")
     for part, (profile, (offset, unit)) in enumerate(
@@ -214,7 +214,7 @@ def places(signal: Signal) -> None:
             zero = offset / unit if profile.coils else 0
             noise = profile.rescaled(1 / unit, zero - offset / unit)
             levels[part] = level_map(planes, intensity + zero, noise)
-    signal.in_space = levels
+    signal.spatial_level = levels
 
 
 def coarse_grid(signal: Signal) -> Stage | None:
@@ -277,8 +277,8 @@ def level(signal: Signal) -> None:
         if signal.given is not None and profile.sigma:
             factor = np.nan_to_num(signal.given[part] / profile.sigma).astype(np.float32) ** 2
         elif conditioner.estimated and min(values.shape[-2:]) >= CELL and not holes[part].all():
-            if signal.in_space is not None:
-                factor = conditioner.grid.on_grid(signal.in_space[part])
+            if signal.spatial_level is not None:
+                factor = conditioner.grid.on_grid(signal.spatial_level[part])
             if factor is not None and profile.coils:
                 # Near the floor, how much a magnitude varies depends on the level itself.
                 magnitudes = (intensity[part] + offset / scale) / np.sqrt(factor)
@@ -311,7 +311,7 @@ def time(signal: Signal) -> Stage | None:
     """Make noise that is correlated from frame to frame independent between the frames."""
     if not (lags := signal.conditioner.lags):
         return None
-    stage = Stage(lambda a: shaped_along(a, lags, -0.5), lambda a: shaped_along(a, lags, 0.5))
+    stage = Stage(lambda a: filter_in_time(a, lags, -0.5), lambda a: filter_in_time(a, lags, 0.5))
     signal.values = stage.forward(signal.values)
     signal.variance *= np.float32(persistence(lags, signal.values.shape[1]))
     return stage
@@ -319,7 +319,7 @@ def time(signal: Signal) -> Stage | None:
 
 # These make the noise of a frame white. They are linear, so maps can use them both ways.
 WHITENING = (mask, units, gaps, patterns, places, coarse_grid, spectrum, level, colours)
-# These are enough to measure `Signal.in_space`.
+# These are enough to measure `Signal.spatial_level`.
 MAPPING = (duplicates, mask, units, gaps, patterns, places)
 # These run before the filter.
 DENOISING = (

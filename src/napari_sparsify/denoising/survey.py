@@ -13,7 +13,7 @@ from ..core.runtime import Item, parallel_map, portion
 from ..core.slices import planes_of, sample_items
 from ..core.types import Array, Shape
 from ..noise.detection import measure_noise, signature
-from ..noise.estimate import Noise, NoiseKind
+from ..noise.estimate import Noise, NoiseGroup
 from ..noise.findings import KINDS, Choices, Finding
 from ..noise.profile import NoiseProfile
 from ..noise.rician import as_magnitude
@@ -63,9 +63,9 @@ def measure_sample(stack: Stack, choices: Choices) -> Survey:
         same_channel = stack.channel_of(index) == stack.channel_of(first)
         return same_channel and disagreement(stack, signatures[index], signatures[first]) <= 1
 
-    def kind_of(group: list[Shape]) -> NoiseKind:
+    def kind_of(group: list[Shape]) -> NoiseGroup:
         profiles = measure_blocks(stack, stack.sample(group), choices)
-        return NoiseKind(stack.channel_of(group[0]), profiles, signatures[group[0]])
+        return NoiseGroup(stack.channel_of(group[0]), profiles, signatures[group[0]])
 
     members = group_by_noise(indices, signatures.__getitem__, agree)
     members.sort(key=lambda group: (stack.channel_of(group[0]), min(group)))
@@ -103,7 +103,9 @@ def measure_blocks(stack: Stack, blocks: list[Array], choices: Choices) -> Signa
     )
 
 
-def _completed(stack: Stack, options: Options, kind: NoiseKind, indices: list[Shape]) -> NoiseKind:
+def _completed(
+    stack: Stack, options: Options, kind: NoiseGroup, indices: list[Shape]
+) -> NoiseGroup:
     """Complete a `kind` of noise that the user gave, from the slices at these `indices`.
 
     It gains the patterns that the call asks to remove and it lacks, and has a noise floor only if
@@ -130,12 +132,12 @@ def signature_of(stack: Stack, index: Shape) -> Signature:
     """Measure the noise of the slice at `index` quickly, to compare it with other slices'."""
     blocks = stack.sample([index], LEAST_SAMPLE_PIXELS)
     if stack.series is not None:
-        blocks = some_frames(blocks, LEAST_SAMPLE_PIXELS // 4)
+        blocks = sample_frames(blocks, LEAST_SAMPLE_PIXELS // 4)
     parts = np.arange(stack.components)
     return tuple(signature([b[part] for b in blocks], flat=stack.is_complex) for part in parts)
 
 
-def some_frames(clips: list[Array], pixels: int) -> list[Array]:
+def sample_frames(clips: list[Array], pixels: int) -> list[Array]:
     """Pick frames with about `pixels` together from `clips` (components, frames, *axes).
 
     Each frame is (components, *axes).

@@ -13,8 +13,8 @@ from ..core.algebra import root_mean_square
 from ..core.slices import planes_of
 from ..core.types import PLANE, Array, Region, Source
 from ..noise.blanks import fill
-from ..noise.blocks import BLOCK, LOW, ORDER, PICTURE, Blocks
-from ..noise.patterns import patterns_in
+from ..noise.blocks import BLOCK, LOW, MIN_PICTURE_VARIANCE, ORDER, Blocks
+from ..noise.patterns import fit_patterns
 from ..noise.profile import NoiseProfile
 from ..noise.white import at_most_linear
 from .engine import Engine
@@ -181,7 +181,7 @@ def _doubt_of_level(signal: Signal) -> Verdict | None:
         return Verdict.UNEVEN
     means = ndimage.uniform_filter(signal.values, BLOCK, axes=PLANE)
     picture = np.max([np.var(a) / np.mean(b) for a, b in zip(means, signal.variance, strict=True)])
-    return Verdict.NO_PICTURE if picture * BLOCK**2 < PICTURE else None
+    return Verdict.NO_PICTURE if picture * BLOCK**2 < MIN_PICTURE_VARIANCE else None
 
 
 def _is_like_a_detector(profile: NoiseProfile) -> bool:
@@ -210,7 +210,7 @@ def _has_patterns_left(done: DenoisedRun, signal: Signal) -> bool:
             for image in (done.values[part], done.denoised[part]):
                 image = fill((image - signal.units[part][0]).astype(np.float32), missing)
                 image = image - image.mean(axis=0) if conditioner.series else image
-                sizes.append(root_mean_square(patterns_in(image, missing, profile.patterns)))
+                sizes.append(root_mean_square(fit_patterns(image, missing, profile.patterns)))
             if sizes[1] > sizes[0] / 2:
                 return True
     return False

@@ -18,8 +18,8 @@ from ..core.slices import whole
 from ..core.types import Array, Region, Shape
 from ..motion.estimation import Track, offset_between, track_of
 from ..motion.guide import Guide
-from ..motion.motion import Motion, apart_axes, unmoved
-from ..motion.reading import copies_of
+from ..motion.motion import Motion, separately_moving_axes, still_placements
+from ..motion.reading import reduced_copies_of
 from .cutting import FRAMES_IN_CHUNK
 from .inputs import Reader
 
@@ -47,7 +47,7 @@ class WindowMotion:
     @property
     def _places(self) -> Shape:
         """The numbers of the image's axes that `Motion.placements` has too."""
-        return (*apart_axes(self.reader.stack.axes), self._series)
+        return (*separately_moving_axes(self.reader.stack.axes), self._series)
 
     @property
     def is_known(self) -> bool:
@@ -64,7 +64,7 @@ class WindowMotion:
         if isinstance(self.given, Motion):
             return self.given.placements[tuple(outer[place] for place in self._places)].ravel()
         if self.given is None:
-            return unmoved(
+            return still_placements(
                 self.reader.stack.axes.spanned_shape[1:], region_shape(outer)[self._series]
             )
         with in_turn(self, name := corner(window)):
@@ -91,7 +91,7 @@ class WindowMotion:
             copies, line_offset = self._copies(outer, guide)
         with portion(0.7):
             track = offloaded(track_of)(copies, shape, guide.mask)
-        placements = unmoved(shape, len(copies))
+        placements = still_placements(shape, len(copies))
         placements["field"], placements["reliable"] = track.fields, track.reliable
         placements["line_offset"] = line_offset
         if reference is None and len(copies) < frames:
@@ -112,7 +112,7 @@ class WindowMotion:
         axes = self.reader.stack.axes
         indices = guide.chosen(axes, self.reader.slices_in(key))
         source = self.reader.read(key)
-        return offloaded(copies_of)(source, axes, indices, key[self._series])
+        return offloaded(reduced_copies_of)(source, axes, indices, key[self._series])
 
     def _reference(self, window: Region, guide: Guide) -> Track:
         """Return the track of frames from all over the recording that this `window` is part of.
@@ -147,7 +147,7 @@ class WindowMotion:
 
         bytes_each = 0 if self.is_known else schedule.batch_bytes
         schedule = replace(schedule, blocks=grid, batches=grid, bytes_each=bytes_each)
-        dtype = unmoved(axes.spanned_shape[1:], 0).dtype
+        dtype = still_placements(axes.spanned_shape[1:], 0).dtype
         return BlockArray(schedule, dtype, lambda _: placements_in, keeps=False)
 
     def of_all_frames(self) -> Motion:

@@ -20,7 +20,7 @@ from ..core.errors import FileError, InputError
 from ..core.files import DESKTOP_FILE_PREFIXES, read_json, reading
 from ..core.image import Image
 from ..core.types import Array, PathLike, Region, Shape
-from ..motion.motion import Motion, apart_axes, axes_of_series, read_motion
+from ..motion.motion import Motion, axes_of_series, read_motion, separately_moving_axes
 from ..motion.warping import Canvas
 from ..series.compression import Packed
 from ..series.placing import placed
@@ -87,7 +87,10 @@ class Layout:
 
     def motion_key(self, key: Region) -> tuple[int | slice, ...]:
         """Return the index of the frames at `key` in the store's motion arrays."""
-        return (*(key[axis].start for axis in apart_axes(self.axes)), key[self.axes.spanned[0]])
+        return (
+            *(key[axis].start for axis in separately_moving_axes(self.axes)),
+            key[self.axes.spanned[0]],
+        )
 
     def canvas(self, key: Region, fields: Array) -> Canvas:
         """Return the canvas on which the part `key` is registered.

@@ -20,7 +20,7 @@ from ..core.image import Image
 from ..core.libraries import zarr
 from ..core.runtime import portion
 from ..core.types import Array, Region, Shape, Source
-from ..motion.motion import apart_axes, unmoved
+from ..motion.motion import separately_moving_axes, still_placements
 from ..series.compression import packed, rest_of
 from ..series.registered import runs_of
 from .atom_store import ATOM_ARRAYS, CHECKSUMS, FORMAT, FORMAT_VERSION, MOTION_ARRAYS, Layout
@@ -35,10 +35,10 @@ _SMALL_ARRAY_CHUNK_FRAMES = 64
 def create(folder: Path, layout: Layout) -> None:
     """Create an empty store in `folder`, with the motion arrays still to be filled."""
     axes, series = layout.axes, layout.axes.spanned[0]
-    sizes = [axes[axis].size for axis in apart_axes(axes)]
+    sizes = [axes[axis].size for axis in separately_moving_axes(axes)]
     zarr.create_group(folder, zarr_format=3).create_group("parts")
     for column, name in MOTION_ARRAYS.items():
-        one_frame = unmoved(axes.spanned_shape[1:], 1)[column]
+        one_frame = still_placements(axes.spanned_shape[1:], 1)[column]
         shape = (*sizes, axes[series].size, *one_frame.shape[1:])
         _create_array(
             folder,
@@ -85,7 +85,7 @@ def write_part(
     """Store the part `key` of the `image` as atoms, traces and what those leave unexplained.
 
     `fields` are its frames' displacements in pixels, of shape (frames, axes, *nodes). `step_at`
-    maps the mean picture to the quantisation step at each pixel. `noise` returns the noise map in a
+    maps the mean image to the quantisation step at each pixel. `noise` returns the noise map in a
     region of the image, and `allowed_at` maps that to the largest error that each stored value may
     have. Steps and errors are in the image's units.
     """

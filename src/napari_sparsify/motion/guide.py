@@ -14,7 +14,7 @@ from ..core.errors import InputError
 from ..core.image import as_image
 from ..core.slices import sample_items
 from ..core.types import Array, Shape
-from .reading import copies_of, weights_of
+from .reading import reduced_copies_of, weights_of
 
 # A movie that is given as a template is averaged over at most so many frames.
 _MOST_FRAMES = 256
@@ -84,7 +84,7 @@ class Guide:
             raise InputError("A template is for one scene. Register each position by itself.")
         indices = self.chosen(axes, list(np.ndindex(axes.batch_shape)))
         axes = axes.resized(picture.shape)
-        return np.asarray(copies_of(picture, axes, indices, slice(0, 1))[0][:][0])
+        return np.asarray(reduced_copies_of(picture, axes, indices, slice(0, 1))[0][:][0])
 
 
 def _channel_number(axes: Axes, channel: int | str) -> int:

@@ -39,7 +39,7 @@ _NAMED_RUNS = 4
 REGISTERING_BYTES = 20
 
 
-def apart_axes(axes: Axes) -> Shape:
+def separately_moving_axes(axes: Axes) -> Shape:
     """Return the numbers of the axes whose slices each move separately, as stage positions do.
 
     Those are the batch axes other than the channels', since channels move together.
@@ -47,7 +47,7 @@ def apart_axes(axes: Axes) -> Shape:
     return tuple(axis for axis in axes.batch_axes if axis != axes.channel_axis)
 
 
-def unmoved(shape: Shape, *counts: int) -> Array:
+def still_placements(shape: Shape, *counts: int) -> Array:
     """Return the `Motion.placements` of frames of this `shape` that are known not to move.
 
     `counts` is the shape of the result, which ends with the number of frames.
@@ -85,8 +85,8 @@ class Motion(Drawable):
 
         The keywords are the parts of the `placements`. By default, frames are reliable and unmoved.
         """
-        frames = (axes[place].size for place in (*apart_axes(axes), axes.spanned[0]))
-        placements = unmoved(axes.spanned_shape[1:], *frames)
+        frames = (axes[place].size for place in (*separately_moving_axes(axes), axes.spanned[0]))
+        placements = still_placements(axes.spanned_shape[1:], *frames)
         for name, values in columns.items():
             placements[name] = values
         return cls(placements, axes)
@@ -167,7 +167,7 @@ class Motion(Drawable):
 
     def on_image(self, values: Array) -> Array:
         """Arrange `values`, one for each frame, so that they broadcast against the image."""
-        places = (*apart_axes(self.axes), self.axes.spanned[0])
+        places = (*separately_moving_axes(self.axes), self.axes.spanned[0])
         others = [axis for axis in range(len(self.axes)) if axis not in places]
         return np.expand_dims(values.transpose(np.argsort(places)), others)
 
@@ -220,9 +220,9 @@ class Motion(Drawable):
         if is_lazy(image):
             return lazily_registered(image, self.axes, da.from_array(self.placements, name=False))
         out = np.empty(image.shape, output_dtype(image.dtype))
-        places = (*apart_axes(self.axes), self.axes.spanned[0])
+        places = (*separately_moving_axes(self.axes), self.axes.spanned[0])
         registered = offloaded(registered_block)
-        size = whole_frames(self.axes)
+        size = frame_chunk_shape(self.axes)
 
         def register(key: Region) -> None:
             out[key] = registered(image[key], self.axes, self.placements[*(key[p] for p in places)])
@@ -234,7 +234,7 @@ class Motion(Drawable):
     @property
     def distances(self) -> da.Array:
         """The length of the displacement at each pixel, as a lazy array of the image's shape."""
-        empty = da.empty(self.axes.shape, dtype=np.float32, chunks=whole_frames(self.axes))
+        empty = da.empty(self.axes.shape, dtype=np.float32, chunks=frame_chunk_shape(self.axes))
         return _by_frames(_distances, empty, self.axes, da.from_array(self.placements, name=False))
 
     def describe(self) -> str:
@@ -286,7 +286,7 @@ class Motion(Drawable):
     def _table(self) -> dict[str, Array]:
         """Return the columns of the .csv file, with a row for each frame of each slice."""
         *slices, frames = (indices.ravel() for indices in np.indices(self.warping.shape))
-        series, apart = self.axes[self.axes.spanned[0]], apart_axes(self.axes)
+        series, apart = self.axes[self.axes.spanned[0]], separately_moving_axes(self.axes)
         table = {f"axis_{axis}": indices for axis, indices in zip(apart, slices, strict=True)}
         table["frame"] = frames
         if series.step:
@@ -356,9 +356,9 @@ def motion_ending(path: PathLike) -> str:
     return ending
 
 
-def whole_frames(axes: Axes) -> Shape:
+def frame_chunk_shape(axes: Axes) -> Shape:
     """Return the shape of a chunk that is registered at once: a few frames with all channels."""
-    sides = dict.fromkeys(apart_axes(axes), 1) | {axes.spanned[0]: _FRAMES_AT_ONCE}
+    sides = dict.fromkeys(separately_moving_axes(axes), 1) | {axes.spanned[0]: _FRAMES_AT_ONCE}
     return tuple(min(sides.get(place, n), n) for place, n in enumerate(axes.shape))
 
 
@@ -366,8 +366,8 @@ def _by_frames(
     work: Callable[[Array, Axes, Array], Array], image: Source, axes: Axes, placements: da.Array
 ) -> da.Array:
     """Apply ``work(block, axes, placements)`` lazily to each chunk of whole frames of `image`."""
-    places = (*apart_axes(axes), axes.spanned[0])
-    image = as_dask(image, whole_frames(axes))
+    places = (*separately_moving_axes(axes), axes.spanned[0])
+    image = as_dask(image, frame_chunk_shape(axes))
     all_axes = tuple(range(image.ndim))
     placements = placements.rechunk(tuple(image.chunks[place] for place in places))
     return da.blockwise(
@@ -390,7 +390,7 @@ def lazily_registered(image: Source, axes: Axes, placements: da.Array) -> da.Arr
 
 def _frames_in(block: Array, axes: Axes) -> Iterator[tuple[Shape, Array]]:
     """Yield each frame's index among the placements, and a view of it with all its channels."""
-    apart = apart_axes(axes)
+    apart = separately_moving_axes(axes)
     together = [axis for axis in range(block.ndim) if axis not in (*apart, *axes.spanned)]
     frames = block.transpose(*apart, axes.spanned[0], *together, *axes.spanned[1:])
     return ((index, frames[index]) for index in np.ndindex(frames.shape[: len(apart) + 1]))

@@ -83,7 +83,7 @@ class _Channel:
         return detail_of(_thinned(np.concatenate(parts, axis=1), sides))
 
 
-def copies_of(
+def reduced_copies_of(
     source: Source, axes: Axes, indices: Sequence[Shape], frames: slice
 ) -> tuple[Scratch, float]:
     """Return the copies of some `frames` of a series, and their line offset in the frames' pixels.

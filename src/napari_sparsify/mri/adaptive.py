@@ -11,7 +11,7 @@ from ..core.runtime import steps
 from ..core.types import Array
 from ..models.model import Model
 from .encoding import Encoding, Sampler
-from .interleaving import are_alike, stays_folded
+from .interleaving import share_one_mask, stays_folded
 from .low_rank import cosines_along, shrink_tiles
 from .priors import Denoiser, Prior, as_prior, cosines_for, filter_similar, shrink_patches
 from .solver import Iteration, Schedule, Solution, solve
@@ -81,7 +81,7 @@ def solve_adaptive(
     model = cosines_for(encoding.shape, kind)
     schedule, factor = IMAGE, _GROUP_FACTOR_IN_IMAGE
     if frames > 1:
-        one_mask, folded = are_alike(encoding.samplers), stays_folded(encoding)
+        one_mask, folded = share_one_mask(encoding.samplers), stays_folded(encoding)
         first_prior = partial(shrink_tiles, one_mask=one_mask, smooth=folded)
         model = cosines_along(frames, kind)
         factor = _GROUP_FACTOR_IN_SERIES

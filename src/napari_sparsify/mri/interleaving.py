@@ -11,13 +11,13 @@ from .encoding import Encoding, GridSampler, Sampler, combine_coils
 
 # The most frames after which the sampling pattern is expected to repeat.
 _LONGEST_CYCLE = 16
-# How many of a series's first frames `are_alike` looks at.
+# How many of a series's first frames `share_one_mask` looks at.
 _COMPARED_FRAMES = 12
 # Beyond this acceleration along one axis, ordinary coils cannot separate the aliased copies well.
 _UNFOLDED_BY_COILS = 3.5
 
 
-def are_alike(samplers: Sequence[Sampler]) -> bool:
+def share_one_mask(samplers: Sequence[Sampler]) -> bool:
     """True if the first frames sample the same positions, but for a few dropped as spikes."""
     first, *others = (sampler.frequencies for sampler in samplers[:_COMPARED_FRAMES])
     return all(np.isin(first, other).sum() > 0.98 * len(first) for other in others)
@@ -29,7 +29,9 @@ def interleaves(samplers: Sequence[Sampler]) -> bool:
     The aliasing of each frame then consists of exact copies of the image.
     """
     usual = sorted(samplers, key=lambda sampler: len(sampler.weights))[len(samplers) // 2]
-    return isinstance(usual, GridSampler) and not are_alike(samplers) and is_regular(usual.mask)
+    return (
+        isinstance(usual, GridSampler) and not share_one_mask(samplers) and is_regular(usual.mask)
+    )
 
 
 def stays_folded(encoding: Encoding) -> bool:
@@ -81,7 +83,7 @@ def _pooled(encoding: Encoding, samples: Array, weights: Array, shares: Array) -
         return np.stack(list(parallel_map(pooled, shares)), axis=1)
 
 
-def drifted_phases(samplers: Sequence[Sampler], measured: Sequence[Array]) -> Array:
+def phase_drift(samplers: Sequence[Sampler], measured: Sequence[Array]) -> Array:
     """Estimate the drift of the frames' global phase, which would put ghosts in their time average.
 
     `measured` has each frame's (coils, samples). A smooth curve is fitted to the phase differences

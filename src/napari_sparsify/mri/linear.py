@@ -13,7 +13,7 @@ from ..core.types import Array
 from ..regions.rows import Rows
 from .coil_noise import drawn_noise, noise_covariance
 from .encoding import Encoding
-from .interleaving import are_alike
+from .interleaving import share_one_mask
 from .plan import Plan
 from .problems import Problem, needs_solving
 from .scan import Scan
@@ -59,7 +59,9 @@ def g_factor(plan: Plan, scan: Scan) -> Array:
 def _g_factors(ridge: float, problem: Problem, system: System) -> Array:
     """Return the g-factors (frames, *shape) of one problem."""
     encoding, is_undersampled = system.encoding, needs_solving(problem)
-    all_alike = are_alike(encoding.samplers) and all(m is encoding.maps[0] for m in encoding.maps)
+    all_alike = share_one_mask(encoding.samplers) and all(
+        m is encoding.maps[0] for m in encoding.maps
+    )
 
     def of_frame(frame: int) -> Array:
         frame_encoding = encoding.of_frames([frame])

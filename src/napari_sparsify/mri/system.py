@@ -25,7 +25,7 @@ from .encoding import (
     through_coils,
 )
 from .fourier import root_sum_of_squares
-from .interleaving import drifted_phases, interleaves
+from .interleaving import interleaves, phase_drift
 from .maps import estimated_maps
 from .problems import Problem
 from .screening import spikes_in
@@ -88,7 +88,7 @@ class System:
             )
         drift = np.ones(len(kspace), np.complex64)
         if one_contrast and problem.index.count(slice(None)) == 1 and interleaves(samplers):
-            drift = drifted_phases(samplers, measured)
+            drift = phase_drift(samplers, measured)
         for samples, phase in zip(measured, drift, strict=True):
             samples /= max(peaks) * phase
         compress = expand = np.ones((1, 1), np.complex64)

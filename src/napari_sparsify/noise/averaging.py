@@ -28,7 +28,7 @@ def covariance_in_series(profile: NoiseProfile, frames: Array, variance: Array) 
     It is measured from the differences between registered `frames` (frames, *axes), whether or not
     their grain was removed. `variance` is each value's, and both are NaN where a pixel is missing.
     """
-    if not needs_frames(profile):
+    if not frames_needed(profile):
         return covariance_of(profile.spectrum)
     lag = len(profile.lags) + 1
     usual = (variance[lag:] + variance[:-lag]) / 2
@@ -40,7 +40,7 @@ def covariance_in_series(profile: NoiseProfile, frames: Array, variance: Array) 
     return covariance_of(profile.spectrum if spectrum is None else spectrum)
 
 
-def needs_frames(profile: NoiseProfile) -> int:
+def frames_needed(profile: NoiseProfile) -> int:
     """Return how many frames `covariance_in_series` should get, or 0 if the profile is enough."""
     return len(profile.lags) + 16 if _has_grain(profile) and profile.repeats == 1 else 0
 
@@ -82,7 +82,7 @@ def _powers_to_covariances(side: int) -> Array:
     return np.linalg.pinv(np.transpose(powers))
 
 
-def sharing(counts: Array, covariance: Array | None) -> float:
+def variance_inflation(counts: Array, covariance: Array | None) -> float:
     """Return the variance of a sum of pixels, over the variance that independent ones would give.
 
     `counts` (*planes, rows, columns) says how often each original pixel is in the sum, and

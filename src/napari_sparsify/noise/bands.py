@@ -88,7 +88,7 @@ def _row_spectra(planes: Array) -> Array:
 
 
 def band_offsets(change: Array, deviation: float) -> Array:
-    """Estimate each row's offset, as (rows,), in a frame's `change` from the mean picture.
+    """Estimate each row's offset, as (rows,), in a frame's `change` from the mean image.
 
     `change` is (rows, columns), and the estimate is a Wiener filter's. `deviation` is the bands'
     standard deviation from `measure_bands`, in the same units.

@@ -25,7 +25,7 @@ LOW = (ORDER >= 1) & (ORDER <= 5)
 HIGH = ORDER >= 8
 # A picture stands above the noise if its blocks' means have this many times the variance that noise
 # alone would give them.
-PICTURE = 8
+MIN_PICTURE_VARIANCE = 8
 
 
 def radii(side: int) -> Array:

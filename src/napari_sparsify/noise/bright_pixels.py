@@ -24,7 +24,7 @@ _SCATTER = 2.8
 _MIN_Z_SCORE = 2.5
 
 
-def with_bright_pixels_checked(
+def correct_bright_variance(
     profile: NoiseProfile, raw: Array, denoised: Array, variance: Array
 ) -> Array:
     """Return the noise's `variance` at each pixel, corrected if it is wrong for the bright pixels.

@@ -24,13 +24,13 @@ from .fixed_pattern import measure_fixed_pattern, stays_while_all_moves
 from .grain import Grain, measure_grain
 from .hot_pixels import hot_pixels
 from .level_map import with_position
-from .patterns import find_patterns, patterns_in
+from .patterns import find_patterns, fit_patterns
 from .photons import measure_photons
 from .profile import NoiseProfile, Patterns
 from .rician import as_magnitude
 from .sample import NoiseSample
 from .temporal_correlation import measure_lags
-from .white import level_in, measure_between_neighbours, measure_level
+from .white import measure_band_power, measure_between_neighbours, measure_level
 from .zero_filling import at_floor_of_band, measured_band
 
 # The number of planes that are searched for hot pixels and for air.
@@ -65,7 +65,9 @@ def signature(blocks: Sequence[Array], *, flat: bool) -> NoiseProfile:
     planes = planes_of(sample.blocks)
     dct_blocks = Blocks.of(planes, values=2**18)
     level = (
-        level_in(dct_blocks, flat=flat) if len(dct_blocks) else measure_between_neighbours(planes)
+        measure_band_power(dct_blocks, flat=flat)
+        if len(dct_blocks)
+        else measure_between_neighbours(planes)
     )
     return level.rescaled(sample.scale, sample.offset)
 
@@ -266,7 +268,7 @@ def _white_noise(planes: list[Array], blocks: Blocks, flat: bool) -> NoiseProfil
 def _subtract_patterns(images: list[Array], patterns: Patterns) -> list[Array]:
     if not patterns:
         return images
-    return [image - patterns_in(fill(image), np.isnan(image), patterns) for image in images]
+    return [image - fit_patterns(fill(image), np.isnan(image), patterns) for image in images]
 
 
 def _is_still(sample: NoiseSample, lag: int, floor: NoiseProfile) -> bool:

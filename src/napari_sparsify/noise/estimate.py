@@ -25,7 +25,7 @@ FILE_VERSION = 4
 
 
 @dataclass(frozen=True, eq=False)
-class NoiseKind:
+class NoiseGroup:
     """The noise that some slices of one channel share.
 
     `profiles` has one entry for each component: one for a grey image, three for colours, or two for
@@ -43,7 +43,7 @@ class Noise(Drawable):
     """An image's noise as `estimate_noise` measured it, in the image's units."""
 
     # There is at least one for each channel, and more if its slices differ in their noise.
-    kinds: tuple[NoiseKind, ...]
+    kinds: tuple[NoiseGroup, ...]
 
     @property
     def channels(self) -> int:
@@ -248,7 +248,7 @@ def load_noise(path: PathLike) -> Noise:
         header, _ = read_archive(path, "noise estimate", FILE_VERSION)
         return Noise(
             tuple(
-                NoiseKind(
+                NoiseGroup(
                     int(kind["channel"]),
                     tuple(map(_read_profile, kind["profiles"])),
                     tuple(map(_read_profile, kind["signature"])),

@@ -12,7 +12,7 @@ from ..core.types import Array
 from .blocks import BLOCK, HIGH, ORDER, Blocks
 from .profile import NoiseProfile
 from .temporal_correlation import persistence
-from .white import level_in, measure_level
+from .white import measure_band_power, measure_level
 
 # A pattern has at least this fraction of the variance that the changing noise leaves in a clip's
 # mean. Less may be an error of measuring.
@@ -36,7 +36,7 @@ def measure_fixed_pattern(
     """
     blocks, flat = Blocks.of(means, values=2**18), len(noise.intensity) == 1
     floor = measure_level(blocks, flat=flat)
-    if only_white and level_in(blocks, flat=flat).sigma > _MAX_FALL * floor.sigma:
+    if only_white and measure_band_power(blocks, flat=flat).sigma > _MAX_FALL * floor.sigma:
         return None
     finest = float(noise.power(BLOCK, BLOCK).ravel()[HIGH].mean())
     left = persistence(noise.lags, frames) / frames

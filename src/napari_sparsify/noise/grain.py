@@ -19,9 +19,9 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.types import Array
-from .blocks import BLOCK, PICTURE, Blocks, radii
+from .blocks import BLOCK, MIN_PICTURE_VARIANCE, Blocks, radii
 from .profile import NoiseProfile
-from .white import level_in
+from .white import measure_band_power
 
 _MIN_BLOCKS = 60
 # The fractions of the blocks that count as flattest, emptiest and darkest. Fewer blocks hold less
@@ -126,7 +126,7 @@ def measure_grain(
     levelled = flattest.levelled(extent)
     fall = flattest.at(rim) / flattest.at(0.8 * extent)
     # This is over 1 if a picture stands above the grain.
-    picture = blocks.means.var() * side**2 / (levelled[0] * variance.mean()) / PICTURE
+    picture = blocks.means.var() * side**2 / (levelled[0] * variance.mean()) / MIN_PICTURE_VARIANCE
     # This is the emptiest blocks' power at the lowest frequencies, over the grain's.
     coarsest = emptiest.at(rim / 5) / levelled.max()
     # Inside the rim the specimen shows, so the noise rises only where most blocks are alike.
@@ -162,7 +162,7 @@ def _level_of_grain(
     side = BLOCK if extent > 0.6 else side
     band = radii(side) >= max(extent / 2, 1.5 / side)
     blocks = Blocks.of(planes, under, side, 2**19)
-    return level_in(blocks, flat=flat, band=band, select_by=~band & (radii(side) > 0))
+    return measure_band_power(blocks, flat=flat, band=band, select_by=~band & (radii(side) > 0))
 
 
 def _for_fall(fall: float, limits: tuple[float, float]) -> np.float64:

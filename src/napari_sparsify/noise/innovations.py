@@ -47,7 +47,7 @@ def innovations(frames: Array, count: int, lag: int = 1) -> tuple[Array, Array]:
 
 
 def unpredicted(changes: Array) -> Array:
-    """Return the innovation of every frame, given its change from the mean picture.
+    """Return the innovation of every frame, given its change from the mean image.
 
     `changes` and the result are (frames, *axes), with NaN in the same places.
     """

@@ -42,11 +42,11 @@ def find_patterns(
     if seen:
         rolling = clip is not None and _all_waves_roll(clip[:_RIPPLE_FRAMES], seen)
         findings["waves"] = choices.finding("ripple", _ROLLS if rolling else "")
-        searched = [(plane - patterns_in(plane, ~valid, seen), valid) for plane, valid in searched]
+        searched = [(plane - fit_patterns(plane, ~valid, seen), valid) for plane, valid in searched]
     if clip is not None and (bands := _bands_in(clip, seen))[0]:
         seen += Patterns(bands=bands)
         findings["bands"] = choices.finding("stripes", _CHANGE)
-        searched = [(p - patterns_in(p, ~v, Patterns(bands=bands)), v) for p, v in searched]
+        searched = [(p - fit_patterns(p, ~v, Patterns(bands=bands)), v) for p, v in searched]
     for lines, turned in (("rows", [(p.T, v.T) for p, v in searched]), ("columns", searched)):
         if size := sorted(measure_stripes(*pair) for pair in turned)[median]:
             seen += Patterns(rows=size) if lines == "rows" else Patterns(columns=size)
@@ -71,7 +71,7 @@ def _bands_in(clip: Array, waves: Patterns) -> tuple[float, float]:
     frames = _fullest_plane(clip)
     frames = frames[np.isfinite(frames).any(axis=(1, 2))]
     filled = fill(frames)
-    return measure_bands(filled - patterns_in(filled, np.isnan(frames), waves))
+    return measure_bands(filled - fit_patterns(filled, np.isnan(frames), waves))
 
 
 def _all_waves_roll(clip: Array, patterns: Patterns) -> bool:
@@ -80,7 +80,7 @@ def _all_waves_roll(clip: Array, patterns: Patterns) -> bool:
     return all(rolls(fill(frames), valid, wave[:2]) for wave in patterns.waves)
 
 
-def patterns_in(image: Array, missing: Array, patterns: Patterns) -> Array:
+def fit_patterns(image: Array, missing: Array, patterns: Patterns) -> Array:
     """Fit the `patterns` to each plane of `image` (..., rows, columns), and return their sum.
 
     The result has the image's shape, and is what to subtract from it. The image holds no NaN:

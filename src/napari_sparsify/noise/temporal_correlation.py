@@ -94,7 +94,7 @@ def persistence(lags: tuple[float, ...], frames: int) -> float:
     return float(_covariance(lags, frames).sum() / frames)
 
 
-def shaped_along(values: Array, lags: tuple[float, ...], exponent: float) -> Array:
+def filter_in_time(values: Array, lags: tuple[float, ...], exponent: float) -> Array:
     """Multiply `values` (components, frames, ...) by a power of the noise's covariance in time.
 
     `lags` are from `measure_lags`. An `exponent` of -0.5 makes the frames' noise independent, and

@@ -65,7 +65,7 @@ def measure_level(blocks: Blocks, *, flat: bool, fit: bool = True) -> NoiseProfi
     return _profile_of_bins(blocks, flattest, variance, error, fit)
 
 
-def level_in(
+def measure_band_power(
     blocks: Blocks, *, flat: bool, band: Array = HIGH, select_by: Array = LOW
 ) -> NoiseProfile:
     """Measure the flattest blocks' power in a `band`, against intensity unless `flat`.

@@ -54,7 +54,7 @@ def taper(side: int) -> Array:
     return np.sin(np.pi * (np.arange(side) + 0.5) / side)
 
 
-def laid_out(rows: Array, starts: Array, length: int) -> Array:
+def placed_at_starts(rows: Array, starts: Array, length: int) -> Array:
     """Place a copy of `rows` (rows, side) at each of the `starts` along an axis of `length`.
 
     The result is float32 (starts, rows, length), and zero outside each copy.
@@ -91,7 +91,7 @@ def cosine_windows(length: int, side: int, step: int) -> Windows:
     side = min(side, length)
     starts, atoms = window_starts(length, side, step), dct_matrix((side,))
     analysis, synthesis, cover = (
-        laid_out(rows, starts, length).reshape(-1, length)
+        placed_at_starts(rows, starts, length).reshape(-1, length)
         for rows in (atoms, atoms / side, np.full((1, side), 1 / side))
     )
     return Windows(analysis, synthesis, cover)

@@ -60,7 +60,7 @@ _WHOLE_LIGHT = _amplitude_filters(_gaussians(1.2 * _WIDTHS, 2))
 _RING_RESIDUALS = _ring_residuals()
 
 
-def lost_signal(
+def lost_spots(
     residual: Array,
     variance: Array,
     kept: Array | None = None,

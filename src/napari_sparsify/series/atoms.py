@@ -15,7 +15,7 @@ import numpy as np
 from ..core.algebra import row_energy
 from ..core.arrays import relative_region
 from ..core.types import Array, Region, Shape
-from ..priors.lapped import laid_out, taper, window_starts
+from ..priors.lapped import placed_at_starts, taper, window_starts
 
 
 class Tiling:
@@ -43,7 +43,7 @@ class Tiling:
         ]
         self.counts = tuple(map(len, self.starts))
         covers = [
-            laid_out(taper(side)[None], starts, n)[:, 0]
+            placed_at_starts(taper(side)[None], starts, n)[:, 0]
             for n, side, starts in zip(shape, self.tile, self.starts, strict=True)
         ]
         self.covers = [cover / cover.sum(axis=0) for cover in covers]

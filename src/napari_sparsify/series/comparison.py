@@ -17,7 +17,7 @@ from ..core.types import PLANE, Array, Region, Shape
 from ..models.union import Union
 from .atoms import Atoms
 from .cells import CELL, LABEL_CELL, cell_counts, cell_sums, in_cells
-from .registered import LARGEST_HALF, Scene
+from .registered import MAX_FLOAT16, Scene
 from .union_filter import Spacing, filtered
 
 # By the number of a frame's axes: the shape of the boxes that are filtered at once, frames first,
@@ -85,7 +85,7 @@ def compared(
             by_union.kept[inside].sum(dtype=float) * len(mean_image),
             by_union.reached[inside].sum() * len(mean_image),
         ]
-        change = np.clip(_filled(change, by_union.reached[inside]), -LARGEST_HALF, LARGEST_HALF)
+        change = np.clip(_filled(change, by_union.reached[inside]), -MAX_FLOAT16, MAX_FLOAT16)
         changes[box[0], :, *box[1:]] = change.swapaxes(0, 1)
         corners = tuple(slice(None, None, side) for side in label_cell)
         labels[in_cells(box, label_cell)] = by_union.labels[inside][corners]

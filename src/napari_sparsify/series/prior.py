@@ -14,7 +14,7 @@ from ..core.types import Array, Shape
 from ..models.model import Model
 from ..models.union import Union
 from ..priors.prior import Prior
-from ..priors.spot_recovery import lost_signal
+from ..priors.spot_recovery import lost_spots
 from .atoms import Atoms
 from .balance import Probe, share_of_union
 from .comparison import compared
@@ -124,7 +124,7 @@ class SeriesPrior:
             mean_variance = scene.mean_variance * (1 + pattern)
             mean_image = self.still(scene.mean, mean_variance, scene.origin)
             with portion(0):
-                mean_image = mean_image + lost_signal(
+                mean_image = mean_image + lost_spots(
                     scene.mean - mean_image, variance_factor * mean_variance, mean_image
                 )
         with portion(0.9):

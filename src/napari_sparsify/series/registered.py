@@ -17,11 +17,11 @@ from ..noise.blanks import fill
 _VALUES_IN_RUN = 2**22
 # A run's number of frames is a multiple of the first, and at most about the second.
 _RUN_MULTIPLE = 8
-_LONGEST = 256
+_MAX_RUN_FRAMES = 256
 # The standard deviation of the noise that is added to test a filter, as a share of the recording's.
 ADDED_NOISE = 0.5
 # The largest value that is stored in half precision.
-LARGEST_HALF = 6e4
+MAX_FLOAT16 = 6e4
 
 
 class RegisteredFrames:
@@ -161,7 +161,7 @@ class Scene:
         origin = tuple(np.add(self.origin, corner(box)).tolist())
         part = RegisteredFrames(values.swapaxes(0, 1).shape, origin, self.photon)
         part.values[:] = (values + ADDED_NOISE * deviation * draw).swapaxes(0, 1)
-        raised = np.minimum(math.hypot(1, ADDED_NOISE) * deviation, LARGEST_HALF)
+        raised = np.minimum(math.hypot(1, ADDED_NOISE) * deviation, MAX_FLOAT16)
         part.deviation[:] = raised.swapaxes(0, 1)
         frames = np.arange(len(self.frames))
         return Scene.of(part, frames, np.ones(len(frames))), draw, deviation
@@ -172,7 +172,7 @@ def runs_of(frames: int, shape: Shape) -> list[slice]:
 
     All runs but the last have the same length, which is a multiple of 8.
     """
-    most = int(np.clip(_VALUES_IN_RUN // math.prod(shape), _RUN_MULTIPLE, _LONGEST))
+    most = int(np.clip(_VALUES_IN_RUN // math.prod(shape), _RUN_MULTIPLE, _MAX_RUN_FRAMES))
     length = math.ceil(frames / math.ceil(frames / most) / _RUN_MULTIPLE) * _RUN_MULTIPLE
     starts = list(range(0, max(frames - _RUN_MULTIPLE // 2, 1), length))
     return list(map(slice, starts, [*starts[1:], frames]))

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from ..core.algebra import row_energy, smoothstep
 from ..core.types import Array
-from ..priors.spot_recovery import lost_signal
+from ..priors.spot_recovery import lost_spots
 from .atoms import Atoms
 
 # A step of a trace is an onset if it exceeds the mean step of the surrounding frames by this
@@ -100,4 +100,4 @@ def lost_flashes(denoised: Array, residual: Array, variance: Array) -> Array:
     brief = denoised - np.clip(denoised, np.minimum(before, after), np.maximum(before, after))
     # Where all is new in each frame, that would only hide what the residual shows by itself.
     is_sparse = np.mean(brief * brief / variance) < 1
-    return lost_signal(residual, variance, brief if is_sparse else None, _FLASH_Z_SCORES)
+    return lost_spots(residual, variance, brief if is_sparse else None, _FLASH_Z_SCORES)

@@ -53,7 +53,7 @@ def output_name(file: Path, stem: str) -> str:
     return stem + RESULT_MARK + _ENDINGS.get(format_of(file), ".ome.tif")  # type: ignore[arg-type]
 
 
-def paired(
+def stack_with_phase(
     image: Image,
     source: Path,
     settings: Mapping[str, Any],
@@ -79,7 +79,7 @@ class FileJob:
     Attributes
     ----------
     stack, phase
-        As `paired` gives them.
+        As `stack_with_phase` gives them.
     output
         The file to write.
     dtype, registered

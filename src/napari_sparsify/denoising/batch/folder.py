@@ -33,7 +33,7 @@ from ..cutting import IMAGE_BYTES
 from ..files import with_files_read
 from ..options import Options
 from ..stack import Stack
-from .file_job import FileJob, output_name, paired
+from .file_job import FileJob, output_name, stack_with_phase
 from .listing import LOG_NAME, Entry, entries, list_paths, reason_to_skip
 from .movies import notes_on_frames
 from .sharing import SHARING, Shared
@@ -188,7 +188,7 @@ def _stacks(files: Sequence[Path], settings: dict[str, Any]) -> Iterator[Stack]:
     for number, file in enumerate(files):
         try:
             scenes = read_scenes(file)
-            stack = paired(scenes[number % len(scenes)].image, file, settings)[0].cached()
+            stack = stack_with_phase(scenes[number % len(scenes)].image, file, settings)[0].cached()
             stack.sample(stack.sample_indices(0)[:1], 1)
         except (InputError, OSError, ImportError, MemoryError):
             continue
@@ -281,7 +281,7 @@ class _Folder:
         phase_file = bids.other_part(entry.file, "mag", "phase")
         files = (*entry.scene.files, *filter(None, [phase_file]))
         with portion(0.02):
-            stack, phase = paired(image, entry.file, self.settings)
+            stack, phase = stack_with_phase(image, entry.file, self.settings)
             settings, note = self.shared.for_image(stack.cached(), self.settings)
         sidecars = getattr(image.axes.provenance, "sidecars", {})
         digest = _digest(files, settings, b"".join(sidecars.values()))

@@ -16,7 +16,7 @@ from ...core.output import replacing
 from ...core.types import Array
 from ...io.model_file import load_model
 from ...models.model import Model
-from ...noise.estimate import Noise, NoiseKind, load_noise
+from ...noise.estimate import Noise, NoiseGroup, load_noise
 from ...noise.findings import Choices
 from ..fitting import fit_plan
 from ..methods import DENOISERS
@@ -54,9 +54,9 @@ class _Pool:
         alike = self.layout == other.layout
         return alike and disagreement(self.stack, self.signature, other.signature) <= 1
 
-    def measured(self, choices: Choices) -> NoiseKind:
+    def measured(self, choices: Choices) -> NoiseGroup:
         profiles = measure_blocks(self.stack, self.blocks, choices)
-        return NoiseKind(self.channel, profiles, self.signature)
+        return NoiseGroup(self.channel, profiles, self.signature)
 
 
 def _pools(stacks: Iterable[Stack]) -> list[_Pool]:
