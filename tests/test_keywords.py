@@ -72,3 +72,9 @@ def test_a_magnitude_in_other_units_is_still_one():
     assert (image / 2).magnitude and not (image - 1).magnitude and not (1 / (image + 1)).magnitude
     plain += image
     assert type(plain) is np.ndarray
+
+
+@pytest.mark.parametrize("seed", [-1, 1.5])
+def test_a_bad_seed_is_named(seed):
+    with pytest.raises((ValueError, TypeError), match="rng"):
+        nsp.denoise(np.eye(16), rng=seed)

@@ -95,14 +95,14 @@ def two_channels(frames=12):
 def test_a_run_its_details_its_code_and_its_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = Page(noisy(np.stack([picture(48), 2 * picture(48)]) + 99).astype("u2"))
-    page.set("Strength", 1.5)
+    page.set("Strength", 1.2)
     assert "Preview" in page.sides and not page.has("Save")
     for _ in range(2):
         page.view("Denoise").button.click()
     result = page.wait()
     assert_array_equal(result.image, page.repeated().image)
     assert page.explorer.results == [result] and "Estimated gain" in page.text("summary")
-    first = page.sides["1: denoised, strength 1.5"]
+    first = page.sides["1: denoised, strength 1.2"]
     page.stage.sliders.controls[0].value = 0
     assert not np.array_equal([*page.sides.values()][1], first)
     for title in ("Residual", "Uncertainty", "Removed signal"):
@@ -120,7 +120,7 @@ def test_a_run_its_details_its_code_and_its_file(tmp_path, monkeypatch):
         "uint16" in page.value("What to save") and page.view("Save").names[0].value == "<b>.ome.tif"
     )
     page.set_all(Run="1:", What_to_save="The result")
-    assert page.value("Strength") == 1.5
+    assert page.value("Strength") == 1.2
     page.press("Save")
     assert "exists" in page.status
     page.view("Save").replace.value = True

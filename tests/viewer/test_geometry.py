@@ -134,7 +134,7 @@ def test_failures_are_reported_and_results_are_kept(monkeypatch):
         assert "sigma" in notification_manager.records[-1].message
         result = nsp.denoise(counts(20, 20), **FAST)
         assert nsp.show(viewer, [result])[0].data is result.image
-        monkeypatch.setattr(presentation, "contrast", None)
+        monkeypatch.setattr(presentation, "contrast_limits", None)
         assert nsp.submit(viewer, lambda: result).result() is result
         assert "could not show" in notification_manager.records[-1].message
 

@@ -26,7 +26,7 @@ class Job(Task):
     run
         The run that the job has added to a workbench, if it is of a subclass that does so.
     trouble
-        Any error from the scoring or from `prepare`. The result is kept all the same.
+        Any error from scoring the result or preparing it for display. It is kept all the same.
     """
 
     def __init__(self, call: Call, loop: Loop | None = None) -> None:

@@ -24,7 +24,7 @@ SPACE: tuple[Role, ...] = ("z", "y", "x")
 _TIME_WORDS = "t time times timepoint timepoints frame frames"
 _WAVELENGTH_WORDS = "wavelength wavelengths lambda λ"
 # The names of an MRI series whose frames differ in contrast or phase.
-CONTRAST_WORDS = "echo echoes contrast contrasts te inversion inversions ti"
+_CONTRAST_WORDS = "echo echoes contrast contrasts te inversion inversions ti"
 # The names of the other kinds of MRI series.
 _REPEAT_WORDS = (
     "phase phases repetition repetitions dynamic dynamics cycle direction directions volume "
@@ -35,7 +35,7 @@ _WORDS_BY_ROLE: dict[Role, str] = {
     "z": "z depth plane planes pln",
     "y": "y row rows",
     "x": "x col cols column columns",
-    "series": f"{_TIME_WORDS} {_WAVELENGTH_WORDS} {CONTRAST_WORDS} {_REPEAT_WORDS}",
+    "series": f"{_TIME_WORDS} {_WAVELENGTH_WORDS} {_CONTRAST_WORDS} {_REPEAT_WORDS}",
     "channel": "c ch channel channels",
     "colour": "s rgb rgba colour color samples",
     "slices": "slice slices position positions scene scenes tile well view batch",
@@ -46,6 +46,15 @@ MAX_CHANNELS_GUESSED = 4
 _EVEN_TOLERANCE = 1e-3
 # In pixels. A spanned axis that is shorter than this gives way to a longer one in `Axes.plane`.
 MIN_PLANE_SIDE = 16
+
+
+def _first_word(name: str) -> str:
+    return next(iter(re.findall(r"[^\W\d_]+", name.lower())), "")
+
+
+def is_contrast(name: str) -> bool:
+    """True if an axis of this `name`, such as "echo" or "TE (ms)", holds echoes or inversions."""
+    return _first_word(name) in _CONTRAST_WORDS.split()
 
 
 @dataclass(frozen=True)
@@ -91,8 +100,11 @@ class Axis:
         unit: str | None = None,
         origin: float = 0.0,
     ) -> Axis:
-        """Make an axis whose role follows from its name and unit. Time is never taken for space."""
-        word = next(iter(re.findall(r"[^\W\d_]+", name.lower())), "")
+        """Make an axis whose role follows from its name and unit. Time is never taken for space.
+
+        A time axis with a unit of length loses that unit. A few wavelengths are channels.
+        """
+        word = _first_word(name)
         roles = [role for role, words in _WORDS_BY_ROLE.items() if word in words.split()]
         role: Role = roles[0] if roles else "unknown"
         factor, unit = parse_unit(unit)
@@ -185,14 +197,15 @@ class Axes:
     omitted
         Axes of length 1 that the array leaves out, such as the depth of a lone plane.
     directions
-        For a rotated or sheared image, a square matrix over the axes in `every`, whose columns are
-        the unit vectors along which they run. Otherwise it is None.
+        For a rotated or sheared image, a square matrix over all axes, also omitted ones, whose
+        columns are the unit vectors along which they run. Otherwise None.
     frame
         For an image that has a position in a body, NIfTI's name for its coordinate frame, such as
         "scanner". The world's x, y and z then point right, forward and up.
     spanned
         The numbers of the axes that a patch spans, once they are chosen. A *slice* is the part of
-        the array along those axes and colour, at one index of all others.
+        the array along those axes and colour, at one index of all others. For a series that is
+        denoised, the series axis comes first, then any depth, then the plane.
     channel_place
         For one channel that was taken from several, the number that their axis had.
     provenance

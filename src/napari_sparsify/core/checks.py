@@ -50,8 +50,8 @@ def only_settings(method: str, given: Mapping[str, object], known: Collection[st
 def fixed_seed(rng: Seed) -> int:
     """Return one integer seed, from which all of a call's random draws follow on any thread.
 
-    A seed that is given is kept. Otherwise one is drawn from the generator, or afresh for None.
+    A whole number is kept. Otherwise one is drawn from the generator, or afresh for None.
     """
-    if isinstance(rng, Integral) and int(rng) >= 0:
-        return int(rng)
+    if isinstance(rng, Real):
+        return whole_number("rng", rng, 0, 2**128)
     return int(np.random.default_rng(rng).integers(2**63))

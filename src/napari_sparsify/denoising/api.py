@@ -78,7 +78,8 @@ def denoise(
         An earlier estimate, to use in place of a new one.
     remove
         Kinds of noise to take out, though the data do not show that they are noise: "grain",
-        "stripes", "ripple", "fixed_pattern" or "hot_pixels". A result's notes say what was seen.
+        "stripes", "ripple", "fixed_pattern", "hot_pixels" or "blank_lines". A result's notes say
+        what was seen.
     keep
         Kinds of noise to leave in, whatever the data show. They have the names that `remove` takes.
     strength
@@ -123,7 +124,7 @@ def denoise(
     reference
         The clean image, for the result's `error_map` and `metrics`.
     progress
-        A callable that takes a `Progress`, or True for a progress bar.
+        A callable that gets a `Progress` on the calling thread, or True for a progress bar.
     workers
         How many cores work on it; by default all that the process may use. Large work goes to
         worker processes, as many as fit in free memory. They do not change the result.

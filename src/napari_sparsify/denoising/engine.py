@@ -66,7 +66,8 @@ class Engine:
         # What was learned of each block of a series, by the block's corner.
         self._learned: dict[Shape, list[Learned]] = {}
         self.unions: dict[Shape, Union] = {}
-        # A window's blocks may be asked for one by one, and should not each read it again.
+        # A window's blocks may be asked for one by one, and should not each read it again. These
+        # references keep the windows alive in the reader's weak cache.
         self._last_windows: deque[Excerpt] = deque(maxlen=2)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -118,6 +119,7 @@ class Engine:
         return BlockArray(self.schedule, self.planner.dtype, partial(self._prepare, keeps), keeps)
 
     def _prepare(self, keeps: bool, region: Region) -> Callable[[Region], Excerpt]:
+        """Read a `region` of one batch, and return a function that denoises any block in it."""
         block_at, denoise = self.blocks_in(region), offloaded(denoise_block)
 
         def denoised(key: Region) -> Excerpt:
@@ -174,10 +176,10 @@ class Engine:
         return Excerpt.joined([compute(block_at(block_key)) for block_key in steps(keys)])[key]
 
     def atoms_at(self, point: Region) -> tuple[range, Array]:
-        """Return the frames of the window at a `point` of a series, and the atoms there.
+        """Return the frames of the window at a `point`, and the traces of the tile there.
 
-        `point` has a slice of length 1 for every axis. The atoms are (atoms, frames), as
-        `Learned.traces_around` gives them.
+        `point` has a slice of length 1 for every axis. The traces are (atoms, frames), each with
+        norm 1. If its block's atoms were not kept, the point's surroundings are denoised now.
         """
         series, *space = self.stack.axes.spanned
         key = self.schedule.blocks.around(point)

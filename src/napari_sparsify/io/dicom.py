@@ -87,7 +87,10 @@ def _scenes(series: Series) -> list[Scene]:
 
 
 def _convert_again(identity: Identity, files: Sequence[Path], number: int) -> Any:
-    """Return the pixels of image `number` anew, for a reader that has no handle on the copy."""
+    """Run dcm2niix again, and return the pixels of the series's image `number`.
+
+    The lazy array calls this where the first temporary copy is not open, as in another process.
+    """
     identity.check(files)
     return _images(series_in(files)[0])[number].data
 
@@ -114,7 +117,10 @@ def _images(series: Series) -> list[Image]:
 
 def _can_decode(syntax: Any) -> bool:
     pixels = import_optional("pydicom.pixels", "formats")
-    return bool(not syntax.is_compressed or pixels.get_decoder(syntax).is_available)
+    try:
+        return bool(not syntax.is_compressed or pixels.get_decoder(syntax).is_available)
+    except NotImplementedError:  # pydicom has no decoder at all, as for video
+        return False
 
 
 def _converted(series: Series, colour: int | None) -> list[Image]:
@@ -165,6 +171,9 @@ def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
 
     dcm2niix writes a volume for each echo, and on some scanners for each phase of a heartbeat.
     `step` is the result of `Series.step`.
+
+    `step` (3,) is the vector from one slice to the next, in mm in DICOM's patient coordinates.
+    It is None unless the files are single slices at several positions.
     """
     keys = ("EchoTime", "TriggerDelayTime")
     grid = {tuple(float(v.description.get(key, 0)) for key in keys): v for v in volumes}
@@ -263,6 +272,9 @@ def _time_axis(
 
     In order, that is irregular acquisition times, the `triggers`, acquisition times that are
     further apart than the header says, and the header's frame time or TR.
+
+    `triggers` are the frames' times after the heartbeat, in ms. `described` is dcm2niix's JSON
+    sidecar, whose "RepetitionTime" is in seconds.
     """
     if frames == 1:
         return Axis.named("t", 1)

@@ -28,7 +28,7 @@ _RIM_TOLERANCE = 0.2
 # A field is inverted on so many lines for each node. More lines undo a warp more exactly, which
 # shows in a very bright specimen, and take longer.
 _LINES_PER_NODE = 4
-# In pixels.
+# The distance between the nodes of a field, in pixels.
 _NODE_SPACING = 14
 # A field has at most so many nodes along an axis. The key is the number of a frame's axes.
 _MOST_NODES = {2: 17, 3: 7}
@@ -168,7 +168,8 @@ class Canvas:
     Parameters
     ----------
     fields
-        (frames, axes, *nodes): the displacements, in pixels.
+        (frames, axes, *nodes): the displacements in pixels, on an even grid over the frame. What
+        lies at x in the template lies at x + field(x) in the frame.
     shape
         The shape of a whole frame.
     box
@@ -228,7 +229,10 @@ class Canvas:
 
     @classmethod
     def of(cls, placements: Array, shape: Shape, box: Region | None = None) -> Canvas:
-        """Make the canvas for a `box` of frames of `shape` with these `Motion.placements`."""
+        """Make the canvas for a `box` of frames of `shape` with these `Motion.placements`.
+
+        `placements` is a structured array (frames,) with the fields "field" and "line_offset".
+        """
         return cls(placements["field"], shape, box, placements["line_offset"])
 
     def view(self, frame: int, *, rim: bool = False) -> Region:
@@ -240,7 +244,10 @@ class Canvas:
 
     @property
     def common(self) -> Region:
-        """The part of the canvas that all frames show."""
+        """The part of the canvas that all frames show, less a rim on each side.
+
+        After large shifts it is empty, and a slice's start may exceed its stop.
+        """
         starts = np.subtract(self.shape, self.sides)
         return tuple(map(slice, starts.tolist(), self.sides))
 
@@ -270,6 +277,7 @@ class Canvas:
             if axis == len(bases) - 1:
                 rows = np.arange(len(bases[-2]))[:, None] + self._first_row
                 places = places + self._line_offsets[frame] * (rows % 2)
+            # Up to 0.75 pixels beyond the centre of the first or the last pixel.
             inside = inside & (places > -0.75) & (places < self.sides[axis] - 0.25)
         return inside
 

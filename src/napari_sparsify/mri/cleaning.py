@@ -22,12 +22,17 @@ _NOISY_WITH_COILS = 0.0026
 _NOISY_WITH_ONE = 0.006
 # The note on a result that was denoised.
 DENOISED = (
-    "The samples are noisy, so the image was denoised afterwards. Its root sum of squares was not."
+    "The samples are noisy, so the image was denoised afterwards. The root sum of squares of the "
+    "coil images was not."
 )
 
 
 def is_noisy(solved: Solved) -> bool:
-    """True if the solutions' median `noisiness` is high enough for denoising to help."""
+    """True if the solutions' median `noisiness` is high enough for denoising to help.
+
+    The limits are on `Solution.noisiness`: the RMS noise that the measured samples add to a
+    pixel, over the acceleration and relative to the zero-filled image's peak.
+    """
     levels = [solution.noisiness for solution in solved.solutions.flat if solution]
     limit = _NOISY_WITH_ONE if solved.maps is None else _NOISY_WITH_COILS
     return bool(levels) and float(np.median(levels)) > limit

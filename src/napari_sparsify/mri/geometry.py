@@ -8,10 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..core.axes import Axes, Axis
+from ..core.axes import Axes, Axis, is_contrast
 from ..core.types import Array, Shape
 from ..io.nifti import Provenance, with_affine
-from .naming import is_echo
 
 
 def geometry_of(batch: Sequence[Axis], shape: Shape) -> Axes:
@@ -73,4 +72,4 @@ def with_affine_and_sidecar(
 def series_axis_of(axes: Axes) -> int | None:
     """Return the position of the axis of echoes, or else of the first series, or else None."""
     places = [place for place in axes.having("series") if axes[place].size > 1]
-    return max(places, key=lambda place: is_echo(axes[place].name), default=None)
+    return max(places, key=lambda place: is_contrast(axes[place].name), default=None)

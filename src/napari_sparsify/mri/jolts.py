@@ -55,9 +55,12 @@ def jolt_error(image: Array) -> Array:
 
 
 def _lost_agreement(products: Array) -> Array:
-    """Return the share of its agreement that each line has lost, from the centre outwards.
+    """Return (lines,): the agreement that a shift would give back to each line.
 
-    `products` (lines, planes, samples) are those of each sample with its mirror.
+    It is a fraction of what the line should have: 0 for a sound one, and at most 2. `products`
+    (lines, planes, samples) are each sample times its mirror, for the lines on one side of the
+    centre, from the centre outwards. A 2D image has one plane. Shifts are tried along the
+    samples and across the lines, but not across the planes.
     """
     count, _, length = products.shape
     products = products / (np.abs(products).sum(axis=(1, 2), keepdims=True) + 1e-20)

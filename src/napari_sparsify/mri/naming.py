@@ -6,15 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import as_source
-from ..core.axes import CONTRAST_WORDS, Axis
+from ..core.axes import Axis
 from ..core.checks import whole_number
 from ..core.errors import InputError
 from ..core.types import Array, Shape
-
-
-def is_echo(name: str) -> bool:
-    """True if an axis of this `name` holds echoes or inversions, which differ in contrast."""
-    return name.lower() in CONTRAST_WORDS.split()
 
 
 def is_series(axis: Axis) -> bool:
@@ -55,12 +50,11 @@ def array_names(shape: Shape, coil_axis: int | None, axes: Sequence[str] | None)
     if axes is not None:
         names = list(axes)
         named = all(isinstance(name, str) for name in names) and {"y", "x"} <= set(names)
-        if (
-            not named
-            or len(set(names)) != ndim
-            or len(names) != ndim
-            or {"shot", "sample"} & set(names)
-        ):
+        if named and {"shot", "sample"} & set(names):
+            raise InputError(
+                "'shot' and 'sample' name the axes of a non-Cartesian scan. Choose other names."
+            )
+        if not named or len(set(names)) != ndim or len(names) != ndim:
             raise InputError(
                 f"axes must name each axis of {shape} once, with 'y' and 'x' among them."
             )

@@ -13,13 +13,13 @@ import numpy as np
 
 from ..core.algebra import energy, unit_phase
 from ..core.arrays import load
+from ..core.axes import is_contrast
 from ..core.executor import active_client, offloaded, only_threads, spread
 from ..core.memory import require_memory
 from ..core.runtime import parallel_map, portion
 from ..core.types import Array
 from .coils import Receiver
 from .interleaving import interleaves, time_averaged
-from .naming import is_echo
 from .problems import Problem, needs_solving, problems_of, working_bytes
 from .scan import Scan
 from .solver import Solution, Solver
@@ -104,7 +104,7 @@ class Plan:
     @property
     def one_contrast(self) -> bool:
         """True if the frames that share their maps are not echoes, so that they can pool lines."""
-        return not any(map(is_echo, self.shared))
+        return not any(map(is_contrast, self.shared))
 
     def over_problems(
         self, scan: Scan, function: Callable[..., Value], *arrays: Array, divisible: bool = False

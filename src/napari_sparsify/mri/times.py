@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.axes import Axis
+from ..core.axes import Axis, is_contrast
 from ..core.errors import InputError
 from ..core.types import Array
-from .naming import is_echo, is_series
+from .naming import is_series
 from .scan import Scan
 
 # For each kind of times, their key in BIDS and the unit in which `reconstruct` takes them.
@@ -104,6 +104,6 @@ def key_for(axis: Axis) -> str:
 
 def _kind_of(axis: Axis) -> str | None:
     """Return the kind of times that an `axis` takes, by its name and role, or None."""
-    if is_echo(axis.name):
+    if is_contrast(axis.name):
         return "inversion" if axis.name.lower().startswith(("inv", "ti")) else "echo"
     return "frame" if axis.role == "series" else None

@@ -35,10 +35,11 @@ class NoiseSample:
     def of(
         cls, blocks: Sequence[Array], photons: NoiseProfile | None, series: bool
     ) -> NoiseSample | None:
-        """Blank out unmeasured pixels, hot pixels and drawn planes, and normalise the rest.
+        """Normalise `blocks`, with NaN for unmeasured and hot pixels and for masks or label images.
 
-        `photons` is the noise of lone photons, if there are any, so that they are not taken for hot
-        pixels. Returns None if no pixels are left, or if they all have one value.
+        `photons` is the noise of an image so dim that single photons show, or None. It keeps
+        them from being taken for hot pixels. With `series`, each block's first axis is its
+        frames. Returns None if nothing is left to measure.
         """
         cleaned = []
         for block in blocks:
@@ -63,6 +64,8 @@ class NoiseSample:
 
         Both lists have a (pairs, rows, columns) stack for each plane of each clip. The differences
         are divided by √2, so that they have one frame's noise.
+
+        In a clip that is shorter than the `lag`, the first and last frames are compared.
         """
         changes, means = [], []
         for clip in self.blocks:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.axes import CONTRAST_WORDS, Axes, Axis
+from ..core.axes import Axes, Axis, is_contrast
 from ..core.errors import InputError
 from ..core.files import as_cell
 from ..core.libraries import pd
@@ -22,6 +22,10 @@ from .rows import Rows
 
 # The columns of every measurement: the input's mean, its standard error, and the result's mean.
 VALUES = ("raw", "standard_error", "denoised")
+_COLUMNS = (
+    *("label", "name", "frame", "time", "channel", "colour", "reliable"),
+    *("background", "background_error", "baseline", *VALUES),
+)
 # There is a note if the darkest part of the image reads at least this share of the baseline.
 _DARKEST_NOTED = 0.2
 # The note is a warning if the noise shows an offset of more than this share of the baseline.
@@ -33,11 +37,11 @@ def times_of(axis: Axis) -> tuple[Array, str | None]:
     """Return the time (frames,) of each frame along a series `axis`, and the unit.
 
     Echo and inversion times are in "ms", and all others in "s". If the axis has no step, or its
-    unit is not one of time, the times are NaN and the unit is None.
+    unit is not one of time, the times are NaN and the unit is None. A step with no unit is kept.
     """
     if not axis.step or (axis.unit and quantity_of(axis.unit) != "time"):
         return np.full(axis.size, np.nan), None
-    axis = axis.in_unit("ms" if axis.name.lower() in CONTRAST_WORDS.split() else "s")
+    axis = axis.in_unit("ms" if is_contrast(axis.name) else "s")
     return np.array([axis.position(at) for at in range(axis.size)]).round(12), axis.unit
 
 
@@ -60,17 +64,7 @@ def column_of(axes: Axes, place: int) -> str:
     if axes[place].role in ("channel", "colour"):
         return "channel" if place == axes.having("channel", "colour")[0] else "colour"
     name, names = axes[place].name, [axis.name for axis in axes]
-    is_usable = name.isidentifier() and name not in (
-        "label",
-        "name",
-        "frame",
-        "time",
-        "channel",
-        "reliable",
-        "background",
-        "baseline",
-        *VALUES,
-    )
+    is_usable = name.isidentifier() and name.removesuffix("_dff") not in _COLUMNS
     return name if is_usable and names.count(name) == 1 else f"axis_{place}"
 
 

@@ -125,7 +125,10 @@ def _typical_part(atoms: Atoms, frames: int) -> Region:
 
 
 def share_of_union(comparison: Comparison, divergences: Divergences) -> float:
-    """Return the union's share in the blend, from 0 to 1: how much of the change to take."""
+    """Return the union's share in the blend, from 0 to 1: how much of the change to take.
+
+    It is the share with the least error, divided by `_LEADING_SHARE` and clipped.
+    """
     by_atoms = divergences.of_atoms * comparison.kept_by_atoms
     by_union = divergences.of_union * comparison.kept_by_union
     best = (comparison.agreement - by_union + by_atoms) / (comparison.energy + 1e-9)

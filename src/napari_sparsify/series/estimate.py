@@ -54,4 +54,7 @@ class Estimate:
         frames += change
         values, variance = scene.read_marked(box, run)
         residual = (values - frames) * (variance > 0)
+        # If the union takes all, the atoms' fine detail is trails and noise, and is not protected.
+        if self.blend.share == 1:
+            change[:] = 0
         return np.asarray(frames + refitted(self.atoms, scene.deviation, run, residual, change))

@@ -58,7 +58,7 @@ class SeriesPrior:
     seed
         The seed of the random draws.
     is_mri
-        If true, the union is used only in scenes in which it leads.
+        If true, a small share of the union is faded out, over `_MRI_FADE_IN_SHARES`.
     """
 
     still: Prior
@@ -133,7 +133,11 @@ class SeriesPrior:
     def _union_for(
         self, scene: Scene, probe: Probe, rng: np.random.Generator
     ) -> tuple[Union, Spacing]:
-        """Return a union and how densely to apply it. Both take less effort if the atoms lead."""
+        """Return the union for a scene, and how densely to apply it.
+
+        If a quick union's share is under `_MINOR_SHARE`, that one is kept, and in a large scene
+        it is applied sparsely.
+        """
         asked = self.union
         sample = [] if isinstance(asked, Union) else sample_of(scene)
         with portion(0.2):
@@ -156,6 +160,10 @@ def can_blend(shape: Shape, components: int) -> bool:
 
 
 def _low_rank(shape: Shape, rounds: int, step: int) -> LocalLowRank:
+    """Return the atoms' denoiser for a series of `shape`, frames first, with `rounds` of fitting.
+
+    The atoms' images are shrunk in windows every `step` pixels, or in volumes always every 2.
+    """
     if len(shape) == 3:
         return LocalLowRank((24, 24), (8, 8), step, rounds)
     return LocalLowRank((8, 12, 12), (4, 4, 4), 2, rounds)

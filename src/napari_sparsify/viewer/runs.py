@@ -60,6 +60,7 @@ class LayerRun(Run):
 
     @property
     def distinction(self) -> str:
+        """A few words on the settings that set this run apart, such as "strength 1.5"."""
         return self.origin.distinction
 
     @property
@@ -68,6 +69,7 @@ class LayerRun(Run):
 
     @property
     def as_input(self) -> Layer:
+        """The layer that stands for this run's result in another call."""
         return self.main[0]
 
     @property
@@ -84,6 +86,7 @@ class LayerRun(Run):
         return any(edited) or super()._was_edited(call)
 
     def _image_code(self, call: Call) -> str:
+        """Return the code for the input layer's array."""
         return f"{super()._image_code(call)}.data"
 
     @property
@@ -113,7 +116,11 @@ class LayerRun(Run):
 
     @property
     def offered(self) -> dict[str, Detail]:
-        """The details that can be shown, without a zero-filled image that the source shows."""
+        """The details that can be shown, by role.
+
+        An MRI result's "input", its zero-filled image, is left out if the source layer already
+        shows that scan.
+        """
         scan = getattr(self.result, "scan", None)
         shown = scan is not None and any(record_of(x).get("scan") is scan for x in self.sources)
         return {
@@ -238,6 +245,7 @@ class _DetailTask(Task):
         super().__init__(work, loop, undoable=False)
 
     def _advance(self) -> bool:
+        """Once the work is done, add one layer at each call. Return True when the task is over."""
         run = self._shown_run
         if is_gone := is_closed(run.viewer()) or not run.main:
             self._cancelled.set()

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ...core.axes import is_contrast
 from ...core.axis_options import resolve_axes
 from ...core.errors import InputError
 from ...core.types import Shape
 from ...core.units import convert
-from ...mri.naming import is_echo
 from ...regions.rois import read_labels, rois_of
 from ...regions.table import Measurement, times_of
 from ..region_charts import MOST_LISTED, numbers_at, place_in
@@ -140,7 +140,7 @@ def _calibration(run: Run) -> list[Item]:
             if "times" in typed
             else ""
         )
-        default_unit = "ms" if is_echo(axis.name) else "s"
+        default_unit = "ms" if is_contrast(axis.name) else "s"
         items.insert(
             0,
             Field(Text("Times", _TIMES_HELP, known), text, partial(_set_times, run, default_unit)),

@@ -24,6 +24,9 @@ def of_run(front: Front) -> list[Plot]:
 
     For a model these include its atoms, which can be clicked, or else the sparse code of the patch
     that the user has pointed at.
+
+    A model gets its learning curve and, while a detail is shown, its clickable atoms. If a pixel
+    is pointed at in any detail but the response, that patch's sparse code replaces both.
     """
     bench, run = front.bench, front.bench.chosen
     if bench.is_running and (task := bench.busy_with) and (snapshot := task.progress.snapshot):
@@ -89,6 +92,10 @@ def of_regions(front: Front) -> list[Plot]:
     marker = _marker(front, run)
 
     def pick(x: float, y: float) -> None:
+        """Pick the region nearest to a click.
+
+        Row n of the traces lies at y = -n. With no series, x is the label.
+        """
         distances = (
             table.rois.labels[shown] - x if table.rois.series is None else np.arange(len(shown)) + y
         )

@@ -63,6 +63,8 @@ def stack_with_phase(
 
     `source` is the image's file, and `settings` are keywords of `denoise`. A `phase_file` of "auto"
     looks for the phase by its BIDS name, and None looks for none.
+
+    With a phase, any `magnitude` setting is ignored.
     """
     phase = None
     if phase_file == "auto":
