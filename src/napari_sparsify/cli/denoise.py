@@ -81,7 +81,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> Iterator[Line]:
-    """Denoise a file, or each image in a folder, and yield a line on each."""
+    """Denoise a file, or each image in a folder, and yield a line on each.
+
+    A store is one image, and so is a folder of DICOM or numbered files if `output` names a file.
+    """
     source = with_cfl_ending(source)
     to_file = bool(ending_of(output))
     is_folder = source.is_dir() and not (
@@ -108,7 +111,11 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
 
 
 def _denoise_file(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> str:
-    """Denoise one image into `output`, which may be a folder, and return the text to print."""
+    """Denoise one image into `output`, which may be a folder, and return the text to print.
+
+    An `output` with no ending gets .cfl if the input is BART's. The command's own options are
+    removed from `given`, and the rest are keywords of `denoise`.
+    """
     if output.is_dir() and not ending_of(output):
         output /= output_name(source, stem_of(source))
     elif format_of(source) is CFL and not ending_of(output):

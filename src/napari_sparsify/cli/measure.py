@@ -86,6 +86,7 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     dff, baseline = given.pop("dff"), given.pop("baseline")
     if not isinstance(baseline, slice | None):
         raise InputError("baseline= must be a range of frames, such as 0:20.")
+    # `dff` is now the baseline's frames as a slice, True to find them, or False for no ΔF/F.
     dff = baseline or dff
     source = with_cfl_ending(source)
     saved, background, bleaching = map(given.pop, ("result", "background", "bleaching"))

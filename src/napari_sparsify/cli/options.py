@@ -73,7 +73,10 @@ def with_negatives_joined(words: Sequence[str]) -> list[str]:
 
 
 class _Accumulate(argparse.Action):
-    """Collects the values of all uses of a repeated option in one tuple."""
+    """Collects the values of all uses of a repeated option in one tuple.
+
+    A single use keeps its value as it is, and so does a use that only repeats that value.
+    """
 
     def __call__(self, _: Any, given: argparse.Namespace, value: Any, *__: Any) -> None:
         if getattr(given, self.dest, value) != value:
@@ -131,7 +134,8 @@ def add_keywords(
 
     Their help comes from its docstring. The keywords in `files` take a path, and have the help that
     is given there. An option that is not used is left out of the parsed arguments, so the
-    function's default applies.
+    function's default applies. A keyword of the type ``bool | None`` becomes --x and --no-x, and
+    any other takes a value that `value_of` parses.
     """
     group = parser.add_argument_group(title)
     described = _parameter_descriptions(function)
@@ -150,7 +154,10 @@ def add_keywords(
 
 
 def _parameter_descriptions(function: Callable[..., Any]) -> dict[str, str]:
-    """Return each parameter's description from a numpydoc docstring, as one line of plain text."""
+    """Return each parameter's description from a numpydoc docstring, as one line of plain text.
+
+    Those that only say "As in `denoise`" are left out.
+    """
     section = (inspect.getdoc(function) or "").partition("Parameters\n----------\n")[2]
     entries = re.findall(r"^(\w.*)\n((?:    .*\n?)+)", section.partition("\n\n")[0], re.MULTILINE)
     return {

@@ -61,11 +61,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _read_mask(path: Path) -> Any:
+    """Read a sampling mask. A .cfl is taken as a plain array, without its axes of length 1."""
     path = with_cfl_ending(path)
     return np.squeeze(read_cfl(path)) if path.suffix.lower() == ".cfl" else read_any(path)
 
 
 def _is_raw(path: Path) -> bool:
+    """Return True if a file in a folder is to be reconstructed. A BART pair counts as its .cfl."""
     try:
         return path.suffix.lower() != ".hdr" and holds_kspace(path)
     except Exception:  # a damaged raw file is tried all the same, so that its error is reported
@@ -103,6 +105,11 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     stems = Counter(path.stem.lower() for path in sources)
 
     def reconstruct_file(path: Path) -> str:
+        """Reconstruct and save one file, and return the text to print.
+
+        That text says how much detail is kept, which takes a second reconstruction.
+        """
+        # Files that differ only in their endings keep those, so that their outputs differ.
         name = path.stem if stems[path.stem.lower()] == 1 else path.name
         target = output if to_file else output / f"{name}{ending}"
         require_free(target, overwrite=overwrite)

@@ -63,6 +63,7 @@ def work(source: Path, output: Path, overwrite: bool, given: dict[str, Any]) -> 
     for path in motion_files:
         motion.save(path)
     if is_movie:
+        # The first spanned axis is time. Without it, they are the axes of a frame again.
         axes = replace(motion.axes, spanned=motion.axes.spanned[1:])
         with portion(0.4, "Saving"):
             write_image(

@@ -57,7 +57,9 @@ def run(work: Work, given: dict[str, Any], keywords: set[str]) -> int:
     """Run a command's `work`, print its lines, errors and warnings, and return the exit status.
 
     `given` has the parsed arguments by name, and is changed. `keywords` are the names of the
-    command's options, which messages then spell as flags.
+    command's options, which messages then spell as flags. The status is 130 after an interruption,
+    1 after any other failure, and otherwise 0. An output that ends in a slash is created as a
+    folder, unless it has an image's ending.
     """
     into_folder = given["output"].endswith(("/", os.sep))
     source, output = (path_of(given.pop(name)) for name in ("source", "output"))

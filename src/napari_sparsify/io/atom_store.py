@@ -1,6 +1,10 @@
 """The store of atoms, ``*.atoms.zarr``: a denoised series as its motion, images and traces.
 
 The manual's page on our own formats describes it. `atom_writer` writes it.
+
+Frames are registered onto a *canvas*, which has room for all their motion. There, a frame is the
+mean image plus a weighted sum of small images, the *atoms*. An atom's weights over time are its
+*trace*. What that leaves unexplained is stored in the array "rest".
 """
 
 from __future__ import annotations
@@ -34,6 +38,7 @@ FORMAT = "atoms"
 FORMAT_VERSION = 2
 # This file has the checksum of every zarr.json. A chunk's checksum is at the end of the chunk.
 CHECKSUMS = "checksums.json"
+# The fields of `Packed`, in order. Each part has an array for each.
 ATOM_ARRAYS = ("picture", "step", "counts", "images", "scales")
 _MOST_OPEN_PARTS = 8
 # The array for each field of `Motion.placements`. A store from version 0.3.0 has only the first.
@@ -46,7 +51,10 @@ def has_atoms_ending(path: PathLike) -> bool:
 
 
 def record_of(folder: Path) -> dict[str, Any] | None:
-    """Return the record of a finished store of atoms, or None for any other folder."""
+    """Return the record of a finished store of atoms, or None for any other folder.
+
+    The record is the dictionary of format, axes and settings that `atom_writer.finish` wrote.
+    """
     if not (folder / "zarr.json").is_file():
         return None
     try:
@@ -69,7 +77,10 @@ class Layout:
     dtype: np.dtype[Any]
 
     def name(self, key: Region, imaginary: bool) -> str:
-        """Return the path in the store of the group for a part's real or `imaginary` values."""
+        """Return the path in the store of the group for a part's real or `imaginary` values.
+
+        It is the part's index along each axis, as in "parts/2.0.1".
+        """
         places = (str(span.start // side) for span, side in zip(key, self.part, strict=True))
         return f"parts/{'.'.join(places)}{'.imaginary' if imaginary else ''}"
 
@@ -80,7 +91,10 @@ class Layout:
         return tuple(slice(at, min(at + side, n)) for at, side, n in ends)
 
     def frames_of(self, block: Array) -> Array:
-        """Return a block of one part as a view of shape (frames, *axes of a frame)."""
+        """Return a view of values from one part, with the shape (frames, *axes of a frame).
+
+        `block` has all the axes of the series. Those that are not spanned have length 1.
+        """
         others = [axis for axis in range(block.ndim) if axis not in self.axes.spanned]
         view: Array = block.transpose(*others, *self.axes.spanned)[(0,) * len(others)]
         return view
@@ -95,7 +109,9 @@ class Layout:
     def canvas(self, key: Region, fields: Array) -> Canvas:
         """Return the canvas on which the part `key` is registered.
 
-        `fields` are its frames' displacements in pixels, of shape (frames, axes, *nodes).
+        `fields` are its frames' displacements in pixels, of shape (frames, axes, *nodes). The
+        nodes are an even grid over the whole frame, and what lies at x in the template lies at
+        x + field(x) in the frame.
         """
         box = tuple(key[axis] for axis in self.axes.spanned[1:])
         return Canvas(fields, self.axes.spanned_shape[1:], box)
@@ -182,7 +198,11 @@ def _complete(array: Any) -> Any:
 
 
 class _Part:
-    """The real or the imaginary values of the part at `key`."""
+    """The real or the imaginary values of the part at `key`.
+
+    `store` is the open zarr group, and `version` is its format's. The atoms are read at once, and
+    the arrays with a row for each frame as they are needed.
+    """
 
     def __init__(
         self, store: Any, layout: Layout, key: Region, imaginary: bool, version: int
@@ -216,6 +236,8 @@ class _Part:
             return np.asarray(moved + remainder * self._atoms.step[self._canvas.view(number)])
         home, corner = np.array(self._group.attrs["home"]), self._row("corners", number)
         moved, view = self._layout.placed(self._key, registered, self._fields[number], home, corner)
+        # Where a pixel's bit is set, the remainder is its value. Elsewhere it is a correction, in
+        # quantisation steps.
         is_exact = np.unpackbits(self._row("exact", number), count=remainder.size).reshape(
             remainder.shape
         )
@@ -232,6 +254,7 @@ class _Frames:
         self._part = functools.lru_cache(_MOST_OPEN_PARTS)(self._open_part)
 
     def _open_part(self, starts: Shape, imaginary: bool) -> _Part:
+        """Open the part whose first pixel has the index `starts` along each axis of the series."""
         key = self._layout.part_at(tuple(slice(at, at + 1) for at in starts))
         return _Part(self._store, self._layout, key, imaginary, self._record["format_version"])
 

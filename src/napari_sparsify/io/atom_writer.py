@@ -50,6 +50,10 @@ def create(folder: Path, layout: Layout) -> None:
 
 
 def _create_array(folder: Path, name: str, shape: Shape, chunks: Shape, dtype: Any) -> Any:
+    """Create an empty zarr array `name` in `folder`, with lossless compression and checksums.
+
+    Even a chunk of zeros gets a file, so that a reader can tell when one is missing.
+    """
     from zarr.codecs import BloscCodec, Crc32cCodec  # slow to import
 
     shuffle: Any = "shuffle" if name == "traces" else "bitshuffle"
@@ -66,7 +70,10 @@ def _create_array(folder: Path, name: str, shape: Shape, chunks: Shape, dtype: A
 
 
 def write_motion(folder: Path, layout: Layout, key: Region, placements: Array) -> None:
-    """Store the `Motion.placements` of the frames at `key`."""
+    """Store the `Motion.placements` of the frames at `key`, which has a slice for every axis.
+
+    `placements` is a structured array (frames,), with the fields in `MOTION_ARRAYS`.
+    """
     for column, name in MOTION_ARRAYS.items():
         array = zarr.open_array(folder / name, mode="r+").with_config({"write_empty_chunks": True})
         array[layout.motion_key(key)] = placements[column]
@@ -94,6 +101,10 @@ def write_part(
     def frames_of(
         read: Callable[[Region], Array], convert: Callable[[Array], Array], run: slice
     ) -> Array:
+        """Return the converted values (frames, *axes of a frame) of some of the part's frames.
+
+        `run` counts from the part's first frame, and `read` takes a region of the whole image.
+        """
         span = slice(key[series].start + run.start, key[series].start + run.stop)
         return convert(layout.frames_of(np.asarray(read(along_axis(key, series, span)))))
 
@@ -117,8 +128,8 @@ def _write_real(
 ) -> None:
     """Write a part's real or imaginary values as a group in `folder`.
 
-    For a run of the part's frames, `read` returns the values and `allowed` their largest errors,
-    both of shape (frames, *axes of a frame).
+    For a slice of the part's frames, `read` returns the values and `allowed` their largest errors,
+    both of shape (frames, *axes of a frame). The other arguments are as in `write_part`.
     """
     canvas, count = layout.canvas(key, fields), len(fields)
     with portion(0.6):
@@ -136,7 +147,11 @@ def _write_real(
     predicted = atoms.predictor()
 
     def write_rest(run: slice) -> Array:
-        """Write what the atoms leave unexplained, and return the rows of the array "exact"."""
+        """Write what the atoms leave unexplained, and return the rows of the array "exact".
+
+        `run` is a slice of the part's frames. A row has one bit for each pixel of a frame, which is
+        set where "rest" holds the value itself and not a correction.
+        """
         remainder = np.array(read(run))
         is_exact = np.zeros(remainder.shape, bool)
         for place, tolerance in enumerate(allowed(run)):
@@ -150,6 +165,7 @@ def _write_real(
 
     runs = runs_of(count, canvas.sides)
     with portion(0.4):
+        # The working memory for one run, at about 40 bytes a pixel.
         bytes_each = 40 * runs[0].stop * math.prod(canvas.sides)
         exact = np.concatenate(list(spread(offloaded(write_rest), runs, bytes_each)))
     by_frame = {"traces": traces, "corners": corners, "exact": exact}

@@ -1,4 +1,8 @@
-"""BIDS: the sidecars that belong to a NIfTI file, and the names and description of a derivative."""
+"""BIDS: the sidecars that belong to a NIfTI file, and the names and description of a derivative.
+
+A name such as "sub-01_part-mag_bold.nii" is made of *entities*, such as "part-mag", and a last
+*suffix*, "bold". `sidecars` are always the sidecar files' contents, by their endings in `SIDECARS`.
+"""
 
 from __future__ import annotations
 
@@ -89,6 +93,7 @@ def _inherited(path: Path, ending: str) -> list[Path]:
     of the same name applies.
     """
     beside = path.with_name(stem_of_nifti(path) + ending)
+    # A scan lies at most as deep as <root>/sub-01/ses-01/anat.
     folders = list(path.absolute().parents)[:4]
     root = next((n for n, folder in enumerate(folders) if is_dataset(folder)), None)
     if root is None or not is_bids(path):
@@ -205,7 +210,10 @@ def stale_sidecars(path: Path, sidecars: dict[str, bytes]) -> list[str]:
 
 
 def derivative_description(source: Path) -> dict[str, Any] | None:
-    """Return the description for a derivative of the dataset `source`, or None if it is none."""
+    """Return the fields of dataset_description.json for a derivative of the folder `source`.
+
+    It returns None if `source` is not the root of a BIDS dataset.
+    """
     if not is_dataset(source):
         return None
     raw = read_json(source / DESCRIPTION)

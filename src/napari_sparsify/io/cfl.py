@@ -108,6 +108,7 @@ def read(path: Path) -> list[Scene]:
     if len(places) < 2:
         raise InputError(f"it holds {math.prod(sizes)} values in a row, which is no image.")
     space = [place for place in places if place < 3]
+    # The last dimension of space is x, as in any image. Coils are read as channels.
     names = dict(zip(space[::-1], "xyz", strict=False)) | DIMENSIONS | {3: "c"}
     items = [Axis.named(names.get(place, ""), sizes[place]) for place in places]
     axes = Axes.of(items, provenance=BartLayout(tuple(places)))
@@ -120,6 +121,7 @@ def read(path: Path) -> list[Scene]:
 
 
 def _squeezed(path: Path) -> Array:
+    """Return the pair's memory map without its dimensions of length 1."""
     return np.squeeze(read_cfl(path))
 
 
@@ -147,7 +149,10 @@ def check(path: Path, axes: Axes) -> Slots:
 
 
 def write(output: Output, image: Image, pixels: Pixels) -> None:
-    """Write the pixels to the .cfl `output`, and the .hdr beside it."""
+    """Write the pixels to the .cfl `output`, and the .hdr beside it.
+
+    The header has only the `_RECORDED_SETTINGS`, and nothing of the axes' steps or names.
+    """
     layout = _layout_of(image.axes)
     sizes = [1] * _MOST_DIMENSIONS
     for place, size in zip(layout.dimensions, image.shape, strict=True):

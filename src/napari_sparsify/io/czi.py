@@ -17,6 +17,7 @@ from .scenes import Scene, lazy_array, wavelength
 # The format's dimensions, in the order in which they are read.
 _NAMES = {"B": "batch", "V": "view", "I": "view (illumination)", "R": "view (rotation)"}
 _NAMES |= {"H": "phase", "T": "t", "C": "c", "Z": "z"}
+# The dtype for each pixel type. Any other is read as float32.
 _TYPES = {"Gray8": "u1", "Gray16": "u2", "Bgr24": "u1", "Bgr48": "u2"}
 _CHUNK_SIDE = 4096
 
@@ -30,8 +31,9 @@ def _read(
 ) -> Array:
     """Read one tile of a plane as (y, x, samples), with grey repeated if the file has colour.
 
-    `corner` is the scene's first pixel as (x, y), and `starts` its first index along each
-    dimension.
+    `scene` is the scene's number, or None in a file with no scenes. `corner` is its first pixel as
+    (x, y), and `starts` its first index along each dimension. `czi` is the open file. `key` has a
+    slice for each of `_NAMES`, and then for y, x and the samples.
     """
     plane = {x: starts[x] + span.start for x, span in zip(_NAMES, key, strict=False)}
     rows, columns = key[len(_NAMES) : len(_NAMES) + 2]
@@ -46,7 +48,10 @@ def _read(
 
 
 def _indices(czi: Any) -> dict[int | None, dict[str, set[int]]]:
-    """Return the indices that each scene has along each dimension. They need not start at 0."""
+    """Return the indices that are in use, by scene number and then by the dimension's letter.
+
+    They need not start at 0. In a file with no scenes, the one scene number is None.
+    """
     by_scene: dict[int | None, dict[str, set[int]]] = {}
 
     def note(_: int, block: Any) -> bool:
@@ -54,7 +59,7 @@ def _indices(czi: Any) -> dict[int | None, dict[str, set[int]]]:
         by_letter = by_scene.setdefault(place.get("S"), {letter: set() for letter in _NAMES})
         for letter, indices in by_letter.items():
             indices.add(place.get(letter, 0))
-        return True
+        return True  # go on to the next subblock
 
     czi.enumerate_subblocks(note)
     return by_scene
@@ -100,7 +105,10 @@ def read(path: Path) -> list[Scene]:
 
 
 def _axis(root: Element, scene: Element | None, letter: str, size: int) -> Axis:
-    """Return the axis for one of the format's letters, in µm or seconds where it has a step."""
+    """Return the axis for one of the format's letters, in µm or seconds where it has a step.
+
+    `root` is the file's XML, and `scene` is the scene's element in it, if it has one.
+    """
     name = _NAMES.get(letter, letter.lower())
     if letter == "T":
         times = ".//Information/Image/Dimensions/T/Positions"
@@ -123,6 +131,7 @@ def _axis(root: Element, scene: Element | None, letter: str, size: int) -> Axis:
 
 
 def _channels(root: Element) -> list[Channel]:
+    """Return all the channels in the file's XML. A display's colour overrides a channel's own."""
     displayed = root.findall(".//DisplaySetting/Channels/Channel")
     channels = []
     for number, element in enumerate(

@@ -63,7 +63,11 @@ class Volume:
 
     @property
     def kind(self) -> str:
-        """What the file's name says besides the echo and trigger, such as "ph", "real" or ""."""
+        """What the file's name says besides the echo and trigger, such as "ph", "real" or "".
+
+        "ph" is a phase image, and "" is a magnitude or any ordinary image.
+        """
+        # The [1:] drops the "s" that `convert` gives as the start of every name.
         return re.sub(r"_[et]\d+", "", self.file.stem)[1:].strip("_")
 
     @property
@@ -89,11 +93,13 @@ def convert(files: Sequence[Path], planes: int, folder: Path) -> tuple[list[Volu
     The files' paths must be ASCII, except for the name of `folder`. Returns the volumes, and
     whether some that the scanner derived were left out. It raises `InputError` if dcm2niix fails,
     finds uneven slices, or gives fewer than the expected number of `planes` with none left out.
+    Those are the 2-D images of all slices, frames and echoes together.
     """
     # The folder's name need not be ASCII, so the files in it are listed by their names alone.
     names = (file.name if file.parent == folder else str(file) for file in files)
     (folder / "files.txt").write_bytes("".join(f"{name}\n" for name in names).encode("ascii"))
-    # Ignore the user's defaults, and neither crop nor rotate.
+    # Ignore the user's defaults, and neither crop nor rotate. Write uncompressed files with JSON
+    # sidecars and names that start with "s", from only the files that are listed.
     options = ["-g", "i", "-x", "i", "-z", "n", "-b", "y", "-f", "s", "-o", ".", "-s", "y"]
     run = subprocess.run(
         [import_optional("dcm2niix", "formats").bin, *options, "files.txt"],

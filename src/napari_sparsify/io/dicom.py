@@ -64,6 +64,10 @@ def read_files(files: Sequence[Path]) -> list[Scene]:
 
 
 def _scenes(series: Series) -> list[Scene]:
+    """Return a scene for each kind of image in a series, or one refused scene.
+
+    Though their pixels are lazy, the whole series is converted now, into a temporary file.
+    """
     files, first = tuple(series.headers), series.first
     name = " ".join(str(first.get(k) or "") for k in ("SeriesNumber", "SeriesDescription")).strip()
     identity = Identity(files)
@@ -116,6 +120,7 @@ def _images(series: Series) -> list[Image]:
 
 
 def _can_decode(syntax: Any) -> bool:
+    """Return True if pydicom can decode pixels in this transfer syntax, with what is installed."""
     pixels = import_optional("pydicom.pixels", "formats")
     try:
         return bool(not syntax.is_compressed or pixels.get_decoder(syntax).is_available)
@@ -124,7 +129,10 @@ def _can_decode(syntax: Any) -> bool:
 
 
 def _converted(series: Series, colour: int | None) -> list[Image]:
-    """Run dcm2niix on a series, or on one `colour` of it, and return an image for each kind."""
+    """Run dcm2niix on a series, or on one `colour` of it, and return an image for each kind.
+
+    `colour` is 0, 1 or 2 for red, green or blue. A kind is a `Volume.kind`, such as the phase.
+    """
     step, numbers = series.step(), series.new_numbers()
     with blaming_temporary_folder(), tempfile.TemporaryDirectory() as name:
         files = [
@@ -169,11 +177,11 @@ def _prepared(file: Path, header: Any, number: int | None, colour: int | None, c
 def _image(volumes: list[Volume], series: Series, step: Array | None) -> Image:
     """Join the volumes of one kind into an image with the axes (echo, t, z, y, x) and any colour.
 
-    dcm2niix writes a volume for each echo, and on some scanners for each phase of a heartbeat.
-    `step` is the result of `Series.step`.
+    dcm2niix writes a volume for each echo, and on some scanners for each phase of a heartbeat. The
+    image is named after their kind.
 
-    `step` (3,) is the vector from one slice to the next, in mm in DICOM's patient coordinates.
-    It is None unless the files are single slices at several positions.
+    `step` (3,) is the vector from one slice to the next, in mm in DICOM's patient coordinates. It
+    is None unless the files are single slices at several positions.
     """
     keys = ("EchoTime", "TriggerDelayTime")
     grid = {tuple(float(v.description.get(key, 0)) for key in keys): v for v in volumes}
@@ -248,6 +256,8 @@ def _joined(volumes: list[Volume], factor: float) -> Array:
 
     They are mapped from a temporary file with no name, which not even a killed process leaves
     behind.
+
+    The result has the shape (frames of all volumes, z, y, x), with a last axis for any colours.
     """
     parts = [volume.values() for volume in volumes]
     scaled = any((slope * factor, intercept) != (1, 0) for _, slope, intercept in parts)
@@ -262,6 +272,7 @@ def _joined(volumes: list[Volume], factor: float) -> Array:
 
 
 def _is_irregular(times: Sequence[float]) -> bool:
+    """Return True if the longest interval between `times` is over `_MOST_JITTER` × the shortest."""
     return len(times) > 2 and bool(np.diff(times).max() > _MOST_JITTER * np.diff(times).min())
 
 

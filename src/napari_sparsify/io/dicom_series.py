@@ -1,4 +1,8 @@
-"""Which DICOM files make one series, and what their headers say of its order."""
+"""Which DICOM files make one series, and what their headers say of its order.
+
+A `header` is a pydicom dataset with only the `_TAGS`. A *slice* is a position in the body, and its
+*frames* are its images over time.
+"""
 
 from __future__ import annotations
 
@@ -86,7 +90,10 @@ def _number(header: Any, keyword: str) -> float:
 
 
 def _values(headers: Sequence[Any], keyword: str) -> Array:
-    """Return a tag's number in each header. Times of day become seconds, counted past midnight."""
+    """Return a tag's number in each header, as an array, with 0 where it has none.
+
+    "AcquisitionTime", which is HHMMSS, becomes seconds since the first day's midnight.
+    """
     values = np.array([_number(header, keyword) for header in headers])
     if keyword != "AcquisitionTime":
         return values
@@ -120,6 +127,7 @@ class Series:
 
     @property
     def first(self) -> Any:
+        """The header of the first file, which stands for what all the files share."""
         return next(iter(self.headers.values()))
 
     @property
@@ -134,6 +142,7 @@ class Series:
         return "SliceVector" not in self.first and all(place == places[0] for place in places)
 
     def _corner(self, file: Path) -> Array:
+        """Return the position (3,) of a file's first pixel, in mm in patient coordinates."""
         return np.array(self.headers[file].ImagePositionPatient, float)
 
     @cached_property
@@ -171,7 +180,10 @@ class Series:
 
     @cached_property
     def slices(self) -> list[list[Path]]:
-        """The files of each slice, from the lowest up, sorted within it by echo and then time."""
+        """The files of each slice, from the lowest up, sorted within it by echo and then time.
+
+        Unless every file is a single slice, as a mosaic is not, all files make one entry.
+        """
         keyword = self._ordered_by or "InstanceNumber"
         return [
             [file for _, file in sorted(zip(self._sort_keys(files, keyword), files, strict=True))]
@@ -206,6 +218,7 @@ class Series:
         is_philips = "philips" in str(self.first.get("Manufacturer")).lower()
         if is_philips or self._ordered_by is None or self.planes > len(self.headers):
             return {}
+        # The slices may be numbered in either direction. New numbers go from the lowest up.
         for slices in (self.slices[::-1], self.slices):
             files = [file for volume in zip(*slices, strict=True) for file in volume]
             if (keys := self._sort_keys(files, "InstanceNumber")) == sorted(set(keys)):
@@ -263,6 +276,7 @@ def series_in(files: Sequence[Path]) -> list[Series]:
     seen: dict[str, Path] = {}
     for file in files:
         with reading(file, "DICOM"), file.open("rb") as stream:
+            # This reads only the `_TAGS` and stops before the pixels, so any byte left is theirs.
             header = import_optional("pydicom", "formats").dcmread(stream, None, True, False, _TAGS)
             syntax = header.file_meta.get("TransferSyntaxUID")
             has_pixels = "Rows" in header and (stream.read(1) or (syntax and syntax.is_deflated))

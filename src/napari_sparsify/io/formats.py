@@ -1,4 +1,7 @@
-"""`read_image` and `write_image`, which choose the format for a path and a file's scene."""
+"""`read_image` and `write_image`, which choose the format for a path and a file's scene.
+
+A *scene* is one of the separate images that a file may hold, such as a stage position.
+"""
 
 import os
 import warnings
@@ -68,7 +71,11 @@ class Format:
 
 
 def _read_numbered(path: Path) -> list[Scene]:
-    """Return the scenes that the image files of a folder or a pattern make when joined."""
+    """Return the scenes that the image files of a folder or a pattern make when joined.
+
+    Unlike other readers' scenes, these have been through `restored`. Files that are not numbered
+    like any others are left out, with a note.
+    """
     files = [file.absolute() for file in _image_files(path)]
     if all(map(is_dicom, files)):
         return [
@@ -98,6 +105,7 @@ def _read_numbered(path: Path) -> list[Scene]:
 
 
 def _only_image(file: Path) -> Image:
+    """Return a file's one image. It raises `FileError` if that is truncated, or there are more."""
     scenes = read_scenes(file)
     if len(scenes) > 1 or scenes[0].incomplete:
         what = "is truncated" if scenes[0].incomplete else f"holds {len(scenes)} scenes"
@@ -193,7 +201,9 @@ def format_of(path: Path) -> Format | None:
 def read_scenes(path: Path) -> list[Scene]:
     """Return every scene of a file, folder or pattern, with lazy pixels where possible.
 
-    It raises `FileError` if the format is unknown, the file is damaged, or all scenes are refused.
+    Their images have the axes and settings that we saved with them, or else no axes of length 1. A
+    scene that cannot be read is in the list too, with its `refusal`. It raises `FileError` if the
+    format is unknown, the file is damaged, or all scenes are refused.
     """
     if path.name.endswith(PARTIAL):
         raise FileError(f"{path.name} is an unfinished result. Repeat that run to finish it.")

@@ -87,6 +87,7 @@ class _Dataset:
         _OPEN_DATASETS.add(self)
 
     def close_if_stale(self) -> None:
+        """Close the file if it has been changed, moved or deleted since it was opened."""
         try:
             self._identity.check([self._path])
         except FileError:
@@ -134,11 +135,16 @@ def holds_images(path: Path) -> bool:
 
 
 def _is_picture(data: Any) -> bool:
+    """Return True if the dataset is numeric, with two or more axes of at least `_LEAST_SIDE`."""
     return data.dtype.kind in "biufc" and sum(size >= _LEAST_SIDE for size in data.shape or ()) > 1
 
 
 def _scene(given: Path, number: int, data: Any, name: str, axes: list[Axis]) -> Scene:
-    """Return a dataset as a scene of the file `given`, which may only link to it."""
+    """Return a dataset as a scene of the file `given`, which may only link to it.
+
+    `number` is its number among the file's scenes, and `data` is the h5py dataset. The scene is
+    refused if a codec or a part of a virtual dataset is missing.
+    """
     folder = (path := Path(data.file.filename)).parent
     sources = {source.file_name for source in data.virtual_sources()} if data.is_virtual else ()
     # The missing parts of a virtual dataset would be read as zeros.
@@ -172,6 +178,7 @@ def _axes(data: Any) -> list[Axis]:
     axes = []
     for name, size, dimension in zip(names, data.shape, data.dims, strict=True):
         axes.append(Axis.named(name, size, sizes.get(name.lower()), "µm"))
+        # An axis's first dimension scale, if it has one, overrides Fiji's step.
         for scale in list(dimension.values())[:1]:
             name = name or scale.name.rpartition("/")[2]
             axes[-1] = Axis.named(name, size)
@@ -182,7 +189,11 @@ def _axes(data: Any) -> list[Axis]:
 
 
 def _nwb_movie(path: Path, number: int, series: Any) -> Scene:
-    """Return an NWB image series as a scene. Its axes are time, x, y, and then any z or colour."""
+    """Return an NWB image series as a scene. Its axes are time, x, y, and then any z or colour.
+
+    `series` is its h5py group. If that has a conversion or an offset, the values are scaled to
+    floats. The scene is refused if it is empty, or its frames are in other files.
+    """
     data = series.get("data")
     if data is None or not _is_picture(data) or data.size == 0:
         files = ", ".join(map(_text, series.get("external_file", ())))

@@ -25,10 +25,12 @@ _RESOLUTION_UNITS = {2: ("in", 1.0), 3: ("cm", 2.54), 4: ("mm", 25.4), 5: ("µm"
 
 
 def _unescaped(unit: Any) -> str:
+    """Return a unit with ImageJ's Unicode escapes decoded, such as that of the µ in "µm"."""
     return re.sub(r"\\u([0-9A-Fa-f]{4})", lambda match: chr(int(match[1], 16)), str(unit))
 
 
 def _pixels_per_unit(page: tifffile.TiffPage, letter: str) -> float:
+    """Return the page's resolution along "X" or "Y", or 1 if it is 0."""
     return float(page.resolution["XY".index(letter)]) or 1.0
 
 
@@ -76,6 +78,7 @@ def calibrated(fields: Mapping[str, Any], image: Image) -> Image:
     again. Any other line gives float32.
     """
     offset, slope = fields.get("c0", 0), fields.get("c1", 1)
+    # "cf" is the kind of calibration function, and 0 is a straight line.
     if fields.get("cf") != 0 or image.dtype.kind != "u" or (offset, slope) == (0, 1):
         return image
     dtype = "i2" if (offset, slope, image.dtype.itemsize) == (-32768, 1, 2) else "f4"

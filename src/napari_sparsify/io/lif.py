@@ -71,6 +71,7 @@ def read(path: Path) -> list[Scene]:
 
 
 def _scene(path: Path, number: int, image: Any) -> Scene:
+    """Return liffile's `image` as scene `number`, or raise `InputError` if it is no picture."""
     if image.is_flim:
         raise InputError("it holds raw photon arrivals. Export it as an image first.")
     if len(image.sizes) < 2:

@@ -53,6 +53,7 @@ def read(path: Path) -> list[Scene]:
         [path], partial(_open, path.absolute()), _read, shape, plane_chunks(shape, 2), dtype
     )
     # The standard's bytes are signed. With IMOD's stamp, they are so only if a flag is set.
+    # Those are the two 32-bit integers at byte 152 of the header.
     stamp, flags = np.frombuffer(header.tobytes(), header.nx.dtype, 2, 152)
     if dtype == np.int8 and stamp == _IMOD_STAMP and not flags & 1:
         data = data.view(np.uint8)

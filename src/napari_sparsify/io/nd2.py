@@ -13,6 +13,8 @@ from ..core.image import Image
 from ..core.types import Array, Region
 from .scenes import Scene, hex_colour, lazy_array, plane_chunks, wavelength
 
+# A frame, which the library reads in one piece, has these axes. S is the samples of RGB. The other
+# letters, such as T, Z and P for the stage position, are the acquisition's loops.
 _FRAME_LETTERS = ("C", "Y", "X", "S")
 # Each time stamp takes a separate read. Past this many, the first and last give the step.
 _MOST_TIME_STAMPS = 2000
@@ -50,10 +52,12 @@ def read(path: Path) -> list[Scene]:
 
 
 def _scene(path: Path, file: Any, position: int) -> Scene:
+    """Return the scene at the stage position with the index `position` in the open `file`."""
     loops = {letter: size for letter, size in file.sizes.items() if letter not in _FRAME_LETTERS}
     sizes = {letter: size for letter, size in file.sizes.items() if letter != "P"}
 
     def frame_metadata(**place: int) -> Any:
+        """Return the first channel's metadata for the frame at these loop indices, as in T=3."""
         return file.frame_metadata(_frame_number(loops, {"P": position, **place})).channels[0]
 
     measured = {letter: Axis.named(letter.lower(), size) for letter, size in sizes.items()}

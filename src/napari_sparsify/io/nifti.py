@@ -128,6 +128,7 @@ def _open(path: Path) -> Any:
 
 
 def _read(proxy: Any, key: Region) -> Array:
+    """Read the region `key` from nibabel's `proxy`, whose axes are in the reverse order."""
     if proxy.dtype.names:  # RGB
         values = proxy[key[:-1][::-1]].T
         return np.stack([values[name] for name in proxy.dtype.names], axis=-1)
@@ -135,7 +136,10 @@ def _read(proxy: Any, key: Region) -> Array:
 
 
 def read(path: Path) -> list[Scene]:
-    """Return a NIfTI file as one scene, whose axes carry its header and its BIDS sidecars."""
+    """Return a NIfTI file as one scene, whose axes carry its header and its BIDS sidecars.
+
+    A .nii.gz is read whole whenever any part of it is needed, so it must fit in memory.
+    """
     volume = import_optional("nibabel", "formats").load(path, mmap=False)
     header, proxy = volume.header, volume.dataobj
     length, duration = header.get_xyzt_units()
@@ -182,6 +186,7 @@ def _nearest_unit(unit: str | None) -> str | None:
     if unit not in UNITS:
         return None
     symbols = [symbol for symbol in _UNITS if quantity_of(symbol) == quantity_of(unit)]
+    # The 0.1 settles a tie in favour of the smaller unit.
     return min(symbols, key=lambda symbol: abs(np.log(UNITS[symbol].size / UNITS[unit].size) + 0.1))
 
 
@@ -245,6 +250,8 @@ def _inherited(slots: Slots, dtype: np.dtype[Any]) -> tuple[Any, dict[str, bytes
 
     An image with no `Provenance`, or with another shape than its scan, gets a new header and no
     sidecars. One whose geometry has changed gets the scan's header with the new geometry.
+
+    If that mirrors the image, the .bvec is left out.
     """
     fresh = _header(slots, dtype)
     source = slots.axes.provenance
@@ -274,6 +281,7 @@ def _inherited(slots: Slots, dtype: np.dtype[Any]) -> tuple[Any, dict[str, bytes
 
 
 def _byteswapped(header: Any) -> Any:
+    """Return the header in the other byte order, with the extensions that nibabel would drop."""
     swapped = header.as_byteswapped()
     swapped.extensions[:] = header.extensions
     return swapped
@@ -285,7 +293,10 @@ def slots_of(axes: Axes) -> Slots:
 
 
 def header_for(axes: Axes) -> Any:
-    """Return a new float32 header for these axes, with time in seconds as MRI programs assume."""
+    """Return a new float32 header for these axes, with time in seconds as MRI programs assume.
+
+    Axes of length 1 are left out first.
+    """
     axes = _squeezed_axes(axes)
     return _header(
         slots_of(replace(axes, items=tuple(a.in_unit("s") for a in axes))), np.dtype("f4")
@@ -319,7 +330,7 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
         with (
             output.partial.open("rb") as file,
             output.spare.open("wb") as out,
-            gzip.GzipFile("", "wb", 1, out, 0) as compressor,
+            gzip.GzipFile("", "wb", 1, out, 0) as compressor,  # fastest, with no name or time
         ):
             shutil.copyfileobj(file, compressor)
     bids.write_sidecars(output.path, sidecars := bids.for_name(output.path, sidecars))

@@ -120,6 +120,7 @@ def scenes_of(sequence: FileSequence, open_file: OpenFile) -> list[Scene]:
     runs_on &= len(axes) == 1 and axes[0].role in ("unknown", inner.role)
     if runs_on and len(first.axes) > 2 + first.axes.colour:
         images["one after another"] = _joined([open_file(file) for file in steps(files)], files)
+    # Stacking is offered too if the first axis need not be time, and all files are equally long.
     if not images or (
         inner.role != "series" and len(images["one after another"]) == len(files) * len(first)
     ):
@@ -135,7 +136,8 @@ def _counters(sequence: FileSequence) -> tuple[int, ...]:
     """Return the places of the numbers that arrange the files in a full grid.
 
     The other numbers are taken for dates, times or wavelengths. Of several such grids, the one
-    whose numbers span the smallest range is chosen.
+    whose numbers span the smallest range is chosen. It raises `InputError` if there is none, or if
+    a number may be the decimals of the one before it.
     """
     keys = list(sequence.files)
     axes = {place: sequence.axis(place) for place in sequence.varying}
@@ -179,6 +181,7 @@ def _axes_of(sequence: FileSequence, places: Sequence[int]) -> tuple[list[Axis],
 
 
 def _require_alike(file: Path, shape: Shape, dtype: object, wanted: tuple[Shape, object]) -> None:
+    """Raise `FileError` unless a file's shape and dtype are the `wanted` ones of the first file."""
     if (shape, dtype) != wanted:
         raise FileError(
             f"{file.name} holds {dtype} of shape {shape}, and the first file {wanted[1]} of shape "
@@ -198,7 +201,11 @@ def _read_whole(
     _: object,
     key: Region,
 ) -> Array:
-    """Read the whole file that holds `key`, which must have the shape and dtype `like`."""
+    """Read the whole file that holds `key`, which must have the shape and dtype `like`.
+
+    The image's first axes have the shape `leading`, and `files` has a file for each of their
+    indices, in C order. The unnamed argument is the handle of `lazy_array`, which is not needed.
+    """
     with reading(file := files[flat_index(leading, key)], "an image"):
         values = read(file)
     _require_alike(file, values.shape, values.dtype.newbyteorder("="), like)
@@ -206,7 +213,11 @@ def _read_whole(
 
 
 def _stacked(first: Image, axes: list[Axis], files: Sequence[Path], open_file: OpenFile) -> Image:
-    """Return the files as one lazy image, with the new `axes` before those of the `first` file."""
+    """Return the files as one lazy image, with the new `axes` before those of the `first` file.
+
+    `files` are in C order along the new axes. The others are opened only when their pixels are
+    needed, so one of another shape or dtype raises `FileError` only then.
+    """
     leading = tuple(axis.size for axis in axes)
     read = partial(_loaded, open_file)
     # A plain frame needs none of the metadata, which takes several times as long to read.
@@ -214,7 +225,7 @@ def _stacked(first: Image, axes: list[Axis], files: Sequence[Path], open_file: O
         read = tifffile.imread if np.array_equal(tifffile.imread(files[0]), first) else read  # type: ignore[assignment]
     data = lazy_array(
         files,
-        tuple,
+        tuple,  # there is no handle to open
         partial(_read_whole, files, leading, (first.shape, first.dtype), read),
         (*leading, *first.shape),
         (*[1] * len(leading), *first.shape),

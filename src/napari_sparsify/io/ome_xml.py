@@ -39,7 +39,12 @@ def _measure(element: Element, name: str, unit: str | None) -> float:
 
 
 def read_axis(pixels: Element, letter: str, axis: Axis) -> Axis:
-    """Return the axis with the step and positions that a Pixels element gives for its letter."""
+    """Return the axis with the step and positions that a Pixels element gives for its letter.
+
+    `letter` is X, Y, Z or T, and for any other the axis is unchanged. The stated step holds, with
+    the sign of the planes' positions. Those positions give the step if none is stated, or if time
+    stamps disagree with it by over 5%.
+    """
     if letter not in _FIELDS:
         return axis
     step_name, position_name, default_unit = _FIELDS[letter]
@@ -72,6 +77,7 @@ def read_channels(pixels: Element) -> list[Channel]:
     """Return the channels of a Pixels element, with their wavelengths in nm."""
 
     def channel(element: Element) -> Channel:
+        # The colour is RGBA in a signed 32-bit integer. Black counts as no colour.
         packed = int(element.get("Color", 0)) % 2**32
         nanometres = (
             wavelength(name in element.attrib and _measure(element, name, "nm"))
@@ -101,6 +107,7 @@ def _add(parent: Element, name: str, attributes: Mapping[str, Any]) -> Element:
 
 
 def _with_unit(name: str, value: float | None, unit: str | None) -> dict[str, Any]:
+    """Return the attributes for a value and its unit, or {} if either is unknown."""
     return {name: value, f"{name}Unit": unit} if value is not None and unit else {}
 
 

@@ -58,6 +58,7 @@ def read(path: Path) -> list[Scene]:
 def _images(node: Any, name: str) -> Iterator[tuple[Image, Mapping[str, Any] | None]]:
     """Yield each image at or below a node, with our record of it or None.
 
+    `node` is a zarr group or array, and `name` is its path in the store, which names the images.
     There are several in a plate, or in a file that bioformats2raw converted.
     """
     if isinstance(node, zarr.Array):
@@ -108,7 +109,11 @@ def _plain_array(array: Any, name: str) -> Image:
 
 
 def _transformations(scales: Mapping[str, Any]) -> tuple[list[Any], Any]:
-    """Return the scales and translations of the finest level, and the axes that they lead to."""
+    """Return the scales and translations of the finest level, and the axes that they lead to.
+
+    `scales` is one entry of "multiscales". The transformations are NGFF's dictionaries, in the
+    order in which they apply. Each axis is a dictionary, or in old versions only a name.
+    """
     changes = scales["datasets"][0].get("coordinateTransformations", [])
     if "coordinateSystems" not in scales:
         return [*changes, *scales.get("coordinateTransformations", ())], scales.get("axes", "tczyx")

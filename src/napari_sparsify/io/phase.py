@@ -30,7 +30,8 @@ def _scaling(phase: Source) -> tuple[float, float]:
     """Estimate the length of a whole turn in the phase's units, and the value that means 0 rad.
 
     They follow from the range of a sample of its planes. A range that fills no usual turn is taken
-    for radians if it lies within ±2π, and otherwise raises `InputError`.
+    for radians if it lies within ±2π, and otherwise raises `InputError`. The angle in radians is
+    ``(value - zero) * 2π / turn``, where the result is (turn, zero).
     """
     planes = [load(phase[at]) for at in sample_indices(tuple(phase.shape[:-2]), _SAMPLED_PLANES)]
     values = np.stack([as_double(plane) for plane in planes])
@@ -42,7 +43,7 @@ def _scaling(phase: Source) -> tuple[float, float]:
     for turn in (length for length in _TURNS if wraps or length > 2):
         starts = [start for start in (0, -turn / 2) if abs(low - start) < _TURN_TOLERANCE * turn]
         if starts and abs(high - starts[0] - turn) < _TURN_TOLERANCE * turn:
-            # Unsigned integers start at -π.
+            # In the integer units, `_TURNS[5:]`, the range starts at -π even if it is unsigned.
             return turn, starts[0] + turn / 2 if turn in _TURNS[5:] else 0
     if max(-low, high) > 2 * math.pi * (1 + _TURN_TOLERANCE):
         raise InputError(

@@ -49,6 +49,7 @@ class Pixels:
     A format's writer calls `begin`, and then `fill` or `fill_raw`. If there is a `work`, that
     computes the values in a way that can be resumed. Afterwards, `clipped` counts the values that
     an integer dtype could not hold, and `job` is a digest of the settings and input of the `work`.
+    `_done` has the batches that an earlier, interrupted call wrote, as `Work.begin` gives them.
     """
 
     data: Source
@@ -68,7 +69,10 @@ class Pixels:
 
     @property
     def chunk(self) -> Shape:
-        """The shape that is written at once. A lazy array keeps its chunks, each computed once."""
+        """The shape that is written at once, in the order of the axes of `data`.
+
+        A lazy array keeps its chunks, so that each is computed once.
+        """
         if self.work is not None:
             return self.work.chunks.block_shape
         if is_dask(self.data):
@@ -92,7 +96,8 @@ class Pixels:
             batch = self.work.array.schedule.batches.block_shape
             needed -= len(self._done) * self.dtype.itemsize * math.prod(batch)
         free = shutil.disk_usage(output.target.parent).free
-        # Compression gains little on computed values, and any amount on others.
+        # Compression is taken to halve computed values at best. It may gain any amount on others,
+        # so those are never refused.
         if needed > free * (1 if not compressed else 2 if self.work else math.inf):
             raise InputError(
                 f"{output.target} needs {format_bytes(needed)}, and its disk has "
@@ -139,6 +144,11 @@ class _StoreSink:
         return not isinstance(self.store, RawFile)
 
     def put(self, key: Region, values: Excerpt) -> int:
+        """Write the image's region `key`, and return the number of values that were clipped.
+
+        `values` is indexed by regions of the whole image, and not from the start of `key`.
+        """
+
         def put_chunk(chunk: Region) -> int:
             part = overlap(chunk, key)
             block, clipped = _converted(self.slots.stored(np.asarray(values[part])), self.dtype)
@@ -156,7 +166,10 @@ class _StoreSink:
 
 
 def _converted(block: Array, dtype: np.dtype[Any]) -> tuple[Array, int]:
-    """Return the block as `dtype`, and the number of its values that were clipped or NaN."""
+    """Return the block as `dtype`, and the number of its values that were clipped or NaN.
+
+    For an integer `dtype`, values are rounded and clipped to its range, and NaN becomes 0.
+    """
     if dtype.kind not in "iu" or np.can_cast(block.dtype, dtype):
         return np.ascontiguousarray(block, dtype), 0
     limits, rounded = np.iinfo(dtype.name), np.rint(block, dtype=np.float64)
@@ -190,7 +203,10 @@ def stored_type(current: DTypeLike, asked: DTypeLike) -> np.dtype[Any]:
 
 
 def _lossless_type(data: Source) -> np.dtype[Any]:
-    """Return the array's dtype, or the nearest one that is `STORABLE` and loses nothing."""
+    """Return the array's dtype, or the nearest one that is `STORABLE` and loses nothing.
+
+    64-bit integers become int32 or float64, by their range, for which all the data are read.
+    """
     dtype = np.dtype(data.dtype).newbyteorder("=")
     if dtype.kind not in "iu" or dtype.itemsize < 8:
         return stored_type(dtype, {"bool": "u1", "float16": "f4"}.get(dtype.name, dtype))

@@ -3,6 +3,9 @@
 A format's standard fields hold all that they can, for other programs. Our record beside them has
 the settings and the original axes. Those axes are used only while the standard fields are
 unchanged.
+
+The record is a dictionary with our version under `KEY`, and the entries "settings", "axes", "order"
+and "valid_for". `Slots.record` makes it.
 """
 
 from __future__ import annotations
@@ -45,8 +48,10 @@ class Slots:
     def of(cls, axes: Axes, order: str, format_name: str, *, volume: bool = False) -> Slots:
         """Assign each axis to one of the letters in `order`, such as "TCZYX".
 
-        Without the letter S, colour is stored as channels. A `volume` keeps x, y and z in their
-        places, even where one has length 1. If the axes do not fit, the `InputError` names the
+        Those stand for time, channel, z, y and x, and S for the samples of RGB. Without the letter
+        S, colour is stored as channels. An axis whose own letter is taken gets another that is
+        free. `volume` is for NIfTI: x and y keep their letters even where one has length 1, and a
+        second series axis prefers C to Z. If the axes do not fit, the `InputError` names the
         format.
         """
         every = axes.every
@@ -144,7 +149,11 @@ def checked(record: Mapping[str, Any] | None, standard: Any) -> Mapping[str, Any
 
 
 def in_recorded_order(data: Source, axes: Axes, order: list[int]) -> Source:
-    """Invert `Slots.stored` for any level of a pyramid, given the saved `axes` and `order`."""
+    """Invert `Slots.stored` for any level of a pyramid, given the saved `axes` and `order`.
+
+    `data` is as a reader gave it, with or without axes of length 1. `order` is `Slots.order`. The
+    result has one axis for each of the `axes`, in their order.
+    """
     sizes = iter([size for size in data.shape if size > 1])
     shape = [next(sizes, 1) if axes[place].size > 1 else 1 for place in order]
     return data.reshape(shape).transpose(np.argsort(order).tolist())

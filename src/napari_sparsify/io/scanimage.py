@@ -2,6 +2,10 @@
 
 The settings describe the acquisition that was planned. Only the number of pages shows how far it
 went.
+
+A *page* is one channel of one scanned *frame*. A *volume* is the frames of all planes, which make
+one time point. A *fast* stack scans its planes without stopping, and may end each volume with
+*flyback* frames, taken while the focus returns. A *slow* stack is moved by a motor.
 """
 
 from __future__ import annotations
@@ -20,10 +24,10 @@ from ..core.types import Array
 
 # For each setting that is needed, its names in ScanImage, from the newest version back.
 _SETTING_NAMES = {
-    "channels": ("channelSave", "channelsSave"),
+    "channels": ("channelSave", "channelsSave"),  # the list of saved channels, not their count
     "rate": ("scanFrameRate", "frameRate"),
     "volume rate": ("scanVolumeRate",),
-    "averaged": (
+    "averaged": (  # the number of scanned frames that are averaged into each saved one
         "logAverageFactor",
         "loggingFrameAveragingFactor",
         "acqNumAveragedFrames",
@@ -35,7 +39,7 @@ _SETTING_NAMES = {
     "fast": ("hFastZ.enable", "fastZEnable"),
     "stack": ("hStackManager.enable",),
     "frames a volume": ("numFramesPerVolumeWithFlyback",),
-    "discards": ("discardFlybackFrames", "fastZDiscardFlybackFrames"),
+    "discards": ("discardFlybackFrames", "fastZDiscardFlybackFrames"),  # if there is any flyback
     "flyback": ("numDiscardFlybackFrames", "fastZNumDiscardFrames"),
 }
 # The names of a page's frame number, which counts from 1, also from the newest version back.
@@ -56,7 +60,10 @@ class PageOrder:
 
 
 def _settings(page: tifffile.TiffPage) -> Mapping[str, Any]:
-    """Return the settings in a page's tags, by the keys of `_SETTING_NAMES`."""
+    """Return the settings in a page's tags, by the keys of `_SETTING_NAMES`.
+
+    Those that the page lacks are left out, except for "channels", whose size is their number.
+    """
     lines = re.findall(
         r"^([\w.]+) ?= ?([^\r\n]*)",
         f"{page.software}\n{page.description}".replace("\r", "\n"),

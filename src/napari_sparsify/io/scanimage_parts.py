@@ -73,6 +73,7 @@ class _OpenFile:
         self._opened: Any = open_tiff(files[0])
 
     def page(self, file: int, page: int) -> Array:
+        """Read the page with the index `page` in the file with the index `file`."""
         if file != self._number:
             self.close()
             self._opened, self._number = open_tiff(self._files[file]), file
@@ -89,6 +90,10 @@ def _entry_at(values: Array, key: Region) -> int:
 
 
 def _page_at(file_numbers: Array, pages: Array, handle: _OpenFile, key: Region) -> Array:
+    """Read the page at `key`.
+
+    For each index of the leading axes, `file_numbers` has its file, and `pages` its page there.
+    """
     return handle.page(_entry_at(file_numbers, key), _entry_at(pages, key))
 
 

@@ -71,7 +71,10 @@ class Identity:
 
 
 class _Reader:
-    """Reads a `lazy_array` through a handle that each process opens, one thread at a time."""
+    """Reads a `lazy_array` through a handle that each process opens, one thread at a time.
+
+    Its arguments are those of `lazy_array`. The handle and the lock are not pickled.
+    """
 
     def __init__(
         self,
@@ -95,7 +98,10 @@ class _Reader:
         vars(self).update(state, _lock=threading.Lock(), _handle=None)
 
     def __call__(self, chunk: Shape, like: tuple[Shape, Any], block_id: Shape) -> Array:
-        """Read the chunk at `block_id` of an array whose shape and dtype are `like`."""
+        """Read the chunk at `block_id` of an array whose shape and dtype are `like`.
+
+        `chunk` is the shape of a whole chunk, and `block_id` is dask's index in the grid of chunks.
+        """
         corner = [number * side for number, side in zip(block_id, chunk, strict=True)]
         values = np.empty(np.minimum(np.subtract(like[0], corner), chunk), like[1])
         parts = list(boxes(values.shape, self.unit))
@@ -129,6 +135,7 @@ class _Reader:
                 reader.close()
 
     def close(self) -> None:
+        """Close the handle, if one is open. The next read opens a new one."""
         handle, self._handle = self._handle, None
         if hasattr(handle, "close"):
             handle.close()
@@ -153,7 +160,8 @@ def lazy_array(
     any shape of the right size. Each region is one cell of a grid with the cell shape `unit`, cut
     off at the array's edges. `files_at(key)` says which of the `files` a region is read from, so
     that only those are checked for changes. All three functions must pickle. `handle` is one that
-    is already open. The array has native byte order.
+    is already open. A handle with a `close` method may be closed at any time between reads, and is
+    then opened again. The array has native byte order.
     """
     native, chunk = np.dtype(dtype).newbyteorder("="), list(map(min, unit, shape))
     # dask's overhead for a chunk is as long as reading a megabyte, so small units are grouped.
@@ -192,7 +200,8 @@ def files_of_array(name: str) -> Sequence[Path]:
 def refused(name: str, files: tuple[Path, ...], start: int, why: str) -> Scene:
     """Return a scene that stands for an unreadable one, and whose pixels raise the error `why`.
 
-    It keeps the scenes' numbering, so the file's other scenes can still be opened.
+    It keeps the scenes' numbering, so the file's other scenes can still be opened. `name` is its
+    image's, and `files` and `start` are as in `Scene`.
     """
     # An ordinary plane stands in, so that no complaint about its shape hides the cause.
     axes = Axes.of([Axis.named(letter, 64) for letter in "yx"])

@@ -1,4 +1,8 @@
-"""Reading OME, ImageJ and plain TIFF files, and writing OME-TIFF."""
+"""Reading OME, ImageJ and plain TIFF files, and writing OME-TIFF.
+
+A *page* is one 2-D image in the file. A *series* is tifffile's word for the pages that make one
+array, and need not be in time. Its `keyframe` is the page whose tags stand for them all.
+"""
 
 from __future__ import annotations
 
@@ -91,7 +95,10 @@ def _ome_images(tiff: tifffile.TiffFile) -> dict[int, ElementTree.Element]:
 def _calibration(
     tiff: tifffile.TiffFile, page: Any, channels: int
 ) -> tuple[Measure, list[Channel]]:
-    """Return the function that calibrates the axes of a TIFF that is not OME, and its channels."""
+    """Return the function that calibrates the axes of a TIFF that is not OME, and its channels.
+
+    `page` is one of the image's pages, and `channels` is its number of channels.
+    """
     if fields := tiff.imagej_metadata:
         return partial(imagej.read_axis, fields, page), imagej.read_channels(fields, channels)
     if fields := tiff.lsm_metadata:
@@ -104,6 +111,10 @@ def _calibration(
 
 
 def _calibrated_axes(letters: str, shape: Sequence[int], measure: Measure) -> list[Axis]:
+    """Return an axis for each of tifffile's `letters`, calibrated by `measure`.
+
+    The samples of a pixel are named "s" and get no role yet: `with_plain_colours` decides that.
+    """
     named = (Axis.named(_NAMES.get(x, ""), n) for x, n in zip(letters, shape, strict=True))
     return [
         Axis("s", a.size) if x == "S" else measure(x, a)
@@ -147,6 +158,7 @@ def _scene(
         lacks_spacing = tiff.is_imagej and "spacing" not in (tiff.imagej_metadata or {})
         unset = (None, 1) if lacks_spacing else (None,)
         items = [replace(a, assumed=a.role == "z" and a.step in unset) for a in items]
+    # A single plane may still have a time or a depth, which is kept as an omitted axis.
     lone = [measure(x, Axis.named(x.lower(), 1)) for x in "TZ" if x not in sizes]
     axes = Axes.of(items, channels, omitted=tuple(a for a in lone if a.step or a.origin))
     data, *coarser = (lazy_series(path, tiff, numbers, level) for level in levels)
@@ -195,6 +207,7 @@ def _contiguous_planes(tiff: tifffile.TiffFile) -> int:
 
 
 def _claims_too_many(tiff: tifffile.TiffFile) -> bool:
+    """Return True if the file's description promises more planes than the file has."""
     return _declared_pages(tiff) > max(len(tiff.pages), _contiguous_planes(tiff))
 
 
@@ -205,7 +218,12 @@ def axes_of_page(tiff: tifffile.TiffFile) -> list[Axis]:
 
 
 def _scene_from_pages(path: Path, tiff: tifffile.TiffFile) -> Scene:
-    """Return the planes that are really in a file whose description cannot be followed."""
+    """Return the planes that are really in a file whose description cannot be followed.
+
+    They make one stack along an unnamed axis, except in a ScanImage file, whose settings arrange
+    them. If the file is truncated, the scene is `incomplete`. It raises `InputError` for OME-TIFF,
+    or if no whole plane is left.
+    """
     first = tiff.pages.first
     contiguous = _contiguous_planes(tiff)
     count = len(tiff.pages)
@@ -265,7 +283,10 @@ def write(output: Output, image: Image, pixels: Pixels) -> None:
 
 
 def _resolution(slots: Slots) -> dict[str, Any]:
-    """Return tifffile's options for the tags that give Fiji the pixel size without Bio-Formats."""
+    """Return tifffile's options for the tags that give Fiji the pixel size without Bio-Formats.
+
+    It returns {} if the size is unknown, or does not fit the tags' 32-bit fractions.
+    """
     plane = [slots[letter] for letter in "XY"]
     if not all(axis.step and quantity_of(axis.unit) for axis in plane):
         return {}

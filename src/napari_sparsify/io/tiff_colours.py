@@ -40,6 +40,7 @@ def with_plain_colours(image: Image, page: tifffile.TiffPage, kind: str) -> Imag
     place, last = names.index("s"), len(names) - 1
     count, planar = image.shape[place], place < last
     # tifffile calls any three or four planes RGB, so in its files only three of 8 bits count.
+    # "shaped" is the kind of a series that tifffile wrote.
     doubtful = planar and kind == "shaped" and (count, image.dtype) != (3, np.uint8)
     # ImageJ's true RGB has 8 bits. It stores a composite of three deeper channels the same way.
     doubtful |= kind == "imagej" and image.dtype != np.uint8
@@ -64,7 +65,7 @@ def _through_palette(image: Image, palette: Array, kind: str) -> Image:
     """Look up an image's values in a `palette` of shape (3, entries), giving grey or RGB.
 
     A palette that only colours the intensities leaves the values alone, and sets the channel's
-    colour.
+    colour. `kind` is as in `with_plain_colours`. Values that are looked up have 8 bits.
     """
     table = (palette >> 8 if palette.max() > 255 else palette).T.astype(np.uint8)
     ramp = np.linspace(0, 1, len(table))[:, None] * table[-1]

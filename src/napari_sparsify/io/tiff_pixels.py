@@ -1,4 +1,8 @@
-"""Reading a TIFF's pixels as they are needed, through one handle."""
+"""Reading a TIFF's pixels as they are needed, through one handle.
+
+A *series* is tifffile's word for the pages that make one array. A `level` is an index into its
+pyramid, where 0 is the finest.
+"""
 
 from __future__ import annotations
 
@@ -62,7 +66,10 @@ def file_of(path: Path, page: Any) -> Path:
 
 
 def _contiguous_plane(tiff: tifffile.TiffFile, page: Any, offset: int, number: int) -> Array:
-    """Read plane `number` of the uncompressed planes like `page` that begin at byte `offset`."""
+    """Read plane `number` of the uncompressed planes like `page` that begin at byte `offset`.
+
+    The result is flat.
+    """
     tiff.filehandle.seek(offset + number * page.nbytes)
     return np.asarray(tiff.filehandle.read_array(tiff.byteorder + page.dtype.char, page.size))
 
@@ -70,7 +77,10 @@ def _contiguous_plane(tiff: tifffile.TiffFile, page: Any, offset: int, number: i
 def _page_of_series(
     numbers: Sequence[int], level: int, leading: Shape, tiff: Any, key: Region
 ) -> Array:
-    """Read the page at `key`, where the array's first axes, of shape `leading`, count the pages."""
+    """Read the page at `key`, where the array's first axes, of shape `leading`, count the pages.
+
+    `numbers` and `level` are as in `lazy_series`, and `tiff` is the open file.
+    """
     which, number = divmod(flat_index(leading, key), math.prod(leading) // len(numbers))
     series = tiff.series[numbers[which]].levels[level]
     if series.dataoffset is not None and series.keyframe.parent is tiff:
@@ -87,7 +97,10 @@ def _page_of_series(
 
 
 def _tiles_of_series(numbers: Sequence[int], level: int, tiff: Any, key: Region) -> Array:
-    """Read any region of a series, through a zarr view that is kept on the series."""
+    """Read any region of a series, through a zarr view that is kept on the series.
+
+    If `numbers` has several series, the first slice of `key` chooses one of them.
+    """
     joined = len(numbers) > 1
     series = tiff.series[numbers[key[0].start if joined else 0]].levels[level]
     if not hasattr(series, "opened"):
@@ -126,6 +139,7 @@ def lazy_series(path: Path, tiff: Any, numbers: Sequence[int], level: int) -> da
 
 
 def _listed_page(numbers: Array, contiguous: bool, tiff: Any, key: Region) -> Array:
+    """Read the page at `key`. `numbers` and `contiguous` are as in `lazy_pages`."""
     number = int(numbers.flat[flat_index(numbers.shape, key)])
     first = tiff.pages.first
     if contiguous:

@@ -24,7 +24,8 @@ _CLOCK_SLACK_NS = 60 * 10**9
 class WatchedStore(LocalStore):
     """A read-only local store that raises `FileError` when a key that has changed is read.
 
-    `checksums` are the CRC-32 that some of its files must have, by their keys.
+    A key is a file's path below `root`. `checksums` are the CRC-32 that some of its files must
+    have, by their keys. `read_only` is taken only because zarr passes it, and is ignored.
     """
 
     def __init__(
@@ -44,9 +45,11 @@ class WatchedStore(LocalStore):
         self.opened_at = newest + _CLOCK_SLACK_NS if newest > now else now
 
     def with_read_only(self, read_only: bool = True) -> Self:
+        """Return this store itself. Zarr would make a copy, with new stamps and no checksums."""
         return self
 
     def _stamp(self, key: str) -> int | None:
+        """Return the modification time of a key's file in ns, or None if there is no such file."""
         path = self.root / key
         return path.stat().st_mtime_ns if path.is_file() else None
 
@@ -56,6 +59,7 @@ class WatchedStore(LocalStore):
             yield from ((key, self._stamp(key)) for key in keys)
 
     def _has_changed(self, key: str) -> bool:
+        """Return True if a key's file was changed, made or deleted since the store was opened."""
         if self.has_all_stamps or key in self.stamps:
             return self._stamp(key) != self.stamps.get(key)
         # This key's time was not noted, so it has changed if it is newer than the opening.

@@ -1,4 +1,8 @@
-"""Writing an array that takes long to compute, so that an interrupted run can be resumed."""
+"""Writing an array that takes long to compute, so that an interrupted run can be resumed.
+
+A *batch* is a region of the array whose blocks are computed from one reading of the input. It is
+what is logged as done, and skipped on resuming. A *run* is one attempt to write the file.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,10 @@ class Sink(Protocol):
         """True if several machines may write to it at once."""
 
     def put(self, key: Region, values: Excerpt) -> int:
-        """Write the values at `key`, and return how many of them the file's dtype clipped."""
+        """Write the values at `key`, and return how many of them the file's dtype clipped.
+
+        `key` is a region of the whole array, and `values` is indexed by such regions too.
+        """
 
     def has(self, key: Region) -> bool:
         """Return True if what an earlier run wrote at `key` is still there."""
@@ -116,6 +123,7 @@ class Work:
         be put.
         """
         with portion(0.01):
+            # While `_held` is alive, the array uses this input and does not read it again.
             _held, digest = self.read(batch)
         before = done.get(_batch_name(batch))
         if before and before[0] == digest and sink.has(batch):
@@ -126,4 +134,5 @@ class Work:
 
 
 def _batch_name(batch: Region) -> str:
+    """Return a batch's name in the log: the index of its first pixel, as in "0.512.512"."""
     return ".".join(map(str, corner(batch)))

@@ -47,6 +47,7 @@ def require_outside_stores(target: Path) -> None:
 def _create_level(
     folder: Path, level: int, slots: Slots, shape: Shape, chunks: Shape, dtype: Any
 ) -> Any:
+    """Create the empty zarr array for a `level` of the pyramid, where 0 is the finest."""
     return zarr.create_array(
         folder / str(level),
         shape=shape,
@@ -84,7 +85,10 @@ def _add_level(folder: Path, level: int, slots: Slots, finer: Any) -> Any:
 
 
 def _finish(folder: Path, slots: Slots, name: str, settings: Mapping[str, Any], job: str) -> None:
-    """Add the coarser levels and the metadata to a group that has its finest level."""
+    """Add the coarser levels and the metadata to a group that has its finest level.
+
+    `name` and `settings` are the image's. `job` is the digest from `Work.write`, or "".
+    """
     levels = [zarr.open_array(folder / "0", mode="r")]
     while max(levels[-1].shape[-2:]) > _COARSEST_SIDE and min(levels[-1].shape[-2:]) > 2:
         with portion(0.75 / 4 ** (len(levels) - 1)):
@@ -113,7 +117,10 @@ def _finish(folder: Path, slots: Slots, name: str, settings: Mapping[str, Any], 
 
 
 def _omero(slots: Slots, coarsest: Any) -> dict[str, Any]:
-    """Return the "omero" metadata: each channel's name, colour and contrast, or {} if unknown."""
+    """Return the "omero" metadata: each channel's name, colour and contrast, or {} if unknown.
+
+    The contrast limits are those of the middle plane of the `coarsest` level's zarr array.
+    """
     channels = slots.axes.channels
     if slots["C"].role == "colour":
         channels = tuple(Channel(*pair) for pair in _COLOURS[: slots["C"].size])
@@ -188,6 +195,7 @@ class _Level:
         return all(file.is_file() and file.stat().st_size for file in files)
 
     def flush(self) -> None:
+        # Each chunk's file is closed as it is written, and `has` finds any that were lost.
         pass
 
 

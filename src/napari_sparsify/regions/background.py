@@ -21,7 +21,7 @@ Background: TypeAlias = float | str | None
 
 # The distance in pixels that a ring keeps from every ROI.
 _RING_GAP = 2
-# In pixels.
+# The least width of a ring, in pixels.
 _MIN_RING_WIDTH = 3
 
 
@@ -92,7 +92,10 @@ def _with_label(measurement: Measurement, owner: int, *, is_ambiguous: bool) -> 
 
 
 def _with_rings(both: Measurement, rois: Rois) -> Measurement:
-    """Reduce a measurement of `rois` and their rings to the ROIs, with the rings as background."""
+    """Reduce a measurement of `rois` and their rings to the ROIs, with the rings as background.
+
+    `both` was measured on ``_ringed(rois)``. An ROI with no room for a ring gets NaN and a note.
+    """
     rows = Rows.of(rois)
     inside, around = (
         both.rows.find(rows.roi_indices + n, dict(rows.places)) for n in (0, len(rois.labels))
@@ -112,7 +115,11 @@ def _values_at(measurement: Measurement, rows: Array) -> dict[str, Array]:
 
 
 def _ringed(rois: Rois) -> Rois:
-    """Return the ROIs followed by a ring for each, in the plane and about one radius wide."""
+    """Return the ROIs followed by a ring for each, in the plane and about one radius wide.
+
+    The ring of ROI n has the index ``n + len(rois.labels)``, and the same label. Rings keep
+    `_RING_GAP` from every ROI and may overlap each other. A ring may have no pixels.
+    """
     plane = sorted(rois.axes.plane)
     axes = [axis for axis in rois.places if axis not in plane] + plane
     places = np.array([rois.places[axis] for axis in axes])

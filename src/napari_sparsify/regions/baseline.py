@@ -56,14 +56,17 @@ def baseline_of(
     n_terms = int(np.clip(frames // _FRAMES_PER_TERM, 2, len(_DECAY_RATES))) if bleaching else 1
     stretches = int(np.clip(frames // _FRAMES_PER_TERM, 2, _MOST_STRETCHES)) if bleaching else 1
     elapsed = (times - times[:, :1]) / np.maximum(np.ptp(times, axis=1, keepdims=True), 1)
+    # (traces, frames, terms). The first term is constant.
     basis = np.exp(-np.multiply.outer(elapsed, _DECAY_RATES[:n_terms]))
     values, quiet = np.nan_to_num(traces), allowed
 
     def gram(weights: Array) -> Array:
+        """Return BᵀWB (traces, terms, terms) for the basis B and `weights` (traces, frames)."""
         return np.asarray((basis.mT * weights[:, None]) @ basis)
 
     # Least squares over the quiet frames. The first fit takes all allowed frames as quiet.
     for rounds_left in reversed(range(1 if is_given else 2 + _BLEACHING_ROUNDS * bleaching)):
+        # The fit at frame i is the sum over quiet frames j of (dual_basis[i] · basis[j]) values[j].
         dual_basis = basis @ np.linalg.pinv(gram(quiet), hermitian=True, rtol=1e-12)
         level = np.vecdot(dual_basis, (values * quiet)[:, None] @ basis)
         if rounds_left:
@@ -79,7 +82,8 @@ def baseline_of(
 def _quiet_frames(changes: Array, errors: Array, allowed: Array, stretches: int) -> Array:
     """Return a mask (traces, frames) of the dimmest allowed frames in each of the `stretches`.
 
-    `changes` are the traces less their baseline so far, and `errors` their standard errors.
+    `changes` are the traces less their baseline so far, and `errors` their standard errors. The
+    frames are cut into that many equal `stretches`, each of which gives its `_QUIET_SHARE`.
     """
     # Frames are ranked by their neighbours, or else the baseline would be the dips of the noise.
     sums, counts = (

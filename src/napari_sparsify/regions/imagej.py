@@ -25,6 +25,7 @@ class ImagejOutline(Outline):
     """An outline whose corners are always (y, x), whichever of those comes first in the image."""
 
     def corners_in(self, axes: Axes) -> Array:
+        """Return the corners (n, 2) in array order, nudged to hold the same pixels as in ImageJ."""
         # ImageJ leaves out a pixel whose centre is on a left edge, and keeps one on a right edge.
         corners: Array = super().corners_in(axes) + np.array([1e-4, 1e-3])
         return corners[:, :: -1 if axes[min(axes.plane)].role == "x" else 1]

@@ -107,6 +107,9 @@ def rois_of(labels: Any, axes: Axes, series: int | None) -> Rois:
     `labels` is a label image, a mask, one or more `Outline`s, or the path of a label image or of
     ImageJ's ROIs. `series` is the number of the series axis. If that is None, it is taken from the
     roles of the `axes`, or else is the first unknown axis that the labels lack, if there is one.
+
+    If every ROI lies on just one frame, or one channel, the ROIs apply to all frames or channels.
+    `drawn_on` then keeps their frames.
     """
     if isinstance(labels, str | os.PathLike):
         labels = read_labels(labels)
@@ -131,6 +134,11 @@ def rois_of(labels: Any, axes: Axes, series: int | None) -> Rois:
 
 
 def _of_array(labels: Any, axes: Axes, series: int | None) -> Rois:
+    """Return an ROI for each nonzero value of a label image or mask, with that value as label.
+
+    The labels are reoriented to the image's `axes`, and may span only some of them, such as the
+    plane. Their shape says which, and their axes of length 1 are ignored.
+    """
     given = as_image(labels, "labels")
     image = reoriented(given, axes, "labels")
     source = image.data
@@ -173,6 +181,11 @@ def _of_array(labels: Any, axes: Axes, series: int | None) -> Rois:
 
 
 def _of_outlines(outlines: Sequence[Outline], axes: Axes, series: int | None) -> Rois:
+    """Return an ROI for each outline, labelled from 1, of the pixels whose centres are inside it.
+
+    It raises `InputError` if one holds no pixel, or if the outlines are not all placed, by their
+    `at`, along the same axes and within the image.
+    """
     plane = sorted(axes.plane)
     shape = [axes[place].size for place in plane]
     # The nudge puts a pixel whose centre is on the outline into just one of two neighbours.

@@ -31,6 +31,8 @@ class Rows:
         """Return the rows for these ROIs. A tracked ROI gets rows only for the frames it is in."""
         axes = sorted(rois.kept_axes, key=lambda axis: axis == rois.series)
         sizes = (len(rois.labels), *(rois.axes[axis].size for axis in axes))
+        # Rows are found by their numbers, as in `_numbered`. `firsts` are those at index 0 of the
+        # axes along which ROIs apply everywhere, and `steps` lead on to the other indices.
         firsts = np.unique(
             np.ravel_multi_index((rois.roi_indices, *(rois.places.get(a, 0) for a in axes)), sizes)
         )
@@ -56,6 +58,7 @@ class Rows:
 
     @cached_property
     def _numbers(self) -> Array:
+        """The number (rows,) that `_numbered` gives each row. They ascend, so can be searched."""
         return self._numbered(self.roi_indices, list(self.places.values()))
 
     def find(self, roi_indices: Array | int, places: dict[int, Array | int]) -> Array:
@@ -79,7 +82,11 @@ class Rows:
         return np.flatnonzero(chosen)
 
     def traces(self) -> Iterator[Array]:
-        """Yield the row indices (traces, frames) of all traces, one array for each length."""
+        """Yield the row indices (traces, frames) of all traces, one array for each length.
+
+        A trace is the rows of one ROI in one channel and plane, in the order of their frames.
+        Traces differ in length only if ROIs are tracked, and so are missing from some frames.
+        """
         frames = 1 if self.rois.series is None else self.rois.axes[self.rois.series].size
         starts, lengths = np.unique(self._numbers // frames, True, return_counts=True)[1:]
         for length in np.unique(lengths):
@@ -87,7 +94,10 @@ class Rows:
 
     @cached_property
     def _pixels(self) -> tuple[Array, Array]:
-        """The flat index in the image, and the row, of each pixel of each row's ROI."""
+        """The flat index in the image, and the row, of each pixel of each row's ROI.
+
+        Both arrays have an entry for each pixel in each frame and channel, so they can be large.
+        """
         rois, shape = self.rois, self.rois.axes.shape
         free = [axis for axis in range(len(shape)) if axis not in rois.places]
         sizes = [shape[axis] for axis in free]

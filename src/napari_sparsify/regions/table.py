@@ -86,13 +86,15 @@ class Measurement:
     rows
         The ROI, frame, channel and plane of each row.
     values
-        The table's columns by name: the `VALUES` in the image's units, and any others.
+        The table's columns by name: the `VALUES` in the image's units, and any others. Those are
+        "reliable", which is False where a frame could not be registered, and what `with_dff` adds.
     notes
         Sentences for the user.
     warning
         Those of the `notes` that a user must not miss, as one text.
     background
-        The `VALUES` of each ROI's background, if one was asked for.
+        The `VALUES` of each row's background, if one was asked for. They are not subtracted from
+        the `values`, except in ΔF/F.
     darkest
         The intensity of the darkest part of the frame, if known.
     offset
@@ -145,6 +147,10 @@ class Measurement:
         F is the mean less any background. F₀ is fitted to the frames of the `baseline` if that is a
         slice, and to the quiet frames if it is True. If it is False, nothing is added. With
         `bleaching`, F₀ changes over time and gets the column "baseline".
+
+        The quiet frames are the dimmest, as `baseline_of` finds them. Raw and denoised values share
+        one F₀, from the raw ones unless all those are NaN. "standard_error_dff" is the standard
+        error of "raw_dff". Where F₀ is not above 0, the columns are NaN and there is a note.
         """
         if not baseline:
             return self
