@@ -193,10 +193,11 @@ def denoised(
         return Denoised.on_demand(engine, reference, keeps=keeps)
     result_bytes = math.prod(shape) * output_dtype(stack.source.dtype).itemsize
     cure = "Use denoise_to_disk, or pass a dask array for a lazy result."
+    # The result, and working memory of 100 times that, up to 0.5 GB or for a series 0.8 GB.
     require_memory(
         result_bytes + min(100 * result_bytes, 5e8 if stack.series is None else 8e8), cure
     )
-    # Fitting uses a bounded sample, so its share of the time falls as the image grows.
+    # Fitting uses a bounded sample, so its share of the time falls beyond 512² pixels.
     fitting_share = DENOISERS[options.method].fitting_share
     fitting_share /= fitting_share + (1 - fitting_share) * max(math.prod(shape) / 2**18, 1)
     with portion(fitting_share):

@@ -1,4 +1,8 @@
-"""One block of one slice with its halo: all that is needed to compute it, in any process."""
+"""One block of one slice with its halo: all that is needed to compute it, in any process.
+
+A slice is one image, volume or movie of the `Stack`, such as one channel. The halo is the margin of
+input that the filters need around the values that they give.
+"""
 
 from __future__ import annotations
 
@@ -123,10 +127,10 @@ class Block:
 
     @cached_property
     def spatial_level(self) -> Array | None:
-        """The noise's variance over its profile's, as (components, *axes of a frame).
+        """The noise's variance at each pixel, over its `NoiseProfile`'s at that intensity.
 
-        It is measured from a sample of the frames. It is None unless the block is of a series whose
-        noise varies with position.
+        It is (components, *axes of a frame), and is measured from a sample of the frames. It is
+        None unless the block is of a series whose noise varies with position.
         """
         conditioner = self.plan.conditioner
         if self.known_spatial_level is not None or not (

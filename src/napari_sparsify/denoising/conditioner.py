@@ -1,4 +1,9 @@
-"""What conditioning knows of the noise before it sees a block, and the grid that it filters on."""
+"""What conditioning knows of the noise before it sees a block, and the grid that it filters on.
+
+Conditioning turns the noise of a block, a part of an image, into white noise. Components are
+colours, or real and imaginary parts. The filters' grid has fewer pixels than the image where the
+specimen has no detail as fine as a pixel.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +53,7 @@ class Conditioner:
 
     @property
     def is_gaussian(self) -> bool:
-        """Whether the noise is white and the same at any intensity, as no microscope's is."""
+        """True if the noise is nearly white and the same at any intensity, unlike shot noise."""
         return all(
             len(profile.intensity) == 1 and max(profile.correlation) <= _WHITE_CORRELATION
             for profile in self.profiles
@@ -61,7 +66,10 @@ class Conditioner:
 
     @property
     def lags(self) -> tuple[float, ...]:
-        """The noise's correlation between frames that are 1, 2, … apart."""
+        """The noise's correlation between frames that are 1, 2, … apart; () if there is none.
+
+        It is that of the component whose correlation lasts longest.
+        """
         return max((profile.lags for profile in self.profiles), key=len) if self.series else ()
 
     @property
@@ -85,7 +93,10 @@ class Conditioner:
         return self.frames > 1
 
     def keeps(self, kind: str) -> bool:
-        """True if this kind of pattern was detected and none of it is to be removed."""
+        """True if this `kind` of noise was detected and none of it is to be removed.
+
+        `kind` is a key of `findings.KINDS`, such as "stripes".
+        """
         findings = [f for profile in self.profiles for f in profile.findings if f.kind == kind]
         return bool(findings) and not any(finding.reason for finding in findings)
 

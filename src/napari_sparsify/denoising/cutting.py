@@ -44,6 +44,9 @@ def schedule_of(stack: Stack) -> Schedule:
     """Cut the input into blocks of one slice each, and into the batches in which they are read.
 
     A batch of a series is a *window*: consecutive whole frames, with all their channels.
+
+    Blocks hold all colours, and exclude their halos. Slices that move separately, such as stage
+    positions, have windows of their own.
     """
     axes, frame = stack.axes, stack.frames.axes
     if len(frame.spanned) == 2:
@@ -77,9 +80,9 @@ def schedule_of(stack: Stack) -> Schedule:
 
 
 def temporary_bytes(stack: Stack, schedule: Schedule) -> int:
-    """Return the least space in temporary files for one block of a series and its window's input.
+    """Return the least temporary disk space for one block of a series and its window's input.
 
-    It is 0 if there is no series.
+    Arrays that are small enough to stay in memory do not count. It is 0 if there is no series.
     """
     if stack.series is None:
         return 0
@@ -92,7 +95,7 @@ def temporary_bytes(stack: Stack, schedule: Schedule) -> int:
 
 
 def _side_for_even_count(size: int, side: int) -> int:
-    """Return the side that cuts an axis into one block or an even number, at most `side` long.
+    """Return a block length, at most `side`, that cuts `size` pixels into 1 or an even number.
 
     Cores come in even numbers, and an odd block would leave the others idle at the end.
     """

@@ -35,12 +35,16 @@ def measurement_of(
 
     It warns of ROIs whose denoised mean departs from the raw one by more than the `noise` explains.
     With a `motion`, it adds the column "reliable".
+
+    Each of the `sums` is (rows,), and their names are explained at `roi_pixels.SUMS` and
+    `SUMS_OVER_TIME`. A row whose ROI has no pixel in view gets NaN.
     """
     rois = rows.rois
     seen = np.where(sums["seen"] > 0, sums["seen"], np.nan)
     # A mean must not jump when a bright or a dim part of its ROI leaves the view.
     offset = sums["time_mean"] / np.maximum(sums["ever_seen"], 1) - sums["time_mean_seen"] / seen
     raw, denoised, expected = (sums[n] / seen + offset for n in ("raw", "denoised", "expected"))
+    # The variances of each mean, and what one photon adds to it.
     changing, fixed, photon = (sums[name] / seen**2 for name in ("changing", "fixed", "gain"))
     error = np.sqrt(changing + fixed)
 
@@ -54,6 +58,7 @@ def measurement_of(
     difference = np.where(np.isclose(raw, expected, _ROUNDING, 0), 0, raw - expected)
     parts = np.nan_to_num([difference, changing, fixed, photon])
     departs = np.zeros(len(rows), bool)
+    # The chance is shared among the rows, the two signs, and a factor of 2 for the spans.
     z_limit = -special.ndtri(_FALSE_ALARMS / 4 / max(int(np.count_nonzero(parts[1])), 1))
     for at in rows.traces():
         departs[at] = _departs(lags, z_limit, *parts[:, at])[:, None]
@@ -102,6 +107,9 @@ def with_reliable(measurement: Measurement, motion: Motion | None) -> Measuremen
     """Add the `motion`'s notes, and a column that says whether each row's frame was registered.
 
     With no motion, the measurement is returned as it is.
+
+    The column is "reliable". A row that pools slices which move separately is True only if all of
+    them were registered.
     """
     if motion is None:
         return measurement
@@ -122,11 +130,12 @@ def _departs(
     fixed: Array,
     photon: Array,
 ) -> Array:
-    """Return which traces differ from zero by `z_limit` standard errors, in any span of frames.
+    """Return a mask (traces,) of the traces whose `difference` is more than noise explains.
 
-    The arrays are (traces, frames): raw minus denoised means, their variance from changing noise
-    and from the fixed pattern, and what one photon adds to a mean. `lags` is the noise's
-    correlation between frames. Spans of 1, 2, 4, … and all frames are tested.
+    That is where its sum over some span of 1, 2, 4, … or all frames exceeds `z_limit` standard
+    errors, and is not `_NEGLIGIBLE`. The arrays are (traces, frames): raw minus denoised means,
+    their variance from `changing` noise and from the `fixed` pattern, and what one `photon` adds to
+    a mean. `lags` is the noise's correlation between frames that are 1, 2, … apart.
     """
     frames = difference.shape[-1]
     departs = np.zeros(difference.shape[:-1], bool)

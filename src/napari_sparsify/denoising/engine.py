@@ -1,4 +1,9 @@
-"""The one path from an array to its result: read a block with its halo, and compute it."""
+"""The one path from an array to its result: read a block with its halo, and compute it.
+
+A `key` or `region` has a slice for every axis of the array. A batch is the blocks that share one
+reading of the input, and a series's batch of whole frames is a *window*. A *scene* is those frames
+of a block that show one view. A *union* is a learned union of space-time transforms.
+"""
 
 from __future__ import annotations
 
@@ -71,6 +76,7 @@ class Engine:
         self._last_windows: deque[Excerpt] = deque(maxlen=2)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle with the motion and unions, but without the held input or `Learned` scenes."""
         known = {"inputs": self.inputs, "motion": self.motion, "unions": dict(self.unions)}
         return type(self), (self.stack, self.planner, self.schedule), known
 
@@ -87,6 +93,9 @@ class Engine:
         """Read a region of one batch, and return a function from any key in it to its `Block`.
 
         In a series, this also estimates the window's motion, unless that is known.
+
+        A series's `Block` then spans all the window's frames and some of each neighbour's, however
+        few frames its key has.
         """
         inputs, series = self.inputs, self.stack.series
         stack, planner = inputs.excerpts(needed := inputs.needed_for(region))
@@ -132,7 +141,11 @@ class Engine:
         return denoised
 
     def _remember(self, key: Region, scenes: list[Learned], keeps: bool) -> None:
-        """Keep a central block's union and, if it `keeps` them, the `scenes` of any block."""
+        """Store what was learned of the `scenes` of the block `key`.
+
+        For a `central_block`, the union of its longest scene goes into `unions`. With `keeps`, the
+        scenes themselves are kept for any block, on disk if the result is large.
+        """
         if not scenes:
             return
         index = tuple(key[axis].start for axis in self.stack.axes.batch_axes)
@@ -176,10 +189,11 @@ class Engine:
         return Excerpt.joined([compute(block_at(block_key)) for block_key in steps(keys)])[key]
 
     def atoms_at(self, point: Region) -> tuple[range, Array]:
-        """Return the frames of the window at a `point`, and the traces of the tile there.
+        """Return the frames of the window at a `point`, and the temporal atoms of the tile there.
 
-        `point` has a slice of length 1 for every axis. The traces are (atoms, frames), each with
-        norm 1. If its block's atoms were not kept, the point's surroundings are denoised now.
+        `point` has a slice of length 1 for every axis, and is a place in the registered frames. The
+        atoms are (atoms, frames), each with norm 1, and are those of the scene nearest in time. If
+        its block's atoms were not kept, the point's surroundings are denoised now.
         """
         series, *space = self.stack.axes.spanned
         key = self.schedule.blocks.around(point)

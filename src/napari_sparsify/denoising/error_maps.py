@@ -1,6 +1,8 @@
 """How far a denoised block can be trusted, with no reference: its error, and what it has lost.
 
 Each `Measure` takes a `DenoisedRun`, and returns a map (components, *axes) in the image's units.
+A *run* is a few frames of a block of a series, or all of any other block. The *residual* is the
+input minus the result.
 """
 
 import math
@@ -122,9 +124,10 @@ def noise_map(done: DenoisedRun) -> Array:
 
 
 def noise_level(done: DenoisedRun) -> Array:
-    """Return the size of one random draw of all the noise, with the stripes and the like.
+    """Return the absolute value of one random draw of all the noise, with stripes and the like.
 
-    Its mean square is the input's mean squared error. It does not use `done.denoised`.
+    Only its mean square is meaningful: that is the input's mean squared error. It does not use
+    `done.denoised`.
     """
     return np.asarray(np.hypot(_drawn_noise(done), done.whitened().excluded()))
 
@@ -139,6 +142,7 @@ def uncertainty(done: DenoisedRun) -> Array:
     assert done.again is not None
     noise = _drawn_noise(done)
     change = np.nan_to_num(done.again - done.denoised) / _NUDGE
+    # Scaled to a peak of 1, squares stay within the range of single precision.
     unit = np.abs(noise).max() or 1.0
     noise, change = ((values / unit).astype(np.float32) for values in (noise, change))
     # The result jumps where the nudge takes a pixel across the threshold for hot pixels.
@@ -162,7 +166,8 @@ def uncertainty(done: DenoisedRun) -> Array:
 def removed_signal(done: DenoisedRun, whitened: Signal | None = None) -> Array:
     """Return the part of the residual that noise does not explain. Noise alone gives 0.
 
-    A caller that has `done.whitened()` already can pass it.
+    Adding it to the result would put the lost signal back. A caller that has `done.whitened()`
+    already can pass it as `whitened`.
     """
     residual = _white_residual(done, signal := whitened or done.whitened())
     # Shot noise's variance was read from the noisy pixels, and would make their dips look deep.
@@ -173,7 +178,11 @@ def removed_signal(done: DenoisedRun, whitened: Signal | None = None) -> Array:
 
 
 def _white_residual(done: DenoisedRun, signal: Signal) -> Array:
-    """Return what the filters removed, in the whitened units of `signal`."""
+    """Return the input minus the result, in the shape and whitened units of ``signal.values``.
+
+    What was removed on purpose beside white noise does not count: a magnitude's floor, stripes,
+    ripple and hot pixels.
+    """
     conditioner, denoised = signal.conditioner, done.denoised.copy()
     if conditioner.has_floor:
         sigmas = signal.deviations(denoised)
@@ -201,13 +210,18 @@ def without_lines(residual: Array, profiles: Sequence[NoiseProfile]) -> Array:
 
 
 def _blurred(planes: Array) -> Array:
+    """Blur each plane by (1, 2, 1) / 4 along both axes, with zeros beyond its edges."""
     for axis in PLANE:
         planes = ndimage.correlate1d(planes, [0.25, 0.5, 0.25], axis, mode="constant")
     return planes
 
 
 def _picture_in(residual: Array) -> Array:
-    """Return the residual's low frequencies, wherever they are stronger than in white noise."""
+    """Return the residual's low frequencies, wherever they are stronger than in white noise.
+
+    `residual` is (..., rows, columns), in standard deviations of the noise. The result has the same
+    shape and units, and is 0 elsewhere.
+    """
     low = _blurred(residual)
     share = np.zeros_like(residual)
     for width in _WINDOWS:
@@ -223,12 +237,20 @@ def _picture_in(residual: Array) -> Array:
 
 
 def _share_inside(size: int, width: float) -> Array:
-    """Return the share of a Gaussian window that lies inside an axis, at each of its pixels."""
+    """Return the share of a Gaussian window that lies inside an axis, at each of its pixels.
+
+    The axis has `size` pixels, and `width` is the window's standard deviation in pixels.
+    """
     return np.asarray(ndimage.gaussian_filter1d(np.ones(size), width, mode="constant"))
 
 
 def _faint_features(residual: Array) -> Array:
-    """Return the residual's peaks and dips, as far as they exceed those of its pixels shuffled."""
+    """Return an image of the residual's peaks and dips, if they hold more energy than chance gives.
+
+    `residual` is (..., rows, columns) in standard deviations of the noise, with 0 for missing
+    pixels. Chance is measured by shuffling its pixels. Peaks and dips are each scaled to the energy
+    that they have beyond that, or are all 0 if it is not significant.
+    """
     # Missing pixels stay in their places, or they would thin the others out.
     shuffled, measured = residual.copy(), residual != 0
     shuffled[measured] = np.random.default_rng(0).permutation(residual[measured])

@@ -28,6 +28,7 @@ def with_files_read(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _names_file(name: str, value: Any) -> bool:
+    """True if `value` is a path from which the setting `name` is to be read."""
     if name not in _READERS or not isinstance(value, str | os.PathLike):
         return False
     # motion="auto" is a string too.

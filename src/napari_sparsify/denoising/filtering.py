@@ -1,4 +1,8 @@
-"""Denoising one block: from its input to its denoised values."""
+"""Denoising one block: from its input to its denoised values.
+
+A block is worked on in *runs*: slices of its frames, from `Block.runs`. A block that is not of a
+series is one run. A *scene* is those frames of a block that show one view.
+"""
 
 from __future__ import annotations
 
@@ -41,6 +45,7 @@ def denoise_block(block: Block) -> tuple[Excerpt, list[Learned]]:
         denoise = filter_for(block, block.plan, block.read)
 
     def denoised(run: slice) -> Array:
+        """Return a run's result, with the array's own axes and in the result's type."""
         raw = stack.source[block.key_of(run)]
         values = unpack(stack.axes, raw)
         if (phase := stack.phase_at(block.index, block.region_of(run), values)) is None:

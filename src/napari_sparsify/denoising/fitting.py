@@ -65,6 +65,9 @@ def fit_conditioner(
     """Choose the filters' grid and the rotation of the components, and return the conditioner.
 
     The arguments are those of `fit_plan`.
+
+    The filters' grid is as coarse as the specimen's detail allows, in the component that has the
+    finest.
     """
     blocks = _originals(blocks, profiles)
     count, frames = stack.components, 1
@@ -98,11 +101,15 @@ def _originals(blocks: list[Array], profiles: Sequence[NoiseProfile]) -> list[Ar
 
 
 def _whitened(conditioner: Conditioner, blocks: list[Array]) -> Iterator[Signal]:
+    """Yield the `Signal` of each block (components, *axes), once its noise has been made white."""
     return (Signal(conditioner, block).through(WHITENING) for block in blocks)
 
 
 def _mixing(signals: Iterator[Signal]) -> Array:
-    """Return the principal axes of the components' detail as rows, the strongest first."""
+    """Return the principal axes of the components' detail as rows, the strongest first.
+
+    This is `Conditioner.mixing`, an orthogonal matrix (components, components).
+    """
     details = [np.diff(signal.values, axis=-1) for signal in signals]
     details = [ndimage.uniform_filter(d, 3, axes=(-2, -1)).reshape(len(d), -1) for d in details]
     _, vectors = np.linalg.eigh(sum(d.astype(float) @ d.T for d in details))
@@ -110,7 +117,10 @@ def _mixing(signals: Iterator[Signal]) -> Array:
 
 
 def _excess(signals: Iterator[Signal]) -> Array:
-    """Return each rotated component's noise variance over the mean of all."""
+    """Return each rotated component's noise variance over the mean of all.
+
+    This is `Conditioner.excess`, (components,). It is all ones if they differ only by chance.
+    """
     units = [np.where(s.gaps.any(0), np.nan, s.values / np.sqrt(s.variance)) for s in signals]
     levels = [
         measure_level(Blocks.of(planes_of([unit[part] for unit in units])), flat=True).sigma ** 2
@@ -123,7 +133,11 @@ def _excess(signals: Iterator[Signal]) -> Array:
 
 
 def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:
-    """Return the `grid_scale` for one component, from some `planes` of a series of `frames`."""
+    """Return the `Conditioner.grid_scale` for one component, whose noise is `profile`.
+
+    `planes` (rows, columns) are a sample in the image's units, and `frames` is the length of the
+    series, or 1. White noise keeps the full grid, unless it is of single photons.
+    """
     if profile.sigma == 0 or (profile.spectrum is None and not profile.photon):
         return FULL_GRID
     offset, sample = profile.intensity[0], []
@@ -140,7 +154,10 @@ def _grid_for(profile: NoiseProfile, planes: list[Array], frames: int) -> Shape:
 
 
 def _prior(stack: Stack, options: Options, conditioner: Conditioner, images: list[Array]) -> Prior:
-    """Learn the method's filter from the first component of these images or volumes."""
+    """Learn the method's filter from `images`, each (components, *axes) in the image's units.
+
+    They are whitened first, and only the first of their rotated components is learned from.
+    """
     axes, values, variances = stack.frames.axes, [], []
     for signal in _whitened(conditioner, images):
         # Lone missing pixels are filled well enough to learn from; areas are not.

@@ -31,7 +31,9 @@ _LEAST_PEAK = 17
 def without_flux(valid: Array, conditioner: Conditioner, removed: Array) -> Array:
     """Return what a filter `removed`, less its local mean over the `valid` pixels.
 
-    Both are (components, *axes). If stripes are to stay, the means of rows and columns go too.
+    `removed` is the filter's input minus its output, so that mean stays in the result. Both arrays
+    are (components, *axes), and `removed` must be 0 outside the mask `valid`. If stripes are to
+    stay, the means of rows and columns are subtracted too.
     """
     # The filters take a part of any stripes for noise, even if all of them are to stay.
     if conditioner.keeps("stripes"):
@@ -75,7 +77,11 @@ def without_waves(noisy: Array, valid: Array, removed: Array) -> Array:
 
 
 def _local_mean(values: Array, valid: Array, window: Shape) -> Array:
-    """Return the tent-weighted mean of each plane around each pixel, over the `valid` pixels."""
+    """Return the tent-weighted mean of each plane around each pixel, over the `valid` pixels.
+
+    The weights are those of two running means with the sides `window`, (rows, columns). Outside the
+    mask `valid`, the `values` must be 0, and so is the result.
+    """
     (down, rows), (across, columns) = map(_tent_blur, values.shape[-2:], window)
 
     def blur(image: Array) -> Array:

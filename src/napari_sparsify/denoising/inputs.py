@@ -1,4 +1,8 @@
-"""Which region of the input each block needs, and reading it once for all blocks that do."""
+"""Which region of the input each block needs, and reading it once for all blocks that do.
+
+A region or key has a slice for every axis of the array. A batch is the blocks that are read
+together, and a series's batch of consecutive whole frames is a *window*.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +43,10 @@ class Reader:
         return padded(window, self.stack.axes.shape, halo, [1] * len(window))
 
     def read(self, outer: Region) -> Excerpt:
-        """Return an excerpt of the input at `outer`: a larger one, if that is still in use."""
+        """Return an excerpt of the input that holds the region `outer`.
+
+        If one that covers it is still in use elsewhere, that is returned and nothing is read.
+        """
         with in_turn(self, corner(outer)):
             for held in [reference() for reference in self._in_use.valuerefs()]:
                 if held is not None and held.holds(outer):
@@ -78,6 +85,7 @@ class Inputs(Reader):
         halo[space] = np.max([plan.halo for plan in self.planner.plans], axis=0)
         if placements is not None:
             fields = np.abs(placements["field"])
+            # The fields are (frames, axes, *nodes), so this is in pixels along each axis.
             reach = fields.max(axis=(0, *range(2, fields.ndim)))
             reach[-1] += np.abs(placements["line_offset"]).max()
             halo[space] += np.ceil(reach).astype(int)
@@ -102,6 +110,9 @@ class Inputs(Reader):
         """Read the region `outer`, and return a stack and a planner that hold only that.
 
         Both can be sent to another process.
+
+        The planner's excerpt is of the user's map of the noise, if any. A slice that `outer` holds
+        only in part is given its plan now, which may read more of it.
         """
         axes, indices = self.stack.axes, self.slices_in(outer)
         stack = self.stack.with_source(self.read(outer), indices)

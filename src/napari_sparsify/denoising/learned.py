@@ -1,4 +1,9 @@
-"""What a result keeps of a scene once its frames are made: the atoms' traces, and the union."""
+"""What a result keeps of a scene once its frames are made: the atoms' traces, and the union.
+
+A *scene* is those frames of a block that show one view. The *canvas* is the grid onto which they
+are registered. An atom's *trace* is its time course. The *union* is a set of learned transforms,
+and a *class* says which of them filtered a patch.
+"""
 
 from __future__ import annotations
 
@@ -74,7 +79,11 @@ class Learned:
             self.labels.to_disk()
 
     def _on_canvas(self, pixels: Region, shift: Shape) -> list[Array]:
-        """Return the canvas's indices along each axis for `pixels` of a box laid at `shift`."""
+        """Return the indices on the canvas of the input's `pixels`, as one array for each axis.
+
+        `shift` is where on the canvas the first pixel of `box` lies. The canvas may be coarser than
+        the input, and indices beyond it are clipped.
+        """
         scales = np.divide(self.canvas.sides, region_shape(self.box))
         axes = zip(pixels, corner(self.box), scales, shift, self.canvas.shape, strict=True)
         return [
@@ -85,7 +94,7 @@ class Learned:
     def traces_around(self, pixel: Shape, span: slice) -> Array:
         """Return the traces (atoms, frames) of the tile at a `pixel` of the registered frames.
 
-        `span` selects frames, which are counted as `frames` is. Each trace has length 1 over that
+        `span` selects frames, which are counted as `frames` is. Each trace has norm 1 over that
         span, and is 0 in the frames of other scenes.
         """
         place = self._on_canvas(tuple(slice(at, at + 1) for at in pixel), tuple(self.canvas.home))
@@ -97,7 +106,8 @@ class Learned:
     def classes(self, frames: Array, pixels: Region) -> Array:
         """Return the union's class (frames, *axes) at some `pixels` of the input, counted from 1.
 
-        It is 0 in those `frames` that belong to other scenes, and everywhere if there is no union.
+        `frames` are counted as ``self.frames`` is, and `pixels` has a span for each axis of a
+        frame. The class is 0 in frames of other scenes, and everywhere if there is no union.
         """
         classes = np.zeros((len(frames), *region_shape(pixels)), np.uint8)
         if self.labels is None:

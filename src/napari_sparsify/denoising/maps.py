@@ -1,4 +1,8 @@
-"""A result's maps and its registered movie, as functions of the same blocks that made it."""
+"""A result's maps and its registered movie, as functions of the same blocks that made it.
+
+A `Measure` is one of the functions in `error_maps`. A *window* is the frames of a series that are
+filtered together, and a *run* is the few of them that are in memory at once.
+"""
 
 from __future__ import annotations
 
@@ -59,6 +63,7 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
         )
 
     def runs_in(region: Region) -> Callable[[Region], Block]:
+        """Do as `Engine.blocks_in` does, but read only the frames of `region`, with no motion."""
         # The phase of a complex frame is found from all of it.
         needed = schedule.batches.around(region) if engine.stack.is_complex else region
         excerpts = inputs.excerpts(inputs.padded(needed))
@@ -77,6 +82,7 @@ def map_of(engine: Engine, image: Source, measure: Measure) -> BlockArray:
         return replace(block, known_spatial_level=spatial_level[corner(window)])
 
     def prepare(region: Region) -> Callable[[Region], Excerpt]:
+        """Read what a `region` of one batch needs, and return a function that maps its blocks."""
         block_at = runs_in(region) if by_runs else engine.blocks_in(region)
         outer = block_at(region).outer
         known = None
@@ -114,11 +120,12 @@ def map_block(measure: Measure, known: Source | None, block: Block) -> Excerpt:
     """Return a `measure` at the block's `key`, as an excerpt of a real array.
 
     `known` holds the denoised image at the block's `outer`. If it is None, the block is denoised
-    here.
+    here. The uncertainty always denoises it once more, with added noise.
     """
     stack, plan, dtype = block.stack, block.plan, _map_type(block.planner.dtype)
 
     def unfiltered(run: slice, values: Array) -> DenoisedRun:
+        """Return a run whose input `values` stand in for its result, which is not known yet."""
         return DenoisedRun(block, run, values, values)
 
     def nudged(run: slice) -> Array:
@@ -133,6 +140,7 @@ def map_block(measure: Measure, known: Source | None, block: Block) -> Excerpt:
             denoise_nudged = filter_for(block, error_maps.allowing_for_nudge(plan), nudged)
 
     def mapped(run: slice) -> Array:
+        """Return the measure of one run, with the array's own axes."""
         region = block.region_of(run)
         raw = read_slice(stack.source, stack.axes, block.index, region)
         phase = stack.phase_at(block.index, region, raw)
@@ -150,7 +158,11 @@ def map_block(measure: Measure, known: Source | None, block: Block) -> Excerpt:
 
 
 def estimated_gain(engine: Engine, image: Source) -> float:
-    """Return by how many dB the RMS error has fallen in a central band of the denoised `image`."""
+    """Return by how many dB the RMS error has fallen in a central band of the denoised `image`.
+
+    Both errors are estimated with no reference, which denoises the band once or twice. It is
+    positive for an improvement, and 0 if either error is 0.
+    """
     before, after = (
         root_mean_square(np.nan_to_num(_in_band(engine, image, measure)))
         for measure in (error_maps.noise_level, error_maps.uncertainty)
@@ -159,7 +171,11 @@ def estimated_gain(engine: Engine, image: Source) -> float:
 
 
 def _in_band(engine: Engine, image: Source, measure: Measure) -> Array:
-    """Return a `measure` in a band across the middle slice of each channel, in one window."""
+    """Return a `measure` in a band across the middle slice of each channel, in one window.
+
+    The band is a small central box, whose sides are in `_SAMPLE` or `_SAMPLE_OF_SERIES`. The array
+    has all the image's axes.
+    """
     axes, series = engine.stack.frames.axes, engine.stack.series
     sides = (_SAMPLE if series is None else _SAMPLE_OF_SERIES)[len(axes.spanned)]
     sizes = dict(zip(axes.spanned, sides, strict=True))
@@ -206,7 +222,10 @@ def classes(engine: Engine, image: Source) -> BlockArray:
 
 
 def registered(engine: Engine, image: Source) -> BlockArray:
-    """Return the denoised `image` of a series registered, in blocks of a few whole frames."""
+    """Return the denoised `image` of a series registered, in blocks of a few whole frames.
+
+    The array is computed on demand, and keeps nothing.
+    """
     axes, series = engine.stack.axes, engine.stack.axes.spanned[0]
     size = frame_chunk_shape(axes)
     slice_axes = (None,) * len(separately_moving_axes(axes))

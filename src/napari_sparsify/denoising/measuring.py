@@ -1,4 +1,10 @@
-"""Measuring ROIs in the input and in its result, as a function of the blocks that made that."""
+"""Measuring ROIs in the input and in its result, as a function of the blocks that made that.
+
+A *window* is the frames of a series that are filtered together, and a *run* is the few of them that
+are in memory at once. The *template* is the image that frames are registered to, and `placements`
+are `Motion.placements`. The *kept axes*, such as frames and channels, are those along which the
+table has separate rows.
+"""
 
 from __future__ import annotations
 
@@ -67,6 +73,7 @@ def roi_measurer(
     """
 
     def from_frames(rois: Rois) -> Measurement:
+        """Measure the raw means in the pixels of the input."""
         rows = Rows.of(rois)
         sums = sums_in(rows, engine, image if blocks is None else blocks)
         return measurement_of(rows, sums, engine.planner.noise, get_motion())
@@ -81,6 +88,7 @@ def roi_measurer(
     moves = motion is not None and motion.found
 
     def from_samples(rois: Rois) -> Measurement:
+        """Measure the raw means from the scan's k-space samples. The ROIs stay still."""
         measurement = reconstruction.measurement_in(np.asarray(image), rois)
         if moves:
             measurement = measurement.noting(_STATIC_REGIONS_NOTE)
@@ -102,6 +110,7 @@ def sums_in(rows: Rows, engine: Engine, image: Source) -> dict[str, Array]:
     summed = offloaded(_Summer.additions)
 
     def in_batch(batch: Region) -> list[list[_Addition]]:
+        """Return the additions of each block of the batch that holds any pixel of an ROI."""
         if not len(_inside(rois, batch).roi_indices):
             return []
         # This reads all that the result is made from, so that denoising shares the same reading.
@@ -153,6 +162,9 @@ def _registered_rois(rois: Rois, engine: Engine, window: Region) -> Rois:
     """Move ROIs that were drawn on single frames into the template's coordinates.
 
     Each is shifted by whole pixels, by the displacement at its centre in its frame.
+
+    Other ROIs are returned as they are. `window` only picks the slice whose motion is used: the
+    motion of the window that holds each such frame is estimated, if it is not known.
     """
     if rois.drawn_on is None:
         return rois
@@ -192,11 +204,13 @@ class _Summer:
         return self._in_series(self.block.placements)
 
     def _in_image(self) -> list[_Addition]:
+        """Return the additions of an image or a volume, which have no `SUMS_OVER_TIME`."""
         block, conditioner = self.block, self.block.plan.conditioner
         (run,) = block.runs
         maps = self._maps(run)
         # A complex image is measured along its phase, which is its first component.
         profiles = conditioner.profiles[: maps.shape[1]]
+        # `maps[0]` has the raw values, `maps[1]` the denoised ones, and `maps[-1]` the variance.
         covariances = list(map(covariance_in_image, profiles, maps[0], maps[-1]))
         if conditioner.estimated and not block.stack.is_complex:
             maps[-1] = list(map(correct_bright_variance, profiles, *maps[[0, 1, -1]]))
@@ -205,6 +219,11 @@ class _Summer:
         return self._placed(pixels, block.key, pixels.summed(maps).sums)
 
     def _in_series(self, placements: Array) -> list[_Addition]:
+        """Return the additions of each frame of a block of a series.
+
+        *Static* ROIs are given once for all frames, on the template, and are followed through the
+        `placements`. Only they get `SUMS_OVER_TIME`. Others are given frame by frame.
+        """
         block, rois = self.block, self.rois
         canvas = Canvas.of(placements, block.stack.axes.spanned_shape[1:], block.region[1:])
         noise = self._noise_in_series(placements)
@@ -258,6 +277,7 @@ class _Summer:
         return additions
 
     def _pixels(self, rois: Rois, noise: SharedNoise) -> RoiPixels:
+        """Group the pixels of `rois` in this block by their row of the table."""
         space: Shape = self.block.stack.frames.axes.spanned
         separate = tuple(axis for axis in space if axis in self.kept_axes)
         return RoiPixels(rois, space, separate, tuple(self.block.outer[a] for a in space), noise)
@@ -335,7 +355,11 @@ class _Summer:
         return lighting_of(frames, shifts_of(placements["field"][chosen]))
 
     def _noise_in_series(self, placements: Array) -> SharedNoise:
-        """Return the noise's covariance between pixels, from the first frames if it has grain."""
+        """Return the noise's covariance between pixels, from the first frames if it has grain.
+
+        Grain is noise that neighbouring pixels share. Without it, and for MRI, the covariance comes
+        from the profiles' spectra. The repeated lines are those of the first frame.
+        """
         block, profiles = self.block, self.block.plan.conditioner.profiles
         lines = Copies.of(block.read(slice(0, 1)), block.plan.conditioner.repeats > 1, None)
         # An MRI series changes its contrast in every frame, and its profile knows the band.

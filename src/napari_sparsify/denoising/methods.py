@@ -30,7 +30,8 @@ class Denoiser:
     fitting_share
         The share of the time that fitting takes on an ordinary image, for the progress bar.
     published
-        True for a paper's method, which is left as published: slow, and with nothing put back.
+        True for a paper's method, which is left as published: lost spots and each neighbourhood's
+        total intensity are not restored after its filter.
     along_series
         Takes the fitted prior and a series's shape, and returns the prior for that series. It is
         None for a method that filters frames separately.

@@ -54,7 +54,7 @@ def methods_text(
 def _series_sentences(
     engine: Engine, shrinkage: str, settings: Mapping[str, Any], motion: Motion | None
 ) -> list[str]:
-    """Return the sentences on a series. `shrinkage` says how its mean image was denoised."""
+    """Return the sentences on a series. `shrinkage` ends "The mean image was denoised"."""
     frames, *frame_shape = engine.stack.axes.spanned_shape
     window = engine.schedule.batches.block_shape[engine.stack.axes.spanned[0]]
     prior = engine.planner.plans[0].prior

@@ -8,7 +8,10 @@ _STILL_MOVES = "The denoised image itself still moves as the input does."
 
 
 def noise_notes(planner: Planner) -> tuple[str, ...]:
-    """Say what was removed and kept, and which kinds in ``remove=`` were not found."""
+    """Say what was removed and kept, and which kinds in ``remove=`` were not found.
+
+    At a strength of 0 nothing is removed, so only the kinds that were not found are named.
+    """
     options, noise = planner.options, planner.noise
     seen = {finding.kind for finding in noise.findings}
     absent = [KINDS[kind][0] for kind in options.choices.remove if kind not in seen]

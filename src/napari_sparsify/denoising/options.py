@@ -39,7 +39,8 @@ class Options:
     method, method_settings
         A name in `DENOISERS`, and the keywords for that method's `fit`.
     sigma
-        The user's standard deviation, one for each channel, "map", or None.
+        The noise's standard deviation as the user gave it, in the image's units: a number, or one
+        for each channel. It is "map" for a map, and None if none was given.
     sigma_map
         Where `sigma` is "map", that map in the image's shape.
     noise
@@ -141,7 +142,10 @@ class Options:
         return "given" if isinstance(self.motion, Motion) else "auto"
 
     def settings(self) -> dict[str, Any]:
-        """Return the options as plain values, for files and layers, without noise and motion."""
+        """Return the options as plain values, for files and layers, without noise and motion.
+
+        The keys are keywords of `denoise`. A given model appears only as its `repr`.
+        """
         learning = {
             k: np.asarray(v).tolist() for k, v in self.method_settings.items() if k != "model"
         }
@@ -157,6 +161,7 @@ class Options:
 
 
 def _motion_for(stack: Stack, motion: Any) -> Motion | Guide | None:
+    """Check the user's `motion` against the image, and return it as `Options.motion` holds it."""
     if isinstance(motion, Motion):
         axes = motion.axes
         if (axes.shape, axes.spanned) != (stack.axes.shape, stack.axes.spanned):
@@ -177,6 +182,7 @@ def _motion_for(stack: Stack, motion: Any) -> Motion | Guide | None:
 
 
 def _check_union(stack: Stack, union: Union, method: str) -> None:
+    """Raise `InputError` unless this `method` can filter this image with the given `union`."""
     if not DENOISERS[method].learns or DENOISERS[method].along_series is None:
         raise InputError(f"method={method!r} cannot use a 'union' model. Leave it out.")
     if stack.series is None:
@@ -193,7 +199,11 @@ def _check_union(stack: Stack, union: Union, method: str) -> None:
 
 
 def _oriented(model: Model, order: list[int]) -> Model:
-    """Return the model with its patch axes in the `order` in which slices are read."""
+    """Return the model with its patch axes in the `order` in which slices are read.
+
+    Its axis n is the given model's axis ``order[n]``. A model with another number of axes is
+    refused.
+    """
     if len(model.patch_shape) != len(order):
         raise InputError(
             f"The model's patches have shape {model.patch_shape}, but patches here span "
@@ -206,6 +216,11 @@ def _oriented(model: Model, order: list[int]) -> Model:
 
 
 def _check_noise(stack: Stack, noise: Noise, choices: Choices, *, white: bool) -> None:
+    """Refuse a given `noise` that does not suit the image's channels, or ``remove=['grain']``.
+
+    Grain is noise that neighbouring pixels share. `white` is True if the noise was made from the
+    user's `sigma`.
+    """
     if not isinstance(noise, Noise):
         raise InputTypeError("noise must come from estimate_noise. For a plain number, use sigma=.")
     parts = len(noise.kinds[0].profiles)
@@ -224,7 +239,11 @@ def _check_noise(stack: Stack, noise: Noise, choices: Choices, *, white: bool) -
 
 
 def _sigma_map(stack: Stack, sigma: Any) -> Source | None:
-    """Return `sigma` in the image's shape if it is a map, of the image or of a frame; else None."""
+    """Return `sigma` in the image's shape if it is a map, of the image or of a frame; else None.
+
+    An array with under two axes, or with no more values than 3 or the number of channels, is taken
+    as a list of levels and gives None. Any other that does not fit the image is refused.
+    """
     sigma = as_source(sigma, "sigma") if hasattr(sigma, "shape") or np.ndim(sigma) > 1 else None
     axes = stack.frames.axes
     if sigma is None or len(sigma.shape) < 2 or math.prod(sigma.shape) <= max(stack.channels, 3):
@@ -245,7 +264,10 @@ def _sigma_map(stack: Stack, sigma: Any) -> Source | None:
 
 
 def _levels_of(stack: Stack, sigma_map: Source) -> list[float]:
-    """Return the root mean square of a map's positive values, in each channel or colour."""
+    """Return the root mean square of a map's positive values, in each channel or colour.
+
+    Only a sample of the map is read. Negative values in that are refused.
+    """
     maps = replace(stack, source=sigma_map)
     levels = []
     for channel in range(stack.channels):

@@ -16,12 +16,12 @@ from ..core.axes import Axes
 from ..core.slices import read_slice, sample_items, whole
 from ..core.types import PLANE, Array, Region, Shape, Source
 
-# In pixels: the Gaussian blurs that are tried on a frame's phase. Narrower ones follow a rougher
-# phase, and mistake more of the noise for phase.
+# In pixels: the Gaussian blurs that are tried on a frame's phase. Narrower ones follow a faster
+# change, and mistake more of the noise for phase.
 _WIDTHS = (32.0, 8.0, 4.0, 2.5, 1.6)
 # In pixels: the blur on the phase of a single image, or of a series's reference frame.
 _IMAGE_WIDTH = 4.0
-# The reference frame is the brightest of the first and this many from_surroundings.
+# The reference frame is the brightest of the first and this many others.
 _CANDIDATES = 6
 # A frame's own phase must fit better than the reference's by this many standard deviations.
 # Chance reaches 4, since the best of many ramps is taken.
@@ -39,8 +39,9 @@ def phase_of_planes(values: Array) -> Array:
 class FramePhases:
     """The smooth phase of each frame of a complex series, which is computed when it is asked for.
 
-    Frames are compared with a bright reference frame, which cancels the scene's own rough phase.
-    The series is the first of the spanned `axes`.
+    Frames are compared with a bright reference frame, which cancels the fine detail of the phase
+    that all frames share. The series is the first of the spanned `axes`. An `index` picks one
+    movie by its position on the batch axes, and a `region` has a span for each spanned axis.
     """
 
     source: Source
@@ -72,7 +73,9 @@ class FramePhases:
     def at(self, index: Shape, region: Region) -> Array:
         """Return the phase (1, frames, *axes) in a `region` of a slice, with magnitude 1.
 
-        Whole planes are read, so that a pixel gets the same phase in any region.
+        It is the reference's smooth phase, times each plane's own smooth difference from that where
+        the difference is significant. Whole planes are read, so that a pixel gets the same phase in
+        any region.
         """
         planes = (*region[1:-2], *whole(self.axes.spanned_shape[-2:]))
         reference = self._reference(index)[:, :, *planes]
@@ -103,9 +106,10 @@ def signal_phase(raw: Array, denoised: Array, deviation: Array) -> Array:
 
 
 def _best_phase(plane: Array) -> Array:
-    """Return a plane's smooth phase: a linear ramp, times a blur of what the ramp leaves.
+    """Return a complex plane's smooth phase, as numbers of magnitude 1.
 
-    The blur has the width at which the pixels around each pixel best predict its phase.
+    It is a linear ramp, times a blur of what the ramp leaves. The blur leaves out the 3×3 pixels at
+    its centre, and has the width at which the rest best predict each pixel's phase.
     """
     plane = (plane / (np.abs(plane).max() or 1)).astype(np.complex64)
     peak = np.unravel_index(np.abs(fft.fft2(plane)).argmax(), plane.shape)

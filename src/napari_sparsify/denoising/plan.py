@@ -59,6 +59,9 @@ class Plan:
 
         Lone photons pass that test more often than Gaussian noise. And a low strength must not make
         spots of the noise that it leaves.
+
+        So it is 2 for the noise of single photons and otherwise 1, over the square of any strength
+        below 1.
         """
         tails = 2 if any(profile.photon for profile in self.conditioner.profiles) else 1
         return tails / min(self.conditioner.strength or 1, 1) ** 2

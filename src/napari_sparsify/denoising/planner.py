@@ -1,4 +1,8 @@
-"""The second step of denoising: from the `Noise` to a `Plan` for each slice."""
+"""The second step of denoising: from the `Noise` to a `Plan` for each slice.
+
+A slice is one image, volume or movie of the `Stack`, and its index is its position on the batch
+axes.
+"""
 
 from __future__ import annotations
 
@@ -50,6 +54,7 @@ class Planner:
         self.options, self.noise = options, found.noise
 
         def fit(number: int) -> tuple[Plan, float, bytes]:
+            """Return the plan for one kind of noise, and its sample's peak magnitude and digest."""
             blocks = stack.sample(found.members[number])
             peak = max(np.nanmax(np.abs(block), initial=0) for block in blocks)
             digest = hashlib.sha256(b"".join(block.tobytes() for block in blocks)).digest()
@@ -68,7 +73,10 @@ class Planner:
                 self.assigned |= dict.fromkeys(members, plan)
 
     def _dtype(self, given: np.dtype[Any], peak: float) -> np.dtype[Any]:
-        """Return the result's type. Large integers need double precision to hold their noise."""
+        """Return the result's type, for an input of the type `given` whose values reach `peak`.
+
+        Large integers need double precision to hold their noise.
+        """
         if given.kind in "iu" and given.itemsize > 2:
             step, sigma = np.spacing(np.float32(peak)), np.min(self.noise.sigma)
             if step > 1 or 0 < sigma < _STEPS_IN_NOISE * step:
@@ -89,7 +97,11 @@ class Planner:
         return limited
 
     def plan_for(self, stack: Stack, index: Shape) -> Plan:
-        """Return the plan for the slice at `index`, sampling it from `stack` if it has none yet."""
+        """Return the plan for the slice at `index`, sampling it from `stack` if it has none yet.
+
+        If its noise is unlike that of every plan, it is measured in full now, unless the user gave
+        the noise.
+        """
         if index not in self.assigned:
             with portion(0):
                 self._assign(stack, index)

@@ -1,6 +1,7 @@
 """A block of a series made ready for its filters: conditioned, registered, and sorted into scenes.
 
-Frames are read in short runs, so that memory does not grow with their number.
+Frames are read in short *runs*, so that memory does not grow with their number. A *scene* is the
+frames that show one view. The *fixed pattern* is noise that stays with the detector's pixels.
 """
 
 from __future__ import annotations
@@ -57,11 +58,11 @@ class RegisteredBlock:
     block
         The block that was given.
     plan
-        The plan that was given, with the units that suit this block.
+        The plan that was given, with one offset and unit for all runs in `Conditioner.units`.
     canvas
         Where each frame lies in the template's coordinates.
     frames_on_canvas
-        The registered frames, and their noise's standard deviation.
+        The registered frames, and their noise's standard deviation, both in those units.
     fixed_share
         (*axes of a frame): the variance of the fixed pattern over that of the noise which changes
         from frame to frame. It is 0.0 if there is no fixed pattern.
@@ -80,6 +81,7 @@ class RegisteredBlock:
         self.block, self.plan = block, replace(plan, conditioner=conditioner)
         self.canvas = canvas = _canvas(block, conditioner.shape_on_grid(sample.shape[2:]))
         origin = conditioner.place_on_grid(corner(block.region[1:]))
+        # The filters' grid has this share of the image's pixels. Its scale is in eighths.
         area = math.prod(conditioner.grid_scale) / 64
         self.frames_on_canvas = RegisteredFrames(
             (count, len(sample), *canvas.shape),
@@ -117,7 +119,10 @@ class RegisteredBlock:
 
     @property
     def _compared(self) -> Region:
-        """The part of the canvas in which frames are compared, to sort them into scenes."""
+        """The part of the canvas in which frames are compared, to sort them into scenes.
+
+        That is what all frames show, or the whole canvas if that is under half a frame on any axis.
+        """
         common, sides = self.canvas.common, self.canvas.sides
         enough = all(2 * side >= n for side, n in zip(region_shape(common), sides, strict=True))
         return common if enough else whole(self.canvas.shape)
@@ -156,7 +161,10 @@ class RegisteredBlock:
 
 
 def _canvas(block: Block, sides: Shape) -> Canvas:
-    """Return a block's canvas on the filters' grid, where its frames have these `sides`."""
+    """Return a block's canvas on the filters' grid, where its frames have these `sides`.
+
+    The displacements are converted from the image's pixels to the grid's.
+    """
     assert block.placements is not None
     box, frame = block.region[1:], block.stack.axes.spanned_shape[1:]
     scales = np.divide(sides, region_shape(box))

@@ -97,7 +97,11 @@ def _settings_of(saved: Image, given: dict[str, Any], path: Path) -> dict[str, A
 
 
 def _stack_of(image: Image, saved: Image, settings: dict[str, Any], path: Path) -> Stack:
-    """Return the input with the axes that were saved, or refuse it if it is another image."""
+    """Return the input `image` as a stack, with the axes of the `saved` result.
+
+    It refuses another image than the result was made from, one that is itself a result, and a
+    complex one whose result was saved as real. `path` is only named in those messages.
+    """
     if saved.shape != image.shape:
         shapes = f"{path.name} has shape {saved.shape}, and the image {image.shape}."
         raise InputError(f"{shapes} Pass the image that it was made from.")

@@ -350,6 +350,7 @@ class Denoised(ImageResult):
 
     @cached_property
     def _verdicts(self) -> list[Verdict]:
+        """Each channel's `Verdict`, from its middle plane. The highest is the worst."""
         series = self.settings["series_axis"]
         with self._running(), portion(0):
             return channel_verdicts(self._engine, self._values, self._plane_region(), series)
@@ -372,6 +373,7 @@ class Denoised(ImageResult):
         return min(part / removed, 1.0) if removed else 0.0
 
     def _map(self, measure: error_maps.Measure) -> Source:
+        """Return a `measure` of the result, with the shape of `image`, and lazy if that is."""
         return self._like_image(maps.map_of(self._engine, self._values, measure))
 
     def _like_image(self, blocks: BlockArray) -> Source:
@@ -386,6 +388,7 @@ class Denoised(ImageResult):
 
     @cached_property
     def _both_registered(self) -> tuple[Source, Source]:
+        """The input and the result, each with the motion taken out."""
         return self._register(self.source), self.registered
 
     def traces(

@@ -1,4 +1,8 @@
-"""Summing one frame's values and noise over the pixels of each ROI."""
+"""Summing one frame's values and noise over the pixels of each ROI.
+
+A *group* is those pixels of an ROI that add to one row of the table. "Colours" are the three of an
+RGB image, and one for any other. Values are in the image's units.
+"""
 
 from __future__ import annotations
 
@@ -132,6 +136,9 @@ class RoiPixels:
         `maps` (4, colours, *axes) are its raw values, denoised values, noise floor and noise
         variance. With a `canvas`, they are first registered as its `frame`. With the logarithm of
         the `light` (colours, *axes), each pixel is scaled to the light at its registered position.
+
+        The maps cover the block's `box`. A pixel is not seen if its raw value is NaN or it has
+        moved out of view.
         """
         places, seen = self._places, np.isfinite(maps[0])
         darkest = [_darkest(colour[..., ::3, ::3]) for colour in np.where(seen, maps[1], np.nan)]
@@ -185,6 +192,7 @@ def registered_pixels(values: Array, seen: Array, canvas: Canvas, frame: int) ->
 
 
 def _darkest(values: Array) -> float:
+    """Return the `_DARKEST_SHARE` quantile of the finite `values`, or 0 if there are none."""
     if not (known := values[np.isfinite(values)]).size:
         return 0.0
     rank = int(_DARKEST_SHARE * known.size)

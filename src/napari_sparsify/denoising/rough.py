@@ -29,7 +29,8 @@ def quick_denoise(stack: Stack, key: Region, settings: Mapping[str, Any]) -> Arr
     """Denoise the region `key` of one channel quickly, and return the values there.
 
     It uses a fast method, flat patches and no registration. A series gets a few more frames around
-    `key`. Of the `settings` of `denoise`, only sigma, strength, remove and keep count.
+    `key`. Of the `settings` of `denoise`, only sigma, strength, remove and keep count. Unless sigma
+    is a number or a list, the noise is measured from this region alone.
     """
     names = ("sigma", "strength", "remove", "keep")
     keywords = {name: settings[name] for name in names if name in settings}
@@ -57,6 +58,7 @@ def quick_denoise(stack: Stack, key: Region, settings: Mapping[str, Any]) -> Arr
 
 
 def _frames_to_use(pixels: int) -> int:
+    """Return how many frames a quick look filters together, if each has this many `pixels`."""
     return max(_PIXELS // pixels, _FEWEST_FRAMES)
 
 

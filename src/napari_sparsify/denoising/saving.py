@@ -1,4 +1,8 @@
-"""Writing a result block by block, to any format, so that an interrupted run can be resumed."""
+"""Writing a result block by block, to any format, so that an interrupted run can be resumed.
+
+A *store of atoms* is a .atoms.zarr folder. It holds a series compactly, as its motion, a few images
+with their time courses, and the quantised rest.
+"""
 
 from __future__ import annotations
 
@@ -97,7 +101,7 @@ def work_of(
 ) -> Work:
     """Return the `Work` that writes `array`: this engine's result, or that result `registered`.
 
-    Its job is a digest of the version, the settings and the input, so that only the same run can
+    Its job is a digest of the version, the settings and the input, so that only the same call can
     resume it. A lazy input is only sampled for that. `keep_partial` is as in `Work`.
     """
     stack, options = engine.stack, engine.planner.options
@@ -161,9 +165,14 @@ class _AtomSink:
     engine: Engine
     layout: Layout
     folder: Path
+    # Several machines may write to it at once.
     shared: bool = True
 
     def put(self, key: Region, values: Excerpt) -> int:
+        """Store the denoised `values` of the block `key`, and return 0, since none is clipped.
+
+        A window's first block also writes the window's motion.
+        """
         engine, layout = self.engine, self.layout
         window = engine.schedule.batches.around(key)
         placements = engine.motion.placements(window)
@@ -202,7 +211,11 @@ def _noise_at(block: Block, result: Excerpt, key: Region) -> Array:
 
 
 def _step_at(profile: NoiseProfile, picture: Array) -> Array:
-    """Return the quantisation step at each pixel of a series's mean `picture`."""
+    """Return the quantisation step at each pixel of a series's mean `picture`.
+
+    Both are in the image's units. The step is `_STEP` of the noise's standard deviation at that
+    intensity, but is not raised where the noise is above its overall level.
+    """
     finest = _FINEST_STEP * float(np.abs(picture).max()) or 1e-30
     if not profile.sigma:
         return np.full(picture.shape, finest)
@@ -211,9 +224,10 @@ def _step_at(profile: NoiseProfile, picture: Array) -> Array:
 
 
 def _allowed_at(profile: NoiseProfile, is_complex: bool, noise: Array) -> Array:
-    """Return the largest error that a stored value may have, for this map of the `noise`.
+    """Return the largest error that each stored value may have, in the image's units.
 
-    For complex values, it is that of each part.
+    `noise` is a map of the noise's standard deviation, of which at most the `profile`'s overall
+    level counts. For complex values, the error is that of each part.
     """
     local = np.nan_to_num(noise) / np.sqrt(1 + is_complex, dtype=noise.dtype)
     return np.asarray(_STEP / 2 * np.minimum(local, profile.sigma))

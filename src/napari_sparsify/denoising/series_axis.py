@@ -1,4 +1,9 @@
-"""Which axis is a series: one along which a single scene repeats."""
+"""Which axis is a series: one along which a single scene repeats.
+
+The *likeness* of two slices is the fraction of their detail that they share, noise aside, from 0 to
+about 1. In these functions `known` are the axes that the array came with, `keywords` are those of
+`resolve_axes`, and a *place* is the number of an axis.
+"""
 
 from __future__ import annotations
 
@@ -129,7 +134,11 @@ def _notes_on_no_series(source: Source, axes: Axes, asked: int | None) -> tuple[
 
 
 def _axes_with_series(known: Axes, keywords: dict[str, Any], series: int) -> Axes:
-    """Resolve the axes so that patches do not span the axis `series`, or refuse if they must."""
+    """Resolve the axes so that patches do not span the axis `series`, or refuse if they must.
+
+    If the user gave no `axes` and the plane was only guessed, the last two wide unknown axes become
+    the plane.
+    """
     given = keywords.get("axes")
     channel = keywords.get("channel_axis")
     if known[series].role == "unknown":
@@ -155,15 +164,19 @@ def _axes_with_series(known: Axes, keywords: dict[str, Any], series: int) -> Axe
 def _unnamed_series(
     source: Source, known: Axes, keywords: dict[str, Any], usual: Axes
 ) -> tuple[Axes, int | None]:
-    """Look for a series among the unknown and guessed axes, and return the axes and it or None.
+    """Look for a series among the unknown and guessed axes.
 
-    Of the axes whose neighbouring slices are clearly alike, it takes the one whose distant slices
-    are most alike. `usual` is how the axes are resolved if there is no series.
+    Returns the axes, whose spanned ones are those of a frame, and the number of the series axis or
+    None. Of the axes whose neighbouring slices are clearly alike, it takes the one whose distant
+    slices are most alike. `usual` is how the axes are resolved if there is no series, but a guessed
+    depth whose slices are unrelated is taken out of them. In an array with no names at all, the
+    last axis is tried too.
     """
     may_choose_axes = keywords.get("axes") is None
     places = [place for place in usual.having("unknown") if place in usual.batch_axes]
     places += [p for p in usual.spanned if may_choose_axes and usual[p].is_guess]
     best: tuple[Axes, int | None] = usual, None
+    # The likeness of distant slices along the best axis so far, or -1 if there is none.
     highest = -1.0
     for place in (place for place in places if known[place].size > MAX_CHANNELS_GUESSED):
         axes = _axes_with_series(known, keywords, place)
@@ -234,9 +247,10 @@ def _spectrum_last(
 ) -> tuple[Axes, int] | None:
     """Return the axes and the last one as their series, if that is a long spectrum; else None.
 
-    Along the `rival` axis, such a cube looks like a movie whose frames share only stripes. Each
-    channel may hold too few counts to compare, so the means of odd and of even channels are
-    compared, in a few bands.
+    It is only for an array of three axes in which another one, `rival`, was found to be a series,
+    with the axes `usual`. Along that, such a cube looks like a movie whose frames share only
+    stripes. Each channel may hold too few counts to compare, so the means of odd and of even
+    channels are compared, in a few bands.
     """
     last = len(known) - 1
     if rival is None or last != 2 or known[last].size < 2 * max(known.shape[:2]):
@@ -256,7 +270,10 @@ def _spectrum_last(
 
 
 def _distant_likeness(source: Source, axes: Axes, series: int, crossed: bool = False) -> float:
-    """Return a lower bound on the share of detail common to slices far apart along `series`."""
+    """Return a lower bound on the share of detail common to slices far apart along `series`.
+
+    They are half the axis apart, or 32 slices at most. `crossed` is as in `_likeness`.
+    """
     return _likeness(source, axes, series, min(axes[series].size // 2, _CUBE // 2), crossed)[0]
 
 

@@ -1,4 +1,8 @@
-"""Filtering a block of a series: learning from its registered frames, and denoising each frame."""
+"""Filtering a block of a series: learning from its registered frames, and denoising each frame.
+
+A *run* is a few consecutive frames of the block, and a *scene* is the frames that show one view.
+The *residual* is the input minus the estimate: what is to be removed.
+"""
 
 from __future__ import annotations
 
@@ -60,6 +64,7 @@ class SeriesFilter:
         for scene in scenes:
             with portion(0.85 * len(scene.frames) / block.length):
                 self._estimates.append(prior(scene, registered.still_pattern, plan.variance_factor))
+        # One map for each estimate in an MRI series, and none in any other.
         self._spared = [_spared_share(estimate) for estimate in self._estimates if prior.is_mri]
 
     def __call__(self, run: slice, block: Array) -> Array:
@@ -86,6 +91,8 @@ class SeriesFilter:
         deviation = registered.frames_on_canvas.deviation[run]
         views = [deviation[frame - run.start, :, *canvas.view(frame)] for frame in findings.frames]
         variance = np.square(np.stack(views, axis=1), dtype=np.float32)
+        # The stored variance includes the fixed pattern only if the scene moves. Here it always
+        # counts.
         variance *= np.float32(
             plan.variance_factor * (1 + registered.fixed_share) / (1 + registered.moving_pattern)
         )
@@ -117,7 +124,11 @@ class SeriesFilter:
 
 
 def _spare_what_resampling_lost(residual: Array, variance: Array) -> None:
-    """Take out of one frame's `residual`, in place, what is too strong to be noise."""
+    """Shrink one frame's `residual` in place, where it is too strong to be noise.
+
+    That part then stays in the result. The residual and its noise's `variance` are (components,
+    *axes).
+    """
     for part, window, threshold in _RESAMPLING_CHECKS:
         lost = residual[part]
         lost -= lost * garrote(local_means(lost * lost / variance[part], window), threshold)

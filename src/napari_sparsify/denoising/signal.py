@@ -1,4 +1,8 @@
-"""A block on its way through the stages of conditioning, and the way back for what is removed."""
+"""A block on its way through the stages of conditioning, and the way back for what is removed.
+
+Conditioning turns the noise of a block, a part of an image, into white noise. The *filters' grid*
+is the image's, or a coarser one. A *profile* gives the noise's variance at each intensity.
+"""
 
 from __future__ import annotations
 
@@ -51,13 +55,14 @@ class Signal:
     copies
         The lines and frames that repeat others.
     untouched
-        A mask of the pixels that hold no noise. They go back out as they came in.
+        A mask of the pixels that hold no noise, on the image's grid and without the `copies`. They
+        go back out as they came in. It is empty until the stage `mask` has run.
     units
         Each component's offset and unit, in the image's units.
     unwhitened
         The values on the filters' grid, before their spectrum was shaped.
     variance
-        The variance of the white noise at each of the final `values`.
+        The variance of the white noise at each of the final `values`, times the strength squared.
     levels
         Each component's variance over its profile's, on the filters' grid. It is None for a
         component in which they are the same.
@@ -114,6 +119,8 @@ class Signal:
         return noise_deviations(self.conditioner, self.levels, denoised)
 
 
+# A function of the module `stages`. It changes the signal, and returns the `Stage` that undoes
+# that, or None if there is nothing to undo.
 FitStage: TypeAlias = Callable[[Signal], Stage | None]
 
 
@@ -124,7 +131,7 @@ def noise_deviations(
 
     Both are (components, *axes), in the image's units, and `levels` are the block's
     `Signal.levels`. For a magnitude image, it is the noise of the real and imaginary parts under
-    it.
+    it. The strength has no part in it, and neither have stripes or a fixed pattern.
     """
     deviations, shape = np.zeros(denoised.shape), conditioner.shape_on_grid(denoised.shape[1:])
     for part, profile, level, picture in zip(

@@ -55,6 +55,7 @@ _SERIES_PIXELS = 5 * 2**18
 
 
 def _is_magnitude(image: Image, magnitude: object) -> bool:
+    """Check the user's `magnitude` and return it. For None, return what the image's file says."""
     if magnitude is None:
         return image.magnitude
     if not isinstance(magnitude, bool | np.bool_):
@@ -119,6 +120,11 @@ class Stack:
 
         It may read a few frames to find a series. If it `trusts_names`, an axis that is named as a
         series is one whatever its frames show.
+
+        Other keywords also bear on the axes. A "phase" makes the image complex, and "magnitude" is
+        then ignored. A `Motion` sets `trusts_names` and gives the series axis. A method that
+        filters frames apart leaves no series. A patch or model with two sides cuts a volume into
+        planes, unless "axes" is given.
         """
         given = as_image(image)
         keywords = {name: settings[name] for name in _AXIS_KEYWORDS if name in settings}
@@ -251,6 +257,7 @@ class Stack:
 
     @property
     def channels(self) -> int:
+        """The number of channels, or 1 if there is no channel axis. Colours are not channels."""
         return 1 if self.axes.channel_axis is None else self.axes[self.axes.channel_axis].size
 
     def channel_of(self, index: Shape) -> int:
@@ -315,6 +322,7 @@ class Stack:
 
     @property
     def _sizes_in_a_channel(self) -> list[int]:
+        """The size of each batch axis, with 1 for the channel axis."""
         axes = self.axes
         return [1 if axis == axes.channel_axis else axes[axis].size for axis in axes.batch_axes]
 
@@ -327,6 +335,7 @@ class Stack:
     def _sample_regions(
         self, indices: Sequence[Shape], pixels: int = _SAMPLE_PIXELS
     ) -> list[tuple[Shape, Region]]:
+        """Return the index and the region of each array that `sample` reads."""
         clip = None if self.series is None else _CLIPS[len(self.axes.spanned) - 1]
         pixels = min(pixels, _SERIES_PIXELS) if clip else pixels
         per_slice = max(pixels // len(indices), LEAST_SAMPLE_PIXELS)

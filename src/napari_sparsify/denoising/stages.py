@@ -3,6 +3,10 @@
 Each function fits its stage to a `Signal`, replaces the signal's values, and returns the `Stage`
 that undoes it, or None if there is nothing to undo. No `Stage` refers back to the signal, so that
 the signal's arrays are freed as soon as it is.
+
+They run in the order of `DENOISING`, and each relies on what the earlier ones noted in the signal.
+"The way back" is the path of what the filter removed, through the stages' inverses. A `part` is the
+number of a component: a colour, or the real or imaginary part.
 """
 
 from __future__ import annotations
@@ -30,13 +34,18 @@ from .conditioner import Conditioner
 from .flux import without_flux, without_waves
 from .signal import Signal, Stage, noise_deviations
 
+# The frames of a series go through a stage in groups of about this many pixels.
 _PIXELS_AT_ONCE = 2**17
 # A series of at most so many frames may be the raw frames of structured illumination.
 _FEW_FRAMES = 32
 
 
 def copies_in(block: Array, conditioner: Conditioner) -> Copies:
-    """Find the lines and frames of a `block` (components, *axes) that repeat others."""
+    """Find the lines and frames of a `block` (components, *axes) that repeat others.
+
+    Lines are searched only if the image is known to have been enlarged, and frames only in a series
+    whose noise was measured.
+    """
     frames = 1 if conditioner.series and conditioner.estimated else None
     return Copies.of(block, conditioner.repeats > 1, frames)
 
@@ -72,6 +81,7 @@ def rician_floor(signal: Signal) -> Stage | None:
     """On the way back, also remove the floor that noise has put under magnitudes."""
     if not (conditioner := signal.conditioner).has_floor:
         return None
+    # The list of levels is still empty here. The stage `level` fills it before `inverse` runs.
     block, untouched, levels = signal.values, signal.untouched, signal.levels
 
     def inverse(removed: Array) -> Array:
@@ -162,7 +172,11 @@ def gaps(signal: Signal) -> Stage | None:
 
 
 def patterns(signal: Signal) -> Stage | None:
-    """Subtract stripes and ripple, which are fitted plane by plane."""
+    """Subtract stripes and ripple, which are fitted plane by plane.
+
+    They become the stage's `excluded` noise. In a series, those that all frames share are fitted to
+    the frames' mean, and the rest to each frame's difference from it.
+    """
     if not any(p.patterns or p.still_patterns for p in signal.conditioner.profiles):
         return None
     values, untouched = signal.values, signal.untouched
@@ -197,7 +211,8 @@ def patterns(signal: Signal) -> Stage | None:
 def places(signal: Signal) -> None:
     """Measure how the noise's level varies with position, and store it as ``signal.spatial_level``.
 
-    Nothing is done if that is known already, from a whole series.
+    Nothing is done unless the noise `is_patchy`, or if the level is known already from a whole
+    series. No values change.
     """
     conditioner = signal.conditioner
     if not conditioner.is_patchy or signal.spatial_level is not None:
@@ -239,7 +254,10 @@ def coarse_grid(signal: Signal) -> Stage | None:
 
 
 def spectrum(signal: Signal) -> Stage | None:
-    """Make the noise of each plane white."""
+    """Make the noise of each plane white.
+
+    The values from before are kept as ``signal.unwhitened``, even if the noise is white already.
+    """
     conditioner, values = signal.conditioner, signal.values
     signal.unwhitened = values
     if conditioner.grid_scale == FULL_GRID and all(
@@ -260,7 +278,11 @@ def spectrum(signal: Signal) -> Stage | None:
 
 
 def level(signal: Signal) -> None:
-    """Set the signal's `variance` and `levels`, from each pixel's intensity, place and frame."""
+    """Set the signal's `variance` and `levels`, from each pixel's intensity, place and frame.
+
+    The user's map of the noise, if there is one, takes the place of what is measured by place and
+    frame. No values change.
+    """
     conditioner, noises, holes = signal.conditioner, _noises(signal), signal.gaps
     whiteners = [Whitener(n.scaled(conditioner.strength), conditioner.grid_scale) for n in noises]
     intensity = _by_frames(

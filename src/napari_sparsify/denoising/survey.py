@@ -1,4 +1,9 @@
-"""The first step of denoising: from a bounded sample of the slices to their `Noise`."""
+"""The first step of denoising: from a bounded sample of the slices to their `Noise`.
+
+A slice is one image, volume or movie of the `Stack`, and its index is its position on the batch
+axes. A *kind* is a `NoiseGroup`: the noise that some slices of one channel share. *Grain* is noise
+that neighbouring pixels share.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +43,12 @@ class Survey:
 
 
 def survey(stack: Stack, options: Options) -> Survey:
-    """Return the noise that the user gave, fitted to the channels, or else measure it."""
+    """Return the noise that the user gave, fitted to the channels, or else measure it.
+
+    Given noise loses what the options say to keep, and is `_completed` from the image. An estimate
+    of one channel serves for all. Each of its kinds then has the channel's whole sample as its
+    members.
+    """
     if (given := options.noise) is None:
         return measure_sample(stack, options.choices)
     kinds = [
@@ -74,7 +84,11 @@ def measure_sample(stack: Stack, choices: Choices) -> Survey:
 
 
 def measure_blocks(stack: Stack, blocks: list[Array], choices: Choices) -> Signature:
-    """Measure the noise of each component of `blocks`, which are as `Stack.sample` gives them."""
+    """Measure the noise of each component of `blocks`, which are as `Stack.sample` gives them.
+
+    This is the full measurement, unlike `signature_of`. `choices` says what the user wants removed
+    or kept.
+    """
 
     def measure(part: int, part_choices: Choices) -> NoiseProfile:
         return measure_noise(
@@ -147,7 +161,10 @@ def sample_frames(clips: list[Array], pixels: int) -> list[Array]:
 
 
 def disagreement(stack: Stack, signature: Signature, other: Signature) -> float:
-    """Return how much two slices' noise differs. Up to 1, chance and content explain that."""
+    """Return how much two slices' noise differs, as a multiple of what chance and content explain.
+
+    So up to 1, they agree. `stack` only tells how many pixels the signatures came from.
+    """
     if len(signature) != len(other):
         return math.inf
     most = LEAST_SAMPLE_PIXELS // (1 if stack.series is None else 4)

@@ -36,6 +36,7 @@ _MAX_FLOOR_RATIO = 1.08
 class Verdict(IntEnum):
     """What a residual shows, ordered from best to worst. A result gets the highest of its parts."""
 
+    # `_SENTENCES` says what each means.
     NOTHING_REMOVED = 0
     NOISE = 1
     NOISE_IN_ONE_IMAGE = 2
@@ -131,6 +132,10 @@ def _verdict_map(done: DenoisedRun) -> Array:
 
 
 def _verdict(done: DenoisedRun) -> Verdict:
+    """Judge the residual, input minus result, of one plane or a few frames.
+
+    The first test that fails gives the verdict. Doubt of the noise's level is tested first.
+    """
     signal = done.whitened()
     residual = np.where(signal.untouched, 0, np.nan_to_num(done.values - done.denoised))
     if not residual.any():
@@ -159,6 +164,9 @@ def _doubt_of_level(signal: Signal) -> Verdict | None:
     """Return a verdict if the input's spectrum casts doubt on the noise's level, or else None.
 
     Only white noise is tested, and not that of single photons.
+
+    `signal` is the whitened input. `Blocks` are its squares of 8×8 pixels, and `ORDER` is the sum
+    of a DCT coefficient's two frequency indices, from 0 to 14.
     """
     conditioner = signal.conditioner
     if any(profile.spectrum is not None or profile.photon for profile in conditioner.profiles):
@@ -192,7 +200,10 @@ def _is_like_a_detector(profile: NoiseProfile) -> bool:
 
 
 def _has_level_floor(blocks: Blocks) -> bool:
-    """True if the spectrum of the flatter half of the blocks has stopped falling at its end."""
+    """True if the spectrum of the flatter half of the blocks has stopped falling at its end.
+
+    ``blocks.means`` must hold each block's noise variance, as in `_doubt_of_level`.
+    """
     bands = np.array([LOW, (ORDER == 8) | (ORDER == 9), ORDER >= 11])
     coarse, fine, finest = blocks.power(bands) / blocks.means
     flat = coarse <= np.median(coarse)
@@ -201,7 +212,10 @@ def _has_level_floor(blocks: Blocks) -> bool:
 
 
 def _has_patterns_left(done: DenoisedRun, signal: Signal) -> bool:
-    """True if the result still has over half of the input's stripes and ripple."""
+    """True if a component of the result has over half the RMS of its input's stripes and ripple.
+
+    Only patterns that were to be removed count. `signal` is ``done.whitened()``.
+    """
     conditioner = signal.conditioner
     for part, profile in enumerate(conditioner.profiles):
         if profile.patterns:
@@ -217,9 +231,10 @@ def _has_patterns_left(done: DenoisedRun, signal: Signal) -> bool:
 
 
 def _is_uncorrelated(residual: Array, series: bool) -> bool:
-    """True if a plane, or some frames, are like noise, by a test that needs no model of it.
+    """True if a `residual` is like white noise, by a test that needs no model of the noise.
 
-    What was lost of a specimen is shared by nearby pixels, or by the frames of a `series`.
+    It is a plane, or in a `series` (frames, rows, columns). What was lost of a specimen is shared
+    by nearby pixels, or by consecutive frames. Only positive correlation counts.
     """
     residual = residual.reshape(-1, *residual.shape[-2:])
     residual = np.nan_to_num(residual / (np.nanmax(np.abs(residual), initial=0) or 1))

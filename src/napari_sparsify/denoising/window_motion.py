@@ -1,4 +1,9 @@
-"""A recording's motion, which is estimated window by window and only once."""
+"""A recording's motion, which is estimated window by window and only once.
+
+A *window* is a batch of consecutive whole frames, given as a region with a slice for every axis. A
+frame's *placement* is a record with its displacement "field" and "line_offset" in pixels, and
+whether it is "reliable".
+"""
 
 from __future__ import annotations
 
@@ -108,16 +113,21 @@ class WindowMotion:
         return placements
 
     def _copies(self, key: Region, guide: Guide) -> tuple[Scratch, float]:
-        """Read the frames at `key`, and return their reduced copies and their line offset."""
+        """Read the frames at `key`, and return them downsampled, with their line offset.
+
+        The downsampled copies are (frames, channels, *axes). The offset is by how many of the full
+        frames' pixels the odd rows lie further along than the even ones.
+        """
         axes = self.reader.stack.axes
         indices = guide.chosen(axes, self.reader.slices_in(key))
         source = self.reader.read(key)
         return offloaded(reduced_copies_of)(source, axes, indices, key[self._series])
 
     def _reference(self, window: Region, guide: Guide) -> Track:
-        """Return the track of frames from all over the recording that this `window` is part of.
+        """Return the motion and mean image of frames from all over this `window`'s recording.
 
-        They are spread out so that no dark stretch can spoil the template.
+        They are spread out so that no dark stretch can spoil the template. They are read once, for
+        all windows.
         """
         chunks = self.reader.stack.axes[self._series].size // FRAMES_IN_CHUNK
         places = (np.arange(_REFERENCE_CHUNKS) + 0.5) * chunks // _REFERENCE_CHUNKS

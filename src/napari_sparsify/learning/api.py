@@ -172,9 +172,11 @@ def learn(
             ]
             pixels = sum(int(np.isfinite(block).sum()) for block in blocks)
             if stride is None:
+                # The largest stride that still gives enough patches.
                 widest = int((pixels / _ENOUGH_PATCHES) ** (1 / len(patch)) + 1e-9)
                 stride = 1 if spec.overlapping else max(min(widest, *patch), 1)
             stride = whole_number("stride", stride, 1, 10**6)
+            # About five arrays of the patches in double precision, in bytes.
             needed = 40 * math.prod(patch) * min(count, pixels // stride ** len(patch))
             require_memory(needed, "Lower max_patches.")
             signals = (
@@ -194,7 +196,10 @@ def learn(
 
 
 def _masked(image: Image, mask: Any, axis_names: AxisNames) -> Image:
-    """Return `image` cropped to the box around `mask`, with NaN outside the mask."""
+    """Return `image` cropped to the box around `mask`, with NaN outside the mask.
+
+    Its data are then a dask array. With a `mask` of None, the image is returned as it is.
+    """
     if mask is None:
         return image
     axes = resolve_axes(image.axes, axis_names=axis_names)
@@ -219,7 +224,9 @@ def _is_row(item: Any) -> bool:
 def _sample_blocks(source: Any, axes: Axes, mask: Any, image_count: int) -> Iterator[Array]:
     """Yield parts of planes or volumes from `source`, with NaN outside the `mask`.
 
-    The image is one of `image_count`, which share the pixels that may be read.
+    Each has the spanned `axes`, in double precision, and each colour is yielded by itself. `mask`
+    is the user's, or None. The image is one of `image_count`, which share the pixels that may be
+    read.
     """
     corner = (0,) * len(axes.shape)
     if mask is not None:

@@ -70,7 +70,8 @@ def _with_patch(
 ) -> UnionSettings:
     """Return `settings` with a user's patch `size`, checked against the shape `within`.
 
-    One number is the side within a frame, and leaves the length to the data.
+    `within` is (frames, *axes of a frame). One number is the side within a frame, and leaves the
+    number of frames to the data.
     """
     has_length = np.ndim(size) > 0
     given = np.ravel(size).tolist() * (1 if has_length else len(within) - 1)
@@ -86,10 +87,12 @@ def _with_patch(
 
 
 def _samples(stack: Stack, seed: int) -> list[Sequence[tuple[Array, Array]]]:
-    """Return a sample for each of some of a movie's slices.
+    """Return a sample for each of some of a movie's channels and slices.
 
-    Each has boxes from the longest scene of that slice's central block, registered and with white
-    noise.
+    Each is a list of space-time boxes, as the pairs of values and noise variance that
+    `Scene.read_marked` gives. They are registered and have white noise. They come from the central
+    block of the movie's first window, and from its longest scene: the most frames that show one
+    view.
     """
     with portion(0.1):
         engine = engine_for(stack, Options.of(stack, {"method": "dct", "rng": seed}))

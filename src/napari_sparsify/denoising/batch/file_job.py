@@ -47,6 +47,8 @@ def output_name(file: Path, stem: str) -> str:
     """Return the file name for the result of an image in `file`, whose name is to be `stem`.
 
     A BIDS file gets its derivative's name, unless `stem` differs from its own.
+
+    Otherwise it is ``<stem>.denoised`` with an ending from `_ENDINGS`, or else ".ome.tif".
     """
     if bids.is_bids(file) and stem == stem_of(file):
         return bids.derivative_stem(file) + _ENDINGS[NIFTI]
@@ -129,6 +131,8 @@ class FileJob:
 
         `record` has more entries for the saved settings. `claim` is what `claimed` gave for the
         output, if the caller already holds its lock.
+
+        The result of a lazy input keeps no blocks, so reading its image would denoise it again.
         """
         settings = dict(settings)
         reference = settings.pop("reference", None)

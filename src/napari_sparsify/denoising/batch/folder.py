@@ -1,4 +1,8 @@
-"""Denoising every image in a folder."""
+"""Denoising every image in a folder.
+
+A *scene* is one image of a file, which may hold several. A *row* is a dict with the `_COLUMNS` of
+the log.
+"""
 
 import hashlib
 import json
@@ -162,6 +166,7 @@ def rows_of(
 
 
 def _working_bytes(entry: Entry) -> int:
+    """Return about how much memory denoising the entry takes, or 0 if it is passed over."""
     return 0 if entry.scene is None else IMAGE_BYTES * math.prod(entry.scene.image.shape)
 
 
@@ -184,7 +189,11 @@ def _in_groups(listed: Iterable[Entry]) -> Iterator[list[Entry]]:
 
 
 def _stacks(files: Sequence[Path], settings: dict[str, Any]) -> Iterator[Stack]:
-    """Yield one scene of each file that can be read. The others are reported in their turn."""
+    """Yield one scene of each file that can be read with these `settings` of `denoise`.
+
+    The nth file gives its nth scene, counting round. Other files are skipped silently here, and are
+    reported in their turn.
+    """
     for number, file in enumerate(files):
         try:
             scenes = read_scenes(file)
@@ -222,9 +231,14 @@ def _content_digest(files: tuple[tuple[Path, int, int], ...]) -> Any:
 
 
 def _digest(paths: Sequence[Path], settings: dict[str, Any], sidecars: bytes) -> str:
-    """Return a digest of an image's files and settings, to tell if an output is stale."""
+    """Return a digest of an image's files and settings, to tell if an output is stale.
+
+    It reads every byte of the `paths`, which are files or stores. `sidecars` is the content of the
+    files that describe the image, as in BIDS.
+    """
 
     def plain(value: Any) -> Any:
+        """Return a setting that JSON cannot hold, such as an array or a model, as its values."""
         if isinstance(value, Noise):
             return value.as_lists()
         if isinstance(value, Motion):
@@ -272,6 +286,10 @@ class _Folder:
         return row | outcome | {"note": f"{entry.note} {outcome.get('note', '')}".strip()}
 
     def _denoise(self, entry: Entry) -> dict[str, Any]:
+        """Denoise and save an entry unless that is already done, and return its cells of the log.
+
+        It waits if another process is writing the same output. Failures are raised.
+        """
         assert entry.scene is not None
         started = time.perf_counter()
         name = entry.file.relative_to(self.source).with_name(output_name(entry.file, entry.name))
@@ -306,7 +324,11 @@ class _Folder:
 
 
 def _is_done(output: Path, job: str, overwrite: bool) -> bool:
-    """True if `output` exists and is this `job`'s. Another job's is refused unless `overwrite`."""
+    """True if `output` exists, and its saved settings have this `job`, which `_digest` gave.
+
+    An output that is damaged or from another job raises `FileError`, or with `overwrite` gives
+    False. A damaged folder that is not OME-Zarr is refused even then.
+    """
     if not (output.exists() or output.is_symlink()):
         return False
     try:

@@ -28,6 +28,8 @@ class Entry:
 
     With a `scene`, it is an image to denoise, and `name` is the stem of its result's name. Without
     one, `status` and `note` say why the `file` is passed over.
+
+    A scene is one image of a file, which may hold several. The `status` is "skipped" or "failed".
     """
 
     file: Path
@@ -73,7 +75,10 @@ def _reason_to_ignore(path: Path) -> str:
 
 
 def reason_to_skip(path: Path) -> str:
-    """Return a sentence on why a path is not denoised, or "" if it should be read as an image."""
+    """Return a sentence on why a path is not denoised, or "" if it should be read as an image.
+
+    It may open the file to tell. A file that cannot be opened gives "".
+    """
     if reason := _reason_to_ignore(path):
         return reason
     if path.is_dir() and not is_store(path):
@@ -124,6 +129,8 @@ def entries(paths: Sequence[Path]) -> Iterator[list[Entry]]:
     """Yield a list of entries for each path: its scenes, or the reason that it is passed over.
 
     An image that lies in several files is listed once, under the first of them.
+
+    Its other files each get an entry that says so. Files are opened as they are reached.
     """
     stems = Counter(
         (path.parent, stem_of(path).lower()) for path in paths if not reason_to_skip(path)

@@ -39,7 +39,11 @@ _SLICES_A_FILE = 2
 
 @dataclass
 class _Pool:
-    """Samples of one channel, from the files whose noise agrees there."""
+    """Samples of one channel, from the files whose noise agrees there.
+
+    `blocks` are as `Stack.sample` gives them. `stack` and `signature` are those of the first
+    sample, and the stack has its axes and type but no pixels.
+    """
 
     stack: Stack
     channel: int
@@ -48,6 +52,7 @@ class _Pool:
 
     @property
     def layout(self) -> tuple[int, int, bool]:
+        """What samples must share: the channel, the number of axes, and whether it is a series."""
         return self.channel, self.blocks[0].ndim, self.stack.series is None
 
     def agrees_with(self, other: _Pool) -> bool:
@@ -55,6 +60,7 @@ class _Pool:
         return alike and disagreement(self.stack, self.signature, other.signature) <= 1
 
     def measured(self, choices: Choices) -> NoiseGroup:
+        """Measure the pool's noise in full, with the user's `choices` of what to remove or keep."""
         profiles = measure_blocks(self.stack, self.blocks, choices)
         return NoiseGroup(self.channel, profiles, self.signature)
 
@@ -116,7 +122,11 @@ class Shared:
         return shared
 
     def _fit_models(self, pools: list[_Pool], options: Options, folder: Path) -> None:
-        """Load or learn a model for each number of axes. Saved ones must have the same settings."""
+        """Load `models` from `folder`, and learn and save one for any other number of axes.
+
+        Each is learned from the first of the `pools` with that many axes, at a strength of 1. Saved
+        models that were learned with other settings are refused.
+        """
         saved = sorted(folder.glob("shared-model*.npz"))
         self.models = {len(model.patch_shape): model for model in map(load_model, saved)}
         asked = {
@@ -151,6 +161,9 @@ class Shared:
         """Return the keywords of `denoise` with whatever shared noise and model suit this image.
 
         The second value is a note for the log on what did not suit it, or "".
+
+        A shared model takes the place of any `LEARNING_SETTINGS`. The image's noise is sampled to
+        tell whether the shared estimate suits it.
         """
         notes = []
         if self.noise is not None:
