@@ -78,10 +78,10 @@ def inverse_cholesky(matrices: Array) -> Array:
     """Return L^-1 for each real, positive definite matrix L L^T of a (count, size, size) stack.
 
     L is lower triangular. For small matrices this is several times faster than LAPACK's loop, since
-    rows are eliminated in blocks, by products over the whole stack. In the columns that are still
-    to be eliminated, the finished rows hold L^T.
+    rows are eliminated in blocks, by products over the whole stack. Definiteness is not checked.
     """
     size = matrices.shape[-1]
+    # Its finished rows hold L^-1, and L^T in the columns that are still to be eliminated.
     factor = np.empty_like(matrices)
     for start in range(0, size, _ROWS_AT_ONCE):
         block = slice(start, start + _ROWS_AT_ONCE)
@@ -102,6 +102,7 @@ def _small_inverse_cholesky(matrices: Array) -> Array:
     The stack is moved to the last axis, so each step of the elimination is one vector operation.
     """
     size = matrices.shape[-1]
+    # Each matrix has the identity beside it. The elimination turns [L L^T, I] into [L^T, L^-1].
     work = np.zeros((size, 2 * size, len(matrices)), matrices.dtype)
     work[:, :size] = matrices.transpose(1, 2, 0)
     work[np.arange(size), size + np.arange(size)] = 1
@@ -113,7 +114,7 @@ def _small_inverse_cholesky(matrices: Array) -> Array:
 
 
 def smoothstep(values: Array, ends: tuple[float, float]) -> Array:
-    """Map values smoothly from 0 at ``ends[0]`` to 1 at ``ends[1]``, as smoothstep does.
+    """Map values from 0 at ``ends[0]`` to 1 at ``ends[1]``, along the curve 3 t^2 - 2 t^3.
 
     The result is constant beyond the ends.
     """
@@ -131,7 +132,7 @@ def looks_like_image(values: Array, axes: Sequence[int]) -> bool:
     """True if the values look like an image along `axes`, and not like k-space.
 
     K-space has most of its energy in a few samples. An image has that only after its Fourier
-    transform, so the sums of fourth powers before and after the transform are compared.
+    transform. So it is an image if the transform more than triples the sum of fourth powers.
     """
     values = values / (np.abs(values).max() or 1)
     spectrum = np.fft.fftn(values, axes=tuple(axes), norm="ortho")

@@ -22,7 +22,7 @@ def reoriented(image: Image, target: Axes, what: str) -> Image:
     `what` names the image in messages, as in "mask" or "phase". Two scans that both have a position
     in a body are matched by that, and must cover the same voxels. Other images are matched by the
     names of their axes, and one without names is left as it is. If anything is changed, the result
-    has unnamed axes and a note that says so.
+    has unnamed axes, and a note that says so in place of its earlier notes.
     """
     spatial, target_spatial = image.axes.having(*SPACE), target.having(*SPACE)
     order, flipped = spatial, list[int]()
@@ -45,7 +45,11 @@ def reoriented(image: Image, target: Axes, what: str) -> Image:
 
 
 def _order_by_name(axes: Axes, target: Axes, what: str) -> list[int]:
-    """Return the numbers of the spatial `axes`, in the order that the target has their roles."""
+    """Return the numbers of the spatial `axes`, in the order that the target has their roles.
+
+    The target must have all those roles. If the axes are named in the usual order z, y, x, and the
+    array fits the target only as it is, they keep their order. If it fits both ways, it is refused.
+    """
     spatial = axes.having(*SPACE)
     roles = [target[place].role for place in target.having(*SPACE)]
     order = sorted(spatial, key=lambda place: roles.index(axes[place].role))

@@ -13,7 +13,7 @@ from .types import Array, Region, Shape, Source
 
 # A dask array with more chunks than this is too slow to slice or rechunk through dask itself.
 MANY_CHUNKS = 2000
-# How many reads `Cached` keeps: enough for all the windows of one sample.
+# How many reads `Cached` keeps: enough for all the regions of one sample of an image.
 _CACHED_READS = 160
 
 
@@ -50,7 +50,11 @@ def is_lazy(image: Any) -> bool:
 
 
 def output_dtype(dtype: Any) -> np.dtype[Any]:
-    """Return the real or complex type of a result: double precision only for double input."""
+    """Return the type of the result for an input of this `dtype`.
+
+    Complex input gives a complex type, and any other a float. It has double precision only if the
+    input does, so all integers give float32.
+    """
     dtype = np.dtype(dtype)
     if dtype.kind == "c":
         return np.dtype(np.complex64 if dtype.itemsize == 8 else np.complex128)
@@ -58,7 +62,10 @@ def output_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def load(part: Source) -> Array:
-    """Return a source, or a part of one, as a NumPy array. A masked array keeps its mask."""
+    """Return a source, or a part of one, as a NumPy array. A masked array keeps its mask.
+
+    A dask array is computed on this thread alone, unless its data are held by a cluster.
+    """
     if hasattr(part, "__dask_graph__") and dask.is_dask_collection(part):
         scheduler: Any = "synchronous"
         if _held_by_cluster(part):  # only the cluster can supply these, even on its own workers
@@ -96,7 +103,10 @@ def read(source: Source, key: Region) -> Array:
 
 
 def as_dask(source: Source, chunks: Any = None) -> da.Array:
-    """Return the source as a dask array, without reading it, and with these `chunks` if given."""
+    """Return the source as a dask array, without reading it, and with these `chunks` if given.
+
+    `chunks` takes any form that dask's ``rechunk`` does.
+    """
     if is_dask(source):
         return source if chunks is None else source.rechunk(chunks)
     # Through a wrapper, dask neither hashes nor copies the array.

@@ -1,6 +1,7 @@
 """What an image's axes are: each one's role, step, unit and origin, and the channels' names.
 
-The *place* of an axis is its number in the array, counted from 0.
+The *place* of an axis is its number in the array, counted from 0. The *spanned* axes are those
+along which a filter's patches extend.
 """
 
 from __future__ import annotations
@@ -49,6 +50,7 @@ MIN_PLANE_SIDE = 16
 
 
 def _first_word(name: str) -> str:
+    """Return the first run of letters in `name`, in lower case: "te" for "TE_1 (ms)"."""
     return next(iter(re.findall(r"[^\W\d_]+", name.lower())), "")
 
 
@@ -102,7 +104,10 @@ class Axis:
     ) -> Axis:
         """Make an axis whose role follows from its name and unit. Time is never taken for space.
 
-        A time axis with a unit of length loses that unit. A few wavelengths are channels.
+        `unit` may have any spelling that `parse_unit` knows, and is dropped if there is neither a
+        step nor an origin. A time axis with a unit of length loses that unit. Up to
+        `MAX_CHANNELS_GUESSED` wavelengths are channels, and a colour axis must have a size of 3 or
+        4.
         """
         word = _first_word(name)
         roles = [role for role, words in _WORDS_BY_ROLE.items() if word in words.split()]
@@ -124,7 +129,8 @@ class Axis:
     def at(cls, name: str, positions: ArrayLike, unit: str | None = None) -> Axis:
         """Make an axis from the position of each of its pixels, in `unit`.
 
-        Its step is their mean spacing, and it keeps the positions only if they are uneven.
+        Its step is their mean spacing, and it keeps the positions only if they are uneven. If any
+        is not finite, the axis has no step, unit or origin.
         """
         places = np.asarray(positions, float)
         if not np.isfinite(places).all():
@@ -152,7 +158,10 @@ class Axis:
         return self.positions[index] if self.positions else self.origin + (self.step or 0) * index
 
     def in_unit(self, unit: str | None) -> Axis:
-        """Return this axis converted to `unit`, or unchanged if that measures another quantity."""
+        """Return this axis converted to `unit`, or unchanged if that measures another quantity.
+
+        Where neither unit is a length or a time, the numbers stay and only the unit is replaced.
+        """
         if quantity_of(self.unit) != quantity_of(unit):
             return self
         return replace(
@@ -195,7 +204,8 @@ class Axes:
     channels
         A `Channel` for each index of the channel axis, or one for the whole image. It may be empty.
     omitted
-        Axes of length 1 that the array leaves out, such as the depth of a lone plane.
+        The `Axis` of each dimension of length 1 that the array leaves out, such as the depth of a
+        lone plane.
     directions
         For a rotated or sheared image, a square matrix over all axes, also omitted ones, whose
         columns are the unit vectors along which they run. Otherwise None.
@@ -203,9 +213,9 @@ class Axes:
         For an image that has a position in a body, NIfTI's name for its coordinate frame, such as
         "scanner". The world's x, y and z then point right, forward and up.
     spanned
-        The numbers of the axes that a patch spans, once they are chosen. A *slice* is the part of
-        the array along those axes and colour, at one index of all others. For a series that is
-        denoised, the series axis comes first, then any depth, then the plane.
+        The numbers of the axes that a patch spans. It is empty until `resolve_axes` chooses them.
+        A *slice* is the part of the array along those axes and colour, at one index of all others.
+        For a series that is denoised, the series axis comes first, then any depth, then the plane.
     channel_place
         For one channel that was taken from several, the number that their axis had.
     provenance
@@ -280,7 +290,7 @@ class Axes:
 
     @property
     def channel_axis(self) -> int | None:
-        """The number of the axis whose channels are filtered separately, unlike RGB; or None."""
+        """The number of the axis whose role is "channel", or None. An RGB axis does not count."""
         return next(iter(self.having("channel")), None)
 
     @property
@@ -295,7 +305,7 @@ class Axes:
 
     @property
     def plane(self) -> tuple[int, ...]:
-        """The numbers of the two spanned axes that make a frame, in increasing order.
+        """The numbers of the two spanned axes that are rows and columns, in increasing order.
 
         They are the last two or, if one of those is shorter than `MIN_PLANE_SIDE`, the longest two.
         """
@@ -349,15 +359,16 @@ class Axes:
         return np.eye(len(self.every)) if self.directions is None else np.array(self.directions)
 
     def directed(self, matrix: Array) -> Axes:
-        """Return a copy that has this `direction_matrix`."""
+        """Return a copy whose `directions` are `matrix`, or None if that is the identity."""
         upright = np.allclose(matrix, np.eye(len(matrix)), rtol=0, atol=1e-12)
         return replace(self, directions=None if upright else tuple(map(tuple, matrix.tolist())))
 
     def picked(self, places: Sequence[int], omitted: Sequence[int] | None = None) -> Axes:
         """Return the axes numbered `places`, in that order, with `spanned` cleared.
 
-        `omitted` numbers the result's omitted axes, which by default stay the same. Both index
-        `every`, and an axis in neither is dropped.
+        `omitted` lists the axes that become the result's `omitted`, by default those that are
+        omitted now. Both are indices into `every`, and an axis in neither is dropped. The
+        `channels` are kept even if their axis is not.
         """
         omitted = range(len(self), len(self.every)) if omitted is None else omitted
         items, left_out = (tuple(self.every[p] for p in part) for part in (places, omitted))

@@ -16,6 +16,7 @@ from .units import parse_unit, quantity_of
 
 # An axis by its number or its name.
 AxisOption: TypeAlias = int | str
+# The axis of the channels, "auto" to go by the axes' roles, or None if there is none.
 ChannelAxis: TypeAlias = AxisOption | None
 # A letter for each axis, or a name for each.
 AxisNames: TypeAlias = str | Sequence[str] | None
@@ -56,9 +57,14 @@ def resolve_axes(
 ) -> Axes:
     """Return the `known` axes as these keywords of `denoise` describe them, with `spanned` set.
 
-    Without `axes`, a patch spans up to three axes of space, or with no `axis_names` either, those
-    that were chosen earlier. Axes of length 1 are never spanned. A spanned axis with no role gets a
-    free one of x, y and z.
+    `axes` names the two or three axes that a patch spans. If it and `axis_names` are both None, a
+    choice that is already in ``known.spanned`` is kept. Failing that, a patch spans the spatial
+    axes, made up to a plane as in `_default_span`. In either of these cases only the last three
+    count. Axes of length 1 are never spanned, and a spanned axis with no role gets a free one of x,
+    y and z.
+
+    `channel_axis` and `rgb` are applied by `_with_channels`, `axis_names` by `renamed`, and
+    `spacing` and `unit` by `rescaled`.
     """
     if len(known) < 2:
         raise InputError(f"An image needs at least two axes; this has shape {known.shape}.")
@@ -127,7 +133,11 @@ def with_role(known: Axes, place: int, role: Role) -> Axes:
 
 
 def _letters(known: Axes, axis_names: AxisNames) -> str:
-    """Return `axis_names` as one string of `LETTERS`, also if it is a list of names."""
+    """Return `axis_names` as one string of `LETTERS`, also if it is a list of names.
+
+    None gives "". A name in a list stands for the role that `Axis.named` gives it. Nothing is
+    checked here.
+    """
     if not isinstance(axis_names, list | tuple):
         return "" if axis_names is None else str(axis_names).upper()
     sizes = [*known.shape, *[1] * len(axis_names)]
@@ -136,7 +146,10 @@ def _letters(known: Axes, axis_names: AxisNames) -> str:
 
 
 def renamed(known: Axes, axis_names: AxisNames) -> Axes:
-    """Return the axes with the roles and names that ``axis_names`` gives. None changes nothing."""
+    """Return the axes with the roles and names that ``axis_names`` gives. None changes nothing.
+
+    A "?" takes away an axis's role, unless that role was only `assumed`, which then stays.
+    """
     if axis_names is None:
         return known
     letters = _letters(known, axis_names)
@@ -162,7 +175,16 @@ def renamed(known: Axes, axis_names: AxisNames) -> Axes:
 def _with_channels(
     known: Axes, spanned: Sequence[int], channel_axis: ChannelAxis, rgb: bool | None
 ) -> Axes:
-    """Apply `channel_axis` and `rgb`. An axis that they displace as channels becomes "slices"."""
+    """Give the roles "channel" and "colour" as `channel_axis` and `rgb` ask.
+
+    `spanned` lists the axes that the user chose for patches, and may be empty. With "auto", the
+    known roles stay, except that a spanned axis loses either of these two. A last axis with no role
+    is then taken for colour if it has 3 or 4 values, behind two axes longer than
+    `_LEAST_COLOUR_SIDE`. With None there is no channel axis, and colour only if `rgb` is True.
+
+    `rgb` says whether channels on the last axis are colour, and None leaves that to the axis's role
+    and size. An axis that no longer holds channels or colour becomes "slices".
+    """
     shape, last = known.shape, len(known) - 1
     if rgb and (len(shape) < 3 or shape[-1] not in (3, 4)):
         raise InputError(f"rgb=True needs a last axis of 3 or 4, but the shape is {shape}.")
@@ -214,9 +236,10 @@ def _default_span(known: Axes) -> list[int]:
 def guess_roles(known: Axes) -> Axes:
     """Guess the plane and the channels of a layer or file whose axes do not name them.
 
-    If no axis is y or x, those roles go to the last two unknown axes that are not short. A lone
-    unknown axis of 2 to `MAX_CHANNELS_GUESSED` pixels becomes the channels, wherever it is.
-    Otherwise such an axis becomes "slices" if it is the last.
+    If no axis is y or x, those roles go to the last two unknown axes of 8 pixels or more, or
+    failing that the longest. If just one unknown axis is left with 2 to `MAX_CHANNELS_GUESSED`
+    pixels, and there are no channels or colour yet, it becomes the channels. Otherwise such an
+    axis becomes "slices" if it is the last.
     """
     if not known.having("y", "x"):
         free = known.having("unknown")
@@ -240,6 +263,9 @@ def rescaled(known: Axes, spacing: Sequence[float] | None, unit: UnitOption) -> 
     One `unit` applies to all spatial axes. Without it, `spacing` is in each axis's unit, or in µm
     for a spatial axis that has none. One `spacing` is the side of a square pixel. A sequence of
     either has a value for every axis, for all but channels and colour, or for the spanned axes.
+
+    An axis that had a step but no unit keeps that number, now in `unit`. An axis with no role
+    becomes a series if it is given a unit of time. Channels and colour are never changed.
     """
     units: dict[int, str | None] = {}
     if isinstance(unit, str):
@@ -298,7 +324,11 @@ def timed_axis(axis: Axis, times: Times, unit: str) -> Axis:
 
 
 def _places_of(known: Axes, name: str, count: int) -> Sequence[int]:
-    """Return the numbers of the axes that `count` values of the keyword `name` refer to."""
+    """Return the numbers of the axes that `count` values of the keyword `name` refer to.
+
+    They are all axes, all but channels and colour, or the spanned axes: the first of these that has
+    `count` members. If none has, an `InputError` is raised.
+    """
     every = range(len(known))
     without_channels = [place for place in every if place not in known.having("channel", "colour")]
     for places in (every, without_channels, sorted(known.spanned)):

@@ -1,4 +1,7 @@
-"""An array that is computed block by block: any part of it, all of it, or as a dask array."""
+"""An array that is computed block by block: any part of it, all of it, or as a dask array.
+
+Blocks, batches and keys are all given as a `Region`, in the indices of the whole array.
+"""
 
 from __future__ import annotations
 
@@ -74,7 +77,7 @@ class Schedule:
     def each_batch(
         self, work: Callable[[Region], Value], batches: list[Region], *, portable: bool = False
     ) -> Generator[Value]:
-        """Yield ``work(batch)`` in order. `portable` is as in `spread`.
+        """Yield ``work(batch)`` in order. If `portable`, offloaded work may go to a dask cluster.
 
         Batches run side by side. If they are few and large they take turns, and the workers share
         the blocks of each.
@@ -132,7 +135,9 @@ class BlockArray:
     def visit(self, key: Region, use: Callable[[Region, Excerpt], Value]) -> list[Value]:
         """Return ``use(block, values)`` for each block that `key` touches, in C order.
 
-        `key` must lie within one batch. Blocks that are not cached are computed first.
+        `block` is the whole block's region, and `values` an `Excerpt` that holds it. `key` must lie
+        within one batch. A block that is not cached is computed first. `use` may be called on
+        several threads at once.
         """
         blocks = self.schedule.blocks.blocks(key)
         cached = {corner(block): self._kept.get(corner(block)) for block in blocks}
@@ -162,7 +167,11 @@ class BlockArray:
 
     @property
     def can_keep_all(self) -> bool:
-        """True if the cache has room for all blocks, and on disk for what was learned of them."""
+        """True if the cache has room for all the blocks that it does not hold yet.
+
+        On disk, three times their size must be free, since the denoiser also stores there what it
+        learned of each block, such as a series's atoms.
+        """
         missing = math.prod(self.shape) * self.dtype.itemsize - self._kept_bytes
         return self.keeps and missing * (3 if self._goes_to_disk else 1) <= self._room()
 
@@ -177,6 +186,7 @@ class BlockArray:
 
     @property
     def _goes_to_disk(self) -> bool:
+        """True if the cache is in temporary files, as it is for a large array of costly blocks."""
         size = math.prod(self.shape) * self.dtype.itemsize
         return self.schedule.costly and size > scratch.MOST_IN_MEMORY
 
@@ -211,8 +221,8 @@ class BlockArray:
     def to_dask(self, title: str, chunks: Grid | None = None, owner: object = None) -> da.Array:
         """Return it as a dask array whose name starts with `title`, with one task for each block.
 
-        `chunks` is a finer grid, whose chunks are cut from the blocks. ``abandon(owner)`` cancels
-        the tasks that are under way, and the default `owner` is this array.
+        `chunks` is a finer grid, each of whose chunks must lie within one block. `owner` is any
+        object, by default this array: ``executor.abandon(owner)`` cancels the running tasks.
         """
         grid, name = self.schedule.blocks, f"{title}-{uuid.uuid4().hex}"
         chunks, meta = chunks or grid, np.empty((0,) * len(grid.shape), self.dtype)
@@ -227,7 +237,11 @@ class BlockArray:
         return da.Array(tasks, name, chunks.chunks, meta=meta)
 
     def _tasks(self, name: str, owner: object) -> dict[Any, Any]:
-        """Return a dask graph in which the task of each block gives its `Excerpt`."""
+        """Return a dask graph in which the task of each block gives its `Excerpt`.
+
+        A task's key is (`name`, *the block's position in the grid). The graph includes the tasks of
+        the `base`, on which these depend.
+        """
         grid, task = self.schedule.blocks, _Task(self, owner, as_array=False)
         tasks = {} if self.base is None else self.base[0]._tasks(f"base-{name}", owner)
         for key in grid.blocks():
@@ -247,7 +261,7 @@ def _cut(key: Region, values: Excerpt) -> Array:
 
 
 def excerpt_of(array: Source, key: Region, major: int = 0) -> Excerpt:
-    """Return an `Excerpt` that holds the region `key` of any array, as `Excerpt.of` does.
+    """Return an `Excerpt` of the region `key` of any array, with axis `major` stored first.
 
     A `BlockArray` gives its blocks as they are, with no copying and whatever `major` is.
     """
@@ -264,6 +278,11 @@ class _Task:
         self.array, self.owner, self.as_array = array, owner, as_array
 
     def __call__(self, block_id: Shape, *of_base: Excerpt) -> Array | Excerpt:
+        """Return the block at position `block_id`: an array if `as_array`, or an excerpt.
+
+        `of_base` are blocks of the `base` that other tasks have computed. They are put in its
+        cache, so that this task does not compute them again.
+        """
         if self.array.base is not None:
             for values in of_base:
                 self.array.base[0]._keep(values.parts[0][0], values)

@@ -41,7 +41,11 @@ def choice(name: str, value: object, table: Mapping[str, Entry]) -> Entry:
 
 
 def only_settings(method: str, given: Mapping[str, object], known: Collection[str]) -> None:
-    """Refuse a `given` setting that is not None and not `known`, since `method` would ignore it."""
+    """Refuse the settings that `method` would ignore.
+
+    `given` maps keywords to the user's values, where None means left out. `known` lists the
+    keywords that the method takes.
+    """
     for name, value in given.items():
         if value is not None and name not in known:
             raise InputError(f"{name}= does not apply to method={method!r}. Leave it out.")

@@ -21,7 +21,11 @@ _VALUES_AT_ONCE = 2**23
 
 
 def chunk_boxes(source: Source, key: Region) -> list[Region]:
-    """Split the region `key` into boxes of a bounded size that do not cut the source's chunks."""
+    """Split the region `key` into boxes of a bounded size that do not cut the source's chunks.
+
+    The boxes are in the source's indices. Each has at most `_VALUES_AT_ONCE` values, unless one
+    chunk has more.
+    """
     size, sides = list(chunk_shape(source) or [1] * len(key)), region_shape(key)
     for axis in reversed(range(len(size))):
         count = max(_VALUES_AT_ONCE // math.prod(map(min, size, sides)), 1)
@@ -71,7 +75,10 @@ class Excerpt:
 
     @classmethod
     def holding(cls, shape: Shape, key: Region, values: Array, major: int = 0) -> Excerpt:
-        """Make an excerpt that holds `values` at `key`. They are not copied, and may be masked."""
+        """Make an excerpt that holds `values` at `key`. They are not copied, and may be masked.
+
+        `shape` is that of the whole array, and `values` have the shape of `key`.
+        """
         stored = Scratch.of(np.moveaxis(np.asarray(values), major, 0))
         excerpt = cls(shape, values.dtype, [(key, stored)], major)
         if np.ma.is_masked(values):
@@ -80,7 +87,10 @@ class Excerpt:
 
     @classmethod
     def of(cls, source: Source, key: Region, major: int = 0) -> Excerpt:
-        """Make an excerpt of ``source[key]``. A lazy source is read now, each chunk once."""
+        """Make an excerpt of ``source[key]``. A lazy source is read now, each chunk once.
+
+        Of an array in memory it holds a view, which follows later changes to that array.
+        """
         shape = tuple(source.shape)
         if not is_lazy(source) or math.prod(region_shape(key)) <= _VALUES_AT_ONCE:
             return cls.holding(shape, key, read(source, key), major)
@@ -132,7 +142,7 @@ class Excerpt:
         )
 
     def copy_to(self, array: Array) -> None:
-        """Copy the parts to their places in `array`, which has the whole `shape`."""
+        """Copy the parts to their places in `array`, of the whole `shape`. Any mask is ignored."""
         for place, stored in self.parts:
             target: Any = np.moveaxis(array[place], self.major, 0)
             for span in stored.spans():

@@ -38,7 +38,8 @@ from .scratch import free_temporary_space
 # Work that touches less memory than this in all takes a second or two, which is too short to gain
 # from processes.
 LARGE_BYTES = 4e8
-# A divisible piece of this size can keep all workers busy by itself.
+# A *divisible* piece is one that spreads its own work further. One that takes so many bytes can
+# keep all workers busy by itself.
 SELF_SUFFICIENT_BYTES = 1e9
 # The speed-up of a divisible piece on threads, whatever their number.
 _GAIN_FROM_THREADS = 1.6
@@ -71,6 +72,9 @@ def spread(
     portable: bool = False,
 ) -> Generator[Value]:
     """Yield ``work(item)`` in order, with as many side by side as the workers and memory allow.
+
+    An item that runs beside others sees a `worker_count` of 1, so a `spread` inside it runs on its
+    own thread. Each item gets an equal share of the progress.
 
     Parameters
     ----------
@@ -118,6 +122,7 @@ def _is_faster_in_turn(count: int, side_by_side: int, bytes_each: float) -> bool
 
     The alternative is to run `side_by_side` of them at a time.
     """
+    # These are the speed-ups of one item that has all the workers. A process is 90% efficient.
     from_processes = 0.9 * min(worker_count(), bytes_each / _BYTES_PER_CORE)
     gain = from_processes if bytes_each >= LARGE_BYTES else _GAIN_FROM_THREADS
     return bytes_each >= SELF_SUFFICIENT_BYTES or gain > count / math.ceil(count / side_by_side)
@@ -129,6 +134,7 @@ def _count_in_memory(bytes_each: float) -> int:
 
 
 def _should_use_processes(total_bytes: float) -> bool:
+    """True if work that touches `total_bytes` of memory is worth processes, and can have them."""
     may_start = total_bytes >= LARGE_BYTES and _may_start.get() and processes.can_start()
     return may_start and free_temporary_space() > _LEAST_TEMPORARY_BYTES
 
@@ -222,6 +228,7 @@ def active_client() -> Any:
 
 
 def _on_cluster_worker() -> bool:
+    """True if this code runs inside a task of a dask.distributed cluster."""
     if "distributed" in sys.modules:
         from distributed import get_worker
 
@@ -231,6 +238,7 @@ def _on_cluster_worker() -> bool:
 
 
 def _run_on_cluster(job: Job, arguments: tuple[Any, ...]) -> Any:
+    """Return ``job.function(*arguments)`` from the active cluster. A cancel here stops the wait."""
     from distributed import wait
 
     client = active_client()
@@ -257,5 +265,6 @@ class _Box:
         return self.value
 
     def run(self, function: Callable[..., Value]) -> Value:
+        """On a cluster's worker, call `function` with the boxed tuple as its arguments."""
         with dask_task(self, 1, 0):
             return function(*self.value)

@@ -49,8 +49,9 @@ def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
 def contrast_limits(values: Array, *, signed: bool = False) -> tuple[float, float]:
     """Return display limits (low, high) that a few extreme pixels do not decide.
 
-    They are the 0.1 and 99.9 percentiles of the finite values, of which up to a million are
-    sampled, and `high` is always above `low`. If `signed`, they are symmetric about zero.
+    They are the 0.1 and 99.9 percentiles of the finite real `values`, of which up to a million are
+    sampled, and `high` is always above `low`. If `signed`, they are minus and plus the 99.9
+    percentile of the magnitudes.
     """
     values = np.ma.compressed(np.ma.masked_invalid(values.ravel()[:: values.size // 10**6 + 1]))
     if values.size == 0:
@@ -89,7 +90,11 @@ def draw_image(
 
 
 def draw_history(axes: Axes, history: Mapping[str, Sequence[float] | Array]) -> None:
-    """Plot a history's first entry against the iteration. It is the quantity that should fall."""
+    """Plot the first entry of a `history` against the iteration.
+
+    A history maps each quantity's name to its value at every iteration. The first is the one that
+    should fall, such as the objective.
+    """
     name, values = next(iter(history.items()))
     axes.plot(np.arange(1, len(values) + 1), values, marker="." if len(values) < 3 else None)
     axes.set(xlabel="Iteration", ylabel=name.replace("_", " ").capitalize())

@@ -28,9 +28,9 @@ DESKTOP_FILE_PREFIXES = (".DS_Store", "._", "Thumbs.db", "desktop.ini")
 
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
-    """Wrap the reading of a file: require that it exists, and protect it from the run's writes.
+    """Wrap the reading of a file: require that it exists, and note it as an input for `guard`.
 
-    Errors inside become a `FileError`, as in `parsing`.
+    Errors inside become a `FileError` that names the format `what`, as in `parsing`.
     """
     if not path.exists():
         raise FileNotFoundError(f"There is no file {path}.")
@@ -126,7 +126,11 @@ def write_archive(
 
 
 def archive_header(path: Path) -> dict[str, Any]:
-    """Return the JSON header of a file from `write_archive`, or {} for any other .npz file."""
+    """Return the JSON header of a file from `write_archive`, or {} for any other .npz file.
+
+    The header has "format", "version", "written_by" and the writer's own fields. An archive whose
+    arrays exceed `MAX_ARCHIVE_BYTES` is refused.
+    """
     headers = npz_headers(path)
     if "header" not in headers or headers["header"][1].kind != "U":
         return {}
@@ -141,7 +145,8 @@ def read_archive(
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the header and the arrays of a file from `write_archive`.
 
-    A file of another `kind`, or of a version above `file_version`, is refused.
+    A file of another `kind`, or of a version above `file_version`, is refused. Call it inside
+    `reading`, since its errors' messages do not name the file.
     """
     header = archive_header(path)
     if header.get("format") != f"napari-sparsify {kind}":
@@ -161,7 +166,10 @@ def as_cell(value: Any) -> Any:
 
 
 def append_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Append rows that have the same keys to a CSV file. A new file gets the keys as a header."""
+    """Append rows that have the same keys to a CSV file. A new file gets the keys as a header.
+
+    The values are written in each row's own order, and are not matched to an existing header.
+    """
     with path.open("ab+") as stored:
         stored.seek(max(stored.seek(0, io.SEEK_END) - 2, 0))
         # An editor may have left no last newline.

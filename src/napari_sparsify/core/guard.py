@@ -1,7 +1,7 @@
 """The files that a run reads, which none of its writes may replace.
 
-A run opens `guarding`. Every reader then reports its files with `note_input`, and every write asks
-`require_not_input`, through `output.claimed`.
+A *run* is all the code inside one `guarding`. Every reader reports its files with `note_input`, and
+every write asks `require_not_input`, through `output.claimed`. Outside a run, nothing is protected.
 """
 
 from __future__ import annotations

@@ -30,11 +30,11 @@ class Image(NDArrayOperatorsMixin):
     name
         Its name, such as that of its file or layer. It may be empty.
     coarser
-        The lower-resolution levels of a multiscale image.
+        The lower-resolution levels of a multiscale image, as arrays, from finest to coarsest.
     settings
         The settings that were saved with it, if it is a result of this package.
     scan
-        The MRI scan that it shows, if any.
+        The MRI `Scan`, with its k-space, that it shows, if any.
     magnitude
         Whether its file says that the values are an MRI scan's magnitudes.
     notes
@@ -71,12 +71,17 @@ class Image(NDArrayOperatorsMixin):
         return bool(self.data)
 
     def __getitem__(self, key: Any) -> Any:
+        """Return ``data[key]``: a plain array, with no axes."""
         return self.data[key]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(np.asarray(self.data), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """Apply a NumPy ufunc to the data. A result of the same shape is an `Image` again.
+
+        It keeps the axes and the name, but not the settings, scan, notes or coarser levels.
+        """
         # ``image -= 1`` makes a new image, and leaves the file's or layer's pixels as they are.
         if any(isinstance(out, Image) for out in options.get("out", ())):
             del options["out"]
@@ -164,7 +169,12 @@ def stack_channels(images: Sequence[Image]) -> Image:
 
 
 def _axes_of_data_array(array: Any) -> Axes:
-    """Return the axes that the dimensions and coordinates of an xarray `DataArray` describe."""
+    """Return the axes that the dimensions and coordinates of an xarray `DataArray` describe.
+
+    Coordinates that merely count from 0 give no step. Dates and durations become seconds, and a
+    channel axis's coordinates become the channels' names. A scalar coordinate for a depth or a time
+    becomes an omitted axis, unless it is 0.
+    """
     channels: list[Channel] = []
 
     def axis_of(name: Any, size: int) -> Axis:

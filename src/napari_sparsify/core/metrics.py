@@ -19,7 +19,11 @@ def psnr(mean_squared_error: float, peak: float) -> float:
 
 
 def nominal_peak(low: float, high: float) -> float:
-    """Return PSNR's peak: 1 or 255 for data that reach over half of that, or else their range."""
+    """Return PSNR's peak for data whose values run from `low` to `high`.
+
+    It is 1 or 255 if they lie between 0 and that number, and reach over half of it. Otherwise it is
+    their range, or 1 if they are constant.
+    """
     for full_scale in (1.0, 255.0):
         if low >= 0 and full_scale / 2 < high <= full_scale:
             return full_scale
@@ -31,11 +35,11 @@ def compare(
 ) -> dict[str, float]:
     """Score `image` against a `reference` of the same shape and `axes`, plane by plane.
 
-    Complex values are compared by their magnitudes. Pixels that are not finite in both are left
-    out, and for SSIM so are the windows that hold any. The result has "psnr" in dB, "ssim", "nmse"
-    (the normalised mean squared error), "hfen" (the relative norm of the error after a Laplacian of
-    Gaussian), and the "peak" that was used, which defaults to the reference's `nominal_peak`.
-    `axes.spanned` must be set.
+    Complex values are compared by their magnitudes. A pixel that is NaN or infinite in either is
+    left out, and for SSIM so are the windows that hold one. The result has "psnr" in dB, "ssim",
+    "nmse" (the normalised mean squared error), "hfen" (the relative norm of the error after a
+    Laplacian of Gaussian), and the "peak" that was used, which defaults to the reference's
+    `nominal_peak`. `axes.spanned` must be set.
     """
 
     def planes(source: Source, index: tuple[int, ...]) -> Array:
@@ -64,9 +68,15 @@ def compare(
 
 
 def _plane_sums(image: Array, truth: Array) -> Array:
-    """Return the seven sums that `compare` adds up, for one pair of planes whose peak is 1."""
+    """Return the seven sums that `compare` adds up, for one pair of planes whose peak is 1.
+
+    In order: the number of valid pixels; the squared error and the squared truth; the sum of the
+    local SSIM and the number of its windows; and the squared error and squared truth after a
+    Laplacian of Gaussian.
+    """
     valid = np.isfinite(image) & np.isfinite(truth)
     image, truth = np.where(valid, image, 0), np.where(valid, truth, 0)
+    # SSIM's window must be odd, and fit the plane.
     window = min(7, (min(image.shape) - 1) | 1)
     similarities = np.empty(0)
     if window > 1:

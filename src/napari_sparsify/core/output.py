@@ -1,7 +1,8 @@
 """Locking, writing, resuming and cleaning up an output, in the same way for every format.
 
 Work goes to ``<name>.partial``, which is renamed only when it is complete. A hidden log beside it
-says which job that work belongs to, and which pieces are done.
+says which job that work belongs to, and which pieces are done. A *run* is one attempt at a job, in
+any process, and a *piece* is a part of the output that its writer can skip when it resumes.
 """
 
 from __future__ import annotations
@@ -124,6 +125,9 @@ class Output(os.PathLike[str]):
         """Remove all working files, except for interrupted work that is worth resuming.
 
         A folder that `finish` had moved aside is put back if nothing took its place.
+
+        Work is worth resuming if it has a `job`, and it ran for over `_WORTH_KEEPING` seconds, was
+        itself resumed, or was begun with `keep_partial`.
         """
         if self._replaced.exists() and not self.target.exists():
             self._replaced.rename(self.target)
@@ -138,6 +142,7 @@ class Output(os.PathLike[str]):
 
 
 def _remove(path: Path) -> None:
+    """Delete a file, or a folder with all that is in it. A missing path is no error."""
     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
@@ -175,6 +180,9 @@ def _locked(output: Output, wait: bool) -> Iterator[None]:
     """Hold the output's lock, or a soft lock where the file system has no locks.
 
     The lock of a killed process is freed by the system, or by the next run on the same machine.
+
+    If another run holds it, this waits or raises an `InputError`, as `wait` says. The wait for a
+    soft lock is limited to `_SOFT_LOCK_WAIT_SECONDS`.
     """
     lock: BaseFileLock = FileLock(output.lock, timeout=0)
     started = time.monotonic()

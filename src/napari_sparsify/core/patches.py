@@ -1,7 +1,8 @@
 """Patches of any dimension: gathering them, adding them back, and the DCT on them.
 
 Throughout, `patch` is the shape of a patch, and `stride` is the distance in pixels from one patch
-to the next along every axis. Patches lie wholly inside the array.
+to the next along every axis. Patches lie wholly inside the array. A *block* is any array with as
+many axes as `patch`.
 """
 
 import functools
@@ -66,7 +67,7 @@ def patch_sums(image: Array, patch: Shape) -> Array:
     total = image
     for axis, side in enumerate(patch):
         single = total = total.swapaxes(0, axis)
-        # Each binary digit of the side doubles the runs that are summed, and may add a pixel.
+        # Each binary digit of the side doubles the length that is summed, and may add a pixel.
         length = 1
         for digit in f"{side:b}"[1:]:
             total, length = total[:-length] + total[length:], 2 * length
@@ -104,6 +105,8 @@ def sample_patches(
     """Draw up to `count` patches from the blocks, as the rows of (patches, pixels in a patch).
 
     Only patches whose values are all finite are drawn, each with equal chance and at most once.
+
+    They are in the order of their positions, not shuffled. Every block must fit a patch.
     """
     grid_step = (slice(None, None, stride),) * len(patch)
     corners = [np.nonzero(patch_sums(~np.isfinite(b), patch)[grid_step] == 0) for b in blocks]
@@ -138,7 +141,8 @@ def bands(
 ) -> list[tuple[Region, Region]]:
     """Cut a `patch_grid` into boxes of at most `patches_per_band` patches, to fit the CPU's cache.
 
-    Each box is a pair of regions: its patches in the grid, and the pixels that those cover.
+    Each box, or *band*, is a pair of regions: its patches in the grid, and the pixels that those
+    cover. It is as long as it can be along the last axes, up to 256 patches along each.
     """
     size: list[int] = []
     for length in reversed(grid):

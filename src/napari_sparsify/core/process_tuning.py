@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 @cache
 def _blas() -> Any:
+    """Return threadpoolctl's handle on the BLAS libraries that were loaded at the first call."""
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -73,8 +74,9 @@ def short_buffers() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from returning each band's temporaries to the system, which doubles run times.
+    """Stop glibc from returning temporary arrays to the system, which doubles run times.
 
     Freeing one large block raises its dynamic mmap and trim thresholds: see mallopt(3).
     """
+    # Only a block of under 32 MiB raises them.
     np.empty(31 << 20, np.uint8)

@@ -81,13 +81,15 @@ class _Process:
         Finalize(self, self.executor.shutdown, exitpriority=100)
 
     def end(self) -> None:
+        """Tell the worker to end, without waiting for it."""
         self.lifeline.close()
         self.executor.shutdown(wait=False)
 
     def call(self, job: Job, arguments: tuple[Any, ...], threads: int) -> Any:
-        """Run a job in this worker, repeat its warnings here, and return its value.
+        """Run a job in this worker with so many `threads`, and return its value.
 
-        If the call is cancelled or interrupted, the worker is ended.
+        Its warnings are repeated here. If the call is cancelled or interrupted, the worker is
+        ended.
         """
         function = job.sent(lambda: _in_file(job.function))
         given = _in_file(arguments)
@@ -121,7 +123,11 @@ class _Pool:
         self.busy_here = False
 
     def take(self, module: str) -> _Process | None:
-        """Wait for a free worker and return it. None stands for this process."""
+        """Wait for a free worker and return it. None stands for this process.
+
+        This process is chosen first, if it is not computing a piece already. Workers that are
+        started meanwhile import `module`. Pass the result to `give_back` afterwards.
+        """
         with self.changed:
             self.waiting += 1
             try:
@@ -138,6 +144,7 @@ class _Pool:
                 self.waiting -= 1
 
     def give_back(self, process: _Process | None) -> None:
+        """Free a worker, or this process for None. A worker that has ended is dropped."""
         with self.changed:
             if process is None:
                 self.busy_here = False
@@ -148,7 +155,7 @@ class _Pool:
             self.changed.notify_all()
 
     def forget_ended(self) -> None:
-        """Drop the idle workers that have timed out or were killed."""
+        """Drop the idle workers that have timed out or were killed. The caller holds `changed`."""
         for process in [process for process in self.idle if not psutil.pid_exists(process.pid)]:
             self.idle.remove(process)
             process.end()
@@ -157,7 +164,7 @@ class _Pool:
     def start(self, more: int, module: str) -> None:
         """Start up to `more` workers, as far as cores and memory allow.
 
-        They join `idle` once they have imported `module`.
+        They join `idle` once they have imported `module`. The caller holds `changed`.
         """
         if (more := min(more, cpu_count() - 1 - self.count)) <= 0:
             return
@@ -168,6 +175,7 @@ class _Pool:
             threading.Thread(target=self._start_one, args=(module,), daemon=True).start()
 
     def _start_one(self, module: str) -> None:
+        """Start a worker that is counted already, and free it once it has imported `module`."""
         try:
             process = _Process()
             future: Future[int] = process.executor.submit(_import, module)
@@ -270,6 +278,7 @@ def _exit_when_closed(lifeline: Connection) -> None:
 
 
 def _import(module: str) -> int:
+    """Import `module` in this worker, and return the worker's process id."""
     with suppress(ImportError):  # it only saves time later
         importlib.import_module(module)
     return os.getpid()

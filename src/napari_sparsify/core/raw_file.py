@@ -71,7 +71,10 @@ class RawFile:
         return tuple(slice(*s.indices(n)[:2]) for s, n in zip(spans, self.shape, strict=True))
 
     def has(self, key: Region) -> bool:
-        """Return True: a resumed run can rely on any region that was written and flushed."""
+        """Return True for any `key`: a region that was logged as written is still in the file.
+
+        A resumed write asks this of its destination, since a chunk of a zarr store may be missing.
+        """
         return True
 
     def flush(self) -> None:

@@ -74,6 +74,9 @@ def interpolation_matrix(size: int, step: int) -> Array:
 
 
 def enlarged(cells: Array, shape: Shape, step: int) -> Array:
-    """Interpolate planes of cells of `step` pixels linearly, to the last two sizes in `shape`."""
+    """Interpolate planes of cells of `step` pixels linearly, to the last two sizes in `shape`.
+
+    It goes back to the full grid from the result of `blurred` with the same `step`.
+    """
     down, across = (interpolation_matrix(size, step) for size in shape[-2:])
     return np.asarray(down @ cells @ across.T)

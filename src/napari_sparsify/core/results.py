@@ -71,7 +71,11 @@ class ImageResult(Drawable):
         return figure
 
     def plane_key(self, index: int | Shape | None = None) -> tuple[int | slice, ...]:
-        """Return the key that selects the plane at `index`, or only its centre if it is large."""
+        """Return the key that selects the plane at `index`, or only its centre if it is large.
+
+        `index` is as in `plot`. The key has an integer for each of those axes, and a slice for the
+        two that are shown and for colour.
+        """
         shape, shown = self.axes.shape, self.axes.plane
         others = [axis for axis in range(len(shape) - self.axes.colour) if axis not in shown]
         key: list[int | slice] = [

@@ -49,7 +49,7 @@ class Snapshot:
     model
         The model that has been learned so far, or None.
     image
-        The current estimate of the image, or None.
+        The current estimate of the image or series, or None.
     history
         The values so far of each quantity that the method tracks, by name.
     """
@@ -186,12 +186,16 @@ def running(progress: ProgressOption = None, workers: int | None = None) -> Iter
 
 @contextmanager
 def running_apart(stop: threading.Event, workers: int | None) -> Iterator[None]:
-    """Start a separate `running` that only `stop` cancels, whatever call the thread inherited."""
+    """Start a separate `running` that only `stop` cancels, whatever call the thread inherited.
+
+    It reports no progress, and has `workers` of its own.
+    """
     with setting(_call, None), setting(_stops, (stop,)), running(workers=workers):
         yield
 
 
 def _progress_bar(stack: ExitStack) -> Callable[[Progress], None]:
+    """Show a tqdm bar until `stack` is closed, and return the listener that moves it."""
     from tqdm import tqdm  # slow to import
 
     bar = stack.enter_context(tqdm(total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}"))
@@ -204,7 +208,10 @@ def _progress_bar(stack: ExitStack) -> Callable[[Progress], None]:
 
 
 def checkpoint() -> None:
-    """Report progress, and raise `CancelledError` if the call has been stopped."""
+    """Report progress, and raise `CancelledError` if the call has been stopped.
+
+    Outside `running`, this does nothing.
+    """
     if (call := _call.get()) is not None:
         if any(stop.is_set() for stop in _stops.get()):
             raise CancelledError
@@ -330,8 +337,9 @@ def map_rows(function: Callable[[slice], Value], count: int, rows: int = 2048) -
 
 
 def paired_rows(count: int, most: int) -> int:
-    """Return a `rows` for `map_rows`, at most `most`, that cuts `count` rows into pairs of spans.
+    """Return a span length, at most `most`, that cuts `count` rows into an even number of spans.
 
-    The spans are nearly equal, so that two threads share even a short step evenly.
+    It is meant as the `rows` of `map_rows`. The spans are nearly equal, so that two threads share
+    even a short step evenly. Rounding up can make their number odd where they are very short.
     """
     return -(-count // (2 * -(-count // (2 * max(most, 1)))))

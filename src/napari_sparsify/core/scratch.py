@@ -74,6 +74,7 @@ class TemporaryFile:
 
 
 def _remove(name: str, owner_pid: int) -> None:
+    """Delete a temporary file, but only in the process that made it."""
     # A forked child has the object too. Windows refuses while a worker still maps the file, which
     # is then left to the tracker.
     if os.getpid() == owner_pid:
@@ -154,4 +155,5 @@ class Scratch:
 
 
 def _read_only(values: Array) -> Scratch:
+    """Unpickle a copy of a `Scratch`. The broadcast only makes its values read-only."""
     return Scratch.of(np.broadcast_to(values, values.shape))

@@ -27,12 +27,14 @@ def shared_detail(
 ) -> tuple[float, float]:
     """Return a lower and an upper bound on the fraction of their detail that paired planes share.
 
-    Each pair is two real (rows, columns) planes, which may hold NaN, and all pairs are pooled.
-    Noise does not count as detail. The lower bound is 0 unless the planes are more alike than by
-    chance. The upper bound is 1 if they have too little detail to tell, and may exceed 1.
+    Each pair is two real (rows, columns) planes of one shape, which may hold NaN, and all pairs are
+    pooled. The fraction is the correlation of their detail, allowing for noise. Its sign is
+    ignored, so inverted contrast counts as shared. The lower bound is 0 unless the planes are more
+    alike than by chance. The upper bound is 1 if they have too little detail to tell, and may
+    exceed 1.
 
-    A clear shift between the planes is undone first. With `crossed` it is not, and the means of
-    rows and columns are subtracted, so that stripes do not count as detail.
+    A clear shift between the planes is undone first. `crossed` turns that off, and subtracts the
+    means of their rows and columns, so that stripes do not count as detail.
     """
     sums = []
     for pair in pairs:
@@ -96,7 +98,7 @@ def aligned(first: Array, second: Array) -> tuple[Array, Array]:
 
 
 def _detail_filter(squares: Array) -> Array:
-    """Return the band-pass filter's gain at these squared frequencies, in radians per pixel."""
+    """Return the band-pass filter's gain at these squares of frequencies in radians per pixel."""
     return np.asarray(
         np.exp(-squares * _FINE_SIGMA**2 / 2) - np.exp(-squares * _COARSE_SIGMA**2 / 2)
     )

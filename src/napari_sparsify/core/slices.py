@@ -88,6 +88,8 @@ def sample_regions(shape: Shape, pixels: int, window: Shape | None = None) -> li
 
     A slice with no more pixels than that is returned as one region. Otherwise the windows have one
     shape, which is at most `window`. The central one is first, and may overlap the others.
+
+    A window is a region of the slice, which must have two or three axes unless `window` is given.
     """
     if math.prod(shape) <= pixels:
         return [whole(shape)]

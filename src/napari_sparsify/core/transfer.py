@@ -24,6 +24,7 @@ class _SharingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles each `Scratch` as a reference to its file."""
 
     def reducer_override(self, value: Any) -> Any:
+        """Share a `Scratch`, and pickle this package's other objects from a copy of their state."""
         if isinstance(value, Scratch):
             return value.shared()
         if type(value).__module__.startswith("napari_sparsify."):

@@ -73,7 +73,10 @@ def quantity_of(unit: str | None) -> Quantity | None:
 
 
 def convert(value: float, unit: str | None, into: str | None) -> float:
-    """Convert a value from `unit` to `into`. It is unchanged unless both are lengths or times."""
+    """Convert a value from the symbol `unit` to the symbol `into`.
+
+    It is returned unchanged unless both are lengths or both are times.
+    """
     if unit == into or unit not in UNITS or into not in UNITS:
         return value
     if UNITS[unit].quantity != UNITS[into].quantity:

@@ -59,7 +59,7 @@ class Approximation(ImageResult):
 
     @property
     def error_map(self) -> Array:
-        """The root-mean-square sparsification error over a patch around each pixel."""
+        """The root mean square of the `residual` over a patch around each pixel, in its units."""
         window = np.ones(self.image.ndim, int)
         window[sorted(self.axes.spanned)] = self.model.patch_shape
         residual = np.nan_to_num(np.asarray(self.residual), posinf=0, neginf=0)
@@ -78,7 +78,8 @@ def approximate(
 ) -> Approximation:
     """Rebuild `image` from codes of this `sparsity` for its non-overlapping patches.
 
-    This is the work of `Model.approximate`. Patches with a missing pixel come back unchanged.
+    This is the work of `Model.approximate`. Without `axes`, 2D patches span the image's plane, and
+    3D patches all axes of a 3D array. Patches with a missing pixel come back unchanged.
     """
     given, patch = as_image(image), model.patch_shape
     source = given.data
@@ -92,6 +93,7 @@ def approximate(
             f"The model's patches have shape {patch}, so axes must name {len(patch)} axes. "
             "A model of plain signals works through encode and decode."
         )
+    # This allows for three arrays of the image's size in double precision.
     require_memory(24 * math.prod(source.shape), "Approximate a part of the image.")
     dtype = output_dtype(source.dtype)
     output = np.array(load(source[...]), np.result_type(dtype, single(model.matrix)), subok=False)
@@ -116,7 +118,8 @@ def against_dct(
 ) -> tuple[Approximation, Approximation]:
     """Return `image` as rebuilt by `model`, and as rebuilt by the DCT at the same sparsity.
 
-    Of a large or lazy image, only a part is rebuilt.
+    Of a large or lazy image, both hold only one slice, or the centre of one. `axes` and
+    `channel_axis` are as in `Model.approximate`.
     """
     given = as_image(image)
     if is_lazy(given.data) or math.prod(given.shape) > _MOST_PIXELS_SCORED:
@@ -131,7 +134,8 @@ def against_dct(
 def _rebuild(model: Model, plane: Array, sparsity: int) -> tuple[Array, Array]:
     """Return a plane or volume rebuilt from its patches' codes, and those codes.
 
-    Patches with a missing pixel have no codes, and come back as NaN.
+    The codes are (patches, atoms), at an arbitrary scale. The far edges are mirrored to fill whole
+    patches. Patches with a missing pixel have no codes, and come back as NaN.
     """
     patch, n = model.patch_shape, plane.ndim
     spare = [(0, -size % side) for size, side in zip(plane.shape, patch, strict=True)]

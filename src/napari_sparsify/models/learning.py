@@ -143,8 +143,9 @@ def run_learner(
 ) -> Model:
     """Run the learner of `method` on `problem`, and return the model with its history.
 
-    The model is published as a snapshot after each iteration. `scale` is what the signals were
-    divided by, and restores the objective's units.
+    It takes `iterations` steps, or fewer if the learner ends sooner, and the model is published as
+    a snapshot after each. `scale` is what the signals were divided by, and restores the objective's
+    units. `patch` and `mean_removed` are recorded in the model.
     """
     history: dict[str, list[float]] = {"objective": [], "nse": [], "condition": []}
     model = Model(method, problem.start[None], patch, problem.sparsity, mean_removed)
@@ -153,6 +154,7 @@ def run_learner(
         singular = np.linalg.svd(double(iterate.matrix), compute_uv=False)
         history["objective"].append(iterate.objective * scale * scale)
         history["nse"].append(iterate.nse)
+        # Singular values near zero are left out, so a matrix of low rank has a finite number.
         history["condition"].append(singular[0] / singular[singular > 1e-6 * singular[0]][-1])
         model = replace(model, matrices=double(iterate.matrix)[None])
         publish(Snapshot(model, history=history))

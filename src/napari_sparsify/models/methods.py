@@ -16,6 +16,8 @@ class Family:
 
     Attributes
     ----------
+    name
+        "transform", "analysis", "synthesis" or "union".
     encode
         Takes the matrix, signals (signals, pixels) and a sparsity. Returns codes (signals, atoms).
     decoder
@@ -40,6 +42,10 @@ class Method:
 
     Attributes
     ----------
+    learner
+        Takes a `LearningProblem`, and yields the matrix and its scores after each iteration.
+    family
+        How the learned matrix codes signals.
     settings
         The keywords of `learn` that it takes, among those that only some methods take.
     n_iter, patch_size, init
@@ -49,7 +55,7 @@ class Method:
     overlapping
         Whether it learns from patches at stride 1 by default.
     keeps_means
-        Whether `learn` gives it patches with their means, and not less them.
+        True if it learns from patches with their means. Otherwise the means are subtracted.
     """
 
     learner: Callable[[LearningProblem], Iterator[Iterate]]
@@ -75,6 +81,7 @@ class Method:
 def _analysis(
     learner: Callable[[LearningProblem], Iterator[Iterate]], n_iter: int, keeps_means: bool = False
 ) -> Method:
+    """Return the entry of an analysis learner: by default, 63 atoms for patches of 7×7."""
     return Method(
         learner,
         ANALYSIS,

@@ -40,20 +40,20 @@ class Model(Drawable):
     Attributes
     ----------
     kind
-        The method that learned it.
+        The method that learned it: a key of `METHODS`, or "union".
     matrices
         The atoms, as (classes, atoms, pixels). Only a union has more than one class.
     patch_shape
         The shape that a row unfolds to, in C order.
     sparsity
-        The default sparsity of `encode` and `approximate`.
+        The default `sparsity` of `encode` and `approximate`: as a rule, the nonzeros in a code.
     mean_removed
         Whether it models patches less their means.
     history
         The "objective", the normalised sparsification error "nse" and the "condition" number, each
         with one value for each iteration of learning. It is empty if they were not recorded.
     energy_share
-        Each atom's share of the training signals' energy, where known.
+        (atoms,): each atom's share of the energy in the training signals' codes, or None.
     """
 
     kind: str
@@ -66,7 +66,10 @@ class Model(Drawable):
 
     @classmethod
     def of(cls, kind: str, matrix: Array, patch: Shape, *, mean_removed: bool = True) -> Model:
-        """Make a model of a `matrix` that the method `kind` gave, with its default sparsity."""
+        """Make a model of a `matrix` that the method `kind` gave, with its default sparsity.
+
+        `matrix` is (atoms, pixels of a patch), and `patch` is the patch's shape.
+        """
         n = math.prod(patch)
         matrices = matrix.reshape(-1, *matrix.shape[-2:])
         return cls(kind, matrices, patch, METHODS[kind].default_sparsity(n), mean_removed)
@@ -110,7 +113,7 @@ class Model(Drawable):
 
         The signals are taken as they are, and keep their means. `sparsity` is the number of
         nonzeros in a code or, for an analysis dictionary, the dimension of the subspace that each
-        signal is projected on.
+        signal is projected on. One signal (pixels,) gives one code (atoms,).
         """
         rows = as_rows(signals, "signals", self.matrix.shape[1])
         count = self.checked_sparsity(sparsity)
@@ -134,6 +137,7 @@ class Model(Drawable):
 
     @cached_property
     def _decoder(self) -> Array:
+        """The matrix (atoms, pixels) by which codes are multiplied to give signals."""
         return self.family.decoder(double(self.matrix))
 
     def checked_sparsity(self, sparsity: int | None) -> int:
@@ -152,12 +156,21 @@ class Model(Drawable):
         progress: ProgressOption = None,
         workers: int | None = None,
     ) -> Approximation:
-        """Rebuild `image` from the codes of its non-overlapping patches, as an `Approximation`."""
+        """Rebuild `image` from the codes of its non-overlapping patches, as an `Approximation`.
+
+        `sparsity` is as in `encode`. `axes` are those that a patch spans, and they and
+        `channel_axis` are as in `denoise`. The whole image is read into memory. Patches with a
+        missing pixel come back unchanged.
+        """
         with running(progress, workers):
             return approximate(self, image, self.checked_sparsity(sparsity), axes, channel_axis)
 
     def response(self, image: Array, atom: int) -> Array:
-        """Return an atom's coefficient in the patch around each pixel, over the last axes."""
+        """Return the inner product of atom number `atom` with the patch around each pixel.
+
+        Patches span the last axes of `image`, and keep their means. The result has the image's
+        shape.
+        """
         return atom_response(self, image, whole_number("atom", atom, 0, len(self.matrix) - 1))
 
     @property
@@ -166,7 +179,7 @@ class Model(Drawable):
         return Mosaic(len(self.matrix), self.patch_shape)
 
     def mosaic(self) -> Array:
-        """Return the atoms as one image, each scaled to a peak of 1."""
+        """Return the atoms as one 2D image, each scaled to a peak of 1, on a background of -1."""
         return self.grid.draw(self.matrix)
 
     def plot(self) -> Figure:

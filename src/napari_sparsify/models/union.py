@@ -36,6 +36,7 @@ _PLOTTED_FRAMES = 3
 
 
 def _refuse_codes(*_: object) -> NoReturn:
+    """Raise `InputTypeError`. This stands in for a union's encoder and decoder."""
     raise InputTypeError(
         "A union has a transform for each class, and needs a movie's noise to choose among them, "
         "so it gives no codes by itself. Use it in denoise(movie, model=...)."
@@ -49,7 +50,9 @@ UNION = Family("union", _refuse_codes, _refuse_codes)
 class Union(Model):
     """A union of transforms for a series's patches, whose first axis is the series.
 
-    `matrices` has the strongest atoms of each class, with zeros for those that hold only noise.
+    Each patch belongs to one *class*, which has its own transform. `matrices` is only for display:
+    it has the strongest atoms of each class, with zeros for those that hold only noise. `sparsity`
+    is the mean number of atoms with signal in a patch's class.
 
     Attributes
     ----------
@@ -64,7 +67,7 @@ class Union(Model):
 
     @classmethod
     def of_classes(cls, classes: Classes, patch: Shape, follows_motion: bool) -> Union:
-        """Make a union of `classes` whose cosines are those of this `patch`, frames first."""
+        """Make a union of `classes`, for patches of the shape `patch` (frames, *sides)."""
         shown = (classes.transforms * (classes.variances > 0)[..., None])[:, :_SHOWN_ATOMS]
         spectra = np.zeros((*shown.shape[:2], *patch), np.float32)
         spectra[:, :, *classes.cosines.T] = shown
@@ -86,7 +89,10 @@ class Union(Model):
 
     @cached_property
     def rows(self) -> Array:
-        """The flat indices of the modelled cosines among all those of a patch."""
+        """Where the modelled cosines lie in a patch's flattened DCT, as (cosines,) indices.
+
+        The classes model only some of a patch's DCT coefficients, which are called *cosines*.
+        """
         return np.asarray(np.ravel_multi_index(tuple(self.classes.cosines.T), self.patch_shape))
 
     def describe(self) -> str:
@@ -157,6 +163,7 @@ def union_from(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Union:
     patch = tuple(whole_number("a side", n, 1, MAX_PATCH_VALUES) for n in header["patch_shape"])
     cosines, *learned = (arrays[entry.name] for entry in fields(Classes))
     count, size = len(learned[0]), len(cosines)
+    # Those of the cosines, means, transforms, variances and shares.
     shapes = [
         (size, len(patch)),
         (count, size),

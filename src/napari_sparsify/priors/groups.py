@@ -149,20 +149,22 @@ def filter_groups(
     ----------
     current
         The images to filter, (sets, images, *axes). All have the same groups, and the images of
-        one set also have the same filters.
+        one set also have the same filters. In later rounds, they have lost part of their noise.
     pilot
         An estimate of the clean images, of the same shape, from which the filters are learned. If
         it is None, they are learned from `current`.
     guide
         The image (*axes) in which patches are compared to form the groups.
     noise
-        The sum of the original noise's variance over each patch, (sets, *grid of patches).
+        The sum of the original noise's variance over each patch, (sets, *grid of patches). It is
+        used as it is, and not multiplied by the number of images in a set.
     grouping
         The sizes of the patches, the groups and the search.
     origin
         The position of the first pixel in the whole image, which places the grid of references.
     removed
-        The energy that earlier rounds have removed from each patch, laid out like `noise`.
+        The sum over each patch of the squares of what earlier rounds have removed, laid out like
+        `noise`. None means that `current` still has all of its noise.
     target
         The share of the original noise's standard deviation that this round should leave.
 
@@ -172,9 +174,11 @@ def filter_groups(
         The estimate of the clean images, shaped like `current`.
     kept
         The share of ``current - filtered`` to add back so as to leave `target`, (sets, *axes).
+        It is zero if `target` is.
     """
 
     def estimate(groups: Groups) -> tuple[list[Array], list[Array]]:
+        """Return the weighted sums of these groups' estimates, and the tallies of each set."""
         sums: list[Array] = []
         tallies: list[Array] = []
         for number, images in enumerate(current):
@@ -218,7 +222,12 @@ class _Runs:
 
     @classmethod
     def along(cls, count: int, step: int, origin: int, sharing: int, radius: int) -> Self:
-        """Make runs of `sharing` references, for `count` positions that begin at `origin`."""
+        """Make runs of `sharing` references each, along an axis with `count` patch positions.
+
+        References lie `step` apart on the whole image's grid, in which this axis begins at
+        `origin`. A window reaches `radius` beyond its run on each side, and is moved inwards at the
+        ends.
+        """
         corners = window_starts(count, 1, step, origin)
         # References are numbered as in the whole image, so every block cuts the same runs. Those at
         # the ends, if they are off the grid, take the numbers of the grid points just outside.
@@ -273,6 +282,7 @@ def _aggregate_groups(
     size = min(grouping.size, math.prod(extent))
 
     def estimate_piece(windows: list[Shape]) -> tuple[Groups, list[Array], list[Array]]:
+        """Group and estimate the references of some `windows`: each is a run's number by axis."""
         starts, references, is_distinct = _search_windows(axes, np.transpose(windows))
         first = starts.min(axis=1, keepdims=True)
         box = tuple(map(slice, first[:, 0].tolist(), (starts.max(axis=1) + extent).tolist()))

@@ -42,8 +42,8 @@ def multiply_axes_adjoint(values: Array, matrices: Sequence[Array]) -> Array:
 def window_starts(length: int, side: int, step: int, origin: int = 0) -> Array:
     """Return the sorted starts of windows of `side` pixels along an axis of `length` pixels.
 
-    They lie every `step` pixels, and one more window is flush with each end. If the axis is the
-    part of a longer one that begins at `origin`, they lie on the longer axis's grid.
+    They lie every `step` pixels, and a window is added where none is flush with an end. If the axis
+    is a part of a longer one, `origin` is where it begins in that, and they lie on that one's grid.
     """
     last = max(length - side, 0)
     return np.unique(np.r_[0, np.arange(-origin % step, last, step), last])
@@ -87,7 +87,10 @@ class Windows:
 
 @lru_cache(maxsize=64)
 def cosine_windows(length: int, side: int, step: int) -> Windows:
-    """Return the DCT of windows of `side` pixels, every `step` pixels along an axis of `length`."""
+    """Return the DCT of windows of `side` pixels, every `step` pixels along an axis of `length`.
+
+    `side` is cut to `length`. The result is cached, so do not write to it.
+    """
     side = min(side, length)
     starts, atoms = window_starts(length, side, step), dct_matrix((side,))
     analysis, synthesis, cover = (
@@ -133,7 +136,10 @@ class Lapped:
 
     @staticmethod
     def sums(coefficients: Array) -> Array:
-        """Return the sum of each window's coefficients. The atoms' axes stay, with length 1."""
+        """Return the sum of each window's coefficients. The atoms' axes stay, with length 1.
+
+        `coefficients` are laid out as `analyse` gives them, and the result broadcasts against them.
+        """
         for axis in range(2, coefficients.ndim, 2):
             shape = coefficients.shape
             rows = coefficients.reshape(math.prod(shape[:axis]), shape[axis], -1)

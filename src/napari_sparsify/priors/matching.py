@@ -15,7 +15,8 @@ _DISTANCES_AT_ONCE = 2**18
 class PatchTable:
     """Gathers the same patches from any image of this `shape`.
 
-    `corners` may have any shape, and are flat indices into the grid of patches at a stride of 1.
+    `corners` say which patches, of the shape `patch`. They are an array of any shape, of flat
+    indices into the grid of patches at a stride of 1.
     """
 
     def __init__(self, shape: Shape, patch: Shape, corners: Array) -> None:
@@ -99,6 +100,8 @@ def _dot_products(probes: Array, windows: Array, extent: Shape) -> Array:
     """Return the dot products of each window's `probes` with all the patches in that window.
 
     `probes` are (windows, probes, pixels in a patch), and the result is (windows, probes, patches).
+    `windows` are (windows, pixels along the first axis, *patch[1:], *extent[1:]), and `extent` is
+    the number of patch positions in a window along each axis.
     """
     windows = np.ascontiguousarray(windows, np.float32)
     count, n_probes, pixels = probes.shape

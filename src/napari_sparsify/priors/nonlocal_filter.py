@@ -28,7 +28,8 @@ class Round:
         The share of the noise's standard deviation that the image should hold after this round.
     variance_factor
         The filters assume the noise's variance times this. It rises from round to round, since a
-        later pilot has more noise in it.
+        later pilot has more noise in it. The *pilot* is the estimate of the clean image from which
+        the filters are learned.
     momentum
         The next pilot is the round's estimate, plus this times its difference from the last pilot.
     """
@@ -66,7 +67,9 @@ def _filter_in_rounds(
 ) -> Array:
     """Denoise `noisy` (components, *axes) by LIChI's rounds, starting from the estimate `pilot`.
 
-    Groups are formed in the first component, and each component learns its filters for them.
+    `pilot` and the noise's `variance` have the same shape, and `origin` is the block's position in
+    the whole image. Groups are formed in the first component, and each component learns its filters
+    for them. The result is the pilot that the last round makes.
     """
     noise = patch_sums(variance, (1, *grouping.patch))
     current, guide = noisy, pilot[0]
@@ -100,7 +103,11 @@ def _filter_in_rounds(
 
 @dataclass(frozen=True)
 class NonlocalPrior(Prior):
-    """Filters groups of similar patches, starting from the estimate of the `pilot_prior`."""
+    """Filters groups of similar patches, starting from the estimate of the `pilot_prior`.
+
+    `grouping` has the sizes of the groups and their patches. The `halo` is that of the pilot,
+    although the groups of several rounds can reach further.
+    """
 
     pilot_prior: TransformPrior
     grouping: Grouping
@@ -124,6 +131,7 @@ def _side_for(sample: Sample) -> int:
     """Choose the side of a 2D patch: the fainter the detail, the more pixels a match needs."""
     patches = sample.patches(sample.patch(8, 4), 4000)
     energies = np.minimum(row_energy(patches) / patches.shape[1], _MOST_ENERGY)
+    # The patches are in units of the noise, which adds 1 to their variance.
     detail = float(energies.mean()) - 1 if len(energies) else 0.0
     return next(side for side, most in _MOST_DETAIL_BY_SIDE.items() if detail < most)
 
@@ -138,6 +146,7 @@ def fit_nonlocal(
     """
     transform = fit_orthonormal(sample, model, sample.patch(8, 6, patch_size), n_iter=8)
     depth = len(sample.shape) - 2
+    # A volume's groups have cubes of 4 pixels a side, and its 2D side of 0 is not used.
     patch = sample.patch(0 if depth else _side_for(sample), 4)
     step = tuple(min(side, _LONGEST_STEP) for side in patch)
     if depth:

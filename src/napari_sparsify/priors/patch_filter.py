@@ -36,13 +36,14 @@ def filter_patches(
     Parameters
     ----------
     images
-        The image to filter, and then any others of its shape that `estimate` needs.
+        The image to filter (*axes), and then any others of its shape that `estimate` needs.
     variance
         The noise's variance at each pixel, or one number for all.
     patch
         The shape of a patch.
     estimate
-        The filter, which is called for one band of patches at a time, on several threads.
+        The filter, which is called on several threads, each time for one *band*: a box of
+        neighbouring patches.
     stride
         The distance between patches in pixels. The image is mirrored where they overhang it.
     values_per_band
@@ -77,6 +78,7 @@ def filter_patches(
         pieces += [(cover, corners, *band) for band in grid_bands]
 
     def filter_band(piece: tuple[Region, ...]) -> tuple[Array, Array]:
+        """Return the sum of a band's weighted estimates at its pixels, and its patches' weights."""
         cover, corners, box, pixels = piece
         parts = [image[cover][pixels] for image in images]
         columns = [gather_patches(part, patch, stride) for part in parts]

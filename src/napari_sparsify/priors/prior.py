@@ -1,4 +1,9 @@
-"""What every prior is, and the sample that it is fitted to."""
+"""What every prior is, and the sample that it is fitted to.
+
+A *block* is a rectangular part of an image or volume. Its *components* are filtered together: there
+are three for colour, and otherwise one. Its values are *conditioned*: the noise has been made
+white, and they are roughly in units of its standard deviation.
+"""
 
 from __future__ import annotations
 
@@ -49,7 +54,7 @@ class Sample:
     variances
         The noise's variance at each pixel of each block.
     shape
-        The shape of the whole image.
+        The shape of the whole image or volume, without its components.
     spacing
         The relative distance between pixels along each axis.
     is_gaussian
@@ -69,7 +74,8 @@ class Sample:
         """Draw up to `count` random patches, as the rows of (patches, pixels in a patch).
 
         Each is in units of its noise's standard deviation, and has its mean subtracted. With
-        `keep_means`, the low end of `value_range` is subtracted instead.
+        `keep_means`, the low end of `value_range` is subtracted instead. They hold no NaN, so
+        there may be none. Each call draws other places, and the rows are not shuffled.
         """
         # With one seed, the images and the variances are drawn at the same places.
         seed = self.rng.integers(2**63)

@@ -1,6 +1,9 @@
 """The papers' methods as priors: learn from a sample, code every patch, and average the patches.
 
 The algorithms are in `papers`. This module chooses their patches and gives them their constants.
+(P3) is Ravishankar and Bresler's problem of learning a transform while denoising with it, which
+`papers.transform_denoising` states. Where a `model` is given, nothing is learned, and its patches
+are used whatever `patch_size` is.
 """
 
 from __future__ import annotations
@@ -89,7 +92,10 @@ def fit_square(
     n_iter: int = 11,
     update: str = "closed_form",
 ) -> PatchAverager:
-    """Return the prior of (P3), whose transform is the `model` or is learned in `n_iter` rounds."""
+    """Return the prior of (P3), whose transform is the `model` or is learned in `n_iter` rounds.
+
+    `update` is the rule for updating the transform, a key of `UPDATES`.
+    """
     tau = tau_for(sample.grey_level)
     choice("update", update, UPDATES)
     if model is None:
@@ -115,7 +121,12 @@ def _learn_dictionary(
     sparsity: int,
     tolerance: float = 0.0,
 ) -> Model:
-    """Learn from `patches` by `method`. With too few of them, return the initial dictionary."""
+    """Learn a dictionary by `method`, from `patches` (patches, pixels) of the shape `patch`.
+
+    With fewer patches than pixels in one, the method's initial dictionary is returned unlearned.
+    None for `n_atoms` or `n_iter` is the method's default. A code has at most `sparsity` nonzeros,
+    and K-SVD ends it sooner once its squared error is within `tolerance`.
+    """
     spec, n = METHODS[method], math.prod(patch)
     atoms = whole_number("n_atoms", spec.atoms(n) if n_atoms is None else n_atoms, n, MAX_ATOMS)
     start = STARTS[spec.init](patches, patch, atoms, sample.rng)
@@ -135,7 +146,13 @@ def fit_analysis(
     n_atoms: int | None = None,
     n_iter: int | None = None,
 ) -> PatchAverager:
-    """Return the prior that does co-sparse pursuit, in the `model` or one that `method` learns."""
+    """Return the prior that does co-sparse pursuit, in the `model` or one that `method` learns.
+
+    `method` is the key of an analysis learner in `METHODS`, which also has the defaults of
+    `patch_size`, `n_atoms` and `n_iter`. The pursuit makes a patch orthogonal to more and more
+    atoms, for as long as the change is no more than noise. A patch with no more energy than that
+    becomes its mean.
+    """
     if model is None:
         spec = METHODS[method]
         patch = sample.patch(spec.patch_size, 4, patch_size)
@@ -188,4 +205,5 @@ def fit_ksvd(
     def estimate(rows: Array) -> Array:
         return matching_pursuit(atoms, rows, min(n // 2, len(atoms)), tolerance) @ atoms
 
+    # The paper's weight of the noisy image is 30 / sigma, on a scale of 0 to 255.
     return PatchAverager(model, estimate, patches_at_once=2048, noisy_weight=30 * sample.grey_level)

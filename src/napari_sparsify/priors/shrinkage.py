@@ -17,7 +17,10 @@ Rule = Callable[[Array, Array], tuple[Array, Array]]
 
 
 def keeping_the_mean(rule: Gains) -> Rule:
-    """Make a `Rule` that spares the first coefficient, which must be the patch's mean."""
+    """Make a `Rule` that spares the first coefficient, which must be the patch's mean.
+
+    The noise left in a patch is the sum of its squared gains, times its noise's variance.
+    """
 
     def applied(coefficients: Array, noise: Array) -> tuple[Array, Array]:
         gains = rule(np.square(coefficients), noise)
@@ -28,7 +31,10 @@ def keeping_the_mean(rule: Gains) -> Rule:
 
 
 def shrinking_all(rule: Gains) -> Rule:
-    """Make a `Rule` that shrinks every coefficient, for noise that is the same in all patches."""
+    """Make a `Rule` that shrinks every coefficient, for noise that is the same in all patches.
+
+    The noise left in a patch is measured as the sum of its gains, plus 1 so that it is never zero.
+    """
 
     def applied(coefficients: Array, noise: Array) -> tuple[Array, Array]:
         gains = rule(np.square(coefficients), noise)
@@ -85,6 +91,7 @@ class Shrinker:
         """
 
         def estimate(columns: list[Array], noise: Array) -> tuple[Array, Array]:
+            """The `PatchFilter`. `columns` are the noisy patches, and then the pilot's if any."""
             coefficients = self.analysis @ columns[0]
             gains, left = rule(coefficients if pilot is None else self.analysis @ columns[1], noise)
             # A patch counts for more the less noise is left in it.

@@ -44,13 +44,18 @@ def _amplitude_filters(probes: Array) -> Array:
 
 
 def _ring_residuals() -> Array:
-    """Return the matrix that takes a window to a ring around its middle, less its fitted plane."""
+    """Return the matrix that takes a window to a ring around its middle, less its fitted plane.
+
+    It is (pixels of a window, pixels of the ring), and the ring lies 3 to 5 pixels from the middle.
+    What it leaves is the unevenness around a spot.
+    """
     ring = np.abs(np.hypot(_DOWN, _ACROSS) - 4.05) < 1.15
     plane = np.stack([np.ones(_SIDE**2), _DOWN, _ACROSS], axis=1)[ring]
     picks = np.eye(_SIDE**2)[:, ring]
     return np.asarray(picks - picks @ plane @ np.linalg.pinv(plane), np.float32)
 
 
+# (widths, pixels of a window). A spot's *amplitude* is the multiple of its row that it equals.
 _SPOTS = _gaussians(_WIDTHS, 2)
 # A window times these filters gives the amplitude of a spot above its surroundings, for each width.
 _OVER_SURROUND = _amplitude_filters(_gaussians(_WIDTHS, 1) - _gaussians(2.2 * _WIDTHS, 1))
@@ -89,7 +94,11 @@ def lost_spots(
 def _at_all_scales(
     residual: Array, variance: Array, kept: Array | None, limits: tuple[float, float], scales: int
 ) -> Array:
-    """Fit spots to (planes, rows, columns), and then to what remains at half the resolution."""
+    """Fit spots to (planes, rows, columns), and then to what remains at half the resolution.
+
+    `scales` counts this one and those still to come. Returns the sum of all their spots, at this
+    resolution. The other arguments are those of `lost_spots`.
+    """
     spots = _fitted_spots(residual, variance, kept, limits)
     if scales == 1 or min(residual.shape[1:]) < 2 * _SIDE:
         return spots
@@ -108,6 +117,7 @@ def _at_all_scales(
 
 
 def _halved(planes: Array) -> Array:
+    """Return the means of 2×2 pixels of (planes, rows, columns). An odd last line is dropped."""
     rows, columns = (size // 2 * 2 for size in planes.shape[1:])
     planes = planes[:, :rows:2, :columns] + planes[:, 1:rows:2, :columns]
     return np.asarray((planes[..., ::2] + planes[..., 1::2]) / 4)
@@ -121,7 +131,11 @@ def _blurred(planes: Array) -> Array:
 def _fitted_spots(
     residual: Array, variance: Array, kept: Array | None, limits: tuple[float, float]
 ) -> Array:
-    """Return the image of the significant spots at one scale, for (planes, rows, columns)."""
+    """Return the image of the significant spots at one scale, for (planes, rows, columns).
+
+    The arguments are those of `lost_spots`. Each candidate gets the best of the `_WIDTHS`, and its
+    amplitude is scaled by the evidence for it, from 0 to 1.
+    """
     margin = [(0, 0), (_RADIUS, _RADIUS), (_RADIUS, _RADIUS)]
     # Outside the plane, the residual counts as zero and the filter's output as mirrored.
     padded_residual = np.pad(residual, margin)
@@ -129,6 +143,7 @@ def _fitted_spots(
     places = _candidates(padded_residual, padded_kept, _CANDIDATE_SHARE * limits[0], variance)
 
     def around(image: Array) -> Array:
+        """Return the window of a padded `image` at each candidate, as (candidates, pixels)."""
         return sliding_window_view(image, (_SIDE, _SIDE), (1, 2))[places].reshape(-1, _SIDE**2)
 
     removed = around(padded_residual)
@@ -166,8 +181,9 @@ def _candidates(
 ) -> tuple[Array, ...]:
     """Return the planes, rows and columns of the peaks and dips that pass a quick test.
 
-    The test is on the blurred residual, plus the filter's blurred output less its local mean. The
-    two padded arrays have a margin of `_RADIUS`, which `variance` and the indices do not.
+    The test is on the blurred residual, plus the filter's blurred output less its local mean. Its
+    magnitude must be a local maximum, and exceed `least_z_score` standard deviations of the blurred
+    noise. The two padded arrays have a margin of `_RADIUS`, unlike `variance` and the indices.
     """
 
     def inner(planes: Array, margin: int) -> Array:

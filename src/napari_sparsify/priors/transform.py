@@ -69,7 +69,8 @@ class TransformPrior(Prior):
     model
         The transform at the image's full resolution.
     n_iter
-        How many steps of transform learning, (P2), `fit` takes.
+        How many steps `fit` takes. Each thresholds the codes of a batch of patches, and then
+        updates the orthonormal transform in closed form.
     is_pilot
         Whether the estimate only starts another filter. It is then smoother, from fewer patches.
     """
@@ -129,6 +130,9 @@ class TransformPrior(Prior):
     def _grids(self, shape: Shape, origin: Shape) -> tuple[int, list[Shape], list[Shape]]:
         """Return the patches' stride, and the grid shifts of the thresholding and Wiener passes.
 
+        `shape` is the block's, and `origin` its position in the whole image. The shifts are those
+        of `filter_patches`, and an empty list means one grid with no shift.
+
         To save time, each pass takes only every second or third diagonal of the grid of all
         patches, which costs 0.01 or 0.03 dB. The two passes take different diagonals, counted in
         the whole image. A pilot takes just one grid of stride 2 for each pass.
@@ -148,7 +152,11 @@ class TransformPrior(Prior):
         return stride, threshold_shifts, wiener_shifts
 
     def _denoise(self, noisy: Array, variance: Array, origin: Shape, level: int) -> Array:
-        """Denoise one component (*axes), whose resolution has been halved `level` times."""
+        """Denoise one component (*axes), whose resolution has been halved `level` times.
+
+        `variance` and `origin` are at that resolution too. It calls itself for the coarser levels,
+        as long as the planes are at least two patches wide.
+        """
         stride, threshold_shifts, wiener_shifts = self._grids(noisy.shape, origin)
         shrink = replace(self._shrinkers[level > 0], stride=stride)
         with portion(0.3):
@@ -181,7 +189,8 @@ def fit_orthonormal(
 ) -> TransformPrior:
     """Return the prior whose transform is the `model`, or is learned from the `sample`.
 
-    Learning starts from the DCT of patches of `patch_size`, and takes `n_iter` steps.
+    Learning starts from the DCT of patches of `patch_size`, and takes `n_iter` steps. Both are
+    ignored if there is a `model`.
     """
     if model is not None:
         return TransformPrior(model)
