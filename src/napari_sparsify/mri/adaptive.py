@@ -18,6 +18,7 @@ from .solver import Iteration, Schedule, Solution, solve
 
 
 def _falling(first: float, last: float, count: int) -> list[float]:
+    """Return `count` thresholds from `first` to `last`, in equal ratios."""
     return list(np.geomspace(first, last, count).tolist())
 
 
@@ -74,7 +75,8 @@ def solve_adaptive(
 
     While the threshold is chosen, the prior shrinks an image's patches or a series's tiles, in a
     transform that is learned if `kind` is "orthonormal" and fixed if it is "dct". The last steps
-    filter groups of similar patches.
+    filter groups of similar patches. A single image with several coils ends with one more gradient
+    step on the samples.
     """
     frames = len(encoding.samplers)
     first_prior: Prior = shrink_patches
@@ -90,6 +92,7 @@ def solve_adaptive(
     def last_prior(
         images: Array, sigma: float, step: int, model: Model | None
     ) -> tuple[Array, Model | None]:
+        """The `Prior` of the finishing steps. `sigma` is the chosen threshold times `strength`."""
         level = factor * strength * _group_threshold(sigma / strength, encoding.coils)
         grouped = filter_similar(images, level, step)
         # The groups only filter a series's strongest principal components, so tiles do the rest.

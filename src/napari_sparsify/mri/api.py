@@ -127,7 +127,8 @@ def reconstruct(
         an earlier result's `maps`, or a .cfl or .npy file. By default ESPIRiT finds them.
     calibration_scan
         Centred k-space of a separate reference scan, for the coil maps. It has the axes of
-        `kspace`, or only the coils and the encoded ones, and may be smaller along those.
+        `kspace`, or only the coils and the encoded ones, and may be smaller along those. It is
+        usually ignored where the scan has 8 or more calibration lines of its own.
     noise_scan
         Samples of noise alone, with an axis for the coils. They are used to prewhiten the coils.
     echo_times, inversion_times
@@ -184,6 +185,7 @@ def reconstruct(
         chosen = () if _is_auto(series_axis) else chosen_axes(scan, names, series_axis)
         if chosen and not solver.takes_series:
             raise InputError(f"method={method!r} solves frames apart. Leave series_axis out.")
+        # Giving times can rename an axis, so the chosen ones are remembered by their places.
         places = [names.index(name) for name in chosen]
         times = {"echo": echo_times, "inversion": inversion_times, "frame": frame_times}
         completed = with_given(scan, names, chosen, calibration_scan, noise_scan, times)
@@ -201,6 +203,7 @@ def reconstruct(
         reference = _reference(scan.reference if reference is None else reference, shape)
         series = tuple(names[place] for place in places)
         series = repeating if _is_auto(series_axis) and solver.takes_series else series
+        # Frames of one anatomy share their coil maps, even where they are solved apart.
         shared = tuple(name for name in scan.batch_axes if name in (*series, *repeating))
         plan = Plan(
             solve,
@@ -234,7 +237,9 @@ def _is_auto(value: object) -> bool:
 def _with_maps(scan: Scan, maps: Any, names: Sequence[str]) -> tuple[Scan, Array | None]:
     """Return the scan on a grid that holds the whole body, and the user's `maps` checked for it.
 
-    If the `maps` do not fit the widened grid, the scan keeps its grid.
+    Only a radial scan's grid can be `widened`. If the `maps` do not fit the wider grid, the scan
+    keeps its own. The maps are (*batch, sets, coils, *grid), or None if none were given. `names`
+    are the axes of the k-space as the user has it.
     """
     if (wide := widened(scan)) is not scan and maps is not None:
         with suppress(InputError):
@@ -247,7 +252,10 @@ def _as_scan(
 ) -> tuple[Scan, Sequence[str], Shape]:
     """Return the scan, the names of the axes as given, and the shape of the result's image.
 
-    That shape keeps any axes of length 1 that an array without named axes had.
+    That shape keeps any axes of length 1 that an array without named axes had. `kspace` is a path,
+    a `Scan`, an `Image` that holds one, or an array. A `mask` undersamples a scan or a file, but
+    only says which of an array's samples were acquired. An array that seems to have its coils last
+    or its centre at the edge is refused.
     """
     if isinstance(kspace, str | os.PathLike):
         kspace = read_kspace(
@@ -299,7 +307,10 @@ def _refuse_unnamed_depth(scan: Scan, names: Sequence[str]) -> None:
 
 
 def _reference(reference: Any, shape: Shape) -> Array | None:
-    """Return the user's reference (a file, scan or array) as an image of this `shape`."""
+    """Return the user's reference (a file, scan or array) as an image of this `shape`.
+
+    Of a scan or a raw file, that is the zero-filled magnitude. None stays None.
+    """
     if reference is None:
         return None
     if isinstance(reference, str | os.PathLike):

@@ -33,6 +33,8 @@ def peak_of(power: Array, mask: Array) -> Array:
     logarithm = np.log(power + 1e-12 * power.max() + 1e-37)
     level = np.where(mask, logarithm - logarithm[mask].min(), 0)
     share = ndimage.uniform_filter(mask.astype(np.float32), 5, mode="constant")
+    # This is the mean over the acquired samples. The floor, about one line of the window, holds
+    # down a lone sample.
     smooth = ndimage.uniform_filter(level, 5, mode="constant") / np.maximum(share, 0.19)
     return np.array(np.unravel_index(np.argmax(smooth * mask), mask.shape))
 
@@ -63,7 +65,9 @@ class Calibration:
         """Cut the region round the peak out of `kspace` (frames, coils, *grid).
 
         `mask` (*grid) holds for all frames. Returns None unless the region has a fully sampled
-        square of `LEAST_SIDE`.
+        square of `LEAST_SIDE`. The region is at the grid's centre, unless the peak is over 2
+        samples from that. Of a volume, it takes the longest central part of the readout x that
+        gives such a square in (z, y).
         """
         if not mask.any():
             return None
@@ -85,7 +89,7 @@ class Calibration:
 
     @property
     def side(self) -> int:
-        """The side of the largest fully sampled square.
+        """The side in samples of the largest fully sampled square, up to `_LARGEST_SIDE`, or 0.
 
         A shorter axis of the region does not limit it, if that axis is sampled from end to end.
         """
@@ -131,7 +135,11 @@ def _around(centre: Array, shape: Shape) -> Region:
 
 
 def is_regular(mask: Array) -> bool:
-    """True if the `mask` folds the image into sharp copies, which sparsity cannot separate."""
+    """True if the `mask` folds the image into sharp copies, which sparsity cannot separate.
+
+    That is so if its point spread function has a peak of over 3/4 of the main one, away from the
+    centre.
+    """
     # At an odd size, the copy from every second line would fall between two pixels.
     point_spread = np.abs(fft.fftn(mask, [size + size % 2 for size in mask.shape]))
     far = [np.minimum(np.arange(n), n - np.arange(n)) > n // 12 for n in point_spread.shape]

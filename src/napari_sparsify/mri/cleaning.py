@@ -43,8 +43,9 @@ def cleaned(
 ) -> Denoised:
     """Run `denoise` on a complex `image` (*batch, *grid) of this `scan`, and return its result.
 
-    If `noise` is None, it is estimated, and only its grain is removed. The frames along the longest
-    of the batch axes that `series` names are filtered together.
+    If `noise` is None, it is estimated. Stripes, hot pixels and the other `KINDS` are then kept,
+    except for grain: noise that neighbouring pixels share. `series` names batch axes, and the
+    frames along the longest of those are filtered together, with no registration.
     """
     from ..denoising.api import denoise  # slow to import, and most scans need none
 

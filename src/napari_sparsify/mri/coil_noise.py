@@ -58,7 +58,10 @@ def _high_pass(sampler: Sampler, ends: tuple[float, float]) -> Array:
 
 
 def _in_quiet_pixels(sampler: Sampler, samples: Array) -> Array:
-    """Estimate the covariance from the outer band's coil images, where they hold least signal."""
+    """Estimate the covariance from the outer band's coil images, where they hold least signal.
+
+    `samples` are one frame's (coils, samples). The result (coils, coils) is for one sample.
+    """
     outer = _high_pass(sampler, _OUTER_BAND) * sampler.weights
     middle = _high_pass(sampler, _MIDDLE_BAND) * sampler.weights - outer
     # The middle band picks the pixels. The outer one would pick those where its noise is low.
@@ -82,6 +85,7 @@ def _without_aliased_signal(covariance: Array, encoding: Encoding, samples: Arra
     excess, outer = covariance - white, _high_pass(encoding.samplers[0], _OUTER_BAND)
 
     def residual_gram(coil_samples: Array) -> Array:
+        """The (coils, coils) Gram matrix of what SENSE leaves unfitted, in the outer band."""
         fit = encoding.forward(least_squares(encoding, coil_samples))
         return gram_matrix(((coil_samples - fit) * outer).T)
 

@@ -126,7 +126,9 @@ def espirit_maps(calibration: Calibration, shape: Shape, direction: Array) -> Ar
     """Estimate coil sensitivity maps (sets, coils, *shape) from a `calibration`, by ESPIRiT.
 
     The first set has a real inner product with `direction` (coils,). It covers the whole image, so
-    that it cuts no holes. A second set is added where the body folds over in a 2D scan.
+    that it cuts no holes. A second set is added where the body folds over in a 2D scan. The first
+    set has length 1 over the coils at each pixel. The second is orthogonal to it, and fades to 0
+    where nothing folds.
     """
     if len(shape) == 2:
         return _plane_maps(calibration, shape, direction)
@@ -141,7 +143,7 @@ def espirit_maps(calibration: Calibration, shape: Shape, direction: Array) -> Ar
 
 
 def _plane_maps(calibration: Calibration, shape: Shape, direction: Array) -> Array:
-    """Return one or two sets of maps (sets, coils, *shape) for a plane."""
+    """Return one or two sets of maps (sets, coils, *shape) for a plane, as `espirit_maps` does."""
     grid = tuple(min(_MAP_GRID, size) for size in shape)
     values, vectors = np.linalg.eigh(_pixel_operators(calibration, grid))
     checkpoint()
@@ -202,6 +204,7 @@ def _upsample(coarse: Array, shape: Shape) -> Array:
     """Interpolate `coarse` (y, x, coils) to (coils, *shape), linearly and periodically."""
 
     def weights(size: int, known: int) -> Array:
+        """The matrix (size, known) that interpolates one axis, with the centres aligned."""
         places = (np.arange(size) - size // 2) * known / size + known // 2
         apart = (places[:, None] - np.arange(known) + known / 2) % known - known / 2
         return np.asarray(np.maximum(1 - np.abs(apart), 0).astype(np.float32))

@@ -89,7 +89,7 @@ class _Spokes:
         return cls(places, steps[:, 0], values / np.abs(values).max())
 
     def echo_offsets(self) -> Array:
-        """Return how far along each spoke its echo lies from the nominal centre, in samples."""
+        """Return how far each spoke's echo lies after its nominal centre, in samples: (spokes,)."""
         along = np.vecdot(self.places, self.steps[:, None])
         weights = energy(self.values).sum(axis=-1) ** 2 * (np.abs(along) < _MAX_DELAY)
         return np.asarray(np.vecdot(weights, along) / (weights.sum(axis=1) + 1e-300))
@@ -97,7 +97,9 @@ class _Spokes:
     def centre(self, delays: Array) -> tuple[Array, ...]:
         """Return the places, steps, values and times of the samples that `delays` put centrally.
 
-        A sample's time is its spoke's place in the order of acquisition, from -1 to 1.
+        The places are the nominal ones. They and the steps are (samples, axes), the values
+        (samples, coils) and the times (samples,). A sample's time is its spoke's place in the
+        order of acquisition, from -1 to 1.
         """
         moved = self.places + (self.steps @ delays)[:, None]
         near = np.linalg.norm(moved, axis=-1) < _CENTRE_RADIUS[len(delays)]
@@ -127,7 +129,8 @@ def _residual_gram(centre: tuple[Array, ...], delays: Array) -> Array:
 
     Returns the Gram matrix of what the image cannot explain (variable projection). Its rows are the
     derivatives by each element of the basis of symmetric matrices, and last the data, so that its
-    last entry is the squared misfit.
+    last entry is the squared misfit. `centre` is from `_Spokes.centre`, and `delays` is S (axes,
+    axes).
     """
     places, steps, values, times = centre
     side = _IMAGE_SIDE[len(delays)]
@@ -158,6 +161,7 @@ def _residual_gram(centre: tuple[Array, ...], delays: Array) -> Array:
 def gradient_delays(scan: Scan) -> Array | None:
     """Estimate a radial scan's delays: the symmetric matrix S over ([z,] y, x), in samples.
 
+    A sample truly lies at its nominal place plus S times its spoke's step from sample to sample.
     Returns None if the scan is not radial, or if its spokes show no convincing delays.
     """
     if scan.trajectory is None:

@@ -38,7 +38,7 @@ class Sampler(Protocol):
 
     @property
     def frequencies(self) -> Array:
-        """A number for each sample that identifies its position, for comparing frames' samples."""
+        """A label for each sample's position, only for finding the samples that frames share."""
 
     def forward(self, images: Array) -> Array:
         """Apply F to `images` (coils, *shape), which gives samples (coils, samples)."""
@@ -90,6 +90,10 @@ class TrajectorySampler:
 
     `trajectory` is (samples, axes) in cycles a pixel. `gridding_weights` are the k-space areas of
     the samples in grid cells: estimated, or a given `density` (samples,) brought to that scale.
+    Its `weights` are those areas, capped at one cell and then scaled to the bound of a `Sampler`.
+    Its `frequencies` are complex, and hold only the first and the last coordinate.
+
+    Making one takes over 40 transforms of a single image, to find the weights.
     """
 
     def __init__(self, trajectory: Array, shape: Shape, density: Array | None = None) -> None:
@@ -229,7 +233,8 @@ class Encoding:
         """Return the gradient step A^H W (y - A x), and the squared error of each sample.
 
         The step has the shape of the `images` x. The errors are summed over the coils, and so are
-        (samples,) like the `weights` W.
+        (samples,) like the `weights` W. `samples` y are (coils, samples). Adding the step to x
+        brings it closer to the samples.
         """
         most_coils = max(_VALUES_AT_ONCE // math.prod(self.shape), 1)
         chunk_size = len(samples) if self.maps[0] is None else most_coils
@@ -240,6 +245,7 @@ class Encoding:
         ]
 
         def corrected(frame: int, coils: slice) -> tuple[int, Array, Array]:
+            """Return the `frame`, and these coils' part of its step and of its samples' errors."""
             sampler, maps, span = self.samplers[frame], self.maps[frame], self.spans[frame]
             maps = None if maps is None else maps[:, coils]
             residual = samples[coils, span] - sampler.forward(through_coils(maps, images[:, frame]))

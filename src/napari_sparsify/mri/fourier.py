@@ -9,7 +9,8 @@ from scipy import fft
 from ..core.algebra import energy, unit_phase
 from ..core.types import PLANE, Array, Shape
 
-_PHASE_BANDWIDTH = 0.025  # cycles a pixel
+# The standard deviation of the Gaussian low-pass filter of `smooth_phase`, in cycles a pixel.
+_PHASE_BANDWIDTH = 0.025
 
 
 def to_kspace(image: Array, axes: Sequence[int] = PLANE) -> Array:
@@ -49,7 +50,10 @@ def root_sum_of_squares(coil_images: Array, axis: int = 0) -> Array:
 
 
 def smooth_phase(images: Array) -> Array:
-    """Return the low-pass phase of `images` (count, *shape), as complex numbers of magnitude 1."""
+    """Return the low-pass phase of `images` (count, *shape), as complex numbers of magnitude 1.
+
+    The result has their shape. All get the same filter, which is centred on the first one's echo.
+    """
     axes = range(1, images.ndim)
     spectra = fft.fftn(images, axes=axes)
     # An echo that is off the centre gives a phase ramp, so the filter is centred on the echo.
@@ -72,7 +76,10 @@ def line_energy(array: Array, axis: int) -> Array:
 
 
 def middle_and_ends(array: Array, axis: int) -> tuple[float, float]:
-    """Return the shares of the energy in the middle eighth of `axis` and the eighth at its ends."""
+    """Return the shares of the energy in the middle eighth of `axis`, and at its ends.
+
+    The ends are a sixteenth each, so an even spread gives about 1/8 for both.
+    """
     shares = line_energy(array, axis)
     span = centre_span(len(shares), len(shares) // 8 | 1)
     return float(shares[span].sum()), float(fft.fftshift(shares)[span].sum())

@@ -14,7 +14,10 @@ from ..io.nifti import Provenance, with_affine
 
 
 def geometry_of(batch: Sequence[Axis], shape: Shape) -> Axes:
-    """Make the axes of images of `shape` ([z,] y, x) along the `batch` axes, with no voxel size."""
+    """Make the axes of images of `shape` ([z,] y, x) along the `batch` axes, with no voxel size.
+
+    Of 2D images, a batch axis called "slice" gets the role of z.
+    """
     space = list(map(Axis.named, "zyx"[-len(shape) :], shape))
     stacked = [replace(a, role="z") if a.name == "slice" and len(shape) == 2 else a for a in batch]
     spanned = tuple(range(len(batch), len(batch) + len(shape)))
@@ -40,7 +43,8 @@ def spaced(axes: Axes, spacing: Sequence[float] | None, between: float | None) -
 def with_series(axes: Axes, names: Sequence[str]) -> Axes:
     """Return the `axes` with those of these `names` marked as series.
 
-    An axis that was only assumed to be "slice" is renamed "frame", unless that name is taken.
+    An axis that was only assumed to be "slice" is renamed "frame", unless that name is taken. An
+    axis that was no series before loses its step and unit.
     """
     has_frames = any(axis.name == "frame" for axis in axes)
     for place, axis in enumerate(axes):

@@ -47,7 +47,12 @@ def with_given(
 
 
 def _read(given: Any, keyword: str, scan: Scan) -> Any:
-    """Load the value of a `keyword` if it is a path: an array, or a `Scan` from a raw file."""
+    """Load the value of a `keyword` if it is a path, and otherwise return it as it is.
+
+    `keyword` is "calibration_scan" or "noise_scan". A .npy file gives an array. Any other file is
+    read as a BART array for noise, and as a `Scan` for calibration. A `scan` with one coil is
+    refused.
+    """
     if scan.coils == 1:
         raise InputError(f"{keyword} needs k-space with several coils. Pass coil_axis.")
     if not isinstance(given, str | PathLike):
@@ -61,6 +66,7 @@ def _read(given: Any, keyword: str, scan: Scan) -> Any:
 
 
 def _complex(given: Any, keyword: str) -> Array:
+    """Load an array or a `Scan`'s data, and refuse it unless it is complex, finite and not zero."""
     values = np.asarray(load(as_source(given.data if isinstance(given, Scan) else given, keyword)))
     if values.dtype.kind != "c" or not np.isfinite(values).all() or not values.any():
         raise InputError(f"{keyword} must be complex and finite, and not all zero.")

@@ -18,7 +18,10 @@ _UNFOLDED_BY_COILS = 3.5
 
 
 def share_one_mask(samplers: Sequence[Sampler]) -> bool:
-    """True if the first frames sample the same positions, but for a few dropped as spikes."""
+    """True if the first frames sample the same positions, but for a few dropped as spikes.
+
+    It is True for a single frame.
+    """
     first, *others = (sampler.frequencies for sampler in samplers[:_COMPARED_FRAMES])
     return all(np.isin(first, other).sum() > 0.98 * len(first) for other in others)
 
@@ -93,6 +96,7 @@ def phase_drift(samplers: Sequence[Sampler], measured: Sequence[Array]) -> Array
     count = len(samplers)
 
     def shared(first: int, second: int) -> tuple[Array, Array]:
+        """Return both frames' samples (coils, common) at the positions that both have."""
         places = (samplers[first].frequencies, samplers[second].frequencies)
         _, in_first, in_second = np.intersect1d(*places, assume_unique=True, return_indices=True)
         return measured[first][:, in_first], measured[second][:, in_second]

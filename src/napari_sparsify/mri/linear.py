@@ -40,7 +40,10 @@ def linear_plan(plan: Plan) -> Plan:
 
 
 def has_enough_coils(scan: Scan) -> bool:
-    """True if all coils together have about as many samples as there are pixels, as SENSE needs."""
+    """True if all coils together have about as many samples as there are pixels, as SENSE needs.
+
+    A fully sampled scan always has.
+    """
     samples = math.prod(scan.encoded_shape) / scan.acceleration
     return scan.fully_sampled or scan.coils * samples >= _LEAST_EQUATIONS * math.prod(scan.grid)
 
@@ -57,7 +60,10 @@ def g_factor(plan: Plan, scan: Scan) -> Array:
 
 
 def _g_factors(ridge: float, problem: Problem, system: System) -> Array:
-    """Return the g-factors (frames, *shape) of one problem."""
+    """Return the g-factors (frames, *shape) of one problem, for SENSE with this `ridge`.
+
+    They are 1 in a frame that is fully sampled or has no samples.
+    """
     encoding, is_undersampled = system.encoding, needs_solving(problem)
     all_alike = share_one_mask(encoding.samplers) and all(
         m is encoding.maps[0] for m in encoding.maps
@@ -98,7 +104,10 @@ def standard_errors_in(
     A row is the mean over an ROI of the SENSE image's real part, after `phase` is taken out.
     `phase` holds complex numbers of magnitude 1 and has the shape of the ROIs' axes. `image`
     (*batch, *grid) is any reconstruction of the `scan`, and helps to tell the noise from the
-    signal. The errors are in the scan's units.
+    signal. Both results are (rows,), and the errors are in the scan's units.
+
+    It costs two SENSE solves for each frame and probe: one probe for each ROI, up to
+    `_MOST_PROBES`. Beyond that number, the results are random estimates.
     """
     codes, sizes = _probe_codes(rows, len(scan.grid)), rows.sizes
     # For a mean's weights w, the share that is kept is w^H R w, and the variance w^H C w.
@@ -115,6 +124,7 @@ def standard_errors_in(
             sums[kind] += (rows.means_in(finished[kind, probe]) * chunk[probe].conj()).real
     # Interpolation makes each pixel of the grid count for several.
     kept = sums[0] * sizes * math.prod(scan.grid) / math.prod(scan.matrix or scan.grid)
+    # The real part has half of the complex variance.
     return np.sqrt(np.maximum(sums[1], 0) / 2), kept
 
 
@@ -122,7 +132,8 @@ def _probe_codes(rows: Rows, ndim: int) -> Array:
     """Return the weight of each row's ROI in each probe, as (probes, rows) with unit columns.
 
     A probe is one image of weights that is sent through SENSE. Rows of different frames have
-    independent noise, and so can share a probe.
+    independent noise, and so can share a probe. `ndim` is the number of encoded axes, which come
+    last.
     """
     encoded = [at for axis, at in rows.places.items() if axis >= len(rows.rois.axes) - ndim]
     numbers = np.unique([rows.roi_indices, *encoded], axis=1, return_inverse=True)[1].ravel()
@@ -136,6 +147,7 @@ def _responses(problem: Problem, system: System, weights: Array, images: Array) 
     """Return R w and C w as (2, probes, frames, *shape), for `weights` w (probes, frames, *shape).
 
     R is SENSE's resolution operator, and C the covariance of its image in the scan's units.
+    `images` (frames, *shape) are any reconstruction, for `noise_covariance`.
     """
     with portion(0.3):
         covariance = single(noise_covariance(system, images))
@@ -144,6 +156,7 @@ def _responses(problem: Problem, system: System, weights: Array, images: Array) 
         weights = weights * np.isin(range(weights.shape[-1]), np.r_[problem.kept])
 
     def respond(place: list[int]) -> None:
+        """Fill in both `responses` for one (probe, frame)."""
         probe, frame = place
         encoding, gains = system.encoding.of_frames([frame]), system.gains(frame)
         unit = complex(system.units[frame])

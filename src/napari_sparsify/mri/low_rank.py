@@ -21,7 +21,7 @@ from .priors import COEFFICIENT_THRESHOLD
 # the same mask. Large tiles learn from more pixels. Small ones follow edges, which is all that
 # helps under one mask.
 _TILE_SIDES = {(2, False): (8, 6), (2, True): (5, 4), (3, False): (4, 4), (3, True): (4, 3)}
-# A longer series is cut into runs, so that the time stays linear in its frames.
+# A tile spans at most this many frames, so that the time stays linear in a series's length.
 _MOST_FRAMES = 32
 # The garrote's threshold on the energy of an atom's whole image, as a share of its noise's energy.
 _IMAGE_THRESHOLD = 0.25
@@ -72,6 +72,7 @@ def shrink_tiles(
 
 @functools.lru_cache(maxsize=32)
 def _cosines(shape: Shape) -> Array:
+    """Return the orthonormal DCT (atoms, values) of flattened arrays of this `shape`."""
     return dct_matrix(shape).astype(np.complex64)
 
 
@@ -95,7 +96,9 @@ def _shrunk_series(
     """Shrink a `series` (frames, *shape) in tiles of `side` pixels, on a randomly shifted grid.
 
     Each atom's image is shrunk as a whole, and then coefficient by coefficient in the DCT. The
-    series wraps around at its ends, along every axis.
+    series wraps around at its ends, along every axis. `variance` is the prior's sigma squared. The
+    atoms are each tile's principal components if `learns`, and otherwise the DCT. `smooth` raises
+    the threshold of atoms that flicker.
     """
     tile = (*even_size(series.shape[:1], [_MOST_FRAMES]), *[side] * (series.ndim - 1))
     shifts = [int(rng.integers(s)) if s < n else 0 for s, n in zip(tile, series.shape, strict=True)]
@@ -111,6 +114,7 @@ def _shrunk_series(
     least_energy = _IMAGE_THRESHOLD * len(cosines) * variance
 
     def shrink(span: slice) -> None:
+        """Shrink this `span` of the `tiles` in place."""
         grams = tiles[span] @ tiles[span].conj().mT
         # No atom's image has more energy than the Gram matrix's Frobenius norm. A tile whose norm
         # is under the threshold becomes zero, and needs no eigenvectors.

@@ -42,7 +42,8 @@ def estimated_maps(
 
     Each frame has a sampler and `measured` samples (coils, samples), which `compress` takes to the
     virtual coils. `direction` (virtual coils,) is the phase reference of `espirit_maps`. With
-    `one_contrast`, the frames may pool their samples.
+    `one_contrast`, the frames may pool their samples. That is for frames that are not echoes or
+    inversions. Frames with no signal are left out.
     """
     frames = [frame for frame, samples in enumerate(measured) if samples.any()]
     samplers, measured = [samplers[n] for n in frames], [measured[n] for n in frames]
@@ -68,13 +69,16 @@ def _cartesian_calibration(
     compress: Array,
     one_contrast: bool,
 ) -> Calibration:
-    """Choose the best calibration data of a Cartesian problem.
+    """Choose the best calibration data of a Cartesian problem, in the virtual coils.
 
-    In order of preference, they are the frames' calibration lines, a separate reference scan, the
-    mean of the frames, and k-space that is filled in by a rough reconstruction.
+    The arguments are those of `estimated_maps`. The frames' own calibration region, of at least
+    `LEAST_SIDE`, is used if it is ample or if there are no frames to pool. Next come a separate
+    reference scan, the mean of the frames, and their own region after all. Last, k-space is filled
+    in by reconstructing each coil alone. Regular sampling cannot be, and raises `InputError`.
     """
 
     def gridded(frame: int) -> Array:
+        """Return a frame's zero-filled k-space (virtual coils, *shape)."""
         kspace = np.zeros((len(compress), *problem.shape), np.complex64)
         kspace[:, samplers[frame].mask] = compress @ measured[frame]
         return kspace
@@ -106,7 +110,10 @@ def _cartesian_calibration(
 
 
 def _filled_in(sampler: Sampler, samples: Array) -> Calibration:
-    """Make calibration data by reconstructing each coil alone, which fills in k-space's centre."""
+    """Make calibration data by reconstructing each coil alone, which fills in k-space's centre.
+
+    `samples` are (coils, samples). The result's scale is arbitrary.
+    """
     images = solve_uncalibrated(sampler, samples)
     kspace = to_kspace(images, range(1, images.ndim))
     calibration = Calibration.within(kspace[None], np.ones(sampler.shape, bool))
@@ -117,7 +124,9 @@ def _filled_in(sampler: Sampler, samples: Array) -> Calibration:
 def given_maps(maps: Any, scan: Scan, names: Sequence[str]) -> Array:
     """Check the user's `maps`, an array or a path, and return them as (*batch, sets, coils, *grid).
 
-    `names` are the axes of the k-space as the user has it.
+    `names` are the axes of the k-space as the user has it. The maps may have that k-space's shape
+    and order, or be (..., [sets,] coils, *grid), or have their coils last if the k-space has. A
+    leading axis that fits the batch is taken for that, and not for the sets.
     """
     if scan.coils == 1:
         raise InputError("maps need k-space with several coils. Pass coil_axis.")

@@ -72,7 +72,10 @@ def array_names(shape: Shape, coil_axis: int | None, axes: Sequence[str] | None)
 
 
 def batch_names(count: int) -> list[str]:
-    """Return placeholder names for `count` batch axes: "batch0", ..., "frame", "slice"."""
+    """Return placeholder names for `count` batch axes: "batch0", ..., "frame", "slice".
+
+    They are taken from the end, so a single axis is "slice".
+    """
     return [*(f"batch{n}" for n in range(count - 2)), "frame", "slice"][-count:] if count else []
 
 

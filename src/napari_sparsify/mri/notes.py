@@ -57,7 +57,10 @@ def _jolted_share(image: Array, scan: Scan) -> float:
 
 
 def _most_copies(scan: Scan, plan: Plan) -> int:
-    """Return the most copies that any mask folds an image into. Joint frames pool their masks."""
+    """Return the most aliased copies that any mask folds an image into.
+
+    Frames that are solved jointly pool their masks. It is 1 if no mask is a lattice.
+    """
     masks = scan.mask[(None,) * (len(scan.axes) - scan.mask.ndim)]
     masks = np.max(masks, axis=tuple(map(scan.axes.index, plan.series)))
     distinct = {mask.tobytes(): mask for mask in masks.reshape(-1, *scan.encoded_shape)}

@@ -48,9 +48,9 @@ class Solved:
         (sets, *batch, coils, *grid) for a scan, with length 1 along the axes that share them.
     solutions
         An object array with each frame's `Solution`, without its images. It holds None where there
-        was nothing to fill in.
+        was nothing to fill in. It is (frames,) for a problem, and has the batch's shape for a scan.
     misfit
-        The largest of the solutions' misfits.
+        The largest `Solution.misfit`: an RMS error as a share of the signal.
     spikes
         The number of samples that were left out as spikes.
     folded
@@ -113,7 +113,8 @@ class Plan:
 
         The calls run on all the workers. `parts` are the problem's parts of the `arrays` (...,
         *batch, *grid). Problems with no signal, or whose first part is all zero, are skipped.
-        `divisible` is as for `spread`.
+        `divisible` says that one call can use all the workers by itself. Each problem's `System` is
+        built anew, which includes estimating its coil sensitivity maps.
         """
         problems = list(problems_of(scan, self.shared, self.maps, planes_only=self.planes_only))
         bytes_each = problems[0].working_bytes
@@ -169,7 +170,11 @@ class Plan:
         return Solved(image, rss, used_maps, solutions, misfit, spikes, folded, in_slabs)
 
     def groups_of(self, scan: Scan) -> Array:
-        """Return which of a problem's frames are solved jointly, as indices (groups, frames)."""
+        """Return which of a problem's frames are solved jointly, as indices (groups, frames).
+
+        A problem's frames are numbered in C order over the `shared` axes. Without a `series`, each
+        frame is a group of its own.
+        """
         sizes = [axis.size for axis in scan.batch if axis.name in self.shared]
         masks = scan.mask[(None,) * (len(scan.axes) - scan.mask.ndim)]
 
@@ -200,7 +205,11 @@ def _with_system(
 def _solved(
     plan: Plan, groups: Array, problem: Problem, system: System, added: Array | None = None
 ) -> Solved:
-    """Solve one problem, whose frames go to the solver in the `groups` of `Plan.groups_of`."""
+    """Solve one problem, whose frames go to the solver in the `groups` of `Plan.groups_of`.
+
+    `added` (frames, *shape) is the problem's part of the image that `Plan.solve` adds. A group that
+    is fully sampled or has no signal gets no solver.
+    """
     system = system if added is None else system.with_added(added)
     count, is_undersampled = len(system.peaks), needs_solving(problem)
     solutions, put_back = np.full(count, None, object), np.ones(count, bool)

@@ -2,7 +2,8 @@
 
 A `Prior` takes complex images (sets, frames, *shape), the standard deviation `sigma` of what is to
 be removed, the step's number, and the model learned so far. It returns new images and the model.
-The solver's threshold is that `sigma`.
+The solver's threshold is that `sigma`. It is in the images' units, in which the zero-filled image
+peaks at 1. The *sets* are those of the coil sensitivity maps: usually one.
 """
 
 import math

@@ -29,6 +29,8 @@ _PLANES_ONLY = "This method needs 2D scans, or whole readouts on a grid. Leave m
 class Problem:
     """One slice, volume or slab with all the frames that share its coil sensitivity maps.
 
+    Its *frames* are the images along all the shared batch axes, such as echoes, in C order.
+
     Attributes
     ----------
     index
@@ -79,6 +81,7 @@ class Problem:
 
     @property
     def _grid_axes(self) -> int:
+        """The number of encoded axes in the whole scan. A single plane of a volume counts 3."""
         return len(self.shape) if self.placed is None else 3
 
 
@@ -125,7 +128,9 @@ def problems_of(
 def _slabs(whole: Problem, planes_only: bool) -> list[Problem]:
     """Cut a large volume into slabs along its readout, x, or into planes if `planes_only`.
 
-    That needs all readouts to have the same samples along x. Otherwise the problem stays whole.
+    That needs all readouts to have the same samples along x. Otherwise the problem stays whole. But
+    a volume that has to be cut into planes then raises `InputError`. Cutting loads the whole
+    volume, and zero-fills what all the readouts lack along x.
     """
     mask, length = whole.mask, whole.shape[-1]
     count = min(math.ceil(math.prod(whole.kspace.shape) / _SLAB_VALUES), length // _THINNEST_SLAB)

@@ -1,4 +1,8 @@
-"""TLMRI and DLMRI as `Solver`s: their schedules, and the data step for any encoding."""
+"""TLMRI and DLMRI as `Solver`s: their schedules, and the data step for any encoding.
+
+The algorithms are in `papers.transform_mri`. Their solutions leave `misfit` and `noisiness` at 0,
+so their images never fail for missing the samples, and are never denoised afterwards.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -22,7 +26,11 @@ _GRADIENT_STEPS = 4
 def solve_tlmri(
     encoding: Encoding, samples: Array, strength: float, rng: np.random.Generator, n_iter: int = 35
 ) -> Solution:
-    """A `Solver` for one frame, by (P4) with a falling threshold."""
+    """A `Solver` for one frame, by (P4) with a falling threshold.
+
+    It takes `n_iter` rounds, and `strength` multiplies the last one's threshold. A single round has
+    the first threshold, whatever the `strength`.
+    """
     first, last = _TLMRI_THRESHOLDS
     thresholds = np.geomspace(first, last * strength, n_iter).tolist()
     restore = partial(_restore_samples, encoding, samples)
@@ -33,7 +41,10 @@ def solve_tlmri(
 def solve_dlmri(
     encoding: Encoding, samples: Array, strength: float, rng: np.random.Generator, n_iter: int = 15
 ) -> Solution:
-    """A `Solver` for one frame, by dictionary learning with a falling coding error."""
+    """A `Solver` for one frame, by dictionary learning with a falling coding error.
+
+    It takes `n_iter` rounds, and `strength` multiplies the last one's error.
+    """
     first, last = _DLMRI_ERRORS
     # Reversed, so that a single round has the published error.
     errors = np.geomspace(last * strength, first, n_iter)[::-1].tolist()
@@ -42,7 +53,11 @@ def solve_dlmri(
 
 
 def _solution(kind: str, rounds: Iterator[Round], **schedules: list[float]) -> Solution:
-    """Run the `rounds` and publish each. The history also records the `schedules`."""
+    """Run the `rounds`, show each as a live `Snapshot`, and return the last as a `Solution`.
+
+    `kind` names the model's method. Each of the `schedules` has a value for every round, and goes
+    into the history under its keyword.
+    """
     errors: list[float] = []
     for images, matrix, error in rounds:
         errors.append(error)
@@ -59,7 +74,10 @@ def _zero_filled(encoding: Encoding, samples: Array) -> Array:
 
 
 def _restore_samples(encoding: Encoding, samples: Array, images: Array) -> Array:
-    """Put the measured samples back: exactly for one coil on a grid, or else by gradient steps."""
+    """Put the measured samples back: exactly for one coil on a grid, or else by gradient steps.
+
+    `images` and the result are (sets, rows, columns), and `samples` (coils, samples).
+    """
     is_exact = encoding.coils == 1 and isinstance(encoding.samplers[0], GridSampler)
     for _ in range(1 if is_exact else _GRADIENT_STEPS):
         images = images + _zero_filled(encoding, samples - encoding.forward(images[:, None]))

@@ -94,6 +94,7 @@ class Reconstruction(Drawable):
         return np.array(self.image, dtype, copy=copy)
 
     def _finished(self, on_grid: Array) -> Array:
+        """Interpolate and crop an array (*batch, *grid) to the shape of `image`."""
         return self.scan.finish(on_grid).reshape(self._shape)
 
     def _solved_again(self, scan: Scan, added: Array | None = None) -> Array:
@@ -156,10 +157,12 @@ class Reconstruction(Drawable):
 
     @property
     def _is_linear(self) -> bool:
+        """True if the method was SENSE."""
         return bool(self.settings["method"] == "sense")
 
     @cached_property
     def _failure(self) -> str:
+        """A clause on why the image is not to be trusted, or ""."""
         return failure_of(self.scan, self._plan, self._solved, is_linear=self._is_linear)
 
     @property
@@ -175,6 +178,7 @@ class Reconstruction(Drawable):
 
     @cached_property
     def _geometry(self) -> Axes:
+        """The image's axes with its series marked, but without a bare array's axes of length 1."""
         scan = self.scan
         series = self._plan.shared if self._is_linear else self._plan.series
         return with_affine_and_sidecar(
@@ -323,7 +327,10 @@ class Reconstruction(Drawable):
     def calibrated(
         self, times: Times = None, unit: str = "s", pixel_size: float | None = None
     ) -> Reconstruction:
-        """The same result with times and a pixel size, as `Denoised.calibrated` takes them."""
+        """The same result with times and a pixel size, as `Denoised.calibrated` takes them.
+
+        `pixel_size` is in micrometres, and `times` are in the `unit`.
+        """
         scan = self.scan
         if pixel_size is not None:
             side = positive_number("pixel_size", pixel_size) / 1000
@@ -383,7 +390,8 @@ class Reconstruction(Drawable):
     def as_saved(self, image: Image, path: PathLike, values: str | None) -> Image:
         """Convert an `image` of this scan to what `save` would write to `path`.
 
-        The result holds the chosen `values` and, for a .cfl file, has BART's dimensions.
+        The result holds the chosen `values` and, for a .cfl file, has BART's dimensions. `values`
+        only picks the part of the data. For "rss", the caller must put the `rss` into `image`.
         """
         writer, axes = writer_for(Path(path)), self._geometry
         part = choice(

@@ -116,12 +116,14 @@ def _highest(priority: Array, count: int) -> Array:
 
 
 def _variable_density(budget: _Budget, rng: np.random.Generator) -> Array:
+    """Draw random points or lines, with odds that fall as a power of the radius in k-space."""
     centre, count = budget[:2]
     density = (0.12 + radii(centre.shape)) ** -(1.5 if centre.shape[1] == 1 else 2.5)
     return _highest(np.where(centre, np.inf, density / (1 - rng.random(centre.shape))), count)
 
 
 def _equispaced(budget: _Budget, rng: np.random.Generator) -> Array:
+    """Spread the lines that the budget leaves evenly over all that lie outside the centre."""
     centre, count = budget[:2]
     outer, wanted = np.flatnonzero(~centre), count - int(centre.sum())
     offset = (0.5 + _GOLDEN * budget.frame) % 1
@@ -132,13 +134,19 @@ def _equispaced(budget: _Budget, rng: np.random.Generator) -> Array:
 
 
 def _regular(budget: _Budget, rng: np.random.Generator) -> Array:
+    """Keep the centre and every `acceleration`-th line, moved by one line in each frame.
+
+    The budget's `size` is ignored.
+    """
     lines = np.arange(len(budget.centre))[:, None] - len(budget.centre) // 2
     return np.asarray(budget.centre | ((lines - budget.frame) % budget.acceleration == 0))
 
 
 def _radial(budget: _Budget, rng: np.random.Generator) -> Array:
+    """Draw the fewest evenly turned spokes that fill the budget. Its `centre` is not added."""
     centre, count = budget[:2]
     sizes = np.array(centre.shape)[:, None, None]
+    # Spokes reach the corners, which are 0.71 sides from the centre.
     along = np.linspace(-0.71, 0.71, 3 * max(centre.shape) | 1)
 
     def spokes(number: int) -> Array:
@@ -166,6 +174,7 @@ def _poisson_disc(budget: _Budget, rng: np.random.Generator) -> Array:
     growth = (0.3 + radii(centre.shape)).ravel()
 
     def throw(spacing: float) -> Array:
+        """Return the mask for discs of radius `spacing` times `growth`, in samples."""
         checkpoint()
         radii = spacing * growth
         reach = int(radii.max())
@@ -191,7 +200,8 @@ def _poisson_disc(budget: _Budget, rng: np.random.Generator) -> Array:
     return _highest(2 * centre + best + rng.random(centre.shape), count)
 
 
-# How to draw each pattern, and whether it keeps whole lines.
+# How to draw each pattern, and whether it keeps whole lines. Each function returns one frame's
+# boolean mask, with the shape of the budget's `centre`.
 PATTERNS: dict[str, tuple[Callable[[_Budget, np.random.Generator], Array], bool]] = {
     "random": (_variable_density, False),
     "lines": (_variable_density, True),

@@ -42,17 +42,20 @@ class Scan(Drawable):
     Attributes
     ----------
     data
-        Centred k-space, zero where nothing was acquired. `axes` names its axes.
+        Centred k-space, (*batch, [coil,] *encoded) as `axes` names them. Outside `mask` it is zero,
+        or else ignored.
     mask
         Which samples were acquired. It broadcasts against `data`.
     geometry
         The image's axes: batch axes such as "slice" and "echo" with any times, then ([z,] y, x).
         A batch axis is `assumed` if its meaning is unknown and its name is only a placeholder.
     matrix
-        The grid that the image is solved on or interpolated to, before it is cropped to `geometry`.
+        The image's shape ([z,] y, x) before it is cropped to `geometry`. A non-Cartesian scan is
+        solved on it. A Cartesian one is interpolated to it, unless it is None.
     trajectory, density
         For a non-Cartesian scan, the position of each (shot, sample) as (y, x) or (z, y, x) in
-        cycles a pixel, and its density compensation weight if the file has those.
+        cycles a pixel, and its density compensation weight if the file has those. They broadcast to
+        (*batch, shots, samples, coordinates) and (*batch, shots, samples).
     noise_covariance
         The (coils, coils) covariance of the noise, from the file's noise scans.
     calibration
@@ -60,9 +63,9 @@ class Scan(Drawable):
     affine
         The 4 × 4 matrix from voxels (x, y, slice) to RAS millimetres, if the orientation is known.
     reference
-        The fully sampled image, if this scan was made by `undersample`.
+        The fully sampled magnitude image, if this scan was made by `undersample`.
     readout
-        The axis along which the scanner read each line, if that is known.
+        The axis, such as "x", along which the scanner read each line, if that is known.
     bart_dimensions
         For a scan from a BART file, the number of the dimension that each named axis had there.
     shot_time
@@ -115,7 +118,9 @@ class Scan(Drawable):
         The axes are sorted into (*batch, coil, *encoded), and a batch, coil or z axis of length 1
         is dropped. If `mask` is None, it is inferred from where `data` is not zero. `crop` is the
         image's size ([z,] y, x), and the spacings are in mm. `guessed` marks the batch axes as
-        `assumed`. `fields` are further attributes of the scan.
+        `assumed`. `fields` are further attributes of the scan. `mask`, and the fields
+        "calibration", "trajectory" and "density", have all the axes of `data`, some perhaps of
+        length 1. A trajectory then has its coordinates. `readout` is "x" by default.
         """
         ranks = {name: place for place, name in enumerate(("coil", *ENCODED), start=1)}
         order = sorted(range(len(axes)), key=lambda axis: ranks.get(axes[axis], 0))
@@ -288,7 +293,8 @@ class Scan(Drawable):
     def with_times(self, name: str, key: str, seconds: Array) -> Scan:
         """Return a copy in which the batch axis `name` is a series at these times in `seconds`.
 
-        The times are also recorded in `acquisition` under the BIDS `key`, such as "EchoTime".
+        The times are also recorded in `acquisition` under the BIDS `key`, such as "EchoTime". The
+        axis shows them in ms, or in seconds if the key is "VolumeTiming".
         """
         unit, scale = ("s", 1) if key == "VolumeTiming" else ("ms", 1000)
         timed = replace(Axis.at(name, np.round(scale * seconds, 6), unit), role="series")
@@ -353,7 +359,10 @@ class Scan(Drawable):
         return trajectory[mask], density[mask]
 
     def finish(self, image: Array) -> Array:
-        """Interpolate an image (..., *grid) to `matrix`, and crop it to the size of `geometry`."""
+        """Interpolate an image (..., *grid) to `matrix`, and crop it to the size of `geometry`.
+
+        Interpolating keeps the intensities. The image should be complex, since it pads k-space.
+        """
         if self.matrix is not None and image.shape[-len(self.matrix) :] != self.matrix:
             axes = range(-len(self.matrix), 0)
             gain = math.sqrt(math.prod(self.matrix) / math.prod(image.shape[axes[0] :]))
@@ -362,7 +371,10 @@ class Scan(Drawable):
         return image if image.shape[-len(crop) :] == crop else resize(image, crop)
 
     def on_grid(self, image: Array) -> Array:
-        """Take a finished image back to (..., *grid), by the adjoint of `finish`."""
+        """Take a finished image back to (..., *grid), by the adjoint of `finish`.
+
+        That is not its inverse: what was cropped comes back as zeros.
+        """
         matrix = self.matrix or self.grid
         image = resize(image, matrix)
         if matrix == self.grid:
@@ -418,7 +430,11 @@ class Scan(Drawable):
         return replace(self, data=self.data * mask, mask=mask, density=None, reference=reference)
 
     def _aligned_mask(self, mask: Array) -> Array:
-        """Reshape a user's mask so that it broadcasts against `data`."""
+        """Reshape a user's mask so that it broadcasts against `data`.
+
+        In a volume, a mask of `mask_shape` (z, y) holds all along the readout. One further first
+        axis goes to the batch axis of `_axis_for_frames`.
+        """
         count, whole = len(self.encoded_shape), mask.shape[-3:] == self.encoded_shape
         if "z" in self.axes and mask.shape[-2:] == self.mask_shape and not whole:
             mask = mask[..., None]

@@ -25,7 +25,8 @@ _NOISY_RATIO = 4.0
 def spikes_in(kspace: Array, mask: Array) -> Array:
     """Return a mask (*grid) of the spikes in `kspace` (coils, *grid), whose samples are at `mask`.
 
-    A spike is an acquired sample with far more energy than all that surround it.
+    A spike is an acquired sample with far more energy than all that surround it. Its strong
+    neighbours, within the ring, are marked with it. The grid is Cartesian and centred.
     """
     is_spike = np.zeros(mask.shape, bool)
     power = np.where(mask, energy(np.where(mask, kspace, 0)).sum(axis=0), 0)

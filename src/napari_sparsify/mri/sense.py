@@ -1,4 +1,7 @@
-"""SENSE (Pruessmann et al. 1999, 2001): the least-squares image, and how noise passes into it."""
+"""SENSE (Pruessmann et al. 1999, 2001): the least-squares image, by conjugate gradients.
+
+A is an `Encoding`, W its samples' weights, and *sets* are its sets of coil sensitivity maps.
+"""
 
 import numpy as np
 
@@ -44,7 +47,9 @@ def solve_normal(encoding: Encoding, folded: Array, ridge: float = RIDGE) -> Arr
     """Solve (A^H W A + Q + λ) x = `folded` for images x (sets, 1, *shape), by conjugate gradients.
 
     λ is the `ridge`. Q projects on the k-space outside `sampled_box`. That zero-fills it, where the
-    coils would otherwise extrapolate into it at a high cost in noise.
+    coils would otherwise extrapolate into it at a high cost in noise. The `encoding` has one frame,
+    and `folded` has the shape of x. After `_MOST_STEPS`, x is returned whether or not it has
+    converged.
     """
     margins, space = ~sampled_box(encoding.samplers[0]), range(2, folded.ndim)
 

@@ -27,6 +27,8 @@ def repeating_axes(scan: Scan) -> tuple[str, ...]:
     """Return the names of the batch axes that are series.
 
     An axis with a known name is judged by its role, and an `assumed` one by its masks and images.
+    Images are only compared along an axis of over `MAX_CHANNELS_GUESSED`, and that reads a few of
+    them.
     """
 
     def repeats(axis: Axis) -> bool:

@@ -48,12 +48,13 @@ class Solution:
     model
         The prior's last model, if it has one.
     history
-        Named curves, such as the threshold and the held-out error at each step.
+        Named curves. `solve` gives the "threshold" of every step, and the "held_out_error" of each
+        step of the search: the held-out samples' squared error as a share of their energy.
     misfit
-        The samples' RMS error beyond their noise, over the signal's RMS.
+        The samples' RMS error beyond their noise, over the signal's RMS. It is 0 if not measured.
     noisiness
         The RMS noise that putting the samples back adds to a pixel, divided by the acceleration.
-        It is relative to the peak of the zero-filled image.
+        It is relative to the peak of the zero-filled image, and 0 if not measured.
     """
 
     images: Array
@@ -75,9 +76,10 @@ class Schedule:
     Attributes
     ----------
     thresholds
-        The falling thresholds that the search tries, one at each step.
+        The falling thresholds that the search tries, one at each step. Each is the prior's
+        `sigma`, relative to the zero-filled image's peak.
     momentum
-        The momentum of the search and of the settling steps.
+        The share of the last step's change that is added again, in the search and in settling.
     patience
         The search may end once so many steps have passed since the best one.
     settling_steps
@@ -171,6 +173,7 @@ def solve(
     history: dict[str, list[float]] = {"held_out_error": [], "threshold": []}
 
     def advance(prior: Prior, threshold: float, momentum: float) -> Array:
+        """Record and show the state, take one `Iteration.step`, and return its samples' errors."""
         history["threshold"].append(threshold)
         publish(Snapshot(iteration.model, _for_snapshot(iteration.images), history))
         return iteration.step(prior, threshold, momentum)
@@ -224,7 +227,8 @@ def _misfit(encoding: Encoding, signal: Array, errors: Array, held: Array) -> fl
     """Return the larger of the misfit on the `held` samples and the misfit at the centre.
 
     `signal` and `errors` are as in `misfit_at_centre`. Nothing is held out at the centre, but wrong
-    coil sensitivity maps or a wrong trajectory show there too.
+    coil sensitivity maps or a wrong trajectory show there too. `held` is a boolean (samples,). With
+    fewer than `_FEWEST_HELD` of them, the result is 0.
     """
     radius = encoding.radius
     if np.count_nonzero(held) < _FEWEST_HELD:
@@ -255,6 +259,7 @@ def _beyond_noise(errors: Array, weights: Array, noise: Array) -> float:
     """Return how far the weighted sum of the squared `errors` exceeds what `noise` explains, or 0.
 
     Three standard errors are subtracted too, so that a slice of air does not fail by chance.
+    `noise` holds the squared magnitudes of other samples that are taken to be pure noise.
     """
     variance_factor = weights @ weights + weights.sum() ** 2 / len(noise)
     return max(

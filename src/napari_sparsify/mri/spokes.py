@@ -27,12 +27,14 @@ def _with_new_axis(scan: Scan, name: str, shots: Array, used: Array) -> Scan:
     """Regroup the shots along a new, last batch axis of this `name`.
 
     `shots` (the axis's length, shots in each) holds their indices. Those where `used`, of the same
-    shape, is False only pad a row, and are masked out.
+    shape, is False only pad a row, and are masked out. The density weights are dropped, and the
+    other batch axes are no longer `assumed`.
     """
     assert scan.trajectory is not None
     shape = (*scan.batch_shape, *scan.encoded_shape)
 
     def regrouped(array: Array) -> Array:
+        """Take (*batch, ..., shots, samples) to (*batch, new axis, ..., shots, samples)."""
         return np.moveaxis(array[..., shots, :], -3, len(scan.batch_shape))
 
     mask = np.broadcast_to(scan.mask, scan.data.shape)
@@ -127,7 +129,9 @@ def widened(scan: Scan) -> Scan:
     """Enlarge a radial scan's grid to its spokes' field of view, if the body exceeds the image.
 
     Oversampled spokes see more than the image, and a narrower grid could not explain their samples.
-    The image is later cropped from the wider grid. Any other scan is returned as it is.
+    The image is later cropped from the wider grid. Any other scan is returned as it is. The
+    orthonormal transform of a larger grid makes the image brighter, so a `reference` is scaled
+    alike, and a note says so.
     """
     if scan.trajectory is None or is_curved(scan) or scan.encoded_shape[1] < _FEWEST_SAMPLES:
         return scan

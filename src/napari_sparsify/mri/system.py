@@ -67,7 +67,8 @@ class System:
     def of(cls, problem: Problem, receiver: Receiver, one_contrast: bool) -> System | None:
         """Load a `problem`'s k-space and build its system. Returns None if all samples are zero.
 
-        With `one_contrast`, frames may pool their samples to estimate the coil sensitivity maps.
+        `one_contrast` says that the frames are not echoes or inversions. They may then pool their
+        samples to estimate the coil sensitivity maps, and interleaved ones lose their phase drift.
         """
         kspace, scale = np.asarray(load(problem.kspace)), 0.0
         for frame, mask in zip(kspace, problem.mask, strict=True):
@@ -170,7 +171,11 @@ class System:
 
 
 def _screened(problem: Problem, frame: int, kspace: Array) -> tuple[Sampler, Array, int, float]:
-    """Return a frame's sampler and samples without spikes, their count, and its image's peak."""
+    """Leave the spikes out of one frame's `kspace` (coils, *encoded).
+
+    Returns its sampler, its samples (coils, samples), the number of samples that were left out, and
+    the peak of its zero-filled image. A non-Cartesian frame is not checked for spikes.
+    """
     mask, spikes = problem.mask[frame], 0
     sampler: Sampler
     if problem.points is not None:
@@ -186,7 +191,11 @@ def _screened(problem: Problem, frame: int, kspace: Array) -> tuple[Sampler, Arr
 
 
 def _in_virtual_coils(given: Array, compress: Array) -> list[Array]:
-    """Convert the user's maps (frames, sets, coils, *shape) to each frame's virtual coils."""
+    """Convert the user's maps (frames, sets, coils, *shape) to each frame's virtual coils.
+
+    Each result (sets, virtual coils, *shape) is normalised, so the given maps' magnitude does not
+    shade the image.
+    """
     alike = all(np.array_equal(given[0], maps) for maps in given[1:])
     distinct = given[:1] if alike else given
     compressed = [

@@ -65,7 +65,8 @@ def _timed(scan: Scan, kind: str, given: Any, series: Sequence[str] = ()) -> Sca
 
     Among several such axes, it is the one that is named for them, or else one of the `series`. An
     axis whose name was only assumed is renamed to the `kind`. A single echo or inversion time with
-    no axis is only recorded in `acquisition`.
+    no axis is only recorded in `acquisition`. A single "frame" time is the step between frames.
+    Unless exactly one axis fits best, it raises `InputError`.
     """
     key, unit = _KINDS[kind]
     try:
@@ -103,7 +104,7 @@ def key_for(axis: Axis) -> str:
 
 
 def _kind_of(axis: Axis) -> str | None:
-    """Return the kind of times that an `axis` takes, by its name and role, or None."""
+    """Return the key of `_KINDS` that fits an `axis`'s name and role, or None if none does."""
     if is_contrast(axis.name):
         return "inversion" if axis.name.lower().startswith(("inv", "ti")) else "echo"
     return "frame" if axis.role == "series" else None

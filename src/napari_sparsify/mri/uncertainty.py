@@ -43,7 +43,9 @@ def expected_error(scan: Scan, image: Array, solve: Solve) -> Array:
     """Estimate the RMS error of the magnitude at each pixel of `image`, in the image's units.
 
     `image` is the complex reconstruction of the `scan`, and `solve` reconstructs a thinned scan in
-    the same way. All images have the scan's `image_shape`.
+    the same way. All images have the scan's `image_shape`. The error has three parts: unmeasured
+    k-space, the noise of the measured samples, and any `jolt_error`. A fully sampled scan is not
+    solved again.
     """
     magnitude = np.abs(image)
     unit = root_mean_square(magnitude) or 1.0
@@ -70,7 +72,11 @@ def expected_error(scan: Scan, image: Array, solve: Solve) -> Array:
 
 
 def _thinned(scan: Scan) -> Array:
-    """Return the mask without some whole readouts, or without single samples if it has no lines."""
+    """Return the mask without some whole readouts, or without single samples if it has no lines.
+
+    About `_DROPPED` of them go, at random. A Cartesian scan keeps its centre, for the coil
+    sensitivity maps.
+    """
     mask, count = scan.mask, len(scan.encoded_shape)
     encoded = tuple(range(mask.ndim - count, mask.ndim))
     # The mask sets the seed. A fixed seed might be the one that drew the mask, and then hardly any
@@ -141,4 +147,5 @@ def _noise_of_a_sample(scan: Scan, index: Shape, unit: float) -> float:
     outer = np.zeros(mask.shape, bool)
     outer[mask] = radius >= np.quantile(radius, 1 - _OUTERMOST)
     energy = np.abs(load(scan.part(scan.data, index))[:, outer] / unit) ** 2
+    # The median energy of complex noise is ln 2 of its mean, of which a magnitude gets half.
     return float(np.median(energy, axis=1).mean() / np.log(2) / 2)

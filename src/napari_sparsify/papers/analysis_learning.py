@@ -4,11 +4,16 @@ Omega is (atoms, n), and a signal x of n values is co-sparse if many entries of 
 
     (1)  l = atoms - ||Omega x||_0               the co-sparsity; those rows are the co-support L
     (4)  x = (I - pinv(Omega_L) Omega_L) y       the estimate from a noisy signal y
+    (5)  z = Omega y                             the *responses*, one for each row or *atom*
     (6)  min ||Omega_L y||^2                     what learning minimises
     (7)  Omega_L <- Omega_L - eta (Omega_L y) y^T
     (8)  eta <- max(eta - eta_dec, eta_min)
 
-The paper's two baselines are here too. A sparsity of s means a co-sparsity of n - s.
+The paper's P, M and K are the numbers of atoms, of values n and of signals, and its Lambda is L.
+It writes (6) with the 1-norm. Here it has the 2-norm, of which (7) is the gradient step.
+
+The paper's two baselines are here too. A sparsity of s means a co-sparsity of n - s. All signals
+are real, and all learners yield an `Iterate` after each pass over the signals, without end.
 """
 
 import itertools
@@ -43,6 +48,9 @@ def cosparse_pursuit(
     Each step projects out the row of `omega` that removes the least energy, until `rank` rows are
     out or the next would take the squared error past `tolerance`. Returns the estimates
     (signals, n) and their co-supports, as booleans (signals, atoms).
+
+    `tolerance` is a sum over a signal's n values: one number, or one for each signal. A co-support
+    also has the rows in the span of those that were projected out, so it may have more than `rank`.
     """
     atoms, n = omega.shape
     omega = unit_rows(omega).astype(signals.dtype)
@@ -82,7 +90,11 @@ def cosparse_pursuit(
 
 
 def encode(omega: Array, signals: Array, sparsity: int) -> Array:
-    """Omega x (signals, atoms) for the estimate x of each of the `signals` (signals, n)."""
+    """The codes Omega x (signals, atoms) of `signals` (signals, n), zero on their co-supports.
+
+    x is a signal's estimate by `cosparse_pursuit`, in a subspace of `sparsity` dimensions. So with
+    more atoms than n, a code has more than `sparsity` nonzeros.
+    """
     if np.iscomplexobj(signals):
         raise InputTypeError(
             "Analysis dictionaries take real signals. Use 'square' for complex ones."
@@ -100,13 +112,20 @@ def pursuit_rows(omega: Array) -> int:
 
 
 def smallest_responses(responses: Array, count: int) -> Array:
-    """Equation 6's co-support: True at the `count` smallest of `responses` (signals, atoms)."""
+    """Algorithm 1's co-supports: True at each signal's `count` smallest magnitudes, and at ties.
+
+    `responses` and the result are (signals, atoms).
+    """
     magnitudes = np.abs(responses)
     return magnitudes <= np.sort(magnitudes, axis=1)[:, count - 1, None]
 
 
 def learn_kplane(problem: LearningProblem) -> Iterator[Iterate]:
-    """Algorithm 1, in small batches, with each row brought back to unit length."""
+    """Algorithm 1, in small batches, with each row brought back to unit length.
+
+    No signal is removed by equation 9. The objective is measured on the problem's own signals, and
+    not on the normalised ones that learning uses.
+    """
     signals = unit_rows(problem.signals)
     omega = unit_rows(problem.start).astype(np.float32)
     cosparsity = omega.shape[1] - problem.sparsity
@@ -120,7 +139,7 @@ def learn_kplane(problem: LearningProblem) -> Iterator[Iterate]:
         shuffled = signals[problem.rng.permutation(len(signals))]
         moves = shuffled @ (rate * damping).astype(np.float32)
         for start in range(0, len(signals), _BATCH):
-            responses = shuffled[start : start + _BATCH] @ omega.T
+            responses = shuffled[start : start + _BATCH] @ omega.T  # equation 5
             responses *= smallest_responses(responses, cosparsity)
             omega = unit_rows(omega - responses.T @ moves[start : start + _BATCH])  # equation 7
         responses = problem.signals @ omega.T
@@ -128,7 +147,10 @@ def learn_kplane(problem: LearningProblem) -> Iterator[Iterate]:
 
 
 def learn_subset_pursuit(problem: LearningProblem) -> Iterator[Iterate]:
-    """Zhang, Wang, Yu and Wang (2013): co-supports from the noisy signals, then a row update."""
+    """Zhang, Wang, Yu and Wang (2013): co-supports from the noisy signals, then a row update.
+
+    This is the paper's SP-ADL. An iterate's objective and NSE are those from before its update.
+    """
     omega = _start(problem)
     cosparsity = omega.shape[1] - problem.sparsity
     while True:
@@ -145,6 +167,7 @@ def learn_analysis_ksvd(problem: LearningProblem) -> Iterator[Iterate]:
     rank = omega.shape[1] - problem.sparsity
 
     def pursue(rows: slice) -> Array:
+        """The co-supports (signals, atoms) of these signals under the current `omega`."""
         return cosparse_pursuit(omega, signals[rows], rank)[1]
 
     while True:
@@ -154,22 +177,33 @@ def learn_analysis_ksvd(problem: LearningProblem) -> Iterator[Iterate]:
 
 
 def _iterate(omega: Array, responses: Array, cosupport: Array) -> Iterate:
-    """Its objective is that of equation 6, summed over the signals."""
+    """Score `omega` by equation 6, summed over the signals.
+
+    `responses` and the boolean `cosupport` are (signals, atoms). The NSE is the share of the
+    responses' energy that lies on the co-supports.
+    """
     error = float(np.sum(responses**2, where=cosupport, dtype=np.float64))
     return Iterate(omega, error, error / max(np.sum(responses**2, dtype=np.float64), 1e-300))
 
 
 def _is_mean_free(signals: Array) -> bool:
+    """True if the `signals` (signals, n) have had their means removed, up to rounding."""
     return bool(np.sum(signals.sum(axis=1) ** 2) < 1e-6 * row_energy(signals).sum())
 
 
 def _start(problem: LearningProblem) -> Array:
+    """The first Omega, with rows of unit length. They are made mean-free if the signals are."""
     start = centre_rows(problem.start) if _is_mean_free(problem.signals) else problem.start
     return unit_rows(start).astype(np.float32)
 
 
 def _update_rows(omega: Array, problem: LearningProblem, cosupport: Array, penalty: float) -> Array:
-    """Each row becomes the direction of least energy among the signals orthogonal to it."""
+    """Return a new `omega`, each row the direction of least energy among its own signals.
+
+    A row's signals are those that have it in their `cosupport` (signals, atoms). `penalty`, in the
+    signals' units squared, pushes the rows apart. A row that still nearly repeats another is
+    replaced by the normal of a plane through random signals.
+    """
     signals, n = problem.signals, omega.shape[1]
     whole = gram_matrix(double(signals))
     # Mean-free signals are all orthogonal to a constant, which must not win every row.
@@ -178,6 +212,7 @@ def _update_rows(omega: Array, problem: LearningProblem, cosupport: Array, penal
     exclusive = inside.T @ (1 - inside)  # [k, j]: signals orthogonal to row k but not to row j
 
     def subset_gram(row: int) -> Array:
+        """Y Y^H of this row's signals: the whole less the others, which are usually fewer."""
         return whole - gram_matrix(signals[~cosupport[:, row]])
 
     whole += np.trace(whole) * gram_matrix(barred)

@@ -20,7 +20,9 @@ def matching_pursuit(
 ) -> Array:
     """Sparse codes (signals, atoms) of `signals` (signals, n), by orthogonal matching pursuit.
 
-    A code is complete with `sparsity` atoms, or once its squared error is within `tolerance`.
+    A code is complete with `sparsity` atoms, or once its squared error is within `tolerance`. That
+    is a sum over a signal's n values: one number, or one for each signal. ``codes @ atoms``
+    rebuilds the signals.
     """
     dtype = np.result_type(atoms, signals)
     codes = np.zeros((len(signals), len(atoms)), dtype)
@@ -61,7 +63,11 @@ def matching_pursuit(
 
 
 def learn_ksvd(problem: LearningProblem) -> Iterator[Iterate]:
-    """K-SVD, with one power iteration for each rank-one fit (Rubinstein, Zibulevsky, Elad 2008)."""
+    """K-SVD, with one power iteration for each rank-one fit (Rubinstein, Zibulevsky, Elad 2008).
+
+    It yields the atoms after each pass, without end. The objective is ||Y - D X||^2, and the NSE is
+    that over ||Y||^2.
+    """
     signals = problem.signals
     atoms = unit_rows(problem.start).astype(signals.dtype)
     total = squared_norm(signals)
@@ -91,4 +97,5 @@ def learn_ksvd(problem: LearningProblem) -> Iterator[Iterate]:
 
 
 def _has_twin(atoms: Array, index: int) -> bool:
+    """True if another atom is nearly parallel to the one at `index`."""
     return bool(np.count_nonzero(np.abs(atoms @ atoms[index].conj()) > 0.99) > 1)

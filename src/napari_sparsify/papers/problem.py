@@ -1,4 +1,7 @@
-"""What every learner takes and yields, and the matrices that learning can start from."""
+"""What every learner takes and yields, and the matrices that learning can start from.
+
+A signal has n values, such as a patch's pixels. An *atom* is a row of the learned matrix.
+"""
 
 import functools
 import math
@@ -25,7 +28,8 @@ class LearningProblem:
     sparsity
         s, the number of nonzeros in a code.
     regularization, update
-        For (P1): lambda as a share of the signals' energy, and one of `UPDATES`.
+        For (P1): lambda as a share of the signals' energy, and a key of
+        `transform_learning.UPDATES`.
     grey_level
         One step of an 8-bit scale in the signals' units. Some published constants need it.
     tolerance
@@ -46,7 +50,9 @@ class LearningProblem:
 class Iterate:
     """The `matrix` (atoms, n) after an iteration, its objective, and its NSE.
 
-    The normalised sparsification error is the share of the energy that the codes leave out.
+    The normalised sparsification error is the share of the energy that the codes leave out. For a
+    transform, it is the poster's ||W Y - X||^2 / ||W Y||^2. The objective is the learner's own
+    cost, summed over the signals.
     """
 
     matrix: Array

@@ -21,16 +21,19 @@ from .transform_learning import UPDATES, sparse_coding_step
 _REGULARIZATION = 0.031
 # The transform updates between two choices of the s_j.
 _UPDATES_IN_ROUND = 12
-# As shares of a patch's pixels: the s_j that learning starts with, and the largest.
+# The s_j that learning starts with, as a share of a patch's pixels, and the largest s_j over that.
 _FIRST_SPARSITY = 0.1
 _LARGEST_OVER_FIRST = 6
-# The RMS distance C that x_j may have from y_j, for patches of these sides.
+# The RMS distance C that x_j may have from y_j, in deviations of noise, for patches of these sides.
 _SIDES = (8, 11)
 _DISTANCES = (1.08, 1.04)
 
 
 def tau_for(grey_level: float) -> float:
-    """tau = 0.01 / sigma on a scale of 0..255, whose step is `grey_level` deviations of noise."""
+    """The weight tau = 0.01 / sigma, where sigma is the noise's deviation on a scale of 0..255.
+
+    `grey_level` is one step of that scale in units of the noise's deviation, which is 1 / sigma.
+    """
     return 0.01 * grey_level
 
 
@@ -38,6 +41,7 @@ def denoise_patches(transform: Array, patches: Array, tau: float) -> tuple[Array
     """Solve for x_j and s_j, with W fixed: the least s_j that brings x_j within C of y_j.
 
     `transform` is (n, n) and `patches` (patches, n). Returns the x_j (patches, n) and the s_j.
+    Those are (patches,), and stop at about 60% of n even if x_j is then still too far.
     """
     n, adjoint = len(transform), transform.conj().T
     # x = (W^H W + tau I)^-1 (W^H a + tau y), so y - x is linear in the coefficients that the code
@@ -66,8 +70,9 @@ def learn_while_denoising(
 ) -> Iterator[Array]:
     """Yield W (n, n) after each round of (P3), starting from `transform`.
 
-    A round draws new noisy patches (patches, n), chooses their s_j, and then solves (P1) with
-    those by one of the `UPDATES`. The rounds end only if the patches are blank.
+    A round draws new noisy patches (patches, n), chooses their s_j, and then solves (P1) with those
+    by one of the `UPDATES`. The rounds end only if the patches are blank. In the first round, all
+    s_j are a tenth of n.
     """
     is_first = True
     while np.trace(gram := double(gram_matrix(patches := draw_patches()))) > 0:
@@ -85,6 +90,7 @@ def learn_while_denoising(
 
 
 def _sparsities(transform: Array, patches: Array, tau: float) -> Array:
+    """The s_j (patches,) of `denoise_patches`, computed in parallel."""
     with portion(0):
         parts = map_rows(
             lambda rows: denoise_patches(transform, patches[rows], tau)[1], len(patches), 4096

@@ -6,6 +6,9 @@
 Y has a signal of n values in each column, and X their sparse codes. Both problems alternate between
 sparse coding and a transform update. Arrays of signals and codes are the transposes of Y and X.
 Products over the signals keep their precision, and n × n algebra is in double precision.
+
+In the closed forms, S is the poster's Sigma, and Q is a matrix of singular vectors and not Q(W).
+The learners yield an `Iterate` after each update of W, without end.
 """
 
 from collections.abc import Callable, Iterator
@@ -63,7 +66,7 @@ def closed_form_update(gram: Array, weight: float) -> Update:
     """The update of (P1): W = U (S + (S^2 + 2 lambda I)^(1/2)) Q^H L^-1 / 2.
 
     Here Y Y^H + lambda I = L L^H, factored once, and L^-1 Y X^H = Q S U^H. `gram` is Y Y^H, and
-    `weight` is lambda.
+    `weight` is lambda. The `Update` that is returned ignores the current transform.
     """
     identity = np.eye(len(gram))
     factor = scipy.linalg.cholesky(double(gram) + weight * identity, lower=True)
@@ -78,7 +81,11 @@ def closed_form_update(gram: Array, weight: float) -> Update:
 
 
 def conjugate_gradient_update(gram: Array, weight: float, iterations: int = 128) -> Update:
-    """The same update by Fletcher-Reeves conjugate gradients, the paper's baseline."""
+    """The update of (P1) by Fletcher-Reeves conjugate gradients, the poster's baseline.
+
+    `gram` is Y Y^H, and `weight` is lambda. The `Update` starts from the current transform, and
+    takes `iterations` steps, or fewer if no step lowers the cost.
+    """
     shifted = double(gram) + weight * np.eye(len(gram))
     first_step = 1 / np.linalg.norm(shifted, 2)
 
@@ -86,6 +93,7 @@ def conjugate_gradient_update(gram: Array, weight: float, iterations: int = 128)
         target = correlation.conj().T
 
         def cost(w: Array) -> float:
+            """The objective of (P1) for the transform `w`, less the constant ||X||^2."""
             fit = np.vdot(w, w @ shifted - 2 * target).real
             return float(fit - weight * np.linalg.slogdet(w)[1])
 
@@ -110,7 +118,7 @@ def conjugate_gradient_update(gram: Array, weight: float, iterations: int = 128)
     return update
 
 
-# Each takes Y Y^H and lambda.
+# Each takes Y Y^H and lambda, and returns an `Update`. "orthonormal" ignores both.
 UPDATES: dict[str, Callable[[Array, float], Update]] = {
     "closed_form": closed_form_update,
     "cg": conjugate_gradient_update,
@@ -123,7 +131,8 @@ def sparse_coding_step(
 ) -> tuple[Array, float, float]:
     """Code `signals` (signals, n) in a `transform` (n, n).
 
-    Returns Y X^H, the sparsification error ||W Y - X||^2, and ||W Y||^2.
+    `sparsity` is as for `keep_largest`. Returns Y X^H (n, n), the sparsification error
+    ||W Y - X||^2, and ||W Y||^2. The codes themselves are not kept.
     """
     matrix = transform.T.astype(signals.dtype)
     counts = np.broadcast_to(sparsity, len(signals))
@@ -172,7 +181,8 @@ def keep_start(problem: LearningProblem) -> Iterator[Iterate]:
 def threshold_step(transform: Array, signals: Array, threshold: float) -> Array:
     """One iteration of (P2) in which codes keep what is above a `threshold`, as they do in (P4).
 
-    `signals` are (signals, n). Returns the next transform (n, n). The default methods learn so.
+    `signals` are (signals, n). `threshold` is on a coefficient's magnitude. Returns the next
+    transform (n, n), by `anchored_orthonormal_update`. The default methods learn so.
     """
     codes = signals @ transform.T.astype(signals.dtype)
     codes *= energy(codes) > threshold**2

@@ -6,7 +6,8 @@ R_j takes the j-th patch of the image x, wrapping round its edges, and F_u gives
 samples y. DLMRI, the baseline with a synthesis dictionary, is here too.
 
 Images are complex, (sets of coil maps, rows, columns), and scaled so that the zero-filled one peaks
-at 1. Models are learned from the first set. Patches are columns.
+at 1. Models are learned from the first set. Patches are columns, (pixels, patches), and Y and X
+hold all the patches R_j x and their codes a_j. F_u and y are hidden in a `DataStep`.
 """
 
 import itertools
@@ -39,12 +40,17 @@ _PATCHES_AT_ONCE = 3000
 
 # Puts the measured samples back into images. That is the data term as nu grows without bound.
 DataStep: TypeAlias = Callable[[Array], Array]
-# Takes patches, and returns what is to be added in their places and their sparsification error.
+# Takes patches (pixels, patches). Returns what is to be added in their places, in the same shape,
+# and their summed sparsification error.
 PatchStep: TypeAlias = Callable[[Array], tuple[Array, float]]
 
 
 class Round(NamedTuple):
-    """The `images`, the transform or dictionary (atoms, pixels), and the sparsification error."""
+    """The state after a round: the `images`, the model's `matrix`, and its `error`.
+
+    The matrix is the transform or dictionary (atoms, pixels). The error is the squared
+    sparsification error, summed over all patches of the images that the round started with.
+    """
 
     images: Array
     matrix: Array
@@ -54,7 +60,8 @@ class Round(NamedTuple):
 def tlmri(images: Array, restore_samples: DataStep, thresholds: Sequence[float]) -> Iterator[Round]:
     """Solve (P4) for the codes, W and x in turn, once for each of the `thresholds` eta.
 
-    It starts from the zero-filled `images`.
+    It starts from the zero-filled `images` and the DCT. eta is on a coefficient's magnitude. x is
+    found in two steps: the first term is minimised, and then `restore_samples` fits the data.
     """
     transform = dct_matrix(PATCH).astype(complex) / math.sqrt(2)  # the scale that minimises Q
     for eta in steps(thresholds):
@@ -96,7 +103,7 @@ def patch_gram(image: Array) -> Array:
 
 
 def patch_response(transform: Array, shape: Shape) -> Array:
-    """The spectrum of sum_j R_j^T W^H W R_j, for images of this `shape`."""
+    """The spectrum of sum_j R_j^T W^H W R_j for images of this `shape`, in the FFT's own order."""
     y, x = np.indices(PATCH).reshape(2, -1)
     kernel = np.zeros(shape, complex)
     np.add.at(kernel, (y[:, None] - y, x[:, None] - x), transform.conj().T @ transform)
@@ -126,16 +133,17 @@ def _pursued(atoms: Array, allowed: float, patches: Array) -> tuple[Array, float
 
 
 def _wrapped(image: Array) -> Array:
+    """Pad an image periodically at its far edges, so that a patch starts at every pixel."""
     return np.pad(image, [(0, side - 1) for side in PATCH], "wrap")
 
 
 def _bands(image: Array) -> list[Region]:
-    """Parts of the `_wrapped` image that together hold each of its patches once."""
+    """Regions of ``_wrapped(image)`` that together hold each of its patches once."""
     return [pixels for _, pixels in bands(image.shape, PATCH, 1, _PATCHES_AT_ONCE)]
 
 
 def _correlation(image: Array, transform: Array, eta: float) -> Array:
-    """Y X^H over all patches of one image."""
+    """Y X^H (pixels, pixels) over all patches of one image, with codes thresholded at `eta`."""
     padded = _wrapped(image)
 
     def in_band(pixels: Region) -> Array:
@@ -159,6 +167,7 @@ def _sum_over_patches(images: Array, step: PatchStep) -> tuple[Array, float]:
     for (number, pixels), (band, error) in zip(parts, parallel_map(in_band, parts), strict=True):
         total[number][pixels] += band
         total_error += error
+    # What fell in the padding wraps round to the start.
     rows, columns = images.shape[1:]
     total[:, : PATCH[0] - 1] += total[:, rows:]
     total[:, :, : PATCH[1] - 1] += total[:, :, columns:]

@@ -2,9 +2,10 @@
 
 Patches are clustered to the class that fits them, as in K-plane clustering, and each class's
 transform has a closed form, as in transform learning. Together the classes are a Gaussian mixture,
-so each also has a Wiener filter. Class k has a mean mu_k, an orthonormal transform W_k, and a
-signal variance v_ki along each atom i, a row of W_k. With probability pi_mk, a patch y is of class
-k in mirror image m:
+so each also has a Wiener filter. The equations below are this module's own, and in neither paper.
+
+Class k has a mean mu_k, an orthonormal transform W_k, and a signal variance v_ki along each atom i,
+a row of W_k. With probability pi_mk, a patch y is of class k in mirror image m:
 
     (1)  y = S_m (mu_k + W_k^T a) + noise,   a_i ~ N(0, v_ki),   noise ~ N(0, I)
 
@@ -18,6 +19,8 @@ its patches S_m y. Their eigenvalues e are corrected for the ratio r of dimensio
 
     (4)  mu_k = mean(S_m y),   W_k^T diag(e_k) W_k = cov(S_m y)
     (5)  v = (s^2 - r) / (s + r),   e = (1 + s) (1 + r / s),   or v = 0 if e <= (1 + sqrt(r))^2
+
+The second part of (5) defines s, the signal's variance along the true eigenvector.
 
 A patch is given by some of its DCT coefficients, the *cosines*. S_m mirrors it along any of three
 axes: time, rows and columns. That only changes the signs of the odd cosines, so it costs little,
@@ -165,6 +168,9 @@ class Classes:
         With ``z = projections x - offsets``, a mirrored patch x scores
         ``z[0] + |z[1:]|² - precision |x|² + constant``. The first projection is on the class's
         mean, and the others are on its `_DECIDING_ATOMS`.
+
+        `projections` are (cosines, projections × classes), `offsets` (projections × classes,),
+        `precisions` (classes,) and `constants` (mirrors, classes).
         """
         count = min(_DECIDING_ATOMS, len(self.cosines) - 1)
         strong = 1 + self.variances[:, :count]
@@ -184,7 +190,11 @@ class Classes:
 
 
 class _Sums(NamedTuple):
-    """Sums over each class's patches: their `counts` by mirror, and their first two moments."""
+    """Sums over each class's mirrored patches.
+
+    `counts` are (mirrors, classes). `first` (classes, cosines) sums the patches, and `second`
+    (classes, cosines, cosines) their outer products.
+    """
 
     counts: Array
     first: Array
@@ -225,7 +235,10 @@ def learn_classes(
 
 
 def growing_iterations(count: int) -> int:
-    """Return how many iterations `learn_classes` takes to reach `count` classes."""
+    """Return the yields after which `learn_classes` has `count` classes, refitted twice.
+
+    For one class it is 1, since the first yield is fitted to all the patches.
+    """
     return _SPLIT_INTERVAL * (count - 1).bit_length() + 1
 
 
@@ -247,9 +260,10 @@ def _members(labels: Array, count: int) -> list[Array]:
 
 
 def _split(classes: Classes, patches: Array, labels: Array, new: int) -> Array:
-    """Return `labels` with the `new` classes that hold most information split in two.
+    """Return `labels` (patches,) with the `new` classes that hold most information split in two.
 
-    Each is cut at its mean, across its strongest atom.
+    `new` is a count, and `patches` are already mirrored. Each class is cut at its mean, across its
+    strongest atom. One half keeps its label, and the other gets a label after the last class.
     """
     information = classes.shares.sum(axis=0) * np.log1p(classes.variances).sum(axis=1)
     numbers = np.arange(len(classes))
@@ -259,6 +273,7 @@ def _split(classes: Classes, patches: Array, labels: Array, new: int) -> Array:
 
 
 def _sums_of(patches: Array, mirrors: Array, labels: Array, count: int) -> _Sums:
+    """Sum `patches` into `count` classes by their `labels`. They are already in their `mirrors`."""
     members = [patches[rows].astype(float) for rows in _members(labels, count)]
     return _Sums(
         np.bincount(mirrors * count + labels, minlength=MIRRORS * count).reshape(MIRRORS, count),

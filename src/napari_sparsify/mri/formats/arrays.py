@@ -50,6 +50,7 @@ def read_variables(path: Path, variables: Mapping[str, Array], options: ReadingO
     """
 
     def called(names: set[str]) -> list[str]:
+        """Return the variables' names whose last dotted part, in lower case, is in `names`."""
         return [name for name in variables if name.rpartition(".")[2].lower() in names]
 
     complex_names = [
@@ -104,6 +105,7 @@ def _with_assumed_axes(scan: Scan) -> Scan:
 
 
 def _has_peak(values: Array) -> bool:
+    """True if the largest magnitude stands far above the mean, as at the centre of k-space."""
     sizes = np.abs(values)
     return bool(sizes.max() > _MIN_PEAK_RATIO * sizes.mean())
 
@@ -177,7 +179,8 @@ def _name_axes(path: Path, data: Array, options: ReadingOptions, timed: list[int
     """Name each axis of Cartesian `data`, from the `options` or else by guessing.
 
     `timed` holds the lengths of the file's lists of times. An axis that alone has such a length is
-    not taken for the coils; if it looks like coils all the same, the user is asked.
+    not taken for the coils; if it looks like coils all the same, the user is asked. By default the
+    two longest axes are the plane. An axis of length 1 is called "unused" and its number.
     """
     if options.axes is not None:
         return array_names(data.shape, None, options.axes)
@@ -215,7 +218,11 @@ def _name_axes(path: Path, data: Array, options: ReadingOptions, timed: list[int
 def _read_slices(
     data: Array, axes: Sequence[str], options: ReadingOptions, extra: Array | None = None
 ) -> tuple[Array, Array | None]:
-    """Copy the chosen slices into memory, and cut `extra`, which has the same axes, alike."""
+    """Copy the chosen slices into memory, and cut `extra`, which has the same axes, alike.
+
+    `extra` is a mask or a trajectory, or None. Both arrays are returned. Data with no axis called
+    "slice" count as one slice.
+    """
     axis = axes.index("slice") if "slice" in axes else None
     chosen = options.chosen_slices(1 if axis is None else data.shape[axis])
     require_grid(
@@ -234,7 +241,8 @@ def cartesian_scan(
 
     `mask` broadcasts against `data` with the same number of axes, or is None to infer it from the
     zeros. Images are transformed to k-space if the `options` say so. K-space that was stored
-    without the usual FFT shifts is centred.
+    without the usual FFT shifts is centred. `path` is only for the error that asks whether it is
+    k-space.
     """
     data, mask = _read_slices(data, axes, options, mask)
     if not np.isfinite(data).all(where=True if mask is None else mask):
@@ -265,10 +273,15 @@ def cartesian_scan(
 
 
 def _require_kspace(path: Path, data: Array, space: Sequence[int]) -> None:
-    """Refuse samples off the grid, and ask about what looks like images."""
+    """Refuse samples off the grid, and ask about what looks like images.
+
+    `data` is one image's (coils, *encoded), and `space` its encoded axes. Both cases raise an
+    error.
+    """
     if not data.any():
         return
     data = data / np.abs(data).max()
+    # Along each axis of the plane: the strongest line's energy over the mean of the sampled lines.
     peaks = [
         (shares := line_energy(data, axis)).max() * np.count_nonzero(shares) for axis in space[-2:]
     ]
@@ -332,7 +345,9 @@ def _off_grid_names(
 ) -> list[str]:
     """Name each axis of non-Cartesian `data`, given the `places` of the axes of its trajectory.
 
-    The longest of those is the readout, and the one nearest to it holds the shots.
+    The longest of those is the readout, and the one nearest to it holds the shots. Any others of
+    them are "frame" and "cycle". A single further long axis is taken for the coils; of several, the
+    user is asked.
     """
     sample = max(reversed(places), key=lambda a: data.shape[a])
     shot = min(set(places) - {sample}, key=lambda a: (abs(a - sample), -data.shape[a]))
@@ -369,7 +384,8 @@ def off_grid_scan(
 
     `trajectory` has the data's axes, some of length 1, and then its coordinates ([z,] y, x).
     `density` has only the data's axes. `units` is the format's unit for trajectories, if it has
-    one. A stack of stars or spirals becomes slices.
+    one. A stack of stars or spirals becomes slices. `path` is only for the error that asks for the
+    unit.
     """
     is_3d = trajectory.shape[-1] == 3 and "slice" not in [
         n for n, s in zip(axes, data.shape, strict=True) if s > 1

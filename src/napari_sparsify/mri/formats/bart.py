@@ -29,7 +29,9 @@ _SPARE = (10, 11, 12, 9, 8, 7, 6, 15)
 def dimensions_of(scan: Scan) -> dict[str, int]:
     """Return the number of BART's dimension for each of the `scan`'s axes, by the axis's name.
 
-    A scan from a BART file keeps that file's dimensions. In any other, the readout comes first.
+    A scan from a BART file keeps that file's dimensions. In any other, the readout comes first. But
+    a 2D scan whose readout is unknown has y first. A batch axis for which no dimension is left is
+    missing from the result.
     """
     space = scan.image_axes[len(scan.batch_axes) :]
     first_is_readout = scan.readout == "y" or (scan.readout is None and len(space) == 2)

@@ -38,7 +38,8 @@ def _crop_ramp(size: int, kept: int) -> Array:
 def read(path: Path, file: h5py.File, options: ReadingOptions) -> Scan:
     """Read the chosen slices of an open fastMRI `file`, without their readout oversampling.
 
-    The readout stays the first axis of the plane, y, as in the data set's images.
+    The readout stays the first axis of the plane, y, as in the data set's images. The image is
+    cropped to the size of the file's own reconstruction, or else to the header's.
     """
     stored = file["kspace"]
     if stored.dtype.kind != "c" or stored.id.get_storage_size() * 1000 < stored.nbytes:

@@ -42,7 +42,10 @@ _BATCH = {"repetition": "repetition", "set": "set", "phase": "phase", "echo": "c
 
 
 class Header:
-    """An ISMRMRD XML header, read for one of its encodings, which are counted from 0."""
+    """An ISMRMRD XML header, read for one of its encodings, which are counted from 0.
+
+    An encoding is the format's description of one k-space: its matrix, field of view and limits.
+    """
 
     def __init__(self, xml: bytes | str, encoding: int = 0) -> None:
         self._root, self._encoding = ElementTree.fromstring(xml), f"encoding[{encoding + 1}]"
@@ -97,7 +100,11 @@ def raw_groups(file: h5py.File) -> list[str]:
 
 
 def read(path: Path, file: h5py.File, options: ReadingOptions) -> Scan:
-    """Read one data set and encoding of the ISMRMRD `file`, which is open and lies at `path`."""
+    """Read one data set and encoding of the ISMRMRD `file`, which is open and lies at `path`.
+
+    Only the chosen slices are read. Multiband and EPI scans are refused, and averages of a
+    Cartesian scan are merged.
+    """
     groups = raw_groups(file)
     if options.variable not in groups and (len(groups) > 1 or options.variable):
         raise AmbiguousFileError(path, "which data set is wanted?", "variable", groups)
@@ -216,7 +223,8 @@ def _trajectories(stored: Iterator[Array], partitions: Array, depth: int) -> Ite
     if depth == 1 or np.ptp(partitions) == 0:
         yield from (line[:, 1::-1] if depth == 1 else line[:, 2::-1] for line in lines)
         return
-    # z must be in the unit of x and y, which is not known yet, so that is guessed from their reach.
+    # z must be in the unit of x and y, which is not known yet, so that is guessed from their reach:
+    # cycles/fov above 4, radians/pixel above 1, and otherwise cycles/pixel.
     reach = max(np.abs(line[:, :2]).max() for line in lines)
     unit = 1.0 if reach > 4 else (2 * np.pi if reach > 1 else 1) / depth
     for line, partition in zip(lines, partitions, strict=True):

@@ -39,7 +39,11 @@ class ReadingOptions:
                 choice(name, getattr(self, name), dict.fromkeys(known))
 
     def noting_unused(self, scan: Scan, names: Sequence[str]) -> Scan:
-        """Return the `scan` with a note on each keyword in `names` that was given but not used."""
+        """Return the `scan` with a note on each keyword in `names` that was given but not used.
+
+        The caller knows that the `names` do not apply. One counts as given if it is not at its
+        default.
+        """
         given = [
             n for n in names if not np.array_equal(getattr(self, n), getattr(ReadingOptions, n))
         ]

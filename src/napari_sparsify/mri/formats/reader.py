@@ -74,6 +74,7 @@ def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 
 def _read_hdf5(path: Path, options: ReadingOptions) -> Scan:
+    """Read an HDF5 file as ISMRMRD, or else as fastMRI, or else as bare arrays."""
     with open_hdf5(path) as file:
         for dataset in (datasets := _datasets(file)).values():
             require_codecs(dataset)

@@ -59,7 +59,7 @@ class Geometry:
         """Return the full size, the cropped size and the voxel size of the image along one `axis`.
 
         The full size is the number of voxels in the whole encoded field of view. The voxel size is
-        in mm, or 0 if unknown.
+        in mm, or 0 if unknown. `axis` is 0, 1 or 2 for z, y or x.
         """
         encoded, image = self.encoded[axis], self.image[axis]
         if not (0 < self.encoded_fov[axis] < math.inf and 0 < self.image_fov[axis] < math.inf):
@@ -86,7 +86,11 @@ class Geometry:
         return (self.encoded[0], *(round(size * share) for size in self.image[1:]))
 
     def fields(self) -> dict[str, Any]:
-        """Return the sizes and spacings for `Scan.named`, once readout oversampling is removed."""
+        """Return the sizes and spacings for `Scan.named`, once readout oversampling is removed.
+
+        The keys are its keywords "matrix", "crop", "spacing" and "slice_spacing". A 2D scan has no
+        z.
+        """
         axes = (0, 1, 2) if self.encoded[0] > 1 else (1, 2)
         full, kept, spacing = zip(*map(self.sizes, axes), strict=True)
         return {
@@ -164,7 +168,10 @@ class Readouts:
         return replace(self, counters=counters, **columns)
 
     def batch(self) -> tuple[list[str], Shape, Array]:
-        """Return the batch axes' names and sizes, and each readout's index (readouts, axes)."""
+        """Return the batch axes' names and sizes, and each readout's index (readouts, axes).
+
+        The indices count only the values of a counter that occur, so its gaps are closed.
+        """
         distinct = [np.unique(values, return_inverse=True) for values in self.counters.values()]
         sizes = tuple(len(values) for values, _ in distinct)
         return list(self.counters), sizes, np.stack([index for _, index in distinct], axis=1)
@@ -237,7 +244,10 @@ def noise_covariance(readouts: Iterable[Array], coils: int) -> Array | None:
 
 
 def _widened(geometry: Geometry, readouts: Readouts) -> Geometry:
-    """Enlarge the encoded grid for samples that lie outside it, which raise the resolution."""
+    """Enlarge the encoded grid for samples that lie outside it, which raise the resolution.
+
+    Samples that lie far outside it raise `InputError`.
+    """
     middle = [size // 2 for size in geometry.encoded]
     below = (middle[0] - readouts.partition, middle[1] - readouts.row, readouts.centre)
     above = (-below[0], -below[1], readouts.length - readouts.centre - 1)
@@ -255,7 +265,8 @@ def _widened(geometry: Geometry, readouts: Readouts) -> Geometry:
 def _grid(readouts: Readouts, geometry: Geometry) -> tuple[Array, Array]:
     """Return k-space (*batch, coil, z, y, x) and its mask, without readout oversampling.
 
-    Samples that were acquired several times are averaged.
+    Samples that were acquired several times are averaged. Those outside the grid are dropped. The
+    mask has the same axes, with length 1 for the coils.
     """
     _, sizes, index = readouts.batch()
     depth, rows, columns = geometry.encoded
@@ -292,7 +303,7 @@ def assemble(
 
     `calibration_only` marks the readouts that were acquired only for calibration. They join the
     image's lines, unless they come from a `separate` acquisition: then they become the scan's
-    `calibration`.
+    `calibration`. The grid grows if the image's lines reach beyond it.
     """
     apart = calibration_only & (separate and not calibration_only.all())
     wider = _widened(geometry, readouts.where(~apart))
@@ -324,7 +335,9 @@ def assemble_shots(
 
     `trajectories` yields each readout's positions (samples, axes) along ([z,] y, x), in the file's
     unit. If it is None, the trajectory in the `options` is used. Without a `geometry`, the image's
-    shape follows from the trajectory. A stack of stars or spirals becomes slices.
+    shape follows from the trajectory. A stack of stars or spirals becomes slices. Readouts with
+    equal counters are the shots of one image, in the file's order. `path` is only for the error
+    that asks for the unit.
     """
     names, sizes, index = readouts.batch()
     counts, shots = np.zeros(sizes, int), []
@@ -375,7 +388,8 @@ def placed_in_scanner(scan: Scan, positions: Array, directions: Array) -> Scan:
     """Return the `scan` with its distance between slices and, if the headers allow, its `affine`.
 
     `positions` (slices, 3) are the slices' centres in LPS millimetres. The rows of `directions` (3,
-    3) are the unit vectors of the image's x, y and z in LPS, or zeros if unknown.
+    3) are the unit vectors of the image's x, y and z in LPS, or zeros if unknown. Unevenly spaced
+    slices get neither.
     """
     step = _even_step(positions)
     if step is not None:

@@ -34,7 +34,11 @@ class SequenceTiming:
     may_be_stale: bool = False
 
     def recorded_in(self, scan: Scan) -> Scan:
-        """Return the `scan` with the settings that all of its images share in its `acquisition`."""
+        """Return the `scan` with the settings that all of its images share in its `acquisition`.
+
+        Those are the first repetition time, the first flip angle and, without an axis of echoes,
+        the first echo time. Times become seconds, and entries that the scan already has stay.
+        """
         values = {
             "EchoTime": [ms / 1000 for ms in self.echo if "echo" not in scan.axes],
             "RepetitionTimeExcitation": [ms / 1000 for ms in self.repetition],

@@ -25,7 +25,8 @@ def normalised(
 
     The trajectory is (..., shots, samples, axes) along ([z,] y, x). `matrix` and `units` are the
     image's shape and the trajectory's unit as the file declares them, or None to infer them. The
-    `options` override both. `path` is only for the error that asks for the unit.
+    `options` override both. `path` is only for the error that asks for the unit. Coordinates in
+    cycles a pixel run from -0.5 to 0.5.
     """
     if not np.isfinite(trajectory).all() or not trajectory.any():
         raise InputError("its trajectory is all zero or not finite.")
@@ -39,6 +40,7 @@ def normalised(
     if trajectory.shape[-1] == 2:
         return plane, shape
     heights = trajectory[..., :1] / (2 * math.pi if units == "radians/pixel" else 1)
+    # A stack has no more distinct heights than shots, and their spacing gives its depth in voxels.
     levels = np.unique(heights.round(4))
     stacked = 1 < len(levels) <= trajectory.shape[-3]
     step = 1 if units == "cycles/fov" else np.diff(levels).min() if stacked else 1 / shape[0]
@@ -56,6 +58,7 @@ def _in_plane(
     """Do the work of `normalised` for the coordinates (y, x), and return their unit too."""
     reach = np.abs(trajectory).reshape(-1, 2).max(axis=0)
     implied_matrix = tuple(2 * math.ceil(r - 0.01) for r in reach)
+    # Where the edge of k-space lies in each unit.
     edges = {
         "cycles/pixel": 0.5,
         "radians/pixel": math.pi,

@@ -1,4 +1,9 @@
-"""Siemens raw data (.dat), through twixtools."""
+"""Siemens raw data (.dat), through twixtools.
+
+A file holds one or more *measurements*, of which the last is the scan and the others are
+adjustments. A *block* is one readout of all coils, with its own header, the `mdh`. A *tick* is
+2.5 ms. *Labels* are the loop counters, which a Pulseq sequence may leave unset.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -60,7 +65,10 @@ _ENTRY = np.dtype([("ids", "<u4", 2), ("offset", "<u8"), ("length", "<u8"), ("na
 
 
 def _spans(file: BinaryIO, size: int) -> tuple[list[tuple[int, int]], bool]:
-    """Return each measurement's start and end in bytes, and whether the file is VD or later."""
+    """Return each measurement's start and end in bytes, and whether the file is VD or later.
+
+    `file` is at its start, and `size` is its length in bytes. An older file is one measurement.
+    """
     first, count = np.frombuffer(file.read(8).ljust(8, b"\xff"), "<u4").tolist()
     if not (first < 10_000 and 1 <= count <= 64):
         return [(0, size)], False
@@ -148,6 +156,7 @@ def read(path: Path, options: ReadingOptions) -> Scan:
         geometry = Geometry(grid, (0, 0, 0), grid, (0, 0, 0))
         centres = [np.full(len(lines), size // 2) for size in grid]
     else:
+        # The numbers of partitions and of lines that a grid needs to hold all, about their centres.
         reach = [
             int(np.maximum(2 * (v + 1 - c) - 1, 2 * c).max())
             for v, c in zip((partition, line), centres, strict=False)
@@ -213,7 +222,8 @@ def _protocol(yaps: Any) -> SequenceTiming:
 def _directions(quaternion: Any) -> Array:
     """Return the directions of the image's x, y and z as rows, or zeros for no valid `quaternion`.
 
-    After an inverse FFT, each axis runs against its gradient.
+    After an inverse FFT, each axis runs against its gradient. The directions are unit vectors in
+    LPS coordinates.
     """
     if not np.isclose(np.linalg.norm(quaternion), 1, atol=1e-3):
         return np.zeros((3, 3))
@@ -245,12 +255,17 @@ def _unlabelled_lines(counters: dict[str, Array], times: Array, options: Reading
 
 
 def _require_plain_lines(path: Path, scan: Scan) -> None:
-    """Ask the user, unless the readouts look like plain lines: no echoes, spokes or segments."""
+    """Ask the user, unless the readouts look like plain lines: no echoes, spokes or segments.
+
+    That is, raise `AmbiguousFileError` for the keyword `echoes`. Only the first image's k-space is
+    judged.
+    """
     lines = scan.part(scan.data, (0,) * len(scan.batch_shape))
     lines = np.moveaxis(lines[:, lines.shape[1] // 2] if lines.ndim == 4 else lines, 1, 0)
     shares = line_energy(lines, 0)
 
     def likeness(first: Array, second: Array) -> Array:
+        """Return the correlation, from 0 to 1, of each line of `first` with that of `second`."""
         first, second = (unit_rows(a.reshape(len(a), -1).astype(complex)) for a in (first, second))
         return np.asarray(np.abs(np.vecdot(first, second)))
 
@@ -283,6 +298,7 @@ def _geometry(header: Any, partitions: int, lines: int) -> Geometry:
     space, slab = header["MeasYaps"]["sKSpace"], header["MeasYaps"]["sSliceArray"]["asSlice"][0]
 
     def factor(name: str, default: float) -> float:
+        """Return a number from the header's "Meas" section, or `default` if it is missing or 0."""
         return float(header["Meas"].get(name) or default)
 
     volume = space.get("ucDimension") == _VOLUME
