@@ -65,6 +65,7 @@ class Call:
 
     @property
     def _worked_on(self) -> str:
+        """The name of the parameter that takes the data to work on."""
         return operation_of(self.function).worked_on or next(iter(self.parameters), "data")
 
     @property
@@ -74,9 +75,10 @@ class Call:
         return next((value for name, value in given if name == self._worked_on), None)
 
     def _inputs(self, name: str, value: Any) -> list[Input]:
-        """Return the `Input`s in an argument, or [] if it holds anything else.
+        """Return the `Input`s in the argument for parameter `name`, or [] if it has others.
 
-        A path counts as an input where the parameter has a converter.
+        A path counts as an input where the parameter is among the `converters` of the function's
+        `Operation`, which turn inputs into values.
         """
         items = value if isinstance(value, list | tuple) else [value]
         if name in operation_of(self.function).converters:
@@ -108,7 +110,11 @@ class Call:
 
     @property
     def distinction(self) -> str:
-        """A few words on how the call differs from the defaults, such as "strength 1.5"."""
+        """A few words on how the call differs from the defaults, such as "strength 1.5".
+
+        It is "" for a call with the defaults. A keyword that has no control, and is not one of the
+        special cases here, goes unmentioned.
+        """
         operation = operation_of(self.function)
         words = []
         if operation.worked_on:  # the first argument is then a file to open
@@ -116,6 +122,7 @@ class Call:
         for name, value in self.kwargs.items():
             setting = operation.settings.get(name)
             if isinstance(value, Call) and name == "mask":
+                # A call of `sampling_mask`, whose last positional argument is the pattern.
                 words.append(f"{value.args[-1]} {value.kwargs['acceleration']:g}×")
             elif name == "model" and value is not None:
                 words.append("given model")
@@ -147,7 +154,11 @@ class Call:
 
     @property
     def function_code(self) -> str:
-        """The function's name in code, such as "nsp.denoise"; "function" if none would work."""
+        """The function's name in code, such as "nsp.denoise"; "function" if none would work.
+
+        That is so for a lambda or a decorated function. A function from outside this package gets
+        its bare name.
+        """
         function = self.function
         is_ours = getattr(function, "__module__", "").startswith("napari_sparsify")
         name = getattr(function, "__qualname__" if is_ours else "__name__", "")

@@ -75,7 +75,10 @@ class Chart:
 
     @property
     def shaded(self) -> list[tuple[float, float]]:
-        """The first and the last x of each stretch of `doubted` frames."""
+        """The x of the left and the right edge of each stretch of `doubted` frames.
+
+        An edge lies halfway between two frames, or at an end of the curve.
+        """
         if self.doubted is None or not self.curves or len(x := self.curves[0].x) < 2:
             return []
         edges = np.interp(np.arange(len(x) + 1) - 0.5, np.arange(len(x)), x)
@@ -119,6 +122,9 @@ def history_charts(history: Mapping[str, Any]) -> list[Chart]:
     """Return a chart of the first quantity in a learner's `history`, which should fall.
 
     The list is empty if there are fewer than two iterations.
+
+    `history` has each quantity's value at each iteration, by name. "nse" is the normalised
+    sparsification error.
     """
     return [
         Chart(

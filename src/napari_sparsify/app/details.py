@@ -77,8 +77,9 @@ class Detail:
     ) -> tuple[float, float]:
         """Return the ends of the colour scale for its `values`, for a look in `COLORMAPS`.
 
-        For a `Denoised` result they may follow the noise's standard deviation: that of the
-        `channel`, or the largest if that is None. Lazy values are not computed.
+        Unless the scale is fixed, it follows the values. The exceptions are in a `Denoised` result:
+        a "signed" detail gets ±3σ, and any other lazy one 0 to σ, so that it is not computed. σ is
+        the noise's standard deviation in the `channel`, or the largest if that is None.
         """
         if self.look == "phase":
             return -np.pi, np.pi

@@ -133,6 +133,8 @@ class Experiment:
         """Return the `mask` and `series_axis` keywords of `reconstruct` that `values` ask for.
 
         The mask is a `Call` of `sampling_mask` with plain values, so that it can be shown as code.
+
+        Of a painted mask it knows nothing: the form adds that.
         """
         applicable = self.applicable(values)
         keywords: dict[str, Any] = {}

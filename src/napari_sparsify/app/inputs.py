@@ -64,10 +64,11 @@ def reader_for(path: Path, keywords: Collection[str] = ()) -> Callable[..., Any]
 
 
 def snapshot(image: Image) -> Callable[[], Image]:
-    """Return a function that gives a copy of the `image`, which later edits do not reach.
+    """Return a function that gives a copy of the `image`, safe from later edits of the original.
 
-    A run keeps its input, and the user may go on to edit the original. A small array is copied now,
-    a large one when the function is called in the job, and a lazy one not at all.
+    A result keeps its input, and the user may go on to edit the original. A small array is copied
+    now. A large one is copied each time the function is called, so edits until then do reach it. A
+    lazy one is not copied.
     """
 
     def copied() -> Image:
@@ -124,7 +125,11 @@ class Input(ABC):
         return self.image()
 
     def region(self, source: Input) -> Later:
-        """Take it as a boolean mask of the pixels of `source`, True where it is not 0."""
+        """Take it as a boolean mask for the input `source`, True where it is not 0.
+
+        Only a subclass that has outlines needs `source`, to know the pixels to fill. No shape is
+        checked here.
+        """
         image = self.image()
         return lambda: Image(load((labels := image()).data[...]) != 0, labels.axes)
 
@@ -186,8 +191,8 @@ def as_channels(given: Sequence[Input], _: Sequence[Input]) -> Later:
 def as_noisy(given: Sequence[Input], sources: Sequence[Input]) -> Later:
     """Convert inputs to one `Image` to denoise, as `as_channels` does.
 
-    The unedited magnitude of a reconstruction is replaced by its complex values, which have no
-    noise floor.
+    The unedited magnitude of an MRI reconstruction is replaced by its complex values, whose noise
+    has a mean of zero and so leaves no Rician floor.
     """
     channels = as_channels(given, sources)
 

@@ -34,6 +34,7 @@ class Job(Task):
         self.outcome: Outcome | None = None
         self.run: Run | None = None
         self.trouble: Exception | None = None
+        # The caller's own `progress` hears every report too, on the job's thread.
         listener = call.kwargs.get("progress")
         options = {name: value for name, value in call.kwargs.items() if name != "progress"}
         resolved = replace(call, kwargs=options).resolved()
@@ -53,6 +54,7 @@ class Job(Task):
                     result = ready.function(*ready.args, **ready.kwargs, **extra)
                 self.outcome = Outcome(result)
                 try:
+                    # `signals` are patches as vectors, and no image to score a model on.
                     first = None if "signals" in ready.parameters else ready.first
                     with portion(review_share):
                         self.outcome = review(result, first, ready.kwargs)
@@ -64,7 +66,10 @@ class Job(Task):
         super().__init__(work, loop)
 
     def prepare(self, outcome: Outcome) -> None:
-        """Do what a view needs done with the result, while still on the job's thread."""
+        """Do what a view needs done with the result, while still on the job's thread.
+
+        It does nothing here. An error that an override raises becomes the job's `trouble`.
+        """
 
 
 class Queue:
@@ -102,6 +107,7 @@ class Queue:
             self.task.cancel()
 
     def _start_next(self) -> None:
+        """Start the first waiting task that can be started, and report those that cannot."""
         while self._waiting and self.task is None:
             start, self.tag = self._waiting.pop(0)
             try:
@@ -111,6 +117,10 @@ class Queue:
         self._changed()
 
     def _look(self, task: Task) -> None:
+        """Pass on one poll of the running task. If it has ended, start the next.
+
+        A cancelled task counts as failed, with a `CancelledError`.
+        """
         if not task.done():
             return self._looked(task)
         self.task = None
@@ -126,6 +136,7 @@ class Queue:
 def describe_progress(task: Task) -> str:
     """Return the task's stage, with the time that is left once that can be estimated."""
     fraction = task.progress.fraction
+    # The first two seconds, or the first 3% of the work, are too little to extrapolate from.
     if task.seconds <= 2 or fraction <= 0.03:
         return f"{task.progress.stage}…"
     left = task.seconds * (1 / fraction - 1)

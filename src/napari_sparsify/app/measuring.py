@@ -67,9 +67,10 @@ class Measuring:
         self._bench.say("")
 
     def set_background(self, text: str) -> None:
-        """Set the background from what the user has typed.
+        """Set the background from what the user has typed. A change needs a new measurement.
 
-        A number is always a value. A label must be written as in "label 3".
+        A number is an intensity, and an empty text is no background. Any other text, such as "label
+        3" or "ring", is checked only when the regions are measured.
         """
         try:
             background: Background = float(text)
@@ -87,7 +88,11 @@ class Measuring:
         return run is not None and hasattr(run.result, "measurement")
 
     def measure(self) -> None:
-        """Start measuring the regions in the chosen run, off the loop. `table` gets the result."""
+        """Start measuring the regions in the chosen run, on a background thread.
+
+        Any earlier measuring is cancelled. The result is stored in the run's `measured`, without
+        ΔF/F, which `table` adds.
+        """
         if (run := self._bench.chosen) is None or not self.is_possible:
             raise InputError("Denoise or reconstruct first: regions are measured in a result.")
         if (regions := self.regions) is None:
@@ -102,7 +107,10 @@ class Measuring:
         self.queue.add(partial(Task, work, self._bench.loop))
 
     def measure_if_quick(self) -> None:
-        """Start `measure` unasked if it would be quick, once for each run and set of regions."""
+        """Start `measure` unasked if it would be quick, once for each run and set of regions.
+
+        It is quick if the result is small and needs no more denoising.
+        """
         run = self._bench.chosen
         is_due = self.is_possible and self.regions and not self._measurement
         if run and is_due and (state := (run.number, self.regions)) != self._measured_unasked:

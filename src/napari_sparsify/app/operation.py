@@ -76,7 +76,10 @@ class Operation:
     review_shares: tuple[float, float] = (0.0, 0.0)
 
     def takes(self, name: str, method: str) -> bool:
-        """Return whether the parameter `name` applies to the `method`."""
+        """Return whether the parameter `name` applies to the `method`.
+
+        A name that no method lists among its `settings` applies to all of them.
+        """
         is_specific = any(name in entry.settings for entry in self.methods.values())
         return not is_specific or name in self.methods[method].settings
 
@@ -103,6 +106,8 @@ class Operation:
 
         `took` is a phrase such as " in 1.2 s", or "". `with_offers` says that the view shows the
         `offers` as buttons, so that the notes need not name keywords.
+
+        This base describes what no tool presents: an opened image or scan, or a folder's log.
         """
         if isinstance(result := outcome.result, Image):
             return f"Opened {result.name}: {describe_axes(result)}."
@@ -118,6 +123,8 @@ class Operation:
         """Return the keywords of runs that are worth one click, by the label of their button.
 
         `keywords` are those of the call that gave the `result`.
+
+        Each value has all keywords of the new call, and not just the changed ones.
         """
         return {}
 

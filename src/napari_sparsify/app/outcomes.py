@@ -26,13 +26,13 @@ class Outcome:
         Scores against a reference, such as "psnr". For a model, they are those of its rebuilt
         image.
     structure
-        A denoised image's `residual_structure`.
+        A denoised image's `residual_structure`, from 0 to 1. It is 0 if only noise was removed.
     dct_metrics
         For a model, the `metrics` that the DCT reaches at the same sparsity.
     rebuilt
         The image that a model was learned from, as the model approximates it.
     sparsity
-        The coefficients a patch in `rebuilt`, if the user has chosen that after learning.
+        The coefficients per patch in `rebuilt`, if the user has chosen their number after learning.
     atom
         The index of the model's atom whose response is shown.
     gain
@@ -64,7 +64,11 @@ class Outcome:
         return self.picture or self.rebuilt or self.result
 
     def used(self) -> dict[str, Any]:
-        """Return the values that were used for settings that can be left automatic, by keyword."""
+        """Return the values that were used for settings that can be left automatic, by keyword.
+
+        They come from the result's first model, so a result with no model gives none. "sigma" is
+        the largest of the channels' noise levels, to three digits.
+        """
         models = getattr(self.result, "models", [self.result])
         model = next((item for item in models if isinstance(item, Model)), None)
         if model is None:

@@ -20,6 +20,7 @@ _LETTER_WIDTH = 7.2
 _TILE_WIDTH = 66
 _TILE_HEIGHT = 92
 _TITLE_HEIGHT = 56
+# A curve of up to this many points has a dot at each.
 _MAX_MARKED_POINTS = 24
 _MAX_LABELLED_ROWS = 12
 _OUTLINE_COLOUR = "#f28e2b"
@@ -119,6 +120,7 @@ def _draw_tiles(figure: Any, chart: Chart, sheet: Sheet) -> Any:
 
 
 def _draw_curves(axes: Any, chart: Chart, sheet: Sheet) -> None:
+    """Draw the chart's curves or its heat map on matplotlib's `axes`, with labels and a legend."""
     legend = []
     if chart.heat is not None:
         _draw_heat(axes, chart)
@@ -155,6 +157,10 @@ def _draw_curves(axes: Any, chart: Chart, sheet: Sheet) -> None:
 
 
 def _draw_heat(axes: Any, chart: Chart) -> None:
+    """Draw the chart's `heat` with row n at y = -n, and a colour bar.
+
+    The colours span the values' quantiles 0.01 to 0.998, so that outliers do not set the scale.
+    """
     assert chart.heat is not None
     x = chart.curves[0].x
     low, high = np.nanquantile(chart.heat, [0.01, 0.998])

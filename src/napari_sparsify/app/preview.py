@@ -30,12 +30,17 @@ from .words import with_control_names
 _QUICK_PIXELS = 320**2
 # The longest side of a preview, in pixels.
 _LARGEST_SIDE = 1024
-# A series whose windows hold more values than this gets only a rough preview.
+# A series gets only a rough preview if its windows, the frames that are read and registered
+# together, hold more values than this.
 _MAX_EXACT_VALUES = 2**26
 
 
 def plain_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those `keywords` of `denoise` whose values are no layer, result, array or file."""
+    """Return those `keywords` of `denoise` that need no reading or converting.
+
+    A keyword that can take a layer or a file, such as `sigma` or `motion`, is kept only if its
+    value is None or a number.
+    """
     return {
         name: value
         for name, value in keywords.items()
@@ -73,7 +78,10 @@ class Previewer:
 
     @classmethod
     def of(cls, image: Any, keywords: Mapping[str, Any]) -> "Previewer":
-        """Return a previewer that takes the arrays and models among `keywords` as they are now."""
+        """Return a previewer that takes the arrays and models among `keywords` as they are now.
+
+        Any `reference` is ignored. The plain keywords are not kept: each method takes them.
+        """
         others = {
             name: value for name, value in keywords.items() if name not in plain_keywords(keywords)
         }
@@ -87,6 +95,9 @@ class Previewer:
         """Return the region exactly as the full run would give it.
 
         It returns None for a long series, where any one frame would take as long as the full run.
+
+        The values have the shape of `key`. New settings cost a new fit to the whole image, and
+        perhaps a new measurement of its noise.
         """
         with running(progress):
             if (last := self._last) is None or last[0] != settings:
@@ -114,9 +125,11 @@ class Previewer:
             return quick_denoise(Stack.of(self.image, keywords), key, keywords)
 
     def is_quick(self, key: Region, settings: Mapping[str, Any]) -> bool:
-        """Return whether `exact` is fast enough to need no `quick_denoise` preview before it.
+        """Return whether `exact` is fast enough to need no `rough` preview before it.
 
-        It reads no pixels, so whatever may be a series counts as slow.
+        That is so for a small 2D region, unless the method is one of the papers' slow ones. It
+        reads no pixels, so whatever may be a series counts as slow until `exact` has computed that
+        region.
         """
         # A series's frames are computed many at once, so stepping through those costs nothing.
         if (last := self._last) and last[0] == settings and last[1].stack.series is not None:
@@ -170,11 +183,16 @@ class Preview:
             self._report(text)
 
         def begin(exact: bool) -> None:
+            """Start the task that computes the exact preview, or else the rough one."""
             compute = previewer.exact if exact else previewer.rough
             self.task = Task(partial(compute, key, settings), self._loop)
             self.task.watch(partial(look, exact))
 
         def look(exact: bool, task: Task) -> None:
+            """Follow a poll of a task. When it ends, show its values or report its error.
+
+            The exact preview follows a rough one, even if that has failed.
+            """
             if task is not self.task:
                 return
             if not task.done():

@@ -40,6 +40,7 @@ class Question:
 
 
 def _in_words(keyword: str, option: Any) -> str:
+    """Return the label of one possible value, `option`, of a reader's `keyword`."""
     if keyword == "coil_axis":
         return "There is only one" if option is None else f"Along axis {option}, counted from 0"
     return _ANSWERS[option] if keyword == "domain" else str(option)

@@ -24,9 +24,10 @@ Colours = Callable[[int], str]
 
 
 def place_in(measured: Measurement, point: Shape) -> list[str]:
-    """Return words such as "GFP" and "z = 3" for a `point`, along the axes that have several rows.
+    """Return words such as "GFP" and "z = 3" that say where a `point` lies.
 
-    The series axis is left out.
+    There is one entry for each axis along which the table has a row for each index, in the order of
+    the axes. The series axis and axes of length 1 are left out.
     """
     rois, axes = measured.rois, measured.rois.axes
     return [
@@ -39,7 +40,10 @@ def place_in(measured: Measurement, point: Shape) -> list[str]:
 
 
 def _columns(measured: Measurement) -> Array:
-    """Return the `VALUES` (3, rows), as ΔF/F if the measurement has that."""
+    """Return the table's raw means, standard errors and denoised means, as (3, rows).
+
+    They are ΔF/F if the measurement has that.
+    """
     return np.array([measured.values.get(f"{name}_dff", measured.values[name]) for name in VALUES])
 
 
@@ -51,7 +55,11 @@ def regions_at(measured: Measurement, point: Shape) -> list[int]:
 
 
 def _traces(measured: Measurement, point: Shape, title: str) -> tuple[Chart, Array, Array]:
-    """Return a chart with no curves, its x (frames,), and the `VALUES` (3, regions, frames)."""
+    """Return a chart with no curves yet, its x (frames,), and `_columns` as (3, regions, frames).
+
+    The values are those in the channel and plane of `point`, and NaN for a region that has none
+    there. With no series, there is one frame.
+    """
     rois = measured.rois
     rows = measured.rows.at(point, all_frames=True)
     x, label = (np.zeros(1), "") if rois.series is None else frame_axis(rois.axes[rois.series])
@@ -68,6 +76,7 @@ def _traces(measured: Measurement, point: Shape, title: str) -> tuple[Chart, Arr
 
 
 def _raw_and_denoised(x: Array, values: Array, colour: str) -> list[Curve]:
+    """Return the curves of `values` (3, points), ordered as in `_columns`, unless all NaN."""
     raw, error, denoised = values
     curves = [
         Curve(x, raw, "raw ± error", GREY, True, error),
@@ -89,6 +98,9 @@ def chart_of_all(
 
     Row n is the nth of `regions_at`, and the region with index `picked` is outlined. With no
     series, the chart has each region's raw and denoised mean against its label.
+
+    Stacked traces each start from their own minimum and share one scale. A heat map of means shows
+    the change above each region's minimum, and one of ΔF/F the values themselves.
     """
     rois, shown = measured.rois, regions_at(measured, point)
     chart, x, values = _traces(measured, point, f"{len(shown)} regions")
@@ -120,6 +132,9 @@ def numbers_at(measured: Measurement, point: Shape) -> list[tuple[int, dict[str,
 
     Values are rounded to the digits that their standard error makes meaningful. A colour image has
     a row for each colour.
+
+    A row has the keys "region", "raw", "± error" and "denoised". At most `MOST_LISTED` regions are
+    listed.
     """
     raw, error, denoised = _columns(measured)
     axes = measured.rois.axes

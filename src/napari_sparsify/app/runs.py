@@ -34,6 +34,9 @@ _SCORES = ("psnr", "ssim", "nmse", "hfen")
 class Run:
     """A result, and all that has been worked out from it since. In napari it also has layers.
 
+    A *detail* is something to show beside the result, such as its residual, and its *role* is its
+    key in the tool's `details`.
+
     Attributes
     ----------
     call, seconds
@@ -46,7 +49,7 @@ class Run:
     details
         The values of the details that are ready, by role.
     measured
-        The regions that were last measured, and their measurement.
+        The `Regions` that were last measured, and their measurement.
     calibration
         The keywords for the result's `calibrated` that the user has typed.
     """
@@ -110,7 +113,7 @@ class Run:
 
     @property
     def sparsity(self) -> int:
-        """For a model, the coefficients a patch from which its image is rebuilt."""
+        """For a model, the number of coefficients per patch from which its image is rebuilt."""
         return int(self.outcome.sparsity or self.result.sparsity)
 
     @property
@@ -148,11 +151,17 @@ class Run:
 
     @property
     def code(self) -> str:
-        """Python code that repeats the run and assigns it to ``result``; "" if there is none."""
+        """Python code that repeats the run and assigns it to ``result``.
+
+        In a subclass it may be "", for a result whose code is not known.
+        """
         return f"result = {self.subject.code}{self._later_code(self.call)}"
 
     def _later_code(self, call: Call | None) -> str:
-        """Return the lines of code for what the user has changed since the run."""
+        """Return the lines of code for what the user has changed since the run.
+
+        Each begins with a newline. The last is a warning comment if an input has been edited.
+        """
         code = self._code_of_rebuilt(call)
         if self.calibration:
             given = ", ".join(f"{name}={value!r}" for name, value in self.calibration.items())
@@ -164,7 +173,11 @@ class Run:
         return code
 
     def _was_edited(self, call: Call) -> bool:
-        """Return whether the call's one in-memory input now differs from the result's source."""
+        """Return whether the call's one in-memory input now differs from the result's source.
+
+        It copies and compares the whole array. It is False where that cannot be told: for a file, a
+        lazy array, several inputs or another dtype.
+        """
         before = getattr(self.outcome.pictured, "source", None)
         inputs = call.sources
         if (
@@ -190,7 +203,7 @@ class Run:
 
     @property
     def folder(self) -> Path | None:
-        """The folder that its input came from, if that is known."""
+        """The folder of its input, for dialogs to start in. Only a subclass knows it."""
         return None
 
     def to_save(self) -> Callable[[], Any]:
@@ -199,7 +212,7 @@ class Run:
         return lambda: result.calibrated(**calibration) if calibration else result
 
     def discard(self) -> None:
-        """Remove whatever shows it, such as its layers."""
+        """Remove whatever shows it, such as its layers. A plain run has none."""
 
     def is_rival(self, other: Run) -> bool:
         """Return whether the two runs can be compared: one tool has given images of one shape."""
@@ -264,6 +277,7 @@ class Runs:
         self._kept: list[Run] = []
         self._count = 0
         self.rows: list[dict[str, Any]] = []
+        # For each kept run that has a row: that same dict of `rows`, and the call that it shows.
         self._rows: dict[Run, tuple[dict[str, Any], Call | None]] = {}
         self.announce: Callable[[], None] = lambda: None
 

@@ -15,7 +15,10 @@ class _Labelled:
 
 @dataclass(frozen=True)
 class Count(_Labelled):
-    """A whole number from 0 to `most`, where 0 leaves the choice to the method."""
+    """A whole number from 0 to `most`, where 0 leaves the choice to the method.
+
+    `unit` is shown after the number.
+    """
 
     most: int
     unit: str = ""

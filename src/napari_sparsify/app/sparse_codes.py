@@ -25,6 +25,8 @@ def scored(outcome: Outcome, ours: Approximation, dct: Approximation, *, is_whol
 
     The scores mean the same for every kind of model. `ours` is kept for display only if it
     `is_whole`, and not just a sample of the image.
+
+    They are the approximation's `metrics`, and "left out", from `_left_out`.
     """
     metrics, of_dct = (
         {**rebuilt.metrics, "left out": _left_out(rebuilt)} for rebuilt in (ours, dct)
@@ -33,7 +35,11 @@ def scored(outcome: Outcome, ours: Approximation, dct: Approximation, *, is_whol
 
 
 def _left_out(rebuilt: Approximation) -> float:
-    """Return the squared error, as a share of the patches' energy about their means."""
+    """Return the squared error, as a share of the patches' energy about their means.
+
+    The patches here tile the image without overlap. Incomplete ones at its edges, and any that hold
+    a NaN, do not count.
+    """
     source = as_double(load(rebuilt.source))
     sides = np.ones(len(rebuilt.axes), int)
     sides[sorted(rebuilt.axes.spanned)] = rebuilt.model.patch_shape
@@ -70,6 +76,7 @@ def mosaic_chart(model: Model, atom: int) -> Chart:
     """Return a picture of all the model's atoms, in which the one with index `atom` is outlined."""
     row, column = divmod(atom, model.grid.columns)
     height, width = model.grid.tile
+    # The mosaic has a line of one pixel between its tiles and around them.
     top, left = row * (height + 1), column * (width + 1)
     outlined = (left, left + width + 1, top, top + height + 1)
     return Chart("Click an atom for its response", picture=model.mosaic(), outlined=outlined)
@@ -79,6 +86,9 @@ def code_chart(rebuilt: Approximation, point: Shape) -> Chart:
     """Return a chart of the patch that holds a `point`, its approximation and its largest atoms.
 
     `point` has an index for each axis of the image.
+
+    The patch is that of a tiling without overlap, moved inwards at the image's far edges. It is
+    coded afresh by itself. Atoms are shown by their real parts, each scaled to its own peak.
     """
     model: Model = rebuilt.model
     key: list[int | slice] = list(point)
@@ -96,6 +106,7 @@ def code_chart(rebuilt: Approximation, point: Shape) -> Chart:
     peak = np.abs(centred).max() or 1.0
 
     def tile(values: Array, peak: float) -> Array:
+        """Return a flattened patch over `peak` as a picture, with any planes side by side."""
         return np.asarray(
             np.hstack(list((values.real / peak).reshape(-1, *model.patch_shape[-2:])))
         )

@@ -101,11 +101,17 @@ class Subject(Input):
 
     @property
     def as_scan(self) -> Subject:
-        """Itself if it has a `raw_scan`, or else a subject whose code simulates a scan."""
+        """Itself if it has a `raw_scan`, or else a subject whose code simulates a scan.
+
+        The value stays the image: `scan` does the simulating.
+        """
         return self if self.raw_scan else self.made(self.value, "nsp.Scan.from_image({})")
 
     @cached_property
     def shown(self) -> Image:
-        """Its value as an `Image` to display, whose axes say which of them a patch would span."""
+        """Its value as an `Image` to display, with the roles and the plane of its axes resolved.
+
+        A scan gives its zero-filled image.
+        """
         image = as_image(self.as_picture.value)
         return replace(image, axes=resolve_axes(image.axes))

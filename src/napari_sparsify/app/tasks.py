@@ -64,6 +64,8 @@ class Task:
         threading.Thread(target=self._run, args=(work,), name="sparsify-job", daemon=True).start()
 
     def _run(self, work: Callable[[Callable[[Progress], None]], Any]) -> None:
+        """Do the work on the task's own thread, and put its value or error in the future."""
+
         def report(progress: Progress) -> None:
             with self._pause:
                 self.progress = progress
@@ -96,7 +98,11 @@ class Task:
             self._polling = False
 
     def _advance(self) -> bool:
-        """Act on what the thread has done so far, and return whether the task is over."""
+        """Act on what the thread has done so far, and return whether the task is over.
+
+        An override may return False after the work has ended, to finish over several polls. An
+        error that it raises ends the task with that error.
+        """
         if not self._future.done():
             return False
         too_late = not self._undoable and self._future.exception() is None
@@ -163,6 +169,7 @@ class Task:
         return self._wait().__await__()
 
     async def _wait(self) -> Any:
+        """Wait as `result` does, but let other coroutines run. Cancelling this cancels the task."""
         try:
             with self._interruptible() as interrupted:
                 while not self._turn() and not interrupted:
@@ -239,6 +246,10 @@ class Latest:
             self._waiting, self.task = None, Task(reporting, self._loop).watch(self._look)
 
     def _look(self, task: Task) -> None:
+        """Follow a poll. When the task has ended, start the waiting one and show the result.
+
+        A result is shown even if a newer request is waiting.
+        """
         if task is self.task and task.done():
             self.task = None
             self._start_next()

@@ -64,8 +64,8 @@ def registered_position(result: Any, point: Shape) -> Shape:
 def frames_around(result: Any, frame: int) -> slice:
     """Return the frames that a pixel's trace shows while `frame` is in view.
 
-    These are all frames, unless reading them would take over a second. Then they are the stretch
-    that holds `frame`.
+    These are all frames, unless the result is lazy and too large to read quickly. The series is
+    then cut into equal stretches, and the one that holds `frame` is returned.
     """
     shape, series = result.axes.shape, series_of(result)
     assert series is not None
@@ -102,6 +102,10 @@ def trace_chart(result: Any, axes: Axes, point: Shape) -> Chart:
     key = list(map(slice, corner.tolist(), (np.ceil(places.max(axis=1)).astype(int) + 1).tolist()))
 
     def trace(source: Source, order: Literal[0, 1]) -> Array:
+        """Return the values (frames,) of `source` at `places`, with colours averaged.
+
+        `order` is 0 for the nearest pixel, and 1 for linear interpolation.
+        """
         values = as_double(
             magnitude(read(source, (*key[:-1], slice(0, 3) if axes.colour else key[-1])))
         )
@@ -121,7 +125,11 @@ def trace_chart(result: Any, axes: Axes, point: Shape) -> Chart:
 
 
 def atoms_chart(result: Denoised, axes: Axes, point: Shape) -> Chart:
-    """Return a chart of the time courses learned around a `point` of the registered movie."""
+    """Return a chart of the time courses learned around a `point` of the registered movie.
+
+    They cover the frames that were filtered together with the point's. The strongest few are
+    stacked from the top, each scaled to a height of 1.
+    """
     series = result.settings["series_axis"]
     frames, atoms = result.series_atoms([*point[:series], *point[series + 1 :]], point[series])
     times, label = frame_axis(axes[series])

@@ -42,6 +42,7 @@ def with_control_names(text: str) -> str:
 
 
 def _reworded(sentence: str) -> str:
+    """Reword one sentence. After "pass", all the rest gives way to the first keyword's control."""
     if (keyword := _KEYWORD.search(sentence)) is None:
         return sentence
     if verb := re.search(r"\b[Pp]ass\b", sentence[: keyword.start()]):

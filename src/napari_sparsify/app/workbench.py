@@ -1,6 +1,10 @@
 """The state behind the notebook and the window, with no toolkit.
 
 What is shown, scored, measured, saved and copied as code is always the one `chosen` run.
+
+A *run* is a tool's result with the call that gave it. Its *rivals* are the other runs that it can
+be compared with. A *detail* is something to show of it, such as its residual, and a detail's *role*
+is its key in the tool's `details`. Work *off the loop* is done on a background thread.
 """
 
 from __future__ import annotations
@@ -74,6 +78,7 @@ class Workbench:
         A job from `launch` adds its run to `runs` itself. Such runs are layers, and are compared
         side by side in columns.
         """
+        # Throughout, `_launch` is None in a notebook and not None in napari.
         self.loop, self._launch = loop, launch
         self.runs = Runs()
         self.runs.announce = self._follow_runs
@@ -88,8 +93,10 @@ class Workbench:
         self.preview: Preview | None = None
         self._listeners: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._is_notifying = self._must_notify = False
+        # The number of the newest run that `_follow_runs` has seen.
         self._newest = 0
         self._drawings: weakref.WeakSet[Latest] = weakref.WeakSet()
+        # A job's tag is its call and what to do after it. Saving shares this queue, with no tag.
         self._jobs = Queue(self._look, self._fail, self.changed)
         # The queues of details and of measuring drop their work when other work is asked for.
         self._details = Queue(self._look, self._fail_to_show, self.changed)
@@ -101,7 +108,10 @@ class Workbench:
         self._listeners.append(weakref.WeakMethod(changed))
 
     def changed(self) -> None:
-        """Call the listeners. If one of them changes something, all are called once more."""
+        """Call the listeners. If one of them changes something, all are called once more.
+
+        It first starts measuring the regions, if that is due and would be quick.
+        """
         self._must_notify = True
         while self._must_notify and not self._is_notifying:
             self._must_notify, self._is_notifying = False, True
@@ -166,7 +176,10 @@ class Workbench:
         return "\n".join(filter(None, [describe_progress(task) if task else "", self.message]))
 
     def cancel(self) -> None:
-        """Cancel all jobs, details and measuring, and the drawing too if that has become slow."""
+        """Cancel all jobs, details and measuring, and the drawing too if that has become slow.
+
+        It also turns the preview off. Saving counts as a job.
+        """
         self.message = "Cancelled." if self.busy_with and self._jobs.task is None else self.message
         self.previewing = False
         for queue in (self._jobs, self._details, self.measuring.queue):
@@ -180,7 +193,11 @@ class Workbench:
     # Starting runs.
 
     def take(self, subject: Subject) -> None:
-        """Start to work on a subject. A result becomes a run, and its input the `subject`."""
+        """Start to work on a subject. Earlier runs are kept.
+
+        A result becomes the chosen run, and its input the `subject`. It is scored on this thread.
+        Anything else becomes the `subject` itself, and no run is then chosen.
+        """
         value = subject.value
         is_result = _is_result(value)
         self.subject = subject.input if subject.input is not subject or not is_result else None
@@ -199,7 +216,10 @@ class Workbench:
             self.choose(None)
 
     def start(self, call: Call, then: Callable[[], object] = lambda: None) -> None:
-        """Run a call in the background, after any earlier jobs. If it succeeds, call `then`."""
+        """Run a call in the background, after any earlier jobs. If it succeeds, call `then`.
+
+        It turns the preview off, and in napari ends any comparison.
+        """
         self.previewing = False
         self._stop_comparing_layers()
         begin = self._launch or partial(Job, loop=self.loop)
@@ -211,7 +231,10 @@ class Workbench:
         self.start(call, then)
 
     def answer(self, question: Question, call: Call | None) -> None:
-        """Read the file with the `call` that answers a question, and drop any later questions."""
+        """Read the file with the `call` that answers a question, and drop any later questions.
+
+        None, which is the "Choose…" prompt, does nothing.
+        """
         if call is not None:
             self.questions = self.questions[: self.questions.index(question) + 1]
             question.chosen = call
@@ -240,7 +263,11 @@ class Workbench:
         self.changed()
 
     def _keep(self, job: Job) -> None:
-        """Make a finished job's result a run or the subject, unless the job has added it itself."""
+        """Make a finished job's result a run or the subject, unless the job has added it itself.
+
+        The `message` then gets any trouble in showing it, and the summary of a result that is no
+        run.
+        """
         assert job.outcome is not None
         result, run = job.outcome.result, job.run
         if self._launch is None and _is_result(result) and job.call.sources:
@@ -257,7 +284,10 @@ class Workbench:
         self.message = "\n".join(filter(None, lines))
 
     def _fail(self, error: BaseException, tag: tuple[Call, object] | None) -> None:
-        """Turn a job's error into a question about its file, or else into the `message`."""
+        """Turn a job's error into a question about its file, or else add it to the `message`.
+
+        `tag` is what `start` queued the job with, or None for saving.
+        """
         call = tag[0] if tag else None
         if isinstance(error, AmbiguousFileError) and call and error.keyword in call.parameters:
             self.questions.append(Question.of(error, call))
@@ -275,6 +305,7 @@ class Workbench:
             self.say(_explained(error))
 
     def _fail_to_show(self, error: BaseException, _: object) -> None:
+        """Report an error in computing a detail, and stop waiting to show that detail."""
         if not isinstance(error, CancelledError):
             self._show_what_is_ready()
         self._fail_quietly(error, _)
@@ -287,7 +318,11 @@ class Workbench:
         return [] if self.chosen is None else self.runs.rivals(self.chosen)
 
     def choose(self, run: Run | None) -> None:
-        """Make `run` the chosen one. The same detail and rival stay shown, if they are ready."""
+        """Make `run` the chosen one, and turn the preview off.
+
+        The same detail and rival stay shown, if they are ready. Choosing the rival swaps the two.
+        The `pixel` is kept only between rivals.
+        """
         if run is not self.chosen:
             self._details.cancel()
             self.measuring.leave_run()
@@ -311,7 +346,10 @@ class Workbench:
         self.changed()
 
     def _follow_runs(self) -> None:
-        """React to an added or removed run. A new run is chosen, whoever started it."""
+        """React to an added or removed run. A new run is chosen, whoever started it.
+
+        If the chosen run has gone, its newest rival is chosen, or else the newest run.
+        """
         last = next(reversed(list(self.runs)), None)
         if last is not None and last.number > self._newest:
             self._newest = last.number
@@ -360,6 +398,8 @@ class Workbench:
         """Show a `rival` beside the chosen run, or its input if that is None.
 
         With ``comparing=False``, nothing is shown beside it.
+
+        A run that is not among the `rivals` counts as None.
         """
         self.against = rival if rival in self.rivals and comparing else None
         self.comparing = comparing
@@ -368,7 +408,11 @@ class Workbench:
 
     @property
     def compared(self) -> list[str]:
-        """The roles of the details that get a column each in a comparison, after the pictures."""
+        """The roles of the details that get a column each in a comparison, after the pictures.
+
+        That is the shown detail, if it has a colour scale or is registered. Otherwise it is the
+        tool's usual ones beside an input, and none beside a rival.
+        """
         if (run := self.chosen) is None:
             return []
         detail = run.offered.get(self.shown)
@@ -382,7 +426,10 @@ class Workbench:
 
     @property
     def _needed_roles(self) -> list[str]:
-        """The roles of all details that are to be shown. It may include ""."""
+        """The roles of all details that are to be shown. It may include "".
+
+        Only a comparison in napari needs more than the one that is `shown`.
+        """
         if self.chosen is None or self._launch is None or not self.comparing:
             return [self.shown]
         tool = self.chosen.tool
@@ -422,12 +469,16 @@ class Workbench:
     def rebuild(self, sparsity: int) -> None:
         """Rebuild the images of the chosen model and its rivals at this `sparsity`.
 
-        That is the number of coefficients a patch. The work is done in the background.
+        That is the number of coefficients per patch. The work is done in the background.
         """
         if (run := self.chosen) is not None and run.outcome.rebuilt is not None:
             self._rebuild(run, sparsity, "error" if self.shown == "error" else "approximation")
 
     def _rebuild(self, run: Run, sparsity: int, role: str | None = None) -> None:
+        """Rebuild the images of `run` and its rivals off the loop, and then show the detail `role`.
+
+        `sparsity` is for the patches of `run`. With no `role`, what is shown stays.
+        """
         outcomes: dict[Run, Callable[[], Outcome]] = {}
         for target in (run, *self.runs.rivals(run)):
             if not target.outcome.rebuilt:
@@ -435,6 +486,7 @@ class Workbench:
             # A patch of another size gets as many coefficients for each of its pixels.
             scaled = round(sparsity * target.result.matrix.shape[1] / run.result.matrix.shape[1])
             wanted = min(max(scaled, 1), *target.result.matrix.shape)
+            # A change that is under way may yet give it another sparsity.
             if wanted != target.sparsity or self._revising.task:
                 outcomes[target] = partial(at_sparsity, target.outcome, wanted)
         self._change(outcomes, role)
@@ -450,7 +502,11 @@ class Workbench:
             self._change({run: partial(review, run.result, run.result.source)})
 
     def _change(self, outcomes: dict[Run, Callable[[], Outcome]], role: str | None = None) -> None:
-        """Compute new outcomes for some runs off the loop, and then show the detail `role`."""
+        """Compute new outcomes for some runs off the loop, and then show the detail `role`.
+
+        `outcomes` has the function that computes each. With no `role`, what is shown stays. A
+        change that is still waiting for its turn is dropped.
+        """
         self._revising.request(
             lambda: ({run: run.changing_to(make()) for run, make in outcomes.items()}, role)
         )
@@ -516,8 +572,10 @@ class Workbench:
 
 
 def _is_result(value: object) -> bool:
+    """Return whether `value` is the result of a tool, as opposed to an image or a scan."""
     return any(isinstance(value, tool.result_types) for tool in TOOLS)
 
 
 def _explained(error: BaseException) -> str:
+    """Return an error's message for the user, with controls' labels in place of keywords."""
     return with_control_names(in_plain_words(error))

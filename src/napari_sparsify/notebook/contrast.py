@@ -49,7 +49,11 @@ class Scale:
 
     @property
     def knots(self) -> tuple[list[float], list[int]]:
-        """Four values and the slider's positions for them, between which the slider is linear."""
+        """Four values and the slider's positions for them, between which the slider is linear.
+
+        The values are the least, the two ends of the range without outliers, and the most. The
+        stretch of outliers at each end is squeezed into a few steps.
+        """
         assert self.reach is not None and self.usual is not None
         least, most = self.reach
         margin = _OUTLIER_MARGIN * (self.usual[1] - self.usual[0])
@@ -60,6 +64,7 @@ class Scale:
 
 
 def _union(*ranges: Limits | None) -> Limits:
+    """Return the smallest range that covers all `ranges`, of which at least one is not None."""
     lows, highs = zip(*filter(None, ranges), strict=True)
     return float(min(lows)), float(max(highs))
 
@@ -97,12 +102,14 @@ class ContrastRow:
                 self.slider.value = np.rint(np.interp(scale.limits, *scale.knots)).tolist()
 
     def _set(self, steps: tuple[int, int]) -> None:
+        """Fix the scale's limits at the values of the slider's two positions, `steps`."""
         if self.scale is not None and self.scale.reach is not None:
             low, high = np.interp(steps, *self.scale.knots[::-1]).tolist()
             self.scale.limits, self.scale.is_set = (low, high), True
             self._changed()
 
     def _fit(self) -> None:
+        """Forget the limits, so that the next plane that is drawn sets them."""
         if self.scale is not None:
             self.scale.limits, self.scale.is_set = None, False
             self._changed()

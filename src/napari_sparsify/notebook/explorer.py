@@ -84,6 +84,11 @@ class Explorer:
     """
 
     def __init__(self, given: Any, model: Model | None, reading: Call | None = None) -> None:
+        """Build the widgets for `given`, and wait until its first picture is drawn.
+
+        `given` is the value to explore. For a file, `reading` is the call that has read it, and
+        `given` may instead be the `AmbiguousFileError` that it raised, which becomes a question.
+        """
         self._number = next(_numbers)
         self.model = model
         self._given: Any = None  # the subject, if it was given as a value and not as a file
@@ -173,10 +178,12 @@ class Explorer:
         self._stage.canvas.observe(self._update_stills, "still")
 
     def _take_tool(self, title: str) -> None:
+        """Switch to the tool whose button has this `title`, and end any preview."""
         self._tool = next(tool for tool in self._front.forms if tool.title == title)
         self._bench.set_previewing(False)
 
     def _draw(self) -> None:
+        """Draw the picture, the tabs and the plots again from the workbench's present state."""
         bench, front, draw = self._bench, self._front, self._renderer.draw
         front.follow()
         front.looking.draw()
@@ -213,7 +220,11 @@ class Explorer:
         ]
 
     def _form(self) -> list[Item]:
-        """Update the buttons of the tools that suit the input, and return the chosen one's form."""
+        """Update the buttons of the tools that suit the input, and return the chosen one's form.
+
+        A newly chosen run switches to its tool. A new subject switches to Reconstruct if it is a
+        scan, and to Denoise otherwise.
+        """
         bench, forms = self._bench, self._front.forms
         if (newest := bench.chosen or bench.subject) is not self._followed and bench.subject:
             is_scan = newest is bench.subject and bench.subject.raw_scan is not None
@@ -231,6 +242,7 @@ class Explorer:
         return [] if bench.subject is None else [forms[self._tool].panel()]
 
     def _hint(self) -> Note:
+        """Return the note that says what a click on the picture would do. It may be empty."""
         run = None if self._bench.previewing else self._bench.chosen
         text = ""
         if run is not None and run.outcome.rebuilt is not None:
@@ -251,5 +263,6 @@ class Explorer:
         display(self.widget)
 
     def _update_stills(self, change: Any) -> None:
+        """Put the canvas's new still picture into every cell that shows this explorer."""
         for handle in filter(None, self._stills):
             handle.update(change.new, raw=True)

@@ -51,6 +51,7 @@ class NotebookFront(Front):
             self.forms[DENOISE].set("model", self._model)
 
     def inputs(self, tool: Operation) -> dict[str, Any]:
+        """Return what was opened, and the runs' images. Reconstruct is not offered its own."""
         if (subject := self.bench.subject) is None:
             return {}
         runs = [run for run in self.bench.runs if hasattr(run.result, "image")]
@@ -79,6 +80,7 @@ class NotebookFront(Front):
         ]
 
     def others(self, kind: Kind) -> dict[str, Any] | None:
+        """Return the runs' models or motions. For any other kind, None asks for a file's name."""
         if (tool := {"model": LEARN, "motion": REGISTER}.get(kind)) is None:
             return None
         given = {"The one that you gave": self._model} if kind == "model" and self._model else {}
@@ -99,6 +101,7 @@ class NotebookFront(Front):
 
     @property
     def point(self) -> Shape:
+        """The sliders' indices, or all zeros while the canvas shows something of another shape."""
         stage, run = self.looking.stage, self.bench.chosen
         assert run is not None
         is_on_run = stage.view is not None and stage.view.axes.shape == run.axes.shape

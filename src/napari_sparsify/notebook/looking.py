@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 
 class Looking:
-    """Makes the `stage` show the workbench's state, and turns clicks on it into actions."""
+    """Makes the `stage` show the workbench's state, and turns clicks on it into actions.
+
+    The stage has one picture, or two on either side of the *curtain*, a line that the user drags. A
+    picture with no `scale`, such as atoms or a sampling mask, does not lie on the image.
+    """
 
     def __init__(self, front: NotebookFront, renderer: NotebookRenderer) -> None:
         self._front, self._bench = front, (bench := front.bench)
@@ -69,6 +73,7 @@ class Looking:
         return self._requested is None or (task is not None and not task.has_ended)
 
     def _view(self) -> View | None:
+        """Return what the stage should show: the workbench's view, or the input and its preview."""
         if not self._bench.previewing:
             return view_of(self._bench)
         view = view_of_subject(self._front.forms[DENOISE].given)
@@ -79,6 +84,11 @@ class Looking:
         return replace(view, pictures=(*view.pictures, replace(picture, title=title)))
 
     def _request_preview(self) -> None:
+        """Request a preview of what is in view, unless that was the last request.
+
+        Another input, or another keyword that is not plain, such as a model, needs a new
+        `Previewer`.
+        """
         form = self._front.forms[DENOISE]
         keywords = form.keywords(form.image)
         key = previewed_part(self.stage.key, self.stage.plane)
@@ -96,6 +106,7 @@ class Looking:
             self._preview.request(self._previewer[1], key, settings)
 
     def _keep_preview(self, key: Region, values: Array) -> None:
+        """Keep the denoised `values` of the region `key`, for the next `draw` to show."""
         self._previewed = Picture("", values, corner=tuple(span.start for span in key))
 
     def _rois_in(self, view: View) -> Rois | None:
@@ -108,6 +119,7 @@ class Looking:
             return None
 
     def _overlay(self, rois: Rois, view: View) -> Overlay:
+        """Return the function that gives the stage the ROIs in any plane, moved with the frames."""
         result = view.run and view.run.result
         names = [(str(label), colour_of(n)) for n, label in enumerate(rois.labels)]
         return lambda point, is_registered: (
@@ -118,8 +130,9 @@ class Looking:
     def _handle_pointer(self, message: dict[str, Any]) -> None:
         """Act on a message from the canvas: add a region, or pick an atom, a region or a pixel.
 
-        The message has the "side" of the curtain, and either an "outline" of corners or the row and
-        column of a "click".
+        The message has the "side" of the curtain, which is an index into the view's pictures. It
+        also has either a "click" or the list of corners of an "outline", each as a row and a column
+        in the image's pixels.
         """
         bench, front, run = self._bench, self._front, self._bench.chosen
         if (view := self.stage.view) is None:

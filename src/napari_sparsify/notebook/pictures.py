@@ -68,6 +68,7 @@ class Picture:
     corner: tuple[int, ...] | None = None
     on_demand: bool = False
     coarser: tuple[Source, ...] = ()
+    # The region that `_read` has last computed of a dask array, and its values.
     _held: tuple[Region, Array] | None = field(default=None, repr=False)
 
     def part(self, key: Region, step: int, plane: tuple[int, ...]) -> tuple[Region, Array] | None:
@@ -76,6 +77,9 @@ class Picture:
         `key` has a slice for each axis. Along the axes in `plane`, about every `step`th value is
         read. A picture with a `corner` gives all of its `data` instead. The result is None if there
         are no values yet, none on this plane, or too many to compute.
+
+        With a `step` above 1, the values are fewer than the region's pixels, and may come from a
+        coarser level.
         """
         if self.data is None:
             return None
@@ -108,7 +112,11 @@ class Picture:
         return float(self.data.shape[plane[-1]] / level.shape[plane[-1]])
 
     def _read(self, key: Region) -> Array:
-        """Read `key`. A dask chunk's other frames come at no cost, so they are kept too."""
+        """Return the values in the region `key`.
+
+        Of a dask array, the other frames and planes in the same chunks come at no cost, so they are
+        kept for the next call if they are not too many.
+        """
         if not is_dask(self.data):
             return load(self.data[key])
         if (held := self._held) is None or not contains(held[0], key):
@@ -140,6 +148,8 @@ def coloured(values: Array, limits: tuple[float, float], colormap: str) -> Array
 
     With "gray", the shape stays, so a colour plane keeps its colours. Any other colormap gives
     (rows, columns, 3), and averages a colour plane first.
+
+    A NaN gets the colour of the lower limit.
     """
     if values.ndim == 3 and colormap != "gray":
         values = values.mean(axis=-1)

@@ -53,12 +53,14 @@ class DrawnRegions:
         return [Group("drawing", [Field(_PEN, self.pen, self._take_pen), undo, clear], "row")]
 
     def _take_pen(self, pen: str) -> None:
+        """Choose the shape to draw. A series that shows its result switches to its mean image."""
         self.pen, bench = pen, self._bench
         if pen and not bench.shown and bench.chosen is not None and "mean" in bench.chosen.offered:
             bench.compare(None, comparing=False)
             bench.show("mean")
 
     def _set(self, regions: Regions | None) -> None:
+        """Replace the regions, and remember the present ones for `_undo`."""
         self._earlier.append(self._bench.measuring.regions)
         self._bench.measuring.set_regions(regions)
 
@@ -74,6 +76,10 @@ class DrawnRegions:
 
         `corners` is (n, 2), in the canvas's rows and columns, where a pixel's top left corner is at
         its index. Unless the picture `is_registered`, the frame's motion is taken off them.
+
+        It joins a list of outlines as one more. In a loaded label image it becomes a new label, on
+        those of its pixels that no label has. One that does not fit raises `InputError`, and
+        changes nothing.
         """
         regions, axes = self._bench.measuring.regions, view.axes
         plane = sorted(axes.plane)

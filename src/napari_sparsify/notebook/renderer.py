@@ -60,6 +60,8 @@ class NotebookRenderer(Renderer):
 
 
 class _Field(View[items.Field]):
+    """The control of any setting but a `Choice`."""
+
     renderer: NotebookRenderer
 
     def make(self) -> None:
@@ -99,6 +101,7 @@ class _Field(View[items.Field]):
             self._show(before)
 
     def _show(self, before: items.Field | None) -> None:
+        """Bring the widget's range, value and tooltip up to date. `before` is as in `update`."""
         item, setting = self.item, self.item.setting
         if isinstance(setting, Factor):
             self.widget.max = max(setting.most, item.value)
@@ -149,6 +152,7 @@ class _Button(View[items.Button]):
         self.widget = widgets.HBox(parts).add_class("sparsify-file") if self.names else self.button
 
     def _ask_to_replace(self, asked: bool) -> None:
+        """Untick "Replace it", and show that box only if `asked`."""
         self.replace.value = False
         set_visible(self.replace, asked)
 
@@ -170,6 +174,10 @@ class _Button(View[items.Button]):
                 name.value = ask.proposal
 
     def _press(self) -> None:
+        """Call the item's action with the typed paths.
+
+        An empty name raises `InputError`. So does saving over a file, until "Replace it" is ticked.
+        """
         paths = []
         for name, ask in zip(self.names, self.item.asks, strict=True):
             if not name.value.strip():
@@ -243,6 +251,7 @@ class _Plot(PlotView):
     def make(self) -> None:
         self.widget = _Clickable().add_class("sparsify-plot")
         self._shown = b""  # the PNG that the widget has
+        # "at" is the click's position, as fractions of the picture's width and height.
         self.widget.on_msg(lambda _, message, __: self.click(*message["at"]))
         self.widget.observe(lambda _: self.renderer.soon(self.redraw), "sheet")
 

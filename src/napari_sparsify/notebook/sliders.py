@@ -83,6 +83,7 @@ class Sliders:
 
 
 def _position(axis: Axis, index: int) -> str:
+    """Return the time or the coordinate of an `index` along `axis`, as text with its unit."""
     if unit := times_of(axis)[1]:
         return f"{frame_axis(axis)[0][index]:.5g} {unit}"
     return f"{axis.position(index):.5g} {axis.unit or ''}"

@@ -78,6 +78,8 @@ class _Rendered:
     """A view as it has been read and coloured off the loop, ready for the canvas."""
 
     view: View
+    # For each picture, what ``canvas.js`` draws: its "title" and, if it has values, the "url" of a
+    # PNG and the "box" that this covers. It may also have a colour "bar" and "regions".
     sides: list[dict[str, Any]]
     # The scale of the pictures, and that of a map.
     scales: tuple[Scale | None, Scale | None]
@@ -109,6 +111,7 @@ class Stage:
         self.box = widgets.VBox(parts).add_class("sparsify-left")
         self.view: View | None = None
         self._overlay: Overlay | None = None
+        # The contrast of each `Picture.scale` in each channel.
         self._scales: dict[tuple[str, int], Scale] = defaultdict(Scale)
         self._drawing = renderer.bench.latest(self._draw)
         # The titles and pixels that are on the canvas, until they have become the still picture.
@@ -168,7 +171,10 @@ class Stage:
         return tuple(key)
 
     def refresh(self) -> None:
-        """Read and colour what is in view in the background, and then send it to the canvas."""
+        """Read and colour what is in view in the background, and then send it to the canvas.
+
+        When zoomed out, it reads only about one pixel for each of the screen's.
+        """
         if (view := self.view) is not None:
             left, right, pixels = self.canvas.viewport[2:] or (
                 0,
@@ -180,7 +186,10 @@ class Stage:
             self._drawing.request(partial(self._rendered, view, self._overlay, self.key, step))
 
     def _rendered(self, view: View, overlay: Overlay | None, key: Region, step: int) -> _Rendered:
-        """Read and colour every `step`th pixel of the region `key`. This runs off the loop."""
+        """Read and colour every `step`th pixel of the region `key`. This runs off the loop.
+
+        It also widens the pictures' contrast scales to suit these values.
+        """
         plane, axes = tuple(sorted(view.axes.plane)), view.axes
         channel = 0 if axes.channel_axis is None else int(key[axes.channel_axis].start)
         parts = [picture.part(key, step, plane) for picture in view.pictures]
@@ -216,6 +225,7 @@ class Stage:
         return _Rendered(view, sides, (by_kind.get(True), by_kind.get(False)), pixels)
 
     def _draw(self, rendered: _Rendered) -> None:
+        """Send what `_rendered` has made to the canvas, and start the wait for `save_still`."""
         view = rendered.view
         down, across = view.axes.relative_steps(sorted(view.axes.plane))
         shape = self._plane_shape(view)
@@ -242,6 +252,7 @@ class Stage:
             }
 
     def _move(self) -> None:
+        """Draw again after a pan, a zoom or a slider's move, and call `moved`."""
         self.refresh()
         if self.view is not None:
             self._moved()

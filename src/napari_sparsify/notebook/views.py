@@ -27,6 +27,8 @@ class View:
     """One picture, or two on either side of the curtain, that share these `axes`.
 
     `run` is the run on whose image they lie. It is None for an input, a mosaic or a mask.
+
+    The *curtain* is the dividing line that the user drags. `caption` is the text under the canvas.
     """
 
     axes: Axes
@@ -74,7 +76,11 @@ def view_of(bench: Workbench) -> View | None:
 
 
 def _picture(run: Run, role: str) -> Picture:
-    """Return the picture of the run's detail of that `role`, or of its result for ""."""
+    """Return the picture of the run's detail of that `role`, or of its result for "".
+
+    A detail that is not yet computed gives a picture with no data. A long series that is not yet
+    denoised gives its `rough` frames, which are quick estimates.
+    """
     result = run.outcome.pictured
     is_pending = not getattr(result, "is_at_hand", True)
     if not role:
@@ -104,6 +110,7 @@ def _mosaic(model: Model) -> Array:
 
 
 def _samples(scan: Scan) -> Array:
+    """Return the scan's sampling mask as 0 and 1, without its axes of length 1."""
     return np.squeeze(scan.mask).astype(np.uint8)
 
 
@@ -117,6 +124,9 @@ def _view_off_image(
 
     The last is the chosen run's. A rival's array is left out unless the two shapes differ only by
     leading axes, along which the smaller is repeated.
+
+    `by_title` has the models or scans by their pictures' titles. `limits` are the fixed contrast
+    limits.
     """
     arrays = {title: drawn(value) for title, value in by_title.items()}
     shapes = [array.shape for array in arrays.values()]

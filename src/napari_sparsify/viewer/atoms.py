@@ -23,6 +23,7 @@ from .qt import QT, is_closed
 from .scans import make_room_for_scan
 from .workspace import workspace_of
 
+# It begins every hint, which tells ours from other text on the canvas.
 _HINT_PREFIX = "Atom "
 _HINT_MILLISECONDS = 5000
 
@@ -65,6 +66,7 @@ def introduce_soon(specs: list[Spec]) -> list[Spec]:
         def later() -> None:
             if not is_closed(viewer):
                 added = [x for x in viewer.layers if x not in before and record_of(x)]
+                # Of all layers, only an Image has a gamma.
                 images = [
                     x
                     for x in viewer.layers
@@ -102,6 +104,7 @@ def describe_atom(model: Model, atom: int) -> str:
 
 
 def _hover(viewer: ViewerModel, event: Any) -> None:
+    """Name the atom under the pointer in the canvas's text overlay, or clear that hint."""
     text = viewer.canvas.overlays.text
 
     def clear(hint: str) -> None:
@@ -117,9 +120,10 @@ def _hover(viewer: ViewerModel, event: Any) -> None:
 
 
 def is_click(event: Any) -> Generator[None, None, bool]:
-    """Wait for the mouse button's release, and return True if it is where it was pressed.
+    """Wait for the mouse button's release, and return True if it was a click and no drag.
 
-    A drag callback uses it as ``clicked = yield from is_click(event)``.
+    A click ends less than 3 screen pixels from where it began. A drag callback uses this as
+    ``clicked = yield from is_click(event)``.
     """
     start = np.array(event.pos)
     yield
@@ -129,6 +133,7 @@ def is_click(event: Any) -> Generator[None, None, bool]:
 
 
 def _click(viewer: ViewerModel, event: Any) -> Iterator[None]:
+    """Show the response of an atom that is clicked. This is a drag callback of napari's."""
     hit = atom_under(viewer, event.position)
     if (yield from is_click(event)) and hit is not None:
         show_response(viewer, *hit)
@@ -138,6 +143,10 @@ def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> None:
     """Show an image filtered by one `atom` of the model in `mosaic`, replacing the last response.
 
     The image is the model's source, or else the topmost one. It is filtered in the background.
+
+    The response is the atom's coefficient in the patch around each pixel. If the mosaic is that of
+    a run with a rebuilt image, the run is chosen and shows it as a detail. With no image, nothing
+    happens.
     """
     record, workspace = record_of(mosaic), workspace_of(viewer)
     for run in workspace.runs:
@@ -152,6 +161,7 @@ def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> None:
     origin, data = Origin.of(source), finest(source)
 
     def work(_: object) -> Spec:
+        # The filtering is allowed 32 bytes a pixel.
         require_memory(32 * math.prod(data.shape), "Crop the image to see an atom's response.")
         image, model = load(data[...]), record["model"]
         image = image[..., :3].mean(axis=-1) if origin.rgb else image

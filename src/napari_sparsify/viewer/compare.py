@@ -22,6 +22,9 @@ def compare(viewer: ViewerModel, columns: Sequence[Sequence[Layer]]) -> ExitStac
 
     A column has one layer for each channel. The pictures of a channel share their contrast, and so
     do the maps of the first map's role. Closing the returned stack restores the view.
+
+    A *map* is a layer with a colour bar, such as a residual, and a *picture* is any other. All
+    columns must have equally many layers. More than two columns are laid out in two rows.
     """
     undo = ExitStack()
     shown = [layer for column in columns for layer in column]
@@ -42,6 +45,7 @@ def compare(viewer: ViewerModel, columns: Sequence[Sequence[Layer]]) -> ExitStac
     for layer in viewer.layers:
         change(layer, "visible", layer in shown and layer not in covering)
     rows = 2 if len(columns) > 2 else 1
+    # The width of a cell in screen pixels, and then the font size at which the longest name fits.
     width = viewer.canvas.size[1] / -(-len(columns) // rows)
     size = width / _LETTER_WIDTH / max(len(layer.name) + 3 for layer in shown)
     for layer in shown:

@@ -68,7 +68,11 @@ def _new_series(files: list[Path]) -> list[Path]:
 
 
 def _read_supported(path: Path) -> list[Spec] | None:
-    """Describe the layers of a file, or return None if Sparsify does not know its format."""
+    """Describe the layers of a file, or return None if Sparsify does not know its format.
+
+    Raw MRI data that need an answer or a trajectory raise an `InputError` that names the widget to
+    use. A file that may hold either k-space or images is read as images.
+    """
     origin = Origin(FileInput(path).name)
     if formats.is_pattern(path):
         return _read_scenes(path)
@@ -91,7 +95,11 @@ def _read_supported(path: Path) -> list[Spec] | None:
 
 
 def _read_scenes(path: Path) -> list[Spec]:
-    """Describe the layers of every scene in an image file. Only the first scene is visible."""
+    """Describe the layers of every scene in an image file. Only the first scene is visible.
+
+    A *scene* is one of the separate images in a file, such as a stage position. One that cannot be
+    read is left out with a warning, and too many raise a `FileError`.
+    """
     scenes = formats.read_scenes(path)
     specs: list[Spec] = []
     if len(scenes) > _MOST_SCENES:
@@ -130,7 +138,10 @@ def _origin_for(image: Image) -> Origin:
 
 
 def write_layers(path: str, described: list[Spec]) -> list[str]:
-    """Save an image layer, or several as the channels of one image, and return ``[path]``."""
+    """Save an image layer, or several as the channels of one image, and return ``[path]``.
+
+    `described` is napari's description of each layer.
+    """
     layers = [_layer_for(data, attributes) for data, attributes, _ in described]
     formats.write_image(path, image_of_layers(layers)())
     return [path]

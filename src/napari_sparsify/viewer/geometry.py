@@ -57,6 +57,8 @@ def geometry_of_axes(axes: Axes) -> Geometry:
 
     A colour axis is left out. So is the tilt of a body in a scanner, since napari slices along the
     world's axes.
+
+    An axis with no step gets 1, and one with no known unit gets "pixel".
     """
     items = axes.items[: len(axes) - axes.colour]
     n = len(items)
@@ -87,7 +89,11 @@ def _slider_step(axis: Axis) -> float:
 
 
 def _layer_axes(geometry: Geometry) -> tuple[list[_LayerAxis], Array]:
-    """Return each axis of a geometry, and a matrix whose columns are their unit directions."""
+    """Return each axis of a geometry, and a matrix whose columns are their unit directions.
+
+    Both are in the world, after any rotation, shear and affine transform. The matrix is (ndim,
+    ndim).
+    """
     scale = np.asarray(geometry["scale"], float)
     n = len(scale)
     parts = {key: geometry[key] for key in ("translate", "rotate", "shear") if key in geometry}
@@ -110,6 +116,9 @@ def as_shown(known: Axes, before: Geometry | None, now: Geometry) -> Axes:
 
     `before` is the geometry for which the axes were known, and `now` the present one. `before` is
     None for a layer that was given no geometry, as napari's built-in reader leaves it.
+
+    The user's changes to the layer thus win: a new label renames an axis and may give it a role,
+    and a new scale, unit, offset or rotation replaces the known one.
     """
     n = len(now["scale"])
     plain = {"scale": [1] * n, "units": [""] * n, "axis_labels": [""] * n}

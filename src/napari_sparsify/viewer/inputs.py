@@ -30,7 +30,11 @@ from .shapes import areas_on
 
 
 def axes_of(layer: Layer) -> Axes:
-    """Return the layer's axes: those of its file or result, with any changes made on the layer."""
+    """Return the layer's axes: those of its file or result, with any changes made on the layer.
+
+    A layer from another reader gets the axes of its file if Sparsify can read those, and unnamed
+    ones otherwise.
+    """
     shape, record = tuple(finest(layer).shape), record_of(layer)
     known, before = record.get("axes"), record.get("geometry")
     if known is None or len(known) != len(shape):
@@ -44,6 +48,7 @@ def axes_of(layer: Layer) -> Axes:
 
 
 def _axes_in_file(name: str | None, shape: Shape) -> Axes | None:
+    """Return the axes of the image of this `shape` in the file `name`, or None if unknown."""
     if name is None or not (path := Path(name)).exists():
         return None
     return _axes_by_shape(path, path.stat().st_mtime_ns).get(shape)
@@ -51,7 +56,10 @@ def _axes_in_file(name: str | None, shape: Shape) -> Axes | None:
 
 @lru_cache(maxsize=16)
 def _axes_by_shape(path: Path, _changed_at: int) -> dict[Shape, Axes]:
-    """Return the axes of a file's scenes by shape. `_changed_at` only invalidates the cache."""
+    """Return the axes of a file's scenes, which are its separate images, by their shapes.
+
+    `_changed_at` only invalidates the cache.
+    """
     try:
         scenes = [s for s in read_scenes(path) if not s.refusal] if format_of(path) else []
     except (InputError, OSError, ImportError, MemoryError):
@@ -65,7 +73,10 @@ def _axes_by_shape(path: Path, _changed_at: int) -> dict[Shape, Axes]:
 
 
 def image_of(layer: Layer) -> Image:
-    """Return an Image or Labels layer as an `Image` at full resolution, without copying pixels."""
+    """Return an Image or Labels layer as an `Image` at full resolution, without copying pixels.
+
+    If the layer shows a quick stand-in for a lazy result, the image has the exact values.
+    """
     if not isinstance(layer, napari_layers.Image | Labels):
         raise InputTypeError(f"{layer.name!r} is a {type(layer).__name__} layer. Choose an image.")
     record, axes = record_of(layer), axes_of(layer)
@@ -148,6 +159,7 @@ class LayerInput(Input):
         return lambda: motion
 
     def anything(self) -> Later:
+        """Take a layer of atoms as its `Model`, and any other as an `Image`."""
         return self.model() if "model" in record_of(self.layer) else self.image()
 
     def region(self, source: Input) -> Later:
@@ -172,7 +184,11 @@ def edition_of(layer: Layer) -> object:
 
 
 def with_inputs(value: Any, axis_names: str | None = None) -> Any:
-    """Return an argument with a `LayerInput` in place of each layer, also inside a list."""
+    """Return an argument with a `LayerInput` in place of each layer, also inside a list.
+
+    `axis_names` overrides the roles of those layers' axes. A tuple that holds layers becomes a
+    list.
+    """
     value = unwrap(value)
     if isinstance(value, list | tuple) and any(isinstance(unwrap(x), Layer) for x in value):
         items = [with_inputs(item, axis_names) for item in value]
@@ -182,6 +198,10 @@ def with_inputs(value: Any, axis_names: str | None = None) -> Any:
 
 
 def _filled(shape: Shape, outlines: Sequence[Array]) -> Array:
+    """Return a boolean mask of `shape` that is True inside any of the `outlines`.
+
+    Each is (corners, 2), in rows and columns.
+    """
     mask = np.zeros(shape, bool)
     for outline in outlines:
         mask |= polygon2mask(shape, outline)

@@ -55,11 +55,14 @@ class Job(jobs.Job):
             raise InputTypeError(
                 "submit takes a napari viewer, a function such as denoise, and its arguments."
             )
+        # The call has three forms. `given` is as it was submitted. `written` has a `LayerInput` for
+        # each layer, and gives the code. `call` is run, without the keywords that are meant for us.
         self._given = given = Call.of(function, args, kwargs)
         self._written = written = given.changed(lambda _, value: with_inputs(value))
         self.code = submitting(written)
         layers = [source.layer for source in written.sources if isinstance(source, LayerInput)]
         others = (x.layer for x in written.kwargs.values() if isinstance(x, LayerInput))
+        # Checksums of the layers, by which the run's code can tell that they were edited since.
         self._editions = {layer: edition_of(layer) for layer in (*layers, *others)}
         options = dict(given.kwargs)
         self._details = [*options.pop("details", ())]
@@ -88,6 +91,11 @@ class Job(jobs.Job):
             self._specs += present_detail(outcome, self._origin, role)
 
     def _advance(self) -> bool:
+        """Show the live layers or add the result's, and return whether the job is over.
+
+        Closing the viewer cancels it. An error in showing becomes its `trouble`. An error that no
+        one is listening for is shown as a notification.
+        """
         if is_closed(self._viewer):
             self._cancelled.set()
             return super()._advance()
@@ -106,7 +114,11 @@ class Job(jobs.Job):
         return True
 
     def _show_more(self) -> bool:
-        """Add at most one layer, so that the window can draw. Return True once all are there."""
+        """Add at most one layer, so that the window can draw. Return True once all are there.
+
+        While the work runs, this updates the live layers. After the last layer, it adds the run to
+        the workspace. Work that has failed also gives True, with no layers.
+        """
         if not self._future.done():
             with self._pause:
                 self._live.update(self.progress.snapshot if self.trouble is None else None)

@@ -115,6 +115,8 @@ def channel_layers(layers: Sequence[Layer], layer: Layer) -> list[Layer]:
     """Return those of `layers` that are channels of one image with `layer`, which is among them.
 
     A layer that is no channel of a larger image gives ``[layer]``.
+
+    For a layer with no record of its channels, they are guessed from how napari splits an image.
     """
     if image := record_of(layer).get("channels_of"):
         # napari copies the record to duplicates, projections and split planes.
@@ -191,7 +193,11 @@ class Origin:
         return replace(parts[0], parts=parts if len(parts) > 1 else ())
 
     def placed(self, axes: Axes) -> Origin:
-        """Return a copy that takes its geometry from `axes`, and no display from a source layer."""
+        """Return a copy that takes its geometry and bounds from `axes`.
+
+        It has no `display`, `levels` or `parts`, so the new layers no longer lie on a source's
+        pixels.
+        """
         items = axes.items[: len(axes) - axes.colour]
         ends = [[a.origin, a.origin + (a.step or 1) * (a.size - 1)] for a in items]
         bounds = np.sort(np.transpose(ends), axis=0)

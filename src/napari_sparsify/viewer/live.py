@@ -29,7 +29,11 @@ class LiveLayers:
         self._shown_at = time.monotonic()
 
     def update(self, snapshot: Snapshot | None) -> None:
-        """Show a snapshot of the job, unless the last one was shown only a moment ago."""
+        """Show a snapshot of the job, unless the last one was shown only a moment ago.
+
+        The image is the magnitude of the snapshot's middle plane. It is left out if the source
+        layer is not 2D.
+        """
         if snapshot is None or time.monotonic() - self._shown_at < _UPDATE_SECONDS:
             return
         self._shown_at = time.monotonic()

@@ -1,4 +1,9 @@
-"""The layers that show each kind of result, and those of its details."""
+"""The layers that show each kind of result, and those of its details.
+
+To *describe* a layer is to return its `Spec`, the (data, keywords, kind) from which it is added
+later. An `Origin` has what it inherits from its *source*, the layer that it was computed from.
+A `Record` is this plugin's entry in its metadata.
+"""
 
 from __future__ import annotations
 
@@ -46,6 +51,7 @@ def present_outcome(outcome: Outcome, origin: Origin) -> list[Spec]:
 
 
 def _with_scores(origin: Origin, outcome: Outcome) -> Origin:
+    """Return `origin` with the outcome's settings and metrics in its record."""
     return origin.noting({"settings": dict(outcome.settings), "metrics": outcome.metrics})
 
 
@@ -54,6 +60,9 @@ def present_detail(outcome: Outcome, origin: Origin, role: str) -> list[Spec]:
 
     This computes the detail, which may take long. It raises `InputError` if the outcome has no such
     detail, or if a lazy plane is too large to show.
+
+    Of the channels' maps with a colour scale, only the first is visible. A colour image's map is
+    the mean of its colours.
     """
     detail = choice("A detail", role, details_of(outcome))
     subject, origin = outcome.pictured, _with_scores(origin, outcome)
@@ -124,11 +133,13 @@ def _nothing(result: Any, origin: Origin) -> list[Spec]:
 @present.register(list)
 @present.register(tuple)
 def _several(results: Any, origin: Origin) -> list[Spec]:
+    """Describe the layers of each result in turn. Each is scored first, which may be slow."""
     return [spec for result in results for spec in present_outcome(review(result), origin)]
 
 
 @present.register
 def _model(model: Model, origin: Origin) -> list[Spec]:
+    """Describe the mosaic of a model's atoms, which lies to the right of the source."""
     mosaic = model.mosaic()
     caption = model.grid.caption
     title = f"{model.kind} atoms ({caption})" if caption else f"{model.kind} atoms"
@@ -161,6 +172,9 @@ def _channel_views(axes: Axes, origin: Origin) -> Iterator[tuple[Origin, Any, Re
     Channels get a layer each if they came from separate layers. Unless the source layer holds them
     all, a few channels also get one each if they have names or colours, or if their axis is one of
     the last two.
+
+    The index is ``...`` if one layer shows it all. A record has the layer's "axes", and for one
+    channel of several also "channel" and "channels_of".
     """
     place = axes.channel_axis
     count = 1 if place is None else axes[place].size
@@ -200,7 +214,10 @@ def _coloured(origin: Origin, axes: Axes) -> Origin:
 
 
 def _display(origin: Origin, values: Source, axes: Axes) -> dict[str, Any]:
-    """Return the source's display keywords, with contrast limits from `values` if it has none."""
+    """Return the source's display keywords, with contrast limits from `values` if it has none.
+
+    Of lazy values only a sample is read, which their `axes` choose. 8-bit colour gets no limits.
+    """
     display = {"rgb": origin.rgb, **origin.display}
     if "contrast_limits" not in display and not (origin.rgb and values.dtype == np.uint8):
         sample = read(values, sample_key(resolve_axes(axes))) if is_lazy(values) else values
@@ -210,6 +227,10 @@ def _display(origin: Origin, values: Source, axes: Axes) -> dict[str, Any]:
 
 @present.register
 def _image(image: Image, origin: Origin) -> list[Spec]:
+    """Describe an image's layer, or one for each channel. Complex values show their magnitude.
+
+    Its coarser levels are used only if its plane is large.
+    """
     origin = replace(origin, name=image.name if origin.layer is None else origin.name)
     large = max(image.shape[: len(image.axes) - image.axes.colour][-2:]) > _LARGEST_LAZY_PLANE
     coarser = image.coarser if large else ()
@@ -235,6 +256,7 @@ def _image(image: Image, origin: Origin) -> list[Spec]:
 @present.register(np.ndarray)
 @present.register(da.Array)
 def _array(array: Any, origin: Origin) -> list[Spec]:
+    """Describe a bare array. Only one of the source's shape takes its geometry and display."""
     on_source = bool(origin.levels) and origin.levels[0].shape == array.shape
     keywords = _display(origin, array, as_image(array).axes) if on_source else {}
     layer_origin = origin if on_source else Origin(origin.name, record=origin.record)
@@ -262,6 +284,11 @@ def _pyramid(image: Source, origin: Origin, coarser: Sequence[Source]) -> list[S
 
 @present.register
 def _denoised(result: Denoised, origin: Origin) -> list[Spec]:
+    """Describe a denoised image's layer, or one for each channel, in the input's contrast.
+
+    A long series that is not yet denoised shows its `rough` frames, which are quick estimates. Its
+    record then has the lazy true result as "exact".
+    """
     origin = replace(origin, name=origin.name or result.name or None)
     specs = []
     for layer_origin, key, record in _channel_views(result.axes, origin):
@@ -287,6 +314,7 @@ def _denoised(result: Denoised, origin: Origin) -> list[Spec]:
 
 @present.register
 def _registered(result: Registered, origin: Origin) -> list[Spec]:
+    """Describe the registered movie's layers, whose records carry the motion for Denoise."""
     specs = []
     for layer_origin, key, record in _channel_views(result.axes, origin):
         source, image = (magnitude(movie[key]) for movie in (result.source, result.image))
@@ -298,6 +326,7 @@ def _registered(result: Registered, origin: Origin) -> list[Spec]:
 
 @present.register
 def _approximation(result: Approximation, origin: Origin) -> list[Spec]:
+    """Describe the layers of an image that a model has rebuilt. The first records the result."""
     ((data, keywords, kind), *others) = present_detail(
         Outcome(result, metrics=result.metrics), origin, "approximation"
     )
@@ -306,7 +335,10 @@ def _approximation(result: Approximation, origin: Origin) -> list[Spec]:
 
 
 def _scan_origin(scan: Scan, origin: Origin, shape: tuple[int, ...]) -> Origin:
-    """Keep the source layer's geometry if an image of `shape` fits it, or else take the scan's."""
+    """Return the origin for the layers of a scan whose image has this `shape`.
+
+    It keeps the source layer's geometry if that has as many pixels, and otherwise takes the scan's.
+    """
     if origin.levels and math.prod(
         origin.levels[0].shape[: -1 if origin.rgb else None]
     ) == math.prod(shape):

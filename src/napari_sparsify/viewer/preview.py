@@ -51,6 +51,7 @@ def _fingerprint(data: Source) -> object:
     """Return a value that changes when an array is replaced, or edited at a sampled pixel."""
     if is_lazy(data):
         return id(data)
+    # An odd stride, so that the samples do not all fall in a few columns.
     return id(data), data.flat[:: data.size // _FINGERPRINT_PIXELS | 1].tobytes()
 
 
@@ -97,6 +98,11 @@ class PreviewLayer:
             self._replaced = None
 
     def _poll(self) -> None:
+        """Request a new preview if the input, the visible region or the settings have changed.
+
+        Previewing ends if the viewer is closed, the preview's layer is deleted or there is no
+        input. Of the form's further inputs, only the phase and the model are used.
+        """
         form, source = self._form, self._form.given
         is_over = is_closed(self._viewer) or self.layer not in (None, *self._viewer.layers)
         if is_over or source is None or not self._bench.previewing:

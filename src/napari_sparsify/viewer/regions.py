@@ -28,7 +28,10 @@ def geometry_on(run: LayerRun, count: int) -> dict[str, Any]:
 
 
 def places_of(run: LayerRun) -> list[int]:
-    """Return, for each axis of the run's layers, the index of that axis in the result."""
+    """Return, for each axis of the run's layers, the index of that axis in the result.
+
+    A layer has no colour axis, and no channel axis if the channels are separate layers.
+    """
     axes, is_split = run.axes, "channel" in record_of(run.main[0])
     return [p for p in range(len(axes) - axes.colour) if not (is_split and p == axes.channel_axis)]
 

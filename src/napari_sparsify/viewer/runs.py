@@ -74,11 +74,13 @@ class LayerRun(Run):
 
     @property
     def code(self) -> str:
+        """Python that submits the run again, or "" if its result was only given to `show`."""
         if self.written is None:
             return str(record_of(self.main[0]).get("code", ""))
         return submitting(self.written).rstrip() + self._later_code(self.written)
 
     def _was_edited(self, call: Call) -> bool:
+        """Return whether a layer that the call took has since been deleted or edited."""
         layers = self.viewer().layers
         edited = (
             x not in layers or edition_of(x) != edition for x, edition in self.editions.items()
@@ -165,6 +167,7 @@ class LayerRun(Run):
         return with_axes
 
     def preparing(self, roles: Sequence[str], loop: Loop | None) -> Task:
+        """Start and return a task that adds the missing details of `roles` as hidden layers."""
         return _DetailTask(self, [role for role in roles if role not in self.details], loop)
 
     def discard(self) -> None:
@@ -176,7 +179,8 @@ class LayerRun(Run):
         """Describe the layers for a new `outcome`, and return a function that updates them.
 
         This method may run on any thread, and the function runs on the GUI thread. The layers are
-        kept and get new data. Main layers change only if they show a rough stand-in.
+        kept and get new data. Main layers change only if they show the quick stand-in for a series
+        that was not yet denoised.
         """
         specs = {role: present_detail(outcome, self.origin, role) for role in list(self.details)}
         is_rough = "exact" in record_of(self.main[0]) and not self.is_channel_missing
@@ -229,7 +233,8 @@ def point_in(layer: Layer, position: Sequence[float], axes: Axes) -> Shape:
 class _DetailTask(Task):
     """Computes some details of a run, and adds them as hidden layers.
 
-    Once it has added one layer it adds them all, even if the run's outcome has changed.
+    If the run's outcome has changed before the first is added, they are stale and none is. Once it
+    has added one layer it adds them all, even if it is cancelled or the outcome changes.
     """
 
     def __init__(self, run: LayerRun, roles: Sequence[str], loop: Loop | None) -> None:

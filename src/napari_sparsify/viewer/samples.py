@@ -18,7 +18,10 @@ from .presentation import present
 
 
 def _pair(name: str, noise: str, clean: Array, noisy: Array) -> list[Spec]:
-    """Describe a hidden layer of `clean` and a visible one of `noisy`, with the same limits."""
+    """Describe a hidden layer of `clean` and a visible one of `noisy`, with the same limits.
+
+    `name` begins both layers' names, and `noise` says in the second what was simulated.
+    """
     limits = {"contrast_limits": (0, float(clean.max()))}
     return [
         (clean, {"name": f"{name} (clean)", "visible": False, **limits}, "image"),
@@ -68,6 +71,7 @@ def echoes() -> list[Spec]:
     """Return the `head` slice as eight simulated echoes, each with another sixth of the lines."""
     image = head_slice().reshape(128, 2, 128, 2).mean(axis=(1, 3))
     y, x = np.ogrid[-1:1:128j, -1:1:128j]
+    # From one echo to the next, dark tissue decays faster, and a smooth field turns the phase.
     rate = 0.3 - 0.25 * image / image.max() + 0.6j * (x * y + y**2)
     kspace = to_kspace(image * np.exp(-rate * np.arange(8)[:, None, None])).astype(np.complex64)
     full = Scan.from_array(kspace, np.ones((128, 128)), axes=("echo", "y", "x"))

@@ -26,6 +26,7 @@ def slice_in_background(viewer: ViewerModel, layer: Layer) -> None:
     reference = weakref.ref(layer)
 
     def refresh(*_: Any, **__: Any) -> None:
+        """Stand in for the layer's `refresh`: ask the viewer for a slice, and compute none here."""
         if (alive := reference()) is not None and alive.visible:
             alive._clear_extent()
             alive.events.reload(layer=alive)
@@ -40,6 +41,9 @@ def guard_slicer(
 
     `is_flat` tells which layers to leave out in 3D. `abandon` must stop the slices that are being
     computed: it is called when the viewer closes, before napari waits for them.
+
+    A *flat* layer is one that is only for 2D views: a picture such as atoms, or a lazy result that
+    a 3D view would compute in full.
     """
     slicer = viewer._layer_slicer
     submit, slice_layers, shutdown = slicer.submit, slicer._slice_layers, slicer.shutdown

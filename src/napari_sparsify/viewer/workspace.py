@@ -1,4 +1,10 @@
-"""The link between a viewer's layers and its workbench, and guards for the viewer's window."""
+"""The link between a viewer's layers and its workbench, and guards for the viewer's window.
+
+A run's *main* layers show its result, one for each channel, and its *rivals* are the same tool's
+other runs on the same source layers. A *map* is a detail with a colour bar, such as a residual.
+A *flat* layer is only for 2D views: a picture such as atoms, or a result that is computed as it is
+read.
+"""
 
 from __future__ import annotations
 
@@ -108,6 +114,7 @@ class Workspace:
             self._arranging(self._show, before)
 
     def _show(self, before: LayerRun | None) -> None:
+        """Arrange the layers as `_shown` says. `before` is the run that they showed until now."""
         self._comparison.close()
         run, role, columns = self._shown
         if run is not None:
@@ -118,7 +125,10 @@ class Workspace:
             self._comparison = compare(self.viewer, columns)
 
     def _columns(self, run: LayerRun) -> list[list[Layer]]:
-        """Return the layers to compare, by column: the input, each run's picture, their maps."""
+        """Return the layers to compare, by column: the input, each run's picture, their maps.
+
+        A column has a layer for each channel. One that has lost a layer is left out.
+        """
         runs = [compared for compared in self.runs if compared in (self.bench.against, run)]
         tool = run.tool
         maps = [compared.layers_of(role) for role in self.bench.compared for compared in runs]
@@ -197,6 +207,7 @@ class Workspace:
                 on_one_scale(channel)
 
     def _hide_other_mosaics(self, layers: Sequence[Layer]) -> None:
+        """If `layers` show a model's atoms, hide other models' atoms, which may overlap them."""
         if "model" in record_of(layers[0]):
             _hide(x for x in self.viewer.layers if "model" in record_of(x) and x not in layers)
 
@@ -230,7 +241,10 @@ class Workspace:
             bench.changed()
 
     def _stay_busy(self, _: object = None) -> None:
-        """Set `is_busy` until napari has added, moved or removed this layer and any with it."""
+        """Set `is_busy` until the event loop's next turn, and then tell the workbench's listeners.
+
+        By then napari has added, moved or removed this layer, and any others that go with it.
+        """
 
         def go_on() -> None:
             self.is_busy = False
@@ -248,7 +262,11 @@ class Workspace:
             self.viewer.window._qt_viewer.canvas.native.makeCurrent()
 
     def _after_removing(self, event: Any) -> None:
-        """Take a removed layer out of its run, and drop a run that has no main layer left."""
+        """Take a removed layer out of its run, and drop a run that has no main layer left.
+
+        It also stops computing the layer's lazy result, ends a comparison that held the layer, and
+        shows the source again if no result of it is left visible.
+        """
         gone = event.value
         _abandon([gone])
         was_compared = any(gone in column for column in self._shown[2])

@@ -24,6 +24,7 @@ from .forms.reconstruct import ReconstructForm
 from .forms.simple import LearnForm, RegisterForm
 from .items import Item
 
+# What a further input of a form can be. "regions" are labels or shapes, and "labels" only labels.
 Kind: TypeAlias = Literal["image", "regions", "labels", "model", "motion"]
 
 
@@ -115,7 +116,10 @@ class Front(ABC):
         return self.bench.code
 
     def restore(self, run: Run) -> None:
-        """Put a run's input and settings back into its tool's form."""
+        """Put a run's input and settings back into its tool's form.
+
+        A run with no call, whose result was made in code, restores only its result's settings.
+        """
         if run.call is None:
             self.forms[run.tool].restore(run.outcome.settings)
         elif run.tool in self.forms:
@@ -131,6 +135,9 @@ class Front(ABC):
 
         `point` has an index for each axis. `is_registered` says whether the picture that was
         clicked shows the registered frames or the recorded ones.
+
+        The `pixel` is always in registered coordinates. For a model, this also shows its rebuilt
+        image, unless its error is shown.
         """
         bench = self.bench
         if (run := bench.chosen) is not None:
@@ -141,7 +148,10 @@ class Front(ABC):
                 bench.show("approximation")  # the picture that the patch's chart explains
 
     def pick_at(self, point: Shape, *, is_registered: bool) -> None:
-        """Pick the measured region at a clicked `point`, or none. See `point_at` for the rest."""
+        """Pick the measured region at a clicked `point`, or no region if there is none there.
+
+        The arguments are as in `point_at`. Nothing happens before the regions are measured.
+        """
         run, measuring = self.bench.chosen, self.bench.measuring
         if run is not None and (table := measuring.table) is not None:
             numbers = rois_in_plane(table.rois, run.result, point, is_registered=is_registered)

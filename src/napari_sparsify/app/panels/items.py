@@ -54,7 +54,11 @@ class Ask:
 
     @property
     def proposal(self) -> str:
-        """The text to propose: a name with the first ending if it is to be written, or a path."""
+        """The text to propose in a dialog or a text box.
+
+        For a file to write, it is the `name` with the first ending and no folder. Otherwise it is
+        the path of `name` in `folder`, or "" if there is no name.
+        """
         if self.kind not in ("save", "resume"):
             return str((self.folder or Path()) / self.name) if self.name else ""
         return self.name.replace("/", "_") + next(iter(self.endings.values()))

@@ -122,7 +122,10 @@ def _load(front: Front, run: Run, path: Path) -> None:
 
 
 def _calibration(run: Run) -> list[Item]:
-    """Return the fields for times and pixel size. An empty one shows what the result knows."""
+    """Return the fields for the pixel size and, in a series, the frames' times.
+
+    They hold what the user has typed. An empty one shows the result's own value as a hint.
+    """
     series, axes, typed = series_of(run.result), run.result.axes, run.calibration
     pixel = axes[axes.having("x")[0]] if axes.having("x") else axes[-1]
     known = f"{pixel.step:.4g} {pixel.unit}" if pixel.step and pixel.unit else "Unknown"
@@ -151,7 +154,11 @@ def _calibration(run: Run) -> list[Item]:
 def _parse_quantity(
     text: str, units: tuple[str, ...], default_unit: str
 ) -> tuple[list[float], str]:
-    """Parse a text such as "2, 5, 9 ms" or "1/30 s" into its numbers and one of the `units`."""
+    """Parse a text such as "2, 5, 9 ms" or "1/30 s" into its numbers and one of the `units`.
+
+    A text with no unit gets `default_unit`. Anything else raises `InputError`, and so does "1,5",
+    whose comma may be a decimal one.
+    """
     numbers, unit = re.fullmatch(r"(.*?)([^\W\d]*)", text.strip()).groups()  # type: ignore[union-attr]
     unit = {"um": "µm", "μm": "µm", "hz": "Hz", "fps": "Hz"}.get(unit.lower(), unit) or default_unit
     try:
@@ -167,6 +174,10 @@ def _parse_quantity(
 
 
 def _set_times(run: Run, default_unit: str, text: str) -> None:
+    """Calibrate the run's times from the typed `text`. An empty one undoes that.
+
+    One number is the step between frames, or in Hz their rate. Several are each frame's time.
+    """
     given: dict[str, Any] = {"times": None, "unit": None}
     if text.strip():
         values, unit = _parse_quantity(text, ("s", "ms", "Hz"), default_unit)
@@ -177,6 +188,7 @@ def _set_times(run: Run, default_unit: str, text: str) -> None:
 
 
 def _set_size(run: Run, default_unit: str, text: str) -> None:
+    """Calibrate the run's pixel size, in µm, from the typed `text`. An empty one undoes that."""
     size = None
     if text.strip():
         (size, *others), unit = _parse_quantity(text, ("µm", "nm", "mm"), default_unit)

@@ -22,11 +22,10 @@ _LIVE_INTERVAL = 1.5
 def of_run(front: Front) -> list[Plot]:
     """Return the plots of the chosen run as a whole, or of the job that is under way.
 
-    For a model these include its atoms, which can be clicked, or else the sparse code of the patch
-    that the user has pointed at.
+    A model gets its learning curve and, while a detail is shown, its clickable atoms. If a pixel is
+    pointed at in any detail but the response, that patch's sparse code replaces both.
 
-    A model gets its learning curve and, while a detail is shown, its clickable atoms. If a pixel
-    is pointed at in any detail but the response, that patch's sparse code replaces both.
+    The keys "first" and "second" only name widgets, which different charts take in turn.
     """
     bench, run = front.bench, front.bench.chosen
     if bench.is_running and (task := bench.busy_with) and (snapshot := task.progress.snapshot):
@@ -58,11 +57,15 @@ def of_run(front: Front) -> list[Plot]:
 
 
 def _chart(run: Run, number: int) -> Chart | None:
+    """Return the run's chart with the index `number`, or None if it has fewer."""
     return next(iter(run.tool.charts(run.outcome)[number:]), None)
 
 
 def of_pixel(front: Front) -> list[Plot]:
-    """Return the plots at the workbench's `pixel`: a series's trace and the atoms learned there."""
+    """Return the plots at the workbench's `pixel`: a series's trace and the atoms learned there.
+
+    There are none with no series, no pixel, or a result that is yet to be denoised.
+    """
     run = front.bench.chosen
     if run is None or not front.bench.pixel or (series := series_of(run.result)) is None:
         return []

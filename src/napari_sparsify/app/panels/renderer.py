@@ -72,7 +72,10 @@ class Renderer:
         return view.widget
 
     def act(self, act: Callable[[], object]) -> None:
-        """Do a user's action on the workbench, unless it was `drawing` that set the widget off."""
+        """Do a user's action through `Workbench.attempt`, which shows any error as a message.
+
+        It does nothing inside `drawing`, where it was this code that changed the widget.
+        """
         if not self.is_drawing:
             self.bench.attempt(act)
 
@@ -82,6 +85,8 @@ class PlotView(View[Plot]):
 
     A toolkit's subclass implements `sheet` and `show`. `drawing` is the latest picture, and it
     `is_stale` while that of a newer source is awaited.
+
+    "The loop" is the toolkit's event loop, so off it means on a background thread.
     """
 
     def __init__(self, renderer: Renderer, item: Plot) -> None:
@@ -115,6 +120,10 @@ class PlotView(View[Plot]):
         self.show()
 
     def _arrive(self, finished: tuple[object, Drawing | None]) -> None:
+        """Show a drawing that is `finished`, given after the function that made its chart.
+
+        The drawing is None if that function gave no chart.
+        """
         chart, self.drawing = finished
         self.is_stale = chart is not self._chart
         self.show()

@@ -91,7 +91,11 @@ def viewing(front: Front) -> Group:
 
 
 def offers(front: Front) -> Group:
-    """Return the controls that follow up the chosen run, such as a rerun with one change."""
+    """Return the controls that follow up the chosen run, such as a rerun with one change.
+
+    These are a model's sparsity, the button that finishes a long series of which only approximate
+    frames are shown, and a button for each of the workbench's `offers`.
+    """
     bench, run = front.bench, front.bench.chosen
     items: list[Item] = []
 

@@ -53,7 +53,10 @@ _MOST_CURVES = 4
 
 
 def _summary_image(name: str, text: str, look: Look) -> Detail:
-    """Return the detail for a result's "<name>_image", which is repeated in every frame."""
+    """Return the detail for a result's "<name>_image", which is repeated in every frame.
+
+    `text` is its help. Only a series offers it.
+    """
 
     def values(result: Denoised) -> Array:
         picture = np.expand_dims(getattr(result, f"{name}_image"), result.settings["series_axis"])
@@ -121,7 +124,11 @@ _DETAILS = {
 
 
 def _make_ready(result: Denoised) -> None:
-    """Compute now whatever the user would otherwise wait for when first viewing a series."""
+    """Compute now whatever the user would otherwise wait for when first viewing a series.
+
+    That is the denoised frames, if the result can cache them, and then its motion and its mean
+    image. It may take as long as the whole denoising. The numbers are shares of the progress bar.
+    """
     is_pending = not result.is_at_hand
     with portion(0.9 if is_pending else 0.0, "Denoising"):
         result.keep(result.image)
@@ -133,12 +140,18 @@ def _make_ready(result: Denoised) -> None:
 
 
 def is_rough(result: Any) -> bool:
-    """Return whether a result is a long series that shows rough frames until it is denoised."""
+    """Return whether a result is a long series that is not yet denoised.
+
+    Its `rough` frames are shown meanwhile: quick, noisier estimates from a few neighbours each.
+    """
     return isinstance(result, Denoised) and not result.is_at_hand and result.rough is not None
 
 
 def _in_modality_terms(text: str, result: Denoised) -> str:
-    """Return the `text` with "grain" called "correlated noise", if the result is MRI."""
+    """Return the `text` with "grain" called "correlated noise", if the result is MRI.
+
+    It is MRI if it is a magnitude image, has a place in a body, or is complex.
+    """
     is_mri = result.settings["magnitude"] or result.axes.frame or result.image.dtype.kind == "c"
     return text.replace("grain", "correlated noise") if is_mri else text
 
@@ -147,6 +160,10 @@ class Denoise(Operation):
     """The tool for `denoise`, and for the other functions that take its settings."""
 
     def review(self, result: Denoised, first: Any, keywords: Mapping[str, Any]) -> Outcome:
+        """Score a result in memory. A lazy one gets no scores.
+
+        Given `first`, a lazy series is denoised here by `_make_ready`, which may take long.
+        """
         # A result that is only being shown must not start any long work unasked.
         if first is not None and result.settings["series_axis"] is not None:
             _make_ready(result)
@@ -192,6 +209,10 @@ class Denoise(Operation):
         return super().details_of(outcome)
 
     def charts(self, outcome: Outcome) -> list[Chart]:
+        """Return a chart of the motion, if any was found or is doubted, and one of the noise.
+
+        The noise's chart has σ against intensity, for at most `_MOST_CURVES` of its profiles.
+        """
         result, charts = outcome.result, []
         motion = result.known_motion
         if motion is not None and (motion.found or not motion.reliable.all()):
@@ -232,7 +253,9 @@ class Denoise(Operation):
         return ways
 
     def save(self, result: Denoised, path: Path, **options: Any) -> int:
+        """Write the result, or with ``motion=True`` its motion. Return the pixels clipped."""
         if options.pop("motion", False):
+            # Refuse a wrong ending before the motion, which may be slow, is computed.
             motion_ending(path)
             assert result.motion is not None
             result.motion.save(path)
@@ -241,7 +264,10 @@ class Denoise(Operation):
 
 
 def method_for(model: Model, method: str) -> str:
-    """Return `method` if it can denoise with this `model`, or else the best method that can."""
+    """Return `method` if it can denoise with this `model`, or else one that can.
+
+    That is the default method if it fits, and otherwise the method that learned the model.
+    """
     if isinstance(model, Union):
         return method if method == "orthonormal" else DEFAULT_METHOD
     fitting = (name for name in (method, DEFAULT_METHOD) if DENOISERS[name].family is model.family)

@@ -52,6 +52,11 @@ class Learn(Operation):
     """The tool for `learn`. It scores how well a model rebuilds its image, beside the DCT."""
 
     def review(self, result: Any, first: Any, keywords: Mapping[str, Any]) -> Outcome:
+        """Rebuild the image with the model and with the DCT, and score both.
+
+        Of several images, only the first is used. A union of transforms gets no scores, nor does a
+        model that came with no image.
+        """
         if isinstance(result, Approximation):
             return super().review(result, first, keywords)
         image = first[0] if isinstance(first, list | tuple) else first
@@ -86,6 +91,10 @@ class Learn(Operation):
         return text
 
     def details_of(self, outcome: Outcome) -> dict[str, Detail]:
+        """Return the details of the rebuilt image, with the chosen atom's "response".
+
+        There are none if the whole image has not been rebuilt.
+        """
         if not isinstance(outcome.pictured, Approximation):
             return {}
         response = Detail(

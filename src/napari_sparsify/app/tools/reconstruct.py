@@ -58,6 +58,7 @@ def describe_detail(result: Reconstruction) -> str:
 
 
 def _middle_model(result: Reconstruction) -> Model | None:
+    """Return the middle one of the models that the slices have learned, or None if none has."""
     models = [model for model in result.models if model is not None]
     return models[len(models) // 2] if models else None
 
@@ -122,6 +123,11 @@ class Reconstruct(Operation):
     """The tool for `reconstruct`."""
 
     def review(self, result: Reconstruction, first: Any, keywords: Mapping[str, Any]) -> Outcome:
+        """Score a reconstruction. Given its scan as `first`, that costs one more reconstruction.
+
+        The extra one is for the verdict, from `describe_detail`. A note is added if a mask has
+        thinned out a scan that was undersampled already.
+        """
         outcome = super().review(result, first, keywords)
         outcome = replace(outcome, settings=result.saved_settings)
         # A result that is only being shown must not start another run unasked.
@@ -136,6 +142,7 @@ class Reconstruct(Operation):
         return replace(outcome, notes=(note,) if first.trajectory is None else ())
 
     def summary(self, outcome: Outcome, took: str, *, with_offers: bool) -> str:
+        # A result has no `models` if its scan was fully sampled, so that no solver has run.
         if not (result := outcome.result).models:
             return " ".join([_FULLY_SAMPLED, *result.notes, TO_EXPERIMENT])
         together = "" if result.settings["series_axis"] is None else ", as a series,"
@@ -188,6 +195,7 @@ class Reconstruct(Operation):
         ]
 
     def save(self, result: Reconstruction, path: Path, **options: Any) -> None:
+        """Write the result. With ``with_phase=True``, write its phase to a second file too."""
         with_phase = options.pop("with_phase", False)
         result.save(path, **options)
         if with_phase:

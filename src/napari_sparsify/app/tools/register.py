@@ -50,6 +50,7 @@ class Registered(ImageResult):
     def of(cls, movie: Any, motion: Motion) -> "Registered":
         """Register a `movie`. If that is None, both images are the motion's `distances`."""
         source = motion.distances if movie is None else as_source(as_image(movie).data)
+        # A motion's `spanned` axes are its series axis and then those of space.
         axes = replace(motion.axes, spanned=motion.axes.spanned[1:])
         return cls(source if movie is None else motion.register(source), source, axes, motion)
 
@@ -59,7 +60,11 @@ class Registered(ImageResult):
 
 
 def motion_chart(motion: Motion) -> Chart:
-    """Return a chart of the first slice's shifts in pixels, with unreliable frames shaded."""
+    """Return a chart of the first slice's shifts in pixels, with unreliable frames shaded.
+
+    It has a curve for each axis of space. A *slice* is a part that moves on its own, such as one
+    position of several.
+    """
     times, label = frame_axis(motion.axes[motion.axes.spanned[0]])
     first = (0,) * (motion.reliable.ndim - 1)
     shifts = zip(motion.names, motion.shifts[first].T, strict=True)

@@ -19,6 +19,7 @@ def ask_for(parent: QWidget, ask: Ask) -> Path | None:
     if ask.kind == "folder":
         name = QFileDialog.getExistingDirectory(parent, ask.label, str(ask.folder or ""))
     elif ask.kind == "open":
+        # Qt's filters: the endings ".tif .png" become "Images (*.tif *.png)".
         kinds = [
             f"{kind} ({endings.replace(' .', ' *.').replace('.', '*.', 1)})"
             for kind, endings in ask.endings.items()
@@ -39,7 +40,8 @@ def ask_for(parent: QWidget, ask: Ask) -> Path | None:
 def _name_to_write(parent: QWidget, ask: Ask) -> str:
     """Show a save dialog, and return the name, or "" if the user cancels.
 
-    The chosen format's ending is added to a name that has none.
+    The chosen format's ending is added to a name that has no known one. If the name that results
+    exists, the dialog opens again on it, so that the user is asked before it is replaced.
     """
     filters = {f"{kind} (*{ending})": ending for kind, ending in ask.endings.items()}
     endings, start = tuple(ask.endings.values()), (ask.folder or Path()) / ask.proposal
@@ -59,6 +61,7 @@ def _name_to_write(parent: QWidget, ask: Ask) -> str:
         return re.sub(rf"(\.({parts}))+$", "", path) + filters[dialog.selectedNameFilter()]
 
     def follow(chosen: str) -> None:
+        """Give the typed name the ending of the format whose filter has just been `chosen`."""
         dialog.setDefaultSuffix(filters[chosen])
         for path in dialog.selectedFiles():
             dialog.selectFile(path if Path(path).is_dir() else completed(path))

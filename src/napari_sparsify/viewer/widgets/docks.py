@@ -67,6 +67,7 @@ class Dock(QWidget):
         return not is_gone(self) and not is_closed(self.front.viewer) and self.isVisible()
 
     def showEvent(self, event: Any) -> None:
+        """Draw the dock, which is not kept up to date while it is hidden."""
         self.bench.changed()
 
     def _draw(self) -> None:
@@ -118,6 +119,7 @@ class ToolDock(Dock):
         return Button(name, text, lambda: add("napari-sparsify", name)[0].raise_())
 
     def _caption(self) -> str:
+        """Return the shown detail's caption with its colours' range, a model's hint, or ""."""
         run, role = self.front.run, self.bench.shown
         if run is None or role not in run.details:
             is_model = run is not None and run.outcome.rebuilt is not None
@@ -185,7 +187,10 @@ class TracesWidget(Dock):
         self.front.viewer.mouse_double_click_callbacks.append(self._toggle_hold)
 
     def show_at(self, position: Sequence[float]) -> None:
-        """Plot the traces at a position in the world."""
+        """Plot the traces at a position in the world.
+
+        Nothing changes if that lies outside the chosen run, or the run is no series.
+        """
         run = self.front.run
         if (
             run is not None

@@ -82,6 +82,7 @@ class ViewerFront(Front):
         return self.workspace.chosen
 
     def follow(self) -> None:
+        """Bring the forms up to date, and start or stop the preview's layer."""
         if not is_closed(self.viewer):
             super().follow()
             self.preview.follow()
@@ -102,6 +103,7 @@ class ViewerFront(Front):
         self._redraw()
 
     def inputs(self, tool: Operation) -> dict[str, Any]:
+        """Return the layers that can be an input: first those that suit the tool, from the top."""
         layers = sorted(self.others("image").values(), key=lambda x: not _suits(x, tool))
         return {layer.name: layer for layer in layers}
 
@@ -126,6 +128,11 @@ class ViewerFront(Front):
         return layers if layers[1:] else layer
 
     def arguments(self, form: Form) -> list[tuple[Any, Image]]:
+        """Return the first argument, a layer or a list of them, and its `Image` for each call.
+
+        With "All selected layers", the selection replaces the form's input. Learn and Reconstruct
+        make one call. The other tools make one for each image, whose channels go together.
+        """
         layers, selection = [form.given], self.viewer.layers.selection
         if form.tool in self.opening.for_all_selected:
             layers = [x for x in self.viewer.layers if x in selection and is_picture(x)]
@@ -140,6 +147,7 @@ class ViewerFront(Front):
         return arguments
 
     def argument(self, name: str, value: Any) -> Any:
+        """Return a further image's layer with its other channels, and any other value as it is."""
         is_image = name in ("phase", "reference", "template") and isinstance(value, Layer)
         return self.with_channels(value) if is_image else value
 
@@ -187,6 +195,7 @@ class ViewerFront(Front):
 
     @property
     def point(self) -> Shape:
+        """The indices at napari's sliders, clipped to the run's image, and 0 along its plane."""
         run = self.run
         assert run is not None
         point = np.clip(

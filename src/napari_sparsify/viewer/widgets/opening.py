@@ -104,6 +104,7 @@ class Opening:
         return [Button("Open an image", text, self._open_image, asks=[_IMAGE])], advanced
 
     def _scan_items(self, form: ReconstructForm) -> tuple[list[Item], list[Item]]:
+        """Return `items` for Reconstruct: opening raw data, painting a mask, and binning spokes."""
         raw = Button(
             "Open raw file",
             "ISMRMRD, fastMRI, BART, twix, MATLAB or NumPy k-space.",
@@ -132,11 +133,16 @@ class Opening:
         self._bench.open(Call(read_kspace, [str(path)], {k: v for k, v in options.items() if v}))
 
     def _open_model(self, form: Form, path: Path) -> None:
+        """Read a model on this thread, add its atoms as a layer, and choose that in the `form`."""
         form.set(
             "model", show(self._front.viewer, load_model(path), name=path.stem, like=form.given)[0]
         )
 
     def _denoise_folder(self, form: Form, source: Path, destination: Path) -> None:
+        """Start denoising the folder `source` into `destination`, with the form's settings.
+
+        Its phase, reference, motion and axis roles belong to one image, and are left out.
+        """
         keywords = form.keywords()
         # Of the layers that the form names, only a model suits every file.
         keywords = {

@@ -71,7 +71,11 @@ class LayerRegions:
         return [Field(setting, self.layer, partial(setattr, self, "layer"), bool(layers)), draw]
 
     def _follow_edits(self, event: Any) -> None:
-        """Drop the regions as soon as they change, so that no stale table is shown or saved."""
+        """Drop the regions as soon as they change, so that no stale table is shown or saved.
+
+        `event` is any event of the viewer's layers. If the run's image is moved, a Shapes layer
+        that this plugin has added moves with it.
+        """
         run, layer, sources = self._front.run, self.layer, event.sources
         if layer is None:
             return
@@ -116,6 +120,7 @@ class LayerRegions:
             self._keep_on_top()
 
     def _take(self, run: LayerRun) -> None:
+        """Give the workbench the layer's regions on `run`. Our shapes get the traces' colours."""
         layer = self.layer
         self._measuring.set_regions(None if layer is None else regions_of(layer, run))
         if isinstance(layer, Shapes) and record_of(layer) and layer.data:
@@ -143,6 +148,7 @@ class LayerRegions:
         points, colours = self.numbers, list(map(measuring.colour_of, range(count)))
         for name, value in geometry_on(run, 2).items():
             setattr(points, name, value)
+        # The side in pixels of a square of each region's area, which sizes its ring.
         sides = np.sqrt(np.bincount(rois.roi_indices, minlength=count))
         points.data = centres
         points.editable = False
@@ -181,7 +187,10 @@ class LayerRegions:
                 camera.center = place
 
     def _add_shapes(self, run: LayerRun, name: str, corners: Any, ndim: int) -> Layer:
-        """Add a Shapes layer on the last `ndim` axes of the run's image, and make it `layer`."""
+        """Add a Shapes layer on the last `ndim` axes of the run's image, and make it `layer`.
+
+        `corners` has an array (corners, ndim) in pixels for each polygon, or is None for no shapes.
+        """
         keywords = {
             "name": name,
             "ndim": ndim,
@@ -194,6 +203,11 @@ class LayerRegions:
         return self.layer
 
     def _draw(self) -> None:
+        """Add an empty Shapes layer with the ellipse tool on, for the "Draw regions" button.
+
+        It is 3D for a volume. A series switches to its mean image, unless it shows a registered
+        one.
+        """
         run, bench = self._front.run, self._front.bench
         assert run is not None
         bench.compare(None, comparing=False)

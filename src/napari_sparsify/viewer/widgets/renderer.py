@@ -34,6 +34,7 @@ def _set_tooltip(widget: widgets.QWidget, text: str) -> None:
 
 
 def _box(layout: Any, *parts: widgets.QWidget) -> widgets.QWidget:
+    """Return a widget that holds the `parts` in this Qt `layout`, with no margins."""
     box = widgets.QWidget()
     box.setLayout(layout)
     layout.setContentsMargins(0, 0, 0, 0)
@@ -64,9 +65,11 @@ class _Field(View[items.Field]):
         super().act(act)
 
     def set(self, value: object) -> None:
+        """Give the item the `value` that the user has entered."""
         self.act(lambda: self.item.set(value))
 
     def update(self, before: items.Field | None) -> None:
+        # Equal dicts may differ in order, so a choice's labels are compared as lists too.
         options = [
             list(getattr(item and item.setting, "options", ())) for item in (before, self.item)
         ]
@@ -157,6 +160,7 @@ class _Text(_Field):
         self.control.editingFinished.connect(self._take)
 
     def _take(self) -> None:
+        """Give the item the typed text once editing ends, if it has changed."""
         if self.control.text() != self.item.value:
             self.set(self.control.text())
             self.control.setText(str(self.item.value))  # the text may have been refused
@@ -178,6 +182,7 @@ class _Button(View[items.Button]):
         self.widget.clicked.connect(lambda: self.act(self._press))
 
     def _press(self) -> None:
+        """Ask for each path in a dialog, and then act. Cancelling any dialog does nothing."""
         item, paths = self.item, []
         for ask in item.asks:
             if (path := ask_for(self.widget, ask)) is None:
@@ -328,6 +333,7 @@ class _Group(View[items.Group]):
 
 
 def _is_empty(item: items.Item) -> bool:
+    """Return whether an item shows nothing: a note with no text, or a group of only such items."""
     if isinstance(item, items.Group):
         return all(map(_is_empty, item.items))
     return isinstance(item, items.Note) and not item.text

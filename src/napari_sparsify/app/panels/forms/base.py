@@ -65,7 +65,12 @@ class Form:
         self._seen: object = None
 
     def follow(self) -> None:
-        """Take up an input that the user has turned to, and let go of one that has gone."""
+        """Update `given` and `image` from the front end's present inputs.
+
+        A newly suggested input, such as a layer that was just selected, replaces `given`. So does
+        the first of the inputs, if `given` has gone and none is suggested. If the input, its shape
+        or its axes' roles have changed, it calls `start_over`.
+        """
         inputs = self.front.inputs(self.tool).values()
         suggested = self.front.suggested(self.tool)
         if suggested is not None and suggested not in self._suggested:
@@ -95,7 +100,7 @@ class Form:
 
     @property
     def applies(self) -> bool:
-        """Whether the tool is of use for its input."""
+        """Whether the tool is of use for its input, and so is offered in a notebook."""
         return True
 
     @property
@@ -152,6 +157,9 @@ class Form:
         """Return the call's keywords, for the settings that differ from their defaults.
 
         With the `image` that the call is for, they include any `axis_names` that the user has set.
+
+        Those are a letter for each axis, as in `AXIS_ROLES`. The values have been through the front
+        end's `argument`.
         """
         keywords = {
             name: value
@@ -187,7 +195,11 @@ class Form:
             self.front.bench.start(call)
 
     def restore(self, keywords: Mapping[str, Any], given: Any = None) -> None:
-        """Take up the `keywords` of one of the tool's calls, and its first argument `given`."""
+        """Replace all `values` with the `keywords` of an earlier call of the tool.
+
+        `given` is that call's first argument, and becomes the input if the front end still has it.
+        A value that its control cannot show, such as a noise map for a number's field, is dropped.
+        """
         given = given[0] if isinstance(given, list) else given
         for candidate in self.front.inputs(self.tool).values():
             if candidate is given or candidate is getattr(given, "parent", 0):
@@ -204,7 +216,10 @@ class Form:
                 self.values[name] = value
 
     def made_from_input(self, run: Run) -> bool:
-        """Return whether the `run` was made from the form's present input."""
+        """Return whether the `run` was made from the form's present input, alone or with others.
+
+        A subject that was derived from the input, which is then its `parent`, counts too.
+        """
         first = run.call and run.call.first
         inputs = first if isinstance(first, list) else [first, getattr(first, "parent", None)]
         return self.given is not None and any(source is self.given for source in inputs)
@@ -226,6 +241,7 @@ class Form:
             usual[:count].endswith(("YX", "ZX", "ZY"))
             and min(image.shape[count - 2 : count]) >= MIN_PLANE_SIDE
         )
+        # The letters of a plain picture's two axes, which get no field and no other axis may take.
         taken = usual[count - 2 : count] if is_plain else ""
 
         def set_letter(place: int, letter: str) -> None:

@@ -38,6 +38,7 @@ class DenoiseForm(Form):
 
     def __init__(self, tool: Operation, front: Front) -> None:
         super().__init__(tool, front)
+        # The number of the newest run that `follow` has seen.
         self._newest = 0
 
     def follow(self) -> None:
@@ -61,12 +62,18 @@ class DenoiseForm(Form):
 
     @property
     def _may_be_series(self) -> bool:
+        """Whether an axis is time ("T") or has no known role ("?"), or there is no input yet."""
         letters = self.values.get("axis_names") or (
             "T" if self.image is None else letters_of(self.image.axes)
         )
         return bool({"T", "?"} & set(letters))
 
     def settings(self) -> dict[str, Setting]:
+        """Return the tool's settings with fields for further inputs, less those of no use here.
+
+        The motion needs a possible series, and the magnitude and the phase need possible MRI. For
+        known MRI, the only kind of noise to remove or keep is "grain", or correlated noise.
+        """
         front = self.front
         settings = super().settings()
         if (models := front.others("model")) and self.tool.takes("model", self.method):
@@ -90,6 +97,7 @@ class DenoiseForm(Form):
         return settings | {"reference": self.optional("Reference", text, "None", "image")}
 
     def set(self, name: str, value: Any) -> None:
+        """Set a value. A model may change the method, and a strength turns the preview on."""
         super().set(name, value)
         if name == "model" and value is not None:
             self.values["method"] = method_for(self.front.model(value), self.method)
@@ -102,6 +110,10 @@ class DenoiseForm(Form):
         return {"method": self.method, **keywords} if "model" in keywords else keywords
 
     def actions(self) -> tuple[list[Item], list[Item]]:
+        """Return the live preview's switch, and the buttons that write and open stores.
+
+        If the input is itself a saved result, the only button opens it with its recording.
+        """
         bench, image = self.front.bench, self.image
         live = Field(
             _LIVE, bench.previewing, bench.set_previewing, image is not None and not self.refusal
@@ -134,6 +146,7 @@ class DenoiseForm(Form):
         ]
 
     def _to_disk(self, path: Path) -> None:
+        """Start denoising the one input into a store at `path`. Any reference is ignored."""
         call, *others = self.calls()
         if others:
             raise InputError("A store holds one image. Select one, or untick All selected layers.")
@@ -141,14 +154,20 @@ class DenoiseForm(Form):
         self.front.bench.start(Call(DENOISE_TO_DISK.function, [call.first, str(path)], keywords))
 
     def _load(self, path: Path) -> None:
-        """Open the saved result at `path` as a run on the form's input."""
+        """Open the saved result at `path` as a run on the form's input.
+
+        Of the form's settings, only the phase and the model are passed on.
+        """
         self.front.follow()
         call = self.calls()[0]
         given = {name: call.kwargs[name] for name in ("phase", "model") if name in call.kwargs}
         self.front.bench.start(Call(LOAD_RESULT.function, [str(path), call.first], given))
 
     def _reopen(self, recording: Path) -> None:
-        """Open a `recording`, and then the form's input as the saved result of that."""
+        """Open a `recording`, and then the form's input as the saved result of that.
+
+        The input's layer is removed first, since the new run takes its place.
+        """
         saved = self.front.path(self.given)
         assert saved is not None
         self.front.drop(self.given)

@@ -66,12 +66,20 @@ class ReconstructForm(Form):
         return settings | {"reference": self.optional("Reference", text, "Automatic", "image")}
 
     def keywords(self, image: Image | None = None) -> dict[str, Any]:
+        """Return the call's keywords, with the sampling choices as `mask` and `series_axis`.
+
+        `image` is ignored. It raises `InputError` if a painted mask is wanted and none is chosen.
+        """
         keywords = {k: v for k, v in super().keywords().items() if k not in experiments.SETTINGS}
         if self.values.get("pattern") == PAINTED and "mask" not in keywords:
             raise InputError("Choose a mask layer, or make one to paint.")
         return self.experiment.keywords(self._choices) | keywords
 
     def restore(self, keywords: Mapping[str, Any], given: Any = None) -> None:
+        """Take up a call's `keywords`, and work out the sampling choices from its mask.
+
+        A mask that is no `Call` of `sampling_mask` is taken to be a painted layer.
+        """
         super().restore(keywords, given)
         # "rng" marks the settings of a result, which name its series by number and have no mask.
         self.values |= experiments.values_of({} if "rng" in keywords else keywords)
@@ -84,4 +92,5 @@ class ReconstructForm(Form):
         return "" if self.image is None else text
 
     def axis_fields(self) -> list[Item]:
+        """Return no fields: "Series" is the only choice about a scan's axes."""
         return []

@@ -29,6 +29,7 @@ class RegisterForm(Form):
 
     @property
     def applies(self) -> bool:
+        """Whether the input has an axis beyond its plane and channels, or there is none yet."""
         image = self.image
         return image is None or image.ndim - len(image.axes.having("channel", "colour")) > 2
 
