@@ -45,7 +45,8 @@ def reducing(size: int, count: int, width: float = _FINE_BLUR) -> Array:
     """Return the matrix (count, size) that blurs an axis of `size` pixels and resamples it.
 
     Each of the `count` rows is a Gaussian whose standard deviation is `width` new pixels. It is cut
-    off at four widths, so that a spike does not ring across the frame.
+    off at four widths, so that a spike does not ring across the frame. The matrix is cached, so do
+    not write to it.
     """
     distances = ((np.arange(size) + 0.5) * count / size - 0.5 - np.arange(count)[:, None]) / width
     rows = np.exp(-0.5 * np.minimum(distances**2, 16)) * (np.abs(distances) < 4)
@@ -80,7 +81,8 @@ def _illumination(size: int) -> Array:
 def detail_of(small: Array) -> Array:
     """Subtract the illumination from downsampled frames (frames, *axes), and even their contrast.
 
-    The result has the same shape, and is divided by about its local RMS.
+    The result has the same shape, and is divided by about its local RMS. `small` are frames that
+    `reduced` has downsampled, and the result is their copies.
     """
     sides = small.shape[-2:]
     down, across = map(_illumination, sides)

@@ -1,6 +1,11 @@
 """Estimating a series's motion: rigid shifts, then a smooth flow, then the test of each frame.
 
 All of it is done in copies of the frames, which are downsampled and band-pass filtered.
+
+A *field* is one frame's displacements at a coarse grid of *nodes*: what lies at a node in the
+template is seen that much further along each axis in the frame. A *match* is a correlation with the
+template, in standard deviations of what chance gives. `shape` is always that of a full frame, and
+`sides` that of a copy.
 """
 
 from __future__ import annotations
@@ -63,8 +68,8 @@ class Track:
     reliable
         (frames,): False for each frame that could not be placed.
     specimen
-        (channels, *axes): the mean of the registered copies, which shows the template's
-        coordinates.
+        (channels, *axes): the mean of a sample of the copies, registered if motion was found. It
+        shows the template's coordinates.
     """
 
     fields: Array
@@ -81,7 +86,8 @@ def track_of(copies: Source, shape: Shape, mask: Array | None = None) -> Track:
     """Estimate the motion of frames of `shape` from their `copies` (frames, channels, *axes).
 
     The field of a frame that could not be placed is interpolated from its neighbours'. A `mask`
-    (*axes) has a weight for each of a copy's pixels, in the template's coordinates.
+    (*axes) has a weight for each of a copy's pixels, in the template's coordinates. With one, the
+    whole estimate is made up to four times, on a masked duplicate of the copies.
     """
     if mask is None:
         track = _track_with_drift(copies, np.arange(len(copies)), shape, whole_frame=False)
@@ -102,7 +108,11 @@ def track_of(copies: Source, shape: Shape, mask: Array | None = None) -> Track:
 
 
 def _with_unreliable_interpolated(track: Track) -> Track:
-    """Interpolate the fields of the frames that are not reliable from those that are."""
+    """Interpolate the fields of the frames that are not reliable from those that are.
+
+    Those at either end take the nearest reliable field. If no frame is reliable, all fields become
+    0.
+    """
     if not track.reliable.any():
         return replace(track, fields=0 * track.fields)
     known, frames = np.flatnonzero(track.reliable), np.arange(len(track.fields))
@@ -117,7 +127,9 @@ def _with_unreliable_interpolated(track: Track) -> Track:
 def _track_with_drift(copies: Source, frames: Array, shape: Shape, whole_frame: bool) -> Track:
     """Track these `frames`, with further templates for those that drift out of the first's reach.
 
-    That can happen at either end of the series. `whole_frame` is as in `evidence`.
+    That can happen at either end of the series, and such frames get only shifts. `frames` are
+    rising indices into `copies`, and the track has an entry for each. With `whole_frame`, the test
+    of a correction counts all pixels, and otherwise it leaves out the spot that matches best.
     """
     track = _track_by_one_template(copies, frames, shape, whole_frame)
     for direction in (1, -1):
@@ -142,7 +154,11 @@ def _track_with_drift(copies: Source, frames: Array, shape: Shape, whole_frame: 
 
 
 def _track_by_one_template(copies: Source, frames: Array, shape: Shape, whole_frame: bool) -> Track:
-    """Track these `frames` against one template. Those that get no correction have fields of 0."""
+    """Track these `frames` against one template. Those that get no correction have fields of 0.
+
+    The arguments are as for `_track_with_drift`. Within this function, a frame's number is its
+    position in `frames`.
+    """
     sides, values = copies.shape[2:], math.prod(copies.shape[1:])
     size = int(np.clip(_SAMPLED_VALUES // values, 16, _SAMPLED_FRAMES))
     picks = np.unique(np.linspace(0, len(frames) - 1, size).round().astype(int))
@@ -151,9 +167,11 @@ def _track_by_one_template(copies: Source, frames: Array, shape: Shape, whole_fr
         return np.concatenate([copies[at : at + 1] for at in frames[numbers].tolist()])
 
     def read(numbers: Array) -> Array:
+        """Return the copies with these `numbers`, partly whitened by the sample's `gains`."""
         return flattened(stored(numbers), gains)
 
     def by_runs(work: Callable[[Array], tuple[Array, ...]], numbers: Array) -> list[Array]:
+        """Call `work` on a few of the `numbers` at a time, and join each of its outputs."""
         runs = np.array_split(
             numbers, min(math.ceil(len(numbers) * values / _VALUES_IN_RUN), len(numbers))
         )
@@ -194,6 +212,7 @@ def _track_by_one_template(copies: Source, frames: Array, shape: Shape, whole_fr
             fields[used] = steadied(refined[used[placed]], errors[used[placed]])
             specimen = predictor.flow.template
     fields[~used] = 0
+    # This is each frame's match as it is left: corrected if `used`, and otherwise unmoved.
     achieved = np.where(used | (matches < 0), matches, scale * unmoved)
     usual = np.quantile(np.maximum(matches, achieved), 0.75)
     reliable = achieved > max(LEAST_MATCH, _RELIABLE_MATCH_SHARE * usual - _MATCH_SCATTER)
@@ -208,7 +227,7 @@ def offset_between(specimen: Array, reference: Array, shape: Shape, bends: bool)
 
     Both are copies (channels, *axes) of frames of this `shape`, such as a `Track.specimen`. The
     field is in the pixels of the full frames, and is a plain shift unless `bends` is true. Returns
-    None if the two do not match.
+    None if the two do not match. What lies at x in `reference` lies at x + field(x) in `specimen`.
     """
     sides = specimen.shape[1:]
     pair = np.stack([copy / (copy.std() + 1e-30) for copy in (specimen, reference)])

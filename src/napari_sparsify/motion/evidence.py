@@ -47,14 +47,16 @@ _WEAK_DIRECTION_SHARE = 0.15
 def evidence(copies: Array, corrected: Array, rival: Array, *, whole_frame: bool) -> Array:
     """Return by how many standard errors `corrected` predicts each copy better than `rival` does.
 
+    `corrected` and `rival` are two predictions of the `copies`, such as with a motion and without.
     All three are (frames, channels, *axes), and a prediction is 0 where it has none. The result is
-    (frames,). The errors come from the scatter between tiles, so they include changes of contrast
-    and activity as well as noise. Unless `whole_frame` is true, the spot that matches best is left
-    out.
+    (frames,), and is negative if the rival does better. The errors come from the scatter between
+    tiles, so they include changes of contrast and activity as well as noise. Unless `whole_frame`
+    is true, the spot that matches best is left out.
     """
     count, sides = len(copies), copies.shape[-2:]
 
     def in_plane(values: Array) -> Array:
+        """Sum over channels and any depth, to give (frames, rows, columns)."""
         return np.asarray(values.reshape(count, -1, *sides).sum(axis=1))
 
     change = (corrected - rival) * (corrected != 0)
@@ -82,12 +84,13 @@ def evidence(copies: Array, corrected: Array, rival: Array, *, whole_frame: bool
 
 
 def accepted(evidences: Array, shifts: Array, is_unlike: Array) -> Array:
-    """Return a mask (frames,) of the consecutive frames whose correction is to be used.
+    """Return a mask (frames,) that is True for each frame whose correction is to be used.
 
-    `evidences` (frames,) are from `evidence`, and `shifts` (frames, axes) are in a copy's pixels. A
-    small step can share the evidence of the frames around it, and a jump needs its own. `is_unlike`
-    marks the frames whose contrast differs from the others', as that of b = 0 does in a diffusion
-    series. Those may not jump by part of a pixel.
+    The frames are in the order of time. `evidences` (frames,) are from `evidence`, and `shifts`
+    (frames, axes) are in a copy's pixels. A small step can share the evidence of the frames around
+    it, and a jump needs its own. `is_unlike` (frames,) marks the frames whose contrast differs from
+    the others', as that of b = 0 does in a diffusion series. If one of those jumps by only part of
+    a pixel, it is rejected.
     """
     around = ndimage.median_filter(shifts, (5, 1), mode="mirror")
     usual = np.median(np.linalg.norm(np.diff(shifts, axis=0, prepend=shifts[:1]), axis=1))
@@ -133,7 +136,8 @@ def is_simpler_registered(sample: Array, fields: Array) -> bool:
 
     `sample` is (frames, channels, *axes). A contrast that changes, as with the direction of
     diffusion, can be warped towards the mean. But such frames are nearly linear combinations of one
-    another as they were recorded, and warping spoils that.
+    another as they were recorded, and warping spoils that. `fields` (frames, axes, *nodes) are the
+    displacements, in a copy's pixels.
     """
     registered, in_view = register_frames(sample, fields)
     volumes = []

@@ -51,7 +51,11 @@ class Guide:
         return guide
 
     def chosen(self, axes: Axes, indices: list[Shape]) -> list[Shape]:
-        """Return the slices' `indices` that lie in the chosen channel, or all if there is none."""
+        """Return the slices' `indices` that lie in the chosen channel, or all if there is none.
+
+        Each index is one slice's position along ``axes.batch_axes``, the axes that are not part of
+        a frame or the series.
+        """
         if self.channel is None or axes.channel_axis is None:
             return indices
         return [
@@ -88,6 +92,7 @@ class Guide:
 
 
 def _channel_number(axes: Axes, channel: int | str) -> int:
+    """Return the index of the user's `channel`, a number or a name, or raise `InputError`."""
     if axes.channel_axis is None:
         raise InputError(
             "The image has no separate channels. Leave channel out, or pass channel_axis=."

@@ -25,10 +25,12 @@ _DIMMEST = 0.05
 def lighting_of(frames: Array, shifts: Array) -> Array | None:
     """Return the logarithm of the light at each pixel, as (colours, rows, columns).
 
-    The `frames` (frames, colours, rows, columns) are as recorded, and have these `shifts`
-    (frames, 2) in pixels. The light is their mean without the specimen, which least squares finds
-    from how the frames differ from that mean. Returns None if the frames are too small, or if their
-    uneven brightness does not stay with the detector.
+    The `frames` (frames, colours, rows, columns) are as recorded, and have these `shifts` (frames,
+    2) in pixels. The light is their mean without the specimen, which least squares finds from how
+    the frames differ from that mean. Returns None if the frames are too small, or if their uneven
+    brightness does not stay with the detector. A shift is how much further down and across a frame
+    shows the specimen than the registered movie does. Only differences of the result between pixels
+    have a meaning.
     """
     sides = frames.shape[-2:]
     if min(sides) < 8 * _LIGHT_BLUR or not _stays_with_detector(frames, shifts):
@@ -46,7 +48,10 @@ def lighting_of(frames: Array, shifts: Array) -> Array | None:
 
 
 def _stays_with_detector(frames: Array, shifts: Array) -> bool:
-    """Return whether the coarse brightness is steadier as recorded than it would be registered."""
+    """Return whether the coarse brightness is steadier as recorded than it would be registered.
+
+    The arguments are as for `lighting_of`. Frames whose mean is not above 0 give False.
+    """
     sides = tuple(2 * n // _LIGHT_BLUR for n in frames.shape[-2:])
     coarse = reduced(frames, sides, 2.0)
     slopes = np.gradient(coarse.mean(axis=0), *np.divide(frames.shape[-2:], sides), axis=PLANE)

@@ -22,9 +22,10 @@ _SMALLEST_SIDE = 16
 def line_offset_of(planes: Array) -> float:
     """Return by how many pixels the odd rows lie further along than the even ones.
 
-    `planes` are (planes, rows, columns). The result is 0 unless the rows clearly match better at
-    that offset than at the opposite one. A slanted specimen, a pattern and a colour mosaic match
-    equally well at both.
+    `planes` are (planes, rows, columns). Rows count from 0, and a positive offset means that the
+    odd ones show the specimen at higher columns. The result is 0 unless the rows clearly match
+    better at that offset than at the opposite one. A slanted specimen, a pattern and a colour
+    mosaic match equally well at both.
     """
     if min(planes.shape[1:]) < _SMALLEST_SIDE:
         return 0.0

@@ -33,9 +33,9 @@ if TYPE_CHECKING:
 _FRAMES_AT_ONCE = 8
 MOTION_ENDINGS = (".csv", ".npy", ".npz")
 _FILE_VERSION = 1
-# A note names at most so many runs of frames that are not reliable.
+# A note names at most so many stretches of consecutive frames that are not reliable.
 _NAMED_RUNS = 4
-# The working memory for each value of an image while it is registered.
+# In bytes: the working memory for each value of an image while it is registered.
 REGISTERING_BYTES = 20
 
 
@@ -50,7 +50,8 @@ def separately_moving_axes(axes: Axes) -> Shape:
 def still_placements(shape: Shape, *counts: int) -> Array:
     """Return the `Motion.placements` of frames of this `shape` that are known not to move.
 
-    `counts` is the shape of the result, which ends with the number of frames.
+    `counts` is the shape of the result, which ends with the number of frames. Each record has a
+    "field" (axes, *nodes) and a "line_offset" of 0, and is "reliable".
     """
     field = (len(shape), *nodes_for(shape))
     placements = np.zeros(
@@ -107,7 +108,10 @@ class Motion(Drawable):
 
     @property
     def line_offsets(self) -> Array:
-        """For each frame, how far a bidirectional scanner has put its odd rows beyond the even."""
+        """For each frame, how far a bidirectional scanner has put its odd rows beyond the even.
+
+        It is in pixels, and positive towards higher columns.
+        """
         return self.placements["line_offset"]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -120,7 +124,10 @@ class Motion(Drawable):
 
     @property
     def found(self) -> bool:
-        """Whether there is anything to correct. If not, `reliable` tells whether that is known."""
+        """Whether there is any displacement or line offset to correct.
+
+        If not, the movie is known to be still only where it is `reliable`.
+        """
         return bool(self.fields.any() or self.line_offsets.any())
 
     @property
@@ -166,7 +173,10 @@ class Motion(Drawable):
         return tuple(range(1 - len(self.axes.spanned), 0))
 
     def on_image(self, values: Array) -> Array:
-        """Arrange `values`, one for each frame, so that they broadcast against the image."""
+        """Arrange `values`, one for each frame, so that they broadcast against the image.
+
+        They have the axes of `reliable`: any slices that move separately, and then the frames.
+        """
         places = (*separately_moving_axes(self.axes), self.axes.spanned[0])
         others = [axis for axis in range(len(self.axes)) if axis not in places]
         return np.expand_dims(values.transpose(np.argsort(places)), others)
@@ -175,7 +185,8 @@ class Motion(Drawable):
         """Return a mask that is True where these `frames` of the registered image can be trusted.
 
         That is at the pixels which a frame has in view, if it is reliable or no frame is. The mask
-        broadcasts against those frames of the image.
+        broadcasts against those frames of the image. What is in view is judged by the `shifts`
+        alone, without the non-rigid part.
         """
         trusted = self.reliable | ~self.reliable.any(axis=-1, keepdims=True)
         shown, shifts = self.on_image(trusted[..., frames]), self.shifts[..., frames, :]
@@ -198,7 +209,9 @@ class Motion(Drawable):
     def of_place(self, index: Shape, place: Shape) -> Array:
         """Return the displacements (frames, axes) of the registered movie's pixel at `place`.
 
-        `index` is the slice's position along the axes whose slices move separately.
+        `place` has a coordinate for each of `names`, and the frames show that pixel at `place` plus
+        the result. `index` is the slice's position along the axes whose slices move separately, and
+        is () if there are none.
         """
         displacements = self.fields[index]
         for at, size in zip(place[::-1], self.axes.spanned_shape[:0:-1], strict=True):
@@ -208,7 +221,9 @@ class Motion(Drawable):
     def register(self, image: Any) -> Source:
         """Register an image of the input's shape, such as the raw movie. A lazy one stays lazy.
 
-        What a frame does not show is filled with the nearest pixel that it does: see `in_view`.
+        What a frame does not show is filled with the nearest pixel that it does: see `in_view`. The
+        result is in floating point, unless no motion was `found`: the image then comes back as it
+        is.
         """
         image = as_source(image)
         if image.shape != self.axes.shape:
@@ -314,7 +329,10 @@ class Motion(Drawable):
 
 
 def read_motion(path: Path) -> Motion:
-    """Read the motion that `Motion.save` wrote to an .npz file."""
+    """Read the motion that `Motion.save` wrote to an .npz file.
+
+    Unlike `load_motion`, it does not name the file in its errors: that is left to the caller.
+    """
     header, columns = read_archive(path, "motion", _FILE_VERSION)
     if not all(np.isfinite(values).all() for values in columns.values()):
         raise InputError("it is damaged: some displacements are not numbers.")
@@ -365,7 +383,11 @@ def frame_chunk_shape(axes: Axes) -> Shape:
 def _by_frames(
     work: Callable[[Array, Axes, Array], Array], image: Source, axes: Axes, placements: da.Array
 ) -> da.Array:
-    """Apply ``work(block, axes, placements)`` lazily to each chunk of whole frames of `image`."""
+    """Apply ``work(block, axes, placements)`` lazily to each chunk of whole frames of `image`.
+
+    `placements` are those of all frames. `work` gets those of its block, and returns an array of
+    the block's shape.
+    """
     places = (*separately_moving_axes(axes), axes.spanned[0])
     image = as_dask(image, frame_chunk_shape(axes))
     all_axes = tuple(range(image.ndim))
@@ -389,7 +411,11 @@ def lazily_registered(image: Source, axes: Axes, placements: da.Array) -> da.Arr
 
 
 def _frames_in(block: Array, axes: Axes) -> Iterator[tuple[Shape, Array]]:
-    """Yield each frame's index among the placements, and a view of it with all its channels."""
+    """Yield each frame's index among the placements, and a view of it with all its channels.
+
+    The view has any channels and colours first, and then a frame's axes. Writing to it changes
+    `block`.
+    """
     apart = separately_moving_axes(axes)
     together = [axis for axis in range(block.ndim) if axis not in (*apart, *axes.spanned)]
     frames = block.transpose(*apart, axes.spanned[0], *together, *axes.spanned[1:])

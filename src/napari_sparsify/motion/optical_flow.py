@@ -3,6 +3,9 @@
 The frames here are the downsampled, band-pass filtered copies (frames, channels, *axes), and their
 fields (frames, axes, *nodes) are in a copy's pixels. A chessboard splits each frame into two
 halves. The flow is as flexible as it can be while one half still predicts the other.
+
+A *field* holds displacements at a coarse grid of *nodes*: what lies at a node in the template is
+seen that much further along each axis in the frame.
 """
 
 from __future__ import annotations
@@ -52,7 +55,8 @@ def register_frames(frames: Array, fields: Array) -> tuple[Array, Array]:
 def unregister_frames(registered: Array, fields: Array) -> Array:
     """Move `registered` frames back to where they were recorded: the inverse of `register_frames`.
 
-    The result is 0 where the registered frames do not reach, and near any edge.
+    The result is 0 where the registered frames do not reach, and near any edge. Both are (frames,
+    channels, *axes).
     """
     canvas = Canvas(fields, sides := registered.shape[2:])
     home = tuple(map(slice, canvas.home, canvas.home + sides))
@@ -77,7 +81,10 @@ def _inner(box: Region, margin: int) -> Region:
 
 
 def strain_of(fields: Array, sides: Shape) -> float:
-    """Return the RMS over frames of each field's steepest slope, for frames with these `sides`."""
+    """Return the RMS over frames of each field's steepest slope, for frames with these `sides`.
+
+    The slope is in pixels of displacement per pixel, so 0.1 is a stretch or shear of 10%.
+    """
     slopes = [
         np.diff(fields, axis=axis).reshape(len(fields), -1) * (fields.shape[axis] - 1) / side
         for axis, side in enumerate(sides, 2)
@@ -127,7 +134,9 @@ class Flow:
     ) -> Flow:
         """Fit the weights and the prior to frames that `register_frames` has moved by `fields`.
 
-        If `rigid` is true, only shifts are allowed. The `template` is by default the frames' mean.
+        `registered` and `in_view` are its two results. The prior is the one under which each half
+        predicts the other best. If `rigid` is true, only shifts are allowed. The `template` is by
+        default the frames' mean.
         """
         sides, nodes = registered.shape[2:], fields.shape[2:]
         count = in_view.sum(axis=0)
@@ -181,7 +190,8 @@ class Flow:
         """Take one step for frames that `register_frames` has moved by `fields`.
 
         Returns better fields, and a random draw of their error in the same shape. That is the
-        difference between the two halves' solutions.
+        difference between the two halves' solutions. A step moves no node by more than one of a
+        copy's pixels along an axis.
         """
         first, second = self._right_hand_sides(registered, in_view, fields) @ self.solver
         step = np.clip((first + second).reshape(fields.shape) - fields, -1, 1)
@@ -212,7 +222,10 @@ class Flow:
         return predicted
 
     def followed(self, frames: Array, fields: Array) -> tuple[Array, Array]:
-        """Refine the `fields` of unregistered `frames` by up to three steps, as `stepped` does."""
+        """Refine the `fields` of unregistered `frames` by up to three steps.
+
+        Returns the new fields and a draw of their error, as `stepped` does.
+        """
         for _ in range(3):
             before = fields
             fields, errors = self.stepped(*register_frames(frames, fields), fields)
@@ -222,7 +235,10 @@ class Flow:
 
 
 def _residuals(registered: Array, in_view: Array, template: Array) -> tuple[Array, Array]:
-    """Return what is left of the frames once the template is fitted, and each frame's gain."""
+    """Return the frames less their best multiple of the template, and those multiples (frames,).
+
+    The multiples, or *gains*, that are returned are at least 0.2, so that they can be divided by.
+    """
     shown = (in_view * template).reshape(len(registered), -1)
     gains = np.vecdot(registered.reshape(shown.shape), shown) / (np.vecdot(shown, shown) + 1e-30)
     residuals = registered - (gains[:, None] * shown).reshape(registered.shape)
@@ -281,7 +297,8 @@ def steadied(fields: Array, errors: Array) -> Array:
     """Smooth `fields` (frames, axes, *nodes) along the series, by a Wiener filter.
 
     `errors` are a draw of their noise, as `Flow.stepped` gives. The shifts and the non-rigid parts
-    are filtered separately. No value changes by much more than the noise, so jolts stay.
+    are filtered separately. No value changes by much more than the noise, so jolts stay. A series
+    of fewer than 32 frames is returned as it is.
     """
     if len(fields) < 32:
         return fields

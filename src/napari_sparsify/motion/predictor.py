@@ -2,6 +2,10 @@
 
 The models are compared on copies of the frames, which are downsampled and band-pass filtered.
 Fields (frames, axes, *nodes) are in a copy's pixels.
+
+The *fixed layer* is what stays with the detector, such as dust or a lens's rim. A *flow* is a
+non-rigid motion, which *bends* the frames. The *halves* of a copy are the two colours of a
+chessboard, and the *members* are the frames that a model was learned from.
 """
 
 from __future__ import annotations
@@ -45,7 +49,7 @@ class Predictor:
     still
         (channels, *axes): the mean of the unregistered members, without the fixed layer.
     whole_frame
-        As in `evidence`.
+        Whether `evidence` counts all pixels. Otherwise it leaves out the spot that matches best.
     """
 
     flow: Flow
@@ -68,12 +72,18 @@ class Predictor:
         """Predict each half of each copy from the other frames and from its other half's motion.
 
         `copies` and the result lack the fixed layer. The result is 0 where it has no prediction.
+        `fields` and `errors` are from `Flow.followed`. The result has the copies' shape, and lies
+        where they were recorded.
         """
         moved = unregister_frames(self.flow.held_out(errors), fields)
         return np.asarray(moved - self._part_in_means(copies, numbers) * (moved != 0))
 
     def tested(self, copies: Array, numbers: Array, corrected: Array) -> Array:
-        """Return each frame's `evidence` for the prediction `corrected` over no correction."""
+        """Return each frame's `evidence` for the prediction `corrected` over no correction.
+
+        `corrected` is from `predicted`, and `copies` lack the fixed layer. The result is (frames,),
+        in standard errors.
+        """
         uncorrected = self.still - self._part_in_means(copies, numbers)
         return evidence(copies, corrected, uncorrected, whole_frame=self.whole_frame)
 
@@ -84,7 +94,10 @@ class Predictor:
 
 
 class _Fit(NamedTuple):
-    """A predictor with its members' `fields`, `registered` copies and held-out `prediction`."""
+    """A predictor with its members' `fields`, `registered` copies and held-out `prediction`.
+
+    Those lack the fixed layer. `bends` is True for a flow, and False for shifts alone.
+    """
 
     predictor: Predictor
     fields: Array
@@ -137,7 +150,8 @@ def _fitted(
 ) -> _Fit | None:
     """Fit shifts, or a flow if that clearly predicts better.
 
-    Returns None if the sample has detail along one direction only.
+    Returns None if the sample has detail along one direction only. The arguments are as for
+    `predictor_for`. A flow that stretches the frames too much is not chosen.
     """
     sample = sample - fixed
     registered, in_view = register_frames(sample, fields)

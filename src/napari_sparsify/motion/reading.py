@@ -33,7 +33,11 @@ _RANGE_QUANTILES = (1e-4, 1 - 1e-4)
 
 @dataclass(frozen=True)
 class _Channel:
-    """One slice of a series, the range of its values, and whether it has hot pixels."""
+    """One slice of a series, the range of its values, and whether it has hot pixels.
+
+    `source` is the whole array with these `axes`, and `index` is the slice's position along its
+    batch axes. `_surveyed` fills in the rest.
+    """
 
     source: Source
     axes: Axes
@@ -71,7 +75,11 @@ class _Channel:
         return planes
 
     def copies(self, run: slice, line_offset: float) -> Array:
-        """Return the copies (frames, *axes) of a `run` of frames, with the line offset undone."""
+        """Return the copies (frames, *axes) of the frames in the slice `run`.
+
+        `line_offset`, by which a full frame's odd rows lie further along than its even ones, is
+        undone first.
+        """
         shape = self.axes.spanned_shape[1:]
         sides = reduced_shape(shape)
         depth = max(_VALUES_AT_ONCE // math.prod(shape[-2:]), 1)

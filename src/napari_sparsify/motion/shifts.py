@@ -2,6 +2,9 @@
 
 The frames here are the downsampled, band-pass filtered copies, and shifts are in their pixels. A
 *match* is a correlation in standard deviations of what chance gives between unrelated copies.
+
+A frame with a shift s shows at x + s what the template has at x. `sides` is a copy's shape, without
+its channels.
 """
 
 from __future__ import annotations
@@ -124,9 +127,10 @@ def peaks_of(spectra: Array, templates: Array, sides: Shape) -> tuple[Array, Arr
 def likeliest_path(shifts: Array, matches: Array, sides: Shape) -> tuple[Array, Array]:
     """Choose one of each frame's `peaks_of` by Viterbi's algorithm. A jump costs more than a step.
 
-    Returns the shifts (frames, axes) and their matches (frames,). Both are 0 if a frame matches
-    nowhere. A frame that has moved along an axis that is too short to correct gets a negative
-    match.
+    `shifts` (frames, peaks, axes) and `matches` (frames, peaks) are in the order of time. Returns
+    the chosen shifts (frames, axes) and their matches (frames,). Both are 0 if a frame matches
+    nowhere. A frame that has moved along an axis that is too short to correct gets no shift, and a
+    match of -1.
     """
     is_short = np.less(sides, LEAST_MOVING_SIDE)
     overlaps = np.prod(1 - np.abs(shifts) / sides * ~is_short, axis=2)

@@ -79,9 +79,11 @@ class Template:
     as_recorded: Array
 
     def compared(self, recorded: Array, numbers: Array) -> tuple[Array, Array, Array]:
-        """Match the frames with these `numbers` against the template, given their `spectra_of`.
+        """Match the frames with these `numbers` against the template.
 
-        Returns the shifts and the matches of `peaks_of`, and each frame's match with no correction.
+        `recorded` is the `spectra_of` their copies. Returns the candidate shifts (frames, peaks,
+        axes) and their matches (frames, peaks) as `peaks_of` does, and each frame's match with no
+        correction, (frames,). A match is a correlation in standard deviations of what chance gives.
         """
         sides = self.fixed.shape[1:]
         moving = recorded - spectra_of(self.fixed[None]) if self.fixed.any() else recorded
@@ -102,7 +104,9 @@ def template_of(sample: Array, numbers: Array, *, two_layers: bool = True) -> Te
     """Build the template of copies (frames, channels, *axes) with these rising frame `numbers`.
 
     It grows from the frames that are most alike, and lies at the median of the shifts. Unless
-    `two_layers` is true, nothing is taken to be fixed.
+    `two_layers` is true, nothing is taken to be fixed. Frames that match it poorly are left out of
+    its `members`. The fixed layer is also 0 if there are too few frames, or if all that moves is
+    fringes.
     """
     sides, rows = sample.shape[2:], unit_rows(sample.reshape(len(sample), -1))
     alike, spectra = rows @ rows.T, spectra_of(sample)
@@ -151,10 +155,12 @@ def _fixed_layer(copies: Array, recorded: Array, registered: Array, blur: Array)
     sides = copies.shape[2:]
 
     def picture(spectrum: Array) -> Array:
+        """Invert `spectra_of` for one spectrum, to give (channels, *axes)."""
         padded = fft.irfftn(spectrum, padded_shape(sides), range(1, spectrum.ndim))
         return np.asarray(padded[:, *whole(sides)], np.float32)
 
     def local(energies: Array) -> Array:
+        """Return the local mean of `energies`, which is never 0."""
         return reduced(energies, sides[-2:], _ENERGY_BLUR) + 1e-30
 
     expected = 1 - np.sum(np.abs(blur * recorded) ** 2) / (np.sum(np.abs(recorded) ** 2) + 1e-30)

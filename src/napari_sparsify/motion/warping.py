@@ -1,6 +1,9 @@
 """Resampling a frame by a smooth field of displacements, with sinc interpolation.
 
 Any shorter kernel would blur the specimen and correlate the noise.
+
+A *field* holds displacements in pixels at a coarse grid of *nodes*, which span a frame evenly.
+*Components* are arrays that move together, such as channels or colours.
 """
 
 from __future__ import annotations
@@ -94,6 +97,8 @@ def _inverse_distances(nodes: Array, bases: Sequence[Array], axis: int) -> Array
     """Return the displacement along `axis` at each pixel that undoes that of the `nodes`.
 
     The inverse is not linear between the nodes, so it is computed on more lines than they have.
+    `nodes` (*nodes) are one axis's part of a field, and `bases` are the `tents` of each axis. The
+    result is (*axes).
     """
     finer, spread = [], []
     for basis in bases:
@@ -151,7 +156,11 @@ def _periodic(values: Array, axis: int, length: int) -> Array:
 
 @functools.lru_cache(maxsize=64)
 def _padding(size: int, length: int) -> tuple[Array, Array, Array]:
-    """Return the indices that mirror an axis's end and its start, and the fade between the two."""
+    """Return what `_periodic` needs to pad an axis of `size` to `length`.
+
+    Those are the indices that mirror its end, those that mirror its start, and the second's weight,
+    which rises from 0 to 1. Each is (length - size,).
+    """
     spare = length - size
     mirrored = np.pad(np.arange(size), spare, "symmetric")
     fade = np.sin(np.pi / 2 * (np.arange(spare, dtype=np.float32) + 0.5) / spare) ** 2
@@ -207,6 +216,7 @@ class Canvas:
         mean_shifts = multiply_axes(np.moveaxis(fields, (0, 1), (-2, -1)), means).reshape(
             len(fields), -1
         )
+        # (frames, axes): the box's mean displacement, in whole pixels. The remainders are fields.
         self._shifts = np.rint(mean_shifts).astype(int)
         self._remainders = fields - self._shifts.reshape(
             *mean_shifts.shape, *[1] * len(shape)
@@ -236,7 +246,10 @@ class Canvas:
         return cls(placements["field"], shape, box, placements["line_offset"])
 
     def view(self, frame: int, *, rim: bool = False) -> Region:
-        """Return the part of the canvas that a frame's box lies on, with or without the `rim`."""
+        """Return the part of the canvas that the box lies on in the frame with this number.
+
+        With `rim`, the rim around it is included.
+        """
         corner = self.home - self._shifts[frame] - rim * self._rim
         return tuple(
             map(slice, corner.tolist(), (corner + self.sides + 2 * rim * self._rim).tolist())
@@ -297,9 +310,11 @@ class Canvas:
         return int(self._corner[-2] - self._rim[-2])
 
     def _lined_up(self, with_rim: Array, offset: float) -> Array:
+        """Read the odd rows of a box with its rim `offset` pixels further along."""
         return with_odd_rows_shifted(with_rim, float(offset), self._first_row)
 
     def _warped(self, values: Array, frame: int, inverse: bool = False) -> Array:
+        """Resample a box with its rim by a frame's remainder, or undo that if `inverse`."""
         if not (field := self._remainders[frame]).any():
             return values
         bases = self._bases(frame) if self._bends[frame] else []

@@ -2,6 +2,8 @@
 
 Denoising removes no more grain than it is sure of, so a profile's spectrum errs low. An error bar
 must not, so the covariance between pixels is measured again here.
+
+*Grain* is noise that neighbouring pixels share, as after resampling or compression.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ from .profile import NoiseProfile, Patterns
 
 
 def _has_grain(profile: NoiseProfile) -> bool:
+    """True if grain is removed, or was seen and kept in an image whose pixels do not repeat."""
     seen = any(finding.kind == "grain" for finding in profile.findings)
     return profile.spectrum is not None or (seen and profile.repeats == 1)
 
@@ -26,7 +29,9 @@ def covariance_in_series(profile: NoiseProfile, frames: Array, variance: Array) 
     """Return the noise's covariance between pixels, as `covariance_of` does, for a series.
 
     It is measured from the differences between registered `frames` (frames, *axes), whether or not
-    their grain was removed. `variance` is each value's, and both are NaN where a pixel is missing.
+    their grain was removed. `variance` is the noise's at each of their values, and both are NaN
+    where a pixel is missing. The profile's spectrum is used instead if `frames_needed` is 0, or if
+    the frames are too small to measure.
     """
     if not frames_needed(profile):
         return covariance_of(profile.spectrum)
@@ -48,8 +53,9 @@ def frames_needed(profile: NoiseProfile) -> int:
 def covariance_in_image(profile: NoiseProfile, image: Array, variance: Array) -> Array | None:
     """Return the noise's covariance between pixels, as `covariance_of` does, for a single image.
 
-    `image` is raw, and `variance` is each pixel's. Grain that was kept counts as noise if it has no
-    white floor under it.
+    `image` (..., rows, columns) is not denoised, and `variance` is its noise's at each pixel. The
+    profile's spectrum is used if it has one. Otherwise grain that was kept is measured again, and
+    counts as noise if no white noise lies under it.
     """
     spectrum = profile.spectrum
     if spectrum is None and _has_grain(profile) and (usual := np.nanmean(variance)) > 0:
@@ -85,8 +91,9 @@ def _powers_to_covariances(side: int) -> Array:
 def variance_inflation(counts: Array, covariance: Array | None) -> float:
     """Return the variance of a sum of pixels, over the variance that independent ones would give.
 
-    `counts` (*planes, rows, columns) says how often each original pixel is in the sum, and
-    `covariance` is from `covariance_of`.
+    `counts` (*planes, rows, columns) says how often each pixel is in the sum: 0 or 1, or more in an
+    image that was enlarged by repeating pixels and is given here without the repeats. `covariance`
+    is from `covariance_of`. Planes are taken to have independent noise.
     """
     if covariance is None:
         return float(np.square(counts).sum() / counts.sum())

@@ -27,7 +27,8 @@ def measure_bands(frames: Array) -> tuple[float, float]:
     """Return the standard deviation of the bands' offsets, and the bands' width in rows.
 
     `frames` are (frames, rows, columns), with no NaN. Both results are 0 unless most frames have
-    bands, which the frames beside them do not share.
+    bands, which the frames beside them do not share. The standard deviation is in the frames'
+    units.
     """
     picture = np.median(frames, axis=0)
     spectra, *powers = _row_spectra(_unexplained(frames - picture, picture))
@@ -54,7 +55,10 @@ def measure_bands(frames: Array) -> tuple[float, float]:
 
 
 def _unexplained(changes: Array, picture: Array) -> Array:
-    """Return the `changes`, less what a small shift or brightening of the `picture` would give."""
+    """Return the `changes`, less what a small shift or brightening of the `picture` would give.
+
+    `changes` and the result are (frames, rows, columns), and `picture` is (rows, columns).
+    """
     terms = np.reshape([*np.gradient(picture), picture - picture.mean()], (3, -1))
     weights = np.linalg.lstsq(terms.T, changes.reshape(len(changes), -1).T)[0]
     return np.asarray(changes - (weights.T @ terms).reshape(changes.shape))
@@ -76,7 +80,7 @@ def _amplitude_variation(rows: Array, frequencies: Array) -> float:
 
 
 def _row_spectra(planes: Array) -> Array:
-    """Return three spectra of `planes` (..., rows, columns) against the vertical frequency.
+    """Return three spectra of `planes` (..., rows, columns), as (3, ..., vertical frequencies).
 
     They are the DCT at the horizontal frequency 0, which is that of the rows' means; its square;
     and the mean power at the next few horizontal frequencies.
@@ -91,7 +95,8 @@ def band_offsets(change: Array, deviation: float) -> Array:
     """Estimate each row's offset, as (rows,), in a frame's `change` from the mean image.
 
     `change` is (rows, columns), and the estimate is a Wiener filter's. `deviation` is the bands'
-    standard deviation from `measure_bands`, in the same units.
+    standard deviation from `measure_bands`, in the same units. The offsets have a mean of 0, and
+    are to be subtracted. If any is far larger than bands get, all are faded to 0.
     """
     spectrum, *powers = _row_spectra(change)
     at_zero, reference = ndimage.gaussian_filter1d(powers, 2)
@@ -121,5 +126,8 @@ def frame_offsets(changes: Array, picture: Array, deviation: float) -> Array:
 
 
 def _band_weight(offsets: Array, deviation: float) -> Array:
-    """Return 1, falling to 0 for offsets far larger than bands get, as under a stimulus light."""
+    """Return a weight for each offset, which falls from 1 to 0 between 6 and 7 times `deviation`.
+
+    So large an offset is not a band but, for example, a stimulus light.
+    """
     return np.asarray(np.clip(7 - np.abs(offsets) / deviation, 0, 1))

@@ -27,7 +27,8 @@ _MIN_STAMP_STEP = 12
 def unmeasured(image: Array, series: bool = False) -> Array:
     """Return the mask of the pixels in `image` (..., rows, columns) that carry no measurement.
 
-    In a `series`, the first axis is the frames, and pixels that never change count too.
+    Those are NaN, `blank_lines`, stamps, and constant borders and squares unless they are merely
+    dark. In a `series`, the first axis is the frames, and pixels that never change count too.
     """
     edges = _borders(image)
     blank = edges | _plateaus(image, _MIN_SQUARE)
@@ -71,7 +72,10 @@ def blank_lines(image: Array) -> Array:
 
 
 def _only_value(lines: Array) -> Array:
-    """Return the one value of each line along the last axis, or NaN if it has several."""
+    """Return the one value of each line along the last axis, or NaN if it has several.
+
+    NaN in a line is ignored.
+    """
     lowest = np.fmin.reduce(lines, axis=-1)
     return np.where(lowest == np.fmax.reduce(lines, axis=-1), lowest, np.nan)
 
@@ -133,7 +137,10 @@ def _borders(image: Array) -> Array:
 
 
 def _frozen(frames: Array) -> Array:
-    """Return the mask of pixels that never change, while their neighbours seldom repeat a value."""
+    """Return the mask of pixels that never change, while their neighbours seldom repeat a value.
+
+    `frames` are (frames, ..., rows, columns), and the mask has the shape of one frame.
+    """
     repeats = np.mean(frames[1:] == frames[:-1], axis=0, dtype=np.float32)
     if not (frozen := repeats == 1).any():
         return np.asarray(frozen)
@@ -146,8 +153,9 @@ def _frozen(frames: Array) -> Array:
 def _darkness(image: Array) -> Array:
     """Return the mask of pixels at the lowest value, if that is because they caught no photon.
 
-    A mask ends at its outline. Darkness goes on behind the photons that lie beside it, and many of
-    those come singly.
+    One decision is made for the whole `image`, so the mask has all those pixels or none. An area
+    that was masked out ends at its outline. Darkness goes on behind the photons that lie beside it,
+    and many of those come singly.
     """
     lowest: Array = image == np.fmin.reduce(image, axis=None)
     single = image == np.fmin.reduce(
@@ -204,7 +212,7 @@ def fill(image: Array, missing: Array | None = None) -> Array:
         return image
     if missing.all():
         return np.zeros_like(image)
-    # Most gaps are a line or two, and nothing beyond the blur's reach from them counts.
+    # Most gaps are a line or two, and nothing beyond the blur's reach, 7 pixels, counts.
     (gaps,) = ndimage.find_objects(missing.astype(np.uint8))
     box = tuple(slice(max(span.start - 7, 0), span.stop + 7) for span in gaps)
     filled = image.copy()

@@ -17,7 +17,8 @@ from ..core.types import Array
 
 # A block's side, in pixels.
 BLOCK = 8
-# For each DCT coefficient, the sum of its frequency indices down and across.
+# For each of a block's flattened DCT coefficients, the sum of its frequency indices down and
+# across, from 0 to 14.
 ORDER = np.add.outer(np.arange(BLOCK), np.arange(BLOCK)).ravel()
 # The band that holds most of a specimen.
 LOW = (ORDER >= 1) & (ORDER <= 5)
@@ -71,6 +72,7 @@ class Blocks:
         stride = (side // 2 if pixels > 1024 * side**2 else side // 4) + 1
 
         def draw(sources: Sequence[Array]) -> Array:
+            """Return (blocks, pixels). The seed is fixed, so `under` is cut at the same places."""
             if not (large := [plane for plane in sources if min(plane.shape) >= side]):
                 return np.empty((0, side**2), np.float32)
             rng = np.random.default_rng(0)
@@ -88,7 +90,10 @@ class Blocks:
         return len(self.means)
 
     def power(self, band: Array) -> Array:
-        """Return each block's mean energy in a `band` as (blocks,), or as (bands, blocks)."""
+        """Return each block's mean energy in a `band`. For white noise, that is its variance.
+
+        The result is (blocks,) for one band, and (bands, blocks) for a stack of several.
+        """
         weights = (band / band.sum(axis=-1, keepdims=True)).astype(np.float32)
         return np.asarray(weights @ self.energies.T, float)
 

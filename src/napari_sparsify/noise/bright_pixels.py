@@ -29,9 +29,10 @@ def correct_bright_variance(
 ) -> Array:
     """Return the noise's `variance` at each pixel, corrected if it is wrong for the bright pixels.
 
-    `raw`, `denoised` and `variance` are (..., rows, columns). The corrected variance grows linearly
-    with the intensity above the base level, as that of shot noise does. Grain, magnitudes and
-    repeated pixels are not checked.
+    `raw` is the noisy image, and `variance` is what its `profile` predicts. Those two and
+    `denoised` are (..., rows, columns). The corrected variance grows linearly with the intensity
+    above the base level, as that of shot noise does. `variance` comes back unchanged if the profile
+    has correlated noise, MRI magnitudes or repeated pixels, or if too few pixels are bright.
     """
     noisy = np.isfinite(raw) & (variance > 0)
     if profile.spectrum is not None or profile.coils or profile.repeats > 1 or not noisy.any():
@@ -57,7 +58,9 @@ def correct_bright_variance(
 def _slope(raw: Array, excess: Array, base: float, least: float, order: int) -> float:
     """Return the variance that each unit of `excess` adds to `base`, by differences of an `order`.
 
-    Only pixels with an excess over `least` count. The result is infinite if there are too few.
+    `excess` is each pixel's denoised intensity above the base level, and `base` is the noise's
+    variance at that level. The differences are those of `raw`, along both rows and columns. Only
+    pixels with an excess over `least` count. The result is infinite if there are too few.
     """
     taps = special.binom(order, np.arange(order + 1)) * (-1.0) ** np.arange(order + 1)
     taps /= np.linalg.norm(taps)

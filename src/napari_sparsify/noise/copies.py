@@ -1,7 +1,8 @@
 """Rows, columns and frames that were made from their neighbours, and so have no new noise.
 
 Enlarging by the nearest pixel repeats lines, and a dropped frame is mended by repeating or
-interpolating. The originals are filtered alone, and the copies are then made again.
+interpolating. The originals are filtered alone, and the copies are then made again. A *block* here
+is any part of an image or a series, with rows and columns last.
 """
 
 from __future__ import annotations
@@ -73,7 +74,8 @@ class Copies:
         """Find the copies in `block` (..., rows, columns).
 
         Rows and columns are searched if `lines`. `frames` is the number of the axis to search for
-        repeated and interpolated frames, or None.
+        repeated and interpolated frames, or None. An axis is left out if fewer than 8 original
+        lines, or 2 original frames, would remain.
         """
         axes = {}
         for axis in ([-2, -1] if lines else []) + ([] if frames is None else [frames]):
@@ -93,7 +95,10 @@ class Copies:
         return block
 
     def originals_of(self, pixels: Array) -> Array:
-        """Return the coordinates (axes, pixels) of `pixels` once copied lines are dropped."""
+        """Convert integer coordinates (axes, pixels) in the block to those in the `dropped` block.
+
+        A pixel of a copied line gets the coordinates of its original.
+        """
         pixels = pixels.copy()
         for axis, (_, places) in self.axes.items():
             pixels[axis] = places.take(pixels[axis], mode="clip")

@@ -1,6 +1,11 @@
 """From a sample of one component to its `NoiseProfile`: each kind of noise in its turn.
 
 A single image's noise is read from its planes, and a series's from the differences of its frames.
+
+A *component* is a channel, a colour, or a real or imaginary part. *Grain* is noise that
+neighbouring pixels share, and *patterns* are stripes, bands and ripple. A sample's *blocks* are
+large parts of the image, called *clips* in a series, while `Blocks` are small squares for the DCT.
+`flat` always means that the noise has one level at all intensities.
 """
 
 from __future__ import annotations
@@ -55,7 +60,8 @@ _STAYS = "it stays in place while the specimen moves"
 def signature(blocks: Sequence[Array], *, flat: bool) -> NoiseProfile:
     """Measure the noise of `blocks` (..., rows, columns) quickly, to compare slices by.
 
-    The profile has only a level, which does not depend on intensity if `flat`.
+    The profile has only a standard deviation against intensity, or a single one if `flat`. It is in
+    the blocks' units, and its `sigma` is 0 if there is nothing to measure.
     """
     photons, only_photons = measure_photons(planes_of(blocks)) or (None, False)
     if photons and only_photons:
@@ -138,12 +144,17 @@ def _lone_photons(blocks: Sequence[Array], series: bool) -> tuple[NoiseProfile |
 def _measure_sample(
     sample: NoiseSample, series: bool, flat: bool, magnitude: bool, choices: Choices
 ) -> NoiseProfile:
-    """Measure patterns, white noise, grain, the floor and the level map, in the sample's units."""
+    """Measure patterns, white noise, grain, a magnitude's floor and the dependence on position.
+
+    The arguments are as for `measure_noise`. The profile is in the sample's normalised units, and
+    has the findings of those kinds.
+    """
     # Adding this to the sample's values puts their zero back where the image has it.
     offset = sample.offset / sample.scale
     # Only a magnitude's noise depends on where that zero is.
     zero = offset if magnitude else 0.0
     lags: tuple[float, ...] = ()
+    # In a series, `under` will hold the intensity under each stack, and `clip` the first clip.
     under = clip = None
     # Each stack is (samples, rows, columns). A single image has one sample of each plane.
     stacks = [plane[None] for plane in planes_of(sample.blocks)]
@@ -160,6 +171,7 @@ def _measure_sample(
     intensities = under and planes_of(under)
 
     def grain_in(over: NoiseProfile | None = None) -> Grain | None:
+        """Measure the grain, on top of the white noise `over` if that is given."""
         return measure_grain(planes, intensities, flat=flat, over=over)
 
     def white() -> tuple[Blocks, NoiseProfile]:
@@ -224,7 +236,11 @@ def _grain_unless_shaking(
 def _grain_evidence_in_series(
     grain: Grain, floor: NoiseProfile, sample: NoiseSample, lag: int, magnitude: bool
 ) -> str:
-    """Return the reason to think that grain which differs between frames is noise, or ""."""
+    """Return the reason to think that grain which differs between frames is noise, or "".
+
+    `floor` is the white noise that was measured under the grain. Frames that are `lag` apart share
+    no noise.
+    """
     if grain.filtered:
         return _DIFFERS
     # Over a white floor it may be the specimen changing, as MRI's contrast does.
@@ -235,9 +251,11 @@ def _grain_evidence_in_series(
 def _with_still_patterns(
     profile: NoiseProfile, sample: NoiseSample, magnitude: bool, choices: Choices
 ) -> NoiseProfile:
-    """Add the stripes, ripple and fixed pattern that all frames of a series share.
+    """Return the `profile` with the stripes, ripple and fixed pattern that all frames share.
 
-    They are sought in the mean over time, and need evidence as those of a single image do.
+    They are sought in the mean over time, and need evidence as those of a single image do. All that
+    are seen get a finding, but only those to be removed get a size. In a `magnitude` image, a fixed
+    pattern is sought only if the user asks to remove it.
     """
     means, frames = sample.mean_planes()
     # The patterns that change leave a remainder in the mean, which is not a still pattern.
@@ -266,6 +284,7 @@ def _white_noise(planes: list[Array], blocks: Blocks, flat: bool) -> NoiseProfil
 
 
 def _subtract_patterns(images: list[Array], patterns: Patterns) -> list[Array]:
+    """Fit the `patterns` to each image (..., rows, columns), and subtract them. NaN stays NaN."""
     if not patterns:
         return images
     return [image - fit_patterns(fill(image), np.isnan(image), patterns) for image in images]
@@ -274,7 +293,8 @@ def _subtract_patterns(images: list[Array], patterns: Patterns) -> list[Array]:
 def _is_still(sample: NoiseSample, lag: int, floor: NoiseProfile) -> bool:
     """True if frames differ no more over a long time, nor where the picture has more detail.
 
-    Frames that are `lag` apart share no noise, and `floor` is their white noise.
+    Frames that are `lag` apart share no noise, and `floor` is their white noise. Clips that are too
+    short to tell give False.
     """
     if (longest := min(map(len, sample.blocks)) // 2) <= lag:
         return False
@@ -291,9 +311,10 @@ def _is_still(sample: NoiseSample, lag: int, floor: NoiseProfile) -> bool:
 
 
 def _shakes(changes: Sequence[Array], means: Sequence[Array]) -> bool:
-    """True if the frames match after a shift, or differ by their gradient as after a small one.
+    """True if the scene shakes: shifts explain a fair part of the differences between frames.
 
-    `changes` and `means` are the planes of `NoiseSample.differences`.
+    `changes` and `means` are the planes of `NoiseSample.differences`. A large shift is found by
+    aligning a pair of frames, and a small one by fitting their gradient to their difference.
     """
     shares = []
     for pair in sample_items(list(zip(changes, means, strict=True)), 2 * _SEARCHED_PLANES):

@@ -30,7 +30,7 @@ class NoiseGroup:
 
     `profiles` has one entry for each component: one for a grey image, three for colours, or two for
     real and imaginary parts. `signature` is a quick measurement of the same components, by which
-    other slices are matched to this kind.
+    other slices are matched to this group. `channel` is the channel's index, from 0.
     """
 
     channel: int
@@ -42,7 +42,8 @@ class NoiseGroup:
 class Noise(Drawable):
     """An image's noise as `estimate_noise` measured it, in the image's units."""
 
-    # There is at least one for each channel, and more if its slices differ in their noise.
+    # There is at least one group for each channel, and more if its slices differ in their noise.
+    # These are not the `KINDS` of noise, such as stripes, that `findings` and `without` speak of.
     kinds: tuple[NoiseGroup, ...]
 
     @property
@@ -59,7 +60,7 @@ class Noise(Drawable):
     def sigma(self) -> float | Array:
         """The noise's RMS standard deviation: one number, or one for each channel or colour.
 
-        For a complex image, it covers the real and imaginary parts together.
+        For a complex image, it is the root of the summed variances of the real and imaginary parts.
         """
         levels = []
         for channel in range(self.channels):
@@ -72,7 +73,10 @@ class Noise(Drawable):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """One finding for each kind that is removed anywhere, then for each that is only kept."""
+        """One finding for each kind of noise that was seen, with the removed ones first.
+
+        A kind counts as removed if any profile removes it.
+        """
         every = [finding for profile in self.profiles for finding in profile.findings]
         by_kind = [[finding for finding in every if finding.kind == kind] for kind in KINDS]
         chosen = [max(group, key=lambda f: bool(f.reason)) for group in by_kind if group]
@@ -125,7 +129,12 @@ class Noise(Drawable):
         return ", ".join(parts)
 
     def summary(self) -> dict[str, Any]:
-        """Return the level, curves and notes as values that JSON can hold, for a saved result."""
+        """Return the level, curves and notes as values that JSON can hold, for a saved result.
+
+        The keys are "sigma", "notes" and "curves". That has a dictionary for each of `profiles`,
+        with its "channel" and some attributes of the `NoiseProfile`, of which "patterns" are given
+        as phrases.
+        """
         curves = [
             {
                 "channel": kind.channel,
@@ -187,7 +196,10 @@ class Noise(Drawable):
         write_archive(path, "noise estimate", FILE_VERSION, {"groups": self.as_lists()}, {})
 
     def as_lists(self) -> list[dict[str, Any]]:
-        """Return the whole estimate as lists and dictionaries, as its file stores it."""
+        """Return the whole estimate as lists and dictionaries, as its file stores it.
+
+        There is a dictionary for each `NoiseGroup`, whose keys are the names of its attributes.
+        """
 
         def plain(profile: NoiseProfile) -> dict[str, Any]:
             fields = asdict(profile).items()
@@ -204,6 +216,7 @@ class Noise(Drawable):
 
 
 def _read_patterns(fields: dict[str, Any] | None) -> Patterns:
+    """Return the `Patterns` that have these `fields` in a file. An older file may have none."""
     if fields is None:
         return Patterns()
     waves = np.array(fields["waves"], float).reshape(-1, 3).tolist()

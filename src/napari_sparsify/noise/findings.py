@@ -64,7 +64,11 @@ class Finding:
         return f"{self.seen} If that is wrong, pass keep=['{self.kind}']."
 
     def overruled_in(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
-        """Return a call's `keywords`, with `remove` and `keep` changed to overrule this finding."""
+        """Return a call's `keywords`, with `remove` and `keep` changed to overrule this finding.
+
+        A removed kind moves to `keep`, and a kept one to `remove`. The given mapping is not
+        changed.
+        """
         lists = {name: _checked_kinds(name, keywords.get(name)) for name in ("remove", "keep")}
         lists = {name: tuple(k for k in kinds if k != self.kind) for name, kinds in lists.items()}
         lists["keep" if self.reason else "remove"] += (self.kind,)
@@ -90,9 +94,10 @@ class Choices:
         return choices
 
     def finding(self, kind: str, evidence: str = "") -> Finding:
-        """Decide whether a `kind` that was seen is removed. The user's choice comes first.
+        """Return the `Finding` for a `kind` that was seen. The user's choice comes first.
 
-        `evidence` is the reason to think that it is noise, and is empty if there is none.
+        `evidence` is the reason to think that it is noise, and is empty if there is none. Without a
+        choice, the kind is removed exactly if there is evidence.
         """
         if kind in self.remove:
             return Finding(kind, ASKED)

@@ -30,9 +30,10 @@ def measure_fixed_pattern(
 ) -> Array | None:
     """Return a fixed pattern's standard deviation at each of ``noise.intensity``, or None.
 
-    `means` are (rows, columns) planes, each averaged over `frames` frames. The pattern is their
-    white noise, beyond what averaging leaves of the changing `noise`. With `only_white`, texture
-    whose spectrum still falls at the highest frequencies gives None.
+    `means` are (rows, columns) planes, each averaged over `frames` frames, in the units of `noise`.
+    The pattern is their white noise, beyond what averaging leaves of the changing `noise`. The
+    result is None if that is too weak to trust, or with `only_white` if the texture's spectrum
+    still falls at the highest frequencies.
     """
     blocks, flat = Blocks.of(means, values=2**18), len(noise.intensity) == 1
     floor = measure_level(blocks, flat=flat)
@@ -49,7 +50,8 @@ def measure_fixed_pattern(
 def stays_while_all_moves(first: Sequence[Array], last: Sequence[Array]) -> bool:
     """True if planes from distant frames share white texture, and none of the specimen's detail.
 
-    `first` and `last` are the same (rows, columns) planes at two times.
+    `first` and `last` are the same (rows, columns) planes at two times. True is the evidence that
+    the texture belongs to the detector.
     """
     pairs = list(zip(first, last, strict=True))
     sums, changes = (

@@ -8,6 +8,10 @@ goes on falling, or has an empty band.
 Frequencies are radial, and in units of the Nyquist frequency. The grain's *extent* is the frequency
 at which it ends. Its *rim* is a fixed fraction of that, below which a specimen shows even in flat
 blocks. Its *fall* is the ratio of its power at the rim to that at 0.8 times the extent.
+
+A *block* is a small square of pixels, whose DCT gives a spectrum. A *ring* is the DCT coefficients
+at about one radial frequency. Powers *relative* to the noise are divided by its variance at the
+block's intensity.
 """
 
 from __future__ import annotations
@@ -67,7 +71,10 @@ _EMPTY_CORNER_POWER = 0.01
 
 @dataclass(frozen=True)
 class Grain:
-    """The noise if all that the flattest blocks share is noise, and the evidence that it is."""
+    """Grain that was measured, and the evidence that it is noise and not the specimen.
+
+    `profile` is the noise, with its spectrum, if all that the flattest blocks share is noise.
+    """
 
     profile: NoiseProfile
     # Whether its spectrum is that of filtered noise, with no white floor under it.
@@ -118,6 +125,7 @@ def measure_grain(
     weights = np.minimum(variance, _MAX_WEIGHT * np.median(variance))
     flattest = _Spectrum.of(relative, extent, _FLATTEST, weights)
     emptiest, usual = (_Spectrum.of(relative, extent, share) for share in (_EMPTIEST, 0.6))
+    # The white floor is read near the spectrum's corner, which lies at √2.
     floor = flattest.at(1.25)
     visible = emptiest.at(_MIN_EXTENT) > _VISIBLE_POWER * floor
     if not visible and flattest.at(rim / 2) < _MIN_GRAIN_POWER * floor:
@@ -158,7 +166,12 @@ def measure_grain(
 def _level_of_grain(
     planes: Sequence[Array], under: Sequence[Array] | None, side: int, extent: float, flat: bool
 ) -> NoiseProfile:
-    """Measure the level against intensity, in blocks of a few grains and where the grain ends."""
+    """Measure the power around the grain's `extent` against intensity, as a profile.
+
+    It only shows how the grain follows intensity: the caller scales it to the whole spectrum.
+    `side` is the blocks' side in pixels, and fine grain gets smaller blocks. The other arguments
+    are as for `measure_grain`.
+    """
     side = BLOCK if extent > 0.6 else side
     band = radii(side) >= max(extent / 2, 1.5 / side)
     blocks = Blocks.of(planes, under, side, 2**19)
@@ -171,7 +184,11 @@ def _for_fall(fall: float, limits: tuple[float, float]) -> np.float64:
 
 
 def _coarse_factor(picture: float, coarsest: float, fall: float) -> np.float64:
-    """Return how many times the levelled spectrum may count as noise inside the rim."""
+    """Return how many times the levelled spectrum may count as noise inside the rim.
+
+    `picture` is over 1 if a picture stands above the grain. `coarsest` is the emptiest blocks'
+    power at the lowest frequencies, over the grain's.
+    """
     factor = np.float64(np.clip(picture / _MAX_COARSE_FACTOR, 1, _MAX_COARSE_FACTOR))
     if coarsest > _VISIBLE_POWER:
         # The specimen shows even in the emptiest blocks, so a strong fall is partly the specimen's.
@@ -188,7 +205,10 @@ def _has_no_floor(spectrum: _Spectrum, extent: float, fall: float) -> bool:
 
 
 def _is_everywhere(energies: Array, side: int, rim: float, fall: float) -> bool:
-    """True if most blocks have about the same power just beyond the rim."""
+    """True if most blocks have about the same power just beyond the rim.
+
+    `energies` (blocks, frequencies) are relative to the noise, for blocks of this `side`.
+    """
     power = energies[:, (radii(side) > rim) & (radii(side) < 2 * rim)].mean(axis=1)
     ratio = _for_fall(fall, _MAX_QUARTILE_RATIO)
     return bool(np.quantile(power, 0.75) < ratio * np.quantile(power, 0.25))
@@ -197,7 +217,11 @@ def _is_everywhere(energies: Array, side: int, rim: float, fall: float) -> bool:
 def _is_in_darkest_blocks(
     energies: Array, means: Array, flattest: _Spectrum, extent: float
 ) -> bool:
-    """True if the darkest blocks' log power drops at least half as far as the flattest blocks'."""
+    """True if the darkest blocks' log power drops at least half as far as the flattest blocks'.
+
+    The drop is from the rim to beyond the `extent`. `energies` (blocks, frequencies) are relative
+    to the noise, and `means` (blocks,) are the blocks' intensities.
+    """
     darkest = _Spectrum.of(energies[means <= np.quantile(means, _DARKEST)], extent, 0.5)
     inner, outer = _RIM * extent, min(1.5 * extent, 1.25)
     drops = [np.log(spectrum.at(inner) / spectrum.at(outer)) for spectrum in (darkest, flattest)]
@@ -281,12 +305,18 @@ class _Spectrum:
         return float(np.exp(np.interp(radius, self.radii, np.log(self.rings))))
 
     def slope(self, inner: float, outer: float) -> float:
-        """Return how steeply the log power falls from the frequency `inner` to `outer`."""
+        """Return how steeply the log power falls from the frequency `inner` to `outer`.
+
+        It is positive for a fall, and is per unit of `_abscissae`, not of frequency.
+        """
         near, far = np.interp([inner, outer], self.radii, self._abscissae)
         return float(np.log(self.at(inner) / self.at(outer)) / (far - near + 1e-9))
 
     def dips(self) -> bool:
-        """True if a high band is emptier than those on both sides. Medians ignore a lattice."""
+        """True if the spectrum has an empty band: a high ring with less power than both sides.
+
+        Each ring counts by its median, which ignores the peaks of a lattice.
+        """
         fine = self._ring_masks[(self.radii > 0.7) & (self.radii < 1.2)]
         levels = np.array([np.median(self.values[ring]) for ring in fine])
         lowest = int(np.argmin(levels[:-2]))

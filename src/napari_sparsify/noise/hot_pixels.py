@@ -27,7 +27,8 @@ def hot_pixels(image: Array, noise: NoiseProfile | None = None) -> Array:
     """Return the mask of lone pixels that lie far outside the range of their eight neighbours.
 
     `image` is (..., rows, columns). They must lie much further out than most local extremes do, and
-    further than the `noise` reaches, if that is given.
+    further than the `noise` reaches, if that is given. Dead pixels, which lie below that range,
+    count too.
     """
     if noise is not None and noise.sigma and not _may_have_any(image, noise):
         return np.zeros(image.shape, bool)
@@ -43,14 +44,20 @@ def hot_pixels(image: Array, noise: NoiseProfile | None = None) -> Array:
 
 
 def _threshold(deviation: Array, noise: NoiseProfile) -> Array:
-    """Return how far a hot pixel lies from its neighbours, at this standard deviation."""
+    """Return the least distance of a hot pixel from its neighbours' range, in the image's units.
+
+    `deviation` is the noise's standard deviation there, and `noise` gives the size of a photon.
+    """
     return np.asarray(
         np.maximum(_MIN_Z_SCORE * deviation, _MIN_PHOTONS * max(noise.photon, noise.gain))
     )
 
 
 def _may_have_any(image: Array, noise: NoiseProfile) -> bool:
-    """Return False if the steps along the rows rule hot pixels out, as they do in most images."""
+    """Return False if the steps along the rows rule hot pixels out, as they do in most images.
+
+    This is a quick screen for `hot_pixels`: True only means that the full test is needed.
+    """
     padded = np.pad(image, [(0, 0)] * (image.ndim - 1) + [(1, 1)], "reflect")
     steps = np.abs(np.diff(padded))
     steps = np.minimum(steps[..., 1:], steps[..., :-1])

@@ -57,7 +57,10 @@ def unpredicted(changes: Array) -> Array:
 
 
 def _residual_weights(whitening: Array) -> Array:
-    """Return (frames, frames) rows of norm 1, which each take its prediction from a frame."""
+    """Return the (frames, frames) matrix whose row i, times the frames, is frame i's innovation.
+
+    The rows have norm 1. `whitening` is from `_whitening`.
+    """
     weights = whitening.T @ whitening
     return np.asarray(weights / (np.linalg.norm(weights, axis=1, keepdims=True) + 1e-300))
 
@@ -65,7 +68,8 @@ def _residual_weights(whitening: Array) -> Array:
 def _usable_frames(frames: Array, lag: int) -> list[int]:
     """Return the indices of frames that are `lag` apart and not mostly missing.
 
-    There are at least two, and otherwise no more than their pixels can fit.
+    There are at least two, and otherwise at most one for each `_MIN_PIXELS_PER_FRAME` pixels of a
+    frame. If the series is too short for the `lag`, they are closer together.
     """
     sizes = np.count_nonzero(~np.isnan(frames).reshape(len(frames), -1), axis=1)
     usable = np.flatnonzero(sizes >= np.sort(sizes)[-2] / 2).tolist()

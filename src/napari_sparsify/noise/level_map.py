@@ -4,6 +4,9 @@ That ratio is the *level*. Shading correction, stitching, warping, a g-factor an
 images all make it vary. The evidence is the finest detail of small cells. Noise has as much power
 in their coarser detail, and a specimen has more, which shows how much of the finest may be the
 specimen's too.
+
+A *cell* is a square of 4 × 4 pixels, and a *band* is a group of its DCT coefficients. *Samples* are
+planes with the same map and independent noise, such as the differences between frames.
 """
 
 from __future__ import annotations
@@ -59,9 +62,10 @@ class _Cells:
         return cls(np.nan_to_num(powers), under[..., 2:-1:2, 2:-1:2], whole, freedom)
 
     def expected(self, profile: NoiseProfile, level: Array | float = 1.0) -> Array:
-        """Return the variance that the profile gives each cell of each sample.
+        """Return the variance that the profile gives each cell of each sample, in `under`'s shape.
 
-        It is not multiplied by `level`, which only says how near the floor a magnitude is.
+        It is 0 in cells that are not `whole`. It is not multiplied by `level`, the present estimate
+        of each cell's level, which only tells how near an MRI magnitude is to its noise floor.
         """
         if not profile.coils:
             return np.asarray(profile.variance(self.under) * self.whole)
@@ -73,7 +77,10 @@ class _Cells:
         return np.asarray((profile.variance(under) + below) * self.whole)
 
     def level(self, profile: NoiseProfile) -> Array:
-        """Estimate each cell's variance over the profile's, in ever narrower windows."""
+        """Estimate each cell's variance over the profile's, as (..., cells down, cells across).
+
+        Ever narrower windows correct it in turn.
+        """
         level = np.ones(self.freedom.shape)
         powers = self.powers.sum(axis=1)
         for width in np.repeat(_WINDOW_WIDTHS, 3 if profile.coils else 1):
@@ -101,7 +108,9 @@ def level_map(planes: Array, intensity: Array, profile: NoiseProfile) -> Array:
 def _correction(powers: Array, freedom: Array, width: float) -> Array:
     """Return a factor on each cell's level, from the `powers` in a window of `width` around it.
 
-    `powers` (4, ..., cells down, cells across) are relative to the level so far.
+    `powers` (4, ..., cells down, cells across) are relative to the level so far, and `freedom` is
+    each cell's degrees of freedom. `width` is the Gaussian window's standard deviation, in steps
+    between cells. The factor is 1 where the window does not clearly differ from that level.
     """
     local, pooled_freedom = _pooled(np.stack([powers.mean(axis=0) * freedom, freedom]), 1)
     local = local / (pooled_freedom + 1e-30) + 1e-9
@@ -120,6 +129,7 @@ def _correction(powers: Array, freedom: Array, width: float) -> Array:
 
 
 def _pooled(values: Array, width: float) -> Array:
+    """Blur the last two axes with a Gaussian of `width` cells, taking 0 beyond the edges."""
     return np.asarray(
         ndimage.gaussian_filter(values, width, axes=PLANE, mode="constant", truncate=3)
     )
@@ -188,7 +198,11 @@ def frame_levels(frames: Array, variance: Array) -> Array:
 
 
 def _levels_of(departures: Array) -> Array:
-    """Return `frame_levels` from the finest detail of `departures` whose variance should be 1."""
+    """Return `frame_levels` from the finest detail of `departures` whose variance should be 1.
+
+    `departures` (frames, *axes) are each frame's changes, divided by its expected standard
+    deviation. Fewer than three frames all get 1.
+    """
     count = len(departures)
     powers = _band_powers(departures, NoiseProfile.white(1.0), CELL)
     fine, coarse = powers.reshape(2, 2, count, -1).mean(axis=1)
@@ -231,7 +245,10 @@ def with_position(
 
 
 def _varies(cells: Sequence[_Cells], profile: NoiseProfile) -> bool:
-    """True if the lower bound on one area's level is above the upper bound on another's."""
+    """True if the level clearly varies with position, within or between the stacks of `cells`.
+
+    That is so if the lower bound on one area's level is above the upper bound on another's.
+    """
     width = 3
     by_stack = []
     for stack in cells:
@@ -259,7 +276,8 @@ def _varies(cells: Sequence[_Cells], profile: NoiseProfile) -> bool:
 def _fit_map(cells: Sequence[_Cells], curve: NoiseProfile) -> tuple[float, float, NoiseProfile]:
     """Fit a map of the level for a `curve`, and return its cost, the noise's RMS and the curve.
 
-    The cost says how unlikely the finest detail is with that curve and map.
+    The cost says how unlikely the finest detail is with that curve and map. The lower it is, the
+    better they fit.
     """
     by_stack = []
     for stack in cells:

@@ -28,7 +28,9 @@ def find_patterns(
     """Return the patterns that most `planes` have, those of them to remove, and their findings.
 
     `planes` are (rows, columns), with NaN for missing pixels. In a series they are differences
-    between frames, and `clip` (frames, *axes) holds such frames, with 0 for darkness.
+    between frames, and `clip` (frames, *axes) holds such frames, with 0 for darkness. The first
+    result has all that were seen, and the second only those with evidence or that the user's
+    `choices` remove. For a single image `clip` is None, and bands are not sought.
     """
     usable = [p for p in planes if min(p.shape) >= LEAST_SIDE and np.isnan(p).mean() < 0.7]
     # Each is a plane with its gaps filled, and the mask of its valid pixels.
@@ -61,7 +63,10 @@ def find_patterns(
 
 
 def _fullest_plane(clip: Array) -> Array:
-    """Return (frames, rows, columns) of the plane in `clip` that has the most valid pixels."""
+    """Return (frames, rows, columns) of the plane in `clip` that has the most valid pixels.
+
+    `clip` is (frames, ..., rows, columns).
+    """
     frames = clip.reshape(len(clip), -1, *clip.shape[-2:])
     return np.asarray(frames[:, np.isfinite(frames).sum(axis=(0, 2, 3)).argmax()])
 
@@ -75,6 +80,7 @@ def _bands_in(clip: Array, waves: Patterns) -> tuple[float, float]:
 
 
 def _all_waves_roll(clip: Array, patterns: Patterns) -> bool:
+    """True if every wave of the `patterns` shifts between frames as ripple does: see `rolls`."""
     frames = _fullest_plane(clip)
     valid = np.logical_or.reduce(np.isfinite(frames))
     return all(rolls(fill(frames), valid, wave[:2]) for wave in patterns.waves)
@@ -85,6 +91,8 @@ def fit_patterns(image: Array, missing: Array, patterns: Patterns) -> Array:
 
     The result has the image's shape, and is what to subtract from it. The image holds no NaN:
     `missing` marks the pixels that were filled in. Planes with a side under `LEAST_SIDE` get zeros.
+    `patterns` says which kinds to fit and how large they may be, in the image's units; the offsets
+    and phases come from each plane.
     """
     fitted = np.zeros_like(image)
     if not patterns or min(image.shape[-2:]) < LEAST_SIDE:

@@ -33,9 +33,10 @@ _NORMAL_QUARTILE = 0.6745
 def measure_photons(planes: Sequence[Array]) -> tuple[NoiseProfile, bool] | None:
     """Measure the noise of lone photons on a constant floor, if that is most of the `planes`.
 
-    `planes` are (rows, columns), with NaN for missing pixels. Returns None if they are not like
-    that. Otherwise it returns the profile, and whether the areas where photons crowd hold too
-    little light to matter.
+    `planes` are (rows, columns), with NaN for missing pixels, and the floor is the value of a pixel
+    that caught no light. Returns None if they are not like that. Otherwise it returns the profile,
+    in their units, and a bool. That is True if the areas where photons crowd hold too little light
+    to matter, so that no other noise needs to be measured.
     """
     values = np.concatenate([plane[np.isfinite(plane)][::7] for plane in planes])
     if values.size == 0:
@@ -84,7 +85,8 @@ def measure_photons(planes: Sequence[Array]) -> tuple[NoiseProfile, bool] | None
 def _photon_height(light: list[Array], threshold: float) -> float:
     """Return the height of the pulses that have no lit neighbour, and so are part of no object.
 
-    Large pulses count most. The result is 0 if there are none.
+    Large pulses count most. The result is 0 if there are none. `light` has planes less their floor,
+    in which a pixel is lit if it exceeds `threshold`.
     """
     lone = [
         plane[(plane > threshold) & (neighbour_extreme(plane, np.maximum) <= threshold)]
@@ -95,7 +97,11 @@ def _photon_height(light: list[Array], threshold: float) -> float:
 
 
 def _uncrowded(light: Array, threshold: float, brightest: float) -> Array:
-    """Return a plane's `light` above the floor, with NaN where it is crowded or too bright."""
+    """Return a plane's `light` above the floor, with NaN where it is crowded or too bright.
+
+    Both limits are in the light's units: a pixel is lit above `threshold`, and too bright above
+    `brightest`.
+    """
     crowded = (
         ndimage.uniform_filter((light > threshold).astype(np.float32), _CROWD_WINDOW)
         > _CROWDED_FRACTION
@@ -106,9 +112,13 @@ def _uncrowded(light: Array, threshold: float, brightest: float) -> Array:
 
 
 def _is_scattered(masks: list[Array]) -> bool:
-    """True if lit pixels are about as often adjacent as a little apart, along rows and columns."""
+    """True if lit pixels are about as often adjacent as a little apart, along rows and columns.
+
+    Photons are, and spots or lines are not. `masks` mark the lit pixels of each plane.
+    """
 
     def pairs(distance: int) -> Array:
+        """Count the pairs of lit pixels that lie `distance` apart, as (down, across)."""
         turned = [(mask, mask.T) for mask in masks]
         counts = [
             [np.count_nonzero(m[distance:] & m[:-distance]) for m in both_ways]

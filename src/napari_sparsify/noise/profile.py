@@ -89,7 +89,8 @@ class NoiseProfile:
     coils
         For a magnitude image, the number of coils whose noise makes its floor, and otherwise 0.
     findings
-        The kinds of noise that were seen, and why each is removed, if it is.
+        The kinds of noise that were seen, and why each is removed, if it is. The kinds are those of
+        `findings.KINDS`, in which "grain" is noise that neighbouring pixels share.
     """
 
     sigma: float
@@ -128,7 +129,8 @@ class NoiseProfile:
         """Return the noise of the mean of `frames` frames, taken as a single image.
 
         What changes between frames falls with the square root of their number. The fixed pattern
-        does not fall and joins the curve, and `still_patterns` join `patterns`.
+        does not fall and joins the curve, and `still_patterns` join `patterns`. The frames count as
+        independent even if there are `lags`, and bands are dropped.
         """
         changing = self.scaled(frames**-0.5)
         deviation = np.hypot(changing.deviation, 0 if self.fixed is None else self.fixed)
@@ -154,9 +156,10 @@ class NoiseProfile:
         return any(finding.kind == kind and finding.reason for finding in self.findings)
 
     def with_patterns_of(self, other: NoiseProfile) -> NoiseProfile:
-        """Return the profile with the stripes, ripple and fixed pattern that `other` removes added.
+        """Return the profile with the stripes and ripple that `other` removes added to its own.
 
-        It also gains the findings of all kinds that `other` removes.
+        If `other` removes a fixed pattern, that replaces this profile's. It also gains the findings
+        of all kinds that `other` removes.
         """
         fixed = self.fixed
         if other.fixed is not None:
@@ -191,12 +194,18 @@ class NoiseProfile:
         )
 
     def fixed_share(self, intensity: Array) -> Array:
-        """Return the fixed pattern's variance over the changing noise's, at each `intensity`."""
+        """Return the fixed pattern's variance over the changing noise's, at each `intensity`.
+
+        It is 0 if no fixed pattern is removed.
+        """
         shares = 0 * self.deviation if self.fixed is None else (self.fixed / self.deviation) ** 2
         return np.asarray(np.interp(intensity, self.intensity, shares))
 
     def distance(self, other: NoiseProfile) -> float:
-        """Return the mean absolute log ratio of the variances, at this profile's intensities."""
+        """Return the mean absolute log ratio of the variances, at this profile's intensities.
+
+        It is 0 for the same noise, and infinite if only one of the two has any.
+        """
         if self.sigma == 0 or other.sigma == 0:
             return 0.0 if self.sigma == other.sigma else np.inf
         first, second = self.rescaled(1 / self.sigma), other.rescaled(1 / self.sigma)
@@ -210,7 +219,11 @@ class NoiseProfile:
 
     @property
     def gain(self) -> float:
-        """The slope of variance against intensity, or 0. For shot noise it is one photon's size."""
+        """The slope of variance against intensity, or 0. For shot noise it is one photon's size.
+
+        The slope is taken from the curve's darkest point to its noisiest. It is 0 unless the
+        brightest point is noisier than the darkest.
+        """
         top = int(np.argmax(self.deviation))
         if top == 0 or self.deviation[-1] <= self.deviation[0]:
             return 0.0

@@ -40,7 +40,8 @@ _BRIGHTEST_AIR_IN_SERIES = 1.05
 def _chi_mean(signals: Array | float, coils: Array | float) -> Array:
     """Return the mean magnitude for these true `signals`, from the non-central chi distribution.
 
-    The unit is the noise's standard deviation in each coil's real or imaginary part.
+    The unit is the noise's standard deviation in each coil's real or imaginary part. `signals` and
+    `coils` broadcast against each other, and the number of coils need not be whole.
     """
     scale = np.sqrt(2) * special.poch(coils, 0.5)
     return np.asarray(scale * special.hyp1f1(-0.5, coils, -np.square(signals) / 2))
@@ -63,6 +64,9 @@ def as_magnitude(
     of the image, `blocks` are those in which the profile was measured, and `clip` is (frames,
     *axes) of a series. All are in the profile's units, with 0 for no signal. Raises `InputError` if
     the image has negative areas.
+
+    The result's last `deviation`, that of bright tissue, is the standard deviation of a coil's real
+    or imaginary part. Its `sigma` is the magnitudes' own, as an RMS over the planes.
     """
     smooth = [_smooth(plane) for plane in planes]
     if any((smoothed < -profile.sigma).mean() > 0.01 for smoothed in smooth):
@@ -105,6 +109,7 @@ def without_floor(means: Array, sigma: Array, noise: NoiseProfile) -> Array:
     """
 
     def excess(coils: float) -> Array:
+        """Return the bias of each mean for so many `coils`, in units of `sigma`."""
         known = _chi_mean(_SIGNALS, coils)
         return np.asarray(np.interp(means / sigma, known, known - _SIGNALS))
 
@@ -115,6 +120,7 @@ def with_floor(signals: Array, sigma: Array, noise: NoiseProfile) -> Array:
     """Return the mean noisy magnitudes of these true `signals`: the reverse of `without_floor`."""
 
     def excess(coils: float) -> Array:
+        """Return the bias at each signal for so many `coils`, in units of `sigma`."""
         return np.asarray(
             np.interp(signals / sigma, _SIGNALS, _chi_mean(_SIGNALS, coils) - _SIGNALS)
         )
@@ -123,7 +129,11 @@ def with_floor(signals: Array, sigma: Array, noise: NoiseProfile) -> Array:
 
 
 def _floor(excess: Callable[[float], Array], sigma: Array, noise: NoiseProfile) -> Array:
-    """Return the bias of the magnitudes. ``excess(coils)`` is that bias in units of `sigma`."""
+    """Return the bias of the magnitudes, in the units of `sigma`: mean less true magnitude.
+
+    ``excess(coils)`` is that bias for a number of coils, divided by `sigma`. Where `sigma` exceeds
+    the level in `noise`, the extra variance has the bias of one coil.
+    """
     if noise.coils <= 1:
         return np.asarray(sigma * excess(1))
     # Noise that parallel imaging adds is shared by the coils, so it has the floor of one coil.
@@ -132,7 +142,10 @@ def _floor(excess: Callable[[float], Array], sigma: Array, noise: NoiseProfile) 
 
 
 def _smooth(plane: Array, window: int = _AIR_WINDOW) -> Array:
-    """Return the plane's local mean, with NaN near missing pixels and a background masked to 0."""
+    """Return the plane's mean in squares of `window` pixels.
+
+    It is NaN near missing pixels, and near a background that was masked to 0.
+    """
     blank = np.isnan(plane) | (ndimage.maximum_filter(plane, 3) == 0)
     smooth = ndimage.uniform_filter(np.nan_to_num(plane), window)
     return np.where(ndimage.maximum_filter(blank, window), np.nan, smooth)
@@ -161,10 +174,11 @@ def _find_air(
 
 
 def _coils_from_air(level: float, deviation: float, curve: NoiseProfile) -> float:
-    """Estimate the number of coils from the air's mean `level` over its standard deviation.
+    """Estimate the number of coils from the air's mean `level` over its standard `deviation`.
 
     Dim tissue looks like the air of several coils, but has as much noise as bright tissue has on
-    the measured `curve`. It gives 1.
+    the measured `curve`. The result is then 1, as it is if the estimate is near 1 or implausibly
+    high. It need not be a whole number.
     """
     coils = float(np.interp(level / deviation, _chi_mean(0, _COILS) / _chi_std(0, _COILS), _COILS))
     bright = curve.deviation[curve.intensity > 1.5 * level]

@@ -55,6 +55,7 @@ class Wave:
         ]
         # A wave that alternates from pixel to pixel is its own mirror image.
         self.factor = 1 if np.all(np.abs(np.sin(2 * np.pi * cycles)) < 0.02) else 2
+        # A first fit with even weights shows where the specimen is busy, which then counts less.
         self.weights = valid.astype(np.float32)
         self.weights = quiet_weights(self.detail - self.fitted(np.inf), valid)
 
@@ -62,7 +63,8 @@ class Wave:
         """Return the wave's complex amplitude in each window, as (windows down, windows across).
 
         Each window is the outer product of a row of `down` (windows, rows) and a row of `across`
-        (windows, columns). Only the pixels in the mask `within` count.
+        (windows, columns). Only the pixels in the mask `within` count. The amplitude's magnitude is
+        in the plane's units, and its angle is the phase of a cosine at the plane's first pixel.
         """
         weights = self.weights * within
         rows, columns = (w * c.conj() for w, c in zip((down, across), self.carriers, strict=True))
@@ -80,7 +82,7 @@ class Wave:
         return np.asarray((rows.T @ amplitudes @ columns).real, np.float32)
 
     def heights(self, within: Array | float = 1.0) -> Array:
-        """Return the wave's real amplitude in a grid of windows, from the pixels `within`."""
+        """Return the magnitude of `amplitudes` in up to 7 × 7 windows, from the pixels `within`."""
         down, across = (_windows(size, max(size / 6, 16)) for size in self.detail.shape)
         return np.abs(self.amplitudes(down, across, within))
 
@@ -88,8 +90,9 @@ class Wave:
 def find_waves(plane: Array, valid: Array) -> tuple[tuple[float, float, float], ...]:
     """Return the pure frequencies that cover a plane, as `Patterns.waves` has them.
 
-    `plane` is (rows, columns) with no NaN, and `valid` marks its measured pixels. A plane with more
-    than three peaks in its spectrum gives none.
+    Each is (cycles per pixel down, cycles per pixel across, amplitude). `plane` is (rows, columns)
+    with no NaN, and `valid` marks its measured pixels. A plane with more than three peaks in its
+    spectrum gives none.
     """
     # Edges have all frequencies, and would hide a peak.
     detail = plane - ndimage.uniform_filter(plane, 5)
@@ -107,7 +110,8 @@ def find_waves(plane: Array, valid: Array) -> tuple[tuple[float, float, float], 
 def rolls(frames: Array, valid: Array, frequency: Sequence[float]) -> bool:
     """True if a wave shifts between `frames` while the scene stays, and is as strong in the dark.
 
-    `frames` are (frames, rows, columns) with no NaN. `valid` and `frequency` are as for `Wave`.
+    That is the evidence that it is ripple and not the specimen. `frames` are (frames, rows,
+    columns), with no NaN and with 0 for darkness. `valid` and `frequency` are as for `Wave`.
     """
     frame_waves = [Wave(frame, valid, frequency) for frame in frames]
     scenes = frames - np.array([wave.fitted(np.inf) for wave in frame_waves])
@@ -156,6 +160,7 @@ def spectral_peaks(plane: Array, least: float = _MIN_PEAK) -> list[Array]:
     peaks: list[Array] = []
     for place in places[np.argsort(-power[tuple(places.T)], kind="stable")][:60]:
         spans = ((at + np.arange(-12, 13)) % n for at, n in zip(place, plane.shape, strict=True))
+        # These are 25 × 25 bins, with the candidate at [12, 12].
         around = power[np.ix_(*spans)]
         lines = (around[:, 12], around[12])
         # A row's or a column's offsets raise a whole line of the spectrum.

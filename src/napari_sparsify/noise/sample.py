@@ -1,4 +1,8 @@
-"""A sample of one component, made ready to be measured."""
+"""A sample of one component, made ready to be measured.
+
+A *component* is a channel, a colour, or a real or imaginary part. Its *blocks* here are large parts
+of the image, with rows and columns last.
+"""
 
 from __future__ import annotations
 

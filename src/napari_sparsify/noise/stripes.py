@@ -38,6 +38,7 @@ def quiet_weights(departure: Array, valid: Array) -> Array:
 
 
 def _column_means(values: Array, weights: Array) -> Array:
+    """Return the weighted mean down each column, as (columns,). It is 0 with no weight."""
     return np.asarray((weights * values).sum(axis=0) / (weights.sum(axis=0) + 1e-20))
 
 
@@ -75,7 +76,11 @@ def measure_stripes(plane: Array, valid: Array) -> float:
 
 
 def cross_dark_parts(plane: Array, valid: Array) -> bool:
-    """True if the columns have dark and bright parts, with the same offsets in both."""
+    """True if the columns have dark and bright parts, with the same offsets in both.
+
+    That is the evidence that stripes are the detector's. A plane with too little contrast to tell
+    gives False.
+    """
     picture = ndimage.uniform_filter(plane - _column_means(plane, valid), 7)
     noise = np.sqrt(np.median(np.diff(plane, axis=0)[valid[1:]] ** 2) / MEDIAN_SQUARE / 2)
     if picture[valid].std() < _MIN_CONTRAST * noise:
@@ -97,9 +102,10 @@ def _integrated(steps: Array) -> Array:
 
 
 def column_offsets(plane: Array, valid: Array, deviation: float) -> Array:
-    """Estimate each column's offset in a plane, as (columns,).
+    """Estimate each column's offset in a plane, as (columns,) with a mean of 0, to subtract.
 
-    The estimate is a Wiener filter's, for offsets with a standard deviation of `deviation`.
+    The estimate is a Wiener filter's, for offsets with a standard deviation of `deviation` in the
+    plane's units. It fades to 0 if this plane shows no stripes.
     """
     steps, valid = np.diff(plane), valid[:, 1:] & valid[:, :-1]
     if not valid[::4, ::4].any():

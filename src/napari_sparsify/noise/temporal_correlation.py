@@ -25,7 +25,8 @@ def measure_lags(clips: list[Array]) -> tuple[float, ...]:
 
     `clips` are (frames, ..., rows, columns), with NaN for missing pixels. The result is empty if
     frames have independent noise. The evidence is the finest detail of the flattest blocks, which
-    the specimen does not reach.
+    the specimen does not reach. Blocks are squares of 8 × 8 pixels. All clips are cut to the
+    shortest one's length, and at most 16 lags are measured.
     """
     frames = min(map(len, clips))
     blocks = np.concatenate([_cut_into_blocks(clip[:frames]) for clip in clips])
@@ -63,7 +64,7 @@ def measure_lags(clips: list[Array]) -> tuple[float, ...]:
 def _correlations(details: Array) -> Array:
     """Return the correlation at lags of 1, 2, ..., beyond what the most distant frames share.
 
-    `details` are (blocks, frames, coefficients).
+    `details` are DCT coefficients, as (blocks, frames, coefficients).
     """
     rows = np.moveaxis(details, 1, 0).reshape(details.shape[1], -1)
     products = rows @ rows.T
@@ -83,6 +84,7 @@ def _cut_into_blocks(clip: Array) -> Array:
 
 
 def _covariance(lags: tuple[float, ...], frames: int) -> Array:
+    """Return the noise's (frames, frames) correlation matrix, which is 0 beyond the `lags`."""
     return np.asarray(scipy.linalg.toeplitz(np.r_[1, lags, np.zeros(frames)][:frames]))
 
 

@@ -3,6 +3,9 @@
 A detector adds its noise last, so that it has the same power at every frequency, while a
 specimen's falls. Blocks are chosen for flatness by some of their coefficients and measured by
 others, so that the choice does not bias the measurement (Ponomarenko et al., 2007).
+
+*Blocks* are small squares of pixels, and a *bin* is the blocks of about one intensity. A *corner*
+is a block's DCT coefficients above some frequency. *Texture* is the specimen's fine detail.
 """
 
 from collections.abc import Sequence
@@ -71,7 +74,8 @@ def measure_band_power(
     """Measure the flattest blocks' power in a `band`, against intensity unless `flat`.
 
     Blocks are flat if they have little power in the band `select_by`. Unlike `measure_level`, this
-    does not look for a floor: it serves where the spectrum has none, or where speed matters.
+    does not look for a floor: it serves where the spectrum has none, or where speed matters. Both
+    bands are masks over a block's flattened DCT coefficients. The profile's variance is that power.
     """
     if not (power := blocks.power(band)).any():
         return NoiseProfile.white(0.0)
@@ -89,14 +93,19 @@ def measure_band_power(
 
 
 def _flattest_of(members: Array, activity: Array) -> Array:
-    """Return the indices in `members` whose `activity` is at most twice their lowest decile."""
+    """Return the indices in `members` whose `activity` is at most twice their lowest decile.
+
+    `activity` (blocks,) is each block's power at the frequencies where a specimen shows.
+    """
     return np.asarray(members[activity[members] <= 2 * np.quantile(activity[members], 0.1)])
 
 
 def _texture_leak(bins: list[Array], middle: Array, corners: Array) -> Array:
     """Return the specimen's power in each corner, per unit of its power at middle frequencies.
 
-    Optics make this nearly zero for a microscope; in a sharp photograph it is about 0.4.
+    `bins` have the indices of their blocks, whose powers are `middle` (blocks,) and `corners`
+    (corners, blocks). The result is (corners,), from 0 to 0.5. Optics make it nearly zero for a
+    microscope; in a sharp photograph it is about 0.4.
     """
     gained = np.zeros(len(corners) + 1)
     for members in bins:
@@ -114,7 +123,11 @@ def _texture_leak(bins: list[Array], middle: Array, corners: Array) -> Array:
 def _profile_of_bins(
     blocks: Blocks, flattest: list[Array], variance: Array, error: Array, fit: bool
 ) -> NoiseProfile:
-    """Return the profile for bins with these `flattest` blocks, variances and relative errors."""
+    """Return the profile for bins with these `flattest` blocks, variances and relative errors.
+
+    `flattest` has each bin's indices into `blocks`, and `variance` and `error` are (bins,). With
+    `fit`, a constant or a straight line replaces the variances if one fits them.
+    """
     if variance.max() < 1e-25:
         return NoiseProfile.white(0.0)
     intensity = np.array([blocks.means[members].mean() for members in flattest])
@@ -129,7 +142,10 @@ def _profile_of_bins(
 
 
 def _widest_clean_corner(powers: Array, errors: Array) -> int:
-    """Return the index of the widest corner whose power is not clearly above any other's."""
+    """Return the index of the widest corner whose power is not clearly above any other's.
+
+    `powers` and their relative standard `errors` are (corners,), with the widest corner first.
+    """
     return int(np.argmax(powers <= np.min(powers * (1 + _AMPLIFIER_LOSS + _Z_SCORE * errors))))
 
 
@@ -150,7 +166,7 @@ def _simplest_fit(intensity: Array, variance: Array, error: Array) -> Array | No
     """Return the bins' variances on a constant or else a straight line, or None if neither fits.
 
     Read noise is constant and shot noise is linear. Texture only adds, so some bins may lie above
-    the fit.
+    the fit. The arguments are as for `at_most_linear`.
     """
     allowed = _TOLERANCE + _Z_SCORE * error
     unit = np.average(variance, weights=error**-2)

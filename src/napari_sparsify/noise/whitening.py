@@ -65,7 +65,10 @@ class Whitener:
         return nearest(self._padded(image), self.shape(image.shape))
 
     def shape(self, shape: Shape) -> Shape:
-        """Return the (rows, columns) of the coarse grid for an image of `shape`."""
+        """Return the (rows, columns) of the coarse grid for an image of `shape`.
+
+        A coarsened axis is first padded to a multiple of 8 pixels.
+        """
         return coarse_shape(self._padded_shape(shape), self.grid_scale)
 
     def coarse(self, image: Array) -> Array:
@@ -86,6 +89,7 @@ class Whitener:
         """Return the noise in the detail that an `image` has and its `coarse` version leaves out.
 
         The result has the image's shape. Detail that is far stronger than the noise is not in it.
+        `coarse` is ``self.coarse(image)``.
         """
         detail = image - self.enlarged(coarse, image.shape)
         return self._noise_in(detail, self.profile.variance(self.intensity(coarse)))
@@ -93,7 +97,8 @@ class Whitener:
     def allowance(self, volume: bool) -> float:
         """Return a variance to add on the grid, for the long tails of noise with few photons.
 
-        `volume` says whether the filter's patches span three spatial axes.
+        `volume` says whether the filter's patches span three spatial axes. The result is in the
+        profile's units, squared, and is 0 without shot noise.
         """
         profile = self.profile
         area = math.prod(self.grid_scale) / 64
@@ -115,6 +120,7 @@ class Whitener:
         return tuple(size if eighths == 8 else size + -size % 8 for size, eighths in sizes)
 
     def _padded(self, image: Array) -> Array:
+        """Mirror the planes' last rows and columns out to `_padded_shape`."""
         spare = np.subtract(self._padded_shape(image.shape), image.shape[-2:])
         if not spare.any():
             return image
@@ -151,7 +157,8 @@ def choose_grid(profile: NoiseProfile, planes: Sequence[Array], frames: int = 1)
     """Return the `grid_scale` of the coarsest grid that suits the noise and holds the specimen.
 
     `planes` (rows, columns) are a sample of the image with no NaN, in the units of `profile`.
-    `frames` is the length of the series, or 1 for a single image.
+    `frames` is the length of the series, or 1 for a single image. The result is `FULL_GRID` if no
+    coarser one will do.
     """
     eighths = np.ceil(8 * _MIN_GRID_SIDE / np.array(planes[0].shape))
     if profile.photon and profile.gain:

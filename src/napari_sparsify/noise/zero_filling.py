@@ -26,10 +26,11 @@ _PASSBAND = 0.8
 
 
 def measured_band(planes: Sequence[Array]) -> float | None:
-    """Return the fraction of an axis's frequencies that were measured, or None if all were.
+    """Return the fraction of an axis's frequencies that hold data and not zero filling, or None.
 
     `planes` are (rows, columns), with NaN for missing pixels. If rows and columns differ, the
-    smaller fraction is returned.
+    smaller fraction is returned. None means that the spectrum has no sharp edge, or that the planes
+    are under 64 pixels along a side.
     """
     usable = [fill(plane) for plane in sample_items(planes, 3) if min(plane.shape) >= _SEGMENT]
     band = min(_band_along_rows([plane.T for plane in usable]), _band_along_rows(usable))
@@ -57,7 +58,9 @@ def at_floor_of_band(
 ) -> NoiseProfile:
     """Return the `grain`, limited to the white floor that the `planes` had before zero filling.
 
-    `band` is from `measured_band`. `planes`, `under` and `flat` are as for `measure_grain`.
+    `grain` is the profile of correlated noise that `measure_grain` found, which may include some of
+    the specimen. It comes back unchanged if no floor can be measured. `band` is from
+    `measured_band`. `planes`, `under` and `flat` are as for `measure_grain`.
     """
     band *= _PASSBAND
     small, intensities = (
@@ -71,7 +74,10 @@ def at_floor_of_band(
 
 
 def _shrunk(plane: Array, band: float) -> Array:
-    """Return the plane on a grid that holds only the lowest `band` of its frequencies."""
+    """Return the plane on a grid that holds only the lowest fraction `band` of its frequencies.
+
+    Each side shrinks by that factor. Intensities keep their scale, and gaps stay NaN.
+    """
     rows, columns = (max(int(size * band), 1) for size in plane.shape)
     kept = fft.dctn(fill(plane), axes=PLANE, norm="forward")[:rows, :columns]
     nearest = (np.arange(n) * was // n for n, was in zip(kept.shape, plane.shape, strict=True))

@@ -2,6 +2,9 @@
 
 A local change often has the shape of the mean image there, as when a cell fires or bleaches. So
 each window's transform has that shape, the *guide*, as well as its cosines.
+
+An *atom* is one image in a tile of the frame, with a weight for each frame. *Cosines* are DCT basis
+functions.
 """
 
 import functools
@@ -40,6 +43,9 @@ def denoise_images(
     (images,) the skewness of each one's noise. Windows of the shape `window` lie every `step`
     pixels. Returns the denoised images, and the share of the noise's variance that each keeps,
     (images,).
+
+    A hard threshold gives the pilot of a Wiener filter. Small spots that this dims and the widest
+    cosines are then put back, which the shares do not count.
     """
     sides = zip(shape, window, strict=True)
     lapped = Lapped([cosine_windows(size, side, min(step, side)) for size, side in sides])
@@ -68,8 +74,10 @@ def _shrunk(
 ) -> tuple[Array, Array]:
     """Shrink the coefficients `noisy`, with gains from the energies of those of the `pilot`.
 
-    The part along the `guide`, which has norm 1 in each window, and the rest get separate gains.
-    Returns the images (*shape, images), and the share of the noise that each keeps.
+    Those two and the `guide` are coefficients from ``lapped.analyse``, with unit noise. The part
+    along the guide, which has norm 1 in each window, and the rest get separate gains, from
+    ``gains_for(energy, noise variance)``. Returns the images (*shape, images), and the share of the
+    noise that each keeps, (images,).
     """
     amount, pilot_amount = (lapped.sums(guide * values) for values in (noisy, pilot))
     gain = gains_for(pilot_amount**2, 1.0)

@@ -78,7 +78,8 @@ class TileAtoms:
     kept
         (frames,): the share of the noise's variance that the atoms keep, going by their gains.
     onsets
-        (2, atoms, components, frames): the marks that `responses.onsets_in` gives the traces.
+        (2, atoms, components, frames), from 0 to 255: the marks of `responses.onsets_in`. The first
+        are where a response begins, and the second where the union would blur the atom.
     """
 
     images: Array
@@ -112,7 +113,11 @@ class Atoms:
         self._corners = np.array([[span.start for span in region] for region, _, _ in self._faded])
 
     def frames(self, run: slice, box: Region) -> Array:
-        """Return the atoms' sum in a `run` of frames and a `box`: (components, frames, *axes)."""
+        """Return the atoms' sum in a `run` of frames and a `box`: (components, frames, *axes).
+
+        `run` is a slice of the traces' frames, and `box` a slice of pixels for each axis of the
+        tiled image. The mean image is not included.
+        """
         low, high = np.transpose([(span.start, span.stop) for span in box])
         tile = self.tiling.tile
         inside = np.flatnonzero(np.all((self._corners < high) & (self._corners + tile > low), 1))

@@ -5,6 +5,9 @@ Stein's unbiased risk estimate, the share of d with the least error is ``(r·d -
 divergence is the noise that the union keeps, less what the atoms keep. A filter's gains tell where
 it keeps noise, but not how much, because they were chosen by that same noise. So the divergences
 are measured on a small part of the scene with noise added, the *probe*.
+
+The *atoms* are a local low-rank model of a scene, and the *union* is a filter with several learned
+space-time transforms.
 """
 
 from __future__ import annotations
@@ -89,7 +92,10 @@ class Probe:
         return cls(part, part_mean, part_atoms, added, float(np.sum(added * change, dtype=float)))
 
     def measured(self, union: Union, spacing: Spacing) -> tuple[Divergences, float]:
-        """Filter the probe with `union`. Return the `Divergences`, and the union's share in it."""
+        """Filter the probe with `union`. Return the `Divergences`, and the union's share in it.
+
+        The share is the one that `share_of_union` gives the probe itself, from 0 to 1.
+        """
         comparison = compared(self.scene, self.mean_image, self.atoms, union, spacing)
         change_divergence = float(
             np.sum(self.added * comparison.change[:].swapaxes(0, 1), dtype=float)
@@ -102,13 +108,15 @@ class Probe:
 
 
 def _factor(divergence: float, kept: float) -> float:
+    """Return a measured `divergence` over the noise that the gains say is `kept`, within limits."""
     return float(np.clip(divergence / (kept + 1e-9), *_FACTOR_RANGE))
 
 
 def _typical_part(atoms: Atoms, frames: int) -> Region:
     """Return the probe's box, which lies around a tile of typical activity.
 
-    Half of all the noise that the atoms keep is in tiles that are busier than that one.
+    Half of all the noise that the atoms keep is in tiles that are busier than that one. `frames` is
+    the scene's number of frames, and the box is in pixels, with no axis for those.
     """
     tiling = atoms.tiling
     kept = ndimage.uniform_filter(atoms.kept.mean(axis=-1), 3).ravel()

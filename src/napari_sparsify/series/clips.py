@@ -79,6 +79,7 @@ class Clip:
         """Move `values` (frames, *axes) from the paths back to the pixels that they came from.
 
         Values that were not `seen` are left out, and those whose paths meet at a pixel are summed.
+        The result has the same shape.
         """
         values = values * self.seen
         return values if self.paths is None else self.paths.scattered(values)
@@ -94,8 +95,8 @@ class PatchGrid:
     """Patches of the shape `patch`, every `stride` pixels of a clip of `shape`.
 
     Both shapes have the frames first, and a patch spans all frames of the clip. The clip's first
-    pixel is at `origin` in the whole frame, to which the grid is fixed. Where patches jut out, the
-    clip is mirrored.
+    pixel is at `origin` in the whole frame, to which the grid is fixed, and `origin` has no entry
+    for the frames. Where patches jut out, the clip is mirrored.
     """
 
     patch: Shape
@@ -105,6 +106,7 @@ class PatchGrid:
 
     @functools.cached_property
     def _margins(self) -> list[tuple[int, int]]:
+        """The padding (before, after) of each axis, frames first, that makes whole patches fit."""
         margins = [(0, self.patch[0] - self.shape[0])]
         for size, side, start in zip(self.shape[1:], self.patch[1:], self.origin, strict=True):
             before = start % self.stride if size > side else 0
@@ -113,12 +115,14 @@ class PatchGrid:
 
     @property
     def _padded(self) -> Shape:
+        """The shape of one frame with its margins."""
         return tuple(n + sum(margin) for n, margin in zip(self.shape, self._margins, strict=True))[
             1:
         ]
 
     @property
     def _inside(self) -> tuple[slice, ...]:
+        """The box of the clip within the padded clip, frames first."""
         return tuple(slice(a, a + n) for n, (a, _) in zip(self.shape, self._margins, strict=True))
 
     def cosines(self, values: Array) -> Array:
@@ -155,6 +159,7 @@ class PatchGrid:
         return np.asarray(by_patch.reshape(counts)[np.ix_(*places)])
 
     def _added(self, columns: Array) -> Array:
+        """Sum one frame's patches (pixels of a patch, patches) at their places, to give (*axes)."""
         return add_patches(columns, self._padded, self.patch[1:], self.stride)[self._inside[1:]]
 
     @functools.cached_property

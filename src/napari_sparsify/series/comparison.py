@@ -37,7 +37,8 @@ class Comparison:
     change
         (frames, components, *axes): the union's estimate less the atoms', in half precision.
     labels
-        The class that was used in each `LABEL_CELL`.
+        The number of the union's class that was used in each cell of frames and pixels, on a grid
+        of cells of the shape `LABEL_CELL`.
     agreement, energy
         Sums over the scene, in units of the noise's variance: of the change times the atoms'
         residual, and of the change's square.
@@ -58,7 +59,9 @@ def compared(
 ) -> Comparison:
     """Filter `scene` with `union`, and compare the result with the atoms' estimate.
 
-    That estimate is the sum of the `mean_image` (components, *axes) and the `atoms`.
+    That estimate is the sum of the `mean_image` (components, *axes) and the `atoms`. `spacing` says
+    how densely the union is applied. The result holds a half-precision array of the scene's size,
+    which goes to a temporary file if it is large.
     """
     shape = (len(scene.frames), *mean_image.shape[1:])
     cell, label_cell = CELL[len(shape) - 1], LABEL_CELL[len(shape) - 1]
@@ -66,7 +69,11 @@ def compared(
     labels = Scratch(cell_counts(shape, label_cell), np.uint8)
 
     def compare(box: Region) -> Array:
-        """Store a box's change and labels. Return its terms of the `Comparison`'s four sums."""
+        """Store the change and labels of a `box`, frames first, and return four sums over it.
+
+        They are its terms of `agreement`, `energy` and `kept_by_union`, and the number of values
+        that the union reached.
+        """
         starts, outer = _clips_around(box, shape, union, spacing)
         values, variance = scene.read_marked(outer[1:], outer[0])
         origin = tuple(np.add(corner(outer), (0, *scene.origin)).tolist())
@@ -101,7 +108,11 @@ def compared(
 def _clips_around(
     box: Region, shape: Shape, union: Union, spacing: Spacing
 ) -> tuple[Array, Region]:
-    """Return the first frames of the clips that reach `box`, and the box to read for them."""
+    """Return the first frames of the clips that reach `box`, and the box to read for them.
+
+    A clip is as many consecutive frames as a patch is long. `shape` is the scene's, and it and both
+    boxes have the frames first.
+    """
     length = union.patch_shape[0]
     starts = spacing.clip_starts(shape[0], length)
     starts = starts[(starts + length > box[0].start) & (starts < box[0].stop)]
@@ -111,7 +122,10 @@ def _clips_around(
 
 
 def _filled(change: Array, reached: Array) -> Array:
-    """Give the pixels that lie on no clip's paths the mean change of their neighbours."""
+    """Give the pixels that lie on no clip's paths the mean change of their neighbours.
+
+    `change` is (components, frames, *axes), and `reached` (frames, *axes) is False at those pixels.
+    """
     if reached.all():
         return change
     total = ndimage.uniform_filter(change, 3, axes=PLANE)

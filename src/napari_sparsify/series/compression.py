@@ -65,7 +65,11 @@ class Packed:
     scales: Array
 
     def predictor(self) -> Callable[[Array], Array]:
-        """Return a function from a frame's traces (atoms,) to that frame on the whole canvas."""
+        """Return a function from a frame's traces (atoms,) to that frame on the whole canvas.
+
+        The frame is registered and in the movie's units: the mean image plus the atoms, without the
+        rest.
+        """
         images = self.images.astype(np.float32) * self.scales[:, None]
         images *= _tiles(self.step[None], self.counts.shape).repeat(self.counts.ravel(), 0)[:, 0]
         atoms = np.arange(len(images), dtype=np.int32)
@@ -90,7 +94,7 @@ def packed(
 
     `read` returns a run of the movie's frames, (frames, *axes), and `canvas` registers them.
     `step_at` takes the mean image and returns the step at each of its pixels. The traces are 16-bit
-    integers.
+    integers. The whole movie is held once more, registered, in memory or a temporary file.
     """
     tile = TILES[len(canvas.shape)]
     counts = tuple(math.ceil(n / side) for n, side in zip(canvas.shape, tile, strict=True))
@@ -125,6 +129,7 @@ def packed(
     across = int(np.clip(_VALUES_AT_ONCE // (frames * math.prod(tile)), 1, 36) ** (1 / len(tile)))
 
     def atoms_in_block(block: Region) -> list[tuple[Array, Array, Array]]:
+        """Return the `_atoms` of each tile in `block`, a box of the grid of tiles, in C order."""
         box = tuple(
             slice(s.start * side, s.stop * side) for s, side in zip(block, tile, strict=True)
         )
@@ -176,9 +181,11 @@ def _tiles(frames: Array, counts: Shape) -> Array:
 
 
 def _atoms(changes: Array) -> tuple[Array, Array, Array]:
-    """Return one tile's images, scales and traces (atoms, frames), as the store holds them.
+    """Return one tile's images (atoms, pixels), scales (atoms,) and traces (atoms, frames).
 
-    `changes` (frames, pixels) are the tile's departures from the mean image, in steps.
+    `changes` (frames, pixels) are the tile's departures from the mean image, in steps. Images and
+    traces are 16-bit integers, and an image times its trace and its scale is in steps. There may be
+    no atoms.
     """
     frames, pixels = changes.shape
     # Single precision would lose a faint atom beside a strong one.

@@ -19,7 +19,8 @@ from .responses import refitted
 class Blend:
     """A `union`'s part in a scene's estimate.
 
-    `change` and `labels` are those of a `Comparison`. `share`, from 0 to 1, is how much of that
+    `change` (frames, components, *axes) is the union's estimate less the atoms', and `labels` are
+    the classes that it used, both from a `Comparison`. `share`, from 0 to 1, is how much of that
     change is added to the atoms' estimate, and is the same in the whole scene.
     """
 
@@ -44,7 +45,8 @@ class Estimate:
     def frames(self, run: slice) -> Array:
         """Return denoised, registered frames (components, frames, *axes).
 
-        `run` is a slice of ``scene.frames``, and not of the whole series.
+        `run` is a slice of ``scene.frames``, and not of the whole series. With a blend, the noisy
+        frames are read again, to refit the onsets of responses.
         """
         scene, box = self.scene, whole(self.mean_image.shape[1:])
         frames = self.atoms.frames(run, box) + self.mean_image[:, None]

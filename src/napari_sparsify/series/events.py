@@ -50,6 +50,9 @@ def missed_atoms(
 ) -> tuple[Array, Array]:
     """Return `atoms` and `used`, extended by the significant events that the atoms leave.
 
+    An atom is given here by its trace alone, its weight in each frame. Each round adds one row for
+    every tile, which is zero and unused where the tile has no further event.
+
     Parameters
     ----------
     coarse
@@ -60,6 +63,8 @@ def missed_atoms(
         use. The others are zero.
     sides
         The shape of a coarse tile.
+    components
+        The number of real arrays that are denoised together, such as 2 for a complex series.
     skew
         (tiles,): the skewness of the shot noise in a pixel of the full tile.
     """
@@ -98,6 +103,7 @@ def _blobs(sides: Shape) -> list[Array]:
     """Return, for each width, Gaussians all over a tile: (blobs, pixels), with rows of norm 1."""
 
     def bells(side: int, width: float, spacing: float) -> Array:
+        """Return Gaussians (blobs, side) of norm 1 along one axis, about `spacing` apart."""
         count = math.ceil(side / spacing)
         centres = (np.arange(count)[:, None] + 0.5) * side / count - 0.5
         return unit_rows(np.exp(-0.5 * ((np.arange(side) - centres) / width) ** 2))

@@ -6,6 +6,9 @@ over the frames and an image of coefficients, and both are far cleaner than any 
 Tiles are handled in batches. Their arrays have the same number of atoms for every tile, and a mask
 `used` (tiles, atoms) says which are real. The others are zero. An axis of frames holds those of all
 components, one component after another.
+
+An array that is called `atoms` here holds only the traces, made orthonormal. A tile's *place* is
+its index in the grid of tiles, and a *block* is a box of that grid.
 """
 
 from __future__ import annotations
@@ -115,8 +118,8 @@ class LocalLowRank:
     def _factors(self, tiles: _Tiles) -> tuple[Array, Array, Array]:
         """Factor `tiles` into images (tiles, atoms, pixels) and traces (tiles, atoms, frames).
 
-        Also returns the share of the noise's variance that they keep,
-        (tiles, frames of a component).
+        Each tile's denoised `values` are ``images.T @ traces``, and unused atoms are zero. Also
+        returns the share of the noise's variance that they keep, (tiles, frames of a component).
         """
         values, level = tiles.values, tiles.level
         coarse = _coarsened(values.mT, tiles.shape).mT / level
@@ -140,7 +143,8 @@ class LocalLowRank:
     def _images_of(self, atoms: Array, used: Array, tiles: _Tiles) -> tuple[Array, Array]:
         """Project `tiles` on the orthonormal traces `atoms`, and denoise the resulting images.
 
-        Returns them, and the share of the noise that each keeps, (tiles, atoms).
+        `atoms` are (tiles, atoms, frames). Returns the images (tiles, atoms, pixels), and the share
+        of the noise that each keeps, (tiles, atoms).
         """
         images, shares = (atoms / tiles.level) @ tiles.values.mT, np.zeros(used.shape, np.float32)
         mean_images = tiles.mean_images[used.nonzero()[0]]
@@ -192,7 +196,23 @@ class _Tiles:
 
 
 class _Changes:
-    """The departures from the mean in a box of tiles, scaled so that all pixels have unit noise."""
+    """The departures from the mean in a box of tiles, scaled so that all pixels have unit noise.
+
+    `places` are all the tiles of a block, in C order. Their pixels are read once, for all frames.
+
+    Attributes
+    ----------
+    box, first
+        The pixels that the tiles cover, and the first tile's place.
+    values
+        (frames, *box): the departures, which are 0 where a pixel is out of view.
+    unseen
+        The mask of those values that are out of view, or None if there are none.
+    flat_and_mean
+        (2, *box): an image of ones and the first component's mean image, both scaled as the values.
+    skew
+        (*box): the skewness of the noise.
+    """
 
     def __init__(
         self, scene: Scene, mean_image: Array, tiling: Tiling, places: list[Shape]
@@ -256,10 +276,12 @@ class _Changes:
 
 
 def _row_norms(images: Array) -> Array:
+    """Return the norm of each row, keeping the last axis with length 1."""
     return np.sqrt(row_energy(images))[..., None]
 
 
 def _coarse_shape(shape: Shape) -> Shape:
+    """Return the shape of a tile at the lower resolution in which atoms are looked for."""
     return tuple(math.ceil(_LOW_FREQUENCY_SHARE * side) for side in shape)
 
 

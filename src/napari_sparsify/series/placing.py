@@ -21,9 +21,10 @@ def placed(
 ) -> Array:
     """Return the box `view` of the canvas `registered`, moved by `offsets`.
 
-    Each pixel is read from its position less its offset. `offsets` are (axes, *nodes) in pixels, at
-    nodes that evenly span a whole frame of the shape `frame`. The canvas's first pixel is at
-    `start` in that frame.
+    `registered` (*axes) is one frame on the *canvas*, the grid that all registered frames share.
+    Each pixel is read from its position less its offset, and beyond the canvas the nearest pixel
+    stands in. `offsets` are (axes, *nodes) in pixels, at nodes that evenly span a whole frame of
+    the shape `frame`. The canvas's first pixel is at `start` in that frame.
     """
     places = [at + np.arange(size) for at, size in zip(start, registered.shape, strict=True)]
     for axis in reversed(range(registered.ndim)):
@@ -47,7 +48,8 @@ def _tents(places: Array, size: int, count: int) -> Array:
 def _interpolated(values: Array, axis: int, span: slice, distance: Array) -> Array:
     """Return the pixels in `span` along `axis`, each read from `distance` pixels further on.
 
-    They are interpolated by Lagrange's polynomial through the `_TAPS`.
+    They are interpolated by Lagrange's polynomial through the `_TAPS`. `distance` broadcasts
+    against the result, which has all of the other axes.
     """
     if not distance.any():
         return values[*[slice(None)] * axis, span]

@@ -1,4 +1,10 @@
-"""Denoising a registered series: its mean image, its atoms, and a union of transforms."""
+"""Denoising a registered series: its mean image, its atoms, and a union of transforms.
+
+A *scene* is the frames that show one view. Its *atoms* are a local low-rank model of what changes
+in it, and the *union* filters space-time patches with several learned transforms. The *blend* mixes
+those two estimates, and the union's *share* in it is from 0 to 1. A *quick* union has few classes,
+and no trial of other patches.
+"""
 
 from __future__ import annotations
 
@@ -70,6 +76,7 @@ class SeriesPrior:
 
     @property
     def models(self) -> tuple[Model, ...]:
+        """The models of the prior for the mean image. The union is not among them."""
         return self.still.models
 
     @property
@@ -119,6 +126,7 @@ class SeriesPrior:
         """Return the scene's denoised mean image (components, *axes), and its atoms.
 
         `pattern` is the variance of a fixed pattern, divided by that of the mean image's noise.
+        `variance_factor` is as for calling the prior.
         """
         with portion(0.1):
             mean_variance = scene.mean_variance * (1 + pattern)
@@ -135,8 +143,9 @@ class SeriesPrior:
     ) -> tuple[Union, Spacing]:
         """Return the union for a scene, and how densely to apply it.
 
-        If a quick union's share is under `_MINOR_SHARE`, that one is kept, and in a large scene
-        it is applied sparsely.
+        A union that was given is used as it is. Otherwise a quick one is learned first, and is all
+        that a `SPARSE` prior gets. If its share on the `probe` is under `_MINOR_SHARE`, it is kept,
+        and in a large scene it is applied sparsely. If not, a full union is learned.
         """
         asked = self.union
         sample = [] if isinstance(asked, Union) else sample_of(scene)

@@ -1,4 +1,8 @@
-"""A series as the filters read it: registered, in units of its noise, and divided into scenes."""
+"""A series as the filters read it: registered, in units of its noise, and divided into scenes.
+
+In shapes, ``*axes`` are a frame's spatial axes, and *components* are real arrays that are denoised
+together. A *box* has a slice for each of those axes, and a *run* is a slice of frames.
+"""
 
 from __future__ import annotations
 
@@ -83,15 +87,20 @@ class Scene:
 
     @classmethod
     def of(cls, registered: RegisteredFrames, frames: Array, levels: Array) -> Scene:
-        """Make the scene of these `frames`, whose noise has the variances `levels` (frames,).
+        """Make the scene of the frames with the numbers `frames`, by reading them all once.
 
-        The mean weighs each frame by the inverse of its level. Pixels that no frame shows are
-        filled in from their surroundings.
+        `levels` (frames,) has the variance of each one's noise, at any scale, and the mean weighs
+        each frame by its inverse. Pixels that no frame shows are filled in from their surroundings.
         """
         box = whole(registered.values.shape[2:])
         weights = (levels.min() / levels).astype(np.float32)
 
         def sums(run: slice) -> Array:
+            """Return five sums over a `run` of the frames in view, as (5, components, *axes).
+
+            They are of the weighted values, their variance and their weights, and then of the
+            unweighted variance and the number of frames.
+            """
             values, variance = registered.read(frames[run], box)
             run_weights = weights[run]
             seen, ones = (variance > 0).astype(np.float32), np.ones_like(run_weights)
@@ -123,10 +132,12 @@ class Scene:
 
     @property
     def origin(self) -> Shape:
+        """The position of the first pixel in the whole image."""
         return self.registered.origin
 
     @property
     def photon(self) -> float:
+        """What one photon adds to a value, or 0 without shot noise."""
         return self.registered.photon
 
     def read(self, box: Region, run: slice = slice(None)) -> tuple[Array, Array]:

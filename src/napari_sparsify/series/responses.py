@@ -3,6 +3,9 @@
 Every filter spreads an onset over the frames around it, which lowers the first. That loss is too
 faint to find in the residual. But the atoms' traces tell when something begins, and their images
 tell where, so one number is left to fit. Nothing is added that the atoms do not already show.
+
+An *atom* is an image in a tile of the frame, with a *trace*: its weight in each frame. The *union*
+is the filter of space-time patches whose estimate is blended with the atoms'.
 """
 
 from __future__ import annotations
@@ -61,9 +64,10 @@ def onsets_in(traces: Array, images: Array) -> Array:
 def refitted(atoms: Atoms, deviation: Array, run: slice, residual: Array, change: Array) -> Array:
     """Return the correction to add to the blended estimate of a `run` of a scene's frames.
 
-    Along each atom's image, the estimate's `residual` goes back at an onset, and the union's
-    `change` is taken out again where it blurs. Those two and the result are
-    (components, frames, *axes). `deviation` (*axes) is the noise's standard deviation.
+    `residual` is the noisy frames less that estimate, and `change` is what the union has added to
+    the atoms' estimate. Along each atom's image, the residual goes back at an onset, and the change
+    is taken out again where it blurs. Those two and the result are (components, frames, *axes).
+    `deviation` (*axes) is the noise's standard deviation.
     """
     correction = np.zeros_like(residual)
     for place, tile in atoms.tiles.items():
@@ -89,8 +93,9 @@ def refitted(atoms: Atoms, deviation: Array, run: slice, residual: Array, change
 def lost_flashes(denoised: Array, residual: Array, variance: Array) -> Array:
     """Return what the `residual` holds of flashes: spots that are significant in one frame only.
 
-    `variance` is that of the noise, and all arrays are (components, frames, *axes). The fit is the
-    same as for the spots of a single image.
+    The residual is the noisy frames less the `denoised` ones, so adding the result to those
+    restores the flashes. `variance` is that of the noise, and all arrays are (components, frames,
+    *axes). The fit is the same as for the spots of a single image.
     """
     frames = np.pad(np.arange(denoised.shape[1]), _FLASH_GAP, "reflect")
     earlier, later = frames[: -2 * _FLASH_GAP], frames[2 * _FLASH_GAP :]

@@ -1,4 +1,7 @@
-"""Sorting a series's frames into scenes, so that none leaves a ghost in another."""
+"""Sorting a series's frames into scenes, so that none leaves a ghost in another.
+
+A *scene* is the frames that show one view, wherever they lie in the series.
+"""
 
 import functools
 import math
@@ -55,7 +58,9 @@ def scenes_of(detail: Array, level: Array, sides: Shape) -> list[Array]:
     """Sort frames into scenes, and return the indices of each scene's frames in ascending order.
 
     `detail` is from `detail_of`, for planes of the shape `sides`. `level` (frames,) is the variance
-    of each frame's noise. A scene may come back after another.
+    of each frame's noise. A scene may come back after another. The blank frames of a closed shutter
+    form one more scene. Every pair of frames is compared, so memory grows with the square of their
+    number.
     """
     weights = _band(sides)[1]
     planes = detail.shape[1] // weights.size

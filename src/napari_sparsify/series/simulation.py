@@ -12,9 +12,10 @@ from ..core.types import Array
 def firing_neurons(shake: float = 0.0) -> tuple[Array, Array, Array]:
     """Simulate calcium imaging of 25 cells, at about three photons a pixel.
 
-    Returns the clean movie and the noisy one, both (160, 112, 112), and the cells' labels
-    (112, 112) in the coordinates of the scene before it moves. It moves by `shake` pixels RMS along
-    each axis.
+    Returns the clean movie and the noisy one, both (160, 112, 112), and the cells' labels (112,
+    112) in the coordinates of the scene before it moves. It moves by `shake` pixels RMS along each
+    axis. The movies are in photons, the labels are 0 outside the cells, and every call gives the
+    same draw.
     """
     frames, side = 160, 112
     rng = np.random.default_rng(0)

@@ -94,7 +94,8 @@ def significant_part(traces: Array, doubts: Array) -> Array:
 
     That is their single large steps, and their busy time scales. `doubts` broadcasts against the
     traces, from 0 if a trace surely holds something to 1 if it may not. The higher the doubt, the
-    more evidence a brief step needs.
+    more evidence a brief step needs. The result has the traces' shape, and keeps their smoothest
+    band in any case.
     """
     levels = traces.shape[-1].bit_length() - 1
     bands = _analysed(traces, levels)

@@ -50,7 +50,10 @@ class Paths:
 
     @classmethod
     def of(cls, displacements: Array) -> Paths:
-        """Make paths of `displacements` (2, frames, *axes), in pixels along the last two axes."""
+        """Make paths of `displacements` (2, frames, *axes), in pixels along the last two axes.
+
+        The path of the pixel x lies at x plus the displacement in each frame.
+        """
         shape, whole = displacements.shape[1:], np.rint(displacements)
         rows = whole[0].astype(np.intp) + np.arange(shape[-2])[:, None]
         columns = whole[1].astype(np.intp) + np.arange(shape[-1])
@@ -110,13 +113,17 @@ def paths_through(frames: Array) -> Paths:
 
 
 def _blurred_in_time(frames: Array, width: float) -> Array:
+    """Blur the first axis with a Gaussian of `width` frames, or not at all if that is 0."""
     return np.tensordot(gaussian_matrix(len(frames), width), frames, 1) if width else frames
 
 
 def _fitted_shifts(down: Array, across: Array, changes: Array, time_blur: float) -> Array:
     """Return the shifts (2, frames, *nodes) that best explain the `changes`, by least squares.
 
-    `down` and `across` are the gradients along the last two axes. `time_blur` is in frames.
+    `down` and `across` are the gradients along the last two axes, and broadcast against `changes`
+    (frames, *axes). Around each node, ``down * shifts[0] + across * shifts[1]`` is fitted to the
+    changes, so the shifts are in those arrays' pixels. The nodes lie every `_NODE_STEP` pixels, and
+    `time_blur` is in frames.
     """
 
     def mean(product: Array) -> Array:

@@ -1,4 +1,9 @@
-"""Denoising frames with a union of space-time transforms, clip by clip."""
+"""Denoising frames with a union of space-time transforms, clip by clip.
+
+A *clip* is as many consecutive frames as a patch is long, and a patch's *cosines* are its DCT
+coefficients. The union has several *classes*, each with a transform of the strongest cosines, and
+every patch is filtered by the class that suits it.
+"""
 
 from __future__ import annotations
 
@@ -110,9 +115,10 @@ def filtered(
 
 
 def _shrink(union: Union, cosines: Array) -> tuple[Array, Array]:
-    """Denoise `cosines` (cosines, patches) in place.
+    """Denoise `cosines` (cosines, patches), which have unit noise, in place.
 
-    Returns the share of the noise's variance that each patch keeps, and its class.
+    Returns the share of the noise's variance that each patch keeps, and the number of its class.
+    Both are (patches,).
     """
     modelled, labels = union.classes.denoised(cosines[union.rows].T)
     cosines[union.rows] = 0

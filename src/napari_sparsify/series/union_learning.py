@@ -1,4 +1,8 @@
-"""Learning a union of transforms from a recording: the shape of its patches, and their classes."""
+"""Learning a union of transforms from a recording: the shape of its patches, and their classes.
+
+Each *class* of a union is a transform for one kind of space-time patch. A patch's *cosines* are its
+DCT coefficients, and a *clip* is as many consecutive frames as a patch is long.
+"""
 
 from __future__ import annotations
 
@@ -59,9 +63,10 @@ _TRIAL_BOXES = 4
 _MIN_GAIN_Z_SCORE = 2.0
 _MIN_GAIN = 0.0015
 
-# Boxes of a recording: their values and variance, as `Scene.read_marked` gives them.
+# Boxes of a recording: their values and their noise's variance, both (components, frames, *axes).
+# As `Scene.read_marked` gives it, the variance is negative where a pixel is out of view.
 Sample = Sequence[tuple[Array, Array]]
-# A patch's shape, and whether it follows motion.
+# A patch's shape, frames first, and whether it follows motion.
 Choice = tuple[Shape, bool]
 
 
@@ -89,7 +94,10 @@ class UnionSettings:
     iterations: int | None = None
 
     def quick(self) -> UnionSettings:
-        """Return the settings for a few classes of the usual patch, with no trial of others."""
+        """Return the settings for a few classes of the usual patch, with no trial of others.
+
+        Any `length` that was set is overridden, but a set number of `classes` stays.
+        """
         return replace(
             self, most_classes=_MAX_QUICK_CLASSES, length=_PATCH_LENGTHS[1], may_follow_motion=False
         )
@@ -103,6 +111,7 @@ def fixed_union(shape: Shape) -> Union:
     patch = tuple(map(min, (_PATCH_LENGTHS[1], *_PATCH_SIDES[len(shape) - 1]), shape))
     unit = np.ones((1, 1), np.float32)
     shares = unit.repeat(MIRRORS, axis=0) / MIRRORS
+    # The one cosine is that of frequency 0, and its huge variance lets it pass unshrunk.
     classes = Classes(np.zeros((1, len(patch)), int), 0 * unit, unit[None], 1e6 * unit, shares)
     return Union.of_classes(classes, patch, False)
 
@@ -191,7 +200,10 @@ def _best_of(choices: list[Choice], sample: Sample, rng: np.random.Generator) ->
 
 
 def _activity(box: tuple[Array, Array]) -> float:
-    """Return the variance over time of a box's local means, divided by the noise's variance."""
+    """Return the variance over time of a box's local means, divided by the noise's variance.
+
+    `box` is one item of a `Sample`, of which only the first component counts.
+    """
     values, variance = (blurred(array[0], 2.0, 4) for array in (box[0], np.abs(box[1])))
     return float(np.mean(values.var(axis=0) / variance.mean(axis=0)))
 
@@ -204,7 +216,10 @@ def _learned(
     iterations: int,
     rng: np.random.Generator,
 ) -> Union:
-    """Learn a union of `count` classes for one choice of patch."""
+    """Learn a union of `count` classes for one choice of patch.
+
+    `patch` is its shape, frames first. `iterations` are made after the last class has been added.
+    """
     with portion(0.2):
         patches, cosines = _training_patches(sample, patch, follows_motion, count, rng)
     with portion(0.8):
@@ -220,7 +235,9 @@ def _training_patches(
 ) -> tuple[Array, Array]:
     """Return patches (patches, cosines) from which to learn `count` classes, and their cosines.
 
-    Only the cosines with most energy are kept. They are returned as `Classes.cosines` has them.
+    The patches are in units of the noise's standard deviation, and have only the cosines with most
+    energy. The second result says which those are: (cosines, axes) has the frequency index of each
+    along each axis of a patch, in the order that `Classes.cosines` needs.
     """
     clips = [
         (values[:, start : start + patch[0]], variance[:, start : start + patch[0]])
@@ -235,6 +252,7 @@ def _training_patches(
     order = rng.permutation(len(clips))[:needed].tolist()
 
     def cosines_of(number: int) -> list[Array]:
+        """Return the (cosines, patches) of each component of the clip with this `number`."""
         clip = Clip.of(*clips[number], follows_motion)
         grid = PatchGrid(patch, clip.seen.shape, stride, (number,) * (len(patch) - 1))
         return list(map(grid.cosines, clip.values))
