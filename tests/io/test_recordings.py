@@ -279,3 +279,10 @@ def test_imod_s_bytes_are_unsigned(tmp_path):
         file.seek(152)
         file.write(b"IMOD")
     assert nsp.read_image(path).max() == 200
+
+
+def test_each_numbered_frame_is_read_by_its_own_metadata(tmp_path):
+    for number, photometric in enumerate(("minisblack", "miniswhite")):
+        tifffile.imwrite(tmp_path / f"t{number}.tif", MOVIE[number], photometric=photometric)
+    alone = [nsp.read_image(file).data for file in sorted(tmp_path.iterdir())]
+    assert_array_equal(nsp.read_image(tmp_path), alone)

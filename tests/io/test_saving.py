@@ -243,3 +243,10 @@ def test_models_take_file_names_and_are_saved_only_as_npz(tmp_path):
         model.save(path)
     with pytest.raises(ValueError, match="truth value"):
         bool(image == image + 1)
+
+
+def test_an_empty_folder_takes_a_store(tmp_path):
+    (path := tmp_path / "a.ome.zarr").mkdir()
+    result = nsp.denoise(noisy(picture(32)), method="dct")
+    result.save(path)
+    assert_array_equal(nsp.read_image(path), result.image)

@@ -189,21 +189,20 @@ def as_channels(given: Sequence[Input], _: Sequence[Input]) -> Later:
 
 
 def as_noisy(given: Sequence[Input], sources: Sequence[Input]) -> Later:
-    """Convert inputs to one `Image` to denoise, as `as_channels` does.
-
-    The unedited magnitude of an MRI reconstruction is replaced by its complex values, whose noise
-    has a mean of zero and so leaves no Rician floor.
-    """
+    """Convert inputs to one `Image` to denoise, by `as_channels` and `with_phase`."""
     channels = as_channels(given, sources)
+    return lambda: with_phase(channels())
 
-    def with_phase() -> Image:
-        image: Image = channels()
-        if (origin := image.reconstruction) is None:
-            return image
-        values = origin.image.reshape(image.shape)
-        return replace(image, data=values) if np.array_equal(image.data, abs(values)) else image
 
-    return with_phase
+def with_phase(image: Image) -> Image:
+    """Replace the unedited magnitude of an MRI reconstruction by its complex values.
+
+    Their noise has a mean of zero, and so leaves no Rician floor. Other images are unchanged.
+    """
+    if (origin := image.reconstruction) is None:
+        return image
+    values = origin.image.reshape(image.shape)
+    return replace(image, data=values) if np.array_equal(image.data, abs(values)) else image
 
 
 def as_model(given: Sequence[Input], _: Sequence[Input]) -> Later:

@@ -1,7 +1,6 @@
 """Command-line options that are made from a function's keywords and their docstring."""
 
 import argparse
-import ast
 import inspect
 import os
 import re
@@ -175,9 +174,9 @@ def as_options(message: str, keywords: Collection[str]) -> str:
         name, value = match[1], match[2] or ""
         if name not in keywords:
             return match[0]
-        if value[:1] in ("(", "[", "'", '"'):
-            literal = ast.literal_eval(value)
-            value = literal if isinstance(literal, str) else ",".join(map(str, literal))
+        if value[:1] in ("(", "["):
+            value = ",".join(re.findall(r"-?\w+", value))
+        value = value.strip("'\"")
         if name in _SWITCHES and value in ("True", "False"):
             return flag(name if value == "True" else f"no_{name}")
         return f"{flag(name)} {value.lower() if value.lower() in _CONSTANTS else value}".strip()

@@ -319,7 +319,7 @@ class Denoised(ImageResult):
 
     @cached_property
     def uncertainty(self) -> Source:
-        """The RMS error to expect at each pixel, with no reference. It costs one more run."""
+        """The RMS error to expect at each pixel, with no reference. It denoises once more."""
         return self._map(error_maps.uncertainty)
 
     @cached_property
@@ -476,7 +476,7 @@ class Denoised(ImageResult):
         Returns
         -------
         The frames that were filtered together with `frame`, and the atoms over those: one a row,
-        of length 1, strongest first. Where nothing changes, there are none.
+        of norm 1, strongest first. Where nothing changes, there are none.
         """
         point = point_key(self.axes.shape, self._series(), pixel, frame)
         with self._running():

@@ -1,7 +1,9 @@
 """Summing one frame's values and noise over the pixels of each ROI.
 
 A *group* is those pixels of an ROI that add to one row of the table. "Colours" are the three of an
-RGB image, and one for any other. Values are in the image's units.
+RGB image, and one for any other. Values are in the image's units. A `Canvas` is the grid on which
+all frames are in register. A registered frame covers its own extent there, and a *rim* around that
+for pixels that non-rigid motion has moved beyond it.
 """
 
 from __future__ import annotations
@@ -143,6 +145,7 @@ class RoiPixels:
         places, seen = self._places, np.isfinite(maps[0])
         darkest = [_darkest(colour[..., ::3, ::3]) for colour in np.where(seen, maps[1], np.nan)]
         if canvas is not None and canvas.moves:
+            # Count the ROIs' places from the corner of this frame's part of the canvas.
             corner = [span.start for span in canvas.view(frame, rim=True)]
             places = places + (canvas.home - corner)[:, None]
             maps = np.stack([registered_pixels(layer, seen, canvas, frame) for layer in maps])
@@ -150,6 +153,7 @@ class RoiPixels:
         nearest = np.clip(places, 0, np.array(seen.shape[1:])[:, None] - 1)
         seen = seen[:, *nearest] & (nearest == places).all(axis=0)
         values = np.where(seen, maps[:, :, *nearest], 0).swapaxes(0, 1)
+        is_relit = canvas is not None and light is not None
         if canvas is not None and light is not None:
             change = light[:, *self._places] - canvas.register(light, frame)[:, *nearest]
             factors = np.clip(np.exp(change), 1 / _MAX_LIGHT_FACTOR, _MAX_LIGHT_FACTOR)
@@ -166,7 +170,7 @@ class RoiPixels:
             intensities = map(total, (raw, denoised, denoised + floor))
             gain = count * shared * max(profile.gain, profile.photon)
             variances = total(variance) + changing, fixed
-            others = gain, count * darkest[part], count * (light is not None)
+            others = gain, count * darkest[part], count * is_relit
             sums.append([total(), count, *intensities, *variances, *others])
         return FrameSums(np.array(sums).swapaxes(0, 1), values[:, 0], seen)
 
@@ -182,7 +186,7 @@ class RoiPixels:
 
 
 def registered_pixels(values: Array, seen: Array, canvas: Canvas, frame: int) -> Array:
-    """Register one `frame`'s values (colours, *axes), as `Canvas.register` does.
+    """Register one `frame`'s values (colours, *axes). The result is larger by the canvas's rim.
 
     Pixels that are not `seen` are first filled from their neighbours, so that they do not ring.
     """

@@ -48,5 +48,5 @@ def summaries_of(registered: Source, series: int, motion: Motion | None) -> Summ
         highest = np.fmax(highest, peaks)
     mean, square = sums[1:] / np.where(sums[0], sums[0], np.nan)
     images = offset + mean, highest, np.sqrt(np.maximum(square - mean**2, 0))
-    dtype = np.finfo(registered.dtype).dtype
+    dtype = np.finfo(np.result_type(registered.dtype, np.float32)).dtype
     return Summaries(*(image.squeeze(series).astype(dtype) for image in images))

@@ -100,7 +100,7 @@ def read(path: Path) -> list[Scene]:
             dtype,
         )
         name = "" if described is None else described.get("Name", "")
-        scenes.append(Scene(Image(data, axes, name), (path,), number or 0))
+        scenes.append(Scene(Image(data, axes, name), (path,)))
     return scenes
 
 

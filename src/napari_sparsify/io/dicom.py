@@ -74,7 +74,7 @@ def _scenes(series: Series) -> list[Scene]:
     try:
         images = _images(series)
     except InputError as error:
-        return [refused(name, files, 0, str(error))]
+        return [refused(name, files, str(error))]
     identity.check(files)
     scenes = []
     for number, image in enumerate(images):
@@ -84,9 +84,7 @@ def _scenes(series: Series) -> list[Scene]:
         data = lazy_array(
             files[:1], reopen, getitem, image.shape, unit, image.dtype, handle=image.data
         )
-        scenes.append(
-            Scene(replace(image, data=data, name=f"{name} {image.name}".strip()), files, number)
-        )
+        scenes.append(Scene(replace(image, data=data, name=f"{name} {image.name}".strip()), files))
     return scenes
 
 

@@ -119,9 +119,9 @@ def read(path: Path) -> list[Scene]:
         members = list(_members(file))
         movies = [m for m in members if _text(m.attrs.get("neurodata_type")) in _NWB_MOVIES]
         if movies:
-            return [_nwb_movie(path, number, movie) for number, movie in enumerate(movies)]
+            return [_nwb_movie(path, movie) for movie in movies]
         pictures = [m for m in members if isinstance(m, h5py.Dataset) and _is_picture(m)]
-        return [_scene(path, n, data, data.name, _axes(data)) for n, data in enumerate(pictures)]
+        return [_scene(path, data, data.name, _axes(data)) for data in pictures]
 
 
 def holds_images(path: Path) -> bool:
@@ -139,21 +139,21 @@ def _is_picture(data: Any) -> bool:
     return data.dtype.kind in "biufc" and sum(size >= _LEAST_SIDE for size in data.shape or ()) > 1
 
 
-def _scene(given: Path, number: int, data: Any, name: str, axes: list[Axis]) -> Scene:
+def _scene(given: Path, data: Any, name: str, axes: list[Axis]) -> Scene:
     """Return a dataset as a scene of the file `given`, which may only link to it.
 
-    `number` is its number among the file's scenes, and `data` is the h5py dataset. The scene is
-    refused if a codec or a part of a virtual dataset is missing.
+    `data` is the h5py dataset. The scene is refused if a codec or a part of a virtual dataset is
+    missing.
     """
     folder = (path := Path(data.file.filename)).parent
     sources = {source.file_name for source in data.virtual_sources()} if data.is_virtual else ()
     # The missing parts of a virtual dataset would be read as zeros.
     if lacking := [source for source in sources if not (folder / source).exists()]:
-        return refused(name.lstrip("/"), (given,), number, f"its part {min(lacking)} is missing.")
+        return refused(name.lstrip("/"), (given,), f"its part {min(lacking)} is missing.")
     try:
         require_codecs(data)
     except InputError as error:
-        return refused(name.lstrip("/"), (given,), number, str(error))
+        return refused(name.lstrip("/"), (given,), str(error))
     note_input(path, *(folder / source for source in sources if source != "."))
     # The unit is rounded up to whole chunks of the file, so that each is decompressed once.
     stored = data.chunks or [1] * data.ndim
@@ -163,7 +163,7 @@ def _scene(given: Path, number: int, data: Any, name: str, axes: list[Axis]) -> 
     ]
     opener = partial(_Dataset, path.absolute(), data.name)
     values = lazy_array([path], opener, operator.getitem, data.shape, unit, data.dtype)
-    return Scene(Image(values, Axes.of(axes), name.lstrip("/")), (given,), number)
+    return Scene(Image(values, Axes.of(axes), name.lstrip("/")), (given,))
 
 
 def _axes(data: Any) -> list[Axis]:
@@ -188,7 +188,7 @@ def _axes(data: Any) -> list[Axis]:
     return axes
 
 
-def _nwb_movie(path: Path, number: int, series: Any) -> Scene:
+def _nwb_movie(path: Path, series: Any) -> Scene:
     """Return an NWB image series as a scene. Its axes are time, x, y, and then any z or colour.
 
     `series` is its h5py group. If that has a conversion or an offset, the values are scaled to
@@ -198,7 +198,7 @@ def _nwb_movie(path: Path, number: int, series: Any) -> Scene:
     if data is None or not _is_picture(data) or data.size == 0:
         files = ", ".join(map(_text, series.get("external_file", ())))
         why = f"its frames are in other files. Open those: {files}." if files else "it is empty."
-        return refused(series.name.lstrip("/"), (path,), number, why)
+        return refused(series.name.lstrip("/"), (path,), why)
     time = Axis.named("t", len(data))
     if "timestamps" in series and series["timestamps"].shape == (len(data),):
         time = Axis.at("t", series["timestamps"][:], "s")
@@ -211,7 +211,7 @@ def _nwb_movie(path: Path, number: int, series: Any) -> Scene:
         unit = _text(grid.attrs.get("unit", "meters"))
         for place, (axis, step) in enumerate(zip(space, grid[:].tolist(), strict=False)):
             space[place] = Axis.named(axis.name, axis.size, step, unit).in_unit("µm")
-    scene = _scene(path, number, data, series.name, [time, *space])
+    scene = _scene(path, data, series.name, [time, *space])
     factor = float(data.attrs.get("conversion", 1))
     offset = float(data.attrs.get("offset", 0))
     if (factor, offset) == (1, 0):

@@ -66,7 +66,7 @@ def read(path: Path) -> list[Scene]:
             try:
                 scenes.append(_scene(path, number, image))
             except ValueError as error:
-                scenes.append(refused(image.path, (path,), number, str(error)))
+                scenes.append(refused(image.path, (path,), str(error)))
     return scenes
 
 
@@ -105,4 +105,4 @@ def _scene(path: Path, number: int, image: Any) -> Scene:
     chunk = plane_chunks(axes.shape, len(axes) if axes.colour else 2)
     opener = partial(_open_image, number, path.absolute())
     data = lazy_array([path], opener, _OpenImage.read, axes.shape, chunk, image.dtype)
-    return Scene(Image(data, axes, image.path), (path,), number)
+    return Scene(Image(data, axes, image.path), (path,))

@@ -102,4 +102,4 @@ def _scene(path: Path, file: Any, position: int) -> Scene:
         chunk,
         file.dtype,
     )
-    return Scene(Image(data, axes, name), (path,), position)
+    return Scene(Image(data, axes, name), (path,))

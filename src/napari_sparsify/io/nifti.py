@@ -178,7 +178,7 @@ def read(path: Path) -> list[Scene]:
     sidecars = bids.read_sidecars(path)
     magnitude = not any(records) and _is_magnitude(path, sidecars)
     image = Image(data, Provenance(axes, header, sidecars).attached(), magnitude=magnitude)
-    return [Scene(image, (path,), 0, record)]
+    return [Scene(image, (path,), record)]
 
 
 def _nearest_unit(unit: str | None) -> str | None:

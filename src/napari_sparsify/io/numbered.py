@@ -109,7 +109,7 @@ def scenes_of(sequence: FileSequence, open_file: OpenFile) -> list[Scene]:
     try:
         places = _counters(sequence)
     except InputError as error:
-        return [refused(sequence.name, tuple(sequence.files.values()), 0, str(error))]
+        return [refused(sequence.name, tuple(sequence.files.values()), str(error))]
     keys = sorted(sequence.files, key=itemgetter(*places))
     files = tuple(sequence.files[key] for key in keys)
     axes, notes = _axes_of(sequence, places)
@@ -126,9 +126,9 @@ def scenes_of(sequence: FileSequence, open_file: OpenFile) -> list[Scene]:
     ):
         images["a stack each"] = _stacked(first, axes, files, open_file)
     scenes = []
-    for number, (way, image) in enumerate(images.items()):
+    for way, image in images.items():
         name = f"{sequence.name}, {way}" if len(images) > 1 else sequence.name
-        scenes.append(Scene(replace(image, name=name, notes=notes + image.notes), files, number))
+        scenes.append(Scene(replace(image, name=name, notes=notes + image.notes), files))
     return scenes
 
 
@@ -193,6 +193,15 @@ def _loaded(open_file: OpenFile, file: Path) -> Array:
     return load(open_file(file).data)
 
 
+def _tiff_frame(open_file: OpenFile, file: Path) -> Array:
+    """Read a TIFF's pixels, and its slower metadata only if that may change their values."""
+    with tifffile.TiffFile(file) as tiff:
+        is_plain = tiff.pages.first.photometric == tifffile.PHOTOMETRIC.MINISBLACK
+        if is_plain and "cf" not in (tiff.imagej_metadata or {}):
+            return tiff.asarray()
+    return _loaded(open_file, file)
+
+
 def _read_whole(
     files: Sequence[Path],
     leading: Shape,
@@ -220,9 +229,9 @@ def _stacked(first: Image, axes: list[Axis], files: Sequence[Path], open_file: O
     """
     leading = tuple(axis.size for axis in axes)
     read = partial(_loaded, open_file)
-    # A plain frame needs none of the metadata, which takes several times as long to read.
-    if files[0].suffix.lower().startswith(".tif") and first.ndim == 2:
-        read = tifffile.imread if np.array_equal(tifffile.imread(files[0]), first) else read  # type: ignore[assignment]
+    is_tiff_frame = files[0].suffix.lower().startswith(".tif") and first.ndim == 2
+    if is_tiff_frame and np.array_equal(tifffile.imread(files[0]), first):
+        read = partial(_tiff_frame, open_file)
     data = lazy_array(
         files,
         tuple,  # there is no handle to open

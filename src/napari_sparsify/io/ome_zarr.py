@@ -51,8 +51,7 @@ def open_watched(root: Path, inside: str = "", checksums: Mapping[str, int] | No
 
 def read(path: Path) -> list[Scene]:
     """Return a scene for each multiscale image and each plain array in a zarr store."""
-    images = enumerate(_images(open_watched(path), ""))
-    return [Scene(image, (path,), number, record) for number, (image, record) in images]
+    return [Scene(image, (path,), record) for image, record in _images(open_watched(path), "")]
 
 
 def _images(node: Any, name: str) -> Iterator[tuple[Image, Mapping[str, Any] | None]]:

@@ -36,15 +36,13 @@ _READERS: weakref.WeakValueDictionary[str, _Reader] = weakref.WeakValueDictionar
 class Scene:
     """One image of a file.
 
-    `files` are all the files that it is stored in, and `start` is its number or offset in the
-    first. Together they tell when two files of a set hold the same image. `record` is what we saved
-    with it. `refusal` says why its pixels cannot be read, and is empty if they can. If it is
-    `incomplete`, its image is what a truncated file still holds.
+    `files` are all the files that it is stored in, and `record` is what we saved with it. `refusal`
+    says why its pixels cannot be read, and is empty if they can. If it is `incomplete`, its image
+    is what a truncated file still holds.
     """
 
     image: Image
     files: tuple[Path, ...]
-    start: int = 0
     record: Mapping[str, Any] | None = None
     refusal: str = ""
     incomplete: bool = False
@@ -197,16 +195,16 @@ def files_of_array(name: str) -> Sequence[Path]:
     return reader.files if (reader := _READERS.get(name)) else ()
 
 
-def refused(name: str, files: tuple[Path, ...], start: int, why: str) -> Scene:
+def refused(name: str, files: tuple[Path, ...], why: str) -> Scene:
     """Return a scene that stands for an unreadable one, and whose pixels raise the error `why`.
 
     It keeps the scenes' numbering, so the file's other scenes can still be opened. `name` is its
-    image's, and `files` and `start` are as in `Scene`.
+    image's, and `files` are as in `Scene`.
     """
     # An ordinary plane stands in, so that no complaint about its shape hides the cause.
     axes = Axes.of([Axis.named(letter, 64) for letter in "yx"])
     data = lazy_array(files[:1], tuple, partial(_refuse, why), axes.shape, axes.shape, "u1")
-    return Scene(Image(data, axes, name), files, start, refusal=why)
+    return Scene(Image(data, axes, name), files, refusal=why)
 
 
 def _refuse(why: str, *_: object) -> Array:

@@ -166,7 +166,7 @@ def _scene(
     image = with_plain_colours(Image(data, axes, name, tuple(coarser)), page, series.kind)
     if described is None:
         image = imagej.calibrated(tiff.imagej_metadata or {}, image)
-    return Scene(image, tuple(files), page.offset, record)
+    return Scene(image, tuple(files), record)
 
 
 def _end_of(page: Any) -> int:

@@ -87,7 +87,8 @@ def _add_level(folder: Path, level: int, slots: Slots, finer: Any) -> Any:
 def _finish(folder: Path, slots: Slots, name: str, settings: Mapping[str, Any], job: str) -> None:
     """Add the coarser levels and the metadata to a group that has its finest level.
 
-    `name` and `settings` are the image's. `job` is the digest from `Work.write`, or "".
+    `name` and `settings` are the image's. `job` is a digest of the input and the settings of the
+    computation that made the image, or "" if it was not computed while it was written.
     """
     levels = [zarr.open_array(folder / "0", mode="r")]
     while max(levels[-1].shape[-2:]) > _COARSEST_SIDE and min(levels[-1].shape[-2:]) > 2:
@@ -146,7 +147,7 @@ def _omero(slots: Slots, coarsest: Any) -> dict[str, Any]:
 def job_of(folder: Path) -> str | None:
     """Return the digest of the input and settings that a finished store was computed from.
 
-    It is what `Work.finished_job` gave. It is None if the folder records none, or is no store.
+    It is None if the folder records none, or is no store.
     """
     if not (folder / "zarr.json").is_file():
         return None
@@ -158,10 +159,10 @@ def job_of(folder: Path) -> str | None:
 def check(path: Path, axes: Axes) -> Slots:
     """Return where each axis is stored, or raise `InputError` if no store may be written at `path`.
 
-    The path must be outside any zarr store, and be new or hold only an earlier result of ours.
+    The path must be outside any zarr store, and be new, empty or an earlier result of ours.
     """
     require_outside_stores(target := path.resolve())
-    if target.exists():
+    if target.is_file() or (target.exists() and any(target.iterdir())):
         ours = is_store(target) and KEY in zarr.open(target, mode="r").attrs
         names = [entry.name for entry in target.iterdir()] if ours else [""]
         if not all(

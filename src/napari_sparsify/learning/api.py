@@ -257,7 +257,7 @@ def _crop_to_mask(mask: Any, axes: Axes) -> tuple[Array, Shape, Axes]:
     Returns the boolean mask in that box, the box's first corner, and the box's axes.
     """
     require_memory(2 * math.prod(mask.shape), "Pass a mask of one plane: it repeats over the rest.")
-    inside = load(mask[...]) != 0
+    inside = np.nan_to_num(load(mask[...])) != 0
     if axes.colour and inside.shape != axes.shape:
         inside = inside[..., None]
     inside = inside.reshape((1,) * (len(axes.shape) - inside.ndim) + inside.shape)
@@ -266,9 +266,10 @@ def _crop_to_mask(mask: Any, axes: Axes) -> tuple[Array, Shape, Axes]:
         raise InputError(f"A mask of shape {mask.shape} does not fit an image of {axes.shape}.")
     if not inside.any():
         raise InputError("The mask is empty. Mark the region to learn from.")
-    box = [
-        slice(0, size) if inside.shape[axis] == 1 else slice(used.min(), used.max() + 1)
-        for axis, (size, used) in enumerate(zip(axes.shape, np.nonzero(inside), strict=True))
-    ]
+    box = []
+    for axis, size in enumerate(axes.shape):
+        marked = inside.any(axis=tuple(set(range(inside.ndim)) - {axis}))
+        used = np.flatnonzero(np.broadcast_to(marked, size))
+        box.append(slice(used[0], used[-1] + 1))
     cropped = np.broadcast_to(inside, axes.shape)[tuple(box)]
     return cropped, tuple(span.start for span in box), axes.resized(cropped.shape)

@@ -88,7 +88,8 @@ class Guide:
             raise InputError("A template is for one scene. Register each position by itself.")
         indices = self.chosen(axes, list(np.ndindex(axes.batch_shape)))
         axes = axes.resized(picture.shape)
-        return np.asarray(reduced_copies_of(picture, axes, indices, slice(0, 1))[0][:][0])
+        copies, _ = reduced_copies_of(picture, axes, indices, slice(0, 1))
+        return np.asarray(copies[:][0])  # `[:]` reads them, and there is only one frame
 
 
 def _channel_number(axes: Axes, channel: int | str) -> int:
@@ -106,7 +107,7 @@ def _channel_number(axes: Axes, channel: int | str) -> int:
 
 def _mask_of(axes: Axes, mask: Any) -> Array:
     """Return the user's `mask` as 0 and 1 in a frame's shape. One plane may serve a volume."""
-    marked = np.ma.filled(load(as_image(mask, "mask").data[...]), 0) != 0
+    marked = np.nan_to_num(np.ma.filled(load(as_image(mask, "mask").data[...]), 0)) != 0
     space, shape = axes.spanned[1:], axes.spanned_shape[1:]
     for places in (sorted(space), sorted(axes.plane)):
         if marked.squeeze().shape == tuple(axes[place].size for place in places):

@@ -267,7 +267,7 @@ class Motion(Drawable):
             parts.append("could not tell whether it moves")
         elif not self.reliable.all():
             parts = parts or ["no motion in those that could be placed"]
-            parts.append(f"{np.sum(~self.reliable)} frames that could not be placed")
+            parts.append(f"{np.sum(~self.reliable)} of {self.reliable.size} frames not placed")
         return ", and ".join(parts) or "no motion"
 
     @property

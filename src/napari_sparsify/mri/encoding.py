@@ -19,6 +19,8 @@ from ..core.types import Array, Shape
 # Coil images are transformed in chunks of this many values. Larger chunks do not fit the cache, and
 # smaller ones are not worth a thread.
 _VALUES_AT_ONCE = 2**17
+# Weights that make one number of up to three coordinates, and seldom the same of two positions.
+_LABEL_WEIGHTS = np.array([1, 1j, math.pi])
 
 
 class Sampler(Protocol):
@@ -91,7 +93,7 @@ class TrajectorySampler:
     `trajectory` is (samples, axes) in cycles a pixel. `gridding_weights` are the k-space areas of
     the samples in grid cells: estimated, or a given `density` (samples,) brought to that scale.
     Its `weights` are those areas, capped at one cell and then scaled to the bound of a `Sampler`.
-    Its `frequencies` are complex, and hold only the first and the last coordinate.
+    Its `frequencies` are weighted sums of the coordinates.
 
     Making one takes over 40 transforms of a single image, to find the weights.
     """
@@ -101,7 +103,7 @@ class TrajectorySampler:
         self._spread, self._sample = (getattr(finufft, f"nufft{len(shape)}d{n}") for n in (1, 2))
         self.shape = shape
         self._points = [np.ascontiguousarray(2 * np.pi * k, np.float32) for k in trajectory.T]
-        self.frequencies: Array = trajectory[:, 0] + 1j * trajectory[:, -1]
+        self.frequencies: Array = trajectory @ _LABEL_WEIGHTS[: len(shape)]
         self._scale = np.float32(np.prod(shape) ** -0.5)
         self.radius: Array = 2 * np.linalg.norm(trajectory, axis=1)
         areas = self._sample_areas()

@@ -150,6 +150,7 @@ def given_maps(maps: Any, scan: Scan, names: Sequence[str]) -> Array:
     fits = broadcasts(leading[:-1], batch) and leading[-1] <= 2
     if values.shape[-len(set_shape) :] != set_shape or not fits:
         raise InputError(
-            f"maps of shape {given_shape} do not fit: they need (coils, ...) = {set_shape}."
+            f"maps of shape {given_shape} do not fit: they need (coils, ...) = {set_shape}, in "
+            "one or two sets."
         )
     return np.broadcast_to(values.reshape(*leading, *set_shape), (*batch, leading[-1], *set_shape))

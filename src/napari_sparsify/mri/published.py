@@ -28,11 +28,10 @@ def solve_tlmri(
 ) -> Solution:
     """A `Solver` for one frame, by (P4) with a falling threshold.
 
-    It takes `n_iter` rounds, and `strength` multiplies the last one's threshold. A single round has
-    the first threshold, whatever the `strength`.
+    It takes `n_iter` rounds, and `strength` multiplies the last one's threshold.
     """
     first, last = _TLMRI_THRESHOLDS
-    thresholds = np.geomspace(first, last * strength, n_iter).tolist()
+    thresholds = _falling(first, last * strength, n_iter)
     restore = partial(_restore_samples, encoding, samples)
     rounds = tlmri(_zero_filled(encoding, samples), restore, thresholds)
     return _solution("square", rounds, threshold=thresholds)
@@ -46,10 +45,14 @@ def solve_dlmri(
     It takes `n_iter` rounds, and `strength` multiplies the last one's error.
     """
     first, last = _DLMRI_ERRORS
-    # Reversed, so that a single round has the published error.
-    errors = np.geomspace(last * strength, first, n_iter)[::-1].tolist()
+    errors = _falling(first, last * strength, n_iter)
     restore = partial(_restore_samples, encoding, samples)
     return _solution("ksvd", dlmri(_zero_filled(encoding, samples), restore, errors, rng))
+
+
+def _falling(first: float, last: float, rounds: int) -> list[float]:
+    """Return a geometric schedule. A single round has the `last` value, which is the papers'."""
+    return list(np.geomspace(last, first, rounds)[::-1].tolist())
 
 
 def _solution(kind: str, rounds: Iterator[Round], **schedules: list[float]) -> Solution:

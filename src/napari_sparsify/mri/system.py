@@ -88,6 +88,7 @@ class System:
                 *parallel_map(screened, range(len(kspace))), strict=True
             )
         drift = np.ones(len(kspace), np.complex64)
+        # A drift follows time, so the frames must lie along a single axis of the scan.
         if one_contrast and problem.index.count(slice(None)) == 1 and interleaves(samplers):
             drift = phase_drift(samplers, measured)
         for samples, phase in zip(measured, drift, strict=True):
@@ -97,6 +98,7 @@ class System:
         if len(measured[0]) > 1:
             compress, expand = virtual_coils(measured, receiver.covariance)
             if problem.maps is None:
+                # One mixture of the real coils sets the phase of all slices' maps, so they agree.
                 direction = expand.conj().T @ receiver.direction
                 with portion(0.7, "Finding coil maps"):
                     shared_maps = estimated_maps(

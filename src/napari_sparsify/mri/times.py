@@ -35,10 +35,8 @@ def with_stored_times(scan: Scan, times: Mapping[str, Array]) -> Scan:
             scan = _timed(scan, kind, values * (1000 if in_seconds else 1))
             note = f"The file's {kind} times were taken to be in {'s' if in_seconds else 'ms'}."
         except InputError:
-            note = (
-                f"The file's {kind} times, {values.size} of them, fit no one axis, and were not "
-                "used."
-            )
+            fault = "fit no one axis" if (values >= 0).all() else "are negative or missing"
+            note = f"The file's {kind} times, {values.size} of them, {fault}, and were not used."
         scan = replace(scan, notes=(*scan.notes, note))
     return scan
 
@@ -74,10 +72,14 @@ def _timed(scan: Scan, kind: str, given: Any, series: Sequence[str] = ()) -> Sca
     except (TypeError, ValueError):
         times = np.array([np.nan])
     is_step = kind == "frame" and len(times) == 1
-    if not np.isfinite(times).all() or (times < 0).any() or (is_step and not times[0]):
+    if not np.isfinite(times).all() or (times < 0).any():
         raise InputError(f"{kind}_times must be numbers that are not negative, not {given!r}.")
+    if is_step and not times[0]:
+        raise InputError("A single frame time is the step between frames, and must be above 0.")
     if len(times) == 1 and not is_step and kind not in map(_kind_of, scan.batch):
         return replace(scan, acquisition={**scan.acquisition, key: round(float(times[0]), 9)})
+    # An axis can take the times if it may be a series, and holds no times of another kind: one with
+    # no unit holds none. Last in rank, a known series beats one that is only assumed.
     ranks = {
         place: (_kind_of(axis) == kind, axis.name in series, is_series(axis))
         for place, axis in enumerate(scan.batch)

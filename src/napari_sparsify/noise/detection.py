@@ -5,7 +5,9 @@ A single image's noise is read from its planes, and a series's from the differen
 A *component* is a channel, a colour, or a real or imaginary part. *Grain* is noise that
 neighbouring pixels share, and *patterns* are stripes, bands and ripple. A sample's *blocks* are
 large parts of the image, called *clips* in a series, while `Blocks` are small squares for the DCT.
-`flat` always means that the noise has one level at all intensities.
+`flat` always means that the noise has one level at all intensities. A `Finding` has a `reason` if
+its kind of noise is to be removed, and none if it is kept. `lags` are the noise's correlations
+between frames that are 1, 2, ... apart. A frame's *innovation* is what the others do not predict.
 """
 
 from __future__ import annotations
@@ -106,6 +108,7 @@ def measure_noise(
     if repeats > 1:
         findings.append(choices.finding("grain", _REPEATS))
         repeats = repeats if findings[0].reason else 1.0
+    # Rows, columns or frames that only repeat their neighbours would hide the noise.
     blocks = [Copies.of(b, repeats > 1, 0 if series else None).dropped(b) for b in blocks]
     blocks = [block for block in blocks if len(block) > 1 or not series] or blocks
     photons, only_photons = _lone_photons(blocks, series)
@@ -188,10 +191,12 @@ def _measure_sample(
         if series:
             evidence = _grain_evidence_in_series(grain, profile, sample, len(lags) + 1, magnitude)
         else:
+            # Without an empty area of its own, it may rest on grain seen in the other components.
             is_noise = grain.filtered and (grain.in_empty_area or choices.grain_elsewhere)
             evidence = _FILTERED if is_noise else ""
         # The square of a magnitude keeps the band's edge, which air alone would blur.
         searched = [(plane + zero) ** 2 if magnitude and not series else plane for plane in planes]
+        # Zero filling leaves the corner of the spectrum, its highest frequencies, without power.
         band = measured_band(searched) if grain.has_empty_corner or magnitude or flat else None
         findings.append(choices.finding("grain", _ZERO_FILLED if band else evidence))
         if findings[-1].reason and band:

@@ -21,7 +21,8 @@ def innovations(frames: Array, count: int, lag: int = 1) -> tuple[Array, Array]:
     `frames` are (frames, *axes) with NaN for missing pixels, and those that are `lag` apart share
     no noise. Both results are (up to `count`, *axes), with NaN in the same places. An innovation is
     a frame less its least-squares prediction from the others. Its weights sum to 0 and have norm 1,
-    so it has one frame's noise.
+    so it has one frame's noise. The intensity under it is an estimate of the clean values that set
+    its variance. It needs at least two frames.
     """
     frames = frames[_usable_frames(frames, lag)]
     shape = (-1, *frames.shape[1:])
@@ -40,6 +41,7 @@ def innovations(frames: Array, count: int, lag: int = 1) -> tuple[Array, Array]:
     residuals = chosen @ changes / np.maximum(1 - leverage, 0.5)
     # A frame's prediction has less noise than the frame, and none of its photons.
     predicting = np.eye(len(frames)) - weights / np.maximum(weights.diagonal(), 0.1)[:, None]
+    # Each frame adds to an innovation's variance by the square of its weight.
     under = mean + (chosen**2 @ predicting).astype(np.float32) @ changes
     lacking = chosen**2 @ missing > 0.1
     residuals[lacking] = under[lacking] = np.nan

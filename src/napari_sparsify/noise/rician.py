@@ -206,6 +206,7 @@ def _coils_from_series(clip: Array | None, profile: NoiseProfile) -> float:
         return 1.0
     # Tissue really changes between frames too, but hardly in its finest detail.
     finest = np.diff(np.diff(changes, axis=-1), axis=-2) ** 2 / 4
+    # Correlated noise has less than its share of power at those high frequencies.
     finest /= profile.power(BLOCK, BLOCK).ravel()[HIGH].mean()
     sigma = np.sqrt(min(np.mean(changes[:, near] ** 2), np.nanmean(finest[:, near[:, 1:, 1:]])))
     mean = means[dark].mean() / sigma

@@ -49,11 +49,13 @@ def measure_level(blocks: Blocks, *, flat: bool, fit: bool = True) -> NoiseProfi
     low, middle = blocks.power(np.array([LOW, _MIDDLE]))
     powers = blocks.power(_CORNERS)
     bins = blocks.by_intensity(1 if flat else 16)
+    # Texture shows at low and middle frequencies. The middle ones get half the low ones' say.
     activity = low + middle * np.median(low / (middle + 1e-30)) / 2
     flattest = [_flattest_of(members, activity) for members in bins]
     counts = np.array([len(members) for members in flattest])
     # The power and its relative standard error are (bins, corners).
     table = np.array([powers[:, members].mean(axis=1) for members in flattest]) + 1e-30
+    # Blocks overlap, so only the share `independent` of their coefficients count.
     errors = np.sqrt(2 / blocks.independent / np.outer(counts, _CORNERS.sum(axis=1)))
     # The corner is chosen for all bins together.
     pooled = np.average(table / table[:, :1], axis=0, weights=counts)

@@ -4,7 +4,8 @@
 
 The y_j are the noisy patches, the x_j their estimates, and the a_j sparse codes. The denoised image
 is the mean of the x_j in their places. Here patches are rows with their means removed, in units of
-the noise's standard deviation. The constants are those of the authors' own code.
+the noise's standard deviation. Q(W) = -log |det W| + ||W||_F^2 keeps W well conditioned. The
+constants are those of the authors' own code.
 """
 
 import math
@@ -53,7 +54,7 @@ def denoise_patches(transform: Array, patches: Array, tau: float) -> tuple[Array
     sparsity = np.zeros(len(patches), int)
     active = np.flatnonzero(row_energy(errors) > bound)
     coefficients, error = coefficients[active], errors[active]
-    for count in range(1, _LARGEST_OVER_FIRST * round(_FIRST_SPARSITY * n) + 1):
+    for count in range(1, _LARGEST_OVER_FIRST * _first_sparsity(n) + 1):
         rows, largest = np.arange(len(active)), np.abs(coefficients).argmax(axis=1)
         error -= coefficients[rows, largest, None] * error_of[largest]
         coefficients[rows, largest] = 0
@@ -70,23 +71,27 @@ def learn_while_denoising(
 ) -> Iterator[Array]:
     """Yield W (n, n) after each round of (P3), starting from `transform`.
 
-    A round draws new noisy patches (patches, n), chooses their s_j, and then solves (P1) with those
-    by one of the `UPDATES`. The rounds end only if the patches are blank. In the first round, all
-    s_j are a tenth of n.
+    A round draws new noisy patches (patches, n), chooses their s_j, and then learns W with those
+    fixed, which is the paper's (P1). `update` is a key of `transform_learning.UPDATES`. The rounds
+    end only if the patches are blank. In the first round, all s_j are a tenth of n.
     """
     is_first = True
     while np.trace(gram := double(gram_matrix(patches := draw_patches()))) > 0:
         updated = UPDATES[update](gram, _REGULARIZATION * np.trace(gram))
         if is_first:
-            sparsity = np.full(len(patches), max(round(_FIRST_SPARSITY * len(transform)), 1))
+            sparsity = np.full(len(patches), _first_sparsity(len(transform)))
         else:
             sparsity = _sparsities(transform, patches, tau)
-        # A patch with an empty code adds nothing to Y X^H.
+        # A patch with an empty code adds nothing to the product of patches and codes in W's update.
         patches, sparsity = patches[sparsity > 0], sparsity[sparsity > 0]
         for _ in steps(range(_UPDATES_IN_ROUND if len(patches) else 0)):
             transform = updated(transform, sparse_coding_step(transform, patches, sparsity)[0])
         is_first = False
         yield transform
+
+
+def _first_sparsity(n: int) -> int:
+    return max(round(_FIRST_SPARSITY * n), 1)
 
 
 def _sparsities(transform: Array, patches: Array, tau: float) -> Array:

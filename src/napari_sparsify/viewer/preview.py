@@ -9,6 +9,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
+from ..app.inputs import with_phase
 from ..app.panels.forms.base import Form
 from ..app.preview import Preview, Previewer, plain_keywords, previewed_part
 from ..app.workbench import Workbench
@@ -101,7 +102,7 @@ class PreviewLayer:
         """Request a new preview if the input, the visible region or the settings have changed.
 
         Previewing ends if the viewer is closed, the preview's layer is deleted or there is no
-        input. Of the form's further inputs, only the phase and the model are used.
+        input. Of the form's further inputs, only the phase, the model and the motion are used.
         """
         form, source = self._form, self._form.given
         is_over = is_closed(self._viewer) or self.layer not in (None, *self._viewer.layers)
@@ -113,7 +114,11 @@ class PreviewLayer:
         settings = plain_keywords(form.keywords(form.image))
         # One channel is previewed, so its phase is one layer too.
         values = {name: value for name, (_, value) in form.current().items()}
-        given = {name: values[name] for name in ("phase", "model") if values.get(name) is not None}
+        given = {
+            name: layer
+            for name in ("phase", "model", "motion")
+            if not isinstance(layer := values.get(name), str | None)
+        }
         fingerprints = [_fingerprint(finest(layer)) for layer in (source, *given.values())]
         wanted = (source, given, fingerprints, axes_of(source), key, settings)
         if wanted == self._wanted:
@@ -126,9 +131,8 @@ class PreviewLayer:
         try:
             if is_new or self._previewer is None:
                 self._previewer = None
-                self._previewer = Previewer.of(
-                    image_of(source), {k: with_inputs(v) for k, v in given.items()}
-                )
+                inputs = {name: with_inputs(layer) for name, layer in given.items()}
+                self._previewer = Previewer.of(with_phase(image_of(source)), inputs)
             if key is None:
                 raise InputError("Preview shows a 2D view of the image.")
             self._preview.request(self._previewer, key, settings)
@@ -146,6 +150,7 @@ class PreviewLayer:
         if is_closed(self._viewer):
             return
         source = self._wanted[0]
+        values = abs(values) if np.iscomplexobj(values) else values
         origin = Origin.of(source)
         corner = np.array([span.start for span in key[: source.ndim]], float)
         linear = source._transforms["data2physical"].linear_matrix

@@ -139,9 +139,12 @@ class Reconstruct(Operation):
             f"The scan was already {first.acceleration:.1f}× undersampled. Only the samples in "
             "both patterns are left."
         )
-        return replace(outcome, notes=(note,) if first.trajectory is None else ())
+        return (
+            replace(outcome, notes=(*outcome.notes, note)) if first.trajectory is None else outcome
+        )
 
     def summary(self, outcome: Outcome, took: str, *, with_offers: bool) -> str:
+        """Describe a run. `took` is " in 3.2 s" or "", and offers need no words here."""
         # A result has no `models` if its scan was fully sampled, so that no solver has run.
         if not (result := outcome.result).models:
             return " ".join([_FULLY_SAMPLED, *result.notes, TO_EXPERIMENT])
@@ -163,7 +166,10 @@ class Reconstruct(Operation):
     def offers(
         self, result: Reconstruction, keywords: Mapping[str, Any]
     ) -> dict[str, dict[str, Any]]:
-        """Offer a SENSE run as the linear baseline, if the scan has enough coils for one."""
+        """Offer a SENSE run as the linear baseline, if the scan has enough coils for one.
+
+        It returns the new run's keywords, by the label of the button that starts it.
+        """
         if (
             not result.models
             or result.settings["method"] == "sense"

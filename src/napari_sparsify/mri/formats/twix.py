@@ -172,6 +172,7 @@ def read(path: Path, options: ReadingOptions) -> Scan:
                 lines[number].fid = file  # or twixtools reopens the file for every line
                 yield lines[number].data[:, before[number] : length[number] - after[number]]
 
+    # Partitions and lines are counted so that k-space's centre falls in the middle of the grid.
     readouts = Readouts(
         np.arange(len(lines)),
         counters,
@@ -181,13 +182,14 @@ def read(path: Path, options: ReadingOptions) -> Scan:
         column(lambda mdh: mdh.UsedChannels),
         load,
     )
+    # Reverse the readouts that ran backwards, and drop those of slices that were not asked for.
     readouts = readouts.straightened(backwards, centres[2], length).where(slices >= 0)
     if on_grid:
         separate = protocol.get("sPat", {}).get("ucRefScanMode", 0) > _INTEGRATED_REFERENCE
         is_calibration = np.array([not block.is_image_scan() for block in lines])
         scan = assemble(readouts, is_calibration[slices >= 0], separate, geometry)
     else:
-        scan = assemble_shots(path, readouts, None, None, options)
+        scan = assemble_shots(path, readouts, None, None, options)  # the file holds no trajectory
     if unlabelled and options.echoes is None:
         _require_plain_lines(path, scan)
     noise = (b.data for m in measurements for b in m if b.is_flag_set("NOISEADJSCAN"))
@@ -215,6 +217,7 @@ def _protocol(yaps: Any) -> SequenceTiming:
         times("alTI", "lInvContrasts") if inversion != _NO_INVERSION else [],
         [(time or 0) / 1000 for time in yaps.get("alTR", [])[:1]],
         [float(angle or 0) for angle in yaps.get("adFlipAngleDegree", [])[:1]],
+        # A protocol keeps its last inversion times even when the inversion pulse is off.
         may_be_stale=inversion is None,
     )
 
@@ -247,7 +250,9 @@ def _unlabelled_lines(counters: dict[str, Array], times: Array, options: Reading
     order = np.argsort(keys, kind="stable")
     places = np.empty_like(order)
     places[order] = np.arange(len(order)) - np.searchsorted(keys[order], keys[order])
-    echoes = whole_number("echoes", options.echoes or 1, 1, _MOST_ECHOES)
+    echoes = whole_number(
+        "echoes", 1 if options.echoes is None else options.echoes, 1, _MOST_ECHOES
+    )
     if (places.max() + 1) % echoes:
         raise InputError(f"its {places.max() + 1} readouts do not make lines of {echoes} echoes.")
     counters["echo"] = counters["echo"] * echoes + places % echoes

@@ -1,4 +1,8 @@
-"""Which panels each dock shows. Text comes after the buttons, so that it never moves them."""
+"""Which panels each dock shows. Text comes after the buttons, so that it never moves them.
+
+A dock's *workbench* holds its runs and jobs, and knows nothing of napari. Its *front* is the part
+that does: it lists the layers as inputs, and shows the runs as layers.
+"""
 
 from __future__ import annotations
 
@@ -121,7 +125,9 @@ class ToolDock(Dock):
     def _caption(self) -> str:
         """Return the shown detail's caption with its colours' range, a model's hint, or ""."""
         run, role = self.front.run, self.bench.shown
+        # `details` has the layers of the details that are shown, and `offered` describes them all.
         if run is None or role not in run.details:
+            # Only learning rebuilds the image from its model.
             is_model = run is not None and run.outcome.rebuilt is not None
             hint = "Click an atom for its response, or the image for a patch's code."
             return hint if is_model else ""
@@ -214,7 +220,7 @@ class TracesWidget(Dock):
         if (
             run is None
             or series_of(run.result) is None
-            or not getattr(run.result, "is_at_hand", True)
+            or not getattr(run.result, "is_at_hand", True)  # lazy, so a trace would compute it all
         ):
             return [
                 *when(run, results.run_field(self.front)),
