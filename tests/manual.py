@@ -18,6 +18,14 @@ import napari_sparsify as nsp
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Code after which the sample movie is its first `frames`, cropped to `side` pixels.
+CUT_THE_SAMPLE = """
+import napari_sparsify as nsp
+def part_of_the_sample(shake=0, whole=nsp.firing_neurons):
+    clean, noisy, cells = (own[..., :{side}, :{side}] for own in whole(shake))
+    return clean[:{frames}].copy(), noisy[:{frames}].copy(), cells
+nsp.firing_neurons = part_of_the_sample
+"""
 
 
 def blocks(page, language):

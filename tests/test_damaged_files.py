@@ -84,7 +84,7 @@ def test_damage_gives_a_clear_error(tmp_path, name):
             except ValueError as error:
                 assert name in str(error)
                 refused += 1
-        assert refused >= 10 and tracemalloc.get_traced_memory()[1] < 2e8
+        assert refused >= 10 and tracemalloc.get_traced_memory()[1] < 1e8
     finally:
         tracemalloc.stop()
         faulthandler.cancel_dump_traceback_later()

@@ -51,7 +51,7 @@ def test_reconstruct_takes_files_and_letters(tmp_path):
     from_files = nsp.reconstruct(
         raw, tmp_path / "mask.tif", axis_names="CYX", method="dct", reference=raw
     )
-    assert np.allclose(from_files, expected, atol=1e-3) and from_files.metrics["psnr"] > 35
+    assert np.allclose(from_files, expected, atol=1e-3) and from_files.metrics["psnr"] > 68
 
 
 def test_read_kspace_takes_letters_and_names_what_it_did_not_use(tmp_path):

@@ -4,8 +4,9 @@ import re
 import shlex
 
 import pytest
-from manual import PAGES, blocks, run, write_files
+from manual import CUT_THE_SAMPLE, PAGES, blocks, run, write_files
 
+import napari_sparsify as nsp
 from napari_sparsify.cli import main
 
 
@@ -17,6 +18,8 @@ def commands(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
 def test_examples(page, tmp_path, monkeypatch, qapp):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(nsp, "firing_neurons", nsp.firing_neurons)  # to be put back
+    exec(CUT_THE_SAMPLE.format(frames=80, side=48), {})
     scope = write_files()
     for code in blocks(page, "python"):
         if "SLURMCluster" not in code:

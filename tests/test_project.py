@@ -11,6 +11,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from manual import CUT_THE_SAMPLE
 from nbclient import NotebookClient
 
 import napari_sparsify as nsp
@@ -116,6 +117,8 @@ def test_notebooks_run_without_a_screen_and_hold_their_pictures(path, tmp_path, 
     monkeypatch.delenv("DISPLAY", raising=False)
     notebook = nbformat.read(path, as_version=4)
     saved = pictures(notebook)
+    cut = CUT_THE_SAMPLE.format(frames=30, side=72)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(cut))
     NotebookClient(notebook, timeout=300).execute(cwd=tmp_path)
     assert pictures(notebook) == saved >= 2
 

@@ -104,4 +104,4 @@ def test_a_preview_of_a_part_is_close_to_the_full_run():
     preview.request(Previewer(image), key, {})
     while not preview.exact:
         preview.task.result(60)
-    assert 0 < np.std(shown[-1] - nsp.denoise(image).image[key]) < 0.05 * 15
+    assert 0 < np.std(shown[-1] - nsp.denoise(image).image[key]) < 0.025 * 15

@@ -79,7 +79,9 @@ def test_a_folder_of_mixed_formats_names_what_failed(sparsify, tmp_path):
 def test_a_dicom_folder_is_one_image(sparsify, tmp_path):
     write_dicom(tmp_path / "scan", counts(5, 12, 16))
     assert sparsify("denoise scan b.nii.gz --method dct")[0] == 0
-    assert nsp.read_image("b.nii.gz").shape == (5, 12, 16)
+    saved, expected = nsp.read_image("b.nii.gz"), nsp.denoise("scan", method="dct")
+    assert saved.shape == (5, 12, 16)
+    assert_array_equal(saved, expected.image)
 
 
 def test_between_two_bart_commands(sparsify, tmp_path):
@@ -90,7 +92,7 @@ def test_between_two_bart_commands(sparsify, tmp_path):
     assert_array_equal(image.squeeze(), nsp.reconstruct(nsp.read_kspace("k"), method="dct").image)
     write_cfl(tmp_path / "maps.cfl", np.moveaxis(coil_maps((40, 32)), 0, -1)[:, :, None])
     assert sparsify("reconstruct k mapped --method dct --maps maps")[0] == 0
-    assert rms(np.abs(read_cfl(tmp_path / "mapped")) - np.abs(image)) < 0.05
+    assert rms(np.abs(read_cfl(tmp_path / "mapped")) - np.abs(image)) < 0.0005
     assert sparsify("denoise image clean --sigma 0.01")[0] == 0
     assert read_cfl(tmp_path / "clean").shape == image.shape
     assert_allclose(
@@ -109,7 +111,7 @@ def test_a_folder_of_scans_with_a_mask(sparsify, tmp_path):
     )
     assert status == 1 and "PSNR" in printed and "two.npy" in errors and "truncated" in errors
     assert "faint lesion keeps about" in printed
-    assert rms(np.asarray(nsp.read_image("out/one.nii.gz")) - np.abs(phantom(32, 32))) < 0.02
+    assert rms(np.asarray(nsp.read_image("out/one.nii.gz")) - np.abs(phantom(32, 32))) < 0.0008
 
 
 @pytest.mark.parametrize(
@@ -139,12 +141,20 @@ def test_values_and_messages_in_the_words_of_the_shell():
     assert as_options(message, {"axes", "coil_axis", "scene"}) == expected
 
 
-@pytest.mark.parametrize("words", ["--help", "denoise --help", "reconstruct --help", "learn -h"])
-def test_help_imports_nothing_heavy(words):
-    command = [sys.executable, "-X", "importtime", *COMMAND[1:], *words.split()]
+def test_help_imports_nothing_heavy():
+    code = """
+import runpy, sys
+for words in ("--help", "denoise --help", "reconstruct --help", "learn -h"):
+    sys.argv[1:] = words.split()
+    try:
+        runpy.run_module("napari_sparsify", run_name="__main__")
+    except SystemExit as end:
+        assert not end.code
+"""
+    command = [sys.executable, "-X", "importtime", "-c", code]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "usage: sparsify" in done.stdout
+    assert done.stdout.count("usage: sparsify") == 4 and "napari_sparsify.cli" in imported
     assert not imported & {"qtpy", "napari", "dask", "zarr", "h5py", "matplotlib"}
 
 

@@ -217,6 +217,20 @@ def test_colours(tmp_path, dtype):
     assert image.axes.colour
 
 
+def test_a_video_that_nothing_decodes_does_not_block_the_image_beside_it(tmp_path):
+    write_mr(tmp_path, 0, MOVIE[0, 0], 0)
+    video = pydicom.dcmread(tmp_path / "0000.dcm")
+    video.set_pixel_data(counts(4, 12, 16, 3, dtype="u1"), "RGB", 8)
+    video.SeriesInstanceUID, video.SeriesNumber = pydicom.uid.generate_uid(), 2
+    video.file_meta.TransferSyntaxUID = pydicom.uid.MPEG4HP41
+    video.PixelData = pydicom.encaps.encapsulate([bytes(64)])
+    video["PixelData"].is_undefined_length = True
+    video.save_as(tmp_path / "video.dcm")
+    assert_array_equal(nsp.read_image(tmp_path, scene=0), MOVIE[0, 0])
+    with pytest.raises(ValueError, match="Cannot read '2'"):
+        nsp.read_image(tmp_path, scene=1)
+
+
 @pytest.mark.parametrize("maker", ["Philips", "Other"])
 def test_a_stray_acquisition_number_moves_no_image(tmp_path, maker):
     for name, (z, t) in enumerate(np.ndindex(3, 5)):

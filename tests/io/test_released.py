@@ -18,11 +18,11 @@ RAMP = np.add.outer(np.arange(96), np.arange(96)) / 4
 def test_a_model_and_a_noise_estimate_open_and_work():
     model, noise = nsp.load_model(RELEASED / "model.npz"), nsp.load_noise(RELEASED / "noise.npz")
     assert (model.kind, model.patch_shape, len(model.history["nse"])) == ("square", (3, 3), 2)
-    assert noise.sigma == pytest.approx(np.sqrt([RAMP.mean(), 4 * RAMP.mean()]), rel=0.1)
+    assert noise.sigma == pytest.approx(np.sqrt([RAMP.mean(), 4 * RAMP.mean()]), rel=0.03)
     clean = np.array([RAMP, 4 * RAMP])
     image = np.random.default_rng(1).poisson(clean)
     result = nsp.denoise(image, model=model, noise=noise, channel_axis=0)
-    assert np.std(result.image - clean) < 0.3 * np.std(image - clean)
+    assert np.std(result.image - clean) < 0.12 * np.std(image - clean)
 
 
 def test_a_model_file_with_two_matrices_is_refused(tmp_path):
@@ -58,23 +58,23 @@ def test_a_bart_result_opens():
 
 
 @pytest.mark.parametrize(
-    ("name", "sigma", "words"),
+    ("name", "sigma", "left", "words"),
     [
-        ("patterns", 10, ["row stripes of", "every 6.6 pixels"]),
-        ("grain", 12, ["correlation 0.5"]),
-        ("series", 7.1, ["shared by 2 frames", "fixed pattern of"]),
-        ("patchy", 22, ["position"]),
-        ("photons", 0.22, ["lone photons"]),
+        ("patterns", 10, 0.07, ["row stripes of", "every 6.6 pixels"]),
+        ("grain", 12, 0.61, ["correlation 0.5"]),
+        ("series", 7.1, 0.047, ["shared by 2 frames", "fixed pattern of"]),
+        ("patchy", 22, 0.08, ["position"]),
+        ("photons", 0.22, 0.024, ["lone photons"]),
     ],
 )
-def test_noise_files_of_version_2_open_whole_and_work(name, sigma, words, tmp_path):
+def test_noise_files_of_version_2_open_whole_and_work(name, sigma, left, words, tmp_path):
     noise = nsp.load_noise(RELEASED / "29c6fea" / f"{name}.npz")
-    assert noise.sigma == pytest.approx(sigma, rel=0.15)
+    assert noise.sigma == pytest.approx(sigma, rel=0.05)
     assert all(word in noise.describe() for word in words)
     noise.save(tmp_path / "again.npz")
     assert nsp.load_noise(tmp_path / "again.npz").as_lists() == noise.as_lists()
     image = np.random.default_rng(1).normal(100, sigma, (64, 64))
-    assert nsp.denoise(image, noise=noise, method="dct").image.std() < 0.8 * sigma
+    assert nsp.denoise(image, noise=noise, method="dct").image.std() < left * sigma
 
 
 def test_a_store_of_atoms_in_format_1_plays():

@@ -81,8 +81,8 @@ class Page(Panels):
         return variables["result"]
 
 
-def quick(subject, **options):
-    (page := Page(subject, **options)).set("Method", "Orthonormal (fast)")
+def quick(subject, method="Orthonormal (fast)"):
+    (page := Page(subject)).set("Method", method)
     return page
 
 
@@ -166,7 +166,7 @@ def test_models_are_seen_compared_at_one_sparsity_and_feed_denoise():
         page.set("Atoms per patch", sparsity)
         before, after = page.sides.values()
         errors.append(np.abs(after.astype(int) - before).mean())
-    assert errors[0] > 2 * errors[1] and "32 atoms per patch" in page.text("summary")
+    assert errors[0] > 3.3 * errors[1] and "32 atoms per patch" in page.text("summary")
     page.point(click=[20, 35])
     assert "at 16, 32 is its mean and 32 atoms" in page.chart("code").title
     smaller = page.run("Learn", Patch_size=4)
@@ -193,11 +193,11 @@ def test_two_experiments_share_a_scale_and_the_chosen_one_is_denoised(kind):
     page = Page(nsp.Scan.from_image(image) if kind == "scan" else image)
     good = page.run("Reconstruct", Drop_samples="Random", Acceleration=2, Method="dct")
     page.run("Reconstruct", Drop_samples="Regular", Acceleration=4)
-    assert "acceleration is 2.3×" in page.text("summary") and page.rows("runs")[1]["psnr"] > 10
+    assert "acceleration is 2.3×" in page.text("summary") and page.rows("runs")[1]["psnr"] > 25
     page.set_all(Show="Error", Compare_with="1:")
     better, worse = page.sides.values()
     left, right = (side["bar"] for side in page.stage.canvas.frame["sides"])
-    assert left == right and better.mean() < worse.mean() / 2
+    assert left == right and better.mean() < worse.mean() / 15
     page.set("Show", "mask")
     assert_array_equal(next(iter(page.sides.values())) > 0, good.scan.mask)
     page.set("Run", "1:")
@@ -244,7 +244,7 @@ def test_a_stack_gets_a_pattern_a_frame_and_a_click_plots_it():
 
 
 def test_each_channel_has_its_name_its_contrast_its_scale_and_its_trace():
-    page = quick(two_channels())
+    page = quick(two_channels(), "dct")
     result, stage = page.run(), page.stage
     page.set("Show", "Residual")
     page.point(click=[5.5, 9.5])
@@ -262,7 +262,7 @@ def test_each_channel_has_its_name_its_contrast_its_scale_and_its_trace():
 
 
 def test_regions_are_drawn_measured_saved_and_copied(tmp_path):
-    page = quick(movie := two_channels())
+    page = quick(movie := two_channels(), "dct")
     result, explorer = page.run(), page.explorer
     for top in (2, 20):
         page.draw(top, 4, top + 5, 10)
@@ -381,7 +381,7 @@ def test_contrast_reaches_every_plane_that_was_shown():
     stack = noisy(np.stack([picture(32)] * 3)) * np.reshape([1, 0, 100], (3, 1, 1))
     page = Page(stack)
     page.stage.sliders.controls[0].value = 0
-    assert len(np.unique(page.sides["Input"])) > 100
+    assert len(np.unique(page.sides["Input"])) > 170
     page.stage.sliders.controls[0].value = 2
     page.wait()
     assert page.stage.contrast.scale.reach[1] == pytest.approx(stack.max())
@@ -416,7 +416,7 @@ def test_one_click_beside_a_note_decides_the_other_way():
 def test_a_long_lazy_movie_is_denoised_once_and_then_only_looked_at(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("napari_sparsify.denoising.result.QUICK_VALUES", 0)
-    page = quick(da.from_array(shot(shaken(cortex(30), tremor(30)))))
+    page = quick(da.from_array(shot(shaken(3 * cortex(30, 56), tremor(30)))))
     page.run()
     monkeypatch.setattr("napari_sparsify.denoising.plan.Plan.apply", None)
     assert "rough" not in [*page.sides][1] and "Corrected the motion" in page.text("summary")
@@ -436,7 +436,7 @@ def test_a_long_lazy_movie_is_denoised_once_and_then_only_looked_at(tmp_path, mo
 def test_a_movie_that_is_too_long_to_keep_is_rough_and_goes_to_a_store(tmp_path, monkeypatch):
     monkeypatch.setattr("napari_sparsify.denoising.result.QUICK_VALUES", 0)
     monkeypatch.setattr("napari_sparsify.core.block_array.BlockArray.can_keep_all", False)
-    page = quick(da.from_array(shot(cortex(30))))
+    page = quick(da.from_array(shot(cortex(30, 32))))
     page.run()
     assert "rough" in [*page.sides][1] and page.options("Show") == ["Result", "Atoms"]
     page.set("Strength", 1.5)
@@ -484,7 +484,7 @@ def test_a_preview_follows_the_phase(tmp_path):
 
 
 def test_a_union_is_learned_played_and_reused_with_its_classes():
-    page = quick(shot(cortex(24, 48)))
+    page = quick(shot(cortex(24, 32)))
     union = page.run("Learn", Method="union", Classes=3)
     assert len(union.classes) == 3 and "3 classes" in page.text("summary")
     (first,) = page.sides.values()

@@ -165,12 +165,13 @@ def test_a_vendor_file_through_the_widget(viewer, dock, choose_files, tmp_path):
     widget.press("Open an image")
     widget.set("Scene", widget.options("Scene")[2])
     sources = list(viewer.layers)
+    widget.set("Method", "dct")
     widget.press("Denoise")
     assert not any(source.visible for source in sources)
     widget.press("Save")
     image, saved = (nsp.read_image(tmp_path / n, scene=-1) for n in ("a.czi", "b.ome.tif"))
     assert saved.axes == image.axes
-    assert_array_equal(saved, nsp.denoise(image).image)
+    assert_array_equal(saved, nsp.denoise(image, method="dct").image)
     for source, opened in zip(sources, viewer.open(tmp_path / "b.ome.tif", **OURS), strict=True):
         assert_overlay(source, opened)
 

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from jupyter_client.manager import start_new_kernel
+from manual import CUT_THE_SAMPLE
 from numpy.testing import assert_array_equal
 from qtpy.QtCore import QTimer
 from scenes import noisy, phantom, picture
@@ -31,8 +32,9 @@ def test_jobs_overlap_in_two_viewers_while_their_layers_change(new_viewer):
     ]
     sources[0].name, sources[0].data, sources[0].scale = "renamed", np.zeros((5, 5)), (1, 1)
     viewers[1].layers.clear()
+    expected = nsp.denoise(image).image
     for job in jobs:
-        assert_array_equal(job.result().image, nsp.denoise(image).image)
+        assert_array_equal(job.result().image, expected)
         assert tuple(job.layers[0].scale) == (2, 3) and job.done()
     assert [len(viewer.layers) for viewer in viewers] == [3, 2]
 
@@ -76,7 +78,7 @@ def test_a_lazy_result_is_computed_off_the_gui_thread(viewer, qtbot, monkeypatch
     job.result()
     viewer.dims.set_current_step(0, 3)
     qtbot.waitUntil(lambda: job.layers[0].loaded, timeout=30_000)
-    assert 0 < len(threads) < 10 and threading.main_thread() not in threads
+    assert 0 < len(threads) < 4 and threading.main_thread() not in threads
     assert job.layers[0].get_value((3, 9, 9)) == job.result().image[3, 9, 9].compute()
 
 
@@ -155,7 +157,9 @@ def test_run_all_and_an_interrupt_in_a_real_kernel():
 
 def test_the_demo_script(tmp_path):
     script = Path(__file__).parents[2] / "tutorials" / "drive_the_viewer.py"
-    command = [sys.executable, script, "--screenshot", tmp_path / "window.png"]
+    code = CUT_THE_SAMPLE.format(frames=20, side=112)
+    code += f"import runpy; runpy.run_path({str(script)!r})"
+    command = [sys.executable, "-c", code, "--screenshot", tmp_path / "window.png"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("PSNR") == 1 and (tmp_path / "window.png").stat().st_size > 10**5

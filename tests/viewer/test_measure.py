@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QApplication, QFileDialog
 from scenes import cortex, firing, noisy, phantom, picture, shaken, shot, tremor
 
 import napari_sparsify as nsp
+from napari_sparsify.viewer.runs import point_in
 
 
 def test_regions_are_drawn_measured_saved_and_copied(
@@ -20,7 +21,7 @@ def test_regions_are_drawn_measured_saved_and_copied(
     tifffile.imwrite(tmp_path / "data" / "a.ome.tif", movie, metadata=described)
     (source,) = viewer.open(tmp_path / "data" / "a.ome.tif", plugin="napari-sparsify")
     denoiser = dock("Denoise")
-    denoiser.set("Method", "orthonormal")
+    denoiser.set("Method", "dct")
     viewer.add_labels(np.zeros((48, 48), "u1"))
     assert denoiser.value("Input") == source.name
     denoiser.press("Denoise")
@@ -105,6 +106,7 @@ def test_docks_keep_up_with_new_runs_new_names_and_moved_labels(viewer, dock, qt
     widget.until(lambda: widget.has("regions"))
     assert "layers['renamed']" in widget.bench.code and "layers['rois']" in widget.bench.code
     labels.translate = (9, 9)
+    assert point_in(labels, (12, 20.2), second.axes) == (3, 11)
     qtbot.waitUntil(lambda: "do not lie on the image's pixels" in widget.status)
     assert widget.bench.measuring.table is None
 

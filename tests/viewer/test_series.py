@@ -29,11 +29,12 @@ def plotted(traces):
 
 
 def test_traces_follow_the_pointer_until_they_are_held(viewer, dock):
-    movie = np.random.default_rng(0).poisson(firing()[0])
+    movie = np.random.default_rng(0).poisson(firing(40)[0])
     viewer.add_image(movie, scale=(0.1, 2, 2), translate=(0, 5, 0))
     widget = dock("Denoise")
+    widget.set("Method", "orthonormal")
     widget.press("Denoise")
-    assert "100 frames were filtered as a series" in widget.text("summary")
+    assert "40 frames were filtered as a series" in widget.text("summary")
     widget.press("Traces")
     traces, result = dock("Traces"), widget.result
     viewer.cursor.position = (0, 5 + 2 * 9, 2 * 10)
@@ -104,7 +105,7 @@ def test_an_experiment_on_echoes_saved_as_magnitude_and_phase(viewer, dock, choo
     widget.press("Reconstruct")
     result = widget.result
     assert "as a series" in widget.text("summary") and "frames=3" in widget.bench.code
-    assert result.scan.mask.shape == (3, 1, 32, 32) and rms(result.image - echoes) < 0.01
+    assert result.scan.mask.shape == (3, 1, 32, 32) and rms(result.image - echoes) < 0.001
     choose_files(tmp_path / "a.nii.gz", tmp_path / "b.nii.gz")
     widget.press("Save")
     assert_array_equal(nsp.read_image(tmp_path / "a.nii.gz"), np.abs(result.image))
@@ -113,7 +114,7 @@ def test_an_experiment_on_echoes_saved_as_magnitude_and_phase(viewer, dock, choo
     assert_array_equal(nsp.read_image(tmp_path / "b_phase.nii.gz"), np.angle(result.image))
     assert "32×32 matrix, 4 coils, 3 along echo" in widget.text("about")
     assert dock("Denoise").value("Input") == widget.run.name
-    widget.set("Series", "None")
+    widget.set_all(Series="None", Method="dct")
     widget.press("Reconstruct")
     assert widget.result.settings["series_axis"] is None
 
@@ -132,7 +133,7 @@ def test_a_scan_is_opened_with_its_trajectory_and_binned(viewer, dock, tmp_path,
 
 
 def test_motion_is_shown_plotted_and_saved(viewer, dock, choose_files, tmp_path):
-    viewer.add_image(shot(shaken(cortex(30), tremor(30))), axis_labels=("t", "y", "x"))
+    viewer.add_image(shot(shaken(3 * cortex(16, 64), tremor(16))), axis_labels=("t", "y", "x"))
     widget = dock("Denoise")
     widget.set("Method", "orthonormal")
     widget.press("Denoise")
@@ -159,7 +160,7 @@ def test_motion_is_shown_plotted_and_saved(viewer, dock, choose_files, tmp_path)
     assert_allclose(
         plotted(traces)[1], result.registered[:, *is_registered], atol=result.noise.sigma / 2
     )
-    widget.set_all(Input=viewer.layers[0].name, Motion="Ignore it")
+    widget.set_all(Input=viewer.layers[0].name, Motion="Ignore it", Method="dct")
     widget.press("Denoise")
     assert not widget.result.moves
 
@@ -169,8 +170,9 @@ def test_a_lazy_series_that_is_only_shown_is_rough_until_it_is_denoised(
 ):
     monkeypatch.setattr("napari_sparsify.denoising.result.QUICK_VALUES", 0)
     movie = shot(firing(20)[0])
-    widget, exact = dock("Denoise"), nsp.denoise(movie, axis_names="TYX").image
-    (layer,) = nsp.show(viewer, nsp.denoise(da.from_array(movie), axis_names="TYX"))
+    options = {"axis_names": "TYX", "method": "orthonormal"}
+    widget, exact = dock("Denoise"), nsp.denoise(movie, **options).image
+    (layer,) = nsp.show(viewer, nsp.denoise(da.from_array(movie), **options))
     assert "(rough)" in layer.name and "are rough" in widget.text("summary")
     assert widget.options("Show") == ["Result", "Atoms"]
     widget.press("Denoise all frames")
@@ -190,7 +192,7 @@ def test_a_rough_layer_is_saved_as_the_exact_result(viewer, monkeypatch, tmp_pat
 
 
 def test_a_union_plays_beside_its_movie_and_its_classes_lie_on_it(viewer, tmp_path):
-    source = viewer.add_image(shot(cortex(24, 48)), name="movie", scale=(0.5, 2, 2))
+    source = viewer.add_image(shot(cortex(24, 32)), name="movie", scale=(0.5, 2, 2))
     result = nsp.denoise(source.data, method="orthonormal")
     _, mosaic, classes = nsp.show(viewer, result, like=source, details=["union", "classes"])
     length = result.union.patch_shape[0]
@@ -201,5 +203,5 @@ def test_a_union_plays_beside_its_movie_and_its_classes_lie_on_it(viewer, tmp_pa
     assert_array_equal(classes.extent.world, source.extent.world)
     result.union.save(tmp_path / "union.npz")
     (opened,) = viewer.open(tmp_path / "union.npz", plugin="napari-sparsify")
-    again = nsp.submit(viewer, nsp.denoise, source, model=opened).result()
+    again = nsp.submit(viewer, nsp.denoise, source, model=opened, method="orthonormal").result()
     assert_array_equal(again.union.matrix, result.union.matrix)

@@ -155,6 +155,7 @@ def test_axes_come_from_the_file_and_can_be_changed(viewer, dock, choose_files, 
     viewer.open(tmp_path / "a.ome.tif")
     widget = dock("Denoise")
     assert [widget.view(f"Axis {name}").item.value for name in "tz"] == ["T", "Z"]
+    widget.set("Method", "dct")
     widget.press("Denoise")
     assert widget.result.settings["axes"] == [1, 2, 3]
     choose_files(tmp_path / "out.ome.tif")
@@ -179,7 +180,7 @@ def test_several_layers_of_any_kind(
         viewer.add_labels(image.astype(np.int32)),
     ]
     widget = dock("Denoise")
-    widget.set("All selected layers", True)
+    widget.set_all(Method="dct", All_selected_layers=True)
     viewer.layers.selection = sources
     widget.press("Denoise")
     results = [layer for layer in viewer.layers if record_of(layer).get("role") == "image"]
@@ -192,6 +193,7 @@ def test_several_layers_of_any_kind(
 def test_deleting_a_result_ends_its_comparison_and_summary(viewer, dock, qtbot):
     viewer.add_image(noisy(picture(48)))
     widget = dock("Denoise")
+    widget.set("Method", "dct")
     widget.press("Denoise")
     widget.set("Compare with", "Its input")
     viewer.layers.clear()
@@ -219,9 +221,8 @@ def test_compare_and_the_table_of_runs(viewer, dock, choose_files, tmp_path):
     assert not viewer.canvas.grid.enabled
     widget.press("Save the list", tmp_path / "runs.csv")
     (row,) = csv.DictReader((tmp_path / "runs.csv").read_text("utf-8-sig").splitlines())
-    assert (row["run"], row["method"]) == ("'=noisy denoised", "nonlocal") and float(
-        row["psnr"]
-    ) > 25
+    assert (row["run"], row["method"]) == ("'=noisy denoised", "nonlocal")
+    assert float(row["psnr"]) > 30.9
 
 
 def test_the_preview_follows_the_view_and_matches_the_full_run(viewer, dock, qtbot):
@@ -240,10 +241,10 @@ def test_the_preview_follows_the_view_and_matches_the_full_run(viewer, dock, qtb
         key = tuple(
             slice(start, start + size) for start, size in zip(corner, shown.data.shape, strict=True)
         )
-        assert corner[0] == plane and shown.data.size < 256**2 / 2
+        assert corner[0] == plane and shown.data.size < 256**2 / 8
         assert (
             rms(shown.data - nsp.denoise(stack, channel_axis=0, strength=strength).image[key])
-            < 0.1 * 15
+            < 0.06 * 15
         )
     widget.set("Live preview", False)
     assert list(viewer.layers) == [source]
@@ -255,8 +256,9 @@ def test_to_disk_and_a_folder(viewer, dock, choose_files, tmp_path, qtbot):
     tifffile.imwrite(tmp_path / "a.tif", image)
     widget = dock("Denoise")
     choose_files(tmp_path / "a.ome.zarr", tmp_path, tmp_path / "out")
+    widget.set("Method", "dct")
     widget.press("Denoise to disk")
-    assert_array_equal(widget.run.main[0].data, nsp.denoise(image).image)
+    assert_array_equal(widget.run.main[0].data, nsp.denoise(image, method="dct").image)
     assert '"micrometer"' in (tmp_path / "a.ome.zarr" / "zarr.json").read_text()
     widget.press("Denoise a folder")
     assert "2 done" in widget.status
@@ -284,7 +286,7 @@ def test_an_ambiguous_raw_file_is_asked_about(viewer, dock, choose_files, tmp_pa
     ]
     assert_array_equal(widget.run.main[0].data, np.abs(nsp.reconstruct(kspace, coil_axis=0).image))
     widget.press("Save")
-    assert (tmp_path / "out.nii.gz").exists()
+    assert_array_equal(nsp.read_image(tmp_path / "out.nii.gz"), widget.run.main[0].data)
 
 
 def test_a_full_scan_is_kept_whole_unless_a_mask_is_painted(
@@ -293,6 +295,7 @@ def test_a_full_scan_is_kept_whole_unless_a_mask_is_painted(
 ):
     nsp.show(viewer, nsp.Scan.from_image(phantom(48, 48)), name="head")
     widget = dock("Reconstruct MRI")
+    widget.set("Method", "dct")
     widget.press("Reconstruct")
     assert "Fully sampled" in widget.text("summary")
     widget.set("Drop samples", "Painted mask")
@@ -369,7 +372,7 @@ def test_a_field_of_cells_stays_and_one_click_decides_otherwise(
     widget = dock("Denoise")
     widget.press("Denoise")
     kept = widget.run
-    assert rms(kept.main[0].data - clean) < np.sqrt(clean.mean())
+    assert rms(kept.main[0].data - clean) < 0.93 * np.sqrt(clean.mean())
     assert "Fine texture was kept" in widget.text("summary") and "remove=" not in widget.text(
         "summary"
     )

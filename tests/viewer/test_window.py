@@ -82,13 +82,13 @@ def test_changes_to_a_layer_are_followed_but_not_in_mid_run(viewer, dock, qtbot)
     widget.press("Denoise", wait=False)
     layer.data[:] += 1000
     widget.wait()
-    assert np.abs(widget.run.main[0].data).max() < 50
+    assert np.abs(widget.run.main[0].data).max() < 10
     widget.set_all(Method="dct", Live_preview=True)
     qtbot.waitUntil(lambda: widget.bench.preview.exact, timeout=60_000)
     layer.data[:] += 1000
     qtbot.waitUntil(lambda: not widget.bench.preview.exact)
     qtbot.waitUntil(lambda: widget.bench.preview.exact, timeout=60_000)
-    assert widget.front.preview.layer.data.mean() > 1900
+    assert widget.front.preview.layer.data.mean() == pytest.approx(2000, abs=2)
     widget.set("Live preview", False)
 
 
@@ -151,7 +151,7 @@ def test_a_large_stored_result_shows_its_own_coarse_levels(viewer, tmp_path):
     source = viewer.add_image(noisy(np.zeros((2100, 64))))
     job = nsp.submit(viewer, nsp.denoise_to_disk, source, tmp_path / "a.ome.zarr", method="dct")
     job.result()
-    assert job.layers[0].multiscale and np.asarray(job.layers[0].data[-1]).std() < 2
+    assert job.layers[0].multiscale and np.asarray(job.layers[0].data[-1]).std() < 0.45
 
 
 def test_learn_teaches(viewer, dock, qtbot):
@@ -164,7 +164,7 @@ def test_learn_teaches(viewer, dock, qtbot):
         widget.set("Atoms per patch", sparsity)
         assert f"{sparsity} atoms per patch" in widget.text("summary")
         errors.append(np.abs(widget.run.details["approximation"][0].data - source.data).mean())
-    assert errors[0] > 2 * errors[1]
+    assert errors[0] > 3.2 * errors[1]
     widget.front.click((20, 35))
     assert "at 16, 32 is its mean and 20 atoms" in widget.chart("code").title
     assert len(widget.chart("code").tiles) == 12
