@@ -19,10 +19,10 @@ def test_every_method_denoises_and_its_model_can_be_reused(method):
     clean, settings = picture(64), DENOISERS[method].settings
     quick = {"n_iter": 3} if "n_iter" in settings else {}
     result = nsp.denoise(noisy(clean, 20), method=method, sigma=20, reference=clean, **quick)
-    assert result.metrics["psnr"] > 26.5 and result.metrics["ssim"] > 0.65
-    assert np.corrcoef(result.residual.ravel(), (noisy(clean, 20) - clean).ravel())[0, 1] > 0.8
+    assert result.metrics["psnr"] > 27.6 and result.metrics["ssim"] > 0.76
+    assert np.corrcoef(result.residual.ravel(), (noisy(clean, 20) - clean).ravel())[0, 1] > 0.84
     assert_array_equal(result.error_map, np.abs(np.asarray(result) - clean))
-    assert rms(nsp.denoise(noisy(clean, 20, 1), model=result.models[0]).image - clean) < 12.5
+    assert rms(nsp.denoise(noisy(clean, 20, 1), model=result.models[0]).image - clean) < 11.2
 
 
 def test_the_default_is_the_best_and_learning_beats_the_control():
@@ -48,7 +48,7 @@ def test_the_mean_survives_at_low_counts(method, photons):
     counts = np.random.default_rng(0).poisson(scene)
     image = nsp.denoise(counts, method=method).image
     assert image.mean() == pytest.approx(counts.mean(), rel=0.01)
-    assert rms(image - scene) < 0.35 * rms(counts - scene)
+    assert rms(image - scene) < (0.175 if photons == 1 else 0.095) * rms(counts - scene)
 
 
 @both
@@ -61,13 +61,13 @@ def test_spots_keep_their_intensity(method):
     )
     spots *= 3 / spots.max()
     kept = nsp.denoise(noisy(spots, 1), method=method).image[near].sum() / spots[near].sum()
-    assert 0.85 < kept < 1.1
+    assert 0.94 < kept < 1.05
 
 
 @both
 def test_empty_background_gains_no_structure(method):
     image = nsp.denoise(noisy(np.zeros((192, 192)), 1), method=method).image
-    assert image.std() < 0.07 and np.abs(image).max() < 0.7
+    assert image.std() < 0.057 and np.abs(image).max() < 0.7
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_time_lapse_shares_one_plan_and_a_flash_stays_in_its_frame():
     clean[7, 20:26, 20:26] += 150
     result = nsp.denoise(noisy(clean), method="orthonormal")
     assert [model.kind for model in result.models] == ["orthonormal", "union"]
-    assert np.abs((result.image - clean)[:, 21:25, 21:25].mean(axis=(1, 2))).max() < 15
+    assert np.abs((result.image - clean)[:, 21:25, 21:25].mean(axis=(1, 2))).max() < 3
 
 
 def test_a_slice_with_other_noise_gets_its_own_estimate():
@@ -98,7 +98,7 @@ def test_a_slice_with_other_noise_gets_its_own_estimate():
     for odd in (min(sampled), min(set(range(40)) - sampled)):
         sigmas = np.where(np.arange(40) == odd, 40, 8)[:, None, None]
         errors = nsp.denoise(noisy(clean, sigmas), method="dct", series_axis=None).image - clean
-        assert rms(errors[odd]) < 20 and rms(np.delete(errors, odd, 0)) < 6.5
+        assert rms(errors[odd]) < 13.5 and rms(np.delete(errors, odd, 0)) < 5.7
 
 
 @both
@@ -110,7 +110,7 @@ def test_volumes_gain_from_their_depth(method, depth, order):
         nsp.denoise(noisy(clean, 25), method=method, sigma=25, axes=a, series_axis=None)
         for a in (plane, (0, 1, 2))
     )
-    assert rms(solid.image - clean) < 0.93 * rms(flat.image - clean)
+    assert rms(solid.image - clean) < {12: 0.71, 5: 0.82, 2: 0.93}[depth] * rms(flat.image - clean)
 
 
 def test_distant_planes_make_patches_shallow():
@@ -126,7 +126,7 @@ def test_colour_is_joint_and_alpha_is_untouched():
     joint = nsp.denoise(image).image
     apart = nsp.denoise(image[..., :3], channel_axis=-1, rgb=False).image
     assert_array_equal(joint[..., 3], image[..., 3])
-    assert rms(joint[..., :3] - clean) < 0.9 * rms(apart - clean)
+    assert rms(joint[..., :3] - clean) < 0.86 * rms(apart - clean)
 
 
 def test_grey_saved_as_rgb_is_denoised_like_grey():
@@ -140,8 +140,8 @@ def test_complex_images():
     image = (noisy(clean.real, 0.1) + 1j * noisy(clean.imag, 0.1, 1)).astype(np.complex64)
     for model in (None, nsp.learn(image, n_iter=3)):
         result = nsp.denoise(image, model=model)
-        assert result.image.dtype == np.complex64 and rms(result.image - clean) < 0.05
-    assert result.noise.sigma == pytest.approx(0.141, rel=0.1)
+        assert result.image.dtype == np.complex64 and rms(result.image - clean) < 0.029
+    assert result.noise.sigma == pytest.approx(0.141, rel=0.04)
 
 
 @both
@@ -156,7 +156,7 @@ def test_missing_hot_and_padded_pixels_stay_and_do_not_spread(method):
     odd = ~(np.abs(image - 1100) < 500)
     assert_array_equal(result.data[odd], image[odd])
     assert_array_equal(result.mask, mask)
-    assert rms((result.data - clean)[~odd]) < 1.1 * rms(plain - clean[:, :96])
+    assert rms((result.data - clean)[~odd]) < 1.05 * rms(plain - clean[:, :96])
 
 
 @pytest.mark.parametrize("method", DENOISERS)

@@ -52,10 +52,15 @@ def test_a_bright_specimen_with_no_offset_gets_no_warning():
     assert not result.measurement(LABELS, dff=True).warning
 
 
-@pytest.mark.parametrize("background", ["ring", 9, "label 9"])
-def test_a_background_that_changes_is_measured_in_each_frame(background):
+@pytest.fixture(scope="module")
+def in_haze():
     haze = 30 + 15 * np.sin(FRAMES / 5)[:, None, None]
-    result = denoised(shot(np.multiply.outer(1 + RESPONSE, 40 * CELLS) + haze))
+    return haze, denoised(shot(np.multiply.outer(1 + RESPONSE, 40 * CELLS) + haze))
+
+
+@pytest.mark.parametrize("background", ["ring", 9, "label 9"])
+def test_a_background_that_changes_is_measured_in_each_frame(in_haze, background):
+    haze, result = in_haze
     table = measured(result, dff=True, background=background)
     assert_true_within_its_errors(table)
     assert rms((table.background - np.tile(haze.ravel(), 8)) / table.background_error) < 1.2
@@ -65,7 +70,7 @@ def test_the_baseline_follows_bleaching():
     fading = 0.4 + 0.6 * np.exp(-FRAMES / 30)
     result = denoised(shot(np.multiply.outer((1 + RESPONSE) * fading, 80 * CELLS) + 4 * TISSUE))
     assert_true_within_its_errors(table := measured(result, dff=True, bleaching=True))
-    assert rms(table.baseline / np.tile(80 * fading, 8) - 1) < 0.03
+    assert rms(table.baseline / np.tile(80 * fading, 8) - 1) < 0.02
     assert rms(measured(result, dff=True).raw_dff - np.tile(RESPONSE, 8)) > 0.3
 
 
@@ -96,7 +101,9 @@ def test_dark_frames_are_marked_and_enter_neither_the_baseline_nor_the_pictures(
     result, lit = denoised(shot(clean)), (np.arange(30) // 10) != 1
     table = result.measurement(np.pad(np.ones((8, 8), int), (20, 36)), dff=True).table()
     assert_array_equal(table.reliable, lit)
-    assert abs(table.raw_dff[lit].median()) < 0.2 and "(10 to 19)" in " ".join(table.attrs["notes"])
+    assert abs(table.raw_dff[lit].median()) < 0.05 and "(10 to 19)" in " ".join(
+        table.attrs["notes"]
+    )
     given = result.measurement(np.ones((64, 64)), dff=slice(5, 15)).table()
     assert abs(given.raw_dff[5:10].mean()) < 1e-6
     assert not any("uneven light" in note for note in table.attrs["notes"])
@@ -128,7 +135,7 @@ def test_tracks_take_memory_in_proportion_to_their_rows():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     # One array with a value for each track in each frame would take 10 MB.
-    assert len(table) == 64 * 200 and peak < 40e6
+    assert len(table) == 64 * 200 and peak < 18e6
 
 
 def test_imagej_s_splines_diagonals_and_a_zip_from_finder(tmp_path):
@@ -161,3 +168,11 @@ def test_a_short_series_s_one_bright_frame_is_not_its_baseline(frames):
     result = denoised(shot(np.multiply.outer(levels, 300 * np.exp(0.3 * field(3, 32)))))
     table = result.measurement(np.ones((32, 32)), dff=True).table()
     assert_allclose(table.raw_dff, levels - 1, atol=0.01)
+
+
+def test_a_result_that_was_saved_as_integers_has_summary_images(tmp_path):
+    movie = shot(3 * cortex(12, 32))
+    result = nsp.denoise(movie, axis_names="TYX", method="dct", motion=None)
+    result.save(tmp_path / "a.ome.tif", dtype="uint16")
+    reopened = nsp.load_result(tmp_path / "a.ome.tif", movie)
+    assert_allclose(reopened.mean_image, result.mean_image, atol=0.5)

@@ -38,7 +38,7 @@ def test_a_folder_carries_on_resumes_and_never_overwrites(folder, tmp_path, shar
     assert statuses() == ["done", "failed", "done"]
     output = tmp_path / "out" / "treated.denoised.ome.tif"
     first = tifffile.imread(output)
-    assert rms(first - picture(128) / 4) < 3
+    assert rms(first - picture(128) / 4) < 2.2
     output.unlink()
     assert statuses() == ["already done", "failed", "done"]
     assert statuses(strength=2) == ["failed"] * 3

@@ -1,6 +1,7 @@
 """The defaults never make an image worse, and the user settles what the data cannot."""
 
 import csv
+import functools
 
 import dask.array as da
 import numpy as np
@@ -46,21 +47,21 @@ def test_a_lattice_stays_until_the_user_calls_it_ripple():
         return np.vdot(result.image - scene, lattice) / np.vdot(lattice, lattice), result
 
     share, result = kept()
-    assert share > 0.9 and "remove=['ripple']" in result.notes[-1]
+    assert share > 0.97 and "remove=['ripple']" in result.notes[-1]
     assert "looks like noise" in result.verdict
     for options in ({}, {"sigma": 10}, {"noise": result.noise}):
         share, asked = kept(remove=["ripple"], **options)
-        assert abs(share) < 0.1 and "Removed ripple, because you asked for that." in asked.notes
+        assert abs(share) < 0.03 and "Removed ripple, because you asked for that." in asked.notes
         assert "looks like noise" not in asked.verdict and asked.settings["remove"] == ["ripple"]
-    assert kept(noise=asked.noise, keep="ripple")[0] > 0.9
+    assert kept(noise=asked.noise, keep="ripple")[0] > 0.97
     assert "Found no sign of stripes." in kept(remove="stripes")[1].notes
 
 
 def test_what_goes_by_default_can_be_kept():
     clean, stripes = 40 * cells(128), noisy(np.zeros(128), 7, 1)
     gone, kept = (nsp.denoise(noisy(clean + stripes, 8), keep=k, **FAST) for k in ([], ["stripes"]))
-    assert rms((gone.image - clean).mean(axis=0)) < 2.5 and "keep=['stripes']" in gone.notes[0]
-    assert rms((kept.image - clean).mean(axis=0) - stripes) < 1.5
+    assert rms((gone.image - clean).mean(axis=0)) < 1.85 and "keep=['stripes']" in gone.notes[0]
+    assert rms((kept.image - clean).mean(axis=0) - stripes) < 0.8
 
 
 @pytest.mark.parametrize("given", [{}, {"sigma": 5}])
@@ -103,13 +104,13 @@ BRAIN = np.stack([(RADIUS < 27) * (800 + 120 * field(1, 64) + noisy(0 * X, 20, 4
 def test_a_series_follows_a_g_factor_and_keeps_still_detail(magnitude):
     series = magnitudes(BRAIN, 14 * G_FACTOR)
     result, middle = nsp.denoise(series, magnitude=magnitude, **FAST), RADIUS < 8
-    assert result.image[:, middle].std(axis=0).mean() < 0.25 * series[:, middle].std(axis=0).mean()
+    assert result.image[:, middle].std(axis=0).mean() < 0.02 * series[:, middle].std(axis=0).mean()
     assert rms((result.image - BRAIN)[:, RADIUS < 27]) < 1.15 * rms(
         (series.mean(0) - BRAIN[0])[RADIUS < 27]
     )
     assert rms((result.noise_map / (14 * G_FACTOR) - 1)[:, RADIUS < 24]) < 0.1
     error = rms((result.image - BRAIN)[:, middle])
-    assert rms(result.uncertainty[:, middle]) == pytest.approx(error, rel=0.3)
+    assert rms(result.uncertainty[:, middle]) == pytest.approx(error, rel=0.1)
 
 
 def test_sigma_takes_a_map_of_a_frame_or_of_all_in_memory_or_lazily(tmp_path):
@@ -137,9 +138,9 @@ def test_the_noise_map_is_true_and_gives_the_result_again(kind):
     if kind == "complex":
         image, deviation = noisy(clean, 5) + 1j * noisy(clean, 5, 1), 5 * 2**0.5
     first = nsp.denoise(image, **FAST)
-    assert rms(first.noise_map / deviation - 1) < 0.1
+    assert rms(first.noise_map / deviation - 1) < 0.045
     again = nsp.denoise(image, sigma=first.noise_map, **FAST)
-    assert rms(again.image - first.image) < 0.15 * rms(deviation)
+    assert rms(again.image - first.image) < 0.085 * rms(deviation)
 
 
 DARK = np.stack([np.where(RADIUS < 8, 5.0, 40 * (RADIUS < 25) * (1 + 0.2 * field(1.5, 64)))] * 16)
@@ -151,7 +152,7 @@ def test_dark_tissue_is_not_taken_for_air(sigma, coils, masked):
     series = magnitudes(DARK, sigma, coils) * (RADIUS < 25 if masked else 1)
     result = nsp.denoise(series, magnitude=True, **FAST)
     assert result.image[:, RADIUS < 6].mean() == pytest.approx(5, abs=1.3)
-    assert result.noise.profiles[0].coils == pytest.approx(coils, rel=0.15)
+    assert result.noise.profiles[0].coils == pytest.approx(coils, rel=0.08)
     assert "noise floor" in result.notes[1]
 
 
@@ -160,7 +161,7 @@ def test_a_masked_series_that_is_mostly_near_the_floor():
     clean = (RADIUS < 27) * 800 * np.concatenate([np.ones((1, 64, 64)), decay])
     result = nsp.denoise(magnitudes(clean, 45) * (RADIUS < 27), magnitude=True, **FAST)
     dark = (clean > 25) & (clean < 60)
-    assert result.image[dark].mean() == pytest.approx(clean[dark].mean(), rel=0.2)
+    assert result.image[dark].mean() == pytest.approx(clean[dark].mean(), rel=0.05)
 
 
 def test_an_activation_beside_sharp_edges_keeps_its_size():
@@ -168,7 +169,7 @@ def test_an_activation_beside_sharp_edges_keeps_its_size():
     series = magnitudes(BRAIN[0] + 40 * task[:, None, None] * active, 30)
     traces = nsp.denoise(series, **FAST).traces(active)
     raw, denoised = traces[:, task == 1].mean(axis=1) - traces[:, task == 0].mean(axis=1)
-    assert denoised == pytest.approx(raw, rel=0.1)
+    assert denoised == pytest.approx(raw, rel=0.045)
 
 
 def test_spikes_on_crowded_membranes_keep_their_height():
@@ -183,14 +184,20 @@ def test_spikes_on_crowded_membranes_keep_their_height():
     for ring, at in zip(rings, spikes.T > 0, strict=True):
         own = np.array([result.traces(ring)[1], clean[:, ring].mean(axis=1)])
         heights.append(np.divide(*(own[:, at].mean(axis=1) - np.median(own, axis=1))))
-    assert np.mean(heights) > 0.9
+    assert np.mean(heights) > 0.94
+
+
+@functools.cache
+def without_faults():
+    clean = np.tile(firing(40)[0], (1, 2, 2))[:, :72, :72]
+    whole = 40 * shot(clean) + 8000
+    return clean, whole, nsp.denoise(whole, **FAST)
 
 
 @pytest.mark.parametrize("fault", ["mended", "zero borders", "dead band", "rolling ripple"])
 def test_a_movie_s_faults_cost_the_rest_nothing(fault):
-    clean = np.tile(firing(40)[0], (1, 2, 2))[:, :72, :72]
-    whole, sound = 40 * shot(clean) + 8000, np.ones(clean.shape, bool)
-    movie = whole.copy()
+    clean, whole, reference = without_faults()
+    movie, sound = whole.copy(), np.ones(clean.shape, bool)
     if fault == "mended":
         movie[[7, 20]], movie[31] = (movie[[6, 19]] + movie[[8, 21]]) / 2, movie[30]
         sound[[7, 20, 31]] = False
@@ -204,7 +211,7 @@ def test_a_movie_s_faults_cost_the_rest_nothing(fault):
         movie[..., :6], sound[..., :6] = 65535, False
     else:
         movie += 60 * np.sin(np.arange(72)[:, None] / 1.75 + 1.3 * np.arange(40)[:, None, None])
-    results = [nsp.denoise(own, **FAST) for own in (movie, whole)]
+    results = [nsp.denoise(movie, **FAST), reference]
     assert results[0].settings["series_axis"] == 0
     assert results[0].noise.sigma == pytest.approx(results[1].noise.sigma, rel=0.04)
     errors = [rms((own.image - 8000 - 40 * clean)[sound]) for own in results]
@@ -259,7 +266,7 @@ def test_emitters_that_blink_are_not_grain():
     lit = np.random.default_rng(0).random((24, 96, 96)) < 0.02
     clean = 20 + 400 * cells(96) + ndimage.gaussian_filter(600.0 * lit, (0, 1.2, 1.2))
     image = shot(clean)
-    assert rms(nsp.denoise(image, series_axis=0, **FAST).image - clean) < 0.7 * rms(image - clean)
+    assert rms(nsp.denoise(image, series_axis=0, **FAST).image - clean) < 0.46 * rms(image - clean)
 
 
 def zero_filled(image):
@@ -275,14 +282,13 @@ def test_zero_filled_noise_goes_and_fine_anatomy_stays(part, detail):
     result = nsp.denoise(image, magnitude=part is np.abs, **FAST)
     if part is not np.real or not detail:
         assert "zero filling" in result.notes[-1]
-        assert rms(result.image - clean) < 0.8 * rms(image - clean)
-    assert rms(result.image - clean) < 1.001 * rms(image - clean)
+    assert rms(result.image - clean) < (0.61 if detail else 0.45) * rms(image - clean)
 
 
 def test_one_colour_shows_that_the_others_have_grain_too():
     clean = np.stack([20 + 30 * cells(192), *[np.full((192, 192), 20.0)] * 2], axis=-1)
     image = clean + ndimage.gaussian_filter(noisy(0 * clean, 20), (0.7, 0.7, 0))
-    assert rms(nsp.denoise(image, rgb=True, **FAST).image - clean) < 0.4 * rms(image - clean)
+    assert rms(nsp.denoise(image, rgb=True, **FAST).image - clean) < 0.33 * rms(image - clean)
 
 
 @pytest.mark.parametrize("photons", [2, 5])
@@ -292,7 +298,7 @@ def test_pixels_that_caught_no_photon_are_no_mask(photons):
     result = nsp.denoise(image, **FAST)
     for own in (result, nsp.denoise(image, sigma=result.noise_map, **FAST)):
         assert np.all(own.image[(image == 0) & (clean > photons / 2)] != 0)
-        assert own.image.sum() == pytest.approx(image.sum(), rel=0.04)
+        assert own.image.sum() == pytest.approx(image.sum(), rel=0.005)
 
 
 @pytest.mark.parametrize("contrast", [0.05, 0.1, 0.2])
@@ -300,7 +306,7 @@ def test_stepped_fringes_on_a_faint_scene_stay(contrast):
     phases = np.arange(96) * np.pi / 3 + np.arange(10)[:, None, None] * 2 * np.pi / 5
     clean = 1000 * (1 + contrast * field(3, 96)) * (1 + 0.2 * np.sin(phases))
     image = shot(clean)
-    assert rms(nsp.denoise(image, series_axis=0, **FAST).image - clean) < rms(image - clean) / 2
+    assert rms(nsp.denoise(image, series_axis=0, **FAST).image - clean) < 0.24 * rms(image - clean)
 
 
 def test_a_decay_is_not_lasting_noise():
@@ -308,13 +314,13 @@ def test_a_decay_is_not_lasting_noise():
     clean = 4 * tissue * np.exp(-np.arange(16)[:, None, None] / (5 * (0.5 + tissue / 200)))
     result = nsp.denoise(noisy(clean, 1), series_axis=0, **FAST)
     assert not any("lasts" in note for note in result.notes)
-    assert rms(result.image - clean) < 1
+    assert rms(result.image - clean) < 0.49
 
 
 def test_ripple_goes_with_its_harmonic():
     clean = 20 + 100 * cells(128)
     image = noisy(clean, 5) + 8 * np.sin(0.7 * np.arange(128)) + 3 * np.sin(1.4 * np.arange(128))
-    assert rms(nsp.denoise(image, remove=["ripple"], **FAST).image - clean) < 2.5
+    assert rms(nsp.denoise(image, remove=["ripple"], **FAST).image - clean) < 2.25
 
 
 def test_a_movie_s_row_noise_is_not_lost_signal():

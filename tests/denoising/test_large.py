@@ -1,6 +1,7 @@
 """Lazy arrays, stores and clusters."""
 
 import errno
+import functools
 import os
 import signal
 import subprocess
@@ -34,13 +35,18 @@ def contents(folder):
     return {f.relative_to(folder): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
 
 
+@functools.cache
+def in_memory(axes):
+    return nsp.denoise(STACK[:3], axes=axes, **FAST).image
+
+
 @settings(max_examples=8)
 @given(st.tuples(st.integers(1, 3), st.integers(9, 64), st.integers(9, 64)), st.booleans())
 def test_chunking_does_not_change_the_result(chunks, volume):
     options = {**FAST, "axes": (0, 1, 2) if volume else None}
     lazy = nsp.denoise(da.from_array(STACK[:3], chunks), **options)
     assert isinstance(lazy.image, da.Array) and isinstance(lazy.residual, da.Array)
-    assert_array_equal(lazy.image, nsp.denoise(STACK[:3], **options).image)
+    assert_array_equal(lazy.image, in_memory(options["axes"]))
 
 
 @pytest.mark.parametrize("method", ["nonlocal", "orthonormal"])
@@ -53,7 +59,7 @@ def test_tiles_leave_no_seam(method, axis, monkeypatch):
     lazy = nsp.denoise(da.from_array(noisy(clean)), method=method).image
     assert_array_equal(tiled := nsp.denoise(noisy(clean), method=method).image, lazy)
     assert lazy.chunks[axis] == (360, 354)
-    assert 0 < rms((whole - tiled).take(range(354, 366), axis)) < 0.05 * 15
+    assert 0 < rms((whole - tiled).take(range(354, 366), axis)) < 0.03 * 15
     assert rms(tiled - clean) == pytest.approx(rms(whole - clean), rel=0.003)
 
 
@@ -65,7 +71,7 @@ def test_tiles_of_a_volume_leave_no_seam(method, monkeypatch):
     monkeypatch.setattr(cutting, "LARGEST_VOLUME", (46, 32, 32))
     whole, tiled = nsp.denoise(noisy(clean), **options).image, lazy.compute()
     assert lazy.chunks[0] == (24, 22)
-    assert 0 < rms((whole - tiled)[22:26]) < 0.05 * 15
+    assert 0 < rms((whole - tiled)[22:26]) < 0.03 * 15
     assert rms((tiled - clean)[22:26]) == pytest.approx(rms((whole - clean)[22:26]), rel=0.01)
 
 
@@ -83,9 +89,9 @@ def test_zarr_memmap_and_xarray(tmp_path):
         zarr.array(STACK, chunks=(5, 40, 40)),
         np.load(tmp_path / "stack.npy", mmap_mode="r"),
     ]
-    expected = nsp.denoise(STACK, **FAST)
+    expected = nsp.denoise(STACK, method="dct")
     for source in (*sources, xarray.DataArray(STACK), xarray.DataArray(STACK).chunk()):
-        result = nsp.denoise(source, **FAST)
+        result = nsp.denoise(source, method="dct")
         assert_array_equal(np.asarray(result), expected.image)
         assert_array_equal(result.residual[2], expected.residual[2])
 
@@ -109,8 +115,8 @@ def test_nothing_reads_the_whole_array(as_dask):
     if as_dask:
         source = da.from_array(huge, (1, 512, 512), name=False, meta=np.empty(0, "u2"))
     nsp.learn(source, n_iter=1)
-    assert nsp.estimate_noise(source).sigma == pytest.approx(30**0.5, rel=0.05)
-    assert nsp.denoise(source, **FAST).image[250, :64, :64].compute().std() < 1
+    assert nsp.estimate_noise(source).sigma == pytest.approx(30**0.5, rel=0.02)
+    assert nsp.denoise(source, **FAST).image[250, :64, :64].compute().std() < 0.3
     assert huge.read < 2e8
 
 
@@ -130,15 +136,15 @@ def test_a_store_has_the_image_and_its_geometry(tmp_path):
 
 def test_nothing_is_overwritten(tmp_path):
     source = zarr.create_array(tmp_path / "in.zarr", data=STACK)
-    nsp.denoise_to_disk(source, tmp_path / "done.zarr", **FAST)
+    nsp.denoise_to_disk(source, tmp_path / "done.zarr", method="dct")
     (tmp_path / "mine.partial").mkdir()
     (tmp_path / "mine.partial" / "notes.txt").write_text("keep")
     before = contents(tmp_path)
     for name in ("in.zarr", "in.zarr/inside", "done.zarr", "mine", "."):
         with pytest.raises(ValueError, match="hoose"):
-            nsp.denoise_to_disk(source, tmp_path / name, strength=2, **FAST)
+            nsp.denoise_to_disk(source, tmp_path / name, strength=2, method="dct")
     with pytest.raises(ValueError, match="other data"):
-        nsp.denoise_to_disk(STACK + (np.arange(64) == 5), tmp_path / "done.zarr", **FAST)
+        nsp.denoise_to_disk(STACK + (np.arange(64) == 5), tmp_path / "done.zarr", method="dct")
     assert contents(tmp_path) == before
 
 
@@ -227,7 +233,7 @@ def test_a_cluster_gives_the_same_results_though_a_worker_dies(tmp_path):
 def test_a_cluster_denoises_each_window_once_for_a_map(monkeypatch):
     monkeypatch.setattr(cutting, "MOST_FRAMES", 24)
     monkeypatch.setattr(registered, "_MAX_RUN_FRAMES", 8)
-    movie, learned, learn = noisy(np.stack([picture(64)] * 48)), [], SeriesFilter.__init__
+    movie, learned, learn = noisy(np.stack([picture(32)] * 48)), [], SeriesFilter.__init__
     expected = nsp.denoise(movie, **FAST).noise_map
     monkeypatch.setattr(SeriesFilter, "__init__", lambda *a: learned.append(1) or learn(*a))
     # Its workers are threads, so that they can be counted, and still get pickled copies.

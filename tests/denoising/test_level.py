@@ -27,8 +27,8 @@ def test_air_that_is_noisier_than_the_head_costs_it_little(magnitude):
     image = noisy(clean, deviation).clip(0, 4095)
     for where in (HEAD, HEAD & (RADIUS > 40)):
         short, result = shortfall(clean, image, deviation, where, magnitude=magnitude)
-        assert short < 2
-    assert np.median(result.noise_map[HEAD]) == pytest.approx(150, rel=0.2)
+        assert short < -1
+    assert np.median(result.noise_map[HEAD]) == pytest.approx(150, rel=0.1)
 
 
 @pytest.mark.parametrize("magnitude", [False, True])
@@ -46,7 +46,7 @@ def test_a_decay_of_a_few_photons_is_denoised_in_every_seed(seed):
     clean = bodies * np.exp(-times / (6 + 3 * bodies))
     image = shot(clean, seed)
     result = nsp.denoise(image, axis_names="TYX", **FAST)
-    assert rms(result.image - clean) < rms(image - clean) / 5
+    assert rms(result.image - clean) < rms(image - clean) / 10
     assert not any("Removed" in note for note in result.notes)
 
 
@@ -57,7 +57,7 @@ def test_a_small_resampled_series_has_its_noise_measured():
     clean = np.tensordot(weights, np.array(tissues), 1)
     noise = ndimage.gaussian_filter(noisy(0 * clean, 30), 0.6, axes=(2, 3))
     result = nsp.denoise(clean + noise, axis_names="TZYX", **FAST)
-    assert np.median(result.noise_map) == pytest.approx(rms(noise), rel=0.2)
+    assert np.median(result.noise_map) == pytest.approx(rms(noise), rel=0.12)
 
 
 def test_rows_that_a_stimulus_lights_leave_the_other_frames_alone():
@@ -68,17 +68,17 @@ def test_rows_that_a_stimulus_lights_leave_the_other_frames_alone():
     result = nsp.denoise(shot(clean), axis_names="TYX", **FAST)
     assert not any("Removed" in note for note in result.notes)
     expected = np.sqrt(clean[0][roi > 0].mean() / roi.sum())
-    assert result.measure(roi).standard_error[~lit].median() == pytest.approx(expected, rel=0.15)
+    assert result.measure(roi).standard_error[~lit].median() == pytest.approx(expected, rel=0.06)
 
 
 def test_a_movie_with_next_to_no_noise_comes_back_nearly_unchanged():
     movie = shot(np.stack([12 * np.exp(field(2.5, 48) / 2)] * 20))
     once = nsp.denoise(movie, axis_names="TYX", **FAST).image
-    assert rms(nsp.denoise(once, axis_names="TYX", **FAST).image - once) < 0.1
+    assert rms(nsp.denoise(once, axis_names="TYX", **FAST).image - once) < 0.01
 
 
 def test_bright_objects_among_lone_photons_do_not_pass_for_large_ones():
     clean = 0.1 + 40 * (field(5, 192, 1) > 1.5)
     result = nsp.denoise(image := shot(clean), **FAST)
-    assert result.noise.profiles[0].photon < 2
-    assert rms(result.image - clean) < 0.8 * rms(image - clean)
+    assert result.noise.profiles[0].photon < 1.5
+    assert rms(result.image - clean) < 0.73 * rms(image - clean)

@@ -26,18 +26,18 @@ def test_bands_go_at_their_width(width, tmp_path):
     movie = noisy(SCENE + bands(width), 1.5)
     result = nsp.denoise(movie, **FAST)
     assert any("Removed stripes" in note for note in result.notes)
-    assert banding(result.image) < 0.3 * banding(movie)
+    assert banding(result.image) < 0.055 * banding(movie)
     assert "looks like noise" in result.verdict
     result.noise.save(tmp_path / "noise.npz")
     again = nsp.denoise(movie, noise=nsp.load_noise(tmp_path / "noise.npz"), **FAST)
-    assert banding(again.image) < 0.3 * banding(movie)
+    assert banding(again.image) < 0.055 * banding(movie)
 
 
 def test_bands_that_are_said_to_be_kept_are_there():
     movie = noisy(SCENE + bands(1.5), 1.5)
     result = nsp.denoise(movie, keep=["stripes"], **FAST)
     assert any("Stripes were kept" in note for note in result.notes)
-    assert banding(result.image) > 0.8 * banding(movie)
+    assert banding(result.image) > 0.97 * banding(movie)
 
 
 def test_a_change_of_brightness_is_no_band():
@@ -57,10 +57,10 @@ def test_blank_lines_cost_the_other_rows_and_the_traces_nothing():
     assert "blank lines" in str(holed.notes) and "blank lines" not in str(whole.notes)
     errors = [rms((own.image - CLEAN)[~BLANK]) for own in (whole, holed)]
     assert errors[1] < 1.1 * errors[0]
-    assert holed.image[:, 1:-1][BLANK[:, 1:-1]].mean() > 0.9 * CLEAN[BLANK].mean()
+    assert holed.image[:, 1:-1][BLANK[:, 1:-1]].mean() > 0.97 * CLEAN[BLANK].mean()
     labels = np.tile(np.tensordot(np.arange(1, 10), firing(1)[1], 1), (1, 2))
     before, after = whole.measure(labels), holed.measure(labels)
-    assert ((after.raw - before.raw) / before.standard_error).min() > -3
+    assert ((after.raw - before.raw) / before.standard_error).min() > -2
 
 
 def test_blank_lines_can_be_kept():
@@ -79,7 +79,7 @@ def test_a_blank_line_is_filled_whatever_lies_beside_it(beside):
         movie[np.s_[..., :3] if beside == "a NaN border" else np.s_[2, 21]] = np.nan
     result = nsp.denoise(movie, **FAST)
     assert_array_equal(np.isnan(result.image), np.isnan(movie))
-    assert rms((result.image - SCENE[:8])[2, 20, 3:]) < 10
+    assert rms((result.image - SCENE[:8])[2, 20, 3:]) < 3.5
 
 
 def test_one_image_keeps_its_blank_lines_unless_asked():
@@ -88,7 +88,7 @@ def test_one_image_keeps_its_blank_lines_unless_asked():
     kept = nsp.denoise(image)
     assert not kept.image[20].any() and "remove=['blank_lines']" in kept.notes[0]
     for given in ({}, {"sigma": 5}):
-        assert rms((nsp.denoise(image, remove=["blank_lines"], **given).image - SCENE[0])[20]) < 10
+        assert rms((nsp.denoise(image, remove=["blank_lines"], **given).image - SCENE[0])[20]) < 2.5
 
 
 @pytest.mark.parametrize("frames", [2, 3, 5])

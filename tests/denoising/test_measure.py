@@ -75,7 +75,7 @@ def test_standard_errors_are_the_true_scatter(draw, moves):
     table = result.measure(labels)
     assert result.moves == moves
     scatter = rms(table.raw - means(result.motion.register(clean), labels))
-    assert rms(table.standard_error) == pytest.approx(scatter, rel=0.12)
+    assert rms(table.standard_error) == pytest.approx(scatter, rel=0.07)
 
 
 def test_a_single_image_has_errors_that_follow_its_brightness():
@@ -110,7 +110,7 @@ def test_regions_follow_the_motion_from_where_they_were_drawn():
     at_rest[:3, :9] = 2
     table = result.measure(at_rest)
     followed = table[table.label == 1]
-    assert followed.raw.std() < 1.4 * followed.standard_error.mean()
+    assert followed.raw.std() < 1.2 * followed.standard_error.mean()
     assert_allclose(result.measure(on_last).raw, followed.raw)
     assert "label 2 are missing, are padding or move out of view" in table.attrs["notes"][0]
     assert table[table.label == 2].raw.isna().tolist()[::24] == [True, False]
@@ -127,12 +127,12 @@ def test_a_lazy_recording_is_read_once(monkeypatch):
     lazy = da.from_array(movie, (1, -1, -1)).map_blocks(
         lambda frame: reads.append(1) or frame, meta=movie[:0]
     )
-    result, labels = denoised(lazy, axis_names="TYX"), squares(48, 10, 6)
+    result, labels = nsp.denoise(lazy, method="dct", axis_names="TYX"), squares(48, 10, 6)
     reads.clear()
     table = result.measure(labels)
     # Each window has 8 frames of the other, and 48 frames say where the scene rests.
     assert len(reads) <= 64 + 2 * 8 + 48
-    whole = denoised(movie, axis_names="TYX")
+    whole = nsp.denoise(movie, method="dct", axis_names="TYX")
     assert_allclose(table.denoised, means(whole.registered, labels), rtol=0.005)
     assert_allclose(table.raw, means(whole.motion.register(movie), labels), rtol=0.005)
 
@@ -216,7 +216,7 @@ def test_a_region_that_leaves_the_view_gets_no_false_transient():
     labels[54:, 54:], labels[4:11, 20:28] = 1, 2
     movie[:, :4] = 0
     for _, rows in denoised(movie).measurement(labels).table().groupby("label"):
-        assert rows.raw.std() < 1.5 * rms(rows.standard_error.dropna())
+        assert rows.raw.std() < 1.15 * rms(rows.standard_error.dropna())
 
 
 @pytest.mark.parametrize("width", [0, 1.5])
@@ -244,15 +244,15 @@ def test_a_weak_complex_signal_has_no_floor_and_keeps_its_size():
     result = denoised(series, axis_names="TYX")
     raw = result.measurement(labels).table().groupby("label").raw.mean()
     assert abs(raw[1]) < 0.5 and 7 < raw[2] < 10.5
-    assert result.image[:, labels == 2].real.mean() == pytest.approx(10, rel=0.1)
+    assert result.image[:, labels == 2].real.mean() == pytest.approx(10, rel=0.06)
 
 
 def test_a_result_that_was_saved_is_not_taken_for_raw_data(movie, tmp_path):
     movie[0].save(tmp_path / "a.ome.tif")
     with pytest.raises(ValueError, match="denoised before"):
-        denoised(tmp_path / "a.ome.tif", sigma=1).measure(movie[1])
+        nsp.denoise(tmp_path / "a.ome.tif", method="dct", sigma=1).measure(movie[1])
     with pytest.raises(ValueError, match="denoised before"):
-        denoised(movie[0], sigma=1).measure(movie[1])
+        nsp.denoise(movie[0], method="dct", sigma=1).measure(movie[1])
 
 
 def test_labels_go_by_the_names_and_places_of_their_axes(tmp_path):

@@ -36,10 +36,10 @@ def test_a_masked_series_gets_its_g_factor_and_gains_from_its_phase(diffusion):
     clean, phase, series = diffusion
     alone = nsp.denoise(np.abs(series), magnitude=True, **FAST)
     paired = nsp.denoise(np.abs(series), phase=np.angle(series), **FAST)
-    assert rms((alone.noise_map[5] / (6 * G_FACTOR) - 1)[MASK]) < 0.1
+    assert rms((alone.noise_map[5] / (6 * G_FACTOR) - 1)[MASK]) < 0.07
     errors = [rms((np.abs(own) - clean)[:, MASK]) for own in (paired.image, alone.image, series)]
-    assert errors[0] < errors[1] < 0.5 * errors[2]
-    assert rms(np.angle(paired.image / np.exp(1j * phase))[clean > 30]) < 0.1
+    assert errors[0] < errors[1] < 0.33 * errors[2]
+    assert rms(np.angle(paired.image / np.exp(1j * phase))[clean > 30]) < 0.062
     assert not paired.image[:, ~MASK].any()
 
 
@@ -60,7 +60,7 @@ def test_a_g_factor_is_followed_also_if_frames_share_their_noise(shared):
     noise = complex_normal((25, 48, 48)).real
     noise = (noise[1:] + noise[:-1]) / np.sqrt(2) if shared else noise
     result = nsp.denoise(1000 + 50 * field(2, 48) + 12 * G_FACTOR * noise, **FAST)
-    assert rms(result.noise_map / (12 * G_FACTOR * noise.std()) - 1) < 0.1
+    assert rms(result.noise_map / (12 * G_FACTOR * noise.std()) - 1) < 0.06
 
 
 def test_small_activations_stay_and_their_neighbours_are_seldom_positive():
@@ -74,7 +74,7 @@ def test_small_activations_stay_and_their_neighbours_are_seldom_positive():
         series = np.abs(clean + 12 * G_FACTOR * complex_normal(clean.shape, seed))
         image = nsp.denoise(series, magnitude=True, axis_names="TYX").image
         kept, *others = ((own[on] - own[~on])[:, active].mean() for own in (image, series, clean))
-        assert kept > 0.85 * max(others)
+        assert kept > 0.9 * max(others)
         test = stats.ttest_ind(image[on][:, beside], image[~on][:, beside], alternative="greater")
         positive.append(test.pvalue < 0.001)
     assert np.mean(positive) < 0.3
@@ -131,7 +131,7 @@ def test_bids_parts_are_paired_by_folders_and_the_command(diffusion, tmp_path, c
     made = tmp_path / "sub-01_part-phase_desc-denoised_T2starw"
     phase = nibabel.load(f"{made}.nii.gz").get_fdata().T
     errors = [rms(np.angle(np.exp(1j * (p - truth)))[:, MASK]) for p in (phase, np.angle(series))]
-    assert errors[0] < 0.7 * errors[1]
+    assert errors[0] < 0.4 * errors[1]
     assert json.loads(made.with_suffix(".json").read_text())["Units"] == "rad"
     made.with_suffix(".nii.gz").write_bytes(b"another image")
     assert nsp.denoise_folder(source, tmp_path, method="dct")[0]["status"] == "failed"

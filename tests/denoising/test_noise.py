@@ -28,7 +28,7 @@ def test_correlated_noise_is_found_and_removed():
     grain = ndimage.gaussian_filter(noisy(np.zeros((256, 256))), 0.7)
     image = clean + 12 * grain / grain.std()
     result = nsp.denoise(image, method="orthonormal")
-    assert result.noise.sigma == pytest.approx(12, rel=0.15)
+    assert result.noise.sigma == pytest.approx(12, rel=0.06)
     assert_allclose(result.noise.profiles[0].correlation, 0.59, atol=0.1)
     assert rms(result.image - clean) < 0.8 * rms(
         nsp.denoise(image, method="orthonormal", sigma=12).image - clean
@@ -57,7 +57,7 @@ def test_pixels_without_noise_are_left_out(defect):
         "hot": np.where(scattered, 65535, image),
         "nan": np.where(scattered, np.nan, image),
     }[defect]
-    assert nsp.estimate_noise(image).sigma == pytest.approx(10, rel=0.06)
+    assert nsp.estimate_noise(image).sigma == pytest.approx(10, rel=0.03)
 
 
 def test_an_estimate_is_reused_from_its_file(tmp_path):
@@ -76,5 +76,5 @@ def test_scattered_masked_pixels(share):
     clean = ndimage.gaussian_filter(picture(128), 2)
     missing = np.random.default_rng(1).random(clean.shape) < share
     result = nsp.denoise(np.ma.MaskedArray(noisy(clean) * ~missing, missing), method="dct")
-    assert result.noise.sigma == pytest.approx(15, rel=0.1)
-    assert rms((result.image - clean).compressed()) < 6 and not result.image.data[missing].any()
+    assert result.noise.sigma == pytest.approx(15, rel=0.05)
+    assert rms((result.image - clean).compressed()) < 4.1 and not result.image.data[missing].any()

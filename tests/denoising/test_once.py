@@ -17,17 +17,28 @@ from napari_sparsify.denoising import cutting
 from napari_sparsify.denoising.series_filter import SeriesFilter
 
 FAST = {"method": "orthonormal", "axis_names": "TYX"}
-MOVIE = shot(shaken(cortex(120, 56), tremor(120))).astype("u2")
+CONTROL = {"method": "dct", "axis_names": "TYX"}
+OPTIONS = {**FAST, "strength": 1.2, "spacing": (0.1, 2, 2)}
+WINDOW = 24
+MOVIE = shot(shaken(cortex(72, 56), tremor(72))).astype("u2")
 LABELS = np.pad(np.ones((9, 9), "u1"), [(20, size - 29) for size in MOVIE.shape[1:]])
 
 
 @pytest.fixture
 def learned(monkeypatch):
     """Three windows. The list gets the key of each block that is learned from."""
-    monkeypatch.setattr(cutting, "MOST_FRAMES", 40)
+    monkeypatch.setattr(cutting, "MOST_FRAMES", WINDOW)
     keys, learn = [], SeriesFilter.__init__
     monkeypatch.setattr(SeriesFilter, "__init__", lambda *a: keys.append(a[1].key) or learn(*a))
     return keys
+
+
+@pytest.fixture(scope="module")
+def expected():
+    """The result in memory, from the same three windows."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cutting, "MOST_FRAMES", WINDOW)
+        return nsp.denoise(MOVIE, **OPTIONS)
 
 
 def assert_answers_as(found, expected, tolerance=0.0):
@@ -45,16 +56,16 @@ def assert_answers_as(found, expected, tolerance=0.0):
 
 
 @pytest.mark.parametrize("in_files", [False, True])
-def test_a_lazy_result_computes_each_window_once(learned, in_files, tmp_path, monkeypatch):
-    expected = nsp.denoise(MOVIE, **FAST)
-    learned.clear()
+def test_a_lazy_result_computes_each_window_once(
+    learned, expected, in_files, tmp_path, monkeypatch
+):
     monkeypatch.setattr(scratch, "MOST_IN_MEMORY", 0 if in_files else 2**27)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    lazy = nsp.denoise(da.from_array(MOVIE, (1, -1, -1)), **FAST)
-    assert_array_equal(lazy.noise_map[50], expected.noise_map[50])
+    lazy = nsp.denoise(da.from_array(MOVIE, (1, -1, -1)), **OPTIONS)
+    assert_array_equal(lazy.noise_map[30], expected.noise_map[30])
     assert len(learned) == 1
     assert_answers_as(lazy, expected)
-    assert_array_equal(lazy.series_atoms((30, 30), 99)[1], expected.series_atoms((30, 30), 99)[1])
+    assert_array_equal(lazy.series_atoms((30, 30), 60)[1], expected.series_atoms((30, 30), 60)[1])
     lazy.save(tmp_path / "a.ome.tif", registered=True)
     assert_array_equal(nsp.read_image(tmp_path / "a.ome.tif"), expected.registered)
     assert len(learned) == 3 and bool(list(tmp_path.glob("sparsify-*"))) == in_files
@@ -65,32 +76,32 @@ def test_a_lazy_result_computes_each_window_once(learned, in_files, tmp_path, mo
 
 def test_kept_windows_give_way_when_the_disk_fills(learned, monkeypatch):
     monkeypatch.setattr(scratch, "MOST_IN_MEMORY", 0)
-    lazy = nsp.denoise(da.from_array(MOVIE), **FAST)
+    lazy = nsp.denoise(da.from_array(MOVIE), **CONTROL)
     # Enough to keep two windows, and to work on one.
     room = MOVIE.size * 3 + lazy._engine.schedule.batch_bytes
     monkeypatch.setattr(scratch, "free_temporary_space", lambda: room)
-    frames = [lazy.image[frame].compute() for frame in (0, 40, 80, 40, 0)]
+    frames = [lazy.image[WINDOW * n].compute() for n in (0, 1, 2, 1, 0)]
     assert len(learned) == 4
     assert_array_equal(frames[0], frames[-1])
 
 
 @pytest.mark.parametrize("name", ["a.ome.zarr", "a.atoms.zarr"])
-def test_a_store_answers_with_no_denoising_also_when_the_call_is_repeated(learned, name, tmp_path):
-    expected, lazy = nsp.denoise(MOVIE, **FAST), da.from_array(MOVIE, (1, -1, -1))
-    learned.clear()
+def test_a_store_answers_with_no_denoising_also_when_the_call_is_repeated(
+    learned, expected, name, tmp_path
+):
+    lazy = da.from_array(MOVIE, (1, -1, -1))
     for _ in range(2):
-        stored = nsp.denoise_to_disk(lazy, tmp_path / name, **FAST)
+        stored = nsp.denoise_to_disk(lazy, tmp_path / name, **OPTIONS)
         assert_answers_as(stored, expected, expected.noise.sigma / 20 * ("atoms" in name))
     assert len(learned) == 3
     changed = MOVIE.copy()
     changed[7, 0, 0] += 1
     with pytest.raises(ValueError, match="other data"):
-        nsp.denoise_to_disk(da.from_array(changed, (1, -1, -1)), tmp_path / name, **FAST)
+        nsp.denoise_to_disk(da.from_array(changed, (1, -1, -1)), tmp_path / name, **OPTIONS)
 
 
 @pytest.mark.parametrize("name", ["a.ome.tif", "a.nii.gz", "a.atoms.zarr"])
-def test_a_saved_result_answers_after_a_restart(learned, name, tmp_path):
-    expected = nsp.denoise(MOVIE, strength=1.2, spacing=(0.1, 2, 2), **FAST)
+def test_a_saved_result_answers_after_a_restart(learned, expected, name, tmp_path):
     expected.save(tmp_path / name)
     learned.clear()
     loaded = nsp.load_result(tmp_path / name, MOVIE)
@@ -110,16 +121,16 @@ def test_a_saved_result_keeps_the_names_and_times_of_its_axes(tmp_path):
 
 def test_a_store_knows_its_input_whatever_is_held_or_however_it_is_chunked(learned, tmp_path):
     # The last window lies wholly inside what was read for the one before it.
-    movie = da.from_array(np.concatenate([MOVIE, MOVIE[:41]])[:, :24, :24])
+    movie = da.from_array(np.concatenate([MOVIE, MOVIE[: WINDOW + 1]])[:, :24, :24])
     for chunks in (1, 7):
-        nsp.denoise_to_disk(movie.rechunk(chunks * 9), tmp_path / "a.ome.zarr", **FAST)
+        nsp.denoise_to_disk(movie.rechunk(chunks * 9), tmp_path / "a.ome.zarr", **CONTROL)
         frames = movie[:9].rechunk((chunks, -1, -1))
         nsp.denoise_to_disk(frames, tmp_path / "b.ome.zarr", method="dct", series_axis=None)
     assert len(learned) == 5
 
 
 def test_the_atoms_of_a_saved_result_are_learned_from_a_pixel_s_surroundings(learned, tmp_path):
-    movie = np.tile(shot(cortex(40)), (1, 1, 4))
+    movie = np.tile(shot(cortex(WINDOW))[:, :48], (1, 1, 3))
     (result := nsp.denoise(movie, **FAST)).save(tmp_path / "a.ome.tif")
     again = nsp.load_result(tmp_path / "a.ome.tif", movie).series_atoms((30, 100))[1]
     assert learned[-1][2].stop - learned[-1][2].start < 40
@@ -129,7 +140,7 @@ def test_the_atoms_of_a_saved_result_are_learned_from_a_pixel_s_surroundings(lea
 def test_what_does_not_belong_to_a_saved_result_is_refused(tmp_path):
     image, model = noisy(picture(48)), nsp.learn(picture(48), n_iter=1)
     nsp.denoise(image, model=model).save(path := tmp_path / "a.ome.tif")
-    nsp.denoise(MOVIE[:12], **FAST).save(tmp_path / "b.ome.tif", registered=True)
+    nsp.denoise(MOVIE[:12], **CONTROL).save(tmp_path / "b.ome.tif", registered=True)
     tifffile.imwrite(tmp_path / "plain.tif", image)
     for message, arguments, options in (
         ("model= of its own", (path, image), {}),

@@ -1,5 +1,7 @@
 """What users measure from a denoised series."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -23,11 +25,15 @@ def still(frames, side=48):
     return np.stack([picture(side)] * frames)
 
 
+@functools.cache
+def denoised_firing(method):
+    return nsp.denoise(np.random.default_rng(0).poisson(firing()[0]), method=method)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_traces_are_cleaner_and_transients_keep_their_height_and_onset(method):
     clean, cells = firing()
-    movie = np.random.default_rng(0).poisson(clean)
-    result = nsp.denoise(movie, method=method)
+    result = denoised_firing(method)
     assert result.settings["series_axis"] == 0
     ratios, heights, early = [], [], []
     for cell in cells:
@@ -37,27 +43,24 @@ def test_traces_are_cleaner_and_transients_keep_their_height_and_onset(method):
             rise = truth[onset + 1] - truth[onset]
             heights.append((denoised[onset + 1] - truth.min()) / (truth[onset + 1] - truth.min()))
             early.append((denoised[onset] - truth[onset]) / rise)
-    assert np.median(ratios) < 0.8 and max(ratios) < 1.1
-    assert len(heights) > 10 and np.median(heights) > 0.93 and np.median(early) < 0.05
+    assert np.median(ratios) < 0.67 and max(ratios) < 0.82
+    assert len(heights) > 10 and np.median(heights) > 0.97 and np.median(early) < 0.035
 
 
 def test_learning_along_time_beats_the_control():
     clean, _ = firing()
-    movie = np.random.default_rng(0).poisson(clean)
-    learned, fixed = (
-        rms(nsp.denoise(movie, method=m).image - clean) for m in ("orthonormal", "dct")
-    )
-    assert 20 * np.log10(fixed / learned) > 1.5
+    learned, fixed = (rms(denoised_firing(m).image - clean) for m in ("orthonormal", "dct"))
+    assert 20 * np.log10(fixed / learned) > 4.1
 
 
 def test_the_atoms_are_the_traces_of_the_cells_nearby():
     clean, _ = firing()
-    result = nsp.denoise(np.random.default_rng(0).poisson(clean), method="orthonormal")
+    result = denoised_firing("orthonormal")
     pixel = np.unravel_index(clean.std(axis=0).argmax(), clean.shape[1:])
     frames, atoms = result.series_atoms(pixel)
     assert frames == range(len(clean)) and len(atoms) < 10
     assert_allclose(np.linalg.norm(atoms, axis=1), 1, rtol=1e-4)
-    assert max(np.corrcoef(atom, clean[:, *pixel])[0, 1] for atom in atoms) > 0.95
+    assert max(np.corrcoef(atom, clean[:, *pixel])[0, 1] for atom in atoms) > 0.97
     assert_array_equal(result.traces(pixel)[1], result.image[:, *pixel])
     with pytest.raises(ValueError, match="every axis but the series"):
         result.traces((1, 2, 3))
@@ -70,7 +73,7 @@ def test_things_that_move_gain_too(method):
     wide = ndimage.gaussian_filter(picture(96), 0.7)
     clean = np.stack([ndimage.shift(wide, (0.4 * t, -0.7 * t))[20:68, 20:68] for t in range(20)])
     together, apart = errors(noisy(clean, 25), clean, method)
-    assert together < 0.85 * apart
+    assert together < 0.54 * apart
 
 
 def spot(width=1.2, side=13):
@@ -86,7 +89,7 @@ def test_a_steady_spot_stays_steady(method):
         return frames.reshape(-1, 3, 21, 3, 21)[:, :, 8:13, :, 8:13].sum(axis=(2, 4))
 
     kept = brightness(nsp.denoise(movie, method=method).image)
-    assert 0.9 < kept.mean() / brightness(spots).mean() < 1.1
+    assert 0.96 < kept.mean() / brightness(spots).mean() < 1.05
     assert np.all(kept.std(axis=0) < 0.5 * brightness(movie).std(axis=0))
 
 
@@ -124,7 +127,7 @@ def test_changes_leave_no_ghosts(method, event):
         alone = nsp.denoise(movie[frame], method=method, sigma=20).image - clean[frame]
         assert rms(error[frame]) < max(rms(alone), 20 / 8)
         if rms(ghost := clean[other] - clean[frame]) > 30:
-            assert abs(np.mean(error[frame] * ghost) / np.mean(ghost**2)) < 0.03
+            assert abs(np.mean(error[frame] * ghost) / np.mean(ghost**2)) < 0.018
 
 
 @pytest.mark.parametrize("series_axis", ["auto", 0])
@@ -145,7 +148,7 @@ def test_the_fringes_of_structured_illumination_stay(peak):
     movie = noisy(shot(clean * peak / clean.max()), 1.5)
     image = nsp.denoise(movie).image
     raw, kept = (np.sum((own - own.mean(axis=0)) * waves) for own in (movie, image))
-    assert kept / raw == pytest.approx(1, abs=0.1)
+    assert kept / raw == pytest.approx(1, abs=0.08)
 
 
 def test_two_frames():
@@ -160,7 +163,8 @@ def test_the_order_of_a_series_means_nothing():
     movie = noisy(clean, 10)
     shuffled, apart = errors(movie, clean)
     order = np.argsort(angles.ravel())
-    assert shuffled < 0.7 * apart and shuffled < 1.25 * errors(movie[order], clean[order])[0]
+    in_order = nsp.denoise(movie[order], method="orthonormal", series_axis=0).image - clean[order]
+    assert shuffled < 0.55 * apart and shuffled < 1.07 * rms(in_order)
 
 
 def test_complex_echoes_keep_their_phase_and_decay():
@@ -170,7 +174,7 @@ def test_complex_echoes_keep_their_phase_and_decay():
     assert result.settings["series_axis"] == 0 and result.image.dtype == "c8"
     steps = (result.image[1:] * result.image[:-1].conj()).sum(0)[np.abs(clean[0]) > 0.5]
     truth = (clean[1:] * clean[:-1].conj()).sum(0)[np.abs(clean[0]) > 0.5]
-    assert np.degrees(rms(np.angle(steps / truth))) < 1.5
+    assert np.degrees(rms(np.angle(steps / truth))) < 0.45
     decay = np.log(np.abs(result.image[:, np.abs(clean[0]) > 0.5]).mean(axis=1))
     assert np.polyfit(range(8), decay, 1)[0] == pytest.approx(-0.2, rel=0.02)
 
@@ -183,8 +187,8 @@ def test_volumes_over_time_with_channels():
     options = {"axes": (1, 2, 3), "channel_axis": 4}
     movie = noisy(clean, 20)
     together, apart = errors(movie, clean, **options)
-    assert together < 0.8 * apart
-    assert rms(nsp.denoise(movie[..., 0], axes=(1, 2, 3)).image - clean[..., 0]) < 0.8 * apart
+    assert together < 0.67 * apart
+    assert rms(nsp.denoise(movie[..., 0], axes=(1, 2, 3)).image - clean[..., 0]) < 0.62 * apart
 
 
 def test_colour_movies_and_their_alpha():
@@ -193,7 +197,7 @@ def test_colour_movies_and_their_alpha():
     result = nsp.denoise(movie, method="orthonormal")
     assert_array_equal(result.image[..., 3], movie[..., 3])
     alone = nsp.denoise(movie[0], method="orthonormal").image
-    assert rms((result.image - clean)[..., :3]) < 0.7 * rms((alone - clean[0])[..., :3])
+    assert rms((result.image - clean)[..., :3]) < 0.61 * rms((alone - clean[0])[..., :3])
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -211,7 +215,7 @@ def test_missing_pixels_and_frames_stay_and_do_not_spread(method):
     assert_array_equal(movie, given)
     spoilt = ~np.isfinite(movie) | (movie == 0) | (movie == 1e6)
     assert_array_equal(result.image[spoilt], movie[spoilt])
-    assert result.settings["series_axis"] == 0 and rms((result.image - still(12))[~spoilt]) < 6
+    assert result.settings["series_axis"] == 0 and rms((result.image - still(12))[~spoilt]) < 4.6
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 8), (5, 9, 40), (17, 25, 8), (3, 2, 9, 10), (19, 17, 33)])
@@ -221,7 +225,7 @@ def test_any_shape_for_any_workers(shape, method):
     options = {"method": method, "series_axis": 0, "axes": range(1, len(shape)), "sigma": 10}
     one, two = (nsp.denoise(noisy(clean, 10), workers=n, **options).image for n in (1, 2))
     assert_array_equal(one, two)
-    assert rms(one - clean) < 9
+    assert rms(one - clean) < (9 if shape == (2, 8, 8) else 6)
 
 
 @pytest.mark.parametrize("value", [0, 7.5, np.nan])
@@ -232,7 +236,7 @@ def test_a_constant_movie_comes_back(value):
 
 def test_a_clean_movie_comes_back():
     clean = np.stack([picture(96)[t : t + 64, t // 2 : t // 2 + 64] for t in range(12)])
-    assert rms(nsp.denoise(clean).image - clean) < 1.5
+    assert rms(nsp.denoise(clean).image - clean) < 0.9
 
 
 def test_scaling_and_shifting_commute():
@@ -240,4 +244,4 @@ def test_scaling_and_shifting_commute():
     plain, moved = (
         nsp.denoise(a, method="orthonormal").image for a in (movie, movie * 1e-20 + 1e-15)
     )
-    assert rms((moved - 1e-15) * 1e20 - plain) < 0.1
+    assert rms((moved - 1e-15) * 1e20 - plain) < 0.01

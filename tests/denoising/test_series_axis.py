@@ -67,7 +67,7 @@ def test_a_movie_that_imagej_calls_z(tmp_path):
         rows = nsp.denoise_folder(tmp_path, tmp_path / share, method="orthonormal", share=share)
         saved = [nsp.read_image(tmp_path / share / row["output"]) for row in rows if row["output"]]
         assert [image.settings["series_axis"] for image in saved] == [0, None]
-        assert rms(saved[0] - picture(40)) < 4
+        assert rms(saved[0] - picture(40)) < 3.2
 
 
 @pytest.mark.parametrize(

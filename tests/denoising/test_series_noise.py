@@ -23,7 +23,7 @@ def test_a_running_mean(frames):
     raw = noisy(np.stack([SCENE] * (frames + 2)), 30)
     movie = (raw[2:] + raw[1:-1] + raw[:-2]) / 3
     noise = nsp.estimate_noise(movie)
-    assert noise.sigma == pytest.approx(30 / 3**0.5, rel=0.06)
+    assert noise.sigma == pytest.approx(30 / 3**0.5, rel=0.03)
     assert_allclose(noise.profiles[0].lags[:2], [2 / 3, 1 / 3], atol=0.06)
     assert_no_worse_than_its_frames(movie)
 
@@ -32,8 +32,8 @@ def test_a_running_mean(frames):
 def test_a_fixed_pattern(level):
     movie = noisy(np.stack([noisy(SCENE, level, seed=3)] * 24), 15)
     noise = nsp.estimate_noise(movie, remove=["fixed_pattern"])
-    assert noise.sigma == pytest.approx(15, rel=0.05) and "fixed pattern" in noise.describe()
-    assert noise.profiles[0].fixed.mean() == pytest.approx(level, rel=0.15)
+    assert noise.sigma == pytest.approx(15, rel=0.02) and "fixed pattern" in noise.describe()
+    assert noise.profiles[0].fixed.mean() == pytest.approx(level, rel=0.1)
     assert_no_worse_than_its_frames(movie, "nonlocal", remove=["fixed_pattern"])
 
 
@@ -57,7 +57,7 @@ def test_frames_with_other_noise_get_their_own_level(loud):
     sigma = np.full((20, 1, 1), 6.0)
     sigma[loud] = 24
     error = nsp.denoise(noisy(np.stack([SCENE] * 20), sigma), method="orthonormal").image - SCENE
-    assert rms(error[loud]) < 6 and rms(error[:7]) < 2.5
+    assert rms(error[loud]) < 1.6 and rms(error[:7]) < 1.2
 
 
 def test_a_fast_decay_is_no_shared_noise():
@@ -65,4 +65,4 @@ def test_a_fast_decay_is_no_shared_noise():
     movie = np.random.default_rng(0).poisson(clean)
     joint, apart = (nsp.denoise(movie, method="orthonormal", series_axis=s) for s in (0, None))
     assert joint.noise.profiles[0].lags == ()
-    assert rms(joint.image - clean) < 0.8 * rms(apart.image - clean)
+    assert rms(joint.image - clean) < 0.59 * rms(apart.image - clean)

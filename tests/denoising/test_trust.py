@@ -36,7 +36,7 @@ def test_the_response_to_a_spot_has_no_step():
     heights = np.arange(2, 9, 0.1)
     stack = np.stack([noise + height * bump for height in heights])
     results = nsp.denoise(stack, sigma=1, method="dct", series_axis=None).image
-    assert np.diff(np.tensordot(results, bump)).max() < 1.0
+    assert np.diff(np.tensordot(results, bump)).max() < 0.7
 
 
 @pytest.mark.parametrize("sigma", [10, 30])
@@ -44,10 +44,10 @@ def test_uncertainty_follows_the_true_error(sigma):
     clean = picture(160)
     result = nsp.denoise(noisy(clean, sigma))
     error = result.image - clean
-    assert 1 / 1.25 < rms(result.uncertainty) / rms(error) < 1.25
+    assert 1 / 1.12 < rms(result.uncertainty) / rms(error) < 1.12
     smooth = ndimage.gaussian_filter(error**2, 3)
-    assert stats.spearmanr(smooth.ravel(), result.uncertainty.ravel())[0] > 0.65
-    assert result.estimated_gain == pytest.approx(20 * np.log10(sigma / rms(error)), abs=1.5)
+    assert stats.spearmanr(smooth.ravel(), result.uncertainty.ravel())[0] > 0.7
+    assert result.estimated_gain == pytest.approx(20 * np.log10(sigma / rms(error)), abs=0.7)
     assert not result.notes
 
 
@@ -61,14 +61,14 @@ def test_uncertainty_shows_a_wrong_strength(strength):
 def test_uncertainty_of_a_series():
     clean, _ = firing(60)
     result = nsp.denoise(np.random.default_rng(0).poisson(clean), method="orthonormal")
-    assert 1 / 1.5 < rms(result.uncertainty) / rms(result.image - clean) < 1.5
+    assert 1 / 1.25 < rms(result.uncertainty) / rms(result.image - clean) < 1.25
 
 
 def test_maps_of_complex_colour_missing_and_lazy_images():
     clean = phantom(64, 64)
     result = nsp.denoise(noisy(clean.real, 0.1) + 1j * noisy(clean.imag, 0.1, 1), method="dct")
     assert result.uncertainty.dtype == result.removed_signal.dtype == np.float64
-    assert 1 / 1.5 < rms(result.uncertainty) / rms(result.image - clean) < 1.5
+    assert 1 / 1.25 < rms(result.uncertainty) / rms(result.image - clean) < 1.25
     image = noisy(np.dstack([picture(64)] * 4)).astype("f4")
     image[5, 5] = np.nan
     eager, lazy = (nsp.denoise(own, method="dct") for own in (image, da.from_array(image)))

@@ -34,30 +34,30 @@ PROCESSES = {
 def test_resampled_noise_is_measured_and_removed(process):
     image, clean = process(shot(8 * cells())), process(8 * cells())
     result, gain = over_blur(image, clean)
-    assert result.noise.sigma == pytest.approx(rms(image - clean), rel=0.2)
-    assert gain > 0 and [note[:13] for note in result.notes] == ["Removed grain"]
+    assert result.noise.sigma == pytest.approx(rms(image - clean), rel=0.1)
+    assert gain > 1 and [note[:13] for note in result.notes] == ["Removed grain"]
 
 
 def test_compressed_noise():
     file = io.BytesIO()
     Image.fromarray(noisy(40 + 30 * cells()).clip(0, 255).astype("u1")).save(file, "JPEG")
-    assert over_blur(np.asarray(Image.open(file)), 39.5 + 30 * cells())[1] > 0
+    assert over_blur(np.asarray(Image.open(file)), 39.5 + 30 * cells())[1] > 2.8
 
 
 def test_a_sharp_mark_on_an_enlarged_image_stays_sharp():
     image = PROCESSES["zero filled"](noisy(40 * cells()))
     image[100:103, 40:90] += 400
     result = nsp.denoise(image, method="orthonormal").image
-    assert result[101, 50:80].mean() - result[97, 50:80].mean() == pytest.approx(400, rel=0.1)
-    assert rms((result - image)[100:103, 45:85]) < 25
+    assert result[101, 50:80].mean() - result[97, 50:80].mean() == pytest.approx(400, rel=0.03)
+    assert rms((result - image)[100:103, 45:85]) < 13
 
 
 @pytest.mark.parametrize("gain", [1 + (X / 110) ** 2, 1 + (X > 80)], ids=["shading", "seam"])
 def test_a_level_that_varies_with_position(gain):
     clean = 40 * cells()
     result, better = over_blur(noisy(clean, 8 * gain), clean)
-    assert "position" in result.noise.describe() and better > 0.5
-    assert rms((result.image - clean)[:, 150:]) < 0.4 * rms(8 * gain[:, 150:])
+    assert "position" in result.noise.describe() and better > 3.1
+    assert rms((result.image - clean)[:, 150:]) < 0.25 * rms(8 * gain[:, 150:])
 
 
 PATTERNS = {
@@ -73,8 +73,8 @@ def test_patterns_are_reported_and_show_in_the_residual(words, tmp_path):
     clean, pattern = 40 * cells(), PATTERNS[words]
     image = noisy(clean, 10) + pattern
     result, gain = over_blur(image, clean, remove=["ripple"] * ("every" in words))
-    assert words in result.noise.describe() and gain > 1.5
-    assert np.vdot(result.residual, pattern) / np.vdot(pattern, pattern) > 0.85
+    assert words in result.noise.describe() and gain > 3.5
+    assert np.vdot(result.residual, pattern) / np.vdot(pattern, pattern) > 0.9
     result.noise.save(tmp_path / "noise.npz")
     again = nsp.denoise(image, method="orthonormal", noise=nsp.load_noise(tmp_path / "noise.npz"))
     assert_array_equal(again.image, result.image)
@@ -95,13 +95,13 @@ SPECIMENS = {
 def test_a_specimens_own_lines_stay(clean):
     result = nsp.denoise(noisy(clean, 10, seed=3), method="orthonormal")
     assert not result.noise.profiles[0].patterns
-    assert rms(result.image - clean) < 5
+    assert rms(result.image - clean) < 3.9
 
 
 def test_a_dense_texture_is_not_taken_for_correlated_noise():
     clean = ndimage.gaussian_filter(noisy(np.zeros((192, 192)), 200, seed=2), 1.5)
     result = nsp.denoise(noisy(clean, 4), method="orthonormal")
-    assert result.noise.sigma == pytest.approx(4, rel=0.15) and rms(result.image - clean) < 0.75 * 4
+    assert result.noise.sigma == pytest.approx(4, rel=0.07) and rms(result.image - clean) < 0.75 * 4
     assert np.vdot(result.image, clean) / np.vdot(clean, clean) == pytest.approx(1, abs=0.01)
 
 
@@ -119,14 +119,14 @@ def test_lone_photons_are_noise(detect, offset, gain, photons):
     image = detect(shot(light), np.random.default_rng(1))
     result, better = over_blur(image, offset + gain * light, method="nonlocal")
     assert "lone photons" in result.noise.describe() and better > -1.2
-    assert result.image.mean() - offset == pytest.approx(image.mean() - offset, rel=0.03)
+    assert result.image.mean() - offset == pytest.approx(image.mean() - offset, rel=0.005)
 
 
 def test_a_bright_bead_among_lone_photons_keeps_its_place_and_light():
     bead = 60 * np.exp(-((Y - 90) ** 2 + (X - 100) ** 2) / 2)
     result = nsp.denoise(shot(0.03 * cells() + bead), method="orthonormal").image
-    assert result[87:94, 97:104].sum() == pytest.approx(bead.sum(), rel=0.15)
-    assert result[90, 100] > 40
+    assert result[87:94, 97:104].sum() == pytest.approx(bead.sum(), rel=0.06)
+    assert result[90, 100] > 44
 
 
 @pytest.mark.parametrize("kind", ["enlarged", "striped", "faint"])
@@ -138,14 +138,18 @@ def test_untidy_series(kind):
         clean, movie = (ndimage.zoom(own[:, :48, :48], (1, 2, 2)) for own in (clean, movie))
     result = nsp.denoise(movie, method="orthonormal", series_axis=0)
     assert result.settings["series_axis"] == 0
-    assert rms(result.image - clean) < 0.2 * rms(movie - clean)
+    assert rms(result.image - clean) < {"enlarged": 0.2, "striped": 0.145, "faint": 0.06}[
+        kind
+    ] * rms(movie - clean)
 
 
 def test_tiles_of_an_enlarged_image_meet(monkeypatch):
     image = ndimage.zoom(shot(8 * cells())[:60], 3, order=1)
-    whole = nsp.denoise(image, method="dct")
+    options = {"method": "dct", "remove": ["grain"]}
+    whole = nsp.denoise(image, **options)
+    assert rms(whole.image - ndimage.zoom(8 * cells()[:60], 3, order=1)) < 0.8
     monkeypatch.setattr("napari_sparsify.denoising.cutting.LARGEST_PLANE", (180, 203))
-    assert rms(nsp.denoise(image, method="dct").image - whole.image) < 0.03 * whole.noise.sigma
+    assert 0 < rms(nsp.denoise(image, **options).image - whole.image) < 0.01 * whole.noise.sigma
 
 
 def head():
@@ -159,7 +163,7 @@ def test_the_floor_of_a_magnitude_image_is_taken_out(sigma, coils):
     image = magnitudes(clean, sigma, coils)
     result = nsp.denoise(image, magnitude=True, **options)
     assert result.image[:25].mean() < 0.35 * sigma
-    assert abs((result.image - clean)[inside].mean()) < 0.1 * sigma
+    assert abs((result.image - clean)[inside].mean()) < 0.05 * sigma
     assert_allclose(nsp.denoise(image, **options).image[:25].mean(), image[:25].mean(), 0.01)
 
 

@@ -32,22 +32,22 @@ from napari_sparsify.denoising.batch import folder
 from napari_sparsify.series import registered
 
 FAST = {"method": "orthonormal"}
-MOVIE = shot(shaken(cortex(40), tremor(40)))
+MOVIE = shot(shaken(cortex(24, 56), tremor(24)))
 IMAGES = {
     "tiles with a mask and a map": lambda: (
         np.ma.masked_greater(noisy(picture(96)), 240),
         {"sigma": np.full((96, 96), 15.0)},
     ),
     "slices beyond the sample": lambda: (
-        noisy(np.stack([picture(32)] * 20)),
+        noisy(np.stack([picture(16)] * 18)),
         {"series_axis": None},
     ),
     "a movie that shakes": lambda: (MOVIE, {}),
     "positions and channels, frames last": lambda: (
-        noisy(np.ones((2, 2, 12)) * picture(32)[..., None, None, None]),
+        noisy(np.ones((2, 2, 6)) * picture(20)[..., None, None, None]),
         {"axis_names": "YXCQT"},
     ),
-    "a complex series": lambda: (phantom(32, 32) + 0.05 * complex_normal((24, 32, 32)), {}),
+    "a complex series": lambda: (phantom(20, 20) + 0.05 * complex_normal((24, 20, 20)), {}),
 }
 
 
@@ -69,7 +69,7 @@ def test_images_their_maps_and_their_measurements(sent, kind, monkeypatch):
     if "positions" in kind:  # whole blocks are sent, and the workers cut them into runs
         monkeypatch.setattr(registered, "_MAX_RUN_FRAMES", 256)
     one, two = (nsp.denoise(image, workers=workers, **FAST, **options) for workers in (1, 2))
-    assert sent and one.notes == two.notes
+    assert sent and one.notes == two.notes and bool(one.moves) == (image is MOVIE)
     for name in ("image", "noise_map", "uncertainty", "registered"):
         assert_array_equal(getattr(two, name), getattr(one, name))
     labels = np.pad(np.ones((9, 9), int), [(5, one.axes[p].size - 14) for p in one.axes.plane])

@@ -93,7 +93,7 @@ def test_ismrmrd_separate_calibration_stays_out_of_the_image(tmp_path):
     mode = "<parallelImaging><calibrationMode>separate</calibrationMode></parallelImaging>"
     header = ismrmrd_header((40, 32, 1), (40, 32, 1), 16, 31, extra=mode)
     scan = nsp.read_kspace(write_ismrmrd(tmp_path / "a.h5", header, records))
-    assert scan.acceleration == 2 and rms(np.abs(nsp.reconstruct(scan).image) - TRUTH) < 0.02
+    assert scan.acceleration == 2 and rms(np.abs(nsp.reconstruct(scan).image) - TRUTH) < 0.002
 
 
 def test_ismrmrd_3d_with_phase_oversampling(tmp_path):
@@ -123,7 +123,7 @@ def test_ismrmrd_trajectory_units(tmp_path, edge):
         with pytest.raises(nsp.AmbiguousFileError, match="trajectory_units"):
             nsp.read_kspace(path)
     else:
-        assert rms(nsp.read_kspace(path).zero_filled - np.abs(SQUARE)) < 0.07
+        assert rms(nsp.read_kspace(path).zero_filled - np.abs(SQUARE)) < 0.033
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_bart_radial(tmp_path):
     write_cfl(tmp_path / "t.cfl", np.pad(32 * POINTS.T, ((0, 1), (0, 0), (0, 0))))
     with pytest.raises(ValueError, match="trajectory="):
         nsp.read_kspace(path)
-    assert rms(nsp.read_kspace(path, trajectory="t.cfl").zero_filled - np.abs(SQUARE)) < 0.07
+    assert rms(nsp.read_kspace(path, trajectory="t.cfl").zero_filled - np.abs(SQUARE)) < 0.033
 
 
 def save_hdf5(path, variables):

@@ -19,7 +19,7 @@ def test_a_small_calibration_scan_gives_the_maps(coil_axis):
     kspace, centre = (np.moveaxis(own, 0, coil_axis) for own in (KSPACE, KSPACE[:, 14:34, 8:40]))
     options = {"coil_axis": coil_axis, "calibration_scan": 7 * centre, "method": "sense"}
     result = nsp.reconstruct(kspace, ROWS % 2 == 0, **options)
-    assert rms(np.abs(result.image) - np.abs(BODY)) < 0.01
+    assert rms(np.abs(result.image) - np.abs(BODY)) < 0.0025
 
 
 def test_a_noise_scan_prewhitens_the_coils(tmp_path):
@@ -30,7 +30,7 @@ def test_a_noise_scan_prewhitens_the_coils(tmp_path):
         rms(np.abs(nsp.reconstruct(kspace, coil_axis=0, noise_scan=own).image) - np.abs(BODY))
         for own in (None, tmp_path / "noise.npy")
     )
-    assert told < 0.3 * plain
+    assert told < 0.1 * plain
 
 
 def test_times_name_their_axis_and_reach_the_table_and_the_sidecar(tmp_path):
@@ -89,7 +89,7 @@ def test_a_calibration_scan_keeps_its_own_layout(tmp_path, kind):
         calibration_scan=given,
         method="sense",
     )
-    assert rms(np.abs(result.image) - np.abs(BODY)) < 0.01 and not result.failed
+    assert rms(np.abs(result.image) - np.abs(BODY)) < 0.0025 and not result.failed
 
 
 def test_sense_notices_a_calibration_scan_that_does_not_fit():

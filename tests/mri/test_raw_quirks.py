@@ -191,7 +191,7 @@ def test_pulseq_without_labels(twix, counted):
     assert_allclose(read(echoes, echoes=3).data[1], 0.7j * rows[:, 0], atol=1e-6)
     assert (
         rms(read(spokes(), trajectory=POINTS, image_shape=(32, 32)).zero_filled - np.abs(SQUARE))
-        < 0.07
+        < 0.033
     )
     with pytest.raises(ValueError, match="EPI"):
         read(rows, 0.3)
@@ -213,7 +213,7 @@ def test_ismrmrd_separate_references_anywhere(mrd, first, encoding):
     ]
     records += [line(KSPACE, row) for row in range(0, 32, 2)]
     header = twice(ismrmrd_header((40, 32, 1), (40, 32, 1), 16, 31, extra=mode))
-    assert rms(nsp.reconstruct(nsp.read_kspace(mrd(records, header))).rss - np.abs(IMAGE)) < 0.02
+    assert rms(nsp.reconstruct(nsp.read_kspace(mrd(records, header))).rss - np.abs(IMAGE)) < 0.002
 
 
 def test_ismrmrd_samples_past_the_grid_are_kept(mrd):
@@ -236,7 +236,7 @@ def test_an_interpolating_recon_space_keeps_the_true_size(mrd):
         for v, p in zip(spokes(), POINTS, strict=True)
     ]
     scan = nsp.read_kspace(mrd(records, header))
-    assert scan.spacing == (2, 2) and rms(scan.zero_filled - np.abs(SQUARE)) < 0.07
+    assert scan.spacing == (2, 2) and rms(scan.zero_filled - np.abs(SQUARE)) < 0.033
 
 
 def test_an_ismrmrd_stack_of_stars(mrd):
@@ -252,7 +252,7 @@ def test_an_ismrmrd_stack_of_stars(mrd):
     ]
     scan = nsp.read_kspace(mrd(records, ismrmrd_header((32, 32, 4), (32, 32, 4), 0, 55, "radial")))
     assert scan.image_axes == ("slice", "y", "x") and scan.slice_spacing == 2
-    assert rms(scan.zero_filled / np.reshape([1, 2, 3, 4], (4, 1, 1)) - np.abs(SQUARE)) < 0.07
+    assert rms(scan.zero_filled / np.reshape([1, 2, 3, 4], (4, 1, 1)) - np.abs(SQUARE)) < 0.033
 
 
 def test_fastmri_odd_crops_spacing_and_phase_lines(tmp_path):

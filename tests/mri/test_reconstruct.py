@@ -56,10 +56,10 @@ def test_the_solver_takes_any_prior_in_any_dimension():
         solve(encoding, samples, 1, np.random.default_rng(0), IMAGE, (nonnegative,) * 2),
     )
     assert solutions[0].model.patch_shape == (4, 4, 4)
-    assert rms(solutions[0].images - truth) < 0.3 * rms(encoding.adjoint(samples) - truth)
+    assert rms(solutions[0].images - truth) < 0.01 * rms(encoding.adjoint(samples) - truth)
     # The body is real and not negative, so that prior alone must mend much of the aliasing.
     own, aliased = solutions[1].images, encoding.adjoint(samples)
-    assert rms(own - truth) < 0.7 * rms(aliased - truth)
+    assert rms(own - truth) < 0.04 * rms(aliased - truth)
     assert rms(np.minimum(own.real, 0)) < 0.1 * rms(np.minimum(aliased.real, 0))
 
 
@@ -73,7 +73,7 @@ def test_every_method_beats_zero_filling(method, coils):
     )
     kspace = coil_kspace(truth, coils)
     result = nsp.reconstruct(kspace, mask, coil_axis=0, method=method, reference=truth, **quick)
-    assert gain(result, truth) > {"square": 1.5, "ksvd": 1.2}.get(method, 2.5)
+    assert gain(result, truth) > {"square": 1.5, "ksvd": 1.2}.get(method, 48)
     assert result.image.dtype == np.complex64 and result.models[0].kind == method
     assert result.metrics["psnr"] == pytest.approx(-20 * np.log10(rms(result.error_map)), abs=0.01)
     assert result.history and result._repr_png_().startswith(b"\x89PNG")
@@ -97,7 +97,7 @@ def test_the_threshold_follows_the_noise():
     histories = [
         nsp.reconstruct(kspace + s * complex_normal((96, 96)), mask).history for s in (0, 0.1)
     ]
-    assert histories[1]["threshold"][-1] > 3 * histories[0]["threshold"][-1]
+    assert histories[1]["threshold"][-1] > 40 * histories[0]["threshold"][-1]
 
 
 def test_a_full_scan_is_just_transformed():
@@ -122,7 +122,7 @@ def test_a_folded_body_gets_a_second_set_of_maps():
     kspace = coil_kspace(phantom(96, 48), 8)[:, ::2]
     assert maps_of(kspace).shape == (2, 8, 48, 48)
     result = nsp.reconstruct(kspace, nsp.sampling_mask((48, 48), acceleration=2), coil_axis=0)
-    assert gain(result, np.linalg.norm(to_image(kspace), axis=0)) > 3
+    assert gain(result, np.linalg.norm(to_image(kspace), axis=0)) > 45
 
 
 def test_virtual_coils_have_white_noise_and_are_fewer():
@@ -143,25 +143,25 @@ def test_without_calibration_lines():
         & (rows != 34)
         & (rows != 29)
     )
-    assert gain(nsp.reconstruct(kspace, scattered, coil_axis=0), truth) > 2
+    assert gain(nsp.reconstruct(kspace, scattered, coil_axis=0), truth) > 8
     with pytest.raises(ValueError, match="maps="):
         nsp.reconstruct(kspace, rows % 2 == 0, coil_axis=0)
     maps = 5 * np.moveaxis(coil_maps((64, 64)), 0, -1)
     own = nsp.reconstruct(np.moveaxis(kspace, 0, -1), rows % 2 == 0, coil_axis=-1, maps=maps)
-    assert rms(own.image - truth) < 0.01
+    assert rms(own.image - truth) < 0.0005
 
 
 def test_interleaved_frames_calibrate_each_other():
     truth = np.stack([phantom(48, 48)] * 2)[:, None]
     mask = np.indices((2, 1, 48, 48))[2] % 2 == np.arange(2).reshape(2, 1, 1, 1)
-    assert gain(nsp.reconstruct(coil_kspace(truth), mask, coil_axis=2), truth) > 10
+    assert gain(nsp.reconstruct(coil_kspace(truth), mask, coil_axis=2), truth) > 400
 
 
 @pytest.mark.parametrize("kind", ["regular", "partial Fourier"])
 def test_scanner_patterns(kind):
     rows = np.indices((64, 64))[0]
     mask = (rows % 3 == 0) | (np.abs(rows - 32) < 8) if kind == "regular" else rows < 40
-    assert gain(nsp.reconstruct(coil_kspace(phantom(), 6), mask, coil_axis=0), phantom()) > 3
+    assert gain(nsp.reconstruct(coil_kspace(phantom(), 6), mask, coil_axis=0), phantom()) > 70
 
 
 def test_slices_are_independent_and_an_empty_one_stays_empty():
@@ -191,8 +191,8 @@ def test_radial_scans():
         coil_maps(truth.shape) * truth
     )
     scan = along_spokes(samples.reshape(4, 80, 96), points, truth.shape)
-    assert rms(scan.zero_filled - np.abs(truth)) < 0.06
-    assert gain(nsp.reconstruct(scan.undersample(np.indices((80, 96))[0] % 5 == 0)), truth) > 2
+    assert rms(scan.zero_filled - np.abs(truth)) < 0.028
+    assert gain(nsp.reconstruct(scan.undersample(np.indices((80, 96))[0] % 5 == 0)), truth) > 10
 
 
 @given(
@@ -259,4 +259,4 @@ def test_given_weights_get_their_scale_though_most_samples_are_sparse():
     spokes = (along * np.exp(1j * np.pi * np.arange(16)[:, None] / 16)).ravel()
     points = np.stack([spokes.real, spokes.imag], axis=-1)
     weights = TrajectorySampler(points, (64, 64), 7 * np.abs(spokes)).gridding_weights
-    assert weights.sum() == pytest.approx(np.pi * 32**2, rel=0.15)
+    assert weights.sum() == pytest.approx(np.pi * 32**2, rel=0.04)

@@ -35,14 +35,14 @@ def test_an_interleaved_bolus_keeps_its_peak():
     series = BODY * (1 + 2 * (POOL < 6) * np.exp(-(((FRAMES - 8) / 3) ** 2)))
     image, truth = interleaved(series, 4), np.abs(series)
     assert image[8, POOL < 4].mean() == pytest.approx(truth[8, POOL < 4].mean(), rel=0.05)
-    assert rms(image - truth) < NOISE
+    assert rms(image - truth) < 0.56 * NOISE
 
 
 def test_a_still_scene_with_a_drifting_phase_has_no_ghosts():
     image = interleaved(BODY * np.exp(0.1j * FRAMES), 8)
     kspace = coil_kspace(BODY, 8) + NOISE * complex_normal((8, 48, 48)) / 2
     time_average = root_sum_of_squares(to_image(kspace))
-    assert rms(image - np.abs(BODY)) < rms(time_average - np.abs(BODY))
+    assert rms(image - np.abs(BODY)) < 0.47 * rms(time_average - np.abs(BODY))
 
 
 def radial(delays, coils=4, ramp=0.0, count=34):
@@ -67,7 +67,7 @@ def test_delays_are_corrected_and_reported_or_else_the_fit_fails():
     exact, delayed = (radial(np.diag(own)) for own in ([0, 0], [1.5, 0.7]))
     best, result = map(nsp.reconstruct, (exact, delayed))
     errors = [rms(np.abs(own.image) - np.abs(BODY)) for own in (best, result)]
-    assert errors[1] < 1.3 * errors[0] and not best.notes and not result.failed
+    assert errors[1] < 1.1 * errors[0] and not best.notes and not result.failed
     assert "1.50 along y, 0.70 along x" in result.notes[0] and best.gradient_delays is None
     ignored = nsp.reconstruct(delayed, gradient_delays=None)
     assert ignored.failed and "FAILED" in repr(ignored) and "trajectory" in ignored.notes[0]
@@ -102,7 +102,7 @@ def test_the_picture_that_is_scored_holds_all_of_a_folded_body():
     truth = root_sum_of_squares(to_image(kspace))
     result = nsp.reconstruct(kspace, coil_axis=0, reference=truth)
     error = rms(np.abs(result.image) - truth)
-    assert error < 0.03 * rms(truth) and "folds over" in result.notes[0]
+    assert error < 0.001 * rms(truth) and "folds over" in result.notes[0]
     assert result.metrics["psnr"] == pytest.approx(20 * np.log10(truth.max() / error), abs=0.01)
 
 
@@ -130,7 +130,7 @@ def test_frames_interleave_though_a_second_series_shares_their_lines():
     series = BODY * np.exp(1j * np.arange(2)[:, None, None] * (POOL < 6)) * np.ones((6, 1, 1, 1))
     mask = ((ROWS - FRAMES[:6]) % 3 == 0)[:, None]
     result = nsp.reconstruct(to_kspace(series) * mask, axes=("frame", "set", "y", "x"))
-    assert rms(np.abs(result.image) - np.abs(BODY)) < 0.1 * rms(BODY)
+    assert rms(np.abs(result.image) - np.abs(BODY)) < 0.005 * rms(BODY)
 
 
 @pytest.mark.parametrize(("coils", "every", "fails"), [(2, 2, False), (3, 4, True), (8, 12, True)])
@@ -155,7 +155,7 @@ def test_a_body_that_is_wider_than_the_image_is_cropped_from_the_whole_field():
         assert result.scan.grid == (body if is_wide else narrow).shape
         assert ("larger than the image" in "".join(result.notes)) == is_wide
         if is_wide:
-            assert rms(np.abs(result.image) - np.abs(body[12:36, 12:36])) < 0.02
+            assert rms(np.abs(result.image) - np.abs(body[12:36, 12:36])) < 0.008
             assert nsp.reconstruct(result.scan, maps=result.maps).image.shape == narrow.shape
 
 

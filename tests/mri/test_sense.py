@@ -44,7 +44,7 @@ def test_it_is_the_least_squares_image_and_has_its_g_factor(exact):
     kspace = KSPACE + noise(KSPACE.shape)
     result = nsp.reconstruct(kspace, LATTICE, coil_axis=0, method="sense", maps=MAPS)
     image = np.tensordot(exact, kspace[:, LATTICE], 2).reshape(SHAPE)
-    assert rms(result.image - image) < 0.1 * rms(image - BODY) and result.notes == ()
+    assert rms(result.image - image) < 0.01 * rms(image - BODY) and result.notes == ()
     g = np.linalg.norm(exact, axis=(1, 2)).reshape(SHAPE) * LATTICE.mean() ** 0.5
     assert g.max() > 1.5 and rms((result.g_factor / g)[INSIDE] - 1) < 0.1
     assert np.median(result.detail_kept[INSIDE]) > 0.9 and "SENSE" in result.methods_text()
@@ -97,7 +97,7 @@ def test_off_the_grid():
         scan = along_spokes(samples, SPOKES, SHAPE)
         return nsp.reconstruct(scan, method="sense", maps=MAPS, gradient_delays=None)
 
-    assert rms(sense(samples).image - BODY) < 0.04
+    assert rms(sense(samples).image - BODY) < 0.022
     result = sense(samples + noise(samples.shape))
     replicas = np.array([sense(noise(samples.shape, seed)).image for seed in range(1, 7)])
     g = rms(replicas[:, INSIDE]) / (SIGMA * 2**0.5) * (samples[0].size / BODY.size) ** 0.5

@@ -33,7 +33,7 @@ def test_learning_along_the_echoes_beats_the_control_and_single_frames():
     )
     assert (joint.settings["series_axis"], apart.settings["series_axis"]) == (0, None)
     assert len(joint.models) == len(joint.histories) == 8
-    assert error(joint, ECHOES) < 0.8 * error(fixed, ECHOES) < 0.6 * error(apart, ECHOES)
+    assert error(joint, ECHOES) < 0.8 * error(fixed, ECHOES) < 0.28 * error(apart, ECHOES)
 
 
 def test_one_mask_for_all_frames_does_no_harm():
@@ -48,7 +48,7 @@ def test_echoes_have_one_phase_reference(acceleration, series_axis):
     kspace, mask = coil_kspace(ECHOES[:6], 6), lines(acceleration, None, calibration=14)
     result = nsp.reconstruct(kspace, mask, coil_axis=1, series_axis=series_axis)
     turns = np.angle(result.image * result.image[0].conj() * (ECHOES[:6] * ECHOES[0].conj()).conj())
-    assert np.degrees(np.median(np.abs(turns[1:, INSIDE]), axis=1)).max() < 1.5
+    assert np.degrees(np.median(np.abs(turns[1:, INSIDE]), axis=1)).max() < 0.25
     assert result.maps.shape == (6, 48, 48)
 
 
@@ -69,7 +69,7 @@ def test_a_cine_gets_its_maps_from_the_time_average():
     kspace, masks = coil_kspace(BODY * uptake), lines(6, 12, calibration=2)[:, None]
     one, two = (nsp.reconstruct(kspace * masks, coil_axis=1, workers=n) for n in (1, 2))
     assert_array_equal(one.image, two.image)
-    assert error(one, BODY * uptake) < 0.2 * rms(one.zero_filled - np.abs(BODY * uptake))
+    assert error(one, BODY * uptake) < 0.15 * rms(one.zero_filled - np.abs(BODY * uptake))
     curves = [np.abs(a[:, bright]).mean(axis=1) for a in (one.image, BODY * uptake)]
     assert_allclose(*curves, atol=0.03 * curves[1].max(), equal_nan=False)
 
@@ -89,12 +89,12 @@ def test_slices_stay_apart_under_two_series():
         False,
         False,
     ] * 2
-    assert error(result, truth) < 0.01
+    assert error(result, truth) < 0.001
     assert_allclose(result.image[:, 2], 1j * result.image[:, 0], atol=0.02)
     by_echo = nsp.reconstruct(
         coil_kspace(truth), masks, axes=names, series_axis="echo", maps=result.maps
     )
-    assert by_echo.settings["series_axis"] == 0 and rms(by_echo.image - result.image) < 0.05
+    assert by_echo.settings["series_axis"] == 0 and rms(by_echo.image - result.image) < 0.025
 
 
 def test_unrelated_slices_are_no_series():
@@ -106,7 +106,7 @@ def test_a_long_series_is_cut_into_runs():
     truth = BODY[::2, ::2] * (1 + 0.3 * np.sin(np.arange(70) / 5))[:, None, None]
     masks = nsp.sampling_mask((24, 24), acceleration=4, frames=70)
     result = nsp.reconstruct(to_kspace(truth), masks, series_axis=0)
-    assert np.abs(result.image - truth).mean(axis=(1, 2)).max() < 0.01
+    assert np.abs(result.image - truth).mean(axis=(1, 2)).max() < 0.0005
 
 
 @pytest.fixture(scope="module")
@@ -139,9 +139,9 @@ def test_volumes_have_3d_patches_and_a_smooth_phase(volume, kind, monkeypatch):
         monkeypatch.setattr(problems, "_SLAB_VALUES", kspace.size // 3)
     result = nsp.reconstruct(kspace, mask, axes=("coil", "z", "y", "x"))
     assert not result.scan.fully_sampled and result.models[0].patch_shape == (4, 4, 4)
-    assert error(result, truth) < 0.2 * rms(result.zero_filled - truth)
+    assert error(result, truth) < 0.047 * rms(result.zero_filled - truth)
     steps = (result.image[..., 1:] * result.image[..., :-1].conj()).sum(axis=(0, 1))
-    assert np.degrees(np.abs(np.angle(steps[3:-3]))).max() < 10
+    assert np.degrees(np.abs(np.angle(steps[3:-3]))).max() < 1
 
 
 def golden_spokes(count, samples=64):
@@ -188,7 +188,7 @@ def test_stacks_of_stars(tmp_path, turned):
     write_cfl(tmp_path / "t.cfl", (points * (5, 16, 16))[..., [1, 2, 0]].T)
     scan = nsp.read_kspace(tmp_path / "k.cfl", trajectory="t")
     assert scan.image_axes == ("z" if turned else "slice", "y", "x")
-    assert error(nsp.reconstruct(scan), truth) < 0.06
+    assert error(nsp.reconstruct(scan), truth) < (0.0015 if turned else 0.029)
 
 
 def test_a_user_s_own_prior():
@@ -200,7 +200,7 @@ def test_a_user_s_own_prior():
 
     mask = nsp.sampling_mask((48, 48), acceleration=3)
     result = nsp.reconstruct(to_kspace(phantom(48, 48)), mask, prior=median)
-    assert error(result, phantom(48, 48)) < 0.8 * rms(result.zero_filled - np.abs(phantom(48, 48)))
+    assert error(result, phantom(48, 48)) < 0.29 * rms(result.zero_filled - np.abs(phantom(48, 48)))
     nsp.reconstruct(to_kspace(ECHOES[:2]), mask, series_axis=0, prior=median)
     assert seen == {((48, 48), "c", True), ((2, 48, 48), "c", True)}
     with pytest.raises(ValueError, match="prior must return"):
@@ -211,7 +211,7 @@ def test_a_user_s_own_prior():
 def test_calibration_lines_are_found_where_they_are(shift):
     kspace, rows = np.roll(coil_kspace(phantom(), 6), shift, axis=1), np.arange(64)[:, None]
     result = nsp.reconstruct(kspace, (rows % 3 == 0) | (np.abs(rows - 32 - shift) < 7), coil_axis=0)
-    assert error(result, phantom()) < 0.01
+    assert error(result, phantom()) < 0.0008
 
 
 def test_a_spike_is_left_out_and_a_noisy_coil_counts_for_less():
@@ -291,5 +291,5 @@ def test_a_bright_frame_does_not_drown_the_others_and_an_empty_one_is_named():
     truth, masks = ECHOES[:6] * np.reshape([30, 1, 1, 1, 1, 1], (6, 1, 1)), lines(3, 6)
     masks[3] = False
     joint, apart = (nsp.reconstruct(to_kspace(truth), masks, series_axis=s) for s in (0, None))
-    assert rms(joint.image[5] - truth[5]) < rms(apart.image[5] - truth[5])
+    assert rms(joint.image[5] - truth[5]) < 0.33 * rms(apart.image[5] - truth[5])
     assert "No samples in 1 of" in joint.notes[0]

@@ -58,22 +58,22 @@ def test_a_specimen_that_fills_the_field_is_no_noise(texture, contrast):
 
 def test_grain_goes_where_an_empty_area_has_it():
     found = measured(CELLS + 8 * grain(CELLS.shape))
-    assert found.removes("grain") and found.sigma == pytest.approx(8, rel=0.12)
+    assert found.removes("grain") and found.sigma == pytest.approx(8, rel=0.07)
     assert_allclose(found.correlation, 0.59, atol=0.08)
 
 
 def test_grain_with_no_picture_above_it_stays_until_it_is_asked_for():
     image = 8 * grain((128, 128))
     assert fates(image) == {"grain": False} and measured(image).sigma < 2
-    assert measured(image, remove=("grain",)).sigma == pytest.approx(8, rel=0.12)
+    assert measured(image, remove=("grain",)).sigma == pytest.approx(8, rel=0.07)
 
 
 def test_grain_over_a_white_floor_goes_only_if_frames_differ_by_it():
     movie = noisy(still(CELLS) + 8 * grain((12, 128, 128), 1.5), 4)
     assert fates(movie[0]) == {"grain": False}
-    assert measured(movie[0]).sigma == pytest.approx(4, rel=0.1)
+    assert measured(movie[0]).sigma == pytest.approx(4, rel=0.04)
     for found in (measured(movie), measured(movie[0], remove=("grain",))):
-        assert found.removes("grain") and found.sigma == pytest.approx(np.hypot(8, 4), rel=0.2)
+        assert found.removes("grain") and found.sigma == pytest.approx(np.hypot(8, 4), rel=0.11)
 
 
 @pytest.mark.parametrize("motion", ["drift", "jitter", "contrast"])
@@ -85,7 +85,7 @@ def test_a_specimen_that_changes_is_no_noise(texture, motion):
     clean = still(scene) * rng.uniform(0.6, 1.4, (12, 1, 1)) if motion == "contrast" else clean
     found = measured(shot(clean))
     assert not any(own.reason for own in found.findings) and not found.lags
-    assert found.sigma == pytest.approx(np.sqrt(clean.mean()), rel=0.15)
+    assert found.sigma == pytest.approx(np.sqrt(clean.mean()), rel=0.1)
 
 
 @pytest.mark.parametrize(("width", "size"), [(3, 0.5), (12, 0.7)], ids=["boils", "warps"])
@@ -107,7 +107,7 @@ def test_bright_texture_is_no_more_grain_than_shot_noise_allows():
 def test_repeated_pixels_are_measured_without_their_copies(factor):
     found = measured(ndimage.zoom(shot(photons_of("speckle", 4, 64)), factor, order=0))
     assert found.removes("grain") and found.repeats == pytest.approx(factor, rel=0.05)
-    assert found.sigma == pytest.approx(np.sqrt(photons_of("speckle", 4, 64).mean()), rel=0.15)
+    assert found.sigma == pytest.approx(np.sqrt(photons_of("speckle", 4, 64).mean()), rel=0.06)
 
 
 def test_an_empty_band_shows_zero_filling():
@@ -127,7 +127,7 @@ def test_back_projected_noise_goes(kernel, contrast):
     spectrum = np.fft.fft2(noisy(np.zeros((192, 192)))) * kernel * np.sqrt(FREQUENCY)
     noise = np.fft.ifft2(spectrum).real
     found = measured(100 + contrast * rms(noise) * cells(192) + noise)
-    assert found.removes("grain") and found.sigma == pytest.approx(rms(noise), rel=0.2)
+    assert found.removes("grain") and found.sigma == pytest.approx(rms(noise), rel=0.08)
 
 
 def test_a_contrast_that_changes_slowly_is_no_running_mean():
@@ -201,10 +201,10 @@ def test_ripple_that_stays_is_named_and_goes_when_asked():
 def test_a_fixed_pattern_goes_only_if_the_specimen_moves():
     pattern, wide = noisy(0 * CELLS, 6, 5), 100 + 25 * field(2, 200)
     moving = measured(noisy(np.stack([wide[t : t + 128, :128] for t in range(24)]) + pattern, 8))
-    assert moving.removes("fixed_pattern") and moving.fixed.mean() == pytest.approx(6, rel=0.15)
+    assert moving.removes("fixed_pattern") and moving.fixed.mean() == pytest.approx(6, rel=0.05)
     movie = noisy(still(wide[:128, :128] + pattern, 24), 8)
     assert fates(movie) == {"fixed_pattern": False}
-    assert measured(movie, remove=("fixed_pattern",)).fixed.mean() == pytest.approx(6, rel=0.15)
+    assert measured(movie, remove=("fixed_pattern",)).fixed.mean() == pytest.approx(6, rel=0.05)
     # A still background under cells that move is specimen.
     passing = np.stack([np.roll(CELLS, 2 * t, 1) for t in range(24)])
     assert not measured(noisy(passing + pattern + 8 * field(1.2), 8)).removes("fixed_pattern")

@@ -63,16 +63,16 @@ def test_a_planted_analysis_dictionary_is_recovered(method):
     planted = unit_rows(rng.standard_normal((12, 9)))
     signals = cosparse_signals(planted, 3000, 7, rng)
     model = nsp.learn_signals(signals, method=method, n_atoms=12, sparsity=2, n_iter=60)
-    assert recovered(model.matrix, planted) >= 0.75
+    assert recovered(model.matrix, planted) >= 0.9
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_model_codes_and_approximates(method):
     model = nsp.learn(picture(), method=method, patch_size=5, n_iter=4, max_patches=1500)
     few, many = (model.approximate(picture(), sparsity=count) for count in (3, 12))
-    assert 18 < few.psnr < many.psnr - 3 and 0 < few.kept < many.kept < 1
+    assert 27 < few.psnr < many.psnr - 3 and 0 < few.kept < many.kept < 1
     assert few.error_map.shape == few.residual.shape == (96, 96)
     signals = picture(25) - picture(25).mean(axis=1, keepdims=True)
     rebuilt = model.decode(model.encode(signals, sparsity=24))
-    assert np.linalg.norm(rebuilt - signals) < 0.1 * np.linalg.norm(signals)
+    assert np.linalg.norm(rebuilt - signals) < 0.02 * np.linalg.norm(signals)
     assert model._repr_png_().startswith(b"\x89PNG") and few._repr_png_().startswith(b"\x89PNG")

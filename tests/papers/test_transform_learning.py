@@ -70,7 +70,7 @@ def test_learning_beats_the_dct_at_any_scale():
     learned, scaled = (nsp.learn(picture() * scale, n_iter=30) for scale in (1, 1e-120))
     control = nsp.learn(picture(), method="dct")
     assert_allclose(learned.matrix, scaled.matrix, atol=1e-3)
-    assert learned.history["nse"][-1] < 0.9 * control.history["nse"][-1]
+    assert learned.history["nse"][-1] < 0.55 * control.history["nse"][-1]
     assert learned.approximate(picture()).psnr > control.approximate(picture()).psnr + 0.5
 
 
@@ -88,6 +88,9 @@ def test_a_mask_confines_learning():
         nsp.learn(image, method="dct", mask=m).history["nse"][0] for m in (mask, ~mask)
     )
     assert inside < 1e-9 < 1e-3 < outside
+    assert (
+        nsp.learn(image, method="dct", mask=np.where(mask, 1, np.nan)).history["nse"][0] == inside
+    )
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_priors_work_in_any_dimension(name, shape):
     spacing, rng = (1.0,) * len(shape), np.random.default_rng(0)
     prior = PRIORS[name](Sample([image], [variance[0]], shape, spacing, True, rng))
     assert len(prior.halo) == len(shape)
-    assert rms(prior(image[None], variance, (1,) * len(shape))[0] - clean) < 0.55
+    assert rms(prior(image[None], variance, (1,) * len(shape))[0] - clean) < 0.31
 
 
 @pytest.mark.parametrize(

@@ -33,12 +33,12 @@ def shaking():
 
 def test_shifts_are_found_and_cost_little_even_at_the_edges(shaking):
     clean, movie, result = shaking
-    assert rms(centred(result.motion.shifts - SHIFTS)) < 0.12 and not result.motion.warping.any()
+    assert rms(centred(result.motion.shifts - SHIFTS)) < 0.09 and not result.motion.warping.any()
     assert result.motion.names == ("y", "x") and "Corrected the motion" in result.notes[-1]
     resting = cortex()[:, 8:-8, 8:-8]
     at_rest = rms(nsp.denoise(shot(resting), **FAST).image - resting)
     ignored = nsp.denoise(movie, motion=None, **FAST)
-    assert rms(result.image - clean) < 1.15 * at_rest < 0.8 * rms(ignored.image - clean)
+    assert rms(result.image - clean) < 1.15 * at_rest < 0.57 * rms(ignored.image - clean)
     assert ignored.motion is None and ignored.registered is ignored.image
     edges = np.pad(np.zeros((58, 58), bool), 3, constant_values=True)
     assert rms((result.image - clean)[:, edges]) < 0.35 < 0.25 * rms((movie - clean)[:, edges])
@@ -89,9 +89,9 @@ def test_a_smooth_warp_is_followed():
     )
     result = nsp.denoise(shot(clean.clip(0)), **FAST)
     found = np.stack([result.motion.at(frame) for frame in range(40)])
-    assert rms(centred(found - flows)[..., 8:-8, 8:-8]) < 0.2
+    assert rms(centred(found - flows)[..., 8:-8, 8:-8]) < 0.13
     ignored = nsp.denoise(shot(clean.clip(0)), motion=None, **FAST)
-    assert rms(result.image - clean) < 0.85 * rms(ignored.image - clean)
+    assert rms(result.image - clean) < 0.74 * rms(ignored.image - clean)
 
 
 def test_volumes_and_their_channels_move_together():
@@ -107,7 +107,7 @@ def test_volumes_and_their_channels_move_together():
 def test_separate_slices_each_have_their_own():
     scenes = [shaken(cortex(20), own * SHIFTS[:20]) for own in (1, 0)]
     motion = motion_of(shot(4 * np.stack(scenes, axis=1)), axis_names="TQYX")
-    assert rms(centred(motion.shifts[0] - SHIFTS[:20])) < 0.15 and not motion.shifts[1].any()
+    assert rms(centred(motion.shifts[0] - SHIFTS[:20])) < 0.07 and not motion.shifts[1].any()
 
 
 def test_a_few_jolts_are_found_and_blank_frames_stay():
@@ -116,7 +116,7 @@ def test_a_few_jolts_are_found_and_blank_frames_stay():
     clean = shaken(cortex(150), shifts)
     clean[100:103] = 0.01
     found = motion_of(shot(clean)).shifts
-    assert np.abs(found - shifts).max() < 0.5 and np.abs(found[100:103]).max() < 0.3
+    assert np.abs(found - shifts).max() < 0.25 and np.abs(found[100:103]).max() < 0.3
 
 
 def _zero_borders():
@@ -177,11 +177,11 @@ def test_resampling_keeps_noise_white_and_can_be_undone():
     resting[:, *canvas.view(1, rim=True)] = canvas.register(frames, 1)
     noise = resting[0][canvas.view(1)]
     assert noise.std() == pytest.approx(1, abs=0.03) and abs(np.mean(noise[1:] * noise[:-1])) < 0.04
-    assert rms(canvas.unregister(resting, 1)[1] - TISSUE) < 0.025 * TISSUE.std()
+    assert rms(canvas.unregister(resting, 1)[1] - TISSUE) < 0.018 * TISSUE.std()
     # What is lost is the finest detail, of which a microscope's optics pass little.
     blurred = ndimage.gaussian_filter(frames[1:], 1, axes=(1, 2))
     resting[1:, *canvas.view(1, rim=True)] = canvas.register(blurred, 1)
-    assert rms(canvas.unregister(resting, 1)[1] - blurred[0]) < 0.01 * blurred.std()
+    assert rms(canvas.unregister(resting, 1)[1] - blurred[0]) < 0.001 * blurred.std()
 
 
 def test_sharp_detail_far_above_the_noise_survives_resampling():
@@ -206,7 +206,7 @@ def test_a_drift_across_the_whole_frame_is_followed():
     wide, path = 50 * field(2.5, 160), np.linspace(0, 80, 64)
     clean = np.stack([ndimage.shift(wide, (0, -at))[:72, :72] for at in path])
     shifts = motion_of(noisy(clean, 15)).shifts
-    assert np.abs(centred(shifts[:, 1] + path)).max() < 0.5 and np.ptp(shifts[:, 0]) < 0.5
+    assert np.abs(centred(shifts[:, 1] + path)).max() < 0.25 and np.ptp(shifts[:, 0]) < 0.25
 
 
 def test_a_blank_that_moves_leaves_the_pixels_beside_it_alone():
@@ -215,7 +215,7 @@ def test_a_blank_that_moves_leaves_the_pixels_beside_it_alone():
     movie = noisy(clean, 3)
     movie[0, 60:130, 60:130] = np.nan
     result = nsp.denoise(np.tile(movie, (1, 2, 2)), sigma=3, series_axis=0, motion=None, **FAST)
-    assert np.nanmax(np.abs(result.image[0] - 20)) < 12
+    assert np.nanmax(np.abs(result.image[0] - 20)) < 4
 
 
 def test_motion_takes_two_values():
@@ -234,7 +234,7 @@ def test_a_texture_that_jitters_is_a_series_and_is_not_taken_for_grain(size):
     clean, shifts = jittering(size)
     result = nsp.denoise(noisy(clean), **FAST)
     assert result.noise.sigma == pytest.approx(15, rel=0.04) and not result.noise.findings
-    assert rms(centred(result.motion.shifts - shifts)) < 0.1 and rms(result.image - clean) < 3
+    assert rms(centred(result.motion.shifts - shifts)) < 0.035 and rms(result.image - clean) < 2.2
 
 
 def test_hot_pixels_neither_hold_the_frames_nor_ring():
@@ -242,4 +242,4 @@ def test_hot_pixels_neither_hold_the_frames_nor_ring():
     movie = noisy(clean)
     movie[:, [9, 30, 61], [40, 22, 70]] = 4095
     result = nsp.denoise(movie, **FAST)
-    assert rms(centred(result.motion.shifts - shifts)) < 0.1 and result.registered.min() > 0
+    assert rms(centred(result.motion.shifts - shifts)) < 0.035 and result.registered.min() > 0

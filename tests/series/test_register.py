@@ -42,7 +42,7 @@ def test_one_cell_is_not_put_on_another(seed, size):
 def test_a_lattice_drifts_by_more_than_its_spacing():
     drift, (y, x) = np.outer(np.arange(30), (0.25, 0.4)), np.indices((64, 64))
     clean = [2 + 10 * (np.cos((y - a) / 2.9) * np.cos((x - b) / 2.9)) ** 4 for a, b in drift]
-    assert error(register(shot(clean)).shifts, drift) < 0.15
+    assert error(register(shot(clean)).shifts, drift) < 0.11
 
 
 @pytest.mark.parametrize("size", [0.7, 4])
@@ -68,7 +68,7 @@ def test_a_stamp_does_not_count():
     movie = shot(CLEAN).astype("u2")
     movie[:, 0, :4] = np.random.default_rng(0).integers(2**16, size=(30, 4))
     motion = register(movie)
-    assert error(motion.shifts, SHIFTS) < 0.1 and not motion.warping.any()
+    assert error(motion.shifts, SHIFTS) < 0.065 and not motion.warping.any()
 
 
 def test_one_object_that_crosses_the_frame_is_followed_only_under_a_mask():
@@ -94,7 +94,7 @@ def test_frames_that_cannot_be_placed_are_marked_and_the_rest_are_registered(spo
     clean[:11] = spoil(clean[:11])
     motion = register(shot(clean))
     assert_array_equal(motion.reliable, np.arange(30) >= 11)
-    assert error(motion.shifts[11:], SHIFTS[11:]) < 0.1 and "(0 to 10)" in motion.notes[0]
+    assert error(motion.shifts[11:], SHIFTS[11:]) < 0.06 and "(0 to 10)" in motion.notes[0]
 
 
 def test_no_motion_and_could_not_tell_are_different_answers():
@@ -110,7 +110,7 @@ def test_windows_agree_across_a_dark_middle(monkeypatch):
     clean[80:112] = 0.1
     motion = register(da.from_array(shot(clean)))
     assert_array_equal(np.flatnonzero(~motion.reliable), range(80, 112))
-    assert error(motion.shifts[motion.reliable], shifts[motion.reliable]) < 0.1
+    assert error(motion.shifts[motion.reliable], shifts[motion.reliable]) < 0.065
 
 
 def test_a_volume_of_another_contrast_is_not_shifted():
@@ -129,13 +129,13 @@ def test_a_line_offset_is_measured_and_corrected(offset):
     motion = register(shot(clean))
     assert_allclose(motion.line_offsets, offset, atol=0.15 * bool(offset))
     mean = motion.register(clean).mean(axis=0)
-    assert rms((mean - 4 * TISSUE[16:-16, 16:-16])[10:-10, 10:-10]) < 1
+    assert rms((mean - 4 * TISSUE[16:-16, 16:-16])[10:-10, 10:-10]) < 0.27
 
 
 def test_a_channel_is_named():
     movie = shot(np.stack([CLEAN, CLEAN[[0] * 30, ::-1]], axis=1))
     moving, still = (register(movie, axis_names="TCYX", channel=n) for n in (0, 1))
-    assert error(moving.shifts, SHIFTS) < 0.1 and not still.found
+    assert error(moving.shifts, SHIFTS) < 0.065 and not still.found
 
 
 def test_another_day_rests_on_the_first_day_s_template():
@@ -195,7 +195,7 @@ def test_a_stack_with_a_step_of_one_micron_is_a_volume(tmp_path):
 
 def test_a_tight_mask_does_not_hold_back_what_it_shows():
     mask = np.pad(np.ones((14, 14)), 25)
-    assert error(register(shot(4 * CLEAN), mask=mask).shifts, SHIFTS) < 0.15
+    assert error(register(shot(4 * CLEAN), mask=mask).shifts, SHIFTS) < 0.08
 
 
 def test_the_command_refuses_one_name_for_two_outputs_and_one_motion_for_a_folder(tmp_path, capsys):
@@ -221,6 +221,6 @@ def test_fibres_that_light_up_with_each_direction_of_diffusion_do_not_move():
 
 @pytest.mark.parametrize("frames", [2, 3, 8])
 def test_a_few_frames_are_registered_only_if_they_move(frames):
-    assert error(register(shot(CLEAN[::3][:frames])).shifts, SHIFTS[::3][:frames]) < 0.1
+    assert error(register(shot(CLEAN[::3][:frames])).shifts, SHIFTS[::3][:frames]) < 0.07
     for seed in range(6):
         assert not register(noisy(np.stack([picture(64)] * frames), 20, seed)).found

@@ -35,13 +35,15 @@ def height(traces, onsets):
     )
 
 
-@pytest.mark.parametrize(("frames", "size", "least"), [(100, 0.5, 0.9), (900, 0.5, 0.9)])
-def test_a_cell_that_fires_once_keeps_its_height(frames, size, least):
-    clean, onsets = firing_once(frames, size)
+@pytest.mark.parametrize(
+    ("frames", "motion", "least", "most"), [(100, "auto", 0.91, 0.43), (900, None, 0.95, 0.3)]
+)
+def test_a_cell_that_fires_once_keeps_its_height(frames, motion, least, most):
+    clean, onsets = firing_once(frames, 0.5)
     movie = shot(clean)
-    raw, traces = means(movie), means(denoised(movie))
+    raw, traces = means(movie), means(denoised(movie, motion=motion))
     assert least < height(traces, onsets) / height(raw, onsets) < 1.05
-    assert rms(traces - means(clean)) < 0.6 * rms(raw - means(clean))
+    assert rms(traces - means(clean)) < most * rms(raw - means(clean))
 
 
 def test_a_cell_that_has_clear_transients_keeps_about_half_of_its_faint_ones():
@@ -51,16 +53,16 @@ def test_a_cell_that_has_clear_transients_keeps_about_half_of_its_faint_ones():
     clean = 1 + np.tensordot(1 + 2 * signal.lfilter([1], [1, -0.88], spikes, axis=0), CELLS, 1)
     true, kept = (
         np.mean([height(means(movie), at) for at in onsets])
-        for movie in (clean, denoised(shot(clean)))
+        for movie in (clean, denoised(shot(clean), motion=None))
     )
     assert 0.45 < kept / true < 1.05
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_cell_that_only_brightens_gets_no_transients(seed):
+@pytest.mark.parametrize(("seed", "motion"), [(0, "auto"), (1, None), (2, None)])
+def test_a_cell_that_only_brightens_gets_no_transients(seed, motion):
     cell, rise = CELLS[6, 4:36, 4:36], np.linspace(6, 6.8, 700)
     movie = shot(np.where(cell, rise[:, None, None], 2), seed)
-    raw, errors = (m[:, cell].mean(axis=1) - rise for m in (movie, denoised(movie)))
+    raw, errors = (m[:, cell].mean(axis=1) - rise for m in (movie, denoised(movie, motion=motion)))
     assert rms(errors) < 0.3 * rms(raw) and np.abs(errors).max() < rms(raw)
 
 
@@ -73,13 +75,13 @@ def test_spikes_of_one_frame_in_a_crowd():
     movie = shot(100 + np.tensordot(200 + size * spikes, rings, 1))
     raw, kept = (
         (own - np.median(own, axis=0))[spikes].mean()
-        for own in (means(movie, rings), means(denoised(movie), rings))
+        for own in (means(movie, rings), means(denoised(movie, motion=None), rings))
     )
-    assert 0.88 < kept / raw < 1.05
+    assert 0.93 < kept / raw < 1.05
 
 
 def test_recovery_after_bleaching_keeps_its_depth_and_its_course():
-    time, squares = np.arange(-10, 110)[:, None, None], (Y - 32) ** 2 + (X - 32) ** 2
+    time, squares = np.arange(-10, 50)[:, None, None], ((Y - 24) ** 2 + (X - 24) ** 2)[:48, :48]
     width = 16 + 3 * np.maximum(time, 0)
     clean = 20 * (1 - (time >= 0) * 0.8 * 16 / width * np.exp(-squares / 2 / width))
     movies = [shot(clean, seed) for seed in range(4)]
@@ -95,22 +97,22 @@ def test_a_rare_event_that_the_mean_picture_hides_gets_an_atom():
     clean = np.full((900, 40, 40), 4.0)
     event = signal.lfilter([2.5], [1, -0.88], np.arange(900) == 500)
     clean += event[:, None, None] * CELLS[6, :40, :40]
-    result = nsp.denoise(shot(clean), series_axis=0, axis_names="TYX")
-    assert np.corrcoef(result.series_atoms((20, 20), 500)[1][0], event)[0, 1] > 0.85
-    assert (result.traces(CELLS[6, :40, :40])[1][500:510] - 4).sum() > 0.8 * event[500:510].sum()
+    result = nsp.denoise(shot(clean), series_axis=0, axis_names="TYX", motion=None)
+    assert np.corrcoef(result.series_atoms((20, 20), 500)[1][0], event)[0, 1] > 0.87
+    assert (result.traces(CELLS[6, :40, :40])[1][500:510] - 4).sum() > 0.85 * event[500:510].sum()
 
 
 def test_silent_cells_get_no_responses():
     clean = firing_once(300, 0)[0]
     movie = shot(clean)
-    errors = means(denoised(movie) - clean)
-    assert rms(errors) < 0.3 * rms(means(movie - clean)) and np.mean(np.abs(errors) > 0.5) < 0.002
+    errors = means(denoised(movie, motion=None) - clean)
+    assert rms(errors) < 0.15 * rms(means(movie - clean)) and np.mean(np.abs(errors) > 0.5) < 0.002
 
 
 def test_a_still_scene_of_few_photons_gets_no_blobs_that_come_and_go():
     clean = 2 * np.exp(0.3 * field(3, 128)) * np.ones((150, 1, 1))
     movie = shot(clean)
-    image = denoised(movie)
+    image = denoised(movie, motion=None)
     noise, changes = (
         ndimage.gaussian_filter(error / np.sqrt(clean), 2, axes=(1, 2))[:, 2:-2, 2:-2]
         for error in (movie - clean, image - image.mean(axis=0))
@@ -122,19 +124,22 @@ def test_a_faint_step_of_a_large_cell():
     cell = np.hypot(Y - 32, X - 32) < 12
     clean = 20 * np.exp(0.3 * field(3, 64)) * np.ones((100, 1, 1))
     clean[40:70, cell] *= 1.025
-    movies = [clean, *(denoised(shot(clean, seed), method="orthonormal") for seed in range(3))]
+    movies = [
+        clean,
+        *(denoised(shot(clean, seed), method="orthonormal", motion=None) for seed in range(3)),
+    ]
     true, *kept = (np.mean(own[42:68, cell]) - np.mean(own[:38, cell]) for own in movies)
-    assert 0.85 < np.mean(kept) / true < 1.1
+    assert 0.92 < np.mean(kept) / true < 1.05
 
 
-@pytest.mark.parametrize(("size", "frames"), [(30, 80), (24, 120)])
-def test_a_small_activation(size, frames):
+@pytest.mark.parametrize(("size", "frames", "least"), [(30, 80, 0.91), (24, 120, 0.85)])
+def test_a_small_activation(size, frames, least):
     z, y, x = np.indices((5, 32, 32))
     spot, task = (z - 2) ** 2 + (y - 20) ** 2 + (x - 12) ** 2 <= 1, np.arange(frames) // 10 % 2
     clean = 1000 * (1 + 0.05 * field(2, 32)) + size * spot * task[:, None, None, None]
     movie = noisy(clean, 18)
     raw, kept = (np.polyfit(task, m[:, spot].mean(axis=1), 1)[0] for m in (movie, denoised(movie)))
-    assert kept / raw > 0.85
+    assert kept / raw > least
 
 
 def test_weak_neighbours_stay_independent():

@@ -44,7 +44,9 @@ def test_it_is_small_and_opens_as_the_lazy_movie_with_its_motion(stored):
     image = assert_holds(path, result)
     assert hasattr(image.data, "dask") and image.name == "movie"
     assert image.settings["method"] == "orthonormal"
-    assert sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) < movie.nbytes / 9
+    assert (
+        sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) < movie.nbytes / 10.3
+    )
     motion = nsp.load_motion(path)
     assert_array_equal(motion, result.motion)
     assert_array_equal(motion.reliable, result.motion.reliable)
@@ -193,17 +195,15 @@ def test_what_cannot_be_stored_is_refused_and_nothing_else_is_replaced(stored, t
 
 
 def test_the_command_writes_the_store_the_motion_and_the_registered_movie(stored, tmp_path, capsys):
-    np.save(source := tmp_path / "in.npy", stored[0][:40])
-    expected, table = nsp.denoise(stored[0][:40], **FAST), tmp_path / "motion.csv"
+    np.save(source := tmp_path / "in.npy", stored[0][:20])
+    expected, table = nsp.denoise(stored[0][:20], method="dct"), tmp_path / "motion.csv"
 
     def run(name, *options):
-        return main(
-            ["denoise", str(source), str(tmp_path / name), "--method", "orthonormal", *options]
-        )
+        return main(["denoise", str(source), str(tmp_path / name), "--method", "dct", *options])
 
     assert run("a.atoms.zarr", "--save-motion", str(table)) == 0
     assert (
-        "Corrected the motion" in capsys.readouterr().out and len(table.read_text().split()) == 41
+        "Corrected the motion" in capsys.readouterr().out and len(table.read_text().split()) == 21
     )
     assert (
         np.abs(nsp.read_image(tmp_path / "a.atoms.zarr") - expected.image).max()

@@ -81,7 +81,7 @@ def test_paths_follow_a_drift_and_stay_put_in_a_still_scene():
         frames = [ndimage.shift(texture, (speed * t, 0))[16:80, 16:80] for t in range(-5, 5)]
         paths = paths_through(np.float32(noisy(frames, 1)))
         moved = (paths.sources // 64 % 64 - rows + paths.beyond[0])[:, 12:-12, 12:-12]
-        assert rms(moved - speed * np.arange(-5, 5)[:, None, None]) < 0.2
+        assert rms(moved - speed * np.arange(-5, 5)[:, None, None]) < 0.11
 
 
 def test_classes_beat_one_transform_and_serve_another_recording(moving, tmp_path):
@@ -92,7 +92,7 @@ def test_classes_beat_one_transform_and_serve_another_recording(moving, tmp_path
     )
     nsp.learn(shot(vesicles(1), 1), method="union", **NAMED).save(tmp_path / "union.npz")
     reused = nsp.denoise(movie, model=tmp_path / "union.npz", **NAMED)
-    assert rms(reused.image - clean) < 1.1 * rms(result.image - clean)
+    assert rms(reused.image - clean) < 1.06 * rms(result.image - clean)
     assert reused.union.kind == "union" and "union" in reused.settings["model"]
     assert "learned beforehand" in reused.methods_text()
 
@@ -102,7 +102,7 @@ def test_a_result_holds_its_union_and_where_each_class_was_used(moving, tmp_path
     union, classes = result.union, result.classes
     assert union is result.models[-1] and isinstance(union, nsp.Model)
     assert classes.shape == clean.shape and {*classes.flat} <= {*range(1, len(union.classes) + 1)}
-    assert classes[clean > 5].mean() > classes[clean < 2.01].mean() + 0.5
+    assert classes[clean > 5].mean() > classes[clean < 2.01].mean() + 1.5
     assert union.mosaic().shape[0] == union.patch_shape[0] and union.plot().axes
     assert union.describe() in result.methods_text()
     union.save(tmp_path / "union.npz")
@@ -112,8 +112,8 @@ def test_a_result_holds_its_union_and_where_each_class_was_used(moving, tmp_path
 
 
 def test_lazy_and_saved_results_give_the_same_union_and_classes(monkeypatch, tmp_path):
-    monkeypatch.setattr(cutting, "MOST_FRAMES", 48)
-    movie, options = shot(vesicles(2, side=40)), {"method": "orthonormal", **NAMED}
+    monkeypatch.setattr(cutting, "MOST_FRAMES", 24)
+    movie, options = shot(vesicles(2, 40, 40)), {"method": "orthonormal", **NAMED}
     result, lazy = (nsp.denoise(own, **options) for own in (movie, da.from_array(movie, 16)))
     result.save(tmp_path / "result.ome.tif")
     assert len(lazy.models) == 1 and result.classes.all()
@@ -156,7 +156,7 @@ def test_beads_diffuse_as_fast_as_they_did():
         return np.polyfit(lags, [np.mean((found[k:] - found[:-k]) ** 2) for k in lags], 1)[0]
 
     image = nsp.denoise(noisy(clean, 0.55), **NAMED).image
-    assert diffusion(image) / diffusion(clean) == pytest.approx(1, abs=0.1)
+    assert diffusion(image) / diffusion(clean) == pytest.approx(1, abs=0.07)
 
 
 def test_a_growing_colony_leaves_no_squares_dark_spots_or_ghost():
@@ -168,23 +168,25 @@ def test_a_growing_colony_leaves_no_squares_dark_spots_or_ghost():
     image = nsp.denoise(shot(clean), **NAMED).image
     steps = np.sqrt(np.mean(np.diff((image - image.mean(axis=0))[:, :, :30]) ** 2, axis=(0, 1)))
     # The noise there is 0.7. A frame's outermost columns keep a little more of it than the others.
-    assert steps.max() < 0.015 and image.min() > 0.2
+    assert steps.max() < 0.008 and image.min() > 0.26
     future = (clean[-1] > 4) & (abs(y - 48) > 24)
-    assert abs(image[:10, future].mean() - 0.5) < 0.04
+    assert abs(image[:10, future].mean() - 0.5) < 0.02
 
 
 def test_boxes_meet_without_a_seam(moving, monkeypatch):
     _, movie, result = moving
-    whole = nsp.denoise(movie, model=result.union, **NAMED).image
+    whole = nsp.denoise(movie, model=result.union, motion=None, **NAMED).image
     monkeypatch.setitem(comparison._BOX, 2, (32, 32, 32))
     assert (
-        rms(nsp.denoise(movie, model=result.union, **NAMED).image - whole)
+        rms(nsp.denoise(movie, model=result.union, motion=None, **NAMED).image - whole)
         < 0.02 * result.noise.sigma
     )
 
 
-@pytest.mark.parametrize("names", ["TZYX", "TYXS", "TCYX", "complex"])
-def test_volumes_colours_channels_and_complex_values(names):
+@pytest.mark.parametrize(
+    ("names", "most"), [("TZYX", 0.19), ("TYXS", 0.21), ("TCYX", 0.28), ("complex", 0.23)]
+)
+def test_volumes_colours_channels_and_complex_values(names, most):
     flat = vesicles(3, 24, 40)
     clean = {
         "TZYX": np.stack([flat * (1 - abs(z - 3) / 6) for z in range(6)], 1),
@@ -197,19 +199,20 @@ def test_volumes_colours_channels_and_complex_values(names):
     union = nsp.learn(movie, method="union", **options)
     result = nsp.denoise(movie, model=union, **options)
     assert len(union.patch_shape) == 3 + (names == "TZYX") and union.mosaic().ndim == 3
-    assert rms(result.image - clean) < 0.3 * rms(movie - clean)
+    assert rms(result.image - clean) < most * rms(movie - clean)
     assert result.classes.shape == movie.shape and result.classes.all()
 
 
 def test_settings_masks_lists_and_the_command(moving, tmp_path):
-    movie, mask = moving[1][:30], np.indices((64, 64))[0] < 40
+    movie, mask = moving[1][:14], np.indices((64, 64))[0] < 40
     union = nsp.learn(
         [movie, movie[::-1]], method="union", patch_size=(5, 6, 7), n_classes=3, mask=mask, **NAMED
     )
     assert union.patch_shape == (5, 6, 7) and len(union.classes) == 3
     spoilt = np.where(mask, movie, 1e3 * movie)
     masked, same = (
-        nsp.learn(m, method="union", patch_size=6, mask=mask, **NAMED) for m in (movie, spoilt)
+        nsp.learn(m, method="union", patch_size=6, n_classes=3, mask=mask, **NAMED)
+        for m in (movie, spoilt)
     )
     assert masked.patch_shape[1:] == (6, 6)
     assert_array_equal(masked.matrix, same.matrix)
@@ -219,12 +222,12 @@ def test_settings_masks_lists_and_the_command(moving, tmp_path):
     assert len(nsp.load_model(paths[1]).classes) == 2
 
 
-@pytest.mark.parametrize("side", [2, 3])
-def test_patches_smaller_than_the_stride_cover_every_pixel(moving, side):
+@pytest.mark.parametrize(("side", "most"), [(2, 0.34), (3, 0.26)])
+def test_patches_smaller_than_the_stride_cover_every_pixel(moving, side, most):
     clean, movie = moving[0][:12], moving[1][:12]
     union = nsp.learn(movie, method="union", patch_size=side, **NAMED)
     image = nsp.denoise(movie, model=union, method="orthonormal", **NAMED).image
-    assert rms(image - clean) < 0.5 * rms(movie - clean)
+    assert rms(image - clean) < most * rms(movie - clean)
 
 
 def test_misuse_is_refused_with_its_cause(moving, tmp_path):
