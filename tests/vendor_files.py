@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 import pydicom
+import pytest
 import tifffile
 import zarr
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
@@ -31,7 +32,7 @@ def write_dicom(folder, volume, series=1, prefix="IM", **fields):
 
 def write_czi(path, scenes):
     """Each scene is (t, c, z, y, x), with steps of 2, 0.5 and 0.5 µm."""
-    from pylibCZIrw import czi
+    czi = pytest.importorskip("pylibCZIrw.czi")  # the extra leaves it out on Python 3.14
 
     with czi.create_czi(str(path)) as file:
         for number, scene in enumerate(scenes):

@@ -103,7 +103,7 @@ def import_optional(module: str, extra: str) -> Any:
     except ImportError as error:
         raise ImportError(
             f"This needs {module.partition('.')[0]}, from napari-sparsify's {extra!r} extra. "
-            f'Install the package again with that extra, as in: pip install ".[{extra}]"'
+            f'Install it by itself, or the package with that extra: pip install ".[{extra}]"'
         ) from error
 
 
