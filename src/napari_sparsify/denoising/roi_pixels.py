@@ -127,6 +127,8 @@ class RoiPixels:
         self.roi_indices, *planes = np.unravel_index(group_ids, sizes)
         self.planes = dict(zip(separate, planes, strict=True))
         self._places = np.array([rois.places[a] - s.start for a, s in zip(space, box, strict=True)])
+        # Sums values (pixels,) over each group. With no values, it counts the pixels.
+        self._total = partial(np.bincount, self._groups, minlength=len(group_ids))
         self._profiles = noise.profiles
         self._noise = noise.in_groups(self._places, self._groups, len(group_ids))
 
@@ -158,20 +160,19 @@ class RoiPixels:
             change = light[:, *self._places] - canvas.register(light, frame)[:, *nearest]
             factors = np.clip(np.exp(change), 1 / _MAX_LIGHT_FACTOR, _MAX_LIGHT_FACTOR)
             values = values * np.stack([factors, factors, factors, factors**2], axis=1)
-        total = partial(np.bincount, self._groups, minlength=len(self.roi_indices))
         sums = []
         for part, (raw, denoised, floor, variance) in enumerate(values):
             profile = self._profiles[part]
             shared, changing, fixed = self._noise[:, part]
             variance = np.maximum(variance, 0) * shared[self._groups]
             if profile.fixed is not None:
-                fixed = fixed + total(variance * profile.fixed_share(denoised))
-            count = total(seen[part])
-            intensities = map(total, (raw, denoised, denoised + floor))
+                fixed = fixed + self._total(variance * profile.fixed_share(denoised))
+            count = self._total(seen[part])
+            intensities = map(self._total, (raw, denoised, denoised + floor))
             gain = count * shared * max(profile.gain, profile.photon)
-            variances = total(variance) + changing, fixed
+            variances = self._total(variance) + changing, fixed
             others = gain, count * darkest[part], count * is_relit
-            sums.append([total(), count, *intensities, *variances, *others])
+            sums.append([self._total(), count, *intensities, *variances, *others])
         return FrameSums(np.array(sums).swapaxes(0, 1), values[:, 0], seen)
 
     def over_time(self, time_means: Array, seen: Array) -> Array:
@@ -181,8 +182,7 @@ class RoiPixels:
         `seen` is the mask of the pixels that this frame shows.
         """
         parts = (np.isfinite(time_means), np.nan_to_num(time_means), np.where(seen, time_means, 0))
-        total = partial(np.bincount, self._groups, minlength=len(self.roi_indices))
-        return np.array([list(map(total, part)) for part in parts])
+        return np.array([list(map(self._total, part)) for part in parts])
 
 
 def registered_pixels(values: Array, seen: Array, canvas: Canvas, frame: int) -> Array:

@@ -14,13 +14,7 @@ from .encoding import Encoding, Sampler
 from .interleaving import share_one_mask, stays_folded
 from .low_rank import cosines_along, shrink_tiles
 from .priors import Denoiser, Prior, as_prior, cosines_for, filter_similar, shrink_patches
-from .solver import Iteration, Schedule, Solution, solve
-
-
-def _falling(first: float, last: float, count: int) -> list[float]:
-    """Return `count` thresholds from `first` to `last`, in equal ratios."""
-    return list(np.geomspace(first, last, count).tolist())
-
+from .solver import Iteration, Schedule, Solution, falling, solve
 
 # Thresholds are relative to the zero-filled image's peak. With one coil, the group filter's is a
 # weighted geometric mean of the one that aliasing usually needs and the one that the solver chose.
@@ -35,7 +29,7 @@ _GROUP_FACTOR_IN_SERIES = 1.7
 # More steps and more momentum help an ill-conditioned scan, and cost time and stability. Only such
 # a scan, with little noise, is still improving at the last threshold, and so uses its repeats.
 IMAGE = Schedule(
-    thresholds=[*_falling(0.3, 0.002, 42), *[0.002] * 20],
+    thresholds=[*falling(0.3, 0.002, 42), *[0.002] * 20],
     momentum=0.87,
     patience=3,
     settling_steps=1,
@@ -44,7 +38,7 @@ IMAGE = Schedule(
 )
 # A series's tiles move at random from step to step, so its last steps are averaged.
 SERIES = Schedule(
-    thresholds=_falling(0.15, 0.002, 84),
+    thresholds=falling(0.15, 0.002, 84),
     momentum=0.88,
     patience=5,
     settling_steps=9,
@@ -62,9 +56,9 @@ _UNDER_ONE_MASK = replace(
     averaged_steps=5,
 )
 # The aliased copies in time-interleaved frames fade slowly, and only under a high threshold.
-_INTERLEAVED = replace(SERIES, thresholds=_falling(0.3, 0.004, 84), momentum=0.925, patience=16)
+_INTERLEAVED = replace(SERIES, thresholds=falling(0.3, 0.004, 84), momentum=0.925, patience=16)
 # A short, fixed schedule is enough for images that only have to give coil sensitivity maps.
-_ROUGH_THRESHOLDS = _falling(0.6, 0.01, 24)
+_ROUGH_THRESHOLDS = falling(0.6, 0.01, 24)
 _ROUGH_MOMENTUM = 0.8
 
 

@@ -14,7 +14,7 @@ from ..core.types import Array
 from ..models.model import Model
 from ..papers.transform_mri import PATCH, Round, dlmri, tlmri
 from .encoding import Encoding, GridSampler
-from .solver import Solution
+from .solver import Solution, falling
 
 # In the image's peaks, from the first round to the last. The papers keep the last value throughout,
 # but then the codes keep the aliasing, and the image hardly improves on zero filling.
@@ -31,7 +31,7 @@ def solve_tlmri(
     It takes `n_iter` rounds, and `strength` multiplies the last one's threshold.
     """
     first, last = _TLMRI_THRESHOLDS
-    thresholds = _falling(first, last * strength, n_iter)
+    thresholds = falling(first, last * strength, n_iter)
     restore = partial(_restore_samples, encoding, samples)
     rounds = tlmri(_zero_filled(encoding, samples), restore, thresholds)
     return _solution("square", rounds, threshold=thresholds)
@@ -45,14 +45,9 @@ def solve_dlmri(
     It takes `n_iter` rounds, and `strength` multiplies the last one's error.
     """
     first, last = _DLMRI_ERRORS
-    errors = _falling(first, last * strength, n_iter)
+    errors = falling(first, last * strength, n_iter)
     restore = partial(_restore_samples, encoding, samples)
     return _solution("ksvd", dlmri(_zero_filled(encoding, samples), restore, errors, rng))
-
-
-def _falling(first: float, last: float, rounds: int) -> list[float]:
-    """Return a geometric schedule. A single round has the `last` value, which is the papers'."""
-    return list(np.geomspace(last, first, rounds)[::-1].tolist())
 
 
 def _solution(kind: str, rounds: Iterator[Round], **schedules: list[float]) -> Solution:

@@ -150,6 +150,11 @@ class Iteration:
         return errors
 
 
+def falling(first: float, last: float, count: int) -> list[float]:
+    """Return `count` thresholds from `first` to `last`, in equal ratios. A single one is `last`."""
+    return list(np.geomspace(first, last, count).tolist()) if count > 1 else [last]
+
+
 def solve(
     encoding: Encoding,
     samples: Array,
