@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -105,3 +106,17 @@ def test_a_preview_of_a_part_is_close_to_the_full_run():
     while not preview.exact:
         preview.task.result(60)
     assert 0 < np.std(shown[-1] - nsp.denoise(image).image[key]) < 0.025 * 15
+
+
+def test_a_failed_rough_preview_is_reported_if_no_exact_one_follows():
+    def rough(*_):
+        raise InputError("It has no noise.")
+
+    texts = []
+    previewer = SimpleNamespace(is_quick=lambda *_: False, rough=rough, exact=lambda *_: None)
+    preview = Preview(pytest.fail, texts.append)
+    preview.request(previewer, (), {})
+    with pytest.raises(InputError):
+        preview.task.result(60)
+    preview.task.result(60)
+    assert (preview.title, texts[-1]) == ("preview, out of date", "It has no noise.")

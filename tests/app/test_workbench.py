@@ -10,9 +10,11 @@ from scenes import noisy, picture
 
 import napari_sparsify as nsp
 from napari_sparsify.app.calls import Call
+from napari_sparsify.app.inputs import FileInput
 from napari_sparsify.app.measuring import Regions
 from napari_sparsify.app.subjects import Subject
 from napari_sparsify.app.workbench import Workbench
+from napari_sparsify.mri.fourier import to_kspace
 
 IMAGE = noisy(picture(24))
 MASK = Call(nsp.sampling_mask, [IMAGE.shape], {"acceleration": 2})
@@ -87,7 +89,7 @@ def test_what_is_shown_is_what_is_saved_measured_and_copied(seed, tmp_path):
         lambda: bench.show(any_of(["", "residual", "error", "noise", "mask", "approximation"])),
         lambda: bench.show(any_of(["residual", "error"])),
         lambda: bench.set_previewing(bool(rng.integers(2))),
-        lambda: bench.rebuild(int(rng.integers(1, 9))),
+        lambda: bench.revising.rebuild(int(rng.integers(1, 9))),
     ]
     compared = 0
     for _ in range(120):
@@ -138,3 +140,24 @@ def test_a_detail_that_is_cancelled_is_no_longer_said_to_be_shown():
     bench.cancel()
     assert bench.shown == ""
     settle(bench)
+
+
+def test_a_click_on_an_atom_keeps_the_sparsity_that_is_being_computed():
+    bench = Workbench()
+    bench.take(Subject(IMAGE, "image", lambda: "image"))
+    bench.start(Call(nsp.learn, [bench.subject], {"n_iter": 2, "patch_size": 4, "sparsity": 2}))
+    settle(bench)
+    bench.revising.rebuild(7)
+    bench.revising.respond(3)
+    settle(bench)
+    assert (bench.chosen.sparsity, bench.chosen.outcome.atom, bench.shown) == (7, 3, "response")
+
+
+def test_a_raw_file_as_the_reference_is_taken_for_a_scan(tmp_path):
+    np.save(path := tmp_path / "full.npy", to_kspace(IMAGE.astype("c8"), (0, 1)))
+    bench, settings = Workbench(), {"mask": MASK, "method": "square", "n_iter": 1}
+    bench.start(
+        Call(nsp.reconstruct, [FileInput(path)], {**settings, "reference": FileInput(path)})
+    )
+    settle(bench)
+    assert_allclose(abs(bench.chosen.result.reference), abs(IMAGE), atol=0.01)

@@ -267,9 +267,19 @@ def test_hdf5_that_is_kept_in_other_files(tmp_path):
         part["data"], file["linked"] = MOVIE, h5py.ExternalLink("part.h5", "data")
         file.create_virtual_dataset("virtual", layout)
     assert_array_equal([nsp.read_image(tmp_path / "a.h5", scene=n) for n in (0, 1)], [MOVIE] * 2)
+    lazy = nsp.read_image(tmp_path / "a.h5", scene="virtual", lazy=True)
     (tmp_path / "part.h5").unlink()
+    with pytest.raises(ValueError, match=r"part\.h5"):
+        np.asarray(lazy)
     with pytest.raises(ValueError, match=r"part\.h5 is missing"):
         nsp.read_image(tmp_path / "a.h5")
+
+
+def test_an_hdf5_group_may_be_linked_from_another_file(tmp_path):
+    with h5py.File(tmp_path / "part.h5", "w") as part, h5py.File(tmp_path / "a.h5", "w") as file:
+        part["entry/data"], part["entry/back"] = MOVIE, h5py.ExternalLink("a.h5", "/")
+        file["entry"] = h5py.ExternalLink("part.h5", "/entry")
+    assert_array_equal(nsp.read_image(tmp_path / "a.h5"), MOVIE)
 
 
 def test_imod_s_bytes_are_unsigned(tmp_path):

@@ -250,3 +250,20 @@ def test_an_empty_folder_takes_a_store(tmp_path):
     result = nsp.denoise(noisy(picture(32)), method="dct")
     result.save(path)
     assert_array_equal(nsp.read_image(path), result.image)
+
+
+def test_the_residual_of_a_result_that_was_saved_as_integers_has_a_sign(tmp_path):
+    image = np.random.default_rng(0).poisson(50, (32, 32)).astype("u2")
+    (result := nsp.denoise(image, method="dct")).save(tmp_path / "a.ome.tif", dtype="u2")
+    reopened = nsp.load_result(tmp_path / "a.ome.tif", image)
+    assert_allclose(reopened.residual, result.residual, atol=0.51)
+
+
+def test_a_calibration_is_converted_to_the_unit_that_is_saved(tmp_path):
+    movie = np.random.default_rng(0).poisson(50, (6, 16, 16)).astype("u2")
+    result = nsp.denoise(movie, method="dct", axis_names="TYX")
+    result.calibrated(0.05, pixel_size=0.1).save(tmp_path / "a.ome.tif", unit="nm")
+    result.calibrated(0.05).save(tmp_path / "b.ome.tif", unit="nm")
+    both, timed = (nsp.read_image(tmp_path / f"{name}.ome.tif").axes for name in "ab")
+    assert both[-1].in_unit("nm").step == pytest.approx(100)
+    assert (timed[0].step, timed[0].unit) == (0.05, "s")

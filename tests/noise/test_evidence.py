@@ -110,6 +110,14 @@ def test_repeated_pixels_are_measured_without_their_copies(factor):
     assert found.sigma == pytest.approx(np.sqrt(photons_of("speckle", 4, 64).mean()), rel=0.06)
 
 
+@pytest.mark.parametrize("factor", [2, 3, 4])
+def test_the_grain_of_bilinear_enlargement_goes_and_is_no_zero_filling(factor):
+    image, scene = (ndimage.zoom(own, factor, order=1) for own in (shot(CELLS), CELLS))
+    found = measured(image)
+    assert ["resampled" in own.reason for own in found.findings] == [True]
+    assert found.sigma == pytest.approx(rms(image - scene), rel=0.1)
+
+
 def test_an_empty_band_shows_zero_filling():
     image = signal.resample(signal.resample(shot(CELLS), 256), 256, axis=1)
     assert fates(image) == {"grain": True} and fates(image, keep=("grain",)) == {"grain": False}

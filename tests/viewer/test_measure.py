@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import roifile
 import tifffile
 from matplotlib.colors import to_rgb
 from numpy.testing import assert_allclose
@@ -214,3 +215,30 @@ def test_the_table_follows_an_undo_a_paste_and_a_new_scale(viewer, dock, qtbot):
     widget.set("Pixel size", "2 µm")
     widget.set("Pixel size", "0,5")
     assert widget.value("Pixel size") == "2 µm" and "not understood" in widget.status
+
+
+def test_imagej_s_regions_keep_their_names_and_pixels(viewer, dock, choose_files, tmp_path):
+    corners = {"soma": [[4, 4], [20, 20], [4, 20]], "bg": [[30, 8], [40, 18], [40, 8]]}
+    rois = [roifile.ImagejRoi.frompoints(corners[name], name=name) for name in corners]
+    roifile.roiwrite(path := tmp_path / "RoiSet.zip", rois)
+    nsp.show(viewer, result := nsp.denoise(noisy(picture(48)), method="dct"))
+    choose_files(path)
+    (widget := dock("Measure")).press("Load regions")
+    widget.until(lambda: widget.has("regions"))
+    pd.testing.assert_frame_equal(
+        result.measure(widget.bench.measuring.regions.labels), result.measure(path)
+    )
+    shapes = viewer.layers["RoiSet"]
+    shapes.selected_data = {1}
+    shapes.mode = "add_rectangle"
+    shapes.add_rectangles([[[30, 30], [40, 40]]])
+    widget.until(lambda: widget.has("regions") and len(widget.rows("regions")) == 3)
+    assert widget.bench.measuring.table.rois.names == ("soma", "bg", "")
+    assert "'soma')" in widget.bench.measuring.code
+
+
+def test_one_mask_serves_the_channels_that_are_registered_together(viewer):
+    movie = shaken(3 * cortex(16, 64), tremor(16))
+    layers = [viewer.add_image(shot(movie, seed)) for seed in (0, 1)]
+    mask = viewer.add_labels(np.ones(movie.shape[1:], "u1"))
+    assert nsp.submit(viewer, nsp.register, layers, mask=mask).result(60).found

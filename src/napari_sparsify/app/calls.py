@@ -185,7 +185,8 @@ def as_code(value: Any, name: str) -> str:
     if isinstance(value, Input | Call):
         return value.code
     if isinstance(value, Outline):
-        return f"nsp.Outline({value.corners!r}, {value.at!r})"
+        named = f", {value.name!r}" if value.name else ""
+        return f"nsp.Outline({value.corners!r}, {value.at!r}{named})"
     if isinstance(value, list | tuple):
         items = ", ".join(as_code(item, name) for item in value)
         if isinstance(value, list):

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..core.arrays import is_lazy, load
-from ..core.errors import InputTypeError
+from ..core.errors import InputError, InputTypeError
 from ..core.files import archive_header, reading
 from ..core.image import Image, in_grey, stack_channels
 from ..core.memory import require_memory
@@ -87,7 +87,7 @@ def read_any(path: Path) -> Any:
 
 
 class Input(ABC):
-    """Something that stands for an argument of a call: a file, a napari layer or a subject.
+    """Something that stands for an argument of a call: a file, a napari layer or a `Subject`.
 
     Each method takes it as one kind of value. The methods are quick and are called on the GUI's
     thread. They return a function that gives the value, for the job's thread to call.
@@ -117,8 +117,13 @@ class Input(ABC):
 
     def scan(self) -> Later:
         """Take it as a `Scan`. That is simulated from its image, if it has none."""
-        image = self.image()
-        return lambda: image().scan or Scan.from_image(image())
+        read = self.image()
+        return lambda: (image := read()).scan or Scan.from_image(image)
+
+    def reference(self) -> Later:
+        """Take it as the truth for a reconstruction: its `Scan` if it has one, or a grey array."""
+        read = self.image()
+        return lambda: (image := read()).scan or in_grey(image).data
 
     def anything(self) -> Later:
         """Take it for a parameter of which nothing is known. By default that is as an `Image`."""
@@ -159,7 +164,16 @@ class FileInput(Input):
         return partial(str, self.path)
 
     def scan(self) -> Later:
-        return partial(read_kspace, self.path) if holds_kspace(self.path) else super().scan()
+        simulated = super().scan()
+        return lambda: read_kspace(self.path) if self.holds_kspace() else simulated()
+
+    def reference(self) -> Later:
+        grey = super().reference()
+        return lambda: read_kspace(self.path) if self.holds_kspace() else grey()
+
+    def holds_kspace(self) -> bool:
+        """Open the file, and return True if it is a raw scan."""
+        return reader_for(self.path) is read_kspace
 
 
 def _one_or_list(parts: Sequence[Later]) -> Later:
@@ -220,10 +234,9 @@ def as_scan(given: Sequence[Input], _: Sequence[Input]) -> Later:
     return _one_or_list([item.scan() for item in given])
 
 
-def as_scan_or_grey(given: Sequence[Input], _: Sequence[Input]) -> Later:
-    """Convert the first input to its `Scan` if it has one, and to a grey array otherwise."""
-    image = given[0].image()
-    return lambda: image().scan or in_grey(image()).data
+def as_reference(given: Sequence[Input], _: Sequence[Input]) -> Later:
+    """Convert the first input to the `reference` of `reconstruct`."""
+    return given[0].reference()
 
 
 def as_copy(given: Sequence[Input], _: Sequence[Input]) -> Later:
@@ -239,7 +252,14 @@ def as_regions(given: Sequence[Input], sources: Sequence[Input]) -> Later:
     """
     if not sources:
         return as_images(given, sources)
+    if len(given) not in (1, len(sources)):
+        raise InputError(f"Give one mask, or one for each of the {len(sources)} images.")
     regions = [*given] * (len(sources) if len(given) == 1 else 1)
     return _one_or_list(
         [region.region(source) for region, source in zip(regions, sources, strict=True)]
     )
+
+
+def as_region(given: Sequence[Input], sources: Sequence[Input]) -> Later:
+    """Convert an input to one mask, for `sources` that are the channels of one image."""
+    return as_regions(given, sources[:1])

@@ -182,16 +182,17 @@ class Preview:
             self.title = title
             self._report(text)
 
-        def begin(exact: bool) -> None:
+        def begin(exact: bool, rough_error: BaseException | None = None) -> None:
             """Start the task that computes the exact preview, or else the rough one."""
             compute = previewer.exact if exact else previewer.rough
             self.task = Task(partial(compute, key, settings), self._loop)
-            self.task.watch(partial(look, exact))
+            self.task.watch(partial(look, exact, rough_error))
 
-        def look(exact: bool, task: Task) -> None:
+        def look(exact: bool, rough_error: BaseException | None, task: Task) -> None:
             """Follow a poll of a task. When it ends, show its values or report its error.
 
-            The exact preview follows a rough one, even if that has failed.
+            The exact preview follows a rough one, even if that has failed. The `rough_error` is
+            reported if the series is too long for an exact one.
             """
             if task is not self.task:
                 return
@@ -201,17 +202,17 @@ class Preview:
                 self.exact = exact
                 self._show(key, task.result())
             if not exact:
-                begin(True)
+                begin(True, error)
                 tell(self.title if error else "rough preview, refining…", "")
-            elif error is not None:
+            elif self.exact:
+                tell("preview", "Preview of the visible part.")
+            elif error := error or rough_error:
                 tell("preview, out of date", with_control_names(in_plain_words(error)))
-            elif task.result() is None:
+            else:
                 tell(
                     "rough preview",
                     "Rough preview, from a few frames. The full run is much cleaner.",
                 )
-            else:
-                tell("preview", "Preview of the visible part.")
 
         try:
             begin(previewer.is_quick(key, settings))

@@ -82,18 +82,26 @@ def mosaic_chart(model: Model, atom: int) -> Chart:
     return Chart("Click an atom for its response", picture=model.mosaic(), outlined=outlined)
 
 
+def patch_start(pixel: int, side: int, size: int) -> int:
+    """Return where the patch that holds a `pixel` starts, along an axis of `size` pixels.
+
+    Patches of this `side` tile the axis without overlap, and the last is moved inwards.
+    """
+    return min(pixel // side * side, size - side)
+
+
 def code_chart(rebuilt: Approximation, point: Shape) -> Chart:
     """Return a chart of the patch that holds a `point`, its approximation and its largest atoms.
 
     `point` has an index for each axis of the image.
 
-    The patch is that of a tiling without overlap, moved inwards at the image's far edges. It is
-    coded afresh by itself. Atoms are shown by their real parts, each scaled to its own peak.
+    The patch begins at `patch_start`, and is coded afresh by itself. Atoms are shown by their real
+    parts, each scaled to its own peak.
     """
     model: Model = rebuilt.model
     key: list[int | slice] = list(point)
     for axis, side in zip(sorted(rebuilt.axes.spanned), model.patch_shape, strict=True):
-        start = min(point[axis] // side * side, rebuilt.axes[axis].size - side)
+        start = patch_start(point[axis], side, rebuilt.axes[axis].size)
         key[axis] = slice(start, start + side)
     corner = tuple(at.start for at in key if isinstance(at, slice))
     patch = np.nan_to_num(as_double(load(rebuilt.source[tuple(key)]))).ravel()

@@ -246,13 +246,15 @@ class Latest:
             self._waiting, self.task = None, Task(reporting, self._loop).watch(self._look)
 
     def _look(self, task: Task) -> None:
-        """Follow a poll. When the task has ended, start the waiting one and show the result.
+        """Follow a poll. When the task has ended, show the result and start the waiting one.
 
         A result is shown even if a newer request is waiting.
         """
         if task is self.task and task.done():
             self.task = None
-            self._start_next()
-            if task.exception() is None:
-                self._show(task.result())
+            try:
+                if task.exception() is None:
+                    self._show(task.result())
+            finally:
+                self._start_next()
         self._looked(task)

@@ -27,9 +27,9 @@ from .outcomes import Outcome
 from .preview import Preview
 from .questions import Question
 from .registry import TOOLS, review, summary_of
+from .revising import Revising
 from .runs import Run, Runs
 from .saving import SaveOption, saving
-from .sparse_codes import at_sparsity
 from .subjects import Subject
 from .tasks import Latest, Loop, Task
 from .traces import series_of
@@ -66,6 +66,8 @@ class Workbench:
         What the user is asked about the file that is being opened.
     measuring
         The regions, and their table in the chosen run.
+    revising
+        What changes a run's outcome, such as a model's sparsity.
     message
         The message from the last action, such as its error.
     """
@@ -78,8 +80,9 @@ class Workbench:
         A job from `launch` adds its run to `runs` itself. Such runs are layers, and are compared
         side by side in columns.
         """
-        # Throughout, `_launch` is None in a notebook and not None in napari.
-        self.loop, self._launch = loop, launch
+        self.loop = loop
+        self._has_layers = launch is not None
+        self._launch = launch or partial(Job, loop=loop)
         self.runs = Runs()
         self.runs.announce = self._follow_runs
         self.subject: Subject | None = None
@@ -101,7 +104,7 @@ class Workbench:
         # The queues of details and of measuring drop their work when other work is asked for.
         self._details = Queue(self._look, self._fail_to_show, self.changed)
         self.measuring = Measuring(self, Queue(self._look, self._fail_quietly, self.changed))
-        self._revising = self.latest(self._revise)
+        self.revising = Revising(self)
 
     def listen(self, changed: Callable[[], None]) -> None:
         """Have a bound method called after every change, for as long as its object lives."""
@@ -178,7 +181,7 @@ class Workbench:
     def cancel(self) -> None:
         """Cancel all jobs, details and measuring, and the drawing too if that has become slow.
 
-        It also turns the preview off. Saving counts as a job.
+        It also turns the preview off, and cancels any saving.
         """
         self.message = "Cancelled." if self.busy_with and self._jobs.task is None else self.message
         self.previewing = False
@@ -222,8 +225,7 @@ class Workbench:
         """
         self.previewing = False
         self._stop_comparing_layers()
-        begin = self._launch or partial(Job, loop=self.loop)
-        self._jobs.add(partial(begin, call), (call, then))
+        self._jobs.add(partial(self._launch, call), (call, then))
 
     def open(self, call: Call, then: Callable[[], object] = lambda: None) -> None:
         """Start a call that reads a file, and drop the questions about any earlier file."""
@@ -270,9 +272,9 @@ class Workbench:
         """
         assert job.outcome is not None
         result, run = job.outcome.result, job.run
-        if self._launch is None and _is_result(result) and job.call.sources:
+        if not self._has_layers and _is_result(result) and job.call.sources:
             self.runs.add(run := Run(job.outcome, job.call, job.seconds), job.call)
-        elif self._launch is None:
+        elif not self._has_layers:
             path = Path(job.call.first)
             return self.take(Subject(result, path.name, lambda: job.call.code, path=path))
         lines = [
@@ -292,7 +294,7 @@ class Workbench:
         if isinstance(error, AmbiguousFileError) and call and error.keyword in call.parameters:
             self.questions.append(Question.of(error, call))
             return self.changed()
-        if isinstance(error.__cause__, NeedsTrajectoryError) and self._launch is not None:
+        if isinstance(error.__cause__, NeedsTrajectoryError) and self._has_layers:
             return self.say(f"This {NEEDS_TRAJECTORY}")
         first = call and (call.first[0] if isinstance(call.first, list) else call.first)
         name = "" if isinstance(error, CancelledError) else getattr(first, "name", "")
@@ -341,7 +343,7 @@ class Workbench:
             or self._missing_details([self.shown])
         ):
             self.shown = ""
-        if self._launch is not None and (self.chosen is None or not self.is_ready):
+        if self._has_layers and (self.chosen is None or not self.is_ready):
             self.comparing, self.against = False, None
         self.changed()
 
@@ -371,7 +373,7 @@ class Workbench:
             if before.calibration and series_of(before.result) == series_of(run.result):
                 run.calibrate(**before.calibration)
             if before.outcome.rebuilt is not None:
-                self._rebuild(before, before.sparsity)
+                self.revising.rebuild_rivals(before, before.sparsity)
 
     def remove(self) -> None:
         """Remove the chosen run, and any layers that show it."""
@@ -382,7 +384,7 @@ class Workbench:
 
     def _stop_comparing_layers(self) -> None:
         """End a comparison in napari, whose columns have no place for new layers."""
-        if self._launch is not None:
+        if self._has_layers:
             self.compare(None, comparing=False)
 
     def show(self, role: str) -> None:
@@ -392,7 +394,7 @@ class Workbench:
         """
         if self.chosen is not None and role in ("", *self.chosen.offered):
             self.shown, self.previewing = role, False
-            self._prepare()
+            self.prepare()
 
     def compare(self, rival: Run | None, *, comparing: bool = True) -> None:
         """Show a `rival` beside the chosen run, or its input if that is None.
@@ -404,7 +406,7 @@ class Workbench:
         self.against = rival if rival in self.rivals and comparing else None
         self.comparing = comparing
         self.previewing = self.previewing and not comparing
-        self._prepare()
+        self.prepare()
 
     @property
     def compared(self) -> list[str]:
@@ -430,7 +432,7 @@ class Workbench:
 
         Only a comparison in napari needs more than the one that is `shown`.
         """
-        if self.chosen is None or self._launch is None or not self.comparing:
+        if self.chosen is None or not self._has_layers or not self.comparing:
             return [self.shown]
         tool = self.chosen.tool
         return list(
@@ -450,7 +452,7 @@ class Workbench:
         }
         return {run: missing for run, missing in wanted.items() if missing}
 
-    def _prepare(self) -> None:
+    def prepare(self) -> None:
         """Start computing the details that are to be shown, in place of any others."""
         self._details.cancel()
         for run, roles in self._missing_details(self._needed_roles).items():
@@ -463,64 +465,6 @@ class Workbench:
             self._stop_comparing_layers()
         self.previewing = previewing and not self.is_running
         self.changed()
-
-    # Changing what a run shows.
-
-    def rebuild(self, sparsity: int) -> None:
-        """Rebuild the images of the chosen model and its rivals at this `sparsity`.
-
-        That is the number of coefficients per patch. The work is done in the background.
-        """
-        if (run := self.chosen) is not None and run.outcome.rebuilt is not None:
-            self._rebuild(run, sparsity, "error" if self.shown == "error" else "approximation")
-
-    def _rebuild(self, run: Run, sparsity: int, role: str | None = None) -> None:
-        """Rebuild the images of `run` and its rivals off the loop, and then show the detail `role`.
-
-        `sparsity` is for the patches of `run`. With no `role`, what is shown stays.
-        """
-        outcomes: dict[Run, Callable[[], Outcome]] = {}
-        for target in (run, *self.runs.rivals(run)):
-            if not target.outcome.rebuilt:
-                continue
-            # A patch of another size gets as many coefficients for each of its pixels.
-            scaled = round(sparsity * target.result.matrix.shape[1] / run.result.matrix.shape[1])
-            wanted = min(max(scaled, 1), *target.result.matrix.shape)
-            # A change that is under way may yet give it another sparsity.
-            if wanted != target.sparsity or self._revising.task:
-                outcomes[target] = partial(at_sparsity, target.outcome, wanted)
-        self._change(outcomes, role)
-
-    def respond(self, atom: int) -> None:
-        """Show the response of the chosen model's atom with this index."""
-        if (run := self.chosen) is not None and run.outcome.rebuilt is not None:
-            self._change({run: partial(replace, run.outcome, atom=atom)}, "response")
-
-    def complete(self) -> None:
-        """Denoise all frames of the chosen series, of which only rough ones are shown so far."""
-        if (run := self.chosen) is not None:
-            self._change({run: partial(review, run.result, run.result.source)})
-
-    def _change(self, outcomes: dict[Run, Callable[[], Outcome]], role: str | None = None) -> None:
-        """Compute new outcomes for some runs off the loop, and then show the detail `role`.
-
-        `outcomes` has the function that computes each. With no `role`, what is shown stays. A
-        change that is still waiting for its turn is dropped.
-        """
-        self._revising.request(
-            lambda: ({run: run.changing_to(make()) for run, make in outcomes.items()}, role)
-        )
-
-    def _revise(self, prepared: tuple[dict[Run, Callable[[], None]], str | None]) -> None:
-        """Apply what `_change` has computed, back on the loop's thread."""
-        changes, role = prepared
-        for run, change in changes.items():
-            change()
-            self.runs.revise(run)
-        if role is None:
-            self._prepare()
-        else:
-            self.show(role)
 
     # Saving and copying.
 

@@ -107,6 +107,8 @@ def plane_index(sizes: list[int], index: int | Shape | None) -> Shape:
 
 def difference(source: Source, image: Source) -> Source:
     """Return ``source - image``. If either is lazy, it is a dask array in the image's chunks."""
+    if image.dtype.kind in "iu":  # a result that was saved as integers, which would wrap around
+        image = image.astype(np.result_type(image.dtype, np.float32))
     if not is_lazy(source) and not is_lazy(image):
         with np.errstate(invalid="ignore"):
             return source - image

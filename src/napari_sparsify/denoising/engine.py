@@ -132,7 +132,7 @@ class Engine:
         block_at, denoise = self.blocks_in(region), offloaded(denoise_block)
 
         def denoised(key: Region) -> Excerpt:
-            # In a series, the progress has since named the motion's stage, so name this one again.
+            # In a series, estimating the motion changed the progress label, so set it back.
             with portion(1, None if self.stack.series is None else "Denoising"):
                 image, scenes = denoise(block_at(key))
             self._remember(key, scenes, keeps)
@@ -179,9 +179,10 @@ class Engine:
         return self._learned[corner(key)]
 
     def part(self, key: Region, compute: Callable[[Block], Excerpt]) -> Array:
-        """Return the values at a small `key` within one batch, which need not lie on the grid.
+        """Return the values at `key`, which need not lie on the grid of blocks.
 
-        `compute` is called on one `Block` for each slice that `key` touches. Nothing is cached.
+        In a series, `key` must lie within one window. `compute` is called on one `Block` for each
+        slice that `key` touches, so keep `key` small. Nothing is cached.
         """
         axes, block_at = self.stack.axes, self.blocks_in(key)
         region = tuple(key[axis] for axis in axes.spanned)

@@ -231,11 +231,15 @@ class Denoised(ImageResult):
         `times` has one for each frame, or is the step between frames, in the `unit` "s" or "ms".
         `pixel_size` is in µm.
         """
-        axes = self.axes if pixel_size is None else rescaled(self.axes, [pixel_size], "µm")
+        axes, settings = self.axes, self.settings
+        if pixel_size is not None:
+            # The unit is known from now on, so `save` converts it and does not rename it.
+            settings = {**settings, "unit": settings["unit"] or [axis.unit for axis in axes]}
+            axes = rescaled(axes, [pixel_size], "µm")
         if times is not None:
             timed = timed_axis(axes[self._series()], times, unit)
             axes = axes.changed(self._series(), **vars(timed))
-        return replace(self, axes=axes)
+        return replace(self, axes=axes, settings=settings)
 
     @cached_property
     def rough(self) -> Source | None:
@@ -527,7 +531,7 @@ class Denoised(ImageResult):
         Parameters
         ----------
         values
-            For a denoised MRI reconstruction, as for its own `save`.
+            For a denoised MRI reconstruction, as for its own `save`, but not "rss".
         registered
             Write `registered` in place of `image`.
         dtype

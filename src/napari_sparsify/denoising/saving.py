@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.arrays import along_axis, is_lazy
-from ..core.axes import Axes
+from ..core.axes import SPACE, Axes
 from ..core.axis_options import AxisNames, UnitOption, renamed, rescaled
 from ..core.block_array import BlockArray
 from ..core.errors import InputError
@@ -63,7 +63,8 @@ def axes_to_save(
     """
     axes = renamed(axes, axis_names)
     if unit is not None and unit_assumed:
-        axes = replace(axes, items=tuple(replace(axis, unit=None) for axis in axes))
+        for place in axes.having(*SPACE):
+            axes = axes.changed(place, unit=None)
     return rescaled(axes, spacing, unit)
 
 

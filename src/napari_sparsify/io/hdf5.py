@@ -104,13 +104,22 @@ def _text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _members(file: Any) -> Iterator[Any]:
-    """Iterate over all groups and datasets in natural order, with those linked from other files."""
+def _members(group: Any, outer: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """Iterate over all groups and datasets in natural order, with those linked from other files.
+
+    `outer` has the groups whose links led to this one, so that a circle of links ends.
+    """
     links: dict[str, Any] = {}
-    file.visititems_links(links.__setitem__)
+    group.visititems_links(links.__setitem__)
     names = [name for name, link in links.items() if not isinstance(link, h5py.SoftLink)]
     names.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
-    return (member for member in map(file.get, names) if member is not None)
+    for name in names:
+        if (member := group.get(name)) is None or member in outer:
+            continue
+        yield member
+        # HDF5's own walk stops at a link to another file.
+        if isinstance(links[name], h5py.ExternalLink) and isinstance(member, h5py.Group):
+            yield from _members(member, (*outer, group))
 
 
 def read(path: Path) -> list[Scene]:
@@ -154,7 +163,8 @@ def _scene(given: Path, data: Any, name: str, axes: list[Axis]) -> Scene:
         require_codecs(data)
     except InputError as error:
         return refused(name.lstrip("/"), (given,), str(error))
-    note_input(path, *(folder / source for source in sources if source != "."))
+    files = [path, *(folder / source for source in sorted(sources) if source != ".")]
+    note_input(*files)
     # The unit is rounded up to whole chunks of the file, so that each is decompressed once.
     stored = data.chunks or [1] * data.ndim
     unit = [
@@ -162,7 +172,7 @@ def _scene(given: Path, data: Any, name: str, axes: list[Axis]) -> Scene:
         for side, chunk_side in zip(mapped_unit(data.shape), stored, strict=True)
     ]
     opener = partial(_Dataset, path.absolute(), data.name)
-    values = lazy_array([path], opener, operator.getitem, data.shape, unit, data.dtype)
+    values = lazy_array(files, opener, operator.getitem, data.shape, unit, data.dtype)
     return Scene(Image(values, Axes.of(axes), name.lstrip("/")), (given,))
 
 

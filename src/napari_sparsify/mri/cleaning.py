@@ -31,7 +31,7 @@ def is_noisy(solved: Solved) -> bool:
     """True if the solutions' median `noisiness` is high enough for denoising to help.
 
     The limits are on `Solution.noisiness`: the RMS noise that the measured samples add to a
-    pixel, over the acceleration and relative to the zero-filled image's peak.
+    pixel, divided by the acceleration and relative to the zero-filled image's peak.
     """
     levels = [solution.noisiness for solution in solved.solutions.flat if solution]
     limit = _NOISY_WITH_ONE if solved.maps is None else _NOISY_WITH_COILS

@@ -39,6 +39,8 @@ def jolt_error(image: Array) -> Array:
     spectrum = to_kspace(image * smooth_phase(image[None])[0].conj(), axes)
     # With odd sides, each sample has a mirror.
     paired = resize(spectrum, tuple(size - 1 + size % 2 for size in image.shape))
+    # For a real image, a sample times its mirror is real and positive. If the body moved between
+    # the two, the product has the phase of that shift.
     products = paired * np.flip(paired)
     # Compress the magnitudes, so that the few strongest samples do not dominate a line.
     products /= np.sqrt(np.abs(products)) + 1e-20

@@ -27,8 +27,8 @@ def repeating_axes(scan: Scan) -> tuple[str, ...]:
     """Return the names of the batch axes that are series.
 
     An axis with a known name is judged by its role, and an `assumed` one by its masks and images.
-    Images are only compared along an axis of over `MAX_CHANNELS_GUESSED`, and that reads a few of
-    them.
+    Images are only compared along an axis longer than `MAX_CHANNELS_GUESSED`, and that reads a
+    few of them.
     """
 
     def repeats(axis: Axis) -> bool:
@@ -41,7 +41,7 @@ def repeating_axes(scan: Scan) -> tuple[str, ...]:
 
 
 def _is_interleaved(scan: Scan, name: str) -> bool:
-    """True if the masks along this axis are regular, take turns and have no calibration lines.
+    """True if this axis's first mask is regular, has no calibration lines and is not its second.
 
     Such patterns are only used for frames, never for slices.
     """

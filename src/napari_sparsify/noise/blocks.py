@@ -22,7 +22,7 @@ BLOCK = 8
 ORDER = np.add.outer(np.arange(BLOCK), np.arange(BLOCK)).ravel()
 # The band that holds most of a specimen.
 LOW = (ORDER >= 1) & (ORDER <= 5)
-# The band of the finest detail, in which straight edges have no power.
+# The band of the finest detail, in which horizontal and vertical edges have no power.
 HIGH = ORDER >= 8
 # A picture stands above the noise if its blocks' means have this many times the variance that noise
 # alone would give them.
@@ -81,7 +81,7 @@ class Blocks:
         checkpoint()
         blocks = draw(planes)
         means = (blocks if under is None else draw(under)).mean(axis=1, dtype=np.float64)
-        blocks -= blocks[:, :1]
+        blocks -= blocks[:, :1]  # or a large mean's rounding errors would pass for noise
         energies = np.square(blocks @ block_dct(side))
         # Overlapping blocks split the same pixels in other ways, which is worth 50% more pixels.
         return cls(means, energies, min(1.5 * pixels / max(blocks.size, 1), 1.0))
@@ -100,14 +100,14 @@ class Blocks:
     def by_intensity(self, most: int, least: int = 100) -> list[Array]:
         """Return the blocks' indices in up to `most` bins of intensity, from dark to bright.
 
-        Bins are even on a square-root scale, and are merged until each has `least` blocks. The last
-        may have half as many.
+        Bins are even on a square-root scale, and are merged until each has `least` blocks. A
+        smaller sample gives one bin.
         """
         order = np.argsort(self.means, kind="stable")
         roots = np.sqrt(self.means[order] - self.means[order[0]])
         top = roots[max(len(roots) - least, 0)]
         cuts = [0]
         for cut in np.searchsorted(roots, np.linspace(0, top, most)[1:]):
-            if cut - cuts[-1] >= least and len(roots) - cut >= least // 2:
+            if cut - cuts[-1] >= least:
                 cuts.append(int(cut))
         return np.split(order, cuts[1:])

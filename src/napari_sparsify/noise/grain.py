@@ -51,6 +51,9 @@ _MIN_SLOPE_RATIO = (0.5, 0.95)
 # Grain is everywhere if, just beyond the rim, the upper quartile of the blocks' power is at most so
 # many times the lower one.
 _MAX_QUARTILE_RATIO = (2.15, 1.5)
+# Wide grain has few coefficients there, so its power varies more by chance. The ratio's logarithm
+# may be this number over the rim's frequency, up to the limit for a mild fall.
+_CHANCE_SPREAD = 0.15
 # An area is empty with up to this many times the grain's power at the lowest frequencies.
 _MAX_EMPTY_POWER = (7.5, 5.0)
 # A band is empty if bands on both sides of it have this many times its power.
@@ -210,7 +213,8 @@ def _is_everywhere(energies: Array, side: int, rim: float, fall: float) -> bool:
     `energies` (blocks, frequencies) are relative to the noise, for blocks of this `side`.
     """
     power = energies[:, (radii(side) > rim) & (radii(side) < 2 * rim)].mean(axis=1)
-    ratio = _for_fall(fall, _MAX_QUARTILE_RATIO)
+    by_chance = np.exp(_CHANCE_SPREAD / rim)
+    ratio = np.clip(by_chance, _for_fall(fall, _MAX_QUARTILE_RATIO), _MAX_QUARTILE_RATIO[0])
     return bool(np.quantile(power, 0.75) < ratio * np.quantile(power, 0.25))
 
 

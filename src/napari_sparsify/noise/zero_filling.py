@@ -43,7 +43,10 @@ def _band_along_rows(planes: list[Array]) -> float:
     power = np.ravel(sum(spectra))[:-1]
     for at in range(_SEGMENT // 7, len(power) - 3):
         before, beyond = power[at - 3 : at + 1], power[at + 3 :]
-        if before.min() > _MIN_DROP * beyond.max() and before.max() < _MAX_VARIATION * before.min():
+        # An interpolator's side lobe ends in a drop too, but it rises out of a gap.
+        follows_gap = _MIN_DROP * power[_SEGMENT // 7 : at + 1].min() < before.min()
+        is_level = before.max() < _MAX_VARIATION * before.min()
+        if before.min() > _MIN_DROP * beyond.max() and is_level and not follows_gap:
             return float(2 * (at + np.argmax(power[at:] < before.min() / 2) - 0.5) / _SEGMENT)
     return 1.0
 

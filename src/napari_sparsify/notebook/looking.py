@@ -9,6 +9,7 @@ import numpy as np
 
 from ..app.charts import colour_of
 from ..app.preview import Preview, Previewer, plain_keywords, previewed_part
+from ..app.sparse_codes import patch_start
 from ..app.tools.denoise import DENOISE
 from ..app.traces import displacements, rois_in_plane, series_of
 from ..core.errors import InputError
@@ -148,7 +149,7 @@ class Looking:
         elif run is not None and run.outcome.rebuilt is not None and not bench.shown:
             if (atom := run.result.grid.atom_at(*message["click"])) is not None:
                 bench.choose(run if side == len(view.pictures) - 1 else bench.against)
-                bench.respond(atom)
+                bench.revising.respond(atom)
         elif view.run is not None and (point := self.stage.point_at(*message["click"])):
             front.pick_at(point, is_registered=is_registered)
             front.point_at(point, is_registered=is_registered)
@@ -171,6 +172,7 @@ class Looking:
         pixel: Shape = tuple(bench.pixel[axis] for axis in stage.plane)
         if run.outcome.rebuilt is not None:
             patch = run.result.patch_shape[-2:]
-            return stage.mark(tuple(at // n * n for at, n in zip(pixel, patch, strict=True)), patch)
+            sizes = [run.axes[axis].size for axis in stage.plane]
+            return stage.mark(tuple(map(patch_start, pixel, patch, sizes)), patch)
         moved = {} if is_registered else displacements(run.result, stage.point, bench.pixel)
         stage.mark(tuple(int(bench.pixel[a] + moved.get(a, 0)) for a in stage.plane), (1, 1))

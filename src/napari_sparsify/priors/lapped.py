@@ -119,8 +119,8 @@ class Lapped:
     def synthesise(self, coefficients: Array) -> Array:
         """Invert each window's transform, and add the windows up into images (*axes, images).
 
-        To get a weighted mean, weight each window's coefficients and divide the result by the
-        `spread` of the weights.
+        Each window is divided by its number of pixels. To get a weighted mean, weight each window's
+        coefficients and divide the result by the `spread` of the weights.
         """
         shape = (len(coefficients), *(len(axis.synthesis) for axis in self.windows))
         return multiply_axes_adjoint(

@@ -56,7 +56,8 @@ class Estimate:
         frames += change
         values, variance = scene.read_marked(box, run)
         residual = (values - frames) * (variance > 0)
-        # If the union takes all, the atoms' fine detail is trails and noise, and is not protected.
+        # `refitted` undoes the union's change where that would blur an atom. With a share of 1, the
+        # atoms' fine detail is only noise and smeared motion, so none of the change is undone.
         if self.blend.share == 1:
             change[:] = 0
         return np.asarray(frames + refitted(self.atoms, scene.deviation, run, residual, change))

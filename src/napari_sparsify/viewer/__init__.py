@@ -44,8 +44,9 @@ def show(
     """Add layers for an image, model, scan or result, or for a list of them.
 
     They take the geometry of `like`, if it is given. `details` names further layers: "residual",
-    "uncertainty", "noise", "removed", "error" or "atoms"; for a movie "union" or "classes"; and for
-    MRI "detail_kept", "g_factor", "input", "reference", "phase", "rss" or "mask".
+    "uncertainty", "noise", "removed", "error" or "atoms"; for a movie "registered", "motion",
+    "mean", "max", "activity", "union" or "classes"; and for MRI "detail_kept", "g_factor", "input",
+    "reference", "phase", "rss" or "mask".
     """
     from ..app.registry import review
     from .atoms import introduce

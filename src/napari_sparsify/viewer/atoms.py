@@ -152,7 +152,7 @@ def show_response(viewer: ViewerModel, mosaic: Layer, atom: int) -> None:
     for run in workspace.runs:
         if mosaic in run.main and run.outcome.rebuilt is not None:  # the run has it as a detail
             workspace.bench.choose(run)
-            return workspace.bench.attempt(partial(workspace.bench.respond, atom))
+            return workspace.bench.attempt(partial(workspace.bench.revising.respond, atom))
     images = list(filter(is_picture, viewer.layers))
     source = source_of(mosaic)
     if source not in images and not images:

@@ -21,7 +21,8 @@ def compare(viewer: ViewerModel, columns: Sequence[Sequence[Layer]]) -> ExitStac
     """Show each column in a cell of the grid, and hide all other layers.
 
     A column has one layer for each channel. The pictures of a channel share their contrast, and so
-    do the maps of the first map's role. Closing the returned stack restores the view.
+    do the maps of the first map's role. Closing the returned stack ends the grid, and shows the
+    layers that were shown before.
 
     A *map* is a layer with a colour bar, such as a residual, and a *picture* is any other. All
     columns must have equally many layers. More than two columns are laid out in two rows.

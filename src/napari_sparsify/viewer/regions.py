@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from napari.layers import Labels, Layer
+from napari.layers import Labels, Layer, Shapes
 
 from ..app.measuring import Regions
 from ..core.errors import InputError
@@ -15,6 +16,9 @@ from .geometry import world_to_pixel
 from .layers import finest, record_of
 from .runs import LayerRun, point_in
 from .shapes import AREAS, areas_on
+
+# The feature of a Shapes layer that has its regions' names.
+_NAME = "name"
 
 
 def geometry_on(run: LayerRun, count: int) -> dict[str, Any]:
@@ -59,11 +63,25 @@ def regions_of(layer: Layer, run: LayerRun) -> Regions | None:
     further = [
         p for p in places_of(run)[-layer.ndim : -2] if p != axes.channel_axis and axes[p].size > 1
     ]
-    outlines = [
-        Outline(corners.round(2).tolist(), {p: point_in(target, world, axes)[p] for p in further})
-        for corners, world in areas_on(layer, target)
-    ]
+    outlines = []
+    names = layer.features.get(_NAME, [""] * layer.nshapes)
+    for (corners, world), name in zip(areas_on(layer, target), names, strict=True):
+        at = {p: point_in(target, world, axes)[p] for p in further}
+        # Four decimals keep the nudge that gives ImageJ's outlines the same pixels as there.
+        outlines.append(Outline(corners.round(4).tolist(), at, str(name)))
     return Regions(outlines) if outlines else None
+
+
+def name_shapes(shapes: Shapes, names: Sequence[str]) -> None:
+    """Give each shape a name for `regions_of`. Shapes that are drawn later get none."""
+
+    def clear_default() -> None:
+        shapes.feature_defaults = {_NAME: ""}
+
+    shapes.features = {_NAME: list(names)}
+    clear_default()
+    # napari would copy the name of the shape that was last selected.
+    shapes.events.mode.connect(clear_default)
 
 
 def _require_on_pixels(labels: Layer, target: Layer) -> None:

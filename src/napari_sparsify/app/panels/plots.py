@@ -42,7 +42,7 @@ def of_run(front: Front) -> list[Plot]:
 
     def respond(x: float, y: float) -> None:
         if (atom := model.grid.atom_at(y, x)) is not None:
-            bench.respond(atom)
+            bench.revising.respond(atom)
 
     atoms = Plot(
         "atoms", (run, outcome.atom), partial(mosaic_chart, model, outcome.atom), click=respond

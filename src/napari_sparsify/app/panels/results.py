@@ -108,10 +108,14 @@ def offers(front: Front) -> Group:
     if run.outcome.rebuilt is not None:
         text = "Rebuild the image at this sparsity. Other models of it get the same."
         setting = Factor(sparsity_label(run.result), text, 1, min(run.result.matrix.shape), 1)
-        items.append(Field(setting, run.sparsity, lambda value: bench.rebuild(round(value))))
+        items.append(
+            Field(setting, run.sparsity, lambda value: bench.revising.rebuild(round(value)))
+        )
     if is_rough(run.result):
         text = "Denoise every frame, and show the exact result."
-        items.append(Button("Denoise all frames", text, bench.complete, not bench.busy_with, True))
+        items.append(
+            Button("Denoise all frames", text, bench.revising.complete, not bench.busy_with, True)
+        )
     for label, call in bench.offers.items():
         items.append(Button(label, _OFFER_HELP, partial(start, call), not bench.is_running))
     return Group("offers", items)

@@ -210,7 +210,7 @@ class Reconstruct(Operation):
 
 RECONSTRUCT = Reconstruct(
     reconstruct,
-    {"kspace": inputs.as_scan, "mask": inputs.as_copy, "reference": inputs.as_scan_or_grey},
+    {"kspace": inputs.as_scan, "mask": inputs.as_copy, "reference": inputs.as_reference},
     METHODS,
     {
         "method": method_choice(

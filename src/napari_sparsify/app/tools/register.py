@@ -91,7 +91,7 @@ class Register(Operation):
 
 REGISTER = Register(
     register,
-    {"image": inputs.as_channels, "mask": inputs.as_regions, "template": inputs.as_channels},
+    {"image": inputs.as_channels, "mask": inputs.as_region, "template": inputs.as_channels},
     settings={
         "channel": Choice(
             "Go by channel",

@@ -21,7 +21,7 @@ from ...core.errors import InputError
 from ...core.image import as_image
 from ...regions.table import Measurement
 from ..layers import KEY, add_layer, record_of
-from ..regions import geometry_on, places_of, regions_of
+from ..regions import geometry_on, name_shapes, places_of, regions_of
 from ..runs import LayerRun
 
 if TYPE_CHECKING:
@@ -225,12 +225,9 @@ class LayerRegions:
         run = self._front.run
         assert run is not None
         if isinstance(labels, list):
-            self._add_shapes(
-                run,
-                path.stem,
-                [outline.corners_in(resolve_axes(run.axes)) for outline in labels],
-                2,
-            )
+            corners = [outline.corners_in(resolve_axes(run.axes)) for outline in labels]
+            shapes = self._add_shapes(run, path.stem, corners, 2)
+            name_shapes(shapes, [outline.name for outline in labels])
             return
         values = np.squeeze(load(reoriented(as_image(labels), run.axes, "labels").data[...]))
         geometry = geometry_on(run, values.ndim) if values.ndim <= run.main[0].ndim else {}
