@@ -36,3 +36,11 @@ def in_processes(monkeypatch):
         monkeypatch.setattr(module, "cpu_count", lambda: 2)
     ready()
     return ready
+
+
+@pytest.fixture
+def one_thread(monkeypatch):
+    """For tests of figures, which `workers` does not change. Other cores have their own tests."""
+    from napari_sparsify.core import runtime
+
+    monkeypatch.setattr(runtime, "cpu_count", lambda: 1)

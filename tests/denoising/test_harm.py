@@ -13,6 +13,8 @@ from scipy import ndimage
 
 import napari_sparsify as nsp
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 FAST = {"method": "orthonormal"}
 Y, X = np.indices((64, 64))
 RADIUS = np.hypot(Y - 31.5, X - 31.5)

@@ -7,6 +7,8 @@ from scipy import ndimage
 
 import napari_sparsify as nsp
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 FAST = {"method": "orthonormal"}
 RADIUS = np.hypot(*np.indices((128, 128)) - 63.5)
 HEAD = RADIUS < 48

@@ -8,6 +8,8 @@ from scipy import ndimage
 
 import napari_sparsify as nsp
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 FAST = {"method": "orthonormal", "axis_names": "TYX"}
 SCENE = np.stack([60 + 30 * cells(64)] * 24)
 

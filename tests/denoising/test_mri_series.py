@@ -15,6 +15,8 @@ from napari_sparsify.cli import main
 from napari_sparsify.io.nifti import is_magnitude_type
 from napari_sparsify.io.phase import with_phase
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 Y, X = np.indices((48, 48)) - 23.5
 MASK, G_FACTOR = np.hypot(Y, X) < 22, 1 + 1.2 * np.exp(-(Y**2 + X**2) / 200)
 FAST = {"method": "orthonormal", "axis_names": "TYX"}

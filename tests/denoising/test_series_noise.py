@@ -8,6 +8,8 @@ from scipy import ndimage
 
 import napari_sparsify as nsp
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 SCENE = ndimage.gaussian_filter(picture(80), 1)
 
 

@@ -11,6 +11,8 @@ from scipy import ndimage, signal
 
 import napari_sparsify as nsp
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 Y, X = np.indices((192, 192))
 
 

@@ -7,6 +7,8 @@ from skimage import data, transform
 
 import napari_sparsify as nsp
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 FAST = {"method": "orthonormal"}
 WARNING = "may be worse than the input"
 FINE = {

@@ -10,6 +10,8 @@ from napari_sparsify.io.cfl import read_cfl
 from napari_sparsify.mri import cleaning
 from napari_sparsify.mri.fourier import to_kspace
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 BODY = phantom(128, 128) * (0.7 + picture(128) / 600)
 INSIDE = np.abs(BODY) > 0.3
 ROWS, COLUMNS = np.indices(BODY.shape)

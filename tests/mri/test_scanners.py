@@ -16,6 +16,8 @@ from napari_sparsify.mri.delays import gradient_delays
 from napari_sparsify.mri.encoding import TrajectorySampler
 from napari_sparsify.mri.fourier import root_sum_of_squares, to_image, to_kspace
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 BODY = phantom(48, 48) * (0.5 + picture(48) / 255)
 FRAMES, ROWS = np.arange(16)[:, None, None], np.arange(48)[:, None]
 NOISE = 0.007

@@ -11,6 +11,8 @@ from napari_sparsify.mri.encoding import TrajectorySampler
 from napari_sparsify.mri.fourier import to_kspace
 from napari_sparsify.mri.sense import RIDGE
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 SHAPE = (36, 32)
 BODY, MAPS = phantom(*SHAPE), coil_maps(SHAPE, 8)
 KSPACE, INSIDE = coil_kspace(BODY, 8), np.abs(BODY) > 0.2

@@ -10,6 +10,8 @@ import napari_sparsify as nsp
 from napari_sparsify.noise.detection import measure_noise
 from napari_sparsify.noise.findings import Choices
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 Y, X = np.indices((128, 128))
 CELLS = 20 + 40 * cells(128)
 

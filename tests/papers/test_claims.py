@@ -10,6 +10,8 @@ from skimage import data
 import napari_sparsify as nsp
 from napari_sparsify.mri.fourier import to_kspace
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 BRICK = data.brick()[:256, :256].astype(float)
 
 

@@ -10,6 +10,8 @@ from scipy import ndimage, signal
 import napari_sparsify as nsp
 from napari_sparsify.motion.warping import Canvas
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 FAST = {"method": "orthonormal"}
 SHIFTS = tremor(60)
 

@@ -11,6 +11,8 @@ from scipy import ndimage, signal
 import napari_sparsify as nsp
 from napari_sparsify.cli import main
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 TISSUE = 12 * np.exp(0.5 * field(2.5, 96))
 SHIFTS = tremor(30)
 CLEAN = shaken([TISSUE] * 30, SHIFTS, 16)

@@ -8,6 +8,8 @@ from scipy import ndimage, signal
 import napari_sparsify as nsp
 from napari_sparsify.series.responses import lost_flashes
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 Y, X = np.indices((64, 64))
 CELLS = np.array(
     [np.hypot(Y - row, X - column) < 4 for row in range(8, 60, 12) for column in range(8, 60, 12)]

@@ -17,6 +17,8 @@ from napari_sparsify.series import comparison
 from napari_sparsify.series.clips import PatchGrid
 from napari_sparsify.series.trajectories import paths_through
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 NAMED = {"axis_names": "TYX"}
 
 

@@ -157,18 +157,19 @@ def spectral_peaks(plane: Array, least: float = _MIN_PEAK) -> list[Array]:
     power = np.abs(fft.fft2((plane - plane.mean()) * window)) ** 2
     down, across = (sum(np.roll(power, n, axis) for n in (-6, -4, 4, 6)) / 4 for axis in (0, 1))
     places = np.argwhere((power > least / 2 * np.minimum(down, across))[:, : len(power.T) // 2 + 1])
+    places = places[np.argsort(-power[tuple(places.T)], kind="stable")][:60]
+    rows, columns = (places.T[..., None] + np.arange(-12, 13)) % np.reshape(plane.shape, (2, 1, 1))
+    # These are 25 × 25 bins for each candidate, which is at [12, 12].
+    around = power[rows[:, :, None], columns[:, None]]
+    lines = np.stack([around[:, :, 12], around[:, 12]], axis=1)
+    # A row's or a column's offsets raise a whole line of the spectrum.
+    floors = np.maximum(np.median(around.reshape(-1, 25**2), 1), np.median(lines, 2).max(axis=1))
+    needed = np.maximum(least * floors / np.log(2), around[:, 10:15, 10:15].max(axis=(1, 2)))
+    is_peak = around[:, 12, 12] >= needed
     peaks: list[Array] = []
-    for place in places[np.argsort(-power[tuple(places.T)], kind="stable")][:60]:
-        spans = ((at + np.arange(-12, 13)) % n for at, n in zip(place, plane.shape, strict=True))
-        # These are 25 × 25 bins, with the candidate at [12, 12].
-        around = power[np.ix_(*spans)]
-        lines = (around[:, 12], around[12])
-        # A row's or a column's offsets raise a whole line of the spectrum.
-        floor = max(np.median(region) for region in (around, *lines)) / np.log(2)
-        if around[12, 12] < max(least * floor, around[10:15, 10:15].max()):
-            continue
+    for place, through in zip(places[is_peak], lines[is_peak], strict=True):
         # A parabola through the log power places the peak between the bins.
-        before, peak, after = np.log(np.array(lines)[:, 11:14].T + 1e-30)
+        before, peak, after = np.log(through[:, 11:14].T + 1e-30)
         shift = (after - before) / (2 * (2 * peak - before - after) + 1e-9)
         frequency = ((place + shift) / plane.shape + 0.5) % 1 - 0.5
         mirrored = any(
