@@ -20,10 +20,21 @@ import napari_sparsify as nsp
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 PATIENCE = 90_000
+# A run of K-SVD ends only when it is cancelled, however slow the browser is.
+ENDLESS = """
+import time, napari_sparsify.denoising.api as api
+def engine_for(stack, options, usual=api.engine_for, **others):
+    while options.method == 'ksvd':
+        nsp.core.runtime.checkpoint()
+        time.sleep(0.05)
+    return usual(stack, options, **others)
+api.engine_for = engine_for
+"""
 CELLS = [
     # A small file is then treated as a long recording is.
     "import napari_sparsify as nsp, napari_sparsify.denoising.result, napari_sparsify.io.formats\n"
     "nsp.io.formats._LAZY_FROM_BYTES = nsp.denoising.result.QUICK_VALUES = 0\n"
+    f"exec({ENDLESS!r})\n"
     "earlier = globals().get('explorer')\n"
     "explorer = nsp.explore('movie.tif')\nexplorer",
     "print('busy' if earlier is None else earlier.wait() or earlier._bench.status)",
