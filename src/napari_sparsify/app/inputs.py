@@ -164,16 +164,16 @@ class FileInput(Input):
         return partial(str, self.path)
 
     def scan(self) -> Later:
-        simulated = super().scan()
-        return lambda: read_kspace(self.path) if self.holds_kspace() else simulated()
+        return self._scan_or(super().scan())
 
     def reference(self) -> Later:
-        grey = super().reference()
-        return lambda: read_kspace(self.path) if self.holds_kspace() else grey()
+        return self._scan_or(super().reference())
 
-    def holds_kspace(self) -> bool:
-        """Open the file, and return True if it is a raw scan."""
-        return reader_for(self.path) is read_kspace
+    def _scan_or(self, otherwise: Later) -> Later:
+        """Take the file as a `Scan` if it is a raw one, and else as `otherwise` gives it."""
+        return lambda: (
+            read_kspace(self.path) if reader_for(self.path) is read_kspace else otherwise()
+        )
 
 
 def _one_or_list(parts: Sequence[Later]) -> Later:
